@@ -1,0 +1,1 @@
+"""Unattended use: checking many models, replaying repros, capturing from a program."""

@@ -1,0 +1,1 @@
+"""Knows ONNX, not processes."""

@@ -1,0 +1,102 @@
+"""A model together with the inputs that it is run on."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto
+
+from bisect_ort.graph.walk import copy_of, operators_in, tensors_in
+from bisect_ort.graph.weights import byte_size
+
+Array = NDArray[Any]
+Value = Array | list[Array] | None  # a tensor, a sequence, or an empty optional
+
+
+def arrays_in(value: Value) -> list[Array]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """A value that may lie on disk. `shape` is None unless it is a tensor, and `dtype` if it has no elements."""
+
+    digest: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int, ...] | None
+    nbytes: int
+    load: Callable[[], Value]
+
+    @classmethod
+    def of(cls, value: Value) -> "Feed":
+        arrays = arrays_in(value)
+        digest = hashlib.sha256(repr([type(value).__name__, *((a.dtype.name, a.shape) for a in arrays)]).encode())
+        for array in arrays:
+            digest.update(ascii(array.tolist()).encode() if array.dtype == object else array.tobytes())
+        shape = value.shape if isinstance(value, np.ndarray) else None
+        dtype = arrays[0].dtype if arrays else None
+        return cls(digest.hexdigest(), dtype, shape, sum(array.nbytes for array in arrays), lambda: value)
+
+
+Feeds = Mapping[str, Feed]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Never changed once made: an edit works on `draft()` and makes a new case."""
+
+    model: ModelProto
+    runs: Sequence[Feeds]  # in order, in one session
+    folder: Path  # where the model's external data lies
+    synthetic: frozenset[str] = field(default_factory=frozenset)  # tensors that hold none of the user's values
+    file: Path | None = None  # run this file, untouched, in place of `model`
+
+    def draft(self) -> ModelProto:
+        return copy_of(self.model)
+
+    def with_model(self, model: ModelProto, new_feeds: Mapping[str, Sequence[Feed]] | None = None) -> "Case":
+        """Feeds that the model no longer takes are dropped. `new_feeds` has one value for each run."""
+        runs = []
+        for number, feeds in enumerate(self.runs):
+            merged = {**feeds, **{name: values[number] for name, values in (new_feeds or {}).items()}}
+            runs.append({value.name: merged[value.name] for value in model.graph.input if value.name in merged})
+        return replace(self, model=model, runs=runs, file=None)
+
+    def with_runs(self, runs: Sequence[Feeds]) -> "Case":
+        return replace(self, runs=list(runs))
+
+    @cached_property
+    def serialized(self) -> bytes:
+        return self.model.SerializeToString(deterministic=True)
+
+    @cached_property
+    def digest(self) -> str:
+        feeds = [[(name, feed.digest) for name, feed in run.items()] for run in self.runs]
+        return hashlib.sha256(self.serialized + ascii([feeds, bool(self.file)]).encode()).hexdigest()
+
+    @cached_property
+    def operators(self) -> list[str]:
+        return operators_in(self.model)
+
+    @property
+    def node_count(self) -> int:
+        return len(self.operators)
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(map(byte_size, tensors_in(self.model)))
+
+    @property
+    def data_bytes(self) -> int:
+        return self.weight_bytes + sum(feed.nbytes for run in self.runs for feed in run.values())
+
+    @property
+    def element_count(self) -> int:
+        fed = sum(math.prod(feed.shape or ()) for run in self.runs for feed in run.values())
+        return fed + sum(math.prod(tensor.dims) for tensor in tensors_in(self.model))

@@ -1,0 +1,85 @@
+"""The tensors that hold a case's data, wherever they are stored, and edits to them."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from bisect_ort.graph.case import Array, Case, Feed, arrays_in
+from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant
+from bisect_ort.graph.weights import read_tensor
+
+LONGEST_SHAPE = 16
+
+
+@dataclass(frozen=True)
+class DataTensor:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    is_fed: bool = False
+    is_sparse: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def looks_like_shape(self) -> bool:
+        """Sizes, axes, pads and the like."""
+        return self.dtype == np.int64 and len(self.shape) <= 1 and self.size <= LONGEST_SHAPE
+
+
+def _stored(model: ModelProto) -> Iterator[tuple[str, TensorProto, bool]]:
+    for graph in graphs_in(model.graph):
+        yield from ((tensor.name, tensor, False) for tensor in graph.initializer)
+        yield from ((sparse.values.name, sparse.values, True) for sparse in graph.sparse_initializer)
+    for node in filter(is_constant, all_nodes(model)):
+        if node.output and node.attribute and node.attribute[0].HasField("t"):
+            yield node.output[0], node.attribute[0].t, False
+
+
+def data_tensors(case: Case) -> list[DataTensor]:
+    """A fed tensor is listed as its last run has it, and a sequence as its first item."""
+    tensors = []
+    for name, feed in case.runs[-1].items() if case.runs else ():
+        if feed.dtype is not None:
+            shape = arrays_in(feed.load())[0].shape if feed.shape is None else feed.shape
+            tensors.append(DataTensor(name, feed.dtype, shape, is_fed=True))
+    for name, tensor, is_sparse in _stored(case.model):
+        if tensor.data_type in helper.get_all_tensor_dtypes():
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            tensors.append(DataTensor(name, dtype, tuple(tensor.dims), is_sparse=is_sparse))
+    return tensors
+
+
+def read_data(case: Case, name: str) -> list[Array]:
+    """Every array that goes by this name. A malformed tensor gives none."""
+    arrays = [array for run in case.runs if name in run for array in arrays_in(run[name].load())]
+    try:
+        return arrays + [read_tensor(tensor, case.folder) for own, tensor, _ in _stored(case.model) if own == name]
+    except ValueError:
+        return arrays
+
+
+def edit_data(case: Case, names: Collection[str], edit: Callable[[str, Array], Array]) -> Case | None:
+    """None if one of the tensors is malformed."""
+    model = case.draft()
+    for name, tensor, _ in _stored(model):
+        if name in names:
+            try:
+                array = read_tensor(tensor, case.folder)
+            except ValueError:
+                return None
+            tensor.CopyFrom(numpy_helper.from_array(edit(name, array), tensor.name))
+
+    def edited(name: str, feed: Feed) -> Feed:
+        if name not in names or (value := feed.load()) is None:
+            return feed
+        return Feed.of([edit(name, item).copy() for item in value] if isinstance(value, list) else edit(name, value).copy())
+
+    runs = [{name: edited(name, feed) for name, feed in run.items()} for run in case.runs]
+    return replace(case, model=model, runs=runs, file=None)

@@ -1,0 +1,82 @@
+"""Small in-place edits that several passes share."""
+
+from collections.abc import Collection
+
+import numpy as np
+from google.protobuf.message import Message
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+
+from bisect_ort.graph.case import Array
+from bisect_ort.graph.slices import drop_unused_functions
+from bisect_ort.graph.types import dtype_of, shape_of
+from bisect_ort.graph.walk import defined_in, graphs_in, is_constant, keep_items, reads_of
+
+_ANNOTATIONS = {
+    *("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info"),
+    *("producer_name", "producer_version", "model_version", "configuration", "device_configurations"),
+}
+
+
+def _names_used(graph: GraphProto) -> set[str]:
+    return {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
+
+
+def drop_unread(model: ModelProto) -> ModelProto:
+    """Removes the inputs, constants and declarations that nothing uses. Other nodes stay, used or not."""
+    for graph in reversed(list(graphs_in(model.graph))):
+        _drop_unread_in(graph)
+    used = _names_used(model.graph)
+    keep_items(model.graph.input, lambda value: value.name in used)
+    drop_unused_functions(model)
+    return model
+
+
+def _drop_unread_in(graph: GraphProto) -> None:
+    used = _names_used(graph)
+    keep_items(graph.node, lambda node: not is_constant(node) or node.output[0] in used)
+    keep_items(graph.initializer, lambda tensor: tensor.name in used)
+    keep_items(graph.sparse_initializer, lambda tensor: tensor.values.name in used)
+    defined = defined_in(graph)
+    keep_items(graph.value_info, lambda value: value.name in defined)
+
+
+def drop_dead_nodes(graph: GraphProto, spared: Collection[str] = ()) -> None:
+    """Removes the nodes that contribute neither to an output nor to one of `spared`."""
+    needed = {value.name for value in graph.output} | set(spared)
+    for position in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[position].output):
+            del graph.node[position]
+        else:
+            needed.update(reads_of(graph.node[position]))
+
+
+def add_initializer(model: ModelProto, name: str, array: Array) -> None:
+    tensor = numpy_helper.from_array(array, name)
+    model.graph.initializer.append(tensor)
+    keep_items(model.graph.input, lambda value: value.name != name)
+    if model.ir_version < 4:  # there, an initializer must be an input too
+        model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+
+
+def constant_node(name: str, array: Array) -> NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+
+
+def placeholder_for(value_type: TypeProto | None) -> Array | None:
+    """The least tensor of this type and rank."""
+    if value_type is None or not value_type.HasField("tensor_type") or (dtype := dtype_of(value_type)) is None:
+        return None
+    return np.full([1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else 0, dtype)
+
+
+def strip_annotations(message: Message) -> None:
+    """Clears, at every depth, the fields that describe a model without changing what it computes."""
+    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():
+        if descriptor.message_type is not None and descriptor.name not in _ANNOTATIONS:
+            for child in [value] if isinstance(value, Message) else value:
+                strip_annotations(child)
+    for name in _ANNOTATIONS.intersection(message.DESCRIPTOR.fields_by_name):
+        message.ClearField(name)
+    if isinstance(message, ModelProto):
+        message.ClearField("domain")
+        message.DiscardUnknownFields()

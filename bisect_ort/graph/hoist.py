@@ -1,0 +1,101 @@
+"""Moves the body of an If, Loop or Scan out into the graph around it."""
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from bisect_ort.graph.edits import constant_node
+from bisect_ort.graph.walk import (
+    Scope,
+    bodies_of,
+    copy_of,
+    defined_in,
+    graph_at,
+    graphs_in,
+    is_op,
+    rename_values,
+    replace_items,
+    unused_name,
+    value_names,
+)
+
+
+def with_unique_names(model: ModelProto) -> ModelProto:
+    """Sibling bodies may use the same names, which clash once one of them moves outwards."""
+    model = copy_of(model)
+    taken, seen = value_names(model), set[str]()
+    for graph in graphs_in(model.graph):
+        if renamed := {name: unused_name(name, taken) for name in sorted(defined_in(graph) & seen)}:
+            rename_values(graph, lambda name: renamed.get(name, name))  # noqa: B023
+        seen |= defined_in(graph)
+    return model
+
+
+def _splice(graph: GraphProto, position: int, body: GraphProto, nodes: list[NodeProto], *, replacing: bool) -> None:
+    graph.initializer.extend(body.initializer)
+    graph.sparse_initializer.extend(body.sparse_initializer)
+    graph.value_info.extend([*body.input, *body.value_info])
+    replace_items(graph.node, [*graph.node[:position], *nodes, *graph.node[position + replacing :]])
+
+
+def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> ModelProto:
+    """Replaces an If by one of its branches. Names must be unique."""
+    model = copy_of(model)
+    graph = graph_at(model, scope)
+    branch = copy_of(bodies_of(graph.node[position])[number])
+    renamed = dict(zip(graph.node[position].output, (value.name for value in branch.output), strict=False))
+    _splice(graph, position, branch, list(branch.node), replacing=True)
+    rename_values(graph, lambda name: renamed.get(name, name))
+    if not scope:
+        replace_items(graph.output, {value.name: value for value in graph.output}.values())
+    return model
+
+
+def attribute_of(node: NodeProto, name: str, default: list[int]) -> list[int]:
+    return next((list(a.ints) or [a.i] for a in node.attribute if a.name == name), default)
+
+
+def scanned_inputs(scan: NodeProto) -> list[tuple[str, int, bool]]:
+    """Each scanned input's name and axis, and whether it is read backwards."""
+    count = attribute_of(scan, "num_scan_inputs", [0])[0]
+    axes, directions = (attribute_of(scan, f"scan_input_{name}", [0] * count) for name in ("axes", "directions"))
+    return list(zip(scan.input[len(scan.input) - count :], axes, map(bool, directions), strict=False))
+
+
+def _first_iteration(owner: NodeProto, body: GraphProto, taken: set[str]) -> list[NodeProto] | None:
+    """Nodes that give the body's inputs their first values."""
+    nodes: list[NodeProto] = []
+
+    def constant(value: int | bool) -> str:
+        nodes.append(constant_node(unused_name("first", taken), np.array(value, bool if value is True else np.int64)))
+        return nodes[-1].output[0]
+
+    if len(owner.input) != len(body.input) and not is_op(owner, "If"):
+        return None
+    if is_op(owner, "Loop"):
+        sources = [constant(0), owner.input[1] or constant(True), *owner.input[2:]]
+    elif is_op(owner, "Scan"):
+        scanned = scanned_inputs(owner)
+        sources = list(owner.input[: len(owner.input) - len(scanned)])
+        for name, axis, backwards in scanned:
+            sources.append(unused_name("element", taken))
+            nodes.append(helper.make_node("Gather", [name, constant(-int(backwards))], sources[-1:], axis=axis))
+    else:
+        return [] if is_op(owner, "If") else None
+    return nodes + [helper.make_node("Identity", [s], [value.name]) for s, value in zip(sources, body.input, strict=True)]
+
+
+def unfolded(model: ModelProto, scope: Scope) -> ModelProto | None:
+    """A model whose main graph computes the values of the body at `scope`, as in its first iteration.
+
+    The owners stay behind their copies, so only the ancestors of a value are fit to run. Names must be unique.
+    """
+    model, taken, start = copy_of(model), value_names(model), 0
+    for offset, number in scope:
+        owner = model.graph.node[start + offset]
+        body = copy_of(bodies_of(owner)[number])
+        if (bindings := _first_iteration(owner, body, taken)) is None:
+            return None
+        model.graph.value_info.extend(body.output)
+        _splice(model.graph, start + offset, body, [*bindings, *body.node], replacing=False)
+        start += offset + len(bindings)
+    return model

@@ -1,0 +1,103 @@
+"""Who produces and who reads each value of one graph. A node is its position."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+
+from onnx import GraphProto
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.walk import is_constant, reads_of, replace_items, stored_names
+
+# Steps of `by_distance`. Producers matter most; other readers of a value or a weight can block or share a fusion.
+_TO_PRODUCER, _TO_READER, _THROUGH_CONSTANT = 2, 5, 7
+_WIDELY_SHARED = 16
+
+
+class Index:
+    def __init__(self, graph: GraphProto) -> None:
+        self.graph = graph
+        self.nodes = list(graph.node)
+        self.reads = [reads_of(node) for node in self.nodes]
+        self.writes = [[name for name in node.output if name] for node in self.nodes]
+        self.producer = {name: position for position, names in enumerate(self.writes) for name in names}
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        for position, names in enumerate(self.reads):
+            for name in names:
+                self.readers[name].append(position)
+        self.constant_nodes = {position for position, node in enumerate(self.nodes) if is_constant(node)}
+        self.operators = [position for position in range(len(self.nodes)) if position not in self.constant_nodes]
+        self.constants = {*stored_names(graph), *(name for p in self.constant_nodes for name in self.writes[p])}
+
+    def is_computed(self, name: str) -> bool:
+        return name in self.producer and name not in self.constants
+
+    def producers_for(self, position: int) -> list[int]:
+        return [self.producer[name] for name in self.reads[position] if self.is_computed(name)]
+
+    def ancestors(self, names: Iterable[str], is_known: Callable[[str], bool] = lambda name: False) -> set[int]:
+        """The nodes that it takes to compute `names`."""
+        found: set[int] = set()
+        pending = list(names)
+        while pending:
+            name = pending.pop()
+            if self.is_computed(name) and not is_known(name) and self.producer[name] not in found:
+                found.add(self.producer[name])
+                pending += self.reads[self.producer[name]]
+        return found
+
+    def by_distance(self, starts: Collection[int], within: Collection[int]) -> list[int]:
+        """All of `within`, the nearest to `starts` first."""
+        allowed, order = set(within), dict[int, None]()
+        spread: set[str] = set()
+        queue = sorted((0, -position) for position in starts)
+        while queue:
+            distance, negated = heapq.heappop(queue)
+            if -negated in order or -negated not in allowed:
+                continue
+            order[-negated] = None
+            for producer in self.producers_for(-negated):
+                heapq.heappush(queue, (distance + _TO_PRODUCER, -producer))
+            for name in (*self.reads[-negated], *self.writes[-negated]):
+                if name not in spread:
+                    spread.add(name)
+                    readers = self.readers.get(name, [])
+                    step = _THROUGH_CONSTANT if name in self.constants else _TO_READER
+                    for reader in readers:
+                        heapq.heappush(queue, (distance + step + len(readers) // _WIDELY_SHARED * step, -reader))
+        return [*order, *sorted(allowed - order.keys(), reverse=True)]
+
+    def depth_first(self) -> list[int]:
+        """A topological order in which a node comes soon after its producers, as fused patterns do."""
+        order, seen = [], set()
+        pending = [(position, False) for position in self.operators]
+        while pending:
+            position, is_ready = pending.pop()
+            if is_ready:
+                order.append(position)
+            elif position not in seen:
+                seen.add(position)
+                producers = sorted(self.producers_for(position))
+                pending += [(position, True), *((producer, False) for producer in producers)]
+        return order
+
+
+def sort_nodes(graph: GraphProto) -> None:
+    """Moves only the nodes that must move, since order decides what ORT fuses."""
+    index = Index(graph)
+    waiting = [{index.producer[name] for name in reads if name in index.producer} for reads in index.reads]
+    if all(producer < position for position, producers in enumerate(waiting) for producer in producers):
+        return
+    ready = [position for position, producers in enumerate(waiting) if not producers]
+    order = []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for reader in {reader for name in index.writes[done] for reader in index.readers[name]}:
+            if done in waiting[reader]:
+                waiting[reader].remove(done)
+                if not waiting[reader]:
+                    heapq.heappush(ready, reader)
+    if len(order) < len(waiting):
+        stuck = index.nodes[next(position for position, producers in enumerate(waiting) if producers)]
+        raise BadInputError(f"The graph has a cycle that reaches {stuck.op_type} node {stuck.name!r}. Export it again.")
+    replace_items(graph.node, (index.nodes[position] for position in order))

@@ -1,0 +1,117 @@
+"""Reads a user's model, and says exactly what is wrong with one that cannot be read."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.index import sort_nodes
+from bisect_ort.graph.walk import graphs_in, scopes_in, tensors_in
+from bisect_ort.graph.weights import WEIGHTS_FILE, extent_of, is_external, repack
+
+MAX_NESTING = 24
+MAX_NODES = 2_000_000
+MAX_FILE_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: ModelProto  # sorted, with its large tensors in the scratch folder
+    has_linked_data: bool  # ORT may refuse the user's own file for that alone
+    has_external_data: bool
+
+
+def read_model(path: Path) -> ModelProto:
+    """Leaves external data where it is."""
+    if not path.is_file():
+        problem = "is a folder: name one model, or use `bisect-ort check`" if path.is_dir() else "does not exist"
+        raise BadInputError(f"{path} {problem}.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise BadInputError(f"{path} is over 2 GB, which no ONNX file can be. Save it with external data.")
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.") from error
+    if not data:
+        raise BadInputError(f"{path} is empty. Export or download it again.")
+    _refuse_lfs_pointer(path, data[:64])
+    if data[4:8] == b"ORTM" or path.suffix.lower() == ".ort":
+        raise BadInputError(f"{path} is in the .ort format, which cannot be sliced. Give the .onnx it was made from.")
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError as error:
+        raise BadInputError(
+            f"{path} is truncated, nested too deeply, or not an ONNX model. Export or download it again."
+        ) from error
+    if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
+        raise BadInputError(f"{path} has no graph or no opset: it is truncated or not an ONNX model. Export it again.")
+    _refuse_past_limits(path, model)
+    return model
+
+
+def _refuse_lfs_pointer(path: Path, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise BadInputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+
+
+def _refuse_past_limits(path: Path, model: ModelProto) -> None:
+    nodes = 0
+    for scope, graph in scopes_in(model.graph):
+        nodes += len(graph.node)
+        if len(scope) > MAX_NESTING:
+            raise BadInputError(f"{path} nests subgraphs more than {MAX_NESTING} deep, which is the limit.")
+        if nodes > MAX_NODES:
+            raise BadInputError(f"{path} has more than {MAX_NODES:,} nodes, which is the limit.")
+        names = (name for node in graph.node for name in (node.name, node.op_type, *node.input, *node.output))
+        if any(isinstance(name, bytes) for name in names):
+            raise BadInputError(f"{path} has names that are not UTF-8, so it is damaged. Export it again.")
+
+
+def _link_target_folder(path: Path) -> str | None:
+    return os.path.realpath((path.parent / path.readlink()).parent) if path.is_symlink() else None
+
+
+def external_files(model: ModelProto, path: Path) -> list[str]:
+    """Refuses a file outside the model's folder, since its bytes would end up in a public attachment."""
+    needed: dict[str, int] = {}
+    for tensor in filter(is_external, tensors_in(model)):
+        try:
+            location, offset, length = extent_of(tensor)
+            if min(offset, length) < 0:
+                raise ValueError
+        except ValueError:
+            raise BadInputError(f"The external data of tensor {tensor.name!r} has a bad offset or length.") from None
+        needed[location] = max(needed.get(location, 0), offset + length)
+    for location, end in needed.items():
+        file, written = path.parent / location, PureWindowsPath(location)
+        escapes = bool(written.anchor) or ".." in written.parts or "\0" in location
+        if not escapes and not file.is_file():
+            raise BadInputError(f"The external data file {location!r} is missing. Put it beside {path}.")
+        # A Hugging Face cache links the model and its data into one folder of blobs.
+        if escapes or not (
+            file.resolve().is_relative_to(path.parent.resolve())
+            or (file.is_symlink() and _link_target_folder(file) == _link_target_folder(path))
+        ):
+            raise BadInputError(
+                f"The external data {location!r} lies outside the model's folder, and would end up in the repro. "
+                "If it belongs to the model, copy it beside the model and name it relative to that folder."
+            )
+        if file.stat().st_size < end:
+            with file.open("rb") as start:
+                _refuse_lfs_pointer(file, start.read(64))
+            raise BadInputError(f"{file} is truncated: the model needs {end:,} bytes of it. Download it again.")
+    return list(needed)
+
+
+def load_model(path: Path, scratch: Path) -> LoadedModel:
+    model = read_model(path)
+    files = external_files(model, path)
+    repack(model, path.parent, scratch / WEIGHTS_FILE)
+    # A protobuf frees memory only as a whole, so the weights go only with a new one.
+    model = ModelProto.FromString(model.SerializeToString())
+    for graph in graphs_in(model.graph):
+        sort_nodes(graph)
+    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), bool(files))

@@ -1,0 +1,75 @@
+"""Cuts a set of nodes out of a graph and leaves all else as it was, since almost any change can hide a fault."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
+
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.walk import all_nodes, keep_items
+
+
+@dataclass(frozen=True)
+class Cut:
+    positions: list[int]  # the kept nodes, with the Constant nodes that they read
+    inputs: list[str]  # values whose producer is gone
+    outputs: list[str]  # values that the graph returned, then those whose reader is gone
+    names: set[str]  # every value in the slice
+
+
+def cut(index: Index, kept: Collection[int], outputs: Sequence[str] | None = None, *, expose: bool = True) -> Cut:
+    """With `expose` off, a value that a kept node also reads does not become an output."""
+    inside = set(kept)
+    ordered = sorted(inside)
+    read = dict.fromkeys(name for position in ordered for name in index.reads[position])
+    written = dict.fromkeys(name for position in ordered for name in index.writes[position])
+    if outputs is None:
+        outputs = [value.name for value in index.graph.output if value.name in written]
+        orphaned = (name for name in written if any(r not in inside for r in index.readers.get(name, ())))
+        outputs = list(dict.fromkeys([*outputs, *(name for name in orphaned if expose or name not in read)]))
+        if not outputs and ordered:
+            outputs = index.writes[ordered[-1]]
+    constants = {index.producer[name] for name in read if name in index.constants and name in index.producer}
+    inputs = [name for name in read if name not in written and index.is_computed(name)]
+    return Cut(sorted(inside | constants), inputs, list(outputs), {*read, *written})
+
+
+def declare(name: str, types: Mapping[str, TypeProto]) -> ValueInfoProto:
+    """ORT works out the type of an output that has none."""
+    return ValueInfoProto(name=name, type=types.get(name))
+
+
+def fill_graph(graph: GraphProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> None:
+    """Everything but the inputs, which differ between a main graph and a body."""
+    source = index.graph
+    graph.name = source.name
+    graph.node.extend(index.nodes[position] for position in piece.positions)
+    graph.initializer.extend(tensor for tensor in source.initializer if tensor.name in piece.names)
+    graph.sparse_initializer.extend(t for t in source.sparse_initializer if t.values.name in piece.names)
+    returned = {value.name: value for value in source.output}
+    graph.output.extend(returned.get(name) or declare(name, types) for name in piece.outputs)
+    interior = piece.names - {*piece.inputs, *piece.outputs}
+    graph.value_info.extend(value for value in source.value_info if value.name in interior)
+
+
+def slice_model(model: ModelProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> ModelProto:
+    result = ModelProto(
+        ir_version=model.ir_version,
+        opset_import=model.opset_import,
+        functions=model.functions,
+        metadata_props=model.metadata_props,
+    )
+    fill_graph(result.graph, index, piece, types)
+    result.graph.input.extend(value for value in index.graph.input if value.name in piece.names)
+    result.graph.input.extend(declare(name, types) for name in piece.inputs)
+    drop_unused_functions(result)
+    return result
+
+
+def drop_unused_functions(model: ModelProto) -> None:
+    while model.functions:
+        called = {(node.domain, node.op_type) for node in all_nodes(model)}
+        unused = {(function.domain, function.name) for function in model.functions} - called
+        if not unused:
+            return
+        keep_items(model.functions, lambda function: (function.domain, function.name) not in unused)  # noqa: B023

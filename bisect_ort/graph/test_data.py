@@ -1,0 +1,78 @@
+"""ONNX test-data folders: `test_data_set_N/input_M.pb` and `output_M.pb`."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import OptionalProto, SequenceProto, TensorProto, ValueInfoProto, numpy_helper
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.case import Case, Feeds, Value
+from bisect_ort.graph.weights import is_external
+
+
+def numbered(folder: Path, pattern: str) -> list[Path]:
+    """The entries that match `pattern`, whose one group is a number, in that number's order."""
+    found = [(int(match[1]), path) for path in folder.iterdir() if (match := re.fullmatch(pattern, path.name))]
+    return [path for _, path in sorted(found)]
+
+
+def data_sets_in(folder: Path) -> list[Path]:
+    return numbered(folder, "test_data_set_([0-9]+)")
+
+
+def write_inputs(folder: Path, case: Case) -> None:
+    optional = {value.name for value in case.model.graph.input if value.type.HasField("optional_type")}
+    for number, run in enumerate(case.runs):
+        write_values(folder / f"test_data_set_{number}", "input", run, optional)
+
+
+def write_values(folder: Path, prefix: str, values: Feeds, optional: Collection[str] = ()) -> None:
+    folder.mkdir(exist_ok=True)
+    for position, (name, feed) in enumerate(values.items()):
+        value = feed.load()
+        proto: TensorProto | SequenceProto | OptionalProto
+        if name in optional or value is None:
+            proto = numpy_helper.from_optional(value, name)
+        elif isinstance(value, list):
+            proto = numpy_helper.from_list(value, name)
+        else:
+            proto = numpy_helper.from_array(value, name)
+        (folder / f"{prefix}_{position}.pb").write_bytes(proto.SerializeToString())
+
+
+def read_value(path: Path, declared: list[ValueInfoProto], position: int) -> tuple[str, Value]:
+    """A file does not say what it holds, so the model's declarations decide. An unnamed one goes by position."""
+    data = path.read_bytes()
+    by_name = {value.name: value.type.WhichOneof("value") for value in declared}
+    try:
+        name = _name_in(data, by_name) or (declared[position].name if position < len(declared) else path.name)
+        if by_name.get(name) == "sequence_type":
+            return name, numpy_helper.to_list(SequenceProto.FromString(data))
+        if by_name.get(name) == "optional_type":
+            return name, numpy_helper.to_optional(OptionalProto.FromString(data))
+        tensor = TensorProto.FromString(data)
+        if is_external(tensor):
+            raise BadInputError(f"{path} refers to another file for its data. Save the tensor whole.")
+        return name, numpy_helper.to_array(tensor)
+    except (DecodeError, ValueError, TypeError, KeyError) as error:
+        raise BadInputError(f"{path} is not a serialized ONNX tensor: {error}") from error
+
+
+def _name_in(data: bytes, kinds: Mapping[str, str | None]) -> str:
+    if any(kind != "tensor_type" for kind in kinds.values()):
+        try:
+            if (name := SequenceProto.FromString(data).name) in kinds:
+                return name
+        except DecodeError:
+            pass
+    try:
+        return TensorProto.FromString(data).name
+    except DecodeError:
+        return ""
+
+
+def read_values(folder: Path, prefix: str, declared: list[ValueInfoProto]) -> dict[str, Value]:
+    files = numbered(folder, rf"{prefix}_([0-9]+)\.pb")
+    return dict(read_value(path, declared, position) for position, path in enumerate(files))

@@ -1,0 +1,135 @@
+"""The declared and inferred types of a model's values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, TensorProto, TypeProto, helper
+
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.walk import copy_of, declarations_in, graphs_in
+
+Dimension = int | str | None
+
+
+def inferred(model: ModelProto) -> ModelProto:
+    """The model with the value_info that ONNX can work out, or as it is if ONNX rejects it."""
+    try:
+        result = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    except Exception:  # ONNX raises several unrelated classes for a model that ORT may still load
+        return model
+    for value in declarations_in(result.graph):
+        for dimension in tensor_type_of(value.type).shape.dim:
+            if dimension.dim_param.startswith("unk__"):
+                dimension.ClearField("dim_param")
+    return result
+
+
+def types_in(model: ModelProto) -> dict[str, TypeProto]:
+    types = {}
+    for graph in reversed(list(graphs_in(model.graph))):  # an outer scope's name wins
+        for tensor in graph.initializer:
+            types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        types |= {v.name: v.type for v in (*graph.value_info, *graph.output, *graph.input) if is_known(v.type)}
+    return types
+
+
+def tensor_type_of(value_type: TypeProto) -> TypeProto.Tensor:
+    """Of the tensor itself, or of the tensors in a sequence or an optional."""
+    while (kind := value_type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        value_type = getattr(value_type, kind).elem_type
+    return value_type.tensor_type
+
+
+def is_known(value_type: TypeProto) -> bool:
+    return tensor_type_of(value_type).elem_type != TensorProto.UNDEFINED or value_type.HasField("map_type")
+
+
+def is_sequence(value_type: TypeProto) -> bool:
+    return value_type.HasField("sequence_type") or value_type.optional_type.elem_type.HasField("sequence_type")
+
+
+def dtype_of(value_type: TypeProto) -> np.dtype[Any] | None:
+    try:
+        return helper.tensor_dtype_to_np_dtype(tensor_type_of(value_type).elem_type)
+    except KeyError:
+        return None
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name  # numpy does not count bfloat16 as floating
+
+
+def shape_of(value_type: TypeProto) -> list[Dimension] | None:
+    """None if even the rank is unknown. Some exporters write -1 for a dynamic dimension."""
+    tensor = tensor_type_of(value_type)
+    if not tensor.HasField("shape"):
+        return None
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim]
+
+
+def type_of_feeds(feeds: Sequence[Feed], *, static: bool) -> TypeProto | None:
+    """The type that fits every one of `feeds`."""
+    dtype = next((feed.dtype for feed in feeds if feed.dtype is not None), None)
+    if dtype is None:
+        return None
+    element = helper.np_dtype_to_tensor_dtype(dtype)
+    shapes = [feed.shape for feed in feeds if feed.shape is not None]
+    if not shapes:
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element, None))
+    if len({len(shape) for shape in shapes}) > 1:
+        return helper.make_tensor_type_proto(element, None)
+    sizes = [set(axis) for axis in zip(*shapes, strict=True)]
+    return helper.make_tensor_type_proto(element, [min(s) if static and len(s) == 1 else None for s in sizes])
+
+
+def fits(value_type: TypeProto, feed: Feed) -> bool:
+    declared = shape_of(value_type)
+    if declared is None or feed.shape is None:
+        return True
+    return len(declared) == len(feed.shape) and all(
+        not isinstance(wanted, int) or wanted == size for wanted, size in zip(declared, feed.shape, strict=True)
+    )
+
+
+def with_refreshed_shapes(model: ModelProto, *, may_infer: bool) -> ModelProto:
+    """After sizes have changed: forgets the declared sizes of computed values, and infers them anew."""
+    model = copy_of(model)
+    declared = [value for graph in graphs_in(model.graph) for value in (*graph.output, *graph.value_info)]
+    for value in declared:
+        for dimension in tensor_type_of(value.type).shape.dim:
+            dimension.ClearField("dim_value")
+    types = types_in(inferred(model)) if may_infer else {}
+    for value in declared:
+        if value.name in types:
+            value.type.CopyFrom(types[value.name])
+    return model
+
+
+def is_valid(model: ModelProto) -> bool:
+    """Whether types and shapes agree, as far as ONNX knows the operators."""
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except Exception:
+        return False
+    return True
+
+
+def describe_type(value_type: TypeProto | None) -> str:
+    if value_type is None or (dtype := dtype_of(value_type)) is None:
+        return "unknown"
+    shape = shape_of(value_type)
+    sizes = "" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+    text = ("string" if dtype.kind == "O" else dtype.name) + sizes
+    return f"sequence of {text}" if is_sequence(value_type) else text
+
+
+def frozen_inputs(case: Case) -> Case | None:
+    """The case with its inputs declared as they are fed, or None if they already are."""
+    model = case.draft()
+    for value in model.graph.input:
+        if value.type.HasField("tensor_type") and case.runs and all(value.name in run for run in case.runs):
+            value.type.CopyFrom(type_of_feeds([run[value.name] for run in case.runs], static=True) or value.type)
+    before, after = ([shape_of(value.type) for value in each.graph.input] for each in (case.model, model))
+    return case.with_model(model) if before != after else None

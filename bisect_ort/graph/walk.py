@@ -1,0 +1,141 @@
+"""Visits a model's nested graphs, nodes, names and tensors."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+# (node position, number of the body among the node's bodies), from the main graph inwards.
+Scope = tuple[tuple[int, int], ...]
+M = TypeVar("M", bound=Message)
+
+
+def copy_of(message: M) -> M:
+    twin = type(message)()
+    twin.CopyFrom(message)
+    return twin
+
+
+def replace_items(field: Any, items: Iterable[M]) -> None:
+    """Refills a repeated field, perhaps from its own items."""
+    copies = [copy_of(item) for item in items]
+    del field[:]
+    field.extend(copies)
+
+
+def keep_items(field: Any, is_wanted: Callable[[Any], bool]) -> None:
+    for position in reversed(range(len(field))):
+        if not is_wanted(field[position]):
+            del field[position]
+
+
+def is_op(node: NodeProto, *op_types: str) -> bool:
+    return node.op_type in op_types and node.domain in ("", "ai.onnx")
+
+
+def is_constant(node: NodeProto) -> bool:
+    """ORT loads these as initializers, so they are never counted or cut."""
+    return is_op(node, "Constant")
+
+
+def bodies_of(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def scopes_in(graph: GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, GraphProto]]:
+    yield scope, graph
+    for position, node in enumerate(graph.node):
+        for number, body in enumerate(bodies_of(node)):
+            yield from scopes_in(body, (*scope, (position, number)))
+
+
+def graph_at(model: ModelProto, scope: Scope) -> GraphProto:
+    graph = model.graph
+    for position, number in scope:
+        graph = bodies_of(graph.node[position])[number]
+    return graph
+
+
+def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    return (inner for _, inner in scopes_in(graph))
+
+
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    return (node for inner in graphs_in(graph) for node in inner.node)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Those in local functions too."""
+    yield from nodes_in(model.graph)
+    for function in model.functions:
+        for node in function.node:
+            yield node
+            for body in bodies_of(node):
+                yield from nodes_in(body)
+
+
+def operators_in(model: ModelProto) -> list[str]:
+    return [node.op_type for node in all_nodes(model) if not is_constant(node)]
+
+
+def declarations_in(graph: GraphProto) -> Iterator[ValueInfoProto]:
+    return (value for inner in graphs_in(graph) for value in (*inner.input, *inner.output, *inner.value_info))
+
+
+def stored_names(graph: GraphProto) -> list[str]:
+    return [tensor.name for tensor in graph.initializer] + [sparse.values.name for sparse in graph.sparse_initializer]
+
+
+def defined_in(graph: GraphProto) -> set[str]:
+    produced = (name for node in graph.node for name in node.output if name)
+    return {*(value.name for value in graph.input), *stored_names(graph), *produced}
+
+
+def reads_of(node: NodeProto) -> list[str]:
+    """Its inputs, and what its bodies capture from outer scopes."""
+    names = [name for name in node.input if name]
+    for body in bodies_of(node):
+        local = defined_in(body)
+        used = [name for inner in body.node for name in reads_of(inner)] + [value.name for value in body.output]
+        names += [name for name in used if name not in local]
+    return list(dict.fromkeys(names))
+
+
+def value_names(model: ModelProto) -> set[str]:
+    return {name for graph in graphs_in(model.graph) for name in defined_in(graph)}
+
+
+def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
+    for graph in graphs_in(model.graph):
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+            yield from attribute.tensors
+
+
+def rename_values(graph: GraphProto, new_name: Callable[[str], str]) -> None:
+    for inner in graphs_in(graph):
+        sparse = (tensor.values for tensor in inner.sparse_initializer)
+        named: list[Any] = [*inner.input, *inner.output, *inner.value_info, *inner.initializer, *sparse]
+        for item in named:
+            item.name = new_name(item.name)
+        for node in inner.node:
+            node.input[:] = [name and new_name(name) for name in node.input]
+            node.output[:] = [name and new_name(name) for name in node.output]
+
+
+def unused_name(wanted: str, taken: set[str]) -> str:
+    """Also marks the name as taken."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name

@@ -1,0 +1,133 @@
+"""Large tensors are written once, into one file that every slice refers to."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from bisect_ort.graph.walk import copy_of, tensors_in
+
+WEIGHTS_FILE = "weights.bin"
+# ORT reads shape-like tensors while it loads the graph, and needs them inline for that.
+INLINE_BELOW = 1024
+ALIGNMENT = 4096
+PROTOBUF_LIMIT = 2**31 - 2**24
+_CHUNK = 8 * 1024**2
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def bits_per_element(data_type: int) -> int:
+    name = TensorProto.DataType.Name(data_type) if data_type in TensorProto.DataType.values() else ""
+    for prefix, bits in {"INT4": 4, "FLOAT4": 4, "INT2": 2, "FLOAT6": 6}.items():
+        if name.removeprefix("U").startswith(prefix):
+            return bits
+    with contextlib.suppress(KeyError):
+        return 8 * helper.tensor_dtype_to_np_dtype(data_type).itemsize
+    return 8
+
+
+def byte_size(tensor: TensorProto) -> int:
+    return -(-max(0, math.prod(tensor.dims)) * bits_per_element(tensor.data_type) // 8)
+
+
+def extent_of(tensor: TensorProto) -> tuple[str, int, int]:
+    """The file, offset and length of an external tensor."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return entries.get("location", ""), int(entries.get("offset", 0)), int(entries.get("length", byte_size(tensor)))
+
+
+def _point_to(tensor: TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.ClearField("raw_data")
+    del tensor.external_data[:]
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def _inline(tensor: TensorProto, folder: Path) -> None:
+    location, offset, length = extent_of(tensor)
+    with (folder / location).open("rb") as source:
+        source.seek(offset)
+        tensor.raw_data = source.read(length)
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
+def _copy_bytes(tensor: TensorProto, folder: Path, destination: BinaryIO) -> None:
+    location, offset, length = extent_of(tensor)
+    with (folder / location).open("rb") as source:
+        source.seek(offset)
+        for done in range(0, length, _CHUNK):
+            destination.write(source.read(min(_CHUNK, length - done)))
+
+
+def repack(model: ModelProto, folder: Path, weights: Path) -> None:
+    """Moves the large tensors of `model`, whose external data lies in `folder`, into the file `weights`."""
+    shared: dict[tuple[str, int, int], int] = {}
+    with weights.open("wb") as file:
+        for tensor in tensors_in(model):
+            if is_external(tensor) and extent_of(tensor)[2] < INLINE_BELOW:
+                _inline(tensor, folder)
+            elif is_external(tensor):
+                extent = extent_of(tensor)
+                if extent not in shared:
+                    shared[extent] = _pad(file)
+                    _copy_bytes(tensor, folder, file)
+                _point_to(tensor, weights.name, shared[extent], extent[2])
+            elif byte_size(tensor) >= INLINE_BELOW and (data := _raw_bytes(tensor)):
+                offset = _pad(file)
+                file.write(data)
+                for typed in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
+                    tensor.ClearField(typed)
+                _point_to(tensor, weights.name, offset, len(data))
+
+
+def _pad(file: BinaryIO) -> int:
+    file.write(bytes(-file.tell() % ALIGNMENT))
+    return file.tell()
+
+
+def _raw_bytes(tensor: TensorProto) -> bytes:
+    """Empty for strings, and for a malformed tensor, which may be the very fault."""
+    data = tensor.raw_data
+    if not data and tensor.data_type != TensorProto.STRING:
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            data = numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+    return data if len(data) == byte_size(tensor) else b""
+
+
+def inlined(model: ModelProto, folder: Path) -> ModelProto:
+    whole = copy_of(model)
+    for tensor in filter(is_external, tensors_in(whole)):
+        _inline(tensor, folder)
+    return whole
+
+
+def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
+    """A large tensor is mapped, so taking a corner of it reads only that corner."""
+    if not is_external(tensor):
+        return numpy_helper.to_array(tensor)
+    if bits_per_element(tensor.data_type) >= 8:
+        location, offset, _ = extent_of(tensor)
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return np.asarray(np.memmap(folder / location, dtype, "r", offset, tuple(tensor.dims)))
+    packed = copy_of(tensor)
+    _inline(packed, folder)
+    return numpy_helper.to_array(packed)
+
+
+def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
+    """One file, unless protobuf's limit of 2 GB forces a second."""
+    if sum(map(byte_size, tensors_in(model))) < PROTOBUF_LIMIT:
+        whole = inlined(model, folder)
+    else:
+        whole = copy_of(model)
+        repack(whole, folder, path.with_name(path.name + ".data"))
+    path.write_bytes(whole.SerializeToString(deterministic=True))

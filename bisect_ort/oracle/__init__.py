@@ -1,0 +1,1 @@
+"""Answers one question: is this the same failure?"""

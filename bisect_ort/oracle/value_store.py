@@ -1,0 +1,66 @@
+"""The files that values travel in. A file lives exactly as long as its `Feed`."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from bisect_ort.graph.case import Feed, Value, arrays_in
+from bisect_ort.runtime.worker import read_value, write_value
+
+
+def _load(path: Path) -> Value:
+    with path.open("rb") as file:
+        value: Value = read_value(file)
+    return value
+
+
+def _delete(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+class ValueStore:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+        self._numbers = itertools.count()
+        self._files: weakref.WeakKeyDictionary[Feed, Path] = weakref.WeakKeyDictionary()
+
+    def new_path(self) -> Path:
+        return self._folder / str(next(self._numbers))
+
+    def file_of(self, feed: Feed) -> Path:
+        if feed not in self._files:
+            path = self.new_path()
+            with path.open("wb") as file:
+                write_value(file, feed.load())
+            self._own(feed, path)
+        return self._files[feed]
+
+    def adopt(self, path: Path) -> Feed:
+        """Takes over a file that a worker wrote, without holding its elements in memory."""
+        with path.open("rb") as file:
+            header = json.loads(file.readline())
+            file.seek(0)
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if "items" in header:
+            dtype, shape = next((array.dtype for array in arrays_in(_load(path))), None), None
+        else:
+            dtype, shape = np.dtype(header["dtype"]), tuple(header["shape"])
+        feed = Feed(digest, dtype, shape, path.stat().st_size, lambda: _load(path))
+        self._own(feed, path)
+        return feed
+
+    def discard(self, prefix: Path) -> None:
+        """What a failed job had written so far."""
+        for path in self._folder.glob(f"{prefix.name}-*"):
+            _delete(path)
+
+    def _own(self, feed: Feed, path: Path) -> None:
+        self._files[feed] = path
+        weakref.finalize(feed, _delete, path)

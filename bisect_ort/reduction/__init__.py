@@ -1,0 +1,1 @@
+"""Searches and passes. They see only a predicate."""

@@ -1,0 +1,25 @@
+"""Edits that make the repro whole without making it smaller."""
+
+from bisect_ort.graph.types import is_known, shape_of, type_of_feeds
+from bisect_ort.graph.walk import tensors_in
+from bisect_ort.graph.weights import inlined, is_external
+from bisect_ort.reduction.problem import Problem
+
+LARGEST_INLINED = 8 * 1024**2
+
+
+def inline_weights(problem: Problem) -> None:
+    """The repro will be one file, so the passes should judge it as one."""
+    case = problem.best
+    if case.weight_bytes <= LARGEST_INLINED and any(map(is_external, tensors_in(case.model))):
+        problem.consider_any(case.with_model(inlined(case.model, case.folder)))
+
+
+def declare_outputs(problem: Problem) -> None:
+    """ORT takes an output without a type or a rank, but ONNX's checker does not."""
+    model = problem.best.draft()
+    vague = [value for value in model.graph.output if not is_known(value.type) or shape_of(value.type) is None]
+    if vague and (results := problem.record(problem.best)):
+        for value in vague:
+            value.type.CopyFrom(type_of_feeds([run[value.name] for run in results], static=False) or value.type)
+        problem.consider_any(problem.best.with_model(model))

@@ -1,0 +1,26 @@
+"""Removes nodes and runs."""
+
+from dataclasses import replace
+
+from bisect_ort.oracle.verdict import Verdict
+from bisect_ort.reduction.problem import Problem
+from bisect_ort.reduction.sequences import minimize
+from bisect_ort.reduction.slicer import Slicer, slicers_for
+
+
+def drop_runs(problem: Problem) -> None:
+    case = problem.best
+    minimize(case.runs, lambda kept: problem.consider(case.with_runs(kept)), allow_empty=False)
+
+
+def remove_nodes(problem: Problem) -> None:
+    """Other passes open new cuts, as when a dropped output frees its producer."""
+    start = problem.best
+    slicers = slicers_for(problem, start)
+    for slicer in [slicers[0], replace(slicers[0], expose=False), *slicers[1:]]:
+        if problem.best is start:
+            _remove_with(problem, slicer)
+
+
+def _remove_with(problem: Problem, slicer: Slicer) -> None:
+    minimize(slicer.index.operators, lambda kept: problem.probe(slicer.build(kept)) is Verdict.SAME, allow_empty=False)

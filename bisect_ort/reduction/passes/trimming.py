@@ -1,0 +1,92 @@
+"""Drops the outputs, optional inputs, attributes, opsets and metadata that the failure does not need."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import onnx
+from onnx import ModelProto, NodeProto, defs
+
+from bisect_ort.graph.edits import drop_unread, strip_annotations
+from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
+from bisect_ort.reduction.problem import Problem
+from bisect_ort.reduction.sequences import minimize
+
+T = TypeVar("T")
+
+
+def _drop_some(problem: Problem, items: Sequence[T], drop: Callable[[ModelProto, T], None]) -> None:
+    case = problem.best
+
+    def accept(kept: list[T]) -> bool:
+        model = case.draft()
+        for item in items:
+            if item not in kept:
+                drop(model, item)
+        return bool(model.graph.output) and problem.consider(case.with_model(drop_unread(model)))
+
+    minimize(items, accept)
+
+
+def drop_outputs(problem: Problem) -> None:
+    """An extra output can block a fusion or hide a wrong value, so each is tried separately."""
+    names = [value.name for value in problem.best.model.graph.output]
+    _drop_some(problem, names[::-1], lambda model, name: keep_items(model.graph.output, lambda v: v.name != name))
+
+
+def _schema(model: ModelProto, node: NodeProto) -> defs.OpSchema | None:
+    version = next((opset.version for opset in model.opset_import if opset.domain == node.domain), 0)
+    try:
+        return defs.get_schema(node.op_type, version, node.domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def drop_optional_inputs(problem: Problem) -> None:
+    """Without its trip count or condition a Loop may never end, so loops keep theirs."""
+    model, optional = problem.best.model, defs.OpSchema.FormalParameterOption.Optional
+    slots = [
+        (number, slot)
+        for number, node in enumerate(nodes_in(model.graph))
+        if not problem.traits.is_blind and node.op_type != "Loop" and (schema := _schema(model, node))
+        for slot, (name, parameter) in enumerate(zip(node.input, schema.inputs, strict=False))
+        if name and parameter.option == optional
+    ]
+
+    def drop(model: ModelProto, place: tuple[int, int]) -> None:
+        inputs = list(nodes_in(model.graph))[place[0]].input
+        inputs[place[1]] = ""
+        while inputs and not inputs[-1]:
+            del inputs[-1]
+
+    _drop_some(problem, slots, drop)
+
+
+def drop_attributes(problem: Problem) -> None:
+    """Only those that ONNX calls optional: a node that lacks a required one is a new fault."""
+    model = problem.best.model
+    attributes = [
+        (number, attribute.name)
+        for number, node in enumerate(nodes_in(model.graph))
+        if not problem.traits.is_blind and not is_constant(node) and (schema := _schema(model, node))
+        for attribute in node.attribute
+        if attribute.name in schema.attributes and not schema.attributes[attribute.name].required
+    ]
+
+    def drop(model: ModelProto, place: tuple[int, str]) -> None:
+        keep_items(list(nodes_in(model.graph))[place[0]].attribute, lambda attribute: attribute.name != place[1])
+
+    _drop_some(problem, attributes, drop)
+
+
+def _drop_value_info(model: ModelProto) -> None:
+    for graph in graphs_in(model.graph):
+        del graph.value_info[:]
+
+
+def _drop_unused_opsets(model: ModelProto) -> None:
+    domains = {"", "ai.onnx", *(node.domain for node in all_nodes(model))}
+    keep_items(model.opset_import, lambda opset: opset.domain in domains)
+
+
+def drop_declarations(problem: Problem) -> None:
+    _drop_some(problem, [strip_annotations, _drop_unused_opsets, _drop_value_info], lambda model, drop: drop(model))

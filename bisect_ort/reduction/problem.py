@@ -1,0 +1,79 @@
+"""Owns the best case so far. Passes propose, and the problem decides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.types import is_valid, shape_of
+from bisect_ort.graph.walk import nodes_in
+from bisect_ort.oracle.verdict import Verdict
+
+Record = Callable[[Case], list[Feeds] | None]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a search may know about the failure."""
+
+    message: str = ""  # empty where the blamed node cannot be trusted
+    at_creation: bool = False
+    is_costly: bool = False
+    # The reference fails too and there is no message, so nothing would expose a look-alike that an edit made.
+    is_blind: bool = False
+    # ORT uses ONNX's shape inference too. If the reference died loading the model, that may be what killed it.
+    may_infer: bool = True
+    hides_values: bool = False
+
+
+def size_of(case: Case) -> tuple[int, ...]:
+    """One order for every pass, so that reduction ends."""
+    real = sum(tensor.name not in case.synthetic for tensor in data_tensors(case))
+    dynamic = sum(not isinstance(size, int) for v in case.model.graph.input for size in shape_of(v.type) or [])
+    return case.node_count, len(case.runs), case.element_count, real, dynamic, len(case.serialized)
+
+
+@dataclass
+class Problem:
+    best: Case
+    judge: Callable[[Case], Verdict]
+    record: Record
+    traits: Traits = field(default_factory=Traits)
+    record_on_target: Record | None = None
+    on_improvement: Callable[[Case], None] = lambda case: None
+    # An operator that must stay, because without it the failure could be any other that looks the same.
+    anchor_op: str | None = None
+
+    def probe(self, case: Case | None) -> Verdict:
+        """Judges a slice, and keeps it if it fails the same way and is smaller."""
+        if case is None or self._loses_anchor(case):
+            return Verdict.INVALID
+        verdict = self.judge(case)
+        if verdict is Verdict.SAME and self._is_smaller(case):
+            self.adopt(case)
+        return verdict
+
+    def consider(self, case: Case | None) -> bool:
+        """Tries an edit that should make the case smaller."""
+        return case is not None and self._is_smaller(case) and self.consider_any(case)
+
+    def consider_any(self, case: Case) -> bool:
+        """Tries an edit whatever its size. An edit must not break a model that was sound."""
+        if self.traits.may_infer and not is_valid(case.model) and is_valid(self.best.model):
+            return False
+        if self._loses_anchor(case) or self.judge(case) is not Verdict.SAME:
+            return False
+        self.adopt(case)
+        return True
+
+    def adopt(self, case: Case) -> None:
+        self.best = case
+        self.on_improvement(case)
+
+    def _is_smaller(self, case: Case) -> bool:
+        if case.node_count != self.best.node_count:
+            return case.node_count < self.best.node_count
+        return size_of(case) < size_of(self.best)
+
+    def _loses_anchor(self, case: Case) -> bool:
+        return bool(self.anchor_op) and all(node.op_type != self.anchor_op for node in nodes_in(case.model.graph))

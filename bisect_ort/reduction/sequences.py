@@ -1,0 +1,67 @@
+"""Searches over plain sequences. They know no format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from bisect_ort.oracle.verdict import Verdict
+
+T = TypeVar("T")
+_STEPS_FROM_A_GUESS = (0, -1, 1, 3, 7)
+_STEPS_FROM_A_BAD_CUT = (1, -1, 3)
+
+
+def minimize(items: Sequence[T], accept: Callable[[list[T]], bool], *, allow_empty: bool = True) -> list[T]:
+    """Delta debugging: a subsequence that `accept` takes, from which no single item can go. Later items go first."""
+    kept = list(items)
+    if kept and allow_empty and accept([]):
+        return []
+    size = (len(kept) + 1) // 2
+    while len(kept) > 1:
+        before = len(kept)
+        for end in range(before, 0, -size):
+            candidate = kept[: max(0, end - size)] + kept[end:]
+            if candidate and accept(candidate):
+                kept = candidate
+        if size == 1 and len(kept) == before:
+            break
+        size = (min(size, len(kept)) + 1) // 2
+    return kept
+
+
+def shortest_failing_prefix(
+    length: int, probe: Callable[[int], Verdict], *, guess: int | None = None, share: float = 0.5
+) -> int:
+    """The whole fails. Finds a length that fails while the one before it does not.
+
+    A cut through a fused pattern can give another failure, so such a cut is moved. Each probe goes `share` of the
+    way into the unknown range: a small share makes most probes pass, which pays when failures are expensive.
+    """
+    passing, failing = 0, length
+    moving_helps = True
+
+    def narrow(size: int, verdict: Verdict) -> None:
+        nonlocal passing, failing
+        passing, failing = (passing, size) if verdict is Verdict.SAME else (size, failing)
+
+    for step in _STEPS_FROM_A_GUESS if guess else ():
+        if passing < (size := (guess or 0) + step) < failing:
+            narrow(size, probe(size))
+    while failing - passing > 1:
+        size = passing + max(1, int((failing - passing) * share))
+        verdict = probe(size)
+        if moving_helps and verdict in (Verdict.OTHER, Verdict.INVALID):
+            nearby = (size + step for step in _STEPS_FROM_A_BAD_CUT if passing < size + step < failing)
+            tried = ((moved, probe(moved)) for moved in nearby)
+            clear = next((pair for pair in tried if pair[1] in (Verdict.SAME, Verdict.PASS)), None)
+            moving_helps = clear is not None
+            size, verdict = clear or (size, verdict)
+        narrow(size, verdict)
+    return failing
+
+
+def doubling(start: int, limit: int) -> Iterator[int]:
+    """start, twice that, and so on, ending with `limit` itself."""
+    while start < limit:
+        yield start
+        start *= 2
+    yield limit

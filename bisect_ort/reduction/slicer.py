@@ -1,0 +1,92 @@
+"""Turns a set of nodes of the main graph into a case that can be run."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from onnx import TypeProto
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.data import DataTensor
+from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.generate import stand_in
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.slices import cut, slice_model
+from bisect_ort.graph.types import fits, shape_of, type_of_feeds
+from bisect_ort.reduction.problem import Problem
+from bisect_ort.reduction.recorder import Recorded, Recorder
+
+LARGEST_FOLDED = 16 * 1024**2
+
+
+@dataclass(frozen=True)
+class Slicer:
+    recorder: Recorder
+    may_invent: bool  # a failure at creation never sees the values
+    frozen: bool = False  # cuts get static shapes, and what ORT would have folded becomes a constant
+    expose: bool = True
+
+    @property
+    def index(self) -> Index:
+        return self.recorder.index
+
+    def feeds_for(self, names: Sequence[str]) -> tuple[Recorded, dict[str, TypeProto]] | None:
+        values = self.recorder.values(names) or (self._invent(names) if self.may_invent else None)
+        if names and values is None:
+            return None
+        types = {name: self._type_at_cut(name, feeds) for name, feeds in (values or {}).items()}
+        known = {name: value_type for name, value_type in types.items() if value_type is not None}
+        return (values or {}, known) if len(known) == len(types) else None
+
+    def _invent(self, names: Sequence[str]) -> Recorded | None:
+        types, runs = self.recorder.types, len(self.recorder.case.runs)
+        try:
+            return {name: [Feed.of(stand_in(name, types[name]))] * runs for name in names}
+        except (KeyError, BadInputError):
+            return None
+
+    def _type_at_cut(self, name: str, feeds: Sequence[Feed]) -> TypeProto | None:
+        declared = self.recorder.types.get(name)
+        if declared is not None and not declared.HasField("tensor_type"):
+            return declared
+        if self.frozen or declared is None or shape_of(declared) is None or not all(fits(declared, f) for f in feeds):
+            return type_of_feeds(feeds, static=self.frozen) or declared
+        return declared
+
+    @cached_property
+    def _foldable(self) -> set[str]:
+        names = set(self.index.constants)
+        for position in self.index.operators:
+            if names.issuperset(self.index.reads[position]):
+                names.update(self.index.writes[position])
+        return names
+
+    def _is_constant(self, name: str, feeds: Sequence[Feed]) -> bool:
+        first = feeds[0]
+        if first.dtype is None or first.shape is None or any(feed.digest != first.digest for feed in feeds):
+            return False
+        is_shape = DataTensor(name, first.dtype, first.shape).looks_like_shape
+        return is_shape or (name in self._foldable and first.nbytes <= LARGEST_FOLDED)
+
+    def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
+        piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case
+        if not kept or (fed := self.feeds_for(piece.inputs)) is None:
+            return None
+        values, cut_types = fed
+        types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}
+        model = slice_model(base.model, self.index, piece, types | cut_types)
+        for name in [name for name, feeds in values.items() if self.frozen and self._is_constant(name, feeds)]:
+            add_initializer(model, name, np.asarray(values.pop(name)[0].load()))
+        return base.with_model(model, values)
+
+
+def slicers_for(problem: Problem, case: Case) -> list[Slicer]:
+    """The faithful way of cutting, then the ways to try when that loses the failure."""
+    traits = problem.traits
+    faithful = Slicer(Recorder(case, problem.record, may_infer=traits.may_infer), may_invent=traits.at_creation)
+    slicers = [faithful, replace(faithful, frozen=True)]
+    if problem.record_on_target:
+        slicers.append(replace(faithful, recorder=faithful.recorder.using(problem.record_on_target)))
+    return slicers

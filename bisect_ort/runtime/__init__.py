@@ -1,0 +1,1 @@
+"""Knows processes and ONNX Runtime, not graphs."""

@@ -1,0 +1,63 @@
+"""Keeps GPU resets rare. Windows stops with a blue screen after five within a minute."""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bisect_ort.progress import Listener
+
+MAX_LOSSES = 3
+WINDOW_SECONDS = 60.0
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    folder = Path(os.environ.get("BISECT_ORT_CACHE") or platformdirs.user_cache_dir("bisect-ort", appauthor=False))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+class Pacer:
+    """Its lock and its record are files, so that they hold across invocations."""
+
+    def __init__(self, listener: Listener) -> None:
+        from filelock import FileLock
+
+        self._listener = listener
+        self._lock = FileLock(cache_folder() / "gpu.lock")
+        self._record = cache_folder() / "gpu-losses.json"
+        self._warned = False
+
+    def _recent_losses(self) -> list[float]:
+        try:
+            losses = sorted(float(moment) for moment in json.loads(self._record.read_text())["losses"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return []
+        return [moment for moment in losses if abs(time.time() - moment) < WINDOW_SECONDS]
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Any trial may lose the device, so none starts while the allowance is used up."""
+        with self._lock:
+            while len(losses := self._recent_losses()) >= MAX_LOSSES:
+                wait = max(0.01, losses[-MAX_LOSSES] + WINDOW_SECONDS - time.time())
+                self._listener.notice(f"Waiting {math.ceil(wait)} s to let the GPU rest after {len(losses)} resets.")
+                time.sleep(wait)
+            yield
+
+    def note_loss(self) -> None:
+        """Call within a turn."""
+        draft = self._record.with_suffix(".new")
+        draft.write_text(json.dumps({"version": 1, "losses": [*self._recent_losses(), time.time()]}))
+        draft.replace(self._record)
+        if not self._warned:
+            self._warned = True
+            self._listener.notice(
+                "The GPU was lost or hung, and the search will cause that again. The screen may flicker and other "
+                f"programs may lose the GPU, so save your work. At most {MAX_LOSSES} resets a minute are allowed."
+            )

@@ -1,0 +1,171 @@
+"""A child process whose whole tree ends when we say so, or when we die. It contains faults, not attackers."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+KEPT_OUTPUT = 64 * 1024
+MEMORY_CHECK_SECONDS = 0.02
+Ending = Literal["done", "exited", "hang", "memory"]
+
+if sys.platform == "win32":
+    from bisect_ort.runtime.job_object import CREATE_SUSPENDED, JobObject
+
+    _FLAGS = CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    ProcessGroup = JobObject
+else:
+    import resource
+
+    _FLAGS = 0
+
+    class ProcessGroup:
+        """A watcher holds a pipe from this process, and kills the group when the pipe closes for any reason."""
+
+        def __init__(self, leader: int) -> None:
+            self._leader = leader
+            script = ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"', str(leader)]
+            self._watcher = subprocess.Popen(
+                script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )  # fmt: skip
+            if hasattr(resource, "prlimit"):
+                with contextlib.suppress(OSError):
+                    resource.prlimit(leader, resource.RLIMIT_CORE, (0, 0))
+
+        def end(self) -> None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._leader, signal.SIGKILL)
+            self._watcher.kill()
+            self._watcher.communicate()
+
+
+def readable(output: bytes) -> str:
+    """On Windows, ORT logs in UTF-16 with colour codes, between Python's single bytes."""
+    text = output.replace(b"\0", b"").decode("utf-8", "replace").replace("\r", "")
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
+def default_memory_limit() -> int:
+    """Most of what is free now, so that a runaway trial does not push the machine into swap."""
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # a container has less than its host
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(int(free * 0.8), 512 * 1024**2)
+
+
+def _peak_memory(process: psutil.Process) -> int:
+    """The high-water mark where the system keeps one, so that a short spike between two looks still counts."""
+    try:
+        if sys.platform == "linux":
+            peak = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_bytes())
+            if peak:
+                return int(peak[1]) * 1024
+        usage = process.memory_info()
+    except (OSError, psutil.Error):
+        return 0
+    return max(usage.rss, int(getattr(usage, "peak_wset", 0)))
+
+
+class Sandbox:
+    def __init__(self, command: Sequence[str], folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8:replace"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            start_new_session=True,
+            creationflags=_FLAGS,
+        )
+        try:
+            self._group: ProcessGroup | None = ProcessGroup(self.process.pid)
+        except BaseException:
+            self.process.kill()
+            raise
+        self._tree: list[psutil.Process] = []
+        self._tail = b""
+        self._reader = threading.Thread(target=self._drain, daemon=True)
+        self._reader.start()
+        self.peak_memory = 0
+
+    def _drain(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as pipe:
+            while chunk := pipe.read(KEPT_OUTPUT):
+                self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
+
+    @property
+    def output(self) -> str:
+        """The end of stdout and stderr together."""
+        return readable(self._tail)
+
+    def send(self, line: str) -> None:
+        assert self.process.stdin
+        self._tail = b""
+        unsent = memoryview(line.encode() + b"\n")
+        with contextlib.suppress(OSError):  # a dead process is noticed by `wait`
+            while unsent:
+                unsent = unsent[self.process.stdin.write(unsent) :]
+
+    def close_input(self) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+
+    def find_descendants(self) -> None:
+        """A Windows virtual environment's python.exe is only a launcher: the work happens in its child."""
+        if self.process.returncode is None:
+            with contextlib.suppress(psutil.Error):
+                root = psutil.Process(self.process.pid)
+                self._tree = [root, *root.children(recursive=True)]
+
+    def _exceeds(self, memory_limit: int) -> bool:
+        self.peak_memory = max(self.peak_memory, sum(map(_peak_memory, self._tree)))
+        return self.peak_memory > memory_limit
+
+    def wait(self, is_done: Callable[[], bool], seconds: float, memory_limit: int) -> Ending:
+        started = last_look = last_census = time.monotonic()
+        while True:
+            exited = self.process.poll() is not None
+            if is_done():
+                return "memory" if self._exceeds(memory_limit) else "done"
+            if exited:
+                return "exited"
+            now = time.monotonic()
+            if now - last_look > MEMORY_CHECK_SECONDS:
+                last_look = now
+                if not self._tree or now - last_census > 0.5:
+                    last_census = now
+                    self.find_descendants()
+                if self._exceeds(memory_limit):
+                    return "memory"
+            if now - started > seconds:
+                return "hang"
+            time.sleep(min(0.005, 0.0002 + (now - started) / 20))
+
+    def end(self) -> None:
+        if self._group is None:
+            return
+        self.find_descendants()
+        group, self._group = self._group, None
+        group.end()
+        for descendant in self._tree[1:]:  # one may have left the group
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+        self.close_input()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in a driver dies late
+            self.process.wait(30)
+        self._reader.join(2)

@@ -1,0 +1,287 @@
+"""Runs models for the parent: `python worker.py REPLIES [onnx]`.
+
+This is the only place that imports onnxruntime. It runs under the user's interpreter, so it stays one file
+that needs only numpy, on Python 3.8 and later. Jobs arrive as JSON lines on stdin. Replies are appended to a
+file, because libraries write to stdout. Each stage is announced before it is entered, so a crash has one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import json
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO, Callable, Iterator
+
+if __name__ == "__main__":
+    # The files beside this one must not shadow the modules that numpy and onnxruntime import.
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
+
+import numpy as np
+
+# Types that numpy lacks travel as their bits: name -> (ONNX element type, ORT's name, carrier).
+BIT_TYPES = {
+    "bfloat16": (16, "tensor(bfloat16)", "uint16"),
+    "float8_e4m3fn": (17, "tensor(float8e4m3fn)", "uint8"),
+    "float8_e4m3fnuz": (18, "tensor(float8e4m3fnuz)", "uint8"),
+    "float8_e5m2": (19, "tensor(float8e5m2)", "uint8"),
+    "float8_e5m2fnuz": (20, "tensor(float8e5m2fnuz)", "uint8"),
+}
+LEVELS = {
+    "disable": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
+}
+CPU = "CPUExecutionProvider"
+PLUGIN_PREFIX = "onnxruntime_ep_"
+
+
+def write_value(file: BinaryIO, value: Any, dtype: str | None = None) -> None:
+    """A JSON line, then the raw elements. A sequence is a count followed by its items."""
+    if value is None or isinstance(value, list):
+        file.write(json.dumps({"items": None if value is None else len(value)}).encode() + b"\n")
+        for item in value or []:
+            write_value(file, item)
+        return
+    array = np.asarray([value[key] for key in sorted(value)] if isinstance(value, dict) else value)
+    header: dict[str, Any] = {"dtype": dtype or array.dtype.name, "shape": array.shape}
+    if array.dtype.kind in "OSU":
+        texts = [s.decode("utf-8", "replace") if isinstance(s, bytes) else str(s) for s in array.ravel()]
+        header.update(dtype="object", strings=texts)
+    file.write(json.dumps(header).encode() + b"\n")
+    if "strings" not in header:
+        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def read_value(file: BinaryIO, from_bits: Callable[[Any, str], Any] = lambda bits, dtype: bits.view(dtype)) -> Any:
+    header = json.loads(file.readline())
+    if "items" in header:
+        return None if header["items"] is None else [read_value(file, from_bits) for _ in range(header["items"])]
+    if "strings" in header:
+        return np.array(header["strings"], dtype=object).reshape(header["shape"])
+    dtype = header["dtype"]
+    array = np.empty(math.prod(header["shape"]), BIT_TYPES[dtype][2] if dtype in BIT_TYPES else dtype)
+    file.readinto(array.view(np.uint8).data)  # type: ignore[attr-defined]
+    array = array.reshape(header["shape"])
+    return from_bits(array, dtype) if dtype in BIT_TYPES else array
+
+
+def message_of(error: BaseException) -> str:
+    """On localized Windows, ORT's message arrives as the bytes that Python failed to decode."""
+    if isinstance(error, UnicodeDecodeError):
+        return bytes(error.object).decode("mbcs" if os.name == "nt" else "utf-8", "replace")
+    return str(error) or (type(error).__name__ if isinstance(error, MemoryError) else "")
+
+
+class OnnxReference:
+    """Stands where ONNX Runtime would, for `--reference onnx`."""
+
+    def __init__(self) -> None:
+        self.onnx = importlib.import_module("onnx")
+        self.evaluator = importlib.import_module("onnx.reference").ReferenceEvaluator
+
+    def describe(self) -> dict[str, Any]:
+        return {"version": self.onnx.__version__, "providers": []}
+
+    def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
+        return lambda: self.evaluator(self.onnx.load(job["model"]))
+
+    def from_bits(self, bits: Any, dtype: str) -> Any:
+        return bits.view(dtype)
+
+    def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
+        with np.errstate(all="ignore"):
+            return [(name, value, None) for name, value in zip(session.output_names, session.run(None, feeds))]
+
+
+class Runtime:
+    def __init__(self) -> None:
+        import onnxruntime
+
+        self.ort = onnxruntime
+        onnxruntime.disable_telemetry_events()
+        self.plugins: dict[str, Any] = {}
+        self.registered: set[str] = set()
+
+        class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+            # Before 1.23 nothing else stops the constructor from quietly retrying on the CPU.
+            _enable_fallback = property(lambda self: False, lambda self, value: None)
+
+        self.session_class = Session
+
+    def describe(self) -> dict[str, Any]:
+        installed = [name for folder in sys.path for name in entries_of(folder)]
+        broken = []
+        for name in sorted({name for name in installed if name.startswith(PLUGIN_PREFIX) and name.isidentifier()}):
+            try:
+                plugin = importlib.import_module(name)
+                self.plugins[plugin.get_ep_name()] = plugin
+            except Exception as error:
+                broken.append(f"{name}: {error}")
+        packages = [n[: -len(".dist-info")] for n in installed if n.startswith("onnxruntime") and "dist-info" in n]
+        return {
+            "version": self.ort.__version__,
+            "providers": [*self.ort.get_available_providers(), *self.plugins],
+            "packages": sorted(set(packages)),
+            "broken_plugins": broken,
+        }
+
+    def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
+        target = job["target"]
+        provider, options = target["provider"], self.session_options(target, job["log_severity"])
+        arguments: dict[str, Any] = {"disabled_optimizers": list(target["disabled_optimizers"])}
+        if provider in self.plugins and provider not in self.ort.get_available_providers():
+            self.add_plugin(options, provider, dict(target["provider_options"]))
+        else:
+            arguments["providers"] = [(provider, target["provider_options"])]
+
+        def create() -> Any:
+            session = self.session_class(job["model"], options, **arguments)
+            if provider not in session.get_providers():
+                raise FellBackError(f"{provider} is not in use: the session fell back to the CPU provider")
+            return session
+
+        return create
+
+    def session_options(self, target: dict[str, Any], log_severity: int) -> Any:
+        options = self.ort.SessionOptions()
+        options.log_severity_level = log_severity
+        options.enable_mem_pattern = target["provider"] != "DmlExecutionProvider"
+        level = LEVELS[target["optimization_level"]]
+        if not hasattr(self.ort.GraphOptimizationLevel, level):
+            raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
+        options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, level)
+        for key, value in target["session_config"].items():
+            options.add_session_config_entry(key, value)
+        for name, size in target["free_dimensions"].items():
+            options.add_free_dimension_override_by_name(name, size)
+        for library in target["custom_ops"]:
+            options.register_custom_ops_library(library)
+        return options
+
+    def add_plugin(self, options: Any, provider: str, provider_options: dict[str, str]) -> None:
+        if provider not in self.registered:
+            self.ort.register_execution_provider_library(provider, self.plugins[provider].get_library_path())
+            self.registered.add(provider)
+        devices = [device for device in self.ort.get_ep_devices() if device.ep_name == provider]
+        index = int(provider_options.pop("device_id", 0))
+        if index >= len(devices):
+            raise ValueError(f"{provider} has {len(devices)} devices here, so there is no device {index}")
+        options.add_provider_for_devices([devices[index]], provider_options)
+
+    def from_bits(self, bits: Any, dtype: str) -> Any:
+        if not hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+            raise ValueError(f"ONNX Runtime {self.ort.__version__} cannot take {dtype} inputs from Python")
+        return self.ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, BIT_TYPES[dtype][0])
+
+    def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
+        outputs = session.get_outputs()
+        bit_types = {ort_name: dtype for dtype, (_, ort_name, _) in BIT_TYPES.items()}
+        if not any(output.type in bit_types for output in outputs):
+            return [(output.name, value, None) for output, value in zip(outputs, session.run(None, feeds))]
+        wrap = self.ort.OrtValue.ortvalue_from_numpy
+        wrapped = {name: wrap(value) if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
+        results = []
+        for output, value in zip(outputs, session.run_with_ort_values(None, wrapped)):
+            dtype = bit_types.get(output.type)
+            results.append((output.name, bits_of(value, dtype) if dtype else value.numpy(), dtype))
+        return results
+
+
+class FellBackError(Exception):
+    pass
+
+
+def entries_of(folder: str) -> list[str]:
+    try:
+        return [entry.name for entry in Path(folder).iterdir()]
+    except OSError:
+        return []
+
+
+def bits_of(value: Any, dtype: str) -> Any:
+    carrier = np.dtype(BIT_TYPES[dtype][2])
+    size = math.prod(value.shape()) * carrier.itemsize
+    return np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", carrier).reshape(value.shape())
+
+
+@contextlib.contextmanager
+def native_log_in(path: str | None) -> Iterator[None]:
+    """A file, because it is whole even when the process dies while writing it."""
+    if path is None:
+        yield
+        return
+    saved = os.dup(2)
+    with Path(path).open("wb") as log:
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]) -> list[dict[str, str]]:
+    """The stage `files` covers this script's own work, whose errors are no failure of the model."""
+    reply(stage="setup")
+    create = backend.prepare(job)
+    reply(stage="create")
+    with native_log_in(job["log"]):
+        session = create()
+    saved: list[dict[str, str]] = []
+    for number, files in enumerate(job["runs"]):
+        reply(stage="files")
+        feeds = {}
+        for name, path in files.items():
+            with Path(path).open("rb") as file:
+                feeds[name] = read_value(file, backend.from_bits)
+        reply(stage="run")
+        outputs = backend.run(session, feeds)
+        if job["outputs"]:
+            reply(stage="files")
+            saved.append({})
+            for position, (name, value, dtype) in enumerate(outputs):
+                saved[-1][name] = f"{job['outputs']}-{number}-{position}"
+                with Path(saved[-1][name]).open("wb") as file:
+                    write_value(file, value, dtype)
+            reply(stage="run")  # the session is released next, and that can crash too
+    return saved
+
+
+def silence_crashes() -> None:
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(0x8003)  # no dialog for faults, critical errors or missing files
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def main() -> None:
+    silence_crashes()
+    with Path(sys.argv[1]).open("ab", buffering=0) as replies:
+
+        def reply(**fields: Any) -> None:
+            replies.write(json.dumps(fields).encode() + b"\n")
+
+        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else Runtime()
+        reply(ready=dict(backend.describe(), python=sys.version.split()[0]))
+        for line in sys.stdin.buffer:
+            try:
+                reply(outputs=serve(backend, json.loads(line), reply))
+            except FellBackError as error:
+                reply(stage="setup", error=str(error))
+            except OSError as error:
+                reply(error=message_of(error), errno=error.errno)
+            except Exception as error:
+                reply(error=message_of(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The steps of the pipeline. They join the searches to the oracle."""

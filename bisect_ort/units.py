@@ -1,0 +1,49 @@
+"""Sizes, durations and shapes as people write them."""
+
+import re
+
+from bisect_ort.errors import BadInputError
+
+MAX_RANK = 32
+_QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*([a-z]*)\s*")
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", start=1) for suffix in ("", "b", "ib")
+}
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _quantity(text: str, units: dict[str, int], examples: str) -> float:
+    match = _QUANTITY.fullmatch(text.lower())
+    if not match or match[2] not in units or float(match[1]) == 0:
+        raise BadInputError(f"Cannot read {text!r}: give a positive amount such as {examples}.")
+    return float(match[1]) * units[match[2]]
+
+
+def parse_size(text: str) -> int:
+    """Units are powers of 1024, as Windows counts them."""
+    return max(1, int(_quantity(text, _BYTES, "512MB or 2GB")))
+
+
+def parse_duration(text: str) -> float:
+    return _quantity(text, _SECONDS, "90, 90s, 10m or 1h")
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Reads `1,3,224,224`, `1x3x224x224` or `[1, 3]`. Nothing at all is a scalar."""
+    bare = text.strip().strip("[]()").strip()
+    sizes = [size.strip() for size in re.split("[,x]", bare)] if bare else []
+    if len(sizes) > MAX_RANK or not all(re.fullmatch("[0-9]{1,12}", size) for size in sizes):
+        raise BadInputError(f"Cannot read the shape {text!r}: give up to {MAX_RANK} sizes such as 1,3,224,224.")
+    return tuple(map(int, sizes))
+
+
+def format_size(size: float) -> str:
+    for unit in ("bytes", "KB", "MB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} GB"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
