@@ -1,5 +1,7 @@
 """The errors that users see. Each names its cause and carries its exit code."""
 
+from collections.abc import Iterable
+
 
 class BisectError(Exception):
     """The work could not be finished."""
@@ -17,3 +19,16 @@ class RuntimeUnusableError(BisectError):
     """The provider or the runtime does not work on this machine, whatever the model."""
 
     exit_code = 3
+
+
+class UnconfirmedError(BisectError):
+    """The model failed, but cannot be made to fail again."""
+
+
+def require_known(name: str, known: Iterable[str], complaint: str) -> None:
+    if name not in (names := list(known)):
+        import difflib
+
+        close = difflib.get_close_matches(name, names, 1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(map(repr, names[:40])) or 'none'}."
+        raise BadInputError(f"{complaint} {name!r}. {hint}")

@@ -89,6 +89,7 @@ class Gpu:
 class Environment:
     onnxruntime: str
     packages: list[str]
+    plugin: str | None  # the module that brings the provider
     python: str
     system: str
     system_version: str
@@ -221,6 +222,7 @@ class Report:
     signature: Signature | None = None
     original_failure: Failure | None = None
     reference_failure: Failure | None = None  # on the repro
+    unexpected_outputs: str | None = None  # how a passing model differs from the outputs in its test data
     flakiness: Flakiness | None = None
     mismatch: Mismatch | None = None
     size_dependence: SizeDependence | None = None

@@ -79,7 +79,9 @@ def edit_data(case: Case, names: Collection[str], edit: Callable[[str, Array], A
     def edited(name: str, feed: Feed) -> Feed:
         if name not in names or (value := feed.load()) is None:
             return feed
-        return Feed.of([edit(name, item).copy() for item in value] if isinstance(value, list) else edit(name, value).copy())
+        return Feed.of(
+            [edit(name, item).copy() for item in value] if isinstance(value, list) else edit(name, value).copy()
+        )
 
     runs = [{name: edited(name, feed) for name, feed in run.items()} for run in case.runs]
     return replace(case, model=model, runs=runs, file=None)

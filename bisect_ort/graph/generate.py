@@ -20,11 +20,16 @@ SEQUENCE_LENGTH, IMAGE_SIDE, AUDIO_SAMPLES, LARGEST_INDEX = 16, 64, 16000, 100
 _PASS_INDICES_ON = {"Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten", "Transpose", "Expand", "Slice"}
 
 
+class CannotGenerateError(BadInputError):
+    """Matters only if the session can be created."""
+
+
 @dataclass(frozen=True)
 class Steering:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dimensions: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
+    overrides: Mapping[str, int] = field(default_factory=dict)  # the session's; the model need not have them
 
 
 def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
@@ -41,7 +46,7 @@ def generate_inputs(
         array = given.get(value.name)
         actual = array.shape if isinstance(array, np.ndarray) else steering.shapes.get(value.name, ())
         sizes |= {d: size for d, size in zip(shape_of(value.type) or [], actual, strict=False) if isinstance(d, str)}
-    sizes |= steering.dimensions
+    sizes |= {**steering.overrides, **steering.dimensions}
     shapes = {
         value.name: tuple(steering.shapes[value.name]) if value.name in steering.shapes else _shape(value, sizes)
         for value in wanted
@@ -110,9 +115,13 @@ def _array(
 ) -> Array:
     name, dtype = value.name.lower(), dtype_of(value.type)
     if dtype is None:
-        raise BadInputError(f"Input {value.name!r} is not a tensor or a sequence of tensors, so it cannot be fed.")
+        raise CannotGenerateError(
+            f"Input {value.name!r} is not a tensor or a sequence of tensors, so it cannot be fed."
+        )
     if math.prod(shape) * dtype.itemsize > MAX_GENERATED_BYTES:
-        raise BadInputError(f"Input {value.name!r} would be over 2 GB at shape {list(shape)}. Give it with --inputs.")
+        raise CannotGenerateError(
+            f"Input {value.name!r} would be over 2 GB at shape {list(shape)}. Give it with --inputs."
+        )
     result: Any
     if dtype.kind == "O":
         result = random.choice(["the", "quick", "brown", "fox"], shape)

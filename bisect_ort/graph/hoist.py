@@ -25,7 +25,7 @@ def with_unique_names(model: ModelProto) -> ModelProto:
     taken, seen = value_names(model), set[str]()
     for graph in graphs_in(model.graph):
         if renamed := {name: unused_name(name, taken) for name in sorted(defined_in(graph) & seen)}:
-            rename_values(graph, lambda name: renamed.get(name, name))  # noqa: B023
+            rename_values(graph, lambda name: renamed.get(name, name))
         seen |= defined_in(graph)
     return model
 
@@ -81,7 +81,9 @@ def _first_iteration(owner: NodeProto, body: GraphProto, taken: set[str]) -> lis
             nodes.append(helper.make_node("Gather", [name, constant(-int(backwards))], sources[-1:], axis=axis))
     else:
         return [] if is_op(owner, "If") else None
-    return nodes + [helper.make_node("Identity", [s], [value.name]) for s, value in zip(sources, body.input, strict=True)]
+    return nodes + [
+        helper.make_node("Identity", [s], [value.name]) for s, value in zip(sources, body.input, strict=True)
+    ]
 
 
 def unfolded(model: ModelProto, scope: Scope) -> ModelProto | None:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto
@@ -17,17 +17,23 @@ from bisect_ort.graph.generate import required_inputs
 from bisect_ort.options import InputSource
 
 MAX_JSON_BYTES = 256 * 1024**2
-Run = dict[str, Any]
+Values = dict[str, Any]
+
+
+class Run(NamedTuple):
+    inputs: Values
+    outputs: Values  # expected
 
 
 def read_runs(model: ModelProto, sources: Sequence[InputSource]) -> list[Run]:
     """Sources fill one run between them. A name that comes a second time starts the next run."""
     runs: list[Run] = []
     for source in sources:
-        given = len(runs[-1]) if runs else 0
-        for number, part in enumerate(_read(model, source, given)):
-            if runs and number == 0 and runs[-1].keys().isdisjoint(part):
-                runs[-1] |= part
+        given = len(runs[-1].inputs) if runs else 0
+        for number, found in enumerate(_read(model, source, given)):
+            part = found if isinstance(found, Run) else Run(found, {})
+            if runs and number == 0 and runs[-1].inputs.keys().isdisjoint(part.inputs):
+                runs[-1] = Run(runs[-1].inputs | part.inputs, {})
             else:
                 runs.append(part)
     return runs
@@ -41,7 +47,7 @@ def split_source(source: str) -> tuple[str | None, Path]:
     return next((reading for reading in readings if reading[1].exists()), readings[0])
 
 
-def _read(model: ModelProto, source: InputSource, given: int) -> Iterator[Run]:
+def _read(model: ModelProto, source: InputSource, given: int) -> Iterator[Run | Values]:
     if isinstance(source, Mapping):
         yield dict(source)
         return
@@ -73,13 +79,19 @@ def _read(model: ModelProto, source: InputSource, given: int) -> Iterator[Run]:
 
 def _read_folder(folder: Path, model: ModelProto) -> list[Run]:
     declared = required_inputs(model)
-    runs = [test_data.read_values(each, "input", declared) for each in test_data.data_sets_in(folder) or [folder]]
-    if declared and not all(runs):
+    runs = [
+        Run(
+            test_data.read_values(each, "input", declared),
+            test_data.read_values(each, "output", list(model.graph.output)),
+        )
+        for each in test_data.data_sets_in(folder) or [folder]
+    ]
+    if declared and not all(run.inputs for run in runs):
         raise BadInputError(f"{folder} has no input_0.pb, in itself or in test_data_set_0.")
-    return list(runs)
+    return runs
 
 
-def _read_numpy(path: Path, name: str) -> Run:
+def _read_numpy(path: Path, name: str) -> Values:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
@@ -107,8 +119,8 @@ def read_json(path: Path, object_pairs_hook: Any = None) -> Any:
         raise BadInputError(f"{path} is not valid JSON: {error}.") from error
 
 
-def _read_json(path: Path, name: str | None) -> list[Run]:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> Run:
+def _read_json(path: Path, name: str | None) -> list[Values]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Values:
         if len(dict(pairs)) < len(pairs):
             raise BadInputError(f"{path} gives one input twice. For several runs, write a list of objects.")
         return dict(pairs)

@@ -1,17 +1,16 @@
 """Checks the user's inputs against the model, and generates those that are missing."""
 
-import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
-from bisect_ort.errors import BadInputError
+from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.graph.case import Array, Feed, Feeds, Value
 from bisect_ort.graph.generate import Steering, generate_inputs, required_inputs
-from bisect_ort.graph.input_files import read_runs
+from bisect_ort.graph.input_files import Run, read_runs
 from bisect_ort.graph.types import describe_type, dtype_of, fits, is_float, is_sequence, shape_of
 from bisect_ort.options import InputSource
 
@@ -20,6 +19,7 @@ from bisect_ort.options import InputSource
 class Inputs:
     runs: list[Feeds]
     generated: list[str]
+    expected: list[Feeds]  # for each run, the outputs that its test data holds
 
 
 def gather_inputs(
@@ -29,9 +29,11 @@ def gather_inputs(
     _check_steering(declared, steering)
     runs: list[Feeds] = []
     generated: dict[str, str] = {}
-    for given in read_runs(model, sources) or [{}]:
+    expected: list[Feeds] = []
+    for given, outputs in read_runs(model, sources) or [Run({}, {})]:
+        expected.append({name: Feed.of(value) for name, value in outputs.items()})
         for name in given:
-            _require_known(name, declared, "input")
+            require_known(name, declared, "The model has no input")
         values = {name: _conform(raw, declared[name], notice) for name, raw in given.items()}
         missing = [value for value in required_inputs(model) if value.name not in values]
         values |= generate_inputs(model, missing, steering, values)
@@ -40,22 +42,15 @@ def gather_inputs(
     if generated:
         listed = ", ".join(list(generated.values())[:6]) + (", ..." if len(generated) > 6 else "")
         notice(f"Generated inputs (seed {steering.seed}): {listed}. Real ones, with --inputs, are more telling.")
-    return Inputs(runs, list(generated))
-
-
-def _require_known(name: str, known: Iterable[str], noun: str) -> None:
-    if name not in (names := list(known)):
-        close = difflib.get_close_matches(name, names, 1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(map(repr, names[:20])) or 'none'}."
-        raise BadInputError(f"The model has no {noun} {name!r}. {hint}")
+    return Inputs(runs, list(generated), expected)
 
 
 def _check_steering(declared: dict[str, ValueInfoProto], steering: Steering) -> None:
     named = {size for value in declared.values() for size in shape_of(value.type) or [] if isinstance(size, str)}
     for name in steering.dimensions:
-        _require_known(name, sorted(named), "dynamic dimension")
+        require_known(name, sorted(named), "The model has no dynamic dimension")
     for name, shape in steering.shapes.items():
-        _require_known(name, declared, "input")
+        require_known(name, declared, "The model has no input")
         _require_fit(declared[name], tuple(shape))
 
 

@@ -9,8 +9,8 @@ from onnx import ModelProto
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.index import sort_nodes
-from bisect_ort.graph.walk import graphs_in, scopes_in, tensors_in
-from bisect_ort.graph.weights import WEIGHTS_FILE, extent_of, is_external, repack
+from bisect_ort.graph.walk import copy_of, graphs_in, scopes_in, tensors_in
+from bisect_ort.graph.weights import PROTOBUF_LIMIT, WEIGHTS_FILE, byte_size, extent_of, is_external, repack
 
 MAX_NESTING = 24
 MAX_NODES = 2_000_000
@@ -21,7 +21,6 @@ MAX_FILE_BYTES = 2**31 - 1
 class LoadedModel:
     model: ModelProto  # sorted, with its large tensors in the scratch folder
     has_linked_data: bool  # ORT may refuse the user's own file for that alone
-    has_external_data: bool
 
 
 def read_model(path: Path) -> ModelProto:
@@ -106,6 +105,17 @@ def external_files(model: ModelProto, path: Path) -> list[str]:
     return list(needed)
 
 
+def save_given_model(model: ModelProto, folder: Path) -> Path:
+    """For a model that the caller holds in memory."""
+    if any(map(is_external, tensors_in(model))):
+        raise BadInputError("The ModelProto refers to external data. Give the model's path, or load it with its data.")
+    folder.mkdir()
+    if sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT:
+        repack(model := copy_of(model), folder, folder / "model.onnx.data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
 def load_model(path: Path, scratch: Path) -> LoadedModel:
     model = read_model(path)
     files = external_files(model, path)
@@ -114,4 +124,4 @@ def load_model(path: Path, scratch: Path) -> LoadedModel:
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):
         sort_nodes(graph)
-    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), bool(files))
+    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files))

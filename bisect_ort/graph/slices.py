@@ -73,3 +73,14 @@ def drop_unused_functions(model: ModelProto) -> None:
         if not unused:
             return
         keep_items(model.functions, lambda function: (function.domain, function.name) not in unused)  # noqa: B023
+
+
+def assign_stages(index: Index, apart: Collection[int]) -> list[list[int]]:
+    """Few stages to run in order, none of which mixes nodes from `apart` with others."""
+    levels: dict[int, int] = {}
+    stages: dict[int, list[int]] = {}
+    for position in index.operators:
+        level = max((levels[producer] for producer in index.producers_for(position)), default=0)
+        levels[position] = level + (level % 2 != (position in apart))
+        stages.setdefault(levels[position], []).append(position)
+    return [stages[level] for level in sorted(stages)]

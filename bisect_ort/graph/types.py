@@ -66,7 +66,9 @@ def shape_of(value_type: TypeProto) -> list[Dimension] | None:
     tensor = tensor_type_of(value_type)
     if not tensor.HasField("shape"):
         return None
-    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim]
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
+    ]
 
 
 def type_of_feeds(feeds: Sequence[Feed], *, static: bool) -> TypeProto | None:
@@ -133,3 +135,24 @@ def frozen_inputs(case: Case) -> Case | None:
             value.type.CopyFrom(type_of_feeds([run[value.name] for run in case.runs], static=True) or value.type)
     before, after = ([shape_of(value.type) for value in each.graph.input] for each in (case.model, model))
     return case.with_model(model) if before != after else None
+
+
+def dynamic_inputs(case: Case) -> Case | None:
+    """The case with only the ranks of its inputs declared, or None if that is so already."""
+    model = case.draft()
+    for value in model.graph.input:
+        if all(value.name in run for run in case.runs):
+            for dimension in value.type.tensor_type.shape.dim:
+                dimension.Clear()
+    return case.with_model(model) if model != case.model else None
+
+
+def named_sizes(case: Case) -> dict[str, int]:
+    """The size of each named input dimension, if it is the same in every run."""
+    sizes: dict[str, set[int]] = {}
+    for value in case.model.graph.input:
+        for feed in (run[value.name] for run in case.runs if value.name in run):
+            for name, size in zip(shape_of(value.type) or [], feed.shape or (), strict=False):
+                if isinstance(name, str):
+                    sizes.setdefault(name, set()).add(size)
+    return {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}

@@ -151,7 +151,9 @@ class Bench:
             for old in test_data.data_sets_in(model.parent):
                 shutil.rmtree(old)
             test_data.write_inputs(model.parent, case)
-        return self._interpret(run_once(fill_in(command, model), self.runtimes.scratch, seconds, self.memory_limit), seconds)
+        return self._interpret(
+            run_once(fill_in(command, model), self.runtimes.scratch, seconds, self.memory_limit), seconds
+        )
 
     def _interpret(self, outcome: Outcome, seconds: float) -> Ran:
         failure = failure_of(outcome, seconds, self.memory_limit)

@@ -165,11 +165,11 @@ def sample_pairs(got: Value, want: Value) -> list[list[float]]:
     return [pair for pair in pairs if all(map(math.isfinite, pair))]
 
 
-def describe(difference: Difference) -> str:
+def describe(difference: Difference, other: str = "the reference") -> str:
     where = f"Output {difference.output!r}" + (f" of run {difference.run + 1}" if difference.run else "")
     if difference.sort == "shape":
-        return f"{where} is {difference.got}; the reference gives {difference.want}."
-    values = f"at {difference.index} it is {difference.got}, and the reference gives {difference.want}"
+        return f"{where} is {difference.got}; {other} gives {difference.want}."
+    values = f"at {difference.index} it is {difference.got}, and {other} gives {difference.want}"
     if difference.sort == "nan":
         return f"{where} has NaN in other places ({difference.count:,} of {difference.elements:,}): {values}."
     if difference.error >= 1e300:

@@ -57,11 +57,11 @@ class Observation:
 
 
 class Lab:
-    def __init__(self, bench: Bench, target: Target, journal: Journal, listener: Listener, seconds: float) -> None:
+    def __init__(self, bench: Bench, target: Target, journal: Journal, listener: Listener, started: float) -> None:
         self.bench = bench
         self.target = target
         self.listener = listener
-        self.seconds = self.reference_seconds = seconds
+        self.seconds = self.reference_seconds = math.inf
         self.tolerance: Tolerance | None = None
         self.deadline = self.max_trials = math.inf
         self.phases: dict[str, Phase] = defaultdict(Phase)
@@ -70,7 +70,7 @@ class Lab:
         self._seen: set[str] = set()
         self._replayed = 0
         self._is_limited = False
-        self._phase, self._phase_start = "load", (0, time.monotonic())
+        self._phase, self._phase_start = "load", (0, started)
         self._last_reference: tuple[str, Ran] | None = None
 
     @property
@@ -84,8 +84,9 @@ class Lab:
 
     def begin(self, phase: str) -> None:
         self.settle_accounts()
-        self._phase = phase
-        self.listener.phase(phase)
+        if phase != self._phase:
+            self._phase = phase
+            self.listener.phase(phase)
 
     def settle_accounts(self) -> None:
         (trials, started), self._phase_start = self._phase_start, (self.trials, time.monotonic())
@@ -107,9 +108,16 @@ class Lab:
         finally:
             self._is_limited = before
 
+    @property
+    def is_spent(self) -> bool:
+        """One trial is kept back for confirming the repro."""
+        return self.trials + 1 >= self.max_trials or time.monotonic() > self.deadline
+
+    def close(self) -> None:
+        self._journal.close()
+
     def _charge(self) -> None:
-        # One trial is kept back for confirming the repro.
-        if self._is_limited and (self.trials + 1 >= self.max_trials or time.monotonic() > self.deadline):
+        if self._is_limited and self.is_spent:
             raise BudgetSpentError
 
     def observe(self, case: Case, trial: Trial) -> Observation:
@@ -127,7 +135,9 @@ class Lab:
 
     def _try(self, case: Case, trial: Trial) -> Observation:
         tried = case.with_runs([]) if trial.create_only and not self.bench.command else case
-        ran = self.bench.on_target(tried, trial.target, self.seconds, fresh=trial.fresh, keep=trial.compare, log=trial.log)
+        ran = self.bench.on_target(
+            tried, trial.target, self.seconds, fresh=trial.fresh, keep=trial.compare, log=trial.log
+        )
         seen = Observation(ran.failure, ran.obstacle, ran.seconds, ran.peak_memory, facts=read_log(ran.log))
         if not (trial.compare and seen.ran_through) or (expected := self.record(case)) is None:
             return seen

@@ -24,7 +24,9 @@ _DEVICE_LOST = re.compile(
     r"|DEVICE_(LOST|REMOVED|HUNG|RESET)",
     re.I,
 )
-_MEMORY = re.compile(r"bad_alloc|bad allocation|out of memory|Failed to allocate memory|\bMemoryError|ALLOC_FAILED", re.I)
+_MEMORY = re.compile(
+    r"bad_alloc|bad allocation|out of memory|Failed to allocate memory|\bMemoryError|ALLOC_FAILED", re.I
+)
 _AT_CREATION = re.compile(r"during initialization|Load model from|invalid model|ShapeInferenceError", re.I)
 
 

@@ -49,7 +49,11 @@ class BodySlicer:
 
         model, taken = self._case.draft(), value_names(self._case.model)
         for number, value in enumerate(body.output):
-            if index.is_computed(value.name) and value.name not in inside and not self._stub(model, body, number, taken):
+            if (
+                index.is_computed(value.name)
+                and value.name not in inside
+                and not self._stub(model, body, number, taken)
+            ):
                 return None
         graph_at(model, self._scope).CopyFrom(body)
         for name in piece.outputs:

@@ -41,3 +41,6 @@ def simplify(problem: Problem) -> None:
                 run_pass(problem)
     values.blank_elements(problem)
     finishing.declare_outputs(problem)
+    while start is not problem.best:  # 1-minimal is said of the final values, so it is tested on them
+        start = problem.best
+        nodes.remove_nodes(problem)

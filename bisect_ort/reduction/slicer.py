@@ -77,7 +77,9 @@ class Slicer:
         values, cut_types = fed
         types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}
         model = slice_model(base.model, self.index, piece, types | cut_types)
-        for name in [name for name, feeds in values.items() if self.frozen and self._is_constant(name, feeds)]:
+        for name in [
+            name for name, feeds in values.items() if self.frozen and feeds and self._is_constant(name, feeds)
+        ]:
             add_initializer(model, name, np.asarray(values.pop(name)[0].load()))
         return base.with_model(model, values)
 

@@ -53,6 +53,7 @@ class RuntimeInfo:
     providers: list[str]
     python: str
     packages: list[str] = field(default_factory=list)
+    plugins: dict[str, str] = field(default_factory=dict)  # provider -> module
     broken_plugins: list[str] = field(default_factory=list)
 
 

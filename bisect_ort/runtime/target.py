@@ -1,7 +1,7 @@
 """The provider and session settings that a trial runs with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 
@@ -41,15 +41,6 @@ class Target:
 
     def as_reference(self) -> "Target":
         return Target(CPU, optimization_level="disable", custom_ops=self.custom_ops)
-
-    def with_config(self, key: str, value: str) -> "Target":
-        return replace(self, session_config={**self.session_config, key: value})
-
-    def with_option(self, key: str, value: str) -> "Target":
-        return replace(self, provider_options={**self.provider_options, key: value})
-
-    def without_optimizers(self, names: Sequence[str]) -> "Target":
-        return replace(self, disabled_optimizers=(*self.disabled_optimizers, *names))
 
 
 def short_name(provider: str) -> str:

@@ -13,6 +13,7 @@ import importlib
 import json
 import math
 import os
+import runpy
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Iterator
@@ -129,10 +130,13 @@ class Runtime:
             "version": self.ort.__version__,
             "providers": [*self.ort.get_available_providers(), *self.plugins],
             "packages": sorted(set(packages)),
+            "plugins": {provider: module.__name__ for provider, module in self.plugins.items()},
             "broken_plugins": broken,
         }
 
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
+        if job["model"].endswith("run_stages.py"):  # the script that --split wrote stands in for a session
+            return runpy.run_path(job["model"])["Stages"]  # type: ignore[no-any-return]
         target = job["target"]
         provider, options = target["provider"], self.session_options(target, job["log_severity"])
         arguments: dict[str, Any] = {"disabled_optimizers": list(target["disabled_optimizers"])}

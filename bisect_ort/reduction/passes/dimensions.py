@@ -72,7 +72,9 @@ def _sizes(case: Case) -> list[int]:
     weights = Counter[int]()
     for tensor in data_tensors(case):
         if _is_shape(tensor):
-            weights.update({int(size): 0 for array in read_data(case, tensor.name) for size in array if 1 < size < 2**31})
+            weights.update(
+                {int(size): 0 for array in read_data(case, tensor.name) for size in array if 1 < size < 2**31}
+            )
         else:
             weights.update({size: tensor.size for size in tensor.shape if size > 1})
     return sorted(weights, key=lambda size: (-weights[size], -size))
@@ -81,7 +83,11 @@ def _sizes(case: Case) -> list[int]:
 def _try(problem: Problem, move: Move) -> bool:
     case = problem.best
     tensors = [tensor for tensor in data_tensors(case) if not tensor.is_sparse]
-    cropped = {t.name: move.shape(t.name, t.shape) for t in tensors if not _is_shape(t) and move.shape(t.name, t.shape) != t.shape}
+    cropped = {
+        t.name: move.shape(t.name, t.shape)
+        for t in tensors
+        if not _is_shape(t) and move.shape(t.name, t.shape) != t.shape
+    }
     if not cropped or sum(map(math.prod, cropped.values())) > MAX_NEW_ELEMENTS:
         return False
     shapes = set() if move.only or problem.traits.is_blind else {t.name for t in tensors if _is_shape(t)}
@@ -90,7 +96,12 @@ def _try(problem: Problem, move: Move) -> bool:
         if name in shapes:
             return np.array([move.sizes.get(int(size), size) for size in array], array.dtype)
         sizes = move.shape(name, array.shape)
-        return array[tuple(slice(old - new, old) if move.from_end else slice(new) for old, new in zip(array.shape, sizes, strict=True))]
+        return array[
+            tuple(
+                slice(old - new, old) if move.from_end else slice(new)
+                for old, new in zip(array.shape, sizes, strict=True)
+            )
+        ]
 
     if (edited := edit_data(case, {*cropped, *shapes}, edit)) is None:
         return False

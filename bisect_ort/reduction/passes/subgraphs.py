@@ -113,7 +113,9 @@ def _iterations(problem: Problem, case: Case, scope: Scope) -> Iterator[Case]:
 
 def _advance(known: Recorded, owner: NodeProto, inputs: list[str], number: int) -> Recorded | None:
     """The inputs that depend on the iteration's number, or None if the loop has ended."""
-    arrays = {name: [np.asarray(feed.load()) for feed in known.get(name, ())] for name in (*owner.input[:1], *inputs[1:2])}
+    arrays = {
+        name: [np.asarray(feed.load()) for feed in known.get(name, ())] for name in (*owner.input[:1], *inputs[1:2])
+    }
     if is_op(owner, "Loop"):
         goes_on = all(np.all(number < trips) for trips in arrays[owner.input[0]]) and np.all(arrays[inputs[1]])
         return {inputs[0]: [Feed.of(np.array(number, np.int64))] * len(known[inputs[0]])} if goes_on else None

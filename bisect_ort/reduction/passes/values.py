@@ -33,7 +33,9 @@ def _pattern(low: int, high: int, seed: int = 0) -> Filler:
         numbers = np.asarray(random.integers(low, high, like.shape, np.int16, endpoint=True))
         if like.dtype.kind == "O":
             return numbers.astype(str).astype(object)
-        return np.asarray(numbers if is_float(like.dtype) else np.abs(numbers) % (2 if like.dtype == bool else 4)).astype(like.dtype)
+        return np.asarray(
+            numbers if is_float(like.dtype) else np.abs(numbers) % (2 if like.dtype == bool else 4)
+        ).astype(like.dtype)
 
     return fill
 

@@ -1,0 +1,20 @@
+"""Finds the smallest part of an ONNX model that fails in ONNX Runtime."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
+
+if TYPE_CHECKING:
+    from bisect_ort.api import assert_passes, reduce
+    from bisect_ort.result import Fault, Result
+
+__all__ = ["BadInputError", "BisectError", "Fault", "Result", "RuntimeUnusableError", "assert_passes", "reduce"]
+_HOMES = {"assert_passes": "api", "reduce": "api", "Fault": "result", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `--help` is quick."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from bisect_ort.cli.app import main
+
+main()

@@ -1,0 +1,67 @@
+"""The Python API. The command line is a thin layer over `run`."""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bisect_ort.errors import BadInputError, BisectError
+from bisect_ort.option_values import options_from
+from bisect_ort.options import Options, PathLike
+from bisect_ort.progress import Listener
+from bisect_ort.result import Result
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.stages.workspace import Workspace
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
+    """Runs `model` and, if it fails, writes a minimal repro.
+
+    The settings are the command line's options, with underscores: `ep`, `inputs`, `out` and so on. `inputs` takes a
+    path, a mapping from names to arrays, or a list of those. Raises `BadInputError` or `RuntimeUnusableError`.
+    """
+    return run(model, options_from(settings), Listener())
+
+
+def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
+    """For pytest: fails with the path of the minimal repro. Without `out`, that is in a new temporary folder."""
+    __tracebackhide__ = True
+    own_folder = None if settings.get("out") else Path(tempfile.mkdtemp(prefix="bisect-ort-"))
+    result = None
+    try:
+        result = reduce(model, **settings | ({"out": own_folder} if own_folder else {}))
+    finally:
+        if own_folder and not (result and result.failed):
+            shutil.rmtree(own_folder, ignore_errors=True)
+    if result.failed:
+        repros = ", ".join(str(fault.repro) for fault in result.faults) or "none could be confirmed"
+        raise AssertionError(f"The model fails. Minimal repro: {repros}\n\n{result.summary}")
+
+
+def run(model: "PathLike | ModelProto", options: Options, listener: Listener) -> Result:
+    path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
+    if path is None and not hasattr(model, "SerializeToString"):
+        raise BadInputError(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
+    out = Path(options.out or f"{path.stem if path else 'model'}-repro").absolute()
+    try:
+        with (
+            Workspace(out, options, path) as workspace,
+            contextlib.closing(Runtimes(options, workspace.scratch)) as pools,
+        ):
+            pools.start()
+            from bisect_ort import pipeline  # onnx loads while the workers start
+
+            return pipeline.run(path or model, options, workspace, pools, listener)  # type: ignore[arg-type]
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise BisectError(
+            f"The disk that holds {out} is full. The best repro so far, if any, is kept there. "
+            "Free some space, then use --resume."
+        ) from error

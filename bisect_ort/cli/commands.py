@@ -1,0 +1,148 @@
+"""The commands. Each returns its exit code, and imports its work late so that `--help` is quick."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bisect_ort.cli.flags import EVERYTHING, SESSION, TARGET, TRIAL, with_flags
+from bisect_ort.cli.terminal import progress, say, show_result
+from bisect_ort.progress import Listener
+
+if TYPE_CHECKING:
+    from bisect_ort.ci.settings import Settings
+
+Flags = dict[str, Any]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", help="Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml."
+    ),
+]
+NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.")]
+Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro folder, or repro.zip.", show_default=False)]
+
+
+def _settings(config: Path | None, no_config: bool, listener: Listener) -> "Settings":
+    from bisect_ort.ci.settings import Settings, load_settings
+
+    settings = Settings() if no_config else load_settings(config)
+    if settings.path:
+        listener.notice(f"Using the settings in {settings.path}.")
+    return settings
+
+
+@with_flags(*EVERYTHING)
+def reduce(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
+    flags: Flags,
+    config: Config = None,
+    no_config: NoConfig = False,
+) -> int:
+    """Finds the smallest part of MODEL that fails in ONNX Runtime, and writes a repro, the cause and a workaround.
+
+    \b
+    Other commands, each with its own --help:
+      bisect-ort check PATH...             check many models, for CI
+      bisect-ort replay REPRO              does a repro still fail?
+      bisect-ort releases REPRO            which release broke it, and which fixed it?
+      bisect-ort capture -- python app.py  save the model and inputs that fail in a program
+      bisect-ort doctor                    can this machine run the provider?
+
+    Exit codes: 0 a repro was written, 1 the model does not fail, 2 bad input, 3 the provider cannot be used, 4 no
+    repro could be confirmed, 130 interrupted.
+    """
+    from bisect_ort import api
+
+    with progress() as listener:
+        result = api.run(model, _settings(config, no_config, listener).options_for(model, flags), listener)
+    show_result(result.summary)
+    return 0 if result.status == "reduced" else 4 if result.failed else 1
+
+
+@with_flags(*EVERYTHING)
+def check(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Models and folders.", show_default=False)],
+    flags: Flags,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Known failures, which do not fail the job.")
+    ] = None,
+    update_baseline: Annotated[bool, typer.Option("--update-baseline", help="Write today's failures into it.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    config: Config = None,
+    no_config: NoConfig = False,
+) -> int:
+    """Checks every model, and reduces those that fail. --max-time is for the whole job.
+
+    Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used. The highest wins.
+    """
+    from bisect_ort.ci import check as checking
+
+    with progress(shows_phases=False) as listener:
+        settings, outputs = _settings(config, no_config, listener), checking.Outputs(junit, baseline, update_baseline)
+        code, table = checking.check(paths, settings, flags, outputs, scheduler, listener)
+    show_result(table)
+    return code
+
+
+@with_flags(*TARGET, *SESSION, *TRIAL)
+def replay(repro: Repro, flags: Flags) -> int:
+    """Says whether a repro still fails the same way, fails differently, or is fixed.
+
+    It runs with the recorded provider and settings, unless flags say otherwise. The script in the repro is never run.
+    Exit codes: 0 fixed, 1 fails.
+    """
+    from bisect_ort.ci import replay as replaying
+
+    with progress() as listener, replaying.stored_repro(repro) as stored:
+        replayed = replaying.replay(stored, replaying.replay_options(stored.manifest, flags, listener), listener)
+    show_result(str(replayed))
+    return int(replayed.verdict != "fixed")
+
+
+@with_flags(*TARGET, *SESSION, *TRIAL[1:])
+def releases(
+    repro: Repro,
+    flags: Flags,
+    package: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the provider's usual package.")] = None,
+) -> int:
+    """Finds the ONNX Runtime release in which a repro starts to fail, and the one that fixes it.
+
+    Downloads releases into cached environments, made from --python. Exit codes: 0 the newest passes, 1 it fails.
+    """
+    from bisect_ort.ci.releases import search_releases
+    from bisect_ort.ci.replay import replay_options, stored_repro
+
+    with progress(shows_phases=False) as listener, stored_repro(repro) as stored:
+        code, findings = search_releases(stored, replay_options(stored.manifest, flags, listener), package, listener)
+    show_result(findings)
+    return code
+
+
+def capture(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="A Python program.", show_default=False)
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-ort-capture"),
+) -> int:
+    """Runs your program, and saves the model, settings and inputs of each session that fails or crashes in it.
+
+    Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing failed.
+    """
+    from bisect_ort.ci.capture import capture
+
+    code, said = capture(command, out)
+    say(said)
+    return code
+
+
+@with_flags(*TARGET)
+def doctor(flags: Flags) -> int:
+    """Shows the runtime, its providers and the GPUs, and runs a known-good model."""
+    from bisect_ort.ci.doctor import examine_machine
+    from bisect_ort.option_values import options_from
+
+    for line in examine_machine(options_from(flags), Listener()):
+        say(line)
+    return 0

@@ -1,0 +1,105 @@
+"""Live progress in a terminal, and plain lines elsewhere. Results go to stdout, and all else to stderr."""
+
+import contextlib
+import io
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import TextIO
+
+from bisect_ort.progress import Listener
+from bisect_ort.report.text import inert, printable
+from bisect_ort.units import counted
+
+HEARTBEAT_SECONDS = 30
+
+
+def tolerate_any_encoding() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """A reader that has gone, as with `| head`, must not change the exit code."""
+    stream = stream or sys.stdout
+    try:
+        print(inert(text), file=stream, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def show_result(text: str) -> None:
+    if not _is_terminal(sys.stdout):
+        say(text)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    styled = Text(inert(text))
+    styled.highlight_regex(r"\A.*|(?m:^Fault \d+ of .*)", "bold")
+    styled.highlight_regex(r"(?m)^[A-Z][a-z]+( cure)?(?=  )", "cyan")
+    Console().print(styled, soft_wrap=True)
+
+
+class PlainLines(Listener):
+    def __init__(self, *, shows_phases: bool) -> None:
+        self._shows_phases = shows_phases
+        self._started = self._last_line = time.monotonic()
+        self._phase, self._nodes, self._trials = "start", 0, 0
+
+    def status(self) -> str:
+        counts = f"{counted(self._nodes, 'node')}, {counted(self._trials, 'trial')}, " if self._nodes else ""
+        return f"{self._phase}: {counts}{time.monotonic() - self._started:.1f} s"
+
+    def phase(self, name: str) -> None:
+        self._phase = name
+        if self._shows_phases:
+            self.notice(self.status())
+
+    def advance(self, nodes: int, trials: int) -> None:
+        self._nodes, self._trials = nodes, trials
+        if time.monotonic() - self._last_line > HEARTBEAT_SECONDS:  # CI systems end a silent job
+            self.notice(self.status())
+
+    def notice(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        say(printable(text), sys.stderr)
+
+
+class LiveLine(PlainLines):
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        super().__init__(shows_phases=False)
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
+
+        def render() -> Spinner:
+            spinner.update(text=self.status())
+            return spinner
+
+        self.live = Live(console=console, get_renderable=render, transient=True, refresh_per_second=8)
+
+    def advance(self, nodes: int, trials: int) -> None:
+        self._nodes, self._trials = nodes, trials
+
+    def notice(self, text: str) -> None:
+        self.live.console.print(printable(text), soft_wrap=True)
+
+
+@contextlib.contextmanager
+def progress(*, shows_phases: bool = True) -> Iterator[Listener]:
+    if _is_terminal(sys.stderr):
+        line = LiveLine()
+        with line.live:
+            yield line
+    else:
+        yield PlainLines(shows_phases=shows_phases)

@@ -1,0 +1,57 @@
+"""The geometry of the report's two charts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 260, 62, 420, 14, 216
+
+
+@dataclass(frozen=True)
+class Chart:
+    x_label: str
+    y_label: str
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    line: str
+    dots: list[tuple[float, float]]
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+    # Halved first, since the span of two large floats can overflow.
+    return lambda value: round(start + (end - start) * ((value / 2 - low / 2) / (high / 2 - low / 2 or 1)), 1)
+
+
+def progress_chart(history: Sequence[tuple[int, int]], trials: int) -> Chart | None:
+    """Nodes left against trials, on a logarithmic scale."""
+    if not history:
+        return None
+    most = max(2, *(nodes for _, nodes in history))
+    x, y = _scale(0, trials, LEFT, RIGHT), _scale(0, math.log10(most), BOTTOM, TOP)
+    steps = "".join(f"H{x(trial)}V{y(math.log10(max(1, nodes)))}" for trial, nodes in history)
+    powers = [10**power for power in range(int(math.log10(most) - 0.3) + 1)]
+    return Chart(
+        "trials",
+        "nodes left",
+        [(x(trial), str(trial)) for trial in sorted({0, trials // 2, trials})],
+        [(y(math.log10(nodes)), f"{nodes:,}") for nodes in (*powers, most)],
+        f"M{LEFT},{y(math.log10(max(1, history[0][1])))}{steps}H{RIGHT}",
+        [],
+    )
+
+
+def agreement_chart(pairs: Sequence[Sequence[float]]) -> Chart | None:
+    """Target against reference. Right values lie on the diagonal."""
+    if not pairs:
+        return None
+    low, high = min(map(min, pairs)), max(map(max, pairs))
+    x, y = _scale(low, high, LEFT, RIGHT), _scale(low, high, BOTTOM, TOP)
+    ticks = sorted({low, low / 2 + high / 2, high})
+    return Chart(
+        "reference",
+        "target",
+        [(x(tick), f"{tick:.3g}") for tick in ticks],
+        [(y(tick), f"{tick:.3g}") for tick in ticks],
+        f"M{LEFT},{BOTTOM}L{RIGHT},{TOP}",
+        [(x(reference), y(target)) for reference, target in pairs],
+    )

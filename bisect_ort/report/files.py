@@ -1,0 +1,78 @@
+"""Writes results so that a reader, or a power cut, never sees half of one."""
+
+import dataclasses
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from bisect_ort.errors import BadInputError
+
+_LARGEST_DEFLATED = 64 * 1024**2  # weights hardly compress, and trying takes long
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def to_json(content: Any) -> str:
+    return json.dumps(content, indent=2, default=dataclasses.asdict) + "\n"
+
+
+class Writer:
+    def __init__(self, scratch: Path) -> None:
+        """`scratch` must be on the same volume as the results."""
+        self._draft = scratch / f"draft-{os.getpid()}"
+
+    def _commit(self, path: Path) -> None:
+        _flush(self._draft)
+        path.parent.mkdir(exist_ok=True)
+        self._draft.replace(path)
+
+    def write_text(self, path: Path, text: str) -> None:
+        self._draft.write_bytes(text.encode("utf-8", "backslashreplace"))
+        self._commit(path)
+
+    def write_json(self, path: Path, content: Any) -> None:
+        self.write_text(path, to_json(content))
+
+    def write_archive(self, folder: Path, path: Path) -> None:
+        """Members carry no date and no owner, so the same repro gives the same archive."""
+        with zipfile.ZipFile(self._draft, "w") as archive:
+            for file in _files_in(folder):
+                member = zipfile.ZipInfo(f"repro/{file.relative_to(folder).as_posix()}")
+                member.file_size, member.external_attr = file.stat().st_size, 0o100644 << 16
+                member.compress_type = (
+                    zipfile.ZIP_STORED if member.file_size > _LARGEST_DEFLATED else zipfile.ZIP_DEFLATED
+                )
+                with file.open("rb") as source, archive.open(member, "w") as destination:
+                    shutil.copyfileobj(source, destination)
+        self._commit(path)
+
+    def replace_folder(self, folder: Path, path: Path) -> None:
+        """No system renames over a full folder, so the old one steps aside, and stays whole until the new one is in."""
+        for file in _files_in(folder):
+            _flush(file)
+        path.parent.mkdir(exist_ok=True)
+        old = path.with_name(f".{path.name}.old")
+        if path.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            path.rename(old)
+        folder.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+
+
+def write_report(path: Path, text: str) -> None:
+    """For a single file wherever the user wants it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Writer(path.parent).write_text(path, text)
+    except OSError as error:
+        raise BadInputError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,37 @@
+"""The templates, and the filters that keep a model's text plain in each language."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from bisect_ort.report import text
+from bisect_ort.units import counted, format_size
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=lambda name: ".html" in (name or ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "py": ascii,
+        "md": text.markdown,
+        "block": text.code_block,
+        "line": lambda value: text.printable(str(value)),
+        "lines": text.printable_lines,
+        "mermaid": text.mermaid_label,
+        "size": format_size,
+        "counted": counted,
+    }
+    return environment
+
+
+def render(name: str, **values: Any) -> str:
+    return _environment().get_template(f"{name}.jinja").render(values)

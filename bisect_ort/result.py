@@ -1,0 +1,34 @@
+"""What the Python API returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bisect_ort.findings import Kind, Stage, Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    kind: Kind
+    stage: Stage
+    message: str
+    operators: list[str]  # of the repro
+    cause: str | None  # the diagnosis, in one sentence
+    workaround: dict[str, Any] | None  # as in report.json
+    repro: Path  # the folder that holds model.onnx
+    archive: Path
+    report: Path  # report.json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    status: Status
+    faults: list[Fault]  # those with a confirmed repro
+    trials: int
+    out: Path
+    summary: str
+
+    @property
+    def failed(self) -> bool:
+        """Whether the model fails, with or without a confirmed repro."""
+        return self.status not in ("passes", "drift", "random")
