@@ -45,7 +45,7 @@ def check(
         raise BadInputError("--update-baseline needs --baseline FILE.")
     if scheduler and common.resume:
         raise BadInputError("--resume cannot go with --scheduler, since the journals stay on the workers.")
-    baseline = outputs.baseline and Baseline(outputs.baseline, may_be_new=outputs.update_baseline)
+    baseline = Baseline(outputs.baseline, may_be_new=outputs.update_baseline) if outputs.baseline else None
     out, models, budget = (
         Path(common.out or "bisect-ort-check").absolute(),
         find_models(paths),

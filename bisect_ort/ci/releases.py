@@ -82,14 +82,11 @@ def bisect_releases(versions: Sequence[str], recorded: str, behaviour_of: Callab
         return [start, f"It is not fixed: the newest release, {versions[last]}, still fails."]
     after = bisect.bisect_left(range(last), True, known + 1, key=lambda position: not fails(position))
     lines = [start, f"The last release that fails this way is {versions[after - 1]}."]
-    if behaviour_of(versions[last]) != "passes":
-        return [
-            *lines,
-            f"No fix was found: the newest release, {versions[last]}, {behaviour_of(versions[last]).replace('not', 'is not')}.",
-        ]
-    fixed = (
-        bisect.bisect_left(range(last), True, after, key=lambda position: behaviour_of(versions[position]) == "passes")
-        if behaviour_of(versions[after]) != "passes"
-        else after
-    )
+    if (newest := behaviour_of(versions[last])) != "passes":
+        return [*lines, f"No fix was found. The newest release, {versions[last]}: {newest}."]
+
+    def passes(position: int) -> bool:
+        return behaviour_of(versions[position]) == "passes"
+
+    fixed = after if passes(after) else bisect.bisect_left(range(last), True, after, key=passes)
     return [*lines, f"It is fixed in {versions[fixed]}."]

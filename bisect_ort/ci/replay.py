@@ -148,4 +148,4 @@ def _attempt(stored: Stored, lab: Lab) -> Failure | None:
         bar = Bar(None, precision.gross, GROSS_FLOOR)
     differences = lab.differences(case, ran.outputs, stored.expected)
     worst = replace(bar, sort=manifest.failure.sort).worst(differences) or bar.worst(differences)
-    return worst and Failure("mismatch", "run", describe(worst), sort=worst.sort)
+    return Failure("mismatch", "run", describe(worst), sort=worst.sort) if worst else None

@@ -116,7 +116,7 @@ def _flattened(table: Any) -> Any:
     """TOML reads an unquoted `ep.dml.disable_graph_fusion` as nested tables."""
     if not isinstance(table, dict):
         return table
-    flat = {}
+    flat: Values = {}
     for key, value in table.items():
         flat |= (
             {f"{key}.{inner}": v for inner, v in _flattened(value).items()} if isinstance(value, dict) else {key: value}

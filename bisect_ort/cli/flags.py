@@ -47,7 +47,8 @@ TARGET = (
         "ep",
         "--ep",
         "NAME",
-        "dml, cpu, cuda, tensorrt, openvino, webgpu, coreml, qnn or a full provider name. Default: dml if the runtime has it, else cpu.",
+        "dml, cpu, cuda, tensorrt, openvino, webgpu, coreml, qnn or a full provider name. "
+        "Default: dml if the runtime has it, else cpu.",
     ),
     Flag("python", "--python", "EXE", "Use this interpreter's ONNX Runtime (1.17 or later)."),
     Flag("device_id", "--device-id", "N", "The GPU to use.", int),
@@ -80,7 +81,8 @@ INPUTS = (
         "inputs",
         "--inputs",
         "PATH",
-        ".npz, NAME=file.npy, .pb, .json or a test-data folder. Repeat it for several runs of one session. Default: generated.",
+        ".npz, NAME=file.npy, .pb, .json or a test-data folder. "
+        "Repeat it for several runs of one session. Default: generated.",
         list[str],
     ),
     Flag(

@@ -78,7 +78,7 @@ class Bench:
     def _try_known_good(self, target: Target, role: str) -> str | None:
         ran = self._on_device(known_good(self.folder), target, KNOWN_GOOD_SECONDS, role, fresh=True, keep=True)
         if ran.failure or ran.obstacle:
-            meaning = codes.explain(ran.failure and ran.failure.code)
+            meaning = codes.explain(ran.failure.code if ran.failure else None)
             return (ran.failure.message if ran.failure else ran.obstacle or "") + (f" ({meaning})" if meaning else "")
         if ran.outputs and not np.allclose(np.asarray(ran.outputs[0]["y"].load()), [[8, 12], [18, 26]], rtol=0.05):
             return "it gives wrong numbers"
@@ -159,7 +159,8 @@ class Bench:
         failure = failure_of(outcome, seconds, self.memory_limit)
         obstacle = None
         if failure and outcome.stage in ("setup", "files") and failure.kind != "memory":
-            failure, obstacle = None, failure.message or "the worker failed before it reached the model"
+            obstacle = failure.message or "the worker failed before it reached the model"
+            failure = None
         outputs = [] if failure else outcome.outputs
         saved: list[Feeds] = [{name: self._values.adopt(Path(path)) for name, path in run.items()} for run in outputs]
         return Ran(failure, obstacle, saved, outcome.seconds, outcome.peak_memory, outcome.log)

@@ -46,7 +46,7 @@ def explain(code: str | None) -> str | None:
 def name_exit(code: int) -> tuple[str, bool]:
     """The exit code's name, and whether the system ended the process."""
     if sys.platform != "win32" and code < 0:
-        return signal.Signals(-code).name if -code in iter(signal.Signals) else f"signal {-code}", True
+        return next((known.name for known in signal.Signals if known == -code), f"signal {-code}"), True
     if code & 0xC0000000 and code & 0xFFFFFFFF != 0xFFFFFFFF:
         return f"{code & 0xFFFFFFFF:08X}", True
     return f"exit {code}", False

@@ -129,7 +129,7 @@ def _compare_elements(
 
     def at(position: int, **fields: Any) -> Difference:
         index = [int(axis) for axis in np.unravel_index(position, got.shape)]
-        shown = {"got": str(ours[position])[:200], "want": str(theirs[position])[:200]}
+        shown: dict[str, Any] = {"got": str(ours[position])[:200], "want": str(theirs[position])[:200]}
         return replace(base, index=index, elements=ours.size, scale=scale, **shown, **fields)
 
     found = [] if first_nan is None else [at(first_nan, sort="nan", count=nans)]

@@ -48,7 +48,7 @@ class Observation:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Observation":
-        parts = {
+        parts: dict[str, Any] = {
             "failure": data["failure"] and Failure(**data["failure"]),
             "differences": data["differences"] and [Difference(**each) for each in data["differences"]],
             "facts": LogFacts(**data["facts"]),

@@ -59,7 +59,8 @@ def _fault(report: Report, folder: Path) -> str:
     if report.status != "reduced":
         where = _shown(folder / "best-so-far")
         return printable(
-            f"{report.failure.headline}, but no repro could be confirmed in a new process. The last candidate is in {where}."
+            f"{report.failure.headline}, but no repro could be confirmed in a new process. "
+            f"The last candidate is in {where}."
         )
     way_out = wording.without_workaround(report)
     rows = {
@@ -80,7 +81,8 @@ def _fault(report: Report, folder: Path) -> str:
         "Data": [wording.data_notice(repro)],
         "Notes": report.notes,
         "Files": [
-            f"{_shown(folder)}{os.sep}: attach repro.zip ({format_size(repro.archive_bytes or 0)}), paste issue.md, read report.html",
+            f"{_shown(folder)}{os.sep}: "
+            f"attach repro.zip ({format_size(repro.archive_bytes or 0)}), paste issue.md, read report.html",
             *["Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself."]
             * repro.is_anonymized,
         ],

@@ -43,7 +43,8 @@ def details(report: Report) -> list[str]:
         said.append(f"The reference, {report.environment.reference}, fails as well, so {suspect}.")
     if rate := report.flakiness:
         said.append(
-            f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, so repro.py tries {rate.tries} times."
+            f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, "
+            f"so repro.py tries {rate.tries} times."
         )
     if report.repro.runs > 1:
         said.append(f"It takes {report.repro.runs} runs of one session.")
@@ -98,7 +99,8 @@ def workaround_code(report: Report) -> dict[str, str]:
 def without_workaround(report: Report) -> str | None:
     if report.split and report.split.is_verified:
         nodes = counted(len(report.split.cpu_nodes), "node")
-        return f"split/run_stages.py runs the model in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider: {report.split.result}."
+        how = f"in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider"
+        return f"split/run_stages.py runs the model {how}: {report.split.result}."
     if report.split:
         return f"Splitting did not help: {report.split.result}."
     if report.workaround or not report.diagnosis or report.test_command:

@@ -1,6 +1,6 @@
 """Turns a hunt and its repro into the facts of a report."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 
 from onnx import NodeProto
 
@@ -123,11 +123,9 @@ def _mismatch(found: Mismatch, confirmed: Confirmed) -> Mismatch:
 def manifest_of(hunt: Hunt, oracle: Oracle, case: Case, report: Report) -> Manifest:
     assert report.failure and report.signature and report.repro
     lab, bar, target = hunt.lab, oracle.bar, asdict(oracle.target)
-    tolerance = lab.tolerance if bar and bar.needs_broken_tolerance else None
-    threshold = bar and Threshold(
-        bar.relative, bar.absolute, tolerance and tolerance.rtol, tolerance and tolerance.atol,
-        precision_of(case.model).is_quantized,
-    )  # fmt: skip
+    rtol, atol = astuple(lab.tolerance) if lab.tolerance and bar and bar.needs_broken_tolerance else (None, None)
+    is_quantized = precision_of(case.model).is_quantized
+    threshold = Threshold(bar.relative, bar.absolute, rtol, atol, is_quantized) if bar else None
     return Manifest(
         tool_version=VERSION,
         onnxruntime=report.environment.onnxruntime,

@@ -54,7 +54,8 @@ def work_around(context: Context, first: Finding, faults: Sequence[Explained]) -
     except BudgetSpentError:
         notes.append(_CUT_SHORT.format("search for a workaround"))
     if search.new_failure:
-        notes.append(search.new_failure + ("" if context.options.all else " Use --all to find every fault."))
+        covered = " The workaround covers that too." * bool(search.workaround)
+        notes.append(search.new_failure + covered + " Use --all to find every fault." * (not context.options.all))
     for fault in faults:
         fault.report.workaround = search.workaround
         fault.report.notes += notes

@@ -123,7 +123,7 @@ def _establish(context: Context, case: Case, seen: Observation, failure: Failure
         oracle.adapt_to_flakiness(whole, fixed_tries=options.tries)
     if case.file:
         whole = _repacked_alike(context, oracle, case)
-    return Finding(whole, oracle, failure, reference and reference.failure)
+    return Finding(whole, oracle, failure, reference.failure if reference else None)
 
 
 def _repacked_alike(context: Context, oracle: Oracle, untouched: Case) -> Case:

@@ -27,13 +27,15 @@ class Search:
 def find_workaround(context: Context, finding: Finding, cures: Sequence[Cure], *, static_helps: bool) -> Search:
     """A cure for the repro may miss the whole model, where another optimizer can take over the pattern."""
     search, oracle = Search(None, []), finding.oracle
-    fails_alike = False
+    verdict = Verdict.INVALID
 
     def candidates() -> Iterator[Cure]:
         yield from cures[:1]
-        if fails_alike and cures[0].disabled_optimizers:
+        if cures and cures[0].disabled_optimizers and verdict in (Verdict.SAME, Verdict.OTHER):
             names = culpable_optimizers(Experiments(oracle, finding.whole))
             yield from [Cure(disabled_optimizers=tuple(names))] if names else []
+        if search.new_failure:  # broader settings would only hide a second fault
+            return
         yield from cures[1:]
         if static_helps and (sizes := named_sizes(context.original)):
             yield Cure(free_dimensions=sizes)
@@ -44,8 +46,7 @@ def find_workaround(context: Context, finding: Finding, cures: Sequence[Cure], *
         if cure not in tried:
             tried.append(cure)
             verdict = verify(context, finding, cure, search)
-            fails_alike = verdict is Verdict.SAME
-            if verdict in (Verdict.PASS, Verdict.OTHER):  # broader settings would only hide a second fault
+            if verdict is Verdict.PASS:
                 break
     return search
 

@@ -52,7 +52,7 @@ class Recording:
         if not self.model:
             (self.folder / "model.onnx").write_bytes(session._model_bytes)
         (self.folder / "session.json").write_text(json.dumps(dict(settings, model=self.model), default=str))
-        weakref.finalize(session, self.forget, os.getpid()).atexit = False  # type: ignore[misc]
+        weakref.finalize(session, self.forget, os.getpid()).atexit = False
 
     def forget(self, owner: int) -> None:
         if not self.has_failed and os.getpid() == owner:
@@ -165,7 +165,7 @@ def watch(module: Any, root: Path) -> None:
         return recordings[session].call(None)
 
     def run(session: Any, output_names: Any, *feeds: Any, **keywords: Any) -> Any:
-        given = feeds[0] if feeds else keywords.get("input_feed", keywords.get("input_dict_ort_values"))
+        given: Any = feeds[0] if feeds else keywords.get("input_feed", keywords.get("input_dict_ort_values"))
         return recordings[session].call(dict(given))
 
     def run_bound(session: Any, iobinding: Any, run_options: Any = None) -> Any:
