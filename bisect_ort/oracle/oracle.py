@@ -16,6 +16,7 @@ from bisect_ort.runtime.target import Target
 
 MISS_CHANCE = 0.001
 MAX_TRIES = 60
+QUICK_REPEATS, QUICK_SECONDS, NEW_PROCESS_SECONDS = 8, 0.3, 0.2
 _REPETITIONS_START = 100_000  # attempt numbers that no search uses
 
 
@@ -78,17 +79,29 @@ class Oracle:
             return True
         return self.lab.on_reference(case, create_only=self.reference_reaches == "create").ran_through
 
-    def repeats(self, case: Case, attempts: int) -> list[bool]:
+    def _repeats(self, case: Case, attempts: int) -> list[bool]:
         trials = (self.trial(_REPETITIONS_START + attempt) for attempt in range(attempts))
         return [self.verdict_on(case, self.lab.observe(case, trial)) is Verdict.SAME for trial in trials]
+
+    def fails_steadily(self, case: Case, least: int) -> bool:
+        """Repeats `least` times, and a few more while that is quick."""
+        spent = 0.0
+        for attempt in range(max(least, 0 if self.is_costly else QUICK_REPEATS)):
+            if attempt >= least and spent > QUICK_SECONDS:
+                break
+            seen = self.lab.observe(case, self.trial(_REPETITIONS_START + attempt))
+            if self.verdict_on(case, seen) is not Verdict.SAME:
+                return False
+            spent += seen.seconds + NEW_PROCESS_SECONDS * (self.signature.kind == "crash")
+        return True
 
     def adapt_to_flakiness(self, case: Case, *, fixed_tries: int | None) -> None:
         """Measures how often `case` fails, which it is known to have done once."""
         attempts = 6 if self.is_costly else 20
-        failures = sum(self.repeats(case, attempts))
+        failures = sum(self._repeats(case, attempts))
         if failures == 0 and not self.isolated:  # some failures show only in a process's first session
             self.isolated = True
-            failures = sum(self.repeats(case, attempts))
+            failures = sum(self._repeats(case, attempts))
         if failures < attempts:
             # The true rate may be a standard error below the measured one.
             rate = max(failures, 0.5) / attempts

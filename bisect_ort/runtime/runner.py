@@ -20,8 +20,8 @@ WORKER = Path(__file__).with_name("worker.py")
 OLDEST_RUNTIME = (1, 17)
 STARTUP_SECONDS = 120
 MAX_LOG_BYTES = 64 * 1024**2
-# A worker that has been this large keeps much of it, which would count against later trials.
-RETIRE_ABOVE = 600 * 1024**2
+# What a worker keeps between trials counts against the later ones.
+RETIRE_ABOVE = 1024**3
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Worker:
             outputs=self._state.get("outputs", ()),
             log=_start_of(log) if job.log and log.exists() else "",
         )
-        if ending != "done" or peak > min(RETIRE_ABOVE, job.memory_limit // 2):
+        if ending != "done" or peak > job.memory_limit // 2 or self._sandbox.current_memory() > RETIRE_ABOVE:
             self.end()
         return outcome
 

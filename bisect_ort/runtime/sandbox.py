@@ -132,6 +132,11 @@ class Sandbox:
                 root = psutil.Process(self.process.pid)
                 self._tree = [root, *root.children(recursive=True)]
 
+    def current_memory(self) -> int:
+        with contextlib.suppress(psutil.Error):
+            return sum(process.memory_info().rss for process in self._tree)
+        return 0
+
     def _exceeds(self, memory_limit: int) -> bool:
         self.peak_memory = max(self.peak_memory, sum(map(_peak_memory, self._tree)))
         return self.peak_memory > memory_limit

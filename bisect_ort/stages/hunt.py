@@ -16,7 +16,7 @@ from bisect_ort.stages.context import Context
 from bisect_ort.stages.finding import Finding
 from bisect_ort.units import format_size
 
-REPEATS, REPEATS_OF_A_CRASH = 8, 3
+REPEATS = 3
 FEWEST_NODES_OF_A_SIZE_FAULT = 4
 
 
@@ -114,8 +114,7 @@ class Hunt:
         """A lucky first failure makes the search take chance passes for real ones."""
         if self.oracle.flakiness:
             return False
-        count = REPEATS_OF_A_CRASH if self.finding.failure.kind == "crash" or self.lab.bench.command else REPEATS
-        if all(self.oracle.repeats(self.best, int(self.best.node_count > 1) if self.oracle.is_costly else count)):
+        if self.oracle.fails_steadily(self.best, int(self.best.node_count > 1) if self.oracle.is_costly else REPEATS):
             return False
         for case in (self.finding.whole, self.best):
             if not self.oracle.flakiness:

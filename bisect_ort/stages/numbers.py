@@ -62,7 +62,7 @@ class _Inquiry:
             return self._scan()
         if finding := self._at_onset():
             return finding
-        if not self.precision.drifts and not all(self.onset.repeats(self.whole, FLAKINESS_CHECKS)):
+        if not self.precision.drifts and not self.onset.fails_steadily(self.whole, FLAKINESS_CHECKS):
             self.onset.adapt_to_flakiness(self.whole, fixed_tries=self.context.options.tries)
             if finding := self._at_onset():
                 return finding
