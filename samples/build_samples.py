@@ -1,0 +1,103 @@
+"""Builds the sample models: `python samples/build_samples.py`. Each buries a real failure in a healthy network."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+
+def noise(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.RandomState(seed).standard_normal(shape).astype(np.float32)
+
+
+def parse(text: str, opset: int = 17, **weights: np.ndarray) -> onnx.ModelProto:
+    imports = f'"" : {opset}' + (', "com.microsoft" : 1' if "com.microsoft" in text else "")
+    model = onnx.parser.parse_model(f"<ir_version: 8, opset_import: [{imports}]>\n{text}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
+    for position, node in enumerate(model.graph.node):
+        node.name = f"/net/{node.op_type}_{position}"
+    return model
+
+
+def bury(nodes: str, takes: str, gives: str, blocks: int = 20, **weights: np.ndarray) -> onnx.ModelProto:
+    """`nodes` turn the float tensor X, of shape `takes`, into Y, of shape `gives`. X has the values of the input."""
+    above = "".join(f"twice{n} = Add(a{n}, a{n})\n a{n + 1} = Sub(twice{n}, a{n})\n" for n in range(blocks))
+    below = "".join(f"bent{n} = Tanh(b{n})\n b{n + 1} = Add(b{n}, bent{n})\n" for n in range(blocks))
+    return parse(
+        f"""net (float[{takes}] input) => (float[{gives}] output) {{
+            a0 = Neg(input)\n {above} X = Neg(a{blocks})
+            {nodes}
+            b0 = Neg(Y)\n {below} output = Neg(b{blocks}) }}""",
+        **weights,
+    )
+
+
+def relu_clip(blocks: int = 20) -> onnx.ModelProto:
+    """An optimizer rejects a valid model at creation, and the message names no node."""
+    nodes = """wide = Cast<to=11>(X)
+        positive = Relu(wide)
+        bounded = Clip(positive, low, high)
+        Y = Cast<to=1>(bounded)"""
+    return bury(nodes, "4,8", "4,8", blocks, low=np.float64(0.25), high=np.float64(1.5))
+
+
+def dml_conv_transpose(blocks: int = 20) -> onnx.ModelProto:
+    """DirectML gives 80070057 at creation."""
+    nodes = "Y = ConvTranspose<strides=[2], pads=[1,1], output_padding=[1]>(X, kernel)"
+    return bury(nodes, "1,2,7", "1,3,14", blocks, kernel=noise(2, 3, 3))
+
+
+def layer_norm_fusion(blocks: int = 20) -> onnx.ModelProto:
+    """The message blames a LayerNormalization, and the model has none."""
+    nodes = """mean = ReduceMean<axes=[-1]>(X)
+        centred = Sub(X, mean)
+        square = Pow(centred, two)
+        variance = ReduceMean<axes=[-1]>(square)
+        padded = Add(variance, epsilon)
+        deviation = Sqrt(padded)
+        unit = Div(centred, deviation)
+        scaled = Mul(unit, gain)
+        Y = Add(scaled, shift)"""
+    constants = {"two": np.float32(2), "epsilon": np.float32(1e-5), "gain": noise(8), "shift": noise(8, seed=1)}
+    return bury(nodes, "4,1", "4,8", blocks, **constants)
+
+
+def division_crash(blocks: int = 20) -> onnx.ModelProto:
+    """The process dies when the least int32 is divided by -1. Needs its inputs."""
+    nodes = """whole = Cast<to=6>(X)
+        ratio = Div(whole, divisors)
+        Y = Cast<to=1>(ratio)"""
+    return bury(nodes, "3", "3", blocks, divisors=np.array([2, 3, -1], np.int32))
+
+
+def skip_layer_norm_rank(blocks: int = 20) -> onnx.ModelProto:
+    """The model is at fault: a Reshape gives SkipLayerNormalization a rank that it does not take."""
+    nodes = """target = Reshape(sizes, flat)
+        regrouped = Reshape(X, target)
+        normed = com.microsoft.SkipLayerNormalization(regrouped, regrouped, gain, shift)
+        Y = Reshape(normed, flat)"""
+    constants = {
+        "sizes": np.int64([[2, 2], [2, 8]]),
+        "flat": np.int64([-1]),
+        "gain": noise(8),
+        "shift": noise(8, seed=1),
+    }
+    return bury(nodes, "2,4,8", "?", blocks, **constants)
+
+
+def wrong_matvec(blocks: int = 20) -> onnx.ModelProto:
+    """An optimizer of the CPU provider silently changes the answer."""
+    nodes = """flipped = Transpose<perm=[1,0]>(X)
+        Y = MatMul(flipped, vector)"""
+    return bury(nodes, "4,6", "6", blocks, vector=noise(4, seed=1))
+
+
+SAMPLES = (relu_clip, dml_conv_transpose, layer_norm_fusion, division_crash, skip_layer_norm_rank, wrong_matvec)
+CRASH_INPUTS = {"input": np.float32([8, 9, -(2.0**31)])}
+
+if __name__ == "__main__":
+    for build in SAMPLES:
+        onnx.save(build(), Path(__file__).with_name(f"{build.__name__}.onnx"))
+    np.savez(Path(__file__).with_name("division_crash.npz"), **CRASH_INPUTS)

@@ -1,0 +1,36 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from bisect_ort.runtime import pacing
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """No test sees the user's cache, settings or CI summary."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+
+
+@pytest.fixture
+def gpu_double(tmp_path, monkeypatch):
+    """Makes `dml` a provider that misbehaves as told, in every process that is started from here on."""
+
+    def install(**behaviour):
+        state = tmp_path / ".double"
+        state.mkdir(exist_ok=True)
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("doubles")), prepend=os.pathsep)
+        monkeypatch.setenv("GPU_DOUBLE", json.dumps({"state": str(state), **behaviour}))
+        monkeypatch.setattr(pacing, "WINDOW_SECONDS", behaviour.get("window", 0.01))
+        return state
+
+    return install

@@ -1,0 +1,88 @@
+"""A stand-in for what no machine here can do: lose a GPU, or fail by chance or by history.
+
+It offers DmlExecutionProvider, computes on the real CPU provider, and raises the texts of public bug reports.
+GPU_DOUBLE holds its behaviour as JSON:
+  ops         the operators that a model must all have in order to fail
+  at_least    how many of the first one it takes
+  does        a group of tests/data/error-messages.json, or "wrong"
+  rate        the chance that it happens
+  when        "second_run", "shape_change", or "first_session" (of a process)
+  decoy       every session of a process but its first fails too, whatever the model
+  down_for    how many sessions fail after a loss
+  spared_by   a provider option, as KEY=VALUE, with which it does not happen
+"""
+
+import json
+import os
+import random
+import sys
+import time
+from pathlib import Path
+
+
+def install(behaviour):
+    import onnxruntime as ort
+
+    state, dml = Path(behaviour["state"]), "DmlExecutionProvider"
+    groups = json.loads((Path(__file__).parents[1] / "data/error-messages.json").read_text())["groups"]
+    process = {"is_poisoned": False, "sessions": 0}
+
+    def count(name):
+        with (state / name).open("a") as file:
+            file.write(f"{time.time()}\n")
+        return len((state / name).read_text().split())
+
+    def fail():
+        texts = groups[behaviour["does"]]
+        if "device-lost" in behaviour["does"]:
+            process["is_poisoned"] = True
+            (state / "down").write_text(str(behaviour.get("down_for", 0)))
+        raise RuntimeError(texts[count("failures") % len(texts)]["text"])
+
+    def refuse_while_down():
+        if process["is_poisoned"]:
+            count("used_after_loss")
+        down = int((state / "down").read_text()) if (state / "down").exists() else 0
+        if down or process["is_poisoned"]:
+            (state / "down").write_text(str(max(0, down - 1)))
+            raise RuntimeError(groups["device-lost-init"][0]["text"])
+
+    class Session(ort.InferenceSession):
+        def __init__(self, model, options=None, providers=None, **keywords):
+            provider, settings = providers[0] if isinstance(providers[0], tuple) else (providers[0], {})
+            self.on_gpu, self.shapes = provider == dml, []
+            if self.on_gpu:
+                refuse_while_down()
+                process["sessions"] += 1
+                options.log_severity_level = 3  # the real log would place every node on the CPU
+            data = model if isinstance(model, bytes) else Path(model).read_bytes()
+            counts = [data.count(b'"' + bytes([len(op)]) + op.encode()) for op in behaviour["ops"]]
+            is_spared = behaviour.get("spared_by") in [f"{key}={value}" for key, value in settings.items()]
+            self.is_faulty = self.on_gpu and all(counts) and counts[0] >= behaviour.get("at_least", 1) and not is_spared
+            super().__init__(model, options, providers=["CPUExecutionProvider"], **keywords)
+
+        def get_providers(self):
+            return [dml] * self.on_gpu + ["CPUExecutionProvider"]
+
+        def run(self, names, feeds):
+            self.shapes.append([value.shape for value in feeds.values()])
+            is_due = {
+                None: len(self.shapes) == 1,
+                "second_run": len(self.shapes) > 1,
+                "shape_change": self.shapes[0] != self.shapes[-1],
+                "first_session": process["sessions"] == 1,
+            }[behaviour.get("when")]
+            outputs = super().run(names, feeds)
+            is_decoy = self.on_gpu and behaviour.get("decoy") and process["sessions"] > 1
+            if is_decoy or (
+                self.is_faulty and is_due and random.Random(count("draws")).random() < behaviour.get("rate", 1)
+            ):
+                return [output + 7 for output in outputs] if behaviour["does"] == "wrong" else fail()
+            return outputs
+
+    ort.InferenceSession = Session
+    ort.get_available_providers = lambda: [dml, "CPUExecutionProvider"]
+
+
+if "GPU_DOUBLE" in os.environ and "bisect_ort" not in sys.orig_argv:
+    install(json.loads(os.environ["GPU_DOUBLE"]))

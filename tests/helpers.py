@@ -1,0 +1,123 @@
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import bisect_ort
+from build_samples import bury, noise
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+COMMAND = [sys.executable, "-m", "bisect_ort"]
+RELEASE = importlib.metadata.version("onnxruntime-directml" if os.name == "nt" else "onnxruntime")
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
+
+
+def on_release(*releases):
+    return pytest.mark.skipif(RELEASE not in releases, reason=f"needs a bug of ONNX Runtime {releases}")
+
+
+def save(model, path="model.onnx", **keywords):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, str(path), **keywords)
+    return Path(path).absolute()
+
+
+def reduce(model, **settings):
+    return bisect_ort.reduce(model, **{"ep": "cpu", "out": "out", **settings})
+
+
+def cli(*arguments, **environment):
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, env=os.environ | environment, timeout=300
+    )
+    done.stdout, done.stderr = (
+        stream.decode("utf-8", "replace").replace("\r", "") for stream in (done.stdout, done.stderr)
+    )
+    assert "Traceback" not in done.stderr or arguments[0] == "capture", done.stderr
+    return done
+
+
+def report_in(folder="out"):
+    return json.loads(Path(folder, "report.json").read_bytes())
+
+
+def repro_model(folder="out"):
+    return onnx.load(str(Path(folder, "repro/model.onnx")))
+
+
+def repro_inputs(folder="out", run=0):
+    tensors = [
+        onnx.load_tensor(str(path)) for path in sorted(Path(folder, f"repro/test_data_set_{run}").glob("input_*.pb"))
+    ]
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+
+def run_attachment(folder="out", python=sys.executable):
+    """As a maintainer would: the archive, unpacked elsewhere."""
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere,
+        zipfile.ZipFile(Path(folder, "repro.zip")) as archive,
+    ):
+        archive.extractall(elsewhere)
+        done = subprocess.run([python, str(Path(elsewhere, "repro/repro.py"))], capture_output=True, timeout=120)
+    assert b"Traceback" not in done.stderr, done.stderr
+    return done.returncode, done.stdout.decode(errors="replace")
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def healthy(blocks=3):
+    return bury("Y = Sin(X)", "4,8", "4,8", blocks)
+
+
+def with_cosh(blocks=8, shape="4,8"):
+    """Healthy on a real provider. The GPU double is told to fail on Cosh."""
+    return bury("soft = Tanh(X)\n Y = Cosh(soft)", shape, shape, blocks)
+
+
+def div_mul(source="X", result="Y"):
+    """DivMulFusion loses an edge. Needs the weights `DIV_MUL`."""
+    return f"same{result} = Cast<to=1>({source})\n inverse{result} = Div(one, four)\n {result} = Mul(same{result}, inverse{result})\n"
+
+
+def relu_clip_nodes(source="X", result="Y"):
+    """FuseReluClip rejects float64. Needs the weights `RELU_CLIP`."""
+    return f"""wide{result} = Cast<to=11>({source})\n positive{result} = Relu(wide{result})
+        bounded{result} = Clip(positive{result}, low, high)\n {result} = Cast<to=1>(bounded{result})\n"""
+
+
+DIV_MUL = {"one": np.float32(1), "four": np.float32(4)}
+RELU_CLIP = {"low": np.float64(0.25), "high": np.float64(1.5)}
+
+
+def endless_loop(blocks=1):
+    nodes = """Y = Loop("", go, X) <body = step (int64 i, bool c, float[2] s) => (bool more, float[2] next) {
+        more = Identity(c)\n next = Neg(s) }>"""
+    return bury(nodes, "2", "2", blocks, go=np.array(True))
+
+
+def bad_gather(blocks=3):
+    """Fails at run, on any provider, for inputs of 5 and more."""
+    return bury("index = Cast<to=7>(X)\n Y = Gather(table, index)", "4", "4", blocks, table=noise(5))

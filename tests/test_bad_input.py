@@ -1,0 +1,182 @@
+import os
+import shutil
+from pathlib import Path
+
+import onnx
+import pytest
+
+from bisect_ort import BadInputError, RuntimeUnusableError
+from bisect_ort.graph.load import load_model
+from bisect_ort.options import Options
+from bisect_ort.runtime.target import choose_provider
+from bisect_ort.stages.workspace import Workspace
+from build_samples import bury, noise, parse
+from helpers import RELU_CLIP, SAMPLES, cli, healthy, posix_only, reduce, relu_clip_nodes, save
+
+SAMPLE = SAMPLES / "relu_clip.onnx"
+
+
+def with_external_data(path, location="weights.data"):
+    model = bury(
+        relu_clip_nodes("product").join(["product = MatMul(X, W)\n", ""]),
+        "4,32",
+        "4,32",
+        1,
+        W=noise(32, 32),
+        **RELU_CLIP,
+    )
+    return save(model, path, save_as_external_data=True, location=location)
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (b"", "is empty"),
+        (SAMPLE.read_bytes()[:900], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"\x14\0\0\0ORTM", "the .ort format"),
+        (b"<html>Not found</html>", "not an ONNX model"),
+        (parse("g (float x) => (float a) { a = Neg(b)\n b = Neg(a) }").SerializeToString(), "cycle"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_model_is_named_and_leaves_nothing(data, complaint):
+    Path("model.onnx").write_bytes(data)
+    with pytest.raises(BadInputError, match=complaint):
+        reduce("model.onnx")
+    assert not Path("out").exists()
+
+
+def test_nesting_has_a_limit(tmp_path):
+    model = parse("g (bool c) => (bool y) { y = Not(c) }")
+    graph = model.graph
+    for _ in range(26):
+        graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+    graph.name = "innermost"
+    with pytest.raises(BadInputError, match="more than 24 deep"):
+        load_model(save(model), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "complaint"),
+    [
+        (["absent.onnx"], 2, "does not exist"),
+        ([SAMPLE, "--ep", "cuda"], 3, "Install onnxruntime-gpu"),
+        ([SAMPLE, "--shape", "input"], 2, "--shape takes NAME="),
+        ([SAMPLE, "--memory-limit", "lots"], 2, "such as 512MB"),
+        ([SAMPLE, "--python", "absent"], 2, "No Python interpreter"),
+        ([SAMPLE, "--frobnicate"], 2, "No such option"),
+        (["doctor", "--ep", "qnn"], 3, "Install onnxruntime-qnn"),
+    ],
+    ids=range(7),
+)
+def test_exit_codes(arguments, code, complaint):
+    done = cli(*arguments)
+    assert (done.returncode, complaint in done.stderr) == (code, True), done.stderr
+
+
+def test_doctor_runs_a_known_good_model():
+    done = cli("doctor", "--ep", "cpu")
+    assert done.returncode == 0 and "CPUExecutionProvider runs a known-good model" in done.stdout
+
+
+def test_providers_go_by_any_spelling():
+    available = ["DmlExecutionProvider", "CPUExecutionProvider"]
+    assert {choose_provider(name, available, "1") for name in (None, "DML", "dmlexecutionprovider")} == {available[0]}
+    assert choose_provider(None, available[1:], "1") == available[1]
+    with pytest.raises(BadInputError, match="Unknown provider"):
+        choose_provider("gpu", available, "1")
+
+
+@posix_only
+def test_a_provider_that_takes_no_node_is_never_a_pass():
+    with pytest.raises(RuntimeUnusableError, match="took no node"):
+        reduce(healthy(), ep="AzureExecutionProvider")
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"epp": "cpu"}, "Did you mean 'ep'"),
+        ({"runs": "2"}, "whole number"),
+        ({"rtol": -1}, "--rtol is -1"),
+        ({"match": "("}, "regular"),
+    ],
+)
+def test_wrong_settings_are_named(settings, complaint):
+    with pytest.raises(BadInputError, match=complaint):
+        reduce(SAMPLE, **settings)
+
+
+def test_missing_and_truncated_external_data(tmp_path):
+    model = with_external_data("model/model.onnx")
+    Path("model/weights.data").write_bytes(b"short")
+    with pytest.raises(BadInputError, match="truncated"):
+        load_model(model, tmp_path)
+    Path("model/weights.data").unlink()
+    with pytest.raises(BadInputError, match="'weights.data' is missing"):
+        load_model(model, tmp_path)
+
+
+@pytest.mark.parametrize("location", ["../secret", "..\\secret", "ABSOLUTE", pytest.param("link", marks=posix_only)])
+def test_external_data_outside_the_folder_is_refused(location, tmp_path):
+    path = with_external_data("model/model.onnx")
+    shutil.move("model/weights.data", "secret")
+    if location == "link":
+        Path("model/link").symlink_to("../secret")
+    model = onnx.load(str(path), load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location.replace("ABSOLUTE", str(tmp_path / "secret"))
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(BadInputError, match="outside the model's folder"):
+        load_model(path, tmp_path)
+
+
+@posix_only
+def test_a_read_only_hugging_face_cache_works_and_is_not_changed():
+    with_external_data("blobs/model.onnx")
+    Path("snapshot").mkdir()
+    for name, blob in (("model.onnx", "1a2b"), ("weights.data", "3c4d")):
+        Path("blobs", name).rename(f"blobs/{blob}")
+        Path("snapshot", name).symlink_to(f"../blobs/{blob}")
+
+    def contents():
+        return {path: path.read_bytes() for folder in ("blobs", "snapshot") for path in Path(folder).iterdir()}
+
+    before = contents()
+    for path in (*before, Path("blobs"), Path("snapshot")):
+        path.chmod(0o555)
+    assert reduce("snapshot/model.onnx").faults[0].operators == ["Relu", "Clip"]
+    assert contents() == before
+
+
+def test_a_folder_with_anything_else_is_refused():
+    Path("out").mkdir()
+    Path("out/report.json").write_text("mine")
+    with pytest.raises(BadInputError, match="no result of bisect-ort"):
+        reduce(SAMPLE, overwrite=True)
+    assert os.listdir("out") == ["report.json"]  # noqa: PTH208
+
+
+def test_an_earlier_result_is_replaced_only_when_asked_and_only_by_a_run_that_can_start():
+    reduce(SAMPLE, diagnose=False)
+    archive = Path("out/repro.zip").read_bytes()
+    for model, settings, complaint in (
+        (SAMPLE, {}, "holds an earlier result"),
+        ("absent.onnx", {"overwrite": True}, "does not exist"),
+        ("out/repro/model.onnx", {"overwrite": True}, "could be replaced"),
+    ):
+        with pytest.raises(BadInputError, match=complaint):
+            reduce(model, **settings)
+        assert Path("out/repro.zip").read_bytes() == archive
+    Path("out/repro/notes.txt").write_text("mine")
+    with pytest.raises(BadInputError, match="repro/notes.txt"):
+        reduce(SAMPLE, overwrite=True)
+    Path("out/repro/notes.txt").unlink()
+    assert reduce(SAMPLE, overwrite=True).failed and Path("out/repro.zip").read_bytes() == archive
+
+
+def test_two_runs_cannot_share_a_folder():
+    with Workspace(Path("out").absolute(), Options(), None) as first:
+        done = cli(SAMPLE, "--out", "out", "--overwrite")
+        assert done.returncode == 2 and "Another bisect-ort" in done.stderr
+        assert first.scratch.exists()

@@ -1,0 +1,82 @@
+"""The real DirectML.dll: on Windows with a GPU, or on the rig."""
+
+import functools
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from build_samples import bury, noise
+from helpers import SAMPLES, cli, healthy, on_release, reduce, report_in, run_attachment
+
+pytestmark = on_release("1.24.4")
+CONV_TRANSPOSE = SAMPLES / "dml_conv_transpose.onnx"
+IS_RIG = "WINEPREFIX" in os.environ or "WINECONFIGDIR" in os.environ
+
+
+@functools.cache
+def has_directml():
+    return IS_RIG or (os.name == "nt" and cli("doctor", "--ep", "dml").returncode == 0)
+
+
+@pytest.fixture(autouse=True)
+def needs_directml():
+    if not has_directml():
+        pytest.skip("needs DirectML")
+
+
+def test_doctor_names_the_gpu():
+    done = cli("doctor")
+    assert "DmlExecutionProvider runs a known-good model" in done.stdout and "GPU 0 " in done.stdout
+
+
+def test_a_healthy_model_passes():
+    assert reduce(healthy(), ep="dml").status == "passes"
+
+
+def test_80070057_at_creation_is_reduced_explained_and_split():
+    done = cli(CONV_TRANSPOSE, "--split", "--out", "out")
+    assert done.returncode == 0 and "80070057 is E_INVALIDARG" in done.stdout
+    report = report_in()
+    assert (report["failure"]["code"], report["diagnosis"]["blame"], report["workaround"]) == (
+        "80070057",
+        "kernel",
+        None,
+    )
+    assert [node["op_type"] for node in report["split"]["cpu_nodes"]] == ["ConvTranspose"]
+    code, output = run_attachment()
+    assert code == 1 and "80070057" in output
+    stages, feeds = runpy.run_path("out/split/run_stages.py")["Stages"](), {"input": noise(1, 2, 7)}
+    assert [session.get_providers()[0][:3] for session in stages.sessions] == ["Dml", "CPU", "Dml"]
+    want = ort.InferenceSession(str(CONV_TRANSPOSE), providers=["CPUExecutionProvider"]).run(None, feeds)
+    np.testing.assert_allclose(stages.run(None, feeds), want, rtol=1e-3)
+
+
+def test_a_wrong_result_of_the_graph_compiler_gets_its_workaround():
+    model = bury("value, gate = Split<axis=1>(X)\n open = Sigmoid(gate)\n Y = Mul(value, open)", "1,4,5", "1,2,5", 2)
+    (fault,) = reduce(model, ep="dml").faults
+    assert fault.operators == ["Split", "Sigmoid", "Mul"] and "graph compiler" in fault.cause
+    assert fault.workaround["session_config"] == {"ep.dml.disable_graph_fusion": "1"}
+
+
+def test_two_operators_with_the_same_hresult_are_two_faults():
+    nodes = """wide = ConvTranspose<strides=[2], pads=[1,1], output_padding=[1]>(X, kernel)
+        bent = Sin(wide)\n Y = Reshape<allowzero=1>(bent, target)"""
+    model = bury(nodes, "1,2,7", "2,21", 1, kernel=noise(2, 3, 3), target=np.int64([2, -1]))
+    faults = reduce(model, ep="dml", all=True, diagnose=False).faults
+    assert sorted(fault.operators for fault in faults) == [["ConvTranspose"], ["Reshape"]]
+    assert all("80070057" in fault.message for fault in faults)
+
+
+def test_a_device_that_does_not_exist_is_never_a_pass():
+    done = cli(CONV_TRANSPOSE, "--ep", "dml", "--device-id", "99")
+    assert done.returncode == 3 and "no adapter with that device id" in done.stderr
+
+
+@pytest.mark.skipif(not IS_RIG, reason="only the rig can hide its GPU")
+def test_a_machine_without_a_gpu():
+    done = cli(CONV_TRANSPOSE, "--ep", "dml", WINPY_NO_GPU="1")
+    assert done.returncode == 3 and "DirectX 12 GPU" in done.stderr and not Path("dml_conv_transpose-repro").exists()

@@ -1,0 +1,140 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from bisect_ort import BadInputError
+from bisect_ort.graph.generate import Steering
+from bisect_ort.graph.inputs import gather_inputs
+from build_samples import noise, parse
+from helpers import RELU_CLIP, reduce, run_attachment
+
+MODEL = parse("g (float[N,2] x, int64[N] k) => (float[?,2] y) { y = Gather(x, k) }")
+X, K = np.float32([[1, 2], [3, 4]]), np.int64([1, 0])
+
+
+def gathered(*sources, model=MODEL, notices=None, **steering):
+    inputs = gather_inputs(model, sources, Steering(**steering), (notices if notices is not None else []).append)
+    return [{name: feed.load() for name, feed in run.items()} for run in inputs.runs]
+
+
+def write(name, data):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(data)
+    return name
+
+
+def tensor(name, array, own_name=None):
+    return write(name, numpy_helper.from_array(array, own_name).SerializeToString())
+
+
+def test_every_format_gives_the_same_values():
+    np.savez("both.npz", x=X, k=K)
+    np.save("first.npy", X)
+    np.save("k.npy", K)
+    tensor("data/test_data_set_0/input_0.pb", X), tensor("data/test_data_set_0/input_1.pb", K)
+    text = json.dumps({"x": X.tolist(), "k": K.tolist()}, indent=1).replace("\n", "\r\n")
+    for sources in (
+        ["both.npz"],
+        ["x=first.npy", "k.npy"],
+        ["data"],
+        ["data/test_data_set_0"],
+        [tensor("a.pb", K, "k"), tensor("b.pb", X, "x")],
+        *([write(f"{encoding}.json", text.encode(encoding))] for encoding in ("utf-8", "utf-8-sig", "utf-16")),
+    ):
+        (run,) = gathered(*sources)
+        np.testing.assert_array_equal(run["x"], X, strict=True)
+        np.testing.assert_array_equal(run["k"], K, strict=True)
+
+
+def test_a_repeated_name_starts_the_next_run():
+    assert [run["k"].tolist() for run in gathered({"x": X}, {"k": K}, {"x": X, "k": K[::-1]})] == [[1, 0], [0, 1]]
+
+
+def test_wider_and_narrower_types_are_converted_with_a_notice():
+    notices = []
+    (run,) = gathered({"x": X.astype(np.float64), "k": K.astype(np.int32)}, notices=notices)
+    assert (run["x"].dtype, run["k"].dtype) == (np.float32, np.int64)
+    assert notices == ["Converted input 'x' from float64 to float32.", "Converted input 'k' from int32 to int64."]
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [
+        ({"xx": X}, "no input 'xx'. Did you mean 'x'"),
+        ({"x": X[0]}, r"shape \[2\], but the model takes float32\[N,2\]"),
+        ({"k": np.float32([0.5])}, "do not all fit"),
+        ({"x": X.astype(np.float64) * 1e300}, "do not all fit"),
+        ({"x": [[1, 2], [3]]}, "rows differ"),
+        ({"x": [["a", "b"]]}, "do not all fit"),
+        ("absent.npz", "does not exist"),
+    ],
+)
+def test_wrong_inputs_are_named(given, complaint):
+    with pytest.raises(BadInputError, match=complaint):
+        gathered(given)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "complaint"),
+    [
+        ("a.npz", b"PK\x03\x04", "truncated"),
+        ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.json", b'{"x": 1, "x": 2}', "twice"),
+        ("a.json", b"{", "not valid JSON"),
+        ("a.pb", b"\xff\xff", "not a serialized"),
+        ("a.csv", b"1", "Cannot tell what"),
+    ],
+    ids=range(6),
+)
+def test_bad_files_are_named(name, data, complaint):
+    with pytest.raises(BadInputError, match=complaint):
+        gathered(write(name, data))
+
+
+def test_pickled_arrays_are_refused():
+    np.savez("pickled.npz", x=np.array([{}], object))
+    with pytest.raises(BadInputError, match="pickled"):
+        gathered("pickled.npz")
+
+
+def test_generated_inputs_suit_the_graph():
+    text = "g (int64[batch,seq] ids, int64[batch,seq] attention_mask, float[batch,?,height,width] image) => (float y)"
+    model = parse(text + " { y = Gather(table, ids) }", table=noise(3, 4))
+    (run,) = gathered(model=model, dimensions={"seq": 50})
+    assert run["ids"].shape == (1, 50) and set(run["ids"].flat) == {0, 1, 2}
+    assert run["attention_mask"].all() and run["image"].shape == (1, 3, 64, 64)
+    assert gathered(model=model, shapes={"ids": (2, 5)})[0]["attention_mask"].shape == (2, 5)
+    images = [gathered(model=model, seed=seed)[0]["image"].tobytes() for seed in (0, 0, 1)]
+    assert images[0] == images[1] != images[2]
+
+
+def test_odd_values_survive_the_cut_the_files_and_the_script():
+    """Each value below feeds the failing If, so each must be recorded, cut and stored."""
+    model = parse(
+        """g (string[2] text, bool flag, float16[2] half, bfloat16[2] brain, float[0,3] empty, seq(float[2]) items)
+            => (double[2] y, string[2] t, float16[2] h, bfloat16[2] b, float[0,3] e) {
+        text2 = Identity(text)\n flag2 = Identity(flag)\n half2 = Identity(half)\n brain2 = Identity(brain)
+        empty2 = Identity(empty)\n items2 = SequenceErase(items)
+        y, t, h, b, e = If(flag2) <then_branch = one () => (double[2] y1, string[2] t1, float16[2] h1, bfloat16[2] b1, float[0,3] e1) {
+            item = SequenceAt(items2, first)\n wide = Cast<to=11>(item)\n positive = Relu(wide)\n y1 = Clip(positive, low, high)
+            t1 = Identity(text2)\n h1 = Identity(half2)\n b1 = Identity(brain2)\n e1 = Identity(empty2)
+        }, else_branch = two () => (double[2] y2, string[2] t2, float16[2] h2, bfloat16[2] b2, float[0,3] e2) {
+            y2 = Cast<to=11>(half2)\n t2 = Identity(text2)\n h2 = Identity(half2)\n b2 = Identity(brain2)\n e2 = Identity(empty2) }> }""",
+        first=np.int64(0),
+        **RELU_CLIP,
+    )
+    assert reduce(model).faults[0].operators == ["Relu", "Clip"]
+
+
+@pytest.mark.parametrize("kind", ["string", "bool", "float16", "bfloat16", "sequence"])
+def test_the_script_feeds_every_kind_of_value(kind):
+    node = "SequenceAt" if kind == "sequence" else "Gather"
+    declared = "seq(float[2]) table" if kind == "sequence" else f"{kind}[3] table"
+    result = "float[2]" if kind == "sequence" else kind
+    model = parse(f"g ({declared}, int64 k) => ({result} y) {{ copy = Identity(table)\n y = {node}(copy, k) }}")
+    assert reduce(model, inputs={"k": 7}, diagnose=False).faults[0].operators == [node]
+    code, output = run_attachment()
+    assert code == 1 and node in output

@@ -1,0 +1,105 @@
+"""Wrong results, and what must not be taken for them."""
+
+import numpy as np
+
+from bisect_ort.oracle.compare import Bar, Tolerance, compare, precision_of
+from build_samples import bury, noise, parse
+from helpers import SAMPLES, reduce, report_in, run_attachment, with_cosh
+
+MATVEC = "flipped = Transpose<perm=[1,0]>({})\n Y = MatMul(flipped, vector)"
+RANDOM = "dice = RandomNormalLike(X)\n shaken = Add(X, dice)\n"
+
+
+def differences(got, want, tolerance=None, is_quantized=False):
+    return compare("y", 0, np.asarray(got), np.asarray(want), tolerance, is_quantized)
+
+
+def test_each_sort_of_difference():
+    assert differences([np.nan, np.inf, 1.0], [np.nan, np.inf, 1.0]) == []
+    assert [d.sort for d in differences([[1.0]], [1.0])] == ["shape"]
+    assert [d.sort for d in differences(np.float16([1]), np.float32([1]))] == ["shape"]
+    assert [(d.sort, d.index) for d in differences([1, np.nan], [1.0, 2.0])] == [("nan", [1])]
+    assert Bar(relative=0.5).worst(differences([1, np.inf], [1.0, 2.0])).index == [1]
+    (worst,) = differences([[1.0, 2], [3.1, 9]], [[1.0, 2], [3, 10]])
+    assert (worst.index, worst.error, worst.relative, worst.count) == ([1, 1], 1, 0.1, 2)
+
+
+def test_integers_are_exact_unless_quantized():
+    assert Bar(relative=0.5).worst(differences([2**60 + 1], [2**60]))
+    assert differences(np.uint8([4]), np.uint8([5]), is_quantized=True) == []
+    assert differences(np.uint8([3]), np.uint8([5]), is_quantized=True)
+
+
+def test_the_users_tolerance_is_element_by_element():
+    assert differences([0.11, 100], [0.1, 100], Tolerance(0.01, 0))[0].breaks_tolerance
+    assert not differences([0.11, 100], [0.1, 100], Tolerance(0.01, 0.02))[0].breaks_tolerance
+
+
+def test_tolerances_follow_the_type_that_is_computed_in():
+    model = parse("g (float[2] x) => (float[2] y) { h = Cast<to=10>(x)\n y = Cast<to=1>(h) }")
+    assert precision_of(model).name == "float16"
+
+
+def test_a_wrong_result_is_reduced_measured_and_shown():
+    (fault,) = reduce(SAMPLES / "wrong_matvec.onnx").faults
+    assert (fault.kind, fault.operators) == ("mismatch", ["Transpose", "MatMul"])
+    assert fault.workaround["disabled_optimizers"] == ["MatmulTransposeFusion"]
+    mismatch = report_in()["mismatch"]
+    assert (mismatch["first_divergence"], mismatch["onnx_reference_sides_with"]) == ("Y", "reference")
+    assert mismatch["worst"]["error"] > 0.1 * mismatch["worst"]["scale"]
+    code, output = run_attachment()
+    assert code == 1 and "The reference gives" in output
+
+
+def test_a_fault_that_the_cpu_reference_shares_needs_onnx_as_the_reference():
+    nodes = 'Y = Resize<mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor">(X, "", "", sizes)'
+    model = bury(nodes, "1,2,26", "1,2,64", 2, sizes=np.int64([1, 2, 64]))
+    assert reduce(model).status == "passes"
+    assert reduce(model, reference="onnx").faults[0].operators == ["Resize"]
+
+
+def test_with_no_reference_nothing_is_compared():
+    result = reduce(SAMPLES / "wrong_matvec.onnx", reference="none")
+    assert result.status == "passes" and "agrees" not in result.summary
+
+
+def test_randomness_is_not_a_fault():
+    result = reduce(bury(RANDOM + "Y = Sin(shaken)", "4,6", "4,6", 3))
+    assert (result.status, result.failed) == ("random", False)
+
+
+def test_a_fault_below_a_random_node_is_still_found():
+    model = bury(RANDOM + MATVEC.format("shaken"), "4,6", "6", 12, vector=noise(4))
+    (fault,) = reduce(model).faults
+    assert fault.operators == ["Transpose", "MatMul"] and fault.workaround["agreement"] == "random"
+
+
+def chaotic(last="Y = Identity(c30)"):
+    """Fusing the scale into MatMul changes only the rounding, and each step below multiplies that."""
+    steps = "".join(f"m{n} = Mul(c{n}, three)\n c{n + 1} = Sin(m{n})\n" for n in range(30))
+    nodes = f"scaled = Mul(X, third)\n c0 = MatMul(scaled, W)\n {steps} {last}"
+    return nodes, {"third": np.float32(1 / 3), "three": np.float32(3), "W": noise(6, 6)}
+
+
+def test_magnified_rounding_is_drift_until_it_breaks_the_users_tolerance():
+    nodes, weights = chaotic()
+    model = bury(nodes, "4,6", "4,6", 1, **weights)
+    result = reduce(model)
+    assert (result.status, result.failed) == ("drift", False)
+    assert report_in()["mismatch"]["worst"]["error"] > 0.1
+    assert reduce(model, atol=100).status == "passes"
+    result = reduce(model, rtol=0, atol=0, diagnose=False)
+    assert result.failed and "This is drift" in result.summary and report_in()["mismatch"]["is_drift"]
+    assert run_attachment()[0] == 1
+
+
+def test_a_fault_below_drift_is_still_found():
+    nodes, weights = chaotic(MATVEC.format("c30"))
+    model = bury(nodes, "4,6", "6", 1, vector=noise(4), **weights)
+    assert reduce(model, diagnose=False).faults[0].operators == ["Transpose", "MatMul"]
+
+
+def test_a_wrong_result_that_shows_half_the_time(gpu_double):
+    gpu_double(ops=["Cosh"], does="wrong", rate=0.5)
+    assert reduce(with_cosh(), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]
+    assert report_in()["flakiness"]["tries"] > 3

@@ -1,0 +1,90 @@
+"""`capture` and `--test`."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+import build_samples
+from bisect_ort import RuntimeUnusableError
+from helpers import SAMPLES, bad_gather, cli, healthy, reduce, report_in, save
+
+START = "import numpy as np, onnxruntime as ort\nCPU = ['CPUExecutionProvider']\n"
+
+
+def capture(program):
+    Path("app.py").write_text(START + program)
+    done = cli("capture", "--out", "saved", "--", sys.executable, "app.py")
+    words = shlex.split(done.stdout.strip().splitlines()[-1], posix=os.name != "nt")
+    return done, words[1:]
+
+
+def test_a_third_run_that_fails_leads_to_a_repro():
+    save(bad_gather())
+    done, arguments = capture("""options = ort.SessionOptions()
+options.add_session_config_entry("session.disable_prepacking", "1")
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+session = ort.InferenceSession("model.onnx", options, providers=CPU)
+for value in (0, 1, 9, 2):
+    session.run(None, {"input": np.full(4, value, np.float32)})""")
+    assert done.returncode == 0 and "Run 3 of a session failed" in done.stdout
+    assert len(list(Path("saved").glob("test_data_set_*"))) == 3
+    assert cli(*arguments, "--out", "out").returncode == 0
+    report = report_in()
+    assert ([node["op_type"] for node in report["repro"]["nodes"]], report["repro"]["runs"]) == (["Gather"], 1)
+    assert (report["target"]["optimization_level"], report["target"]["session_config"]) == (
+        "basic",
+        {"session.disable_prepacking": "1"},
+    )
+
+
+def test_a_crash_under_io_binding_with_a_model_from_memory():
+    save(build_samples.division_crash(1))
+    done, arguments = capture("""session = ort.InferenceSession(open("model.onnx", "rb").read(), providers=CPU)
+binding = session.io_binding()
+binding.bind_cpu_input("input", np.float32([8, 9, -2.0**31]))
+binding.bind_output("output")
+session.run_with_iobinding(binding)""")
+    assert done.returncode == 0 and "Run 1 of a session never returned" in done.stdout
+    assert (
+        cli(*arguments, "--out", "out", "--no-diagnose").returncode == 0 and report_in()["failure"]["kind"] == "crash"
+    )
+
+
+def test_a_failed_creation_that_the_program_survives():
+    save(build_samples.relu_clip(1))
+    done, _ = capture(
+        "import os\ntry: ort.InferenceSession('model.onnx', providers=CPU)\nexcept Exception: os.remove('model.onnx')"
+    )
+    assert done.returncode == 0 and "The creation of a session failed" in done.stdout
+    assert Path("saved/model.onnx").read_bytes() == build_samples.relu_clip(1).SerializeToString()
+
+
+def test_a_healthy_program_runs_as_usual_and_leaves_nothing():
+    save(healthy())
+    done, _ = capture(
+        "print(ort.InferenceSession('model.onnx', providers=CPU).run(None, input_feed={'input': np.ones((4, 8), 'f')})[0].shape)"
+    )
+    assert (
+        done.returncode == 1 and done.stdout.startswith("(4, 8)\nNothing was captured") and not Path("saved").exists()
+    )
+
+
+def test_the_users_command_takes_the_place_of_the_worker():
+    Path("my runner.py").write_text(
+        START
+        + """import pathlib, sys
+assert list(pathlib.Path(sys.argv[2]).glob("input_*.pb")) and sys.argv[3] == "$HOME;x"
+ort.InferenceSession(sys.argv[1], providers=CPU)"""
+    )
+    result = reduce(
+        build_samples.relu_clip(0), test=f'"{sys.executable}" "my runner.py" {{model}} {{data}} $HOME;x', max_trials=12
+    )
+    assert (result.faults[0].stage, result.faults[0].operators) == ("create", ["Relu", "Clip"])
+
+
+def test_a_command_that_fails_on_any_model_is_refused():
+    with pytest.raises(RuntimeUnusableError, match="fails even on a known-good model"):
+        reduce(SAMPLES / "relu_clip.onnx", test=[sys.executable, "-c", "raise SystemExit(7)"])

@@ -1,0 +1,88 @@
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bisect_ort.findings import Failure
+from bisect_ort.oracle.codes import explain, name_exit
+from bisect_ort.oracle.signature import classify, parse_message, signature_of
+from bisect_ort.runtime.sandbox import readable
+from bisect_ort.runtime.worker import message_of
+
+GROUPS = json.loads(Path(__file__).with_name("data").joinpath("error-messages.json").read_text())["groups"]
+MESSAGES = [(group, message) for group, messages in GROUPS.items() for message in messages]
+
+
+def signature(text, stage="run", names=()):
+    return signature_of(classify(text, "run" if stage == "run" else "create"), set(names).__contains__)
+
+
+def test_public_reports_are_the_same_failure_exactly_within_their_groups():
+    for (one_group, one), (other_group, other) in itertools.combinations(MESSAGES, 2):
+        is_same = signature(one["text"], one["stage"]).matches(signature(other["text"], other["stage"]))
+        assert is_same == (one_group == other_group), (one, other)
+
+
+def test_the_innermost_operator_and_the_hresult_are_found():
+    for _, message in MESSAGES:
+        cause = parse_message(message["text"])
+        assert (cause.op_type, cause.hresult) == (message["op_type"], message["hresult"]), message
+
+
+def test_a_localized_message_keeps_its_signature():
+    english = GROUPS["run-mul-invalid"][0]["text"]
+    chinese = english[: english.index("80070057") + 9].encode() + "参数错误。".encode("gbk")
+    with pytest.raises(UnicodeDecodeError) as raised:
+        chinese.decode()
+    assert signature(message_of(raised.value)) == signature(english)
+
+
+def test_names_shapes_folders_and_lines_do_not_count():
+    text = "Non-zero status code returned while running Add node. Name:'{}' Status Message: {}/ops.h:{} Cannot broadcast {} by {}"
+    one = signature(text.format("/a/Add", "/src/x", 10, "left", "{2,3}"), names=["left"])
+    assert one.matches(signature(text.format("b", "C:\\work", 99, "right", "{7}"), names=["right"]))
+    assert not one.matches(signature(text.format("b", "/src/x", 10, "left", "{2}").replace("broadcast", "reshape")))
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Exception during initialization: std::bad_alloc", "memory"),
+        (GROUPS["out-of-memory"][0]["text"], "memory"),
+        ("CUDA failure 700: an illegal memory access was encountered", "device_lost"),
+        ("WebGPU device lost (2): vkQueueSubmit failed with VK_ERROR_DEVICE_LOST", "device_lost"),
+        ("a.cpp(1) Exception(1) tid(1f) 887A0020 driver error", "device_lost"),
+        ("while running Add node. Name:'out of memory' Status Message: bad shape", "error"),
+        ("", "error"),
+    ],
+)
+def test_kinds(text, kind):
+    assert classify(text, "run").kind == kind
+
+
+def test_crashes_differ_by_their_code_and_not_by_their_last_words():
+    first, second, other = (
+        Failure("crash", "run", text, code) for text, code in (("a", "SIGSEGV"), ("b", "SIGSEGV"), ("a", "SIGFPE"))
+    )
+    assert signature_of(first) == signature_of(second) != signature_of(other)
+
+
+def test_windows_exit_codes_are_named_and_explained():
+    assert name_exit(3221225477) == ("C0000005", True)
+    assert name_exit(3) == ("exit 3", False)
+    assert "access violation" in explain("C0000005")
+
+
+def test_the_native_log_of_windows_is_readable():
+    assert readable("\x1b[1;31mE: bad\x1b[m\r\n".encode("utf-16-le") + b"plain \xff") == "E: bad\nplain \ufffd"
+
+
+pieces = st.sampled_from([piece for _, message in MESSAGES for piece in message["text"].split(" ")])
+
+
+@given(st.lists(pieces | st.text(), max_size=30).map(" ".join))
+def test_any_text_has_a_signature_that_matches_itself(text):
+    assert signature(text).matches(signature(text))
