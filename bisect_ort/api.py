@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,12 @@ def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
         raise AssertionError(f"The model fails. Minimal repro: {repros}\n\n{result.summary}")
 
 
-def run(model: "PathLike | ModelProto", options: Options, listener: Listener) -> Result:
+def run(
+    model: "PathLike | ModelProto",
+    options: Options,
+    listener: Listener,
+    while_importing: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+) -> Result:
     path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
     if path is None and not hasattr(model, "SerializeToString"):
         raise BadInputError(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
@@ -55,7 +61,8 @@ def run(model: "PathLike | ModelProto", options: Options, listener: Listener) ->
             contextlib.closing(Runtimes(options, workspace.scratch)) as pools,
         ):
             pools.start()
-            from bisect_ort import pipeline  # onnx loads while the workers start
+            with while_importing():
+                from bisect_ort import pipeline  # onnx loads while the workers start
 
             return pipeline.run(path or model, options, workspace, pools, listener)  # type: ignore[arg-type]
     except OSError as error:

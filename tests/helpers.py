@@ -99,7 +99,8 @@ def with_cosh(blocks=8, shape="4,8"):
 
 def div_mul(source="X", result="Y"):
     """DivMulFusion loses an edge. Needs the weights `DIV_MUL`."""
-    return f"same{result} = Cast<to=1>({source})\n inverse{result} = Div(one, four)\n {result} = Mul(same{result}, inverse{result})\n"
+    return f"""same{result} = Cast<to=1>({source})\n inverse{result} = Div(one, four)
+        {result} = Mul(same{result}, inverse{result})\n"""
 
 
 def relu_clip_nodes(source="X", result="Y"):

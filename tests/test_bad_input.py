@@ -18,7 +18,7 @@ SAMPLE = SAMPLES / "relu_clip.onnx"
 
 def with_external_data(path, location="weights.data"):
     model = bury(
-        relu_clip_nodes("product").join(["product = MatMul(X, W)\n", ""]),
+        "product = MatMul(X, W)\n" + relu_clip_nodes("product"),
         "4,32",
         "4,32",
         1,
@@ -114,7 +114,7 @@ def test_missing_and_truncated_external_data(tmp_path):
     with pytest.raises(BadInputError, match="truncated"):
         load_model(model, tmp_path)
     Path("model/weights.data").unlink()
-    with pytest.raises(BadInputError, match="'weights.data' is missing"):
+    with pytest.raises(BadInputError, match=r"'weights\.data' is missing"):
         load_model(model, tmp_path)
 
 
@@ -169,7 +169,7 @@ def test_an_earlier_result_is_replaced_only_when_asked_and_only_by_a_run_that_ca
             reduce(model, **settings)
         assert Path("out/repro.zip").read_bytes() == archive
     Path("out/repro/notes.txt").write_text("mine")
-    with pytest.raises(BadInputError, match="repro/notes.txt"):
+    with pytest.raises(BadInputError, match=r"repro/notes\.txt"):
         reduce(SAMPLE, overwrite=True)
     Path("out/repro/notes.txt").unlink()
     assert reduce(SAMPLE, overwrite=True).failed and Path("out/repro.zip").read_bytes() == archive

@@ -53,7 +53,8 @@ def test_all_gives_a_repro_for_each_fault_and_one_workaround_for_both():
 
 def test_all_looks_inside_one_if():
     nodes = f"""top = ReduceMax<keepdims=0>(X)\n taken = Greater(top, floor)
-        Y = If(taken) <then_branch = t () => (float[4,8] T) {{ {relu_clip_nodes("X", "A")} B = Sin(A)\n {relu_clip_nodes("B", "T")} }},
+        Y = If(taken) <then_branch = t () => (float[4,8] T) {{
+                {relu_clip_nodes("X", "A")} B = Sin(A)\n {relu_clip_nodes("B", "T")} }},
             else_branch = e () => (float[4,8] E) {{ E = Neg(X) }}>"""
     reduce(bury(nodes, "4,8", "4,8", 1, floor=np.float32(-9), **RELU_CLIP), all=True, diagnose=False)
     assert sorted(place["output"] for place in report_in()["places"]) == ["boundedA", "boundedT"]

@@ -9,7 +9,7 @@ from bisect_ort import BadInputError
 from bisect_ort.graph.generate import Steering
 from bisect_ort.graph.inputs import gather_inputs
 from build_samples import noise, parse
-from helpers import RELU_CLIP, reduce, run_attachment
+from helpers import reduce, run_attachment
 
 MODEL = parse("g (float[N,2] x, int64[N] k) => (float[?,2] y) { y = Gather(x, k) }")
 X, K = np.float32([[1, 2], [3, 4]]), np.int64([1, 0])
@@ -109,24 +109,6 @@ def test_generated_inputs_suit_the_graph():
     assert gathered(model=model, shapes={"ids": (2, 5)})[0]["attention_mask"].shape == (2, 5)
     images = [gathered(model=model, seed=seed)[0]["image"].tobytes() for seed in (0, 0, 1)]
     assert images[0] == images[1] != images[2]
-
-
-def test_odd_values_survive_the_cut_the_files_and_the_script():
-    """Each value below feeds the failing If, so each must be recorded, cut and stored."""
-    model = parse(
-        """g (string[2] text, bool flag, float16[2] half, bfloat16[2] brain, float[0,3] empty, seq(float[2]) items)
-            => (double[2] y, string[2] t, float16[2] h, bfloat16[2] b, float[0,3] e) {
-        text2 = Identity(text)\n flag2 = Identity(flag)\n half2 = Identity(half)\n brain2 = Identity(brain)
-        empty2 = Identity(empty)\n items2 = SequenceErase(items)
-        y, t, h, b, e = If(flag2) <then_branch = one () => (double[2] y1, string[2] t1, float16[2] h1, bfloat16[2] b1, float[0,3] e1) {
-            item = SequenceAt(items2, first)\n wide = Cast<to=11>(item)\n positive = Relu(wide)\n y1 = Clip(positive, low, high)
-            t1 = Identity(text2)\n h1 = Identity(half2)\n b1 = Identity(brain2)\n e1 = Identity(empty2)
-        }, else_branch = two () => (double[2] y2, string[2] t2, float16[2] h2, bfloat16[2] b2, float[0,3] e2) {
-            y2 = Cast<to=11>(half2)\n t2 = Identity(text2)\n h2 = Identity(half2)\n b2 = Identity(brain2)\n e2 = Identity(empty2) }> }""",
-        first=np.int64(0),
-        **RELU_CLIP,
-    )
-    assert reduce(model).faults[0].operators == ["Relu", "Clip"]
 
 
 @pytest.mark.parametrize("kind", ["string", "bool", "float16", "bfloat16", "sequence"])

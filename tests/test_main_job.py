@@ -130,7 +130,7 @@ def test_a_failure_at_creation_needs_no_usable_inputs():
 
 def test_match_replaces_the_signature():
     inputs = {"input": np.float32([0, 1, 9, 2])}
-    with pytest.raises(bisect_ort.BadInputError, match="does not match its message.*out of data bounds"):
+    with pytest.raises(bisect_ort.BadInputError, match=r"does not match its message.*out of data bounds"):
         reduce(bad_gather(), inputs=inputs, match="never said")
     assert reduce(bad_gather(), inputs=inputs, match="idx=9").faults[0].operators == ["Gather"]
     assert 9 in repro_inputs()["index"]

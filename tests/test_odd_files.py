@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 import build_samples
 from build_samples import noise, parse
-from helpers import cli, reduce, repro_model, run_attachment, save
+from helpers import bad_gather, cli, reduce, repro_model, run_attachment, save
 
 
 def unsorted(model):
@@ -36,10 +36,6 @@ def sparse(model):
     )
 
 
-def old_opset(model):
-    model.opset_import[0].version = 7
-
-
 def rejected_by_the_checker(model):
     model.graph.output[0].ClearField("type")
     model.graph.name = ""
@@ -49,16 +45,21 @@ def rejected_by_the_checker(model):
 
 @pytest.mark.parametrize(
     "changes",
-    [(unsorted, unnamed), (with_weights_as_inputs,), (sparse,), (old_opset,), (rejected_by_the_checker,)],
+    [(unsorted, unnamed), (with_weights_as_inputs,), (sparse,), (rejected_by_the_checker,)],
     ids=lambda changes: changes[0].__name__,
 )
 def test_an_unusual_model_reduces_like_a_plain_one(changes):
     model = build_samples.wrong_matvec(2)
     for change in changes:
         change(model)
-    assert reduce(model, diagnose=False, reference="onnx" if changes == (old_opset,) else "cpu").faults[
-        0
-    ].operators == ["Transpose", "MatMul"]
+    assert reduce(model, diagnose=False).faults[0].operators == ["Transpose", "MatMul"]
+
+
+def test_an_old_opset_is_kept():
+    model = bad_gather()
+    model.opset_import[0].version = 7
+    assert reduce(model, inputs={"input": np.float32([9, 9, 9, 9])}, diagnose=False).faults[0].operators == ["Gather"]
+    assert repro_model().opset_import[0].version == 7
 
 
 def test_nodes_of_one_name_are_told_apart():

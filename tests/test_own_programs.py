@@ -65,7 +65,8 @@ def test_a_failed_creation_that_the_program_survives():
 def test_a_healthy_program_runs_as_usual_and_leaves_nothing():
     save(healthy())
     done, _ = capture(
-        "print(ort.InferenceSession('model.onnx', providers=CPU).run(None, input_feed={'input': np.ones((4, 8), 'f')})[0].shape)"
+        "session = ort.InferenceSession('model.onnx', providers=CPU)\n"
+        "print(session.run(None, input_feed={'input': np.ones((4, 8), 'f')})[0].shape)"
     )
     assert (
         done.returncode == 1 and done.stdout.startswith("(4, 8)\nNothing was captured") and not Path("saved").exists()

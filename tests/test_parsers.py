@@ -75,7 +75,8 @@ def test_the_log_gives_optimizers_and_placements():
     prefix = "[V:onnxruntime:, session_state.cc:1 VerifyEachNodeIsAssignedToAnEp] "
     facts = read_log(
         "GraphTransformer A modified: 0 with status: OK\nGraphTransformer B modified: 1 with status: OK\n"
-        f"{prefix} Node(s) placed on [DmlExecutionProvider]. Number of nodes: 2\n{prefix}  Add (/a)\n{prefix}  Neg (/b)\n"
+        f"{prefix} Node(s) placed on [DmlExecutionProvider]. Number of nodes: 2\n"
+        f"{prefix}  Add (/a)\n{prefix}  Neg (/b)\n"
         f"{prefix} Node(s) placed on [CPUExecutionProvider]. Number of nodes: 1\n{prefix}  If (/c)\n"
     )
     assert (facts.optimizers, facts.modifying) == (["A", "B"], ["B"])

@@ -46,7 +46,7 @@ def test_markup_in_names_stays_text_everywhere():
     )
 
     issue = Path("out/issue.md").read_text("utf-8")
-    prose = re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$", "", issue)
+    prose = re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$|`[\w./ ]+`", "", issue)
     assert not re.search(r"(?<!\\)[<\[`]|@someone|\x1b", prose)
     diagram = re.search(r"(?s)```mermaid\nflowchart TD\n(.*?)```", issue)[1]
     assert all(

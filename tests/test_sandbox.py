@@ -26,7 +26,7 @@ def run(tmp_path):
 
 
 def test_a_real_crash_is_named(run):
-    code = "import faulthandler; faulthandler._read_null() if hasattr(faulthandler, '_read_null') else faulthandler._sigsegv()"
+    code = "import faulthandler as f; getattr(f, '_read_null', f._sigsegv)()"
     failure = failure_of(run(code), 60, GIGABYTE)
     assert (failure.kind, failure.code) == ("crash", "C0000005" if os.name == "nt" else "SIGSEGV")
 
@@ -38,7 +38,7 @@ def test_a_timeout_ends_the_whole_tree(run, tmp_path):
 
 
 def test_the_tree_ends_when_the_parent_is_killed(tmp_path):
-    code = "import sys, pathlib; from bisect_ort.runtime.command import run_once; run_once(sys.argv[1:], pathlib.Path.cwd(), 600, 2**40)"
+    code = "import sys; from bisect_ort.runtime.command import run_once; run_once(sys.argv[1:], '.', 600, 2**40)"
     parent = subprocess.Popen([sys.executable, "-c", code, sys.executable, "-c", FAMILY, str(tmp_path / "pids")])
     wait_until((tmp_path / "pids").exists)
     family = [psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split()]

@@ -62,7 +62,8 @@ def test_the_failing_iteration_of_a_loop_is_hoisted_with_its_real_state():
 
 def test_an_iteration_of_a_scan_is_hoisted():
     text = """g (float[2] start, float[5,2] rows) => (float[2] y) { y = Scan<num_scan_inputs=1,
-        body = step (float[2] s, float[2] row) => (float[2] next) { bent = Cosh(row)\n next = Add(s, bent) }>(start, rows) }"""
+        body = step (float[2] s, float[2] row) => (float[2] next) {
+            bent = Cosh(row)\n next = Add(s, bent) }>(start, rows) }"""
     assert simplified(case_of(parse(text), start=noise(2), rows=noise(5, 2)), needs("Cosh")).operators == ["Cosh"]
 
 
@@ -75,7 +76,8 @@ def test_a_loop_that_must_stay_is_reduced_inside():
 
 
 def test_nested_bodies_are_reduced_and_the_other_branches_stubbed():
-    inner = """inner = If(taken) <then_branch = t2 () => (float[4,8] T2) { a = Abs(before)\n b = Cosh(a)\n T2 = Neg(b) },
+    inner = """inner = If(taken) <then_branch = t2 () => (float[4,8] T2) {
+            a = Abs(before)\n b = Cosh(a)\n T2 = Neg(b) },
         else_branch = e2 () => (float[4,8] E2) { E2 = Tanh(before) }>"""
     case = case_of(bury(branching(inner), "4,8", "4,8", 1, floor=np.float32(-9)), input=noise(4, 8))
     best = simplified(case, lambda case, _: case.operators.count("If") == 2 and "Cosh" in case.operators)

@@ -41,7 +41,7 @@ def test_a_localized_message_keeps_its_signature():
 
 
 def test_names_shapes_folders_and_lines_do_not_count():
-    text = "Non-zero status code returned while running Add node. Name:'{}' Status Message: {}/ops.h:{} Cannot broadcast {} by {}"
+    text = "while running Add node. Name:'{}' Status Message: {}/ops.h:{} Cannot broadcast {} by {}"
     one = signature(text.format("/a/Add", "/src/x", 10, "left", "{2,3}"), names=["left"])
     assert one.matches(signature(text.format("b", "C:\\work", 99, "right", "{7}"), names=["right"]))
     assert not one.matches(signature(text.format("b", "/src/x", 10, "left", "{2}").replace("broadcast", "reshape")))

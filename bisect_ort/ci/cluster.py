@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from bisect_ort.runtime.target import short_name
 from bisect_ort.stages.workspace import LOCK, files_in, is_own_file
 
 MAX_ATTEMPTS = 3
+POLL_SECONDS = 0.2
 CONNECT_SECONDS = 30
 WAIT_FOR_WORKERS_SECONDS = 120
 
@@ -56,8 +58,6 @@ def connect(address: str) -> Iterator[Any]:
 
 def check_on_cluster(client: Any, tasks: Sequence[Task], budget: Budget, listener: Listener) -> Iterator[Checked]:
     """One model is under way for each worker, and each result is fetched at once, so a lost worker takes only one."""
-    from distributed import wait
-
     waiting, running, attempts = deque(tasks), dict[Any, Task](), Counter[str]()
     while waiting or running:
         workers = _workers_of(client)
@@ -70,8 +70,7 @@ def check_on_cluster(client: Any, tasks: Sequence[Task], budget: Budget, listene
                 running[_submit(client, pack(granted), workers)] = task
             except BisectError as error:
                 yield task.record("error", error.exit_code, str(error))
-        with contextlib.suppress(TimeoutError, CancelledError):
-            wait(list(running), timeout=1, return_when="FIRST_COMPLETED")
+        time.sleep(POLL_SECONDS)
         for future in [future for future in running if future.done()]:
             task = running.pop(future)
             attempts[task.name] += 1

@@ -1,7 +1,8 @@
 """Chooses the command, and turns whatever happens into the documented exit code."""
 
+import atexit
 import functools
-import signal
+import gc
 import sys
 import traceback
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 import typer
 
 from bisect_ort.cli import commands
+from bisect_ort.cli.interrupts import handle_interrupts
 from bisect_ort.cli.terminal import say, tolerate_any_encoding
 from bisect_ort.errors import BisectError
 from bisect_ort.version import VERSION
@@ -19,10 +21,6 @@ _SUBCOMMANDS = {
     command.__name__: command
     for command in (commands.check, commands.replay, commands.releases, commands.capture, commands.doctor)
 }
-
-
-def _interrupt(number: int, frame: object) -> None:
-    raise KeyboardInterrupt
 
 
 def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
@@ -47,9 +45,9 @@ def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
 
 def main() -> None:
     tolerate_any_encoding()
-    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):  # a cancelled CI job still leaves its best repro
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), _interrupt)
+    handle_interrupts()
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # and at exit nothing is worth collecting
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         say(f"bisect-ort {VERSION}")

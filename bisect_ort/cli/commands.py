@@ -1,5 +1,8 @@
 """The commands. Each returns its exit code, and imports its work late so that `--help` is quick."""
 
+import contextlib
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +35,17 @@ def _settings(config: Path | None, no_config: bool, listener: Listener) -> "Sett
     return settings
 
 
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """numpy's idle threads would spin while the workers need the cores. A --test command must not inherit this."""
+    name = "OPENBLAS_NUM_THREADS"
+    is_ours = name not in os.environ
+    os.environ.setdefault(name, "1")
+    yield
+    if is_ours:
+        del os.environ[name]
+
+
 @with_flags(*EVERYTHING)
 def reduce(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
@@ -55,7 +69,8 @@ def reduce(
     from bisect_ort import api
 
     with progress() as listener:
-        result = api.run(model, _settings(config, no_config, listener).options_for(model, flags), listener)
+        options = _settings(config, no_config, listener).options_for(model, flags)
+        result = api.run(model, options, listener, _one_blas_thread)
     show_result(result.summary)
     return 0 if result.status == "reduced" else 4 if result.failed else 1
 

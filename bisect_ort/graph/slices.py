@@ -29,9 +29,10 @@ def cut(index: Index, kept: Collection[int], outputs: Sequence[str] | None = Non
         outputs = list(dict.fromkeys([*outputs, *(name for name in orphaned if expose or name not in read)]))
         if not outputs and ordered:
             outputs = index.writes[ordered[-1]]
-    constants = {index.producer[name] for name in read if name in index.constants and name in index.producer}
+    used = {*read, *outputs}
+    constants = {index.producer[name] for name in used if name in index.constants and name in index.producer}
     inputs = [name for name in read if name not in written and index.is_computed(name)]
-    return Cut(sorted(inside | constants), inputs, list(outputs), {*read, *written})
+    return Cut(sorted(inside | constants), inputs, list(outputs), {*used, *written})
 
 
 def declare(name: str, types: Mapping[str, TypeProto]) -> ValueInfoProto:

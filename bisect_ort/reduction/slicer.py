@@ -43,7 +43,7 @@ class Slicer:
     def _invent(self, names: Sequence[str]) -> Recorded | None:
         types, runs = self.recorder.types, len(self.recorder.case.runs)
         try:
-            return {name: [Feed.of(stand_in(name, types[name]))] * runs for name in names}
+            return {name: [Feed.of(stand_in(name, types[name]))] * runs if runs else [] for name in names}
         except (KeyError, BadInputError):
             return None
 

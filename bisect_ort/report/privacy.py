@@ -28,15 +28,16 @@ def is_path(value: str) -> bool:
     return "/" in value or "\\" in value
 
 
-def _base_name(value: str) -> str:
-    return scrubbed(PureWindowsPath(value).name if is_path(value) else value)
+def _without_path(value: str) -> str:
+    """Even a file's own name may be telling."""
+    return f"file{PureWindowsPath(value).suffix}" if is_path(value) else scrubbed(value)
 
 
 def scrubbed_target(target: dict[str, Any]) -> dict[str, Any]:
     return target | {
-        "provider_options": {key: _base_name(value) for key, value in target["provider_options"].items()},
-        "session_config": {key: _base_name(value) for key, value in target["session_config"].items()},
-        "custom_ops": [_base_name(library) for library in target["custom_ops"]],
+        "provider_options": {key: _without_path(value) for key, value in target["provider_options"].items()},
+        "session_config": {key: _without_path(value) for key, value in target["session_config"].items()},
+        "custom_ops": [_without_path(library) for library in target["custom_ops"]],
         "free_dimensions": {},
     }
 
@@ -54,7 +55,7 @@ def publishable(report: Report) -> Report:
         report,
         model="",
         target=scrubbed_target(report.target),
-        test_command=report.test_command and [_base_name(word) for word in report.test_command],
+        test_command=report.test_command and [_without_path(word) for word in report.test_command],
         original_failure=None,
         mismatch=report.mismatch and replace(report.mismatch, first_divergence=None),
         repro=replace(repro, inputs=inputs),

@@ -1,6 +1,7 @@
 """The templates, and the filters that keep a model's text plain in each language."""
 
 import functools
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,16 @@ def _environment() -> jinja2.Environment:
         "counted": counted,
     }
     return environment
+
+
+def compile_ahead() -> None:
+    """In the background, while the search waits for its workers."""
+
+    def compile_all() -> None:
+        for name in ("repro.py", "session.py", "issue.md", "report.html"):
+            _environment().get_template(f"{name}.jinja")
+
+    threading.Thread(target=compile_all, daemon=True).start()
 
 
 def render(name: str, **values: Any) -> str:

@@ -21,6 +21,8 @@ from typing import Any, BinaryIO, Callable, Iterator
 if __name__ == "__main__":
     # The files beside this one must not shadow the modules that numpy and onnxruntime import.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
+    if sys.argv[2:] != ["onnx"]:  # ORT never uses numpy's BLAS, whose idle threads would double the cost of starting
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 

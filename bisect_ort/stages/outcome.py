@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from bisect_ort.errors import BisectError
 from bisect_ort.findings import Report
 from bisect_ort.report.summary import summarize, summarize_healthy
+from bisect_ort.report.templating import compile_ahead
 from bisect_ort.result import Fault, Result
 from bisect_ort.stages.context import Context
 from bisect_ort.stages.describe import anchor_place
@@ -61,6 +62,7 @@ class Tally:
         self._first = first
         self._entries: list[_Entry] = []
         self._culprits: set[str] = set()
+        compile_ahead()
 
     @property
     def wants_every_place(self) -> bool:

@@ -36,7 +36,7 @@ def reproduce(context: Context) -> Finding | Healthy:
                 f"{lab.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
                 "nothing was tested. The provider may lack these operators, this opset or these data types."
             )
-    elif outcome.oracle.pattern and not re.search(outcome.oracle.pattern, outcome.failure.message):
+    elif context.options.match and not (outcome.oracle.pattern or outcome.oracle.bar):
         raise BadInputError(f"The model fails, but --match does not match its message: {outcome.failure.message}")
     return outcome
 
@@ -99,7 +99,8 @@ def _adapt_limits(context: Context, seen: Observation) -> None:
 
 def _establish(context: Context, case: Case, seen: Observation, failure: Failure, *, has_passed: bool) -> Finding:
     lab, options = context.lab, context.options
-    oracle = Oracle(lab, lab.target, signature_in(case, failure), pattern=options.match, tries=options.tries or 1)
+    pattern = options.match if re.search(options.match or "", failure.message) else None
+    oracle = Oracle(lab, lab.target, signature_in(case, failure), pattern=pattern, tries=options.tries or 1)
     lab.bench.spares = 1 if failure.kind == "error" else 2
     lab.bench.runtimes.target.start_spares(lab.bench.spares)
     if failure.kind == "hang":

@@ -47,14 +47,7 @@ def _write_stages(slicer: Slicer, stages: list[list[int]], on_cpu: set[int], fol
     for number, positions in enumerate(stages):
         piece = cut(index, positions)
         if number == len(stages) - 1:  # an output that is a constant has no stage of its own
-            constants = [name for name in outputs if name in index.constants]
-            producers = {index.producer[name] for name in constants if name in index.producer}
-            piece = replace(
-                piece,
-                positions=sorted({*piece.positions, *producers}),
-                outputs=[*piece.outputs, *constants],
-                names=piece.names.union(constants),
-            )
+            piece = cut(index, positions, [*piece.outputs, *(name for name in outputs if name in index.constants)])
         if (fed := slicer.feeds_for(piece.inputs)) is None:
             return False
         model = slice_model(case.model, index, piece, types | fed[1])
