@@ -43,6 +43,14 @@ def relu_clip(blocks: int = 20) -> onnx.ModelProto:
     return bury(nodes, "4,8", "4,8", blocks, low=np.float64(0.25), high=np.float64(1.5))
 
 
+def lost_edge(blocks: int = 20) -> onnx.ModelProto:
+    """Two optimizers together lose an edge. A badly cut slice would give the very same message."""
+    nodes = """same = Cast<to=1>(X)
+        inverse = Div(one, four)
+        Y = Mul(same, inverse)"""
+    return bury(nodes, "4,8", "4,8", blocks, one=np.float32(1), four=np.float32(4))
+
+
 def dml_conv_transpose(blocks: int = 20) -> onnx.ModelProto:
     """DirectML gives 80070057 at creation."""
     nodes = "Y = ConvTranspose<strides=[2], pads=[1,1], output_padding=[1]>(X, kernel)"
@@ -94,7 +102,15 @@ def wrong_matvec(blocks: int = 20) -> onnx.ModelProto:
     return bury(nodes, "4,6", "6", blocks, vector=noise(4, seed=1))
 
 
-SAMPLES = (relu_clip, dml_conv_transpose, layer_norm_fusion, division_crash, skip_layer_norm_rank, wrong_matvec)
+SAMPLES = (
+    relu_clip,
+    lost_edge,
+    dml_conv_transpose,
+    layer_norm_fusion,
+    division_crash,
+    skip_layer_norm_rank,
+    wrong_matvec,
+)
 CRASH_INPUTS = {"input": np.float32([8, 9, -(2.0**31)])}
 
 if __name__ == "__main__":

@@ -11,11 +11,9 @@ import bisect_ort
 import build_samples
 from build_samples import bury, noise
 from helpers import (
-    DIV_MUL,
     SAMPLES,
     bad_gather,
     cli,
-    div_mul,
     endless_loop,
     healthy,
     on_release,
@@ -110,7 +108,7 @@ def test_a_hang_keeps_its_loop_condition():
 
 @on_release("1.32.0", "1.24.4")
 def test_a_slice_that_is_merely_cut_badly_is_not_taken():
-    (fault,) = reduce(bury(div_mul(), "4,8", "4,8", 5, **DIV_MUL)).faults
+    (fault,) = reduce(SAMPLES / "lost_edge.onnx").faults
     assert fault.operators == ["Cast", "Div", "Mul"]
     assert report_in()["reference_failure"] is None
 

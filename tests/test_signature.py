@@ -40,6 +40,20 @@ def test_a_localized_message_keeps_its_signature():
     assert signature(message_of(raised.value)) == signature(english)
 
 
+@pytest.mark.parametrize(
+    "where",
+    [
+        "/src/fusion.cc:83 virtual onnxruntime::common::Status onnxruntime::Fuse::Apply(onnxruntime::Graph&) const",
+        "E:\\work\\fusion.cc:83 onnxruntime::Fuse<class std::vector>::Apply",
+        "fusion.cc:80 Apply",
+        "fusion.cc:80 onnxruntime::Fuse::Apply",
+    ],
+)
+def test_the_compiler_does_not_count(where):
+    found = signature(f"{where} Unexpected data type")
+    assert (found.source, found.words) == ("fusion.cc", ("Unexpected", "data", "type"))
+
+
 def test_names_shapes_folders_and_lines_do_not_count():
     text = "while running Add node. Name:'{}' Status Message: {}/ops.h:{} Cannot broadcast {} by {}"
     one = signature(text.format("/a/Add", "/src/x", 10, "left", "{2,3}"), names=["left"])

@@ -86,8 +86,9 @@ def culpable_optimizers(experiments: Experiments) -> list[str]:
 
     facts = experiments.log_of(experiments.case)
     usual = experiments.log_of(known_good(experiments.case.folder)).optimizers
-    # A line is logged after its pass, so the one that threw is the first that is missing.
-    suspects = [*facts.modifying, *[name for name in usual if name not in facts.optimizers][:1]]
+    # A line is logged after its pass, so the one that threw is the first that is missing. Where several would do,
+    # the first in this list wins: an earlier pass, such as ConstantFolding, often only prepares the pattern.
+    suspects = [*[name for name in usual if name not in facts.optimizers][:1], *reversed(facts.modifying)]
     everything = list(dict.fromkeys([*suspects, *facts.optimizers, *usual]))
     # Disabling one pass can wake another that the log showed as idle, hence the wider sets.
     for names in (_by_rule(suspects), _by_rule(everything), everything):

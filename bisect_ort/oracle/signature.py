@@ -18,6 +18,7 @@ _CHECKING = re.compile(r"Node \((.{0,2000}?)\) Op \((\w+)\)|<Node\((\w+)\): (.{0
 _HRESULT = re.compile(r"tid\([0-9a-fA-F]+\) ([0-9A-F]{8})\b|(?<![\w/'])(?:0x)?(8(?:00|87)[0-9A-F]{5})(?![\w/'])")
 _SOURCE = re.compile(r"(?<![\w.-])([\w.-]{1,100}\.(?:cc|cpp|cxx|cu|c|h|hpp|mm))(?::\d+|\(\d+\))")
 _FUNCTION = re.compile(r"\s*[\w:<>,*&~{} ]{0,500}?::[\w<>~]+(?:\(\))?(?=\()")
+_FUNCTION_NAME = re.compile(r"^ (?:[^\s<]|<[^<>]*>){1,500}(?= )")
 _DEVICE_LOST = re.compile(
     r"illegal memory access|unspecified launch failure|launch timed out|device-side assert|misaligned address"
     r"|cudaError(IllegalAddress|LaunchFailure|LaunchTimeout)|device\W{0,2}(is |was |has been )?lost"
@@ -51,14 +52,15 @@ def parse_message(message: str) -> Cause:
         text = _CHECKING.sub(" ", text)
     hresult = _HRESULT.search(text)
     if sources := list(_SOURCE.finditer(text, 0, hresult.start() if hresult else len(text))):
-        source, text = sources[-1][1], _without_function(text[sources[-1].end() :])
+        is_msvc = text[: sources[-1].start()].endswith("\\")
+        source, text = sources[-1][1], _without_function(text[sources[-1].end() :], is_msvc=is_msvc)
     return Cause(op_type, node_name, hresult and (hresult[1] or hresult[2]), source, text.strip(" :\n"))
 
 
-def _without_function(text: str) -> str:
+def _without_function(text: str, *, is_msvc: bool) -> str:
     """Compilers spell out the C++ function differently, so it says nothing about the failure."""
-    if not (function := _FUNCTION.match(text)):
-        return text
+    if is_msvc or not (function := _FUNCTION.match(text)):
+        return _FUNCTION_NAME.sub("", text)
     depth = 0
     for at in range(function.end(), len(text)):
         depth += {"(": 1, ")": -1}.get(text[at], 0)

@@ -4,6 +4,7 @@ import hashlib
 import platform
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.findings import Environment, Report, Status
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.generate import CannotGenerateError, Steering
+from bisect_ort.graph.hoist import with_unique_names
 from bisect_ort.graph.inputs import Inputs, gather_inputs
 from bisect_ort.graph.load import load_model, save_given_model
 from bisect_ort.graph.weights import WEIGHTS_FILE
@@ -52,6 +54,11 @@ class Context:
     def patient_limit(self) -> float:
         """The time that a run gets while nothing is known about it."""
         return FIRST_LIMIT_SECONDS + self.original.weight_bytes // BYTES_PER_SECOND
+
+    @cached_property
+    def origins(self) -> Case:
+        """The original, with the names that values get when bodies that share a name are taken apart."""
+        return self.original.with_model(with_unique_names(self.original.model))
 
     def new_report(self, status: Status) -> Report:
         return Report(

@@ -9,7 +9,7 @@ from bisect_ort.graph.anonymize import remaining_values
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.generate import required_inputs
 from bisect_ort.graph.types import describe_type
-from bisect_ort.graph.walk import all_nodes, is_constant
+from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
 from bisect_ort.oracle import codes
 from bisect_ort.oracle.compare import Bar, precision_of
 from bisect_ort.oracle.oracle import Oracle, signature_in
@@ -27,17 +27,13 @@ def place_of(node: NodeProto) -> Place:
 def anchor_place(hunt: Hunt) -> list[Place]:
     """Where the failure is in the user's model: inside a body if the repro shows that, else at the anchor."""
     ours = {(node.op_type, *node.output[:1]) for node in all_nodes(hunt.best.model) if not is_constant(node)}
-    shared = [node for node in all_nodes(hunt.finding.whole.model) if (node.op_type, *node.output[:1]) in ours]
-    anchors = [
-        node
-        for node in shared
-        if hunt.finding.anchor in node.output and not any(a.HasField("g") for a in node.attribute)
-    ]
+    shared = [node for node in all_nodes(hunt.context.origins.model) if (node.op_type, *node.output[:1]) in ours]
+    anchors = [node for node in shared if hunt.finding.anchor in node.output and not bodies_of(node)]
     return [place_of(node) for node in (anchors or shared)[-1:]]
 
 
 def _repro(hunt: Hunt, case: Case, *, is_anonymized: bool) -> Repro:
-    producers = {name: node for node in all_nodes(hunt.context.original.model) for name in node.output}
+    producers = {name: node for node in all_nodes(hunt.context.origins.model) for name in node.output}
     inputs = [
         ReproInput(
             value.name, describe_type(value.type), place_of(producers[real.name]) if real.name in producers else None

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bisect_ort.findings import SizeDependence
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
+from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.oracle.verdict import BudgetSpentError, Verdict
 from bisect_ort.reduction import driver
 from bisect_ort.reduction.problem import Problem, Traits
@@ -28,7 +28,6 @@ class Hunt:
         self.size_dependence: SizeDependence | None = None
         self.largest_passing: Case | None = None
         self._before_trial = before_trial
-        self._anchor_owns_bodies = False
         self.problem = self._new_problem()
         self.searched = self.best  # the node set, before any edit
 
@@ -39,8 +38,7 @@ class Hunt:
     @property
     def is_tied(self) -> bool:
         """Whether the repro still holds the node at which the original starts to fail."""
-        outputs = {name for node in all_nodes(self.best.model) for name in node.output}
-        return self.finding.anchor in outputs or (self._anchor_owns_bodies and not self.is_stopped)
+        return any(self.finding.anchor in node.output for node in self.best.model.graph.node)
 
     def _new_problem(self) -> Problem:
         failure, reference = self.finding.failure, self.finding.reference_failure
@@ -101,10 +99,10 @@ class Hunt:
         anchor = find_anchor(self.problem, slicers[0])
         node = slicers[0].index.nodes[anchor.position]
         self.finding.anchor = next(filter(None, node.output), None)
-        self._anchor_owns_bodies = bool(bodies_of(node)) or any(
+        owns_nodes = bool(bodies_of(node)) or any(
             (function.domain, function.name) == (node.domain, node.op_type) for function in self.best.model.functions
         )
-        if self.oracle.signature.is_weak and not self._anchor_owns_bodies:
+        if self.oracle.signature.is_weak and not owns_nodes:
             self.problem.anchor_op = node.op_type
         nodes = close_in(self.problem, slicers, anchor)
         if self.finding.failure.kind in ("memory", "device_lost") and len(nodes) > 1:

@@ -53,6 +53,7 @@ class _Inquiry:
         tries = context.options.tries or 1
         self.onset = Oracle(self.lab, target, signature, Bar(worst.sort, onset, ROUNDING_FLOOR), tries=tries)
         self.diverging = Problem(whole, self.onset.judge, self.lab.record)
+        self.diverging.on_improvement = lambda case: self.lab.note_progress(case.node_count)
         self.slicers = slicers_for(self.diverging, whole)
         self.first_divergence: str | None = None
 
@@ -108,7 +109,8 @@ class _Inquiry:
     def _within(self, window: list[int], sort: Sort) -> Finding | None:
         slicer, (oracle, problem) = self.slicers[0], self._gross(sort)
         nodes = minimize(window, lambda kept: problem.probe(slicer.build(kept)) is Verdict.SAME, allow_empty=False)
-        return self._judge(oracle, slicer, nodes[::-1])
+        finding = self._judge(oracle, slicer, nodes[::-1])
+        return replace(finding, anchor=None) if finding else None  # no prefix of the original was tried
 
     def _judge(self, oracle: Oracle, slicer: Slicer, nodes: list[int]) -> Finding | None:
         """`nodes` is a grossly wrong slice, its last node first."""

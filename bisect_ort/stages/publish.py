@@ -100,7 +100,7 @@ class Publisher:
         published, named = self._cases
         self.context.stamp(self.report)
         self._files.write_text(self.folder / "issue.md", render_issue(self.report, published))
-        sketch = sketch_of(named, self.context.original, may_infer=self.report.reference_failure is None)
+        sketch = sketch_of(named, self.context.origins, may_infer=self.report.reference_failure is None)
         page = render_html(self.report, sketch)
         self._files.write_text(self.folder / "report.html", page)
         self.write_json(self.report)

@@ -86,7 +86,11 @@ def _try_on_whole(context: Context, oracle: Oracle, whole: Case, cure: Cure, sea
         if worst := is_suspicious(lab, whole, seen):
             break
     if worst:
-        outcome = examine_numbers(context, replace(whole, file=None), oracle.target, worst)
+        history = list(lab.history)  # this search is not the repro's
+        try:
+            outcome = examine_numbers(context, replace(whole, file=None), oracle.target, worst)
+        finally:
+            lab.history = history
         lab.begin("workaround")
         if isinstance(outcome, Finding):
             is_same = oracle.signature.matches(outcome.oracle.signature)

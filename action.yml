@@ -1,0 +1,43 @@
+name: bisect-ort
+description: Checks ONNX models in ONNX Runtime, and uploads a minimal repro of each one that fails.
+inputs:
+  paths:
+    description: Models and folders, one on each line.
+    required: true
+  ep:
+    description: The execution provider. By default dml if the runtime has it, else cpu.
+    default: ""
+  arguments:
+    description: Further arguments of `bisect-ort check`, one on each line.
+    default: ""
+  python-version:
+    description: The Python that the tool is installed into.
+    default: "3.11"
+  artifact-name:
+    description: The name of the artifact that holds the repros.
+    default: bisect-ort-repros
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+    - name: Install and check
+      shell: bash
+      env:
+        BASE_PYTHON: ${{ steps.python.outputs.python-path }}
+        PATHS: ${{ inputs.paths }}
+        EP: ${{ inputs.ep }}
+        ARGUMENTS: ${{ inputs.arguments }}
+      run: bash "$GITHUB_ACTION_PATH/scripts/action.sh"
+    - if: ${{ always() }}
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact-name }}
+        if-no-files-found: ignore
+        # Not report.html or names.json, which keep the real names under --anonymize.
+        path: |
+          bisect-ort-check/**/repro.zip
+          bisect-ort-check/**/issue.md

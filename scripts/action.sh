@@ -1,0 +1,16 @@
+#!/bin/bash
+# The work of action.yml. Its inputs arrive as variables, so that none of them is read as shell code.
+set -euo pipefail
+environment="$RUNNER_TEMP/bisect-ort" # of its own, so that the job's ONNX Runtime is not overwritten
+"$BASE_PYTHON" -m venv "$environment"
+python="$environment/bin/python"
+[ -e "$python" ] || python="$environment/Scripts/python.exe"
+"$python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+
+words=(--out bisect-ort-check --overwrite --junit bisect-ort-check/junit.xml)
+[ -z "$EP" ] || words+=(--ep "$EP")
+while IFS= read -r line; do
+    line=${line%$'\r'}
+    [ -z "$line" ] || words+=("$line")
+done <<<"$ARGUMENTS"$'\n'"$PATHS"
+exec "$python" -m bisect_ort check "${words[@]}"

@@ -1,0 +1,87 @@
+"""Times the whole default command against `polygraphy debug reduce`, on the same models and in one environment.
+
+pip install ".[test]" polygraphy==0.53.6 sympy colored
+python scripts/benchmark_polygraphy.py
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from polygraphy.json import load_json, save_json
+
+from benchmarking import run_bisect_ort, write_case
+
+BLOCKS = 175
+FAILURES = {  # Polygraphy must be told what to look for
+    "relu_clip": "Unexpected data type for Clip",
+    "layer_norm_fusion": "running LayerNormalization node",
+    "lost_edge": "is not a graph input, initializer, or output",
+}
+# As lean as a check can be. `polygraphy run` would take longer to start.
+CHECK = """import sys, numpy, onnxruntime
+open("checks", "a").write(".")
+session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+values = numpy.load("values.npz")
+session.run(None, {value.name: values[value.name] for value in session.get_inputs()})
+"""
+
+
+def run_polygraphy(folder: Path, pattern: str) -> tuple[float, int, int]:
+    """Its documented recipe: record every tensor, bisect, then go node by node. Returns seconds, trials and nodes."""
+
+    def polygraphy(*arguments: str) -> None:
+        command = [sys.executable, str(Path(sys.executable).with_name("polygraphy")), *arguments]
+        subprocess.run(
+            command, cwd=folder, env=os.environ | {"POLYGRAPHY_AUTOINSTALL_DEPS": "0"}, check=True, capture_output=True
+        )
+
+    (folder / "check.py").write_text(CHECK)
+    save_json([dict(np.load(folder / "inputs.npz"))], str(folder / "inputs.json"))
+    started = time.monotonic()
+    unoptimized = ("--onnxrt", "--graph-optimization-level", "ORT_DISABLE_ALL", "--load-inputs", "inputs.json")
+    polygraphy("run", "model.onnx", *unoptimized, "--onnx-outputs", "mark", "all", "--save-outputs", "outputs.json")
+    polygraphy("data", "merge", "inputs.json", "outputs.json", "-o", "values.json")
+    np.savez(folder / "values.npz", **load_json(str(folder / "values.json"))[0])
+    check = (
+        "--load-inputs",
+        "values.json",
+        "--fail-regex",
+        pattern,
+        "--check",
+        sys.executable,
+        "check.py",
+        "polygraphy_debug.onnx",
+    )
+    polygraphy("debug", "reduce", "model.onnx", "-o", "bisected.onnx", "--mode", "bisect", *check)
+    polygraphy("debug", "reduce", "bisected.onnx", "-o", "reduced.onnx", "--mode", "linear", *check)
+    seconds = time.monotonic() - started
+    return seconds, (folder / "checks").stat().st_size, len(onnx.load(folder / "reduced.onnx").graph.node)
+
+
+def main() -> None:
+    ratios = []
+    print("| Failure | Nodes | bisect-ort | Polygraphy | Ratio |\n" + "|---" * 5 + "|")
+    for sample, pattern in FAILURES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            write_case(sample, Path(folder), BLOCKS)
+            ours = run_bisect_ort(Path(folder), watch=False)
+            seconds, trials, nodes = run_polygraphy(Path(folder), pattern)
+        ratios.append(seconds / ours.seconds)
+        left = len(ours.report["repro"]["nodes"])
+        print(
+            f"| `{sample}` | {ours.report['original_nodes']} | {ours.seconds:.1f} s, {ours.report['trials']} trials, "
+            f"{left} nodes | {seconds:.1f} s, {trials} trials, {nodes} nodes | {ratios[-1]:.1f} |",
+            flush=True,
+        )
+    print(f"Geometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")
+
+
+if __name__ == "__main__":
+    main()
