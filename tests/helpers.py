@@ -19,6 +19,7 @@ from build_samples import bury, noise
 SAMPLES = Path(__file__).parents[1] / "samples"
 COMMAND = [sys.executable, "-m", "bisect_ort"]
 RELEASE = importlib.metadata.version("onnxruntime-directml" if os.name == "nt" else "onnxruntime")
+IS_RIG = "WINECONFIGDIR" in os.environ
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
 
 

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 import build_samples
 from bisect_ort.ci.discovery import find_models, folder_names
 from build_samples import CRASH_INPUTS, noise, parse
-from helpers import COMMAND, bad_gather, cli, healthy, save, wait_until
+from helpers import COMMAND, IS_RIG, bad_gather, cli, healthy, save, wait_until
 
 QUICK = ("--ep", "cpu", "--no-diagnose", "--out", "out")
 
@@ -108,6 +108,7 @@ def test_results_and_environments_are_not_searched_and_folders_stay_distinct():
     assert folder_names(find_models([Path(), Path("*.ONNX")])) == ["X_v2", "x", "a-model", "b-model"]
 
 
+@pytest.mark.skipif(IS_RIG, reason="Dask's scheduler does not start under Wine")
 def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
     def start(*arguments):
         Path("elsewhere").mkdir(exist_ok=True)  # where the paths of the job mean nothing

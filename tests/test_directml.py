@@ -10,11 +10,10 @@ import onnxruntime as ort
 import pytest
 
 from build_samples import bury, noise
-from helpers import SAMPLES, cli, healthy, on_release, reduce, report_in, run_attachment
+from helpers import IS_RIG, SAMPLES, cli, healthy, on_release, reduce, report_in, run_attachment
 
 pytestmark = on_release("1.24.4")
 CONV_TRANSPOSE = SAMPLES / "dml_conv_transpose.onnx"
-IS_RIG = "WINEPREFIX" in os.environ or "WINECONFIGDIR" in os.environ
 
 
 @functools.cache

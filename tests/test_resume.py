@@ -102,7 +102,8 @@ def test_the_best_repro_is_written_as_the_search_goes_and_outlives_a_full_disk(m
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         put(journal, key, value)
 
-    monkeypatch.setattr(publish, "SAVE_EVERY_SECONDS", 0)
+    for name in ("SAVE_EVERY_SECONDS", "WAIT_PER_NODE", "WAIT_PER_BYTE"):
+        monkeypatch.setattr(publish, name, 0)
     monkeypatch.setattr(Journal, "put", put_until_full)
     with pytest.raises(BisectError, match="is full"):
         reduce(SAMPLES / "relu_clip.onnx")

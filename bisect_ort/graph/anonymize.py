@@ -109,12 +109,12 @@ def _real_part(arrays: list[Array]) -> str | None:
 def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[str]]:
     """The weights and inputs that are still the user's, and the shape constants."""
     real, shapes = [], []
-    for tensor in data_tensors(case):
-        if tensor.name in case.synthetic or not tensor.size:
-            continue
+    tensors = [tensor for tensor in data_tensors(case) if tensor.size and tensor.name not in case.synthetic]
+    arrays = read_data(case, (tensor.name for tensor in tensors)) if in_detail else {}
+    for tensor in tensors:
         if tensor.looks_like_shape and not tensor.is_fed:
             shapes.append(tensor.name)
-        elif part := _real_part(read_data(case, tensor.name)) if in_detail else f"{tensor.size:,} elements":
+        elif part := _real_part(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
             real.append(f"{'input' if tensor.is_fed else 'weight'} {tensor.name} ({part})")
     bulky = (AttributeProto.FLOATS, AttributeProto.STRINGS, AttributeProto.TENSOR, AttributeProto.TENSORS)
     for node in all_nodes(case.model):

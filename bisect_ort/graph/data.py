@@ -1,7 +1,8 @@
 """The tensors that hold a case's data, wherever they are stored, and edits to them."""
 
+import contextlib
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,16 +57,17 @@ def data_tensors(case: Case) -> list[DataTensor]:
     return tensors
 
 
-def read_data(case: Case, name: str) -> list[Array]:
-    """Every array that goes by this name. A malformed tensor gives none."""
-    arrays = [array for run in case.runs if name in run for array in arrays_in(run[name].load())]
-    try:
-        return arrays + [read_tensor(tensor, case.folder) for own, tensor, _ in _stored(case.model) if own == name]
-    except ValueError:
-        return arrays
+def read_data(case: Case, wanted: Iterable[str]) -> dict[str, list[Array]]:
+    """Every array that goes by each name. A malformed tensor gives none."""
+    arrays = {name: [a for run in case.runs if name in run for a in arrays_in(run[name].load())] for name in wanted}
+    for name, tensor, _ in _stored(case.model):
+        if name in arrays:
+            with contextlib.suppress(ValueError):
+                arrays[name].append(read_tensor(tensor, case.folder))
+    return arrays
 
 
-def edit_data(case: Case, names: Collection[str], edit: Callable[[str, Array], Array]) -> Case | None:
+def edit_data(case: Case, names: Set[str], edit: Callable[[str, Array], Array]) -> Case | None:
     """None if one of the tensors is malformed."""
     model = case.draft()
     for name, tensor, _ in _stored(model):

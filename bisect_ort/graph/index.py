@@ -3,6 +3,8 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from typing import Any
 
 from onnx import GraphProto
 
@@ -28,6 +30,20 @@ class Index:
         self.constant_nodes = {position for position, node in enumerate(self.nodes) if is_constant(node)}
         self.operators = [position for position in range(len(self.nodes)) if position not in self.constant_nodes]
         self.constants = {*stored_names(graph), *(name for p in self.constant_nodes for name in self.writes[p])}
+
+    @cached_property
+    def _places(self) -> dict[str, list[tuple[str, int]]]:
+        places: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        for field in ("input", "output", "initializer", "sparse_initializer", "value_info"):
+            for position, item in enumerate(getattr(self.graph, field)):
+                places[item.values.name if field == "sparse_initializer" else item.name].append((field, position))
+        return places
+
+    def select(self, field: str, names: Iterable[str]) -> list[Any]:
+        """The items of one of the graph's lists that have these names, in its order, without going through it."""
+        found = (position for name in names for own, position in self._places.get(name, ()) if own == field)
+        items = getattr(self.graph, field)
+        return [items[position] for position in sorted(found)]
 
     def is_computed(self, name: str) -> bool:
         return name in self.producer and name not in self.constants

@@ -24,7 +24,7 @@ def cut(index: Index, kept: Collection[int], outputs: Sequence[str] | None = Non
     read = dict.fromkeys(name for position in ordered for name in index.reads[position])
     written = dict.fromkeys(name for position in ordered for name in index.writes[position])
     if outputs is None:
-        outputs = [value.name for value in index.graph.output if value.name in written]
+        outputs = [value.name for value in index.select("output", written)]
         orphaned = (name for name in written if any(r not in inside for r in index.readers.get(name, ())))
         outputs = list(dict.fromkeys([*outputs, *(name for name in orphaned if expose or name not in read)]))
         if not outputs and ordered:
@@ -42,15 +42,14 @@ def declare(name: str, types: Mapping[str, TypeProto]) -> ValueInfoProto:
 
 def fill_graph(graph: GraphProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> None:
     """Everything but the inputs, which differ between a main graph and a body."""
-    source = index.graph
-    graph.name = source.name
+    graph.name = index.graph.name
     graph.node.extend(index.nodes[position] for position in piece.positions)
-    graph.initializer.extend(tensor for tensor in source.initializer if tensor.name in piece.names)
-    graph.sparse_initializer.extend(t for t in source.sparse_initializer if t.values.name in piece.names)
-    returned = {value.name: value for value in source.output}
+    graph.initializer.extend(index.select("initializer", piece.names))
+    graph.sparse_initializer.extend(index.select("sparse_initializer", piece.names))
+    returned = {value.name: value for value in index.select("output", set(piece.outputs))}
     graph.output.extend(returned.get(name) or declare(name, types) for name in piece.outputs)
     interior = piece.names - {*piece.inputs, *piece.outputs}
-    graph.value_info.extend(value for value in source.value_info if value.name in interior)
+    graph.value_info.extend(index.select("value_info", interior))
 
 
 def slice_model(model: ModelProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> ModelProto:
@@ -61,7 +60,7 @@ def slice_model(model: ModelProto, index: Index, piece: Cut, types: Mapping[str,
         metadata_props=model.metadata_props,
     )
     fill_graph(result.graph, index, piece, types)
-    result.graph.input.extend(value for value in index.graph.input if value.name in piece.names)
+    result.graph.input.extend(index.select("input", piece.names))
     result.graph.input.extend(declare(name, types) for name in piece.inputs)
     drop_unused_functions(result)
     return result

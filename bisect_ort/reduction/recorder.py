@@ -12,7 +12,7 @@ from bisect_ort.graph.types import inferred, type_of_feeds, types_in
 from bisect_ort.graph.walk import bodies_of, is_op, nodes_in
 from bisect_ort.reduction.problem import Record
 
-KEPT_BYTES = 256 * 1024**2
+KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
 RANDOM_OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 Recorded = dict[str, Sequence[Feed]]  # one feed for each run
 
@@ -80,6 +80,6 @@ class Recorder:
         sizes = {name: sum(feed.nbytes for feed in feeds) for name, feeds in self._known.items()}
         excess = sum(sizes.values()) - KEPT_BYTES
         for name, size in sizes.items():
-            if excess > 0 and name not in self._random:
+            if (excess > 0 or len(self._known) > KEPT_VALUES) and name not in self._random:
                 del self._known[name]
                 excess -= size

@@ -20,7 +20,8 @@ from bisect_ort.stages.workspace import remove
 from bisect_ort.units import format_size
 
 SAVE_EVERY_SECONDS = 2
-SECONDS_PER_SAVED_BYTE = 1e-7  # a large case is saved rarely, so that saving takes a small share of the time
+# A large case is saved rarely, so that saving takes a small share of the time.
+WAIT_PER_BYTE, WAIT_PER_NODE = 1e-7, 1e-3
 LARGEST_SAVED_EARLY = 256 * 1024**2
 LARGEST_ATTACHMENT = 25 * 1000**2
 
@@ -38,7 +39,8 @@ class Publisher:
         best, waited = hunt.best, time.monotonic() - self._saved_at
         if best is self._saved or best is hunt.finding.whole or waited < SAVE_EVERY_SECONDS:
             return
-        if best.data_bytes <= min(LARGEST_SAVED_EARLY, waited / SECONDS_PER_SAVED_BYTE):
+        due = best.data_bytes * WAIT_PER_BYTE + best.node_count * WAIT_PER_NODE
+        if waited >= due and best.data_bytes <= LARGEST_SAVED_EARLY:
             self.save_unconfirmed(hunt, "in_progress")
 
     def save_unconfirmed(self, hunt: Hunt, status: Status) -> Report:

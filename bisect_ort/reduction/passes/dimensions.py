@@ -69,14 +69,11 @@ def _is_shape(tensor: DataTensor) -> bool:
 
 def _sizes(case: Case) -> list[int]:
     """Those that weigh most first, then those that only shape constants mention."""
-    weights = Counter[int]()
-    for tensor in data_tensors(case):
-        if _is_shape(tensor):
-            weights.update(
-                {int(size): 0 for array in read_data(case, tensor.name) for size in array if 1 < size < 2**31}
-            )
-        else:
-            weights.update({size: tensor.size for size in tensor.shape if size > 1})
+    weights, tensors = Counter[int](), data_tensors(case)
+    for arrays in read_data(case, (tensor.name for tensor in tensors if _is_shape(tensor))).values():
+        weights.update({int(size): 0 for array in arrays for size in array.flat if 1 < size < 2**31})
+    for tensor in (tensor for tensor in tensors if not _is_shape(tensor)):
+        weights.update({size: tensor.size for size in tensor.shape if size > 1})
     return sorted(weights, key=lambda size: (-weights[size], -size))
 
 

@@ -1,6 +1,7 @@
 """Drops the outputs, optional inputs, attributes, opsets and metadata that the failure does not need."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import onnx
@@ -11,7 +12,7 @@ from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items,
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import minimize
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Hashable)
 
 
 def _drop_some(problem: Problem, items: Sequence[T], drop: Callable[[ModelProto, T], None]) -> None:
@@ -19,9 +20,8 @@ def _drop_some(problem: Problem, items: Sequence[T], drop: Callable[[ModelProto,
 
     def accept(kept: list[T]) -> bool:
         model = case.draft()
-        for item in items:
-            if item not in kept:
-                drop(model, item)
+        for item in itertools.filterfalse(set(kept).__contains__, items):
+            drop(model, item)
         return bool(model.graph.output) and problem.consider(case.with_model(drop_unread(model)))
 
     minimize(items, accept)

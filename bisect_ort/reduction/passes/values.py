@@ -61,14 +61,14 @@ def replace_values(problem: Problem) -> None:
         return
     fillers = _FILLERS + _MORE_FILLERS if problem.traits.hides_values else _FILLERS
     for filler in fillers:
-        _fill(problem, filler, [tensor.name for tensor in _real_tensors(problem)])
+        _fill(problem, filler, {tensor.name for tensor in _real_tensors(problem)})
     if problem.traits.hides_values or not problem.traits.is_costly:
         for filler in fillers:
             names = [tensor.name for tensor in _real_tensors(problem)]
-            minimize(names, lambda kept: _fill(problem, filler, [n for n in names if n not in kept]))  # noqa: B023
+            minimize(names, lambda kept: _fill(problem, filler, set(names).difference(kept)))  # noqa: B023
 
 
-def _fill(problem: Problem, filler: Filler, names: list[str]) -> bool:
+def _fill(problem: Problem, filler: Filler, names: set[str]) -> bool:
     case = problem.best
     edited = edit_data(case, names, filler) if names else None
     return edited is not None and problem.consider(replace(edited, synthetic=case.synthetic.union(names)))
@@ -91,7 +91,7 @@ def _blank_in(problem: Problem, tensor: DataTensor) -> None:
             is_kept = np.isin(np.arange(array.size) * pieces // max(1, array.size), kept).reshape(array.shape)
             return np.where(is_kept, array, _zeros(name, array))
 
-        edited = edit_data(case, [tensor.name], blank)
+        edited = edit_data(case, {tensor.name}, blank)
         return edited is not None and problem.consider_any(edited)
 
     minimize(range(pieces), accept, allow_empty=False)
