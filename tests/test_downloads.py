@@ -58,9 +58,9 @@ def test_a_bug_of_an_old_release_is_replayed_and_its_fix_is_found(release):
         "SkipLayerNormFusion"
     ]
     assert [cli("replay", "out/repro.zip", "--python", release(v)).returncode for v in ("1.20.1", "1.32.0")] == [1, 0]
-    assert [run_attachment(python=release(version))[0] for version in ("1.20.1", "1.32.0")] == [1, 0]
+    assert [run_attachment(python=release(version))[0] for version in ("1.24.2", "1.24.3")] == [1, 0]
     done = cli("releases", "out/repro.zip")
-    assert done.returncode == 0 and "It is fixed in 1.25.0." in done.stdout
+    assert done.returncode == 0 and "It is fixed in 1.24.3." in done.stdout
 
 
 def test_the_oldest_release_with_numpy_1_and_another_as_the_reference(release):
