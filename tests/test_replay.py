@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import build_samples
@@ -36,6 +38,19 @@ def test_another_failure_is_told_apart_and_the_script_is_never_run():
     save(build_samples.skip_layer_norm_rank(1), "repro/model.onnx")
     done = cli("replay", "repro")
     assert done.returncode == 1 and done.stdout.startswith("Fails differently") and not list(Path().rglob("ran"))
+
+
+def test_a_crash_from_the_other_system_is_recognized():
+    save(build_samples.division_crash(0), "model.onnx")
+    np.savez("inputs.npz", **build_samples.CRASH_INPUTS)
+    assert cli("model.onnx", "--ep", "cpu", "--inputs", "inputs.npz", "--no-diagnose", "--out", "out").returncode == 0
+    path = Path("out/repro/repro.json")
+    manifest = json.loads(path.read_text())
+    overflow, bad_address = ("SIGFPE", "SIGSEGV") if os.name == "nt" else ("C0000095", "C0000005")
+    for code, verdict in ((overflow, "Still fails the same way"), (bad_address, "Fails differently")):
+        manifest["signature"]["code"] = code
+        path.write_text(json.dumps(manifest))
+        assert cli("replay", "out/repro").stdout.startswith(verdict)
 
 
 def test_recorded_paths_and_libraries_are_not_used():

@@ -20,6 +20,7 @@ from bisect_ort.graph.weights import inlined
 from bisect_ort.option_values import options_from
 from bisect_ort.options import MAX_REPEATS, Options
 from bisect_ort.oracle.bench import Bench
+from bisect_ort.oracle.codes import are_counterparts
 from bisect_ort.oracle.compare import GROSS_FLOOR, Bar, Tolerance, describe, precision_of
 from bisect_ort.oracle.journal import Journal
 from bisect_ort.oracle.lab import Lab
@@ -121,8 +122,10 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         attempts = (_attempt(stored, lab) for _ in range(options.tries or 1))
         if (failure := next(filter(None, attempts), None)) is None:
             return Replayed("fixed", where, used_provider=uses_provider(lab, stored.case, target))
-        is_same = stored.manifest.signature.matches(signature_in(stored.case, failure))
-        return Replayed("same" if is_same else "different", where, failure)
+        recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
+        if are_counterparts(recorded.code, seen.code):
+            seen = replace(seen, code=recorded.code)
+        return Replayed("same" if recorded.matches(seen) else "different", where, failure)
 
 
 def _attempt(stored: Stored, lab: Lab) -> Failure | None:

@@ -37,6 +37,21 @@ _MEANINGS = {
     "SIGILL": "illegal instruction",
     "SIGKILL": "killed from outside, often by the system for lack of memory",
 }
+_SIGNALS_OF_WINDOWS_CRASHES = {
+    "C0000005": "SIGSEGV",
+    "C00000FD": "SIGSEGV",
+    "C000001D": "SIGILL",
+    "C0000094": "SIGFPE",
+    "C0000095": "SIGFPE",
+    "C0000374": "SIGABRT",
+    "C0000409": "SIGABRT",
+    "E06D7363": "SIGABRT",
+}
+
+
+def are_counterparts(one: str | None, other: str | None) -> bool:
+    """Whether these are the names that Windows and another system give to the same crash."""
+    return any((one, other) in (pair, pair[::-1]) for pair in _SIGNALS_OF_WINDOWS_CRASHES.items())
 
 
 def explain(code: str | None) -> str | None:
