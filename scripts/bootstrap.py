@@ -4,6 +4,7 @@ python scripts/bootstrap.py sample         reduce a sample model
 python scripts/bootstrap.py test [ARGS]    run the tests; ARGS go to pytest
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ def install(requirement: str) -> None:
     command = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", requirement]
     if subprocess.call(command, cwd=ROOT):
         sys.exit("The installation failed.")
+    compileall.compile_dir(ROOT / "bisect_ort", quiet=1)  # pip does not compile an editable package
 
 
 def main() -> int:

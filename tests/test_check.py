@@ -109,6 +109,7 @@ def test_results_and_environments_are_not_searched_and_folders_stay_distinct():
 
 
 @pytest.mark.skipif(IS_RIG, reason="Dask's scheduler does not start under Wine")
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
     def start(*arguments):
         Path("elsewhere").mkdir(exist_ok=True)  # where the paths of the job mean nothing

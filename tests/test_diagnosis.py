@@ -60,6 +60,7 @@ def test_all_looks_inside_one_if():
     assert sorted(place["output"] for place in report_in()["places"]) == ["boundedA", "boundedT"]
 
 
+@pytest.mark.slow
 def test_many_places_are_one_fault():
     nodes = "P0 = Sin(X)\n" + "".join(relu_clip_nodes(f"P{n}", f"P{n + 1}") for n in range(20)) + "Y = Sin(P20)"
     result = reduce(bury(nodes, "4,8", "4,8", 1, **RELU_CLIP), all=True, diagnose=False)

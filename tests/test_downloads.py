@@ -7,7 +7,7 @@ from bisect_ort.runtime.runner import find_python
 from build_samples import bury, noise
 from helpers import cli, reduce, report_in, run_attachment
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.extended
 
 
 def download(repository, file):

@@ -24,6 +24,7 @@ class Notices(Listener):
         self.texts.append(text)
 
 
+@pytest.mark.slow
 def test_device_loss_is_paced_and_the_blamed_node_is_distrusted(gpu_double):
     state, notices, window = gpu_double(ops=["Cosh"], does="device-lost-run", window=4), Notices(), 4
     (fault,) = api.run(with_cosh(), Options(ep="dml", out="out", diagnose=False), notices).faults
@@ -62,6 +63,7 @@ def test_a_node_that_goes_over_the_memory_limit():
     assert code == 1 and "more than 300 MB" in output
 
 
+@pytest.mark.slow
 def test_a_failure_that_depends_on_size_gives_both_slices(gpu_double):
     gpu_double(ops=["Tanh"], at_least=5, does="out-of-memory")
     result = reduce(with_cosh(), ep="dml")
@@ -112,11 +114,13 @@ def test_two_distant_nodes(gpu_double):
     assert reduce(model, ep="dml", diagnose=False).faults[0].operators == ["Atan", "Cosh"]
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_a_new_process(gpu_double):
     gpu_double(ops=["Cosh"], does=ERROR, when="first_session")
     assert reduce(with_cosh(1), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]
 
 
+@pytest.mark.slow
 def test_a_repro_that_fails_only_in_a_used_worker_is_searched_for_again(gpu_double):
     gpu_double(ops=["Cosh"], does=ERROR, decoy=True)
     assert reduce(with_cosh(1), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]

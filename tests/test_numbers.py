@@ -81,6 +81,7 @@ def chaotic(last="Y = Identity(c30)"):
     return nodes, {"third": np.float32(1 / 3), "three": np.float32(3), "W": noise(6, 6)}
 
 
+@pytest.mark.slow
 def test_magnified_rounding_is_drift_until_it_breaks_the_users_tolerance():
     nodes, weights = chaotic()
     model = bury(nodes, "4,6", "4,6", 1, **weights)

@@ -40,6 +40,7 @@ def test_another_failure_is_told_apart_and_the_script_is_never_run():
     assert done.returncode == 1 and done.stdout.startswith("Fails differently") and not list(Path().rglob("ran"))
 
 
+@pytest.mark.slow
 def test_a_crash_from_the_other_system_is_recognized():
     save(build_samples.division_crash(0), "model.onnx")
     np.savez("inputs.npz", **build_samples.CRASH_INPUTS)

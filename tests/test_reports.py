@@ -68,7 +68,7 @@ def test_no_text_leaves_its_block_or_becomes_a_ci_command(anything):
     assert not re.search(r"^\s*::|##\w*\[|[\r\x1b]", text.inert(anything), re.M)
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_page_in_chromium(scheme, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):

@@ -1,6 +1,7 @@
 """Nothing is lost to Ctrl-C, a kill or a full disk."""
 
 import errno
+import functools
 import os
 import random
 import signal
@@ -41,12 +42,16 @@ def keys():
     )
 
 
-def start(*arguments):
+def start(*arguments, **options):
     return subprocess.Popen(
-        [*COMMAND, *map(str, arguments), "--out", "out"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*COMMAND, *map(str, arguments), "--out", "out"],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        **options,
     )
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_repeat_no_trial_and_reach_the_same_repro():
     arguments, chance = [SAMPLES / "layer_norm_fusion.onnx", "--ep", "cpu", "--resume"], random.Random(0)
     reduce(arguments[0], out="undisturbed")
@@ -68,7 +73,9 @@ def test_kills_at_random_moments_repeat_no_trial_and_reach_the_same_repro():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_in_a_hang_writes_the_best_repro_and_ends_the_workers(number):
     model = save(endless_loop(5))
-    process = start(model, "--ep", "cpu", "--timeout", "0.5", "--reference", "none")
+    # A background job inherits an ignored SIGINT, which the tool respects.
+    heed = functools.partial(signal.signal, number, signal.SIG_DFL)
+    process = start(model, "--ep", "cpu", "--timeout", "0.5", "--reference", "none", preexec_fn=heed)
     wait_until(lambda: JOURNAL.exists() and JOURNAL.read_text().count('"hang"') >= 3)
     time.sleep(0.2)
     workers = psutil.Process(process.pid).children(recursive=True)

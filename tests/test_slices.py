@@ -106,7 +106,7 @@ def backend_cases():
                 yield test.name, case
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 def test_slices_of_the_onnx_backend_models():
     count = 0
     for name, case in backend_cases():

@@ -15,7 +15,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python scripts/bootstrap.py test
+      - run: python scripts/bootstrap.py test -m "not extended"
   action:
     runs-on: ubuntu-latest
     timeout-minutes: 10
