@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from bisect_ort import api
 from bisect_ort.options import Options

@@ -1,6 +1,7 @@
 """Wrong results, and what must not be taken for them."""
 
 import numpy as np
+import pytest
 
 from bisect_ort.oracle.compare import Bar, Tolerance, compare, precision_of
 from build_samples import bury, noise, parse
