@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -86,7 +87,10 @@ def test_the_page_in_chromium(scheme, tmp_path):
         })</script>"""
     page = re.sub("<meta http-equiv.*", "", Path("out/report.html").read_text("utf-8"))  # it forbids scripts
     Path("measured.html").write_text(page + measure, "utf-8")
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags = ["--headless", "--no-first-run", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += [f"--disable-{what}" for what in ("gpu", "quic", "background-networking", "component-update", "sync")]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium's sandbox refuses to run as root
+        flags.append("--no-sandbox")
     flags.append(f"--blink-settings=preferredColorScheme={int(scheme == 'light')}")
     dom = subprocess.run(
         [browser, *flags, "--dump-dom", (tmp_path / "measured.html").as_uri()], capture_output=True, timeout=120
