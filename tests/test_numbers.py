@@ -105,3 +105,18 @@ def test_a_wrong_result_that_shows_half_the_time(gpu_double):
     gpu_double(ops=["Cosh"], does="wrong", rate=0.5)
     assert reduce(with_cosh(), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]
     assert report_in()["flakiness"]["tries"] > 3
+
+
+def test_a_tolerance_finer_than_rounding_is_not_taken_for_flakiness():
+    model = bury(
+        "scaled = Mul(X, third)\n Y = MatMul(scaled, W)", "4,6", "4,6", 1, third=np.float32(1 / 3), W=noise(6, 6)
+    )
+    result = reduce(model, rtol=0, atol=0, diagnose=False, max_trials=200)
+    assert result.faults[0].operators == ["Mul", "MatMul"] and report_in()["flakiness"] is None
+
+
+@pytest.mark.slow
+def test_a_wrong_result_that_needs_its_weights_in_the_file_is_not_taken_for_drift(gpu_double):
+    gpu_double(ops=["Cosh"], does="wrong", file_size=8000)
+    model = bury("soft = Tanh(X)\n bent = Cosh(soft)\n Y = MatMul(bent, W)", "4,64", "4,64", 1, W=noise(64, 64))
+    assert reduce(model, ep="dml", diagnose=False).faults[0].operators == ["Cosh", "MatMul"]

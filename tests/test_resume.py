@@ -2,8 +2,10 @@
 
 import errno
 import functools
+import gc
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -14,7 +16,9 @@ import pytest
 
 import build_samples
 from bisect_ort import BadInputError, BisectError
+from bisect_ort.graph.case import Feed
 from bisect_ort.oracle.journal import Journal, intact_records
+from bisect_ort.oracle.value_store import ValueStore
 from bisect_ort.stages import publish
 from build_samples import noise
 from helpers import (
@@ -115,3 +119,28 @@ def test_the_best_repro_is_written_as_the_search_goes_and_outlives_a_full_disk(m
     with pytest.raises(BisectError, match="is full"):
         reduce(SAMPLES / "relu_clip.onnx")
     assert seen[0][0] == "in_progress" and len(repro_model().graph.node) <= seen[0][1] < 88
+
+
+def test_values_left_over_from_an_earlier_call_do_not_delete_those_of_the_next(tmp_path):
+    earlier = Feed.of(noise(2))
+    shutil.rmtree(ValueStore(tmp_path).file_of(earlier).parent)  # as the end of a call does
+    later = Feed.of(noise(2))
+    path = ValueStore(tmp_path).file_of(later)
+    del earlier
+    gc.collect()
+    assert path.exists()
+
+
+def test_a_scratch_file_that_vanishes_stops_the_search_and_spoils_no_verdict(monkeypatch):
+    put = Journal.put
+
+    def put_and_clean_up(journal, key, value):
+        put(journal, key, value)
+        for path in Path("out/.scratch").glob("values-*/*"):
+            path.unlink()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "put", put_and_clean_up)
+        with pytest.raises(BisectError, match="A scratch file cannot be used"):
+            reduce(SAMPLES / "layer_norm_fusion.onnx", diagnose=False)
+    assert reduce(SAMPLES / "layer_norm_fusion.onnx", diagnose=False, resume=True).status == "reduced"

@@ -33,7 +33,7 @@ def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
             code = error.exit_code
         except KeyboardInterrupt:
             can_resume = command in (commands.reduce, commands.check)
-            say("Interrupted." + " The best repro so far is written, and --resume goes on." * can_resume, sys.stderr)
+            say("Interrupted." + " Any repro found so far is written, and --resume goes on." * can_resume, sys.stderr)
             code = INTERRUPTED
         except Exception:  # Python would exit with 1, which says something about the model
             say(f"{traceback.format_exc()}\nThis is a bug in bisect-ort {VERSION}. Please report it.", sys.stderr)

@@ -57,7 +57,7 @@ class Bench:
         self.folder.mkdir(exist_ok=True)
         self.spares = 0
         self.target_runs = 0
-        self._values = ValueStore(runtimes.scratch / "values")
+        self._values = ValueStore(runtimes.scratch)
         self._listener = listener
         self._pacer: Pacer | None = None
         self._lost: Target | None = None

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -79,9 +80,18 @@ class Oracle:
             return True
         return self.lab.on_reference(case, create_only=self.reference_reaches == "create").ran_through
 
-    def _repeats(self, case: Case, attempts: int) -> list[bool]:
-        trials = (self.trial(_REPETITIONS_START + attempt) for attempt in range(attempts))
-        return [self.verdict_on(case, self.lab.observe(case, trial)) is Verdict.SAME for trial in trials]
+    @property
+    def _attempts(self) -> int:
+        return 6 if self.is_costly else 20
+
+    def _repeats(self, case: Case) -> Iterator[bool]:
+        for attempt in range(self._attempts):
+            yield (
+                self.verdict_on(case, self.lab.observe(case, self.trial(_REPETITIONS_START + attempt))) is Verdict.SAME
+            )
+
+    def recurs(self, case: Case) -> bool:
+        return any(self._repeats(case))
 
     def fails_steadily(self, case: Case, least: int) -> bool:
         """Repeats `least` times, and a few more while that is quick."""
@@ -97,11 +107,10 @@ class Oracle:
 
     def adapt_to_flakiness(self, case: Case, *, fixed_tries: int | None) -> None:
         """Measures how often `case` fails, which it is known to have done once."""
-        attempts = 6 if self.is_costly else 20
-        failures = sum(self._repeats(case, attempts))
+        attempts, failures = self._attempts, sum(self._repeats(case))
         if failures == 0 and not self.isolated:  # some failures show only in a process's first session
             self.isolated = True
-            failures = sum(self._repeats(case, attempts))
+            failures = sum(self._repeats(case))
         if failures < attempts:
             # The true rate may be a standard error below the measured one.
             rate = max(failures, 0.5) / attempts

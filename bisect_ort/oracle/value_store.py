@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import json
+import tempfile
 import weakref
 from pathlib import Path
 
@@ -25,9 +26,9 @@ def _delete(path: Path) -> None:
 
 
 class ValueStore:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(exist_ok=True)
-        self._folder = folder
+    def __init__(self, scratch: Path) -> None:
+        # Never the same path twice: the feeds of an earlier call delete their files whenever they are collected.
+        self._folder = Path(tempfile.mkdtemp(prefix="values-", dir=scratch))
         self._numbers = itertools.count()
         self._files: weakref.WeakKeyDictionary[Feed, Path] = weakref.WeakKeyDictionary()
 

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.runtime.sandbox import Sandbox, readable
 from bisect_ort.runtime.target import Target
 
@@ -124,6 +124,8 @@ class Worker:
             self._sandbox.end()
         if self._state.get("errno") == errno.ENOSPC:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if self._state.get("errno") and self._state["stage"] == "files":
+            raise BisectError(f"A scratch file cannot be used: {self._state['error']}. --resume makes them anew.")
         outcome = Outcome(
             ending=ending if ending != "done" else "error" if "error" in self._state else "pass",
             stage=self._state["stage"],

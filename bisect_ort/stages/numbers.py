@@ -17,6 +17,7 @@ from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.runtime.target import Target
 from bisect_ort.stages.context import Context
 from bisect_ort.stages.finding import Finding, Healthy
+from bisect_ort.stages.repacking import repacked_alike
 
 CLEARLY_WRONG = 0.1
 FLAKINESS_CHECKS = 5
@@ -30,8 +31,8 @@ def is_suspicious(lab: Lab, case: Case, seen: Observation) -> Difference | None:
     return (Bar(needs_broken_tolerance=True) if lab.tolerance else usual).worst(seen.differences)
 
 
-def examine_numbers(context: Context, whole: Case, target: Target, worst: Difference) -> Finding | Healthy:
-    inquiry = _Inquiry(context, whole, target, worst)
+def examine_numbers(context: Context, untouched: Case, target: Target, worst: Difference) -> Finding | Healthy:
+    inquiry = _Inquiry(context, untouched, target, worst)
     is_conclusive = True
     try:
         with context.lab.limited():
@@ -43,19 +44,26 @@ def examine_numbers(context: Context, whole: Case, target: Target, worst: Differ
 
 
 class _Inquiry:
-    def __init__(self, context: Context, whole: Case, target: Target, worst: Difference) -> None:
-        self.context, self.lab, self.whole, self.worst = context, context.lab, whole, worst
-        self.precision = precision_of(whole.model)
-        self.is_random = is_random(self.lab, whole, worst)
-        # Low enough to catch the error where it starts, before later nodes have grown it.
-        onset = max(self.precision.tolerance, min(self.precision.gross, worst.relative / 4))
+    def __init__(self, context: Context, untouched: Case, target: Target, worst: Difference) -> None:
+        self.context, self.lab, self.whole, self.worst = context, context.lab, replace(untouched, file=None), worst
+        self.precision = precision_of(self.whole.model)
+        self.is_random = is_random(self.lab, self.whole, worst)
+        self.is_gross = worst.relative > self.precision.gross and not self.is_random
         signature = Signature("mismatch", "run", sort=worst.sort)
-        tries = context.options.tries or 1
-        self.onset = Oracle(self.lab, target, signature, Bar(worst.sort, onset, ROUNDING_FLOOR), tries=tries)
-        self.diverging = Problem(whole, self.onset.judge, self.lab.record)
+        self.onset = Oracle(self.lab, target, signature, self._onset_bar(), tries=context.options.tries or 1)
+        if self.is_gross:
+            self.whole = repacked_alike(context, self.onset, untouched)
+        self.diverging = Problem(self.whole, self.onset.judge, self.lab.record)
         self.diverging.on_improvement = lambda case: self.lab.note_progress(case.node_count)
-        self.slicers = slicers_for(self.diverging, whole)
+        self.slicers = slicers_for(self.diverging, self.whole)
         self.first_divergence: str | None = None
+
+    def _onset_bar(self) -> Bar:
+        """Low enough to catch the error where it starts, before later nodes have grown it."""
+        relative = max(self.precision.tolerance, min(self.precision.gross, self.worst.relative / 4))
+        bar = Bar(self.worst.sort, relative, ROUNDING_FLOOR)
+        # The user's tolerance can be finer than rounding.
+        return bar if bar.is_met_by(self.worst) else Bar(self.worst.sort, needs_broken_tolerance=True)
 
     def find_fault(self) -> Finding | None:
         self.lab.begin("search")
@@ -63,11 +71,17 @@ class _Inquiry:
             return self._scan()
         if finding := self._at_onset():
             return finding
-        if not self.precision.drifts and not self.onset.fails_steadily(self.whole, FLAKINESS_CHECKS):
-            self.onset.adapt_to_flakiness(self.whole, fixed_tries=self.context.options.tries)
-            if finding := self._at_onset():
-                return finding
+        if self._turns_out_flaky() and (finding := self._at_onset()):
+            return finding
         return self._scan()
+
+    def _turns_out_flaky(self) -> bool:
+        if self.precision.drifts or self.onset.flakiness or self.onset.fails_steadily(self.whole, FLAKINESS_CHECKS):
+            return False
+        if not self.is_gross and not self.onset.recurs(self.whole):  # not worth 60 new processes for each slice
+            return False
+        self.onset.adapt_to_flakiness(self.whole, fixed_tries=self.context.options.tries)
+        return True
 
     def _gross(self, sort: Sort) -> tuple[Oracle, Problem]:
         bar = Bar(sort, self.precision.gross, GROSS_FLOOR)
@@ -141,7 +155,6 @@ class _Inquiry:
             )
             what = "randomness" if self.is_random else "drift"
             return replace(finding, notes=notes or [f"This is {what}, not a fault, but it breaks your tolerance."])
-        is_gross = self.worst.relative > self.precision.gross
-        if not is_conclusive and is_gross and not self.is_random and not self.precision.drifts:
+        if not is_conclusive and self.is_gross and not self.precision.drifts:
             return replace(self._finding(self.onset, mismatch), located=self.diverging.best, notes=notes)
         return Healthy("random" if self.is_random else "drift", mismatch, notes)

@@ -4,18 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bisect_ort.errors import BadInputError, RuntimeUnusableError, UnconfirmedError
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.findings import Failure
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.weights import PROTOBUF_LIMIT, inlined
 from bisect_ort.oracle.compare import Bar, describe, precision_of
 from bisect_ort.oracle.lab import Lab, Observation, Trial
 from bisect_ort.oracle.oracle import Oracle, signature_in
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.runtime.target import CPU, Target
 from bisect_ort.stages.context import Context
 from bisect_ort.stages.finding import Finding, Healthy
 from bisect_ort.stages.numbers import examine_numbers, is_suspicious
+from bisect_ort.stages.repacking import repacked_alike
 
 ATTEMPTS = 12
 RETRY_SECONDS = 5
@@ -60,7 +59,7 @@ def examine(context: Context, case: Case) -> Finding | Healthy:
         worst = is_suspicious(lab, tried, seen)
         if worst and worst.relative > tolerated:
             _adapt_limits(context, seen)
-            outcome = examine_numbers(context, replace(tried, file=None), lab.target, worst)
+            outcome = examine_numbers(context, tried, lab.target, worst)
             if isinstance(outcome, Finding):
                 return outcome
             healthy, tolerated = outcome, 10 * worst.relative if outcome.status == "drift" else float("inf")
@@ -123,28 +122,8 @@ def _establish(context: Context, case: Case, seen: Observation, failure: Failure
     if has_passed and len(case.runs) == len(context.original.runs):
         oracle.adapt_to_flakiness(whole, fixed_tries=options.tries)
     if case.file:
-        whole = _repacked_alike(context, oracle, case)
+        whole = repacked_alike(context, oracle, case)
     return Finding(whole, oracle, failure, reference.failure if reference else None)
-
-
-def _repacked_alike(context: Context, oracle: Oracle, untouched: Case) -> Case:
-    """Slices share one weights file. The model must fail in that form as the user's file does."""
-    whole = replace(untouched, file=None)
-    if oracle.persist(whole, oracle.trial())[0] is Verdict.SAME:
-        return whole
-    oracle.adapt_to_flakiness(untouched, fixed_tries=context.options.tries)
-    if oracle.persist(whole, oracle.trial())[0] is Verdict.SAME:
-        return whole
-    if whole.weight_bytes < PROTOBUF_LIMIT:
-        whole = whole.with_model(inlined(whole.model, whole.folder))
-        if oracle.persist(whole, oracle.trial())[0] is Verdict.SAME:
-            return whole
-    rate = oracle.flakiness
-    if rate and not rate.failures:
-        raise UnconfirmedError(f"The model failed once, and not in {rate.attempts} further attempts. Raise --tries.")
-    raise UnconfirmedError(
-        "The model fails only as it is stored: saved again, it does not. Try saving it with onnx.save."
-    )
 
 
 def unexpected_outputs(context: Context, healthy: Healthy) -> str | None:

@@ -4,6 +4,7 @@ It offers DmlExecutionProvider, computes on the real CPU provider, and raises th
 GPU_DOUBLE holds its behaviour as JSON:
   ops         the operators that a model must all have in order to fail
   at_least    how many of the first one it takes
+  file_size   how large the model's own file must be, which external data does not count towards
   does        a group of tests/data/error-messages.json, or "wrong"
   rate        the chance that it happens
   when        "second_run", "shape_change", or "first_session" (of a process)
@@ -59,6 +60,7 @@ def install(behaviour):
             counts = [data.count(b'"' + bytes([len(op)]) + op.encode()) for op in behaviour["ops"]]
             is_spared = behaviour.get("spared_by") in [f"{key}={value}" for key, value in settings.items()]
             self.is_faulty = self.on_gpu and all(counts) and counts[0] >= behaviour.get("at_least", 1) and not is_spared
+            self.is_faulty = self.is_faulty and len(data) >= behaviour.get("file_size", 0)
             super().__init__(model, options, providers=["CPUExecutionProvider"], **keywords)
 
         def get_providers(self):
