@@ -44,13 +44,16 @@ _PRECISIONS = {  # coarsest first
 
 
 def precision_of(model: ModelProto) -> Precision:
-    nodes = list(all_nodes(model))
     types = {tensor.data_type for tensor in tensors_in(model)}
     types |= {tensor_type_of(value.type).elem_type for value in declarations_in(model.graph)}
-    types |= {a.i for node in nodes if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+    types |= {a.i for node in all_nodes(model) if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
     precision = next((p for element, p in _PRECISIONS.items() if element in types), _PRECISIONS[TensorProto.FLOAT])
+    return replace(precision, is_quantized=is_quantized_model(model))
+
+
+def is_quantized_model(model: ModelProto) -> bool:
     marks = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
-    return replace(precision, is_quantized=any(mark in op for op in {n.op_type for n in nodes} for mark in marks))
+    return any(mark in op for op in {node.op_type for node in all_nodes(model)} for mark in marks)
 
 
 @dataclass(frozen=True)

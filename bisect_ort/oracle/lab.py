@@ -13,7 +13,7 @@ from typing import Any
 from bisect_ort.findings import Difference, Failure, Phase
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.oracle.bench import Bench, Ran
-from bisect_ort.oracle.compare import Bar, Tolerance, compare, precision_of, sample_pairs
+from bisect_ort.oracle.compare import Bar, Tolerance, compare, is_quantized_model, sample_pairs
 from bisect_ort.oracle.journal import Journal
 from bisect_ort.oracle.verdict import BudgetSpentError
 from bisect_ort.progress import Listener
@@ -147,13 +147,17 @@ class Lab:
         return replace(seen, differences=differences, pairs=pairs or [])
 
     def differences(self, case: Case, got: list[Feeds], want: list[Feeds]) -> list[Difference]:
-        is_quantized = precision_of(case.model).is_quantized
-        return [
-            difference
+        unequal = [
+            (name, run, ours[name], feed)
             for run, (ours, theirs) in enumerate(zip(got, want, strict=True))
             for name, feed in theirs.items()
             if name in ours and ours[name].digest != feed.digest
-            for difference in compare(name, run, ours[name].load(), feed.load(), self.tolerance, is_quantized)
+        ]
+        is_quantized = bool(unequal) and is_quantized_model(case.model)
+        return [
+            difference
+            for name, run, ours, theirs in unequal
+            for difference in compare(name, run, ours.load(), theirs.load(), self.tolerance, is_quantized)
         ]
 
     def on_reference(self, case: Case, *, create_only: bool = False) -> Observation:

@@ -13,6 +13,7 @@ from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import doubling, minimize, shortest_failing_prefix
 
 LOCAL = 32  # more nodes than any fused pattern has
+LONG = 2000  # from here on, a prefix takes ORT long enough to load that scouting pays
 _SHARE_WHEN_COSTLY = 1 / 8
 
 
@@ -32,16 +33,31 @@ class Anchor:
 
 
 def find_anchor(problem: Problem, builder: Builder) -> Anchor:
-    """The message's hint only chooses the first probes, so a wrong hint costs a few trials and misleads nothing."""
+    """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing."""
     nodes = builder.index.operators
     hint = hinted_node(builder.index, problem.traits.message)
+    guess = None if hint is None else bisect.bisect_right(nodes, hint)
+    if guess is None and len(nodes) >= LONG and not problem.traits.is_costly:
+        guess = _scout(problem, builder)
     length = shortest_failing_prefix(
         len(nodes),
         lambda size: problem.probe(builder.build(nodes[:size])),
-        guess=None if hint is None else bisect.bisect_right(nodes, hint),
+        guess=guess,
         share=_SHARE_WHEN_COSTLY if problem.traits.is_costly else 0.5,
     )
     return Anchor(nodes[length - 1], builder.index.by_distance([nodes[length - 1]], nodes[:length]))
+
+
+def _scout(problem: Problem, builder: Builder) -> int:
+    """Guesses the shortest failing prefix. What has passed is left out, so each probe is half the size of the last."""
+    nodes = builder.index.operators
+    passing, failing = 0, len(nodes)
+    while failing - passing > 1:
+        middle = (passing + failing) // 2
+        window = builder.build(nodes[max(0, passing - LOCAL) : middle])
+        fails = window is not None and problem.judge(window) is Verdict.SAME
+        passing, failing = (passing, middle) if fails else (middle, failing)
+    return failing
 
 
 def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit: int) -> list[int] | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bisect_ort.errors import UnconfirmedError
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.hoist import unfolded, with_unique_names
 from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, scopes_in
@@ -30,6 +31,9 @@ def next_finding(hunt: Hunt, notes: list[str]) -> Finding | None:
             outcome = examine(hunt.context, rest) if rest else None
     except BudgetSpentError:
         notes.append("A limit was reached, so there may be further faults.")
+        return None
+    except UnconfirmedError:
+        notes.append("The rest of the model failed once, and not again, so there may be further faults.")
         return None
     return outcome if isinstance(outcome, Finding) else None
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose.cures import Cure, broad_cures, culpable_optimizers
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.errors import UnconfirmedError
 from bisect_ort.findings import Experiment, Workaround
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import named_sizes
@@ -88,10 +89,12 @@ def _try_on_whole(context: Context, oracle: Oracle, whole: Case, cure: Cure, sea
     if worst:
         history = list(lab.history)  # this search is not the repro's
         try:
-            outcome = examine_numbers(context, replace(whole, file=None), oracle.target, worst)
+            outcome = examine_numbers(context, whole, oracle.target, worst)
+        except UnconfirmedError:
+            return Verdict.INVALID, "gave a wrong result once, and not again"
         finally:
             lab.history = history
-        lab.begin("workaround")
+            lab.begin("workaround")
         if isinstance(outcome, Finding):
             is_same = oracle.signature.matches(outcome.oracle.signature)
             return (
