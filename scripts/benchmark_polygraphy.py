@@ -5,7 +5,6 @@ python scripts/benchmark_polygraphy.py
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -31,13 +30,20 @@ session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProv
 values = numpy.load("values.npz")
 session.run(None, {value.name: values[value.name] for value in session.get_inputs()})
 """
+# Polygraphy runs the model in its own process to get the values at a cut, and would die there of the bug itself.
+UNOPTIMIZED_POLYGRAPHY = """import sys, onnxruntime, polygraphy.tools
+options, create = onnxruntime.SessionOptions(), onnxruntime.InferenceSession
+options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+onnxruntime.InferenceSession = lambda model, **_: create(model, options, ["CPUExecutionProvider"])
+sys.exit(polygraphy.tools.main())
+"""
 
 
 def run_polygraphy(folder: Path, pattern: str) -> tuple[float, int, int]:
     """Its documented recipe: record every tensor, bisect, then go node by node. Returns seconds, trials and nodes."""
 
     def polygraphy(*arguments: str) -> None:
-        command = [sys.executable, str(Path(sys.executable).with_name("polygraphy")), *arguments]
+        command = [sys.executable, "-c", UNOPTIMIZED_POLYGRAPHY, *arguments]
         subprocess.run(
             command, cwd=folder, env=os.environ | {"POLYGRAPHY_AUTOINSTALL_DEPS": "0"}, check=True, capture_output=True
         )
@@ -45,8 +51,8 @@ def run_polygraphy(folder: Path, pattern: str) -> tuple[float, int, int]:
     (folder / "check.py").write_text(CHECK)
     save_json([dict(np.load(folder / "inputs.npz"))], str(folder / "inputs.json"))
     started = time.monotonic()
-    unoptimized = ("--onnxrt", "--graph-optimization-level", "ORT_DISABLE_ALL", "--load-inputs", "inputs.json")
-    polygraphy("run", "model.onnx", *unoptimized, "--onnx-outputs", "mark", "all", "--save-outputs", "outputs.json")
+    record = ("--onnx-outputs", "mark", "all", "--save-outputs", "outputs.json")
+    polygraphy("run", "model.onnx", "--onnxrt", "--load-inputs", "inputs.json", *record)
     polygraphy("data", "merge", "inputs.json", "outputs.json", "-o", "values.json")
     np.savez(folder / "values.npz", **load_json(str(folder / "values.json"))[0])
     check = (
@@ -66,21 +72,18 @@ def run_polygraphy(folder: Path, pattern: str) -> tuple[float, int, int]:
 
 
 def main() -> None:
-    ratios = []
     print("| Failure | Nodes | bisect-ort | Polygraphy | Ratio |\n" + "|---" * 5 + "|")
     for sample, pattern in FAILURES.items():
         with tempfile.TemporaryDirectory() as folder:
             write_case(sample, Path(folder), BLOCKS)
             ours = run_bisect_ort(Path(folder), watch=False)
             seconds, trials, nodes = run_polygraphy(Path(folder), pattern)
-        ratios.append(seconds / ours.seconds)
         left = len(ours.report["repro"]["nodes"])
         print(
             f"| `{sample}` | {ours.report['original_nodes']} | {ours.seconds:.1f} s, {ours.report['trials']} trials, "
-            f"{left} nodes | {seconds:.1f} s, {trials} trials, {nodes} nodes | {ratios[-1]:.1f} |",
+            f"{left} nodes | {seconds:.1f} s, {trials} trials, {nodes} nodes | {seconds / ours.seconds:.1f} |",
             flush=True,
         )
-    print(f"Geometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import random
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from bisect_ort.graph.generate import required_inputs
 from bisect_ort.graph.index import Index, sort_nodes
 from bisect_ort.graph.slices import assign_stages
 from bisect_ort.oracle.verdict import Verdict
+from bisect_ort.reduction import search
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.recorder import Recorder, random_nodes
 from bisect_ort.reduction.search import close_in, find_anchor
@@ -152,17 +154,32 @@ def test_stages_run_in_order_and_never_mix(case, data):
     assert done == set(index.operators)
 
 
-@settings(max_examples=15)
-@given(st.sets(st.integers(0, 119), min_size=1, max_size=3))
-def test_the_search_finds_exactly_the_nodes_that_a_predicate_needs(needed):
-    lines = "\n".join(f"v{n + 1} = Neg(v{n})" for n in range(120))
-    case = case_of(parse(f"g (float[2] v0) => (float[2] v120) {{ {lines} }}"), v0=noise(2))
-    names = {f"/net/Neg_{n}" for n in needed}
+def search_chain(needed, length):
+    """Returns the positions that are left, and the size of every slice that was tried."""
+    lines = "\n".join(f"v{n + 1} = Neg(v{n})" for n in range(length))
+    case = case_of(parse(f"g (float[2] v0) => (float[2] v{length}) {{ {lines} }}"), v0=noise(2))
+    sizes = []
+
+    def positions(piece):
+        return {int(node.name.rpartition("_")[2]) for node in piece.model.graph.node}
 
     def judge(piece):
-        return Verdict.SAME if names <= {node.name for node in piece.model.graph.node} else Verdict.PASS
+        sizes.append(piece.node_count)
+        return Verdict.SAME if needed <= positions(piece) else Verdict.PASS
 
     problem = Problem(case, judge, record)
     slicers = slicers_for(problem, case)
     close_in(problem, slicers, find_anchor(problem, slicers[0]))
-    assert {node.name for node in problem.best.model.graph.node} == names
+    return positions(problem.best), sizes
+
+
+@settings(max_examples=15)
+@given(st.sets(st.integers(0, 119), min_size=1, max_size=3), st.sampled_from([1, search.LONG]))
+def test_the_search_finds_exactly_the_nodes_that_a_predicate_needs(needed, long):
+    with mock.patch.object(search, "LONG", long):
+        assert search_chain(needed, 120)[0] == needed
+
+
+def test_a_long_model_is_loaded_only_a_few_times_over():
+    left, sizes = search_chain({1700, 1701}, 2000)
+    assert left == {1700, 1701} and sum(sizes) < 4 * 2000
