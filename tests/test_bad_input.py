@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -11,7 +12,7 @@ from bisect_ort.options import Options
 from bisect_ort.runtime.target import choose_provider
 from bisect_ort.stages.workspace import Workspace
 from build_samples import bury, noise, parse
-from helpers import RELU_CLIP, SAMPLES, cli, healthy, posix_only, reduce, relu_clip_nodes, save
+from helpers import RELU_CLIP, SAMPLES, cli, endless_loop, healthy, posix_only, reduce, relu_clip_nodes, save
 
 SAMPLE = SAMPLES / "relu_clip.onnx"
 
@@ -64,11 +65,12 @@ def test_nesting_has_a_limit(tmp_path):
         ([SAMPLE, "--ep", "cuda"], 3, "Install onnxruntime-gpu"),
         ([SAMPLE, "--shape", "input"], 2, "--shape takes NAME="),
         ([SAMPLE, "--memory-limit", "lots"], 2, "such as 512MB"),
+        ([SAMPLE, "--ep", "cpu", "--memory-limit", "20MB"], 2, "Raise --memory-limit"),
         ([SAMPLE, "--python", "absent"], 2, "No Python interpreter"),
         ([SAMPLE, "--frobnicate"], 2, "No such option"),
         (["doctor", "--ep", "qnn"], 3, "Install onnxruntime-qnn"),
     ],
-    ids=range(7),
+    ids=itertools.count(),
 )
 def test_exit_codes(arguments, code, complaint):
     done = cli(*arguments)
@@ -180,3 +182,8 @@ def test_two_runs_cannot_share_a_folder():
         done = cli(SAMPLE, "--out", "out", "--overwrite")
         assert done.returncode == 2 and "Another bisect-ort" in done.stderr
         assert first.scratch.exists()
+
+
+def test_a_time_limit_that_no_model_can_meet_is_not_a_hang():
+    with pytest.raises(BadInputError, match="is too short: a known-good model"):
+        reduce(endless_loop(), timeout=0.001, reference="none")

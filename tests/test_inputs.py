@@ -68,7 +68,7 @@ def test_wider_and_narrower_types_are_converted_with_a_notice():
         ({"k": np.float32([0.5])}, "do not all fit"),
         ({"x": X.astype(np.float64) * 1e300}, "do not all fit"),
         ({"x": [[1, 2], [3]]}, "rows differ"),
-        ({"x": [["a", "b"]]}, "do not all fit"),
+        ({"x": [["a", "b"]]}, "holds text, and its values do not all fit"),
         ("absent.npz", "does not exist"),
     ],
 )

@@ -93,8 +93,9 @@ def _convert(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> 
         return array.view(wanted)
     converted = _convert_safely(array, wanted)
     if converted is None:
+        holds = {"U": "text", "S": "text", "O": "nulls or mixed types"}.get(array.dtype.kind, array.dtype.name)
         raise BadInputError(
-            f"Input {value.name!r} is {array.dtype.name}, and its values do not all fit the model's "
+            f"Input {value.name!r} holds {holds}, and its values do not all fit the model's "
             f"{describe_type(value.type)}. Convert it yourself."
         )
     if isinstance(raw, np.ndarray):

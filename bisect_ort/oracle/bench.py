@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper
 
-from bisect_ort.errors import RuntimeUnusableError
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.findings import Failure
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
@@ -23,6 +23,7 @@ from bisect_ort.runtime.pacing import Pacer
 from bisect_ort.runtime.runner import Job, Outcome, Pool
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import DML, Target
+from bisect_ort.units import format_size
 
 KNOWN_GOOD_SECONDS = 120
 RECOVERY_SECONDS = 120
@@ -57,6 +58,7 @@ class Bench:
         self.folder.mkdir(exist_ok=True)
         self.spares = 0
         self.target_runs = 0
+        self._known_good_seconds = 0.0
         self._values = ValueStore(runtimes.scratch)
         self._listener = listener
         self._pacer: Pacer | None = None
@@ -68,6 +70,14 @@ class Bench:
             who = "The --test command" if self.command else target.provider
             raise RuntimeUnusableError(f"{who} fails even on a known-good model: {problem}\n{self._advice(target)}")
 
+    def require_fair_limit(self, target: Target, seconds: float) -> None:
+        """Under a limit that even the known-good model misses, every slice would look like a hang."""
+        if self._known_good_seconds > seconds:
+            self.prove(target)  # the first start may have been a cold one
+        if self._known_good_seconds > seconds:
+            taken = f"{self._known_good_seconds:.2g} s"
+            raise BadInputError(f"--timeout {seconds:g} is too short: a known-good model of two nodes takes {taken}.")
+
     def _advice(self, target: Target) -> str:
         if self.command:
             return "It must exit with 0 for any model that works."
@@ -77,6 +87,10 @@ class Bench:
 
     def _try_known_good(self, target: Target, role: str) -> str | None:
         ran = self._on_device(known_good(self.folder), target, KNOWN_GOOD_SECONDS, role, fresh=True, keep=True)
+        self._known_good_seconds = ran.seconds
+        if ran.peak_memory > self.memory_limit:
+            limit = format_size(self.memory_limit)
+            raise BadInputError(f"Even a known-good model needs more memory than {limit}. Raise --memory-limit.")
         if ran.failure or ran.obstacle:
             meaning = codes.explain(ran.failure.code if ran.failure else None)
             return (ran.failure.message if ran.failure else ran.obstacle or "") + (f" ({meaning})" if meaning else "")

@@ -105,5 +105,7 @@ def without_workaround(report: Report) -> str | None:
         return f"Splitting did not help: {report.split.result}."
     if report.workaround or not report.diagnosis or report.test_command:
         return None
-    advice = "" if report.reference_failure else " --split moves only the failing nodes to the CPU provider."
+    is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
+    could_split = not report.reference_failure and not is_cpu_kernel
+    advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
     return f"No setting that was tried makes the whole model pass.{advice}"

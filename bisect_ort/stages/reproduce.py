@@ -103,6 +103,7 @@ def _establish(context: Context, case: Case, seen: Observation, failure: Failure
     lab.bench.spares = 1 if failure.kind == "error" else 2
     lab.bench.runtimes.target.start_spares(lab.bench.spares)
     if failure.kind == "hang":
+        lab.bench.require_fair_limit(lab.target, lab.seconds)
         lab.reference_seconds = lab.seconds
     whole = replace(case, file=None)
     reference = lab.on_reference(whole) if lab.has_reference else None
