@@ -46,6 +46,11 @@ def keys():
     )
 
 
+def trials_by_phase(out):
+    """How often the repro is repeated depends on how quick the machine is."""
+    return {name: phase["trials"] for name, phase in report_in(out)["phases"].items() if name != "repeat"}
+
+
 def start(*arguments, **options):
     return subprocess.Popen(
         [*COMMAND, *map(str, arguments), "--out", "out"],
@@ -68,7 +73,7 @@ def test_kills_at_random_moments_repeat_no_trial_and_reach_the_same_repro():
         assert process.wait() != 0 and workers
         wait_until(lambda: not any(map(is_running, workers)), 20)  # noqa: B023
     assert cli(*arguments, "--out", "out").returncode == 0
-    assert len(keys()) == len(set(keys())) and report_in()["trials"] == report_in("undisturbed")["trials"]
+    assert len(keys()) == len(set(keys())) and trials_by_phase("out") == trials_by_phase("undisturbed")
     assert Path("out/repro.zip").read_bytes() == Path("undisturbed/repro.zip").read_bytes()
     assert not Path("out/.scratch").exists()
 
