@@ -51,6 +51,7 @@ def test_a_zoo(zoo):
     assert cli("check", "zoo", *QUICK).returncode == 2 and Path("out/raises/repro.zip").exists()
 
 
+@pytest.mark.slow
 def test_a_bad_file_stops_nothing_and_like_failures_are_grouped():
     Path("a.onnx").write_bytes(b"")
     save(build_samples.relu_clip(1), "b.onnx"), save(build_samples.relu_clip(2), "c.onnx")
@@ -75,6 +76,7 @@ def test_expected_outputs_are_checked():
     assert done.returncode == 1 and "Differs from its test data" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_baseline_excuses_known_failures_and_reports_fixed_ones():
     save(build_samples.relu_clip(1), "a.onnx"), save(build_samples.relu_clip(1), "b.onnx")
     arguments = ("check", "a.onnx", "b.onnx", *QUICK, "--overwrite", "--baseline", "known.json")

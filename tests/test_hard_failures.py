@@ -38,6 +38,7 @@ def test_device_loss_is_paced_and_the_blamed_node_is_distrusted(gpu_double):
     assert run_attachment()[0] == 1
 
 
+@pytest.mark.slow
 def test_the_search_waits_until_a_known_good_model_passes(gpu_double):
     gpu_double(ops=["Cosh"], does="device-lost-run", down_for=1)
     notices, model = Notices(), parse("g (float[2] x) => (float[2] y) { y = Cosh(x) }")
@@ -55,6 +56,7 @@ def test_losses_are_remembered_across_invocations_and_the_wait_is_shown(monkeypa
     assert any(text.startswith("Waiting 1 s") for text in notices.texts)
 
 
+@pytest.mark.slow
 def test_a_node_that_goes_over_the_memory_limit():
     nodes = "big = Expand(X, size)\n Y = ReduceMax<keepdims=1>(big)"
     model = bury(nodes, "1", "1", 1, size=np.int64([80_000_000]))
@@ -73,6 +75,7 @@ def test_a_failure_that_depends_on_size_gives_both_slices(gpu_double):
     assert report_in()["size_dependence"]["passing_nodes"] > 5
 
 
+@pytest.mark.slow
 def test_a_culprit_that_fails_half_the_time(gpu_double):
     gpu_double(ops=["Cosh"], does=ERROR, rate=0.5)
     result = reduce(with_cosh(), ep="dml", diagnose=False)

@@ -77,6 +77,7 @@ def test_a_healthy_model_exits_with_1_and_can_be_run_again():
     assert report_in("model-repro")["failure"] is None
 
 
+@pytest.mark.slow
 def test_a_fusion_that_blames_a_node_not_in_the_model():
     (fault,) = reduce(SAMPLES / "layer_norm_fusion.onnx").faults
     assert "LayerNormalization" in fault.message and len(fault.operators) == 9
@@ -100,6 +101,7 @@ def test_a_wrong_rank_leads_to_the_reshape_above():
         assert "Reshape '/net/Reshape_43'" in text
 
 
+@pytest.mark.slow
 def test_a_hang_keeps_its_loop_condition():
     (fault,) = reduce(endless_loop(), timeout=0.3, reference="none", diagnose=False).faults
     assert (fault.kind, fault.operators) == ("hang", ["Loop", "Identity", "Neg"])

@@ -95,12 +95,14 @@ def test_magnified_rounding_is_drift_until_it_breaks_the_users_tolerance():
     assert run_attachment()[0] == 1
 
 
+@pytest.mark.slow
 def test_a_fault_below_drift_is_still_found():
     nodes, weights = chaotic(MATVEC.format("c30"))
     model = bury(nodes, "4,6", "6", 1, vector=noise(4), **weights)
     assert reduce(model, diagnose=False).faults[0].operators == ["Transpose", "MatMul"]
 
 
+@pytest.mark.slow
 def test_a_wrong_result_that_shows_half_the_time(gpu_double):
     gpu_double(ops=["Cosh"], does="wrong", rate=0.5)
     assert reduce(with_cosh(), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]

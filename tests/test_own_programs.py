@@ -40,6 +40,7 @@ for value in (0, 1, 9, 2):
     )
 
 
+@pytest.mark.slow
 def test_a_crash_under_io_binding_with_a_model_from_memory():
     save(build_samples.division_crash(1))
     done, arguments = capture("""session = ort.InferenceSession(open("model.onnx", "rb").read(), providers=CPU)
@@ -73,6 +74,7 @@ def test_a_healthy_program_runs_as_usual_and_leaves_nothing():
     )
 
 
+@pytest.mark.slow
 def test_the_users_command_takes_the_place_of_the_worker():
     Path("my runner.py").write_text(
         START

@@ -80,6 +80,7 @@ def test_kills_at_random_moments_repeat_no_trial_and_reach_the_same_repro():
 
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_an_interrupt_in_a_hang_writes_the_best_repro_and_ends_the_workers(number):
     model = save(endless_loop(5))
     # A background job inherits an ignored SIGINT, which the tool respects.
@@ -136,6 +137,7 @@ def test_values_left_over_from_an_earlier_call_do_not_delete_those_of_the_next(t
     assert path.exists()
 
 
+@pytest.mark.slow
 def test_a_scratch_file_that_vanishes_stops_the_search_and_spoils_no_verdict(monkeypatch):
     put = Journal.put
 
