@@ -17,6 +17,8 @@ import bisect_ort
 from build_samples import bury, noise
 
 SAMPLES = Path(__file__).parents[1] / "samples"
+# Written by release 0.1.0. Never write these again: every later release must read them as they are.
+STORED = Path(__file__).with_name("data") / "format-1"
 COMMAND = [sys.executable, "-m", "bisect_ort"]
 RELEASE = importlib.metadata.version("onnxruntime-directml" if os.name == "nt" else "onnxruntime")
 IS_RIG = "WINECONFIGDIR" in os.environ

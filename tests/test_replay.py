@@ -13,10 +13,7 @@ from bisect_ort.ci import archive
 from bisect_ort.ci.releases import bisect_releases
 from bisect_ort.ci.replay import replay_options, stored_repro
 from bisect_ort.progress import Listener
-from helpers import cli, save
-
-# Written by release 0.1.0. Never write these again: every later release must read them as they are.
-STORED = Path(__file__).with_name("data") / "format-1"
+from helpers import STORED, cli, save
 
 
 def unpacked(name="relu_clip"):
