@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bisect_ort.errors import BadInputError, BisectError
-from bisect_ort.option_values import options_from
-from bisect_ort.options import Options, PathLike
+from bisect_ort.interrupts import uninterrupted
+from bisect_ort.output.workspace import Workspace
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
-from bisect_ort.runtime.runtimes import Runtimes
-from bisect_ort.stages.workspace import Workspace
+from bisect_ort.settings.options import Options, PathLike, options_from
+from bisect_ort.settings.session import runtimes_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -58,13 +58,13 @@ def run(
     try:
         with (
             Workspace(out, options, path) as workspace,
-            contextlib.closing(Runtimes(options, workspace.scratch)) as pools,
+            contextlib.closing(runtimes_for(options, workspace.scratch)) as runtimes,
         ):
-            pools.start()
-            with while_importing():
-                from bisect_ort import pipeline  # onnx loads while the workers start
+            runtimes.start()
+            with while_importing(), uninterrupted():
+                from bisect_ort.workflow.prepare import prepare_and_run  # onnx loads while the workers start
 
-            return pipeline.run(path or model, options, workspace, pools, listener)  # type: ignore[arg-type]
+            return prepare_and_run(path or model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

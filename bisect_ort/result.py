@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from bisect_ort.findings import Kind, Stage, Status
+from bisect_ort.failure.failure import Kind, Stage
+
+Status = Literal["reduced", "unconfirmed", "interrupted", "in_progress", "passes", "drift", "random"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fault:
+    """One distinct fault of a model, with its confirmed repro."""
+
     kind: Kind
     stage: Stage
     message: str
@@ -22,6 +26,8 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """How the examination of one model ended."""
+
     status: Status
     faults: list[Fault]  # those with a confirmed repro
     trials: int

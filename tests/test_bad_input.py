@@ -8,9 +8,9 @@ import pytest
 
 from bisect_ort import BadInputError, RuntimeUnusableError
 from bisect_ort.graph.load import load_model
-from bisect_ort.options import Options
-from bisect_ort.runtime.target import choose_provider
-from bisect_ort.stages.workspace import Workspace
+from bisect_ort.output.workspace import Workspace
+from bisect_ort.runtime.providers import choose_provider
+from bisect_ort.settings.options import Options
 from build_samples import bury, noise, parse
 from helpers import RELU_CLIP, SAMPLES, cli, endless_loop, healthy, posix_only, reduce, relu_clip_nodes, save
 

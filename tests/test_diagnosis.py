@@ -7,9 +7,10 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from bisect_ort.findings import Gpu, Workaround
-from bisect_ort.report import snippets
-from bisect_ort.stages import context
+from bisect_ort.output import snippets
+from bisect_ort.output.report import Workaround
+from bisect_ort.runtime import runtimes
+from bisect_ort.runtime.environment import Gpu
 from build_samples import bury, noise
 from helpers import DIV_MUL, RELU_CLIP, SAMPLES, div_mul, reduce, relu_clip_nodes, report_in, run_attachment, with_cosh
 
@@ -96,7 +97,7 @@ def test_a_split_that_does_not_work_is_not_written():
 )
 def test_faults_of_a_driver_or_of_one_gpu(gpu_double, monkeypatch, spared_by, said):
     gpu_double(ops=["Cosh"], does="run-add-fail", spared_by=spared_by)
-    monkeypatch.setattr(context, "list_gpus", lambda: [Gpu(0, "First", "1"), Gpu(1, "Second", "2")])
+    monkeypatch.setattr(runtimes, "list_gpus", lambda: [Gpu(0, "First", "1"), Gpu(1, "Second", "2")])
     (fault,) = reduce(with_cosh(1), ep="dml").faults
     assert said in fault.cause and fault.workaround["provider_options"] == dict([spared_by.split("=")])
 

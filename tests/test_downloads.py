@@ -2,8 +2,8 @@
 
 import pytest
 
-from bisect_ort.ci.environments import Releases
-from bisect_ort.runtime.runner import find_python
+from bisect_ort.commands.environments import Releases
+from bisect_ort.runtime.pool import find_python
 from build_samples import bury, noise
 from helpers import cli, reduce, report_in, run_attachment
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from bisect_ort import api
-from bisect_ort.options import Options
 from bisect_ort.progress import Listener
 from bisect_ort.runtime import pacing
+from bisect_ort.settings.options import Options
 from build_samples import bury, noise, parse
 from helpers import reduce, report_in, repro_inputs, run_attachment, with_cosh
 

@@ -6,8 +6,8 @@ import pytest
 from onnx import numpy_helper
 
 from bisect_ort import BadInputError
-from bisect_ort.graph.generate import Steering
-from bisect_ort.graph.inputs import gather_inputs
+from bisect_ort.inputs.gather import gather_inputs
+from bisect_ort.inputs.generate import Steering
 from build_samples import noise, parse
 from helpers import reduce, run_attachment
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from bisect_ort.oracle.compare import Bar, Tolerance, compare, precision_of
+from bisect_ort.failure.compare import Tolerance, compare
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.thresholds import Threshold
 from build_samples import bury, noise, parse
 from helpers import SAMPLES, reduce, report_in, run_attachment, with_cosh
 
@@ -20,13 +22,13 @@ def test_each_sort_of_difference():
     assert [d.sort for d in differences([[1.0]], [1.0])] == ["shape"]
     assert [d.sort for d in differences(np.float16([1]), np.float32([1]))] == ["shape"]
     assert [(d.sort, d.index) for d in differences([1, np.nan], [1.0, 2.0])] == [("nan", [1])]
-    assert Bar(relative=0.5).worst(differences([1, np.inf], [1.0, 2.0])).index == [1]
+    assert Threshold(relative=0.5).worst(differences([1, np.inf], [1.0, 2.0])).index == [1]
     (worst,) = differences([[1.0, 2], [3.1, 9]], [[1.0, 2], [3, 10]])
     assert (worst.index, worst.error, worst.relative, worst.count) == ([1, 1], 1, 0.1, 2)
 
 
 def test_integers_are_exact_unless_quantized():
-    assert Bar(relative=0.5).worst(differences([2**60 + 1], [2**60]))
+    assert Threshold(relative=0.5).worst(differences([2**60 + 1], [2**60]))
     assert differences(np.uint8([4]), np.uint8([5]), is_quantized=True) == []
     assert differences(np.uint8([3]), np.uint8([5]), is_quantized=True)
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisect_ort import BadInputError
-from bisect_ort.oracle.journal import Journal, intact_records
 from bisect_ort.runtime.ort_log import read_log
+from bisect_ort.trials.journal import Journal, intact_records
 from bisect_ort.units import parse_duration, parse_shape, parse_size
 
 

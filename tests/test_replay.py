@@ -9,9 +9,9 @@ import pytest
 
 import build_samples
 from bisect_ort import BadInputError
-from bisect_ort.ci import archive
-from bisect_ort.ci.releases import bisect_releases
-from bisect_ort.ci.replay import replay_options, stored_repro
+from bisect_ort.commands import archive
+from bisect_ort.commands.releases import bisect_releases
+from bisect_ort.commands.replay import replay_options, stored_repro
 from bisect_ort.progress import Listener
 from helpers import STORED, cli, save
 
@@ -64,13 +64,21 @@ def test_recorded_paths_and_libraries_are_not_used():
 
 
 @pytest.mark.parametrize(
-    ("change", "complaint"), [({"version": 99}, "version 99"), ({"tries": "many"}, "'tries' cannot be 'many'")]
+    ("change", "complaint"), [({"version": 99}, "version 99"), ({"tries": "many"}, "got `str` - at `..tries`")]
 )
 def test_a_newer_or_damaged_manifest_is_named(change, complaint):
     manifest = unpacked()
     Path("repro/repro.json").write_text(json.dumps(manifest | change))
     with pytest.raises(BadInputError, match=complaint), stored_repro(Path("repro")):
         pass
+
+
+def test_a_field_that_a_later_release_added_is_passed_over():
+    manifest = unpacked()
+    manifest["added_later"] = manifest["signature"]["added_later"] = 1
+    Path("repro/repro.json").write_text(json.dumps(manifest))
+    with stored_repro(Path("repro")) as stored:
+        assert stored.manifest.signature.source == "relu_clip_fusion.cc"
 
 
 @pytest.mark.parametrize("member", ["../outside", "/outside", "repro\\..\\..\\outside", "C:outside"])

@@ -1,6 +1,7 @@
 """Text from a model stays text, and the page renders."""
 
 import ast
+import itertools
 import json
 import os
 import re
@@ -15,7 +16,9 @@ from hypothesis import strategies as st
 
 import build_samples
 from bisect_ort.graph.walk import rename_values
-from bisect_ort.report import text
+from bisect_ort.output import text
+from bisect_ort.output.layout import lay_out
+from bisect_ort.output.sketch import Sketch
 from helpers import SAMPLES, reduce, run_attachment
 
 MARKUP = '<script>alert(1)</script>\n::error::x\n```\n"]) --> @someone [a](b) \x1b[2J \'\'\'""" ##vso[task] {{7*7}}'
@@ -99,3 +102,18 @@ def test_the_page_in_chromium(scheme, tmp_path):
     assert seen["background"] == {"light": "rgb(255, 255, 255)", "dark": "rgb(20, 23, 28)"}[scheme]
     assert seen["headings"] == ["Workaround", "The failing nodes", "Measurements", "Experiments", "Environment"]
     assert (seen["counts"], seen["spills"], seen["overlaps"]) == ([2, 2, 2, 6], 0, 0)
+
+
+@given(st.lists(st.text(max_size=30), min_size=2, max_size=12), st.data())
+def test_arrows_point_down_and_no_boxes_overlap(texts, data):
+    sketch = Sketch()
+    for line in texts:
+        sketch.add(data.draw(st.sampled_from(["node", "value", "neighbour"])), "box", line)
+    for pair in data.draw(st.lists(st.sampled_from(list(itertools.combinations(range(len(texts)), 2))))):
+        sketch.link(*pair)
+    picture = lay_out(sketch)
+    boxes = picture.boxes
+    assert all(boxes[upper].top + boxes[upper].height < boxes[lower].top for upper, lower in sketch.arrows)
+    assert all(box.width / 2 <= box.centre <= picture.width - box.width / 2 for box in boxes)
+    for one, other in itertools.combinations(boxes, 2):
+        assert one.top != other.top or abs(one.centre - other.centre) > (one.width + other.width) / 2

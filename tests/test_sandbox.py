@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from bisect_ort.oracle.signature import failure_of
+from bisect_ort.failure.classify import failure_of
 from bisect_ort.runtime.command import run_once
 from bisect_ort.runtime.sandbox import KEPT_OUTPUT
 from helpers import is_running, posix_only, wait_until
@@ -32,7 +32,7 @@ def test_a_real_crash_is_named(run):
 
 
 def test_a_timeout_ends_the_whole_tree(run, tmp_path):
-    assert run(FAMILY, str(tmp_path / "pids"), seconds=4 if os.name == "nt" else 1.5).ending == "hang"
+    assert run(FAMILY, str(tmp_path / "pids"), seconds=4 if os.name == "nt" else 1.5).how == "hang"
     for pid in map(int, (tmp_path / "pids").read_text().split()):
         wait_until(lambda: not psutil.pid_exists(pid) or not is_running(psutil.Process(pid)), 10)  # noqa: B023
 
@@ -50,13 +50,13 @@ def test_the_tree_ends_when_the_parent_is_killed(tmp_path):
 
 def test_a_flood_of_bytes_that_are_not_utf8_does_no_harm(run):
     outcome = run("import os\nfor _ in range(500): os.write(1, b'\\xff\\xfe' * 32768)\nos.write(2, b'end')")
-    assert outcome.ending == "pass"
+    assert outcome.how == "pass"
     assert outcome.text.endswith("\ufffdend") and len(outcome.text) <= KEPT_OUTPUT
 
 
 def test_memory_is_capped(run):
     outcome = run("import time; data = b'x' * 300_000_000; time.sleep(600)", memory=150 * 1024**2)
-    assert outcome.ending == "memory"
+    assert outcome.how == "memory"
 
 
 def test_the_folder_is_private_and_telemetry_is_off(run, tmp_path, monkeypatch):

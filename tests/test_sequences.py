@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.reduction.sequences import minimize, shortest_failing_prefix
+from bisect_ort.trials.verdict import Verdict
 
 
 def probing(verdict_of):

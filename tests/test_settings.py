@@ -1,9 +1,13 @@
+import re
 from pathlib import Path
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 
 from bisect_ort import BadInputError
-from bisect_ort.ci.settings import load_settings
+from bisect_ort.settings.options import SETTINGS, options_from
+from bisect_ort.settings.pyproject import load_settings
 from helpers import SAMPLES, cli
 
 TEXT = """[tool.bisect-ort]
@@ -23,7 +27,7 @@ def load(text, encoding="utf-8"):
     return load_settings(None)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_flags_win_over_a_models_table_and_paths_follow_the_file(encoding, tmp_path, monkeypatch):
     load(TEXT.replace("\n", "\r\n"), encoding)
     Path("zoo").mkdir()
@@ -51,6 +55,27 @@ def test_flags_win_over_a_models_table_and_paths_follow_the_file(encoding, tmp_p
 def test_mistakes_are_named(line, complaint):
     with pytest.raises(BadInputError, match=f"pyproject.toml.*({complaint})"):
         load(f"[tool.bisect-ort]\n{line}\n")
+
+
+def test_utf16_is_refused_by_name():
+    with pytest.raises(BadInputError, match="is not UTF-8"):
+        load(TEXT, "utf-16")
+
+
+def test_python_values_of_any_fitting_type_are_taken():
+    given = {"seed": np.int64(3), "rtol": np.float32(0.5), "custom_ops": Path("a"), "shapes": {"x": (np.int32(2), 3)}}
+    options = options_from(given | {"provider_options": MappingProxyType({"on": True, "size": 4})})
+    assert (options.seed, options.rtol, options.custom_ops, options.shapes) == (3, 0.5, ("a",), {"x": (2, 3)})
+    assert options.provider_options == {"on": "true", "size": "4"}
+    with pytest.raises(BadInputError, match="'seed' must be a whole number, not True"):
+        options_from({"seed": True})
+
+
+def test_help_lists_every_setting_under_its_heading_and_the_everyday_ones_first():
+    sections = dict(re.findall(r"(?ms)^(\w[\w ]+):\n(.*?)(?=^\w|\Z)", cli("--help").stdout))
+    assert list(sections)[:2] == ["Arguments", "Everyday options"]
+    for setting in SETTINGS.values():
+        assert f"\n  {setting.spelling.partition('/')[0]} " in "\n" + sections[setting.heading.value]
 
 
 def test_the_command_reads_the_file():

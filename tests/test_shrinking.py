@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.reduction.driver import simplify
 from bisect_ort.reduction.problem import Problem, Traits
-from bisect_ort.stages import publish
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.workflow import describe
 from build_samples import bury, noise, parse
 from helpers import (
     DIV_MUL,
@@ -152,7 +152,7 @@ def test_a_large_weight_becomes_small():
 
 
 def test_limits_stop_with_a_confirmed_repro_and_resume_finishes_it(monkeypatch):
-    monkeypatch.setattr(publish, "LARGEST_ATTACHMENT", 1000)
+    monkeypatch.setattr(describe, "LARGEST_ATTACHMENT", 1000)
     result = reduce(SAMPLES / "relu_clip.onnx", max_trials=7)
     assert result.status == "reduced" and result.trials == 7 and 2 < len(result.faults[0].operators) < 88
     assert not report_in()["repro"]["is_one_minimal"] and "GitHub takes attachments of 25 MB" in result.summary

@@ -3,12 +3,14 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from bisect_ort.findings import Failure
-from bisect_ort.oracle.codes import explain, name_exit
-from bisect_ort.oracle.signature import classify, parse_message, signature_of
+from bisect_ort.failure.classify import classify
+from bisect_ort.failure.codes import explain, name_exit
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.messages import parse_message
+from bisect_ort.failure.signature import signature_of
 from bisect_ort.runtime.sandbox import readable
 from bisect_ort.runtime.worker import message_of
 
@@ -98,5 +100,11 @@ pieces = st.sampled_from([piece for _, message in MESSAGES for piece in message[
 
 
 @given(st.lists(pieces | st.text(), max_size=30).map(" ".join))
-def test_any_text_has_a_signature_that_matches_itself(text):
-    assert signature(text).matches(signature(text))
+def test_whatever_the_cause_says_it_is_told_by_its_operator_and_not_by_its_node_or_its_loop(cause):
+    def running(op_type, name, inner):
+        return f"while running {op_type} node. Name:'{name}' Status Message: {inner}"
+
+    assume("while running" not in cause and classify(cause, "run").kind == "error")
+    alone = signature(running("Add", "a", cause))
+    assert alone.matches(signature(running("Loop", "outer", running("Add", "/net/b", cause))))
+    assert not alone.matches(signature(running("Mul", "a", cause)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bisect_ort.oracle.journal import intact_records
+from bisect_ort.trials.journal import intact_records
 from helpers import SAMPLES, STORED, cli, on_release, reduce, report_in
 
 # Its journals name the runtime that they were written with, and no other may resume them.

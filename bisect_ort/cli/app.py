@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 import typer
 
 from bisect_ort.cli import commands
-from bisect_ort.cli.interrupts import handle_interrupts
+from bisect_ort.cli.flags import HelpUnderHeadings
 from bisect_ort.cli.terminal import say, tolerate_any_encoding
 from bisect_ort.errors import BisectError
+from bisect_ort.interrupts import handle_interrupts, was_interrupted
 from bisect_ort.version import VERSION
 
 INTERRUPTED = 130
@@ -28,19 +29,22 @@ def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
     def wrapper(**arguments: Any) -> NoReturn:
         try:
             code = command(**arguments)
-        except BisectError as error:
-            say(f"bisect-ort: {error}", sys.stderr)
-            code = error.exit_code
-        except KeyboardInterrupt:
-            can_resume = command in (commands.reduce, commands.check)
-            say("Interrupted." + " Any repro found so far is written, and --resume goes on." * can_resume, sys.stderr)
-            code = INTERRUPTED
-        except Exception:  # Python would exit with 1, which says something about the model
-            say(f"{traceback.format_exc()}\nThis is a bug in bisect-ort {VERSION}. Please report it.", sys.stderr)
-            code = BisectError.exit_code
+        except (Exception, KeyboardInterrupt) as error:
+            code, message = _explain(error, can_resume=command in (commands.reduce, commands.check))
+            say(message, sys.stderr)
         sys.exit(code)
 
     return wrapper
+
+
+def _explain(error: BaseException, *, can_resume: bool) -> tuple[int, str]:
+    """The exit code and the message. Left alone, Python would exit with 1, which says something about the model."""
+    if isinstance(error, KeyboardInterrupt) or was_interrupted():
+        advice = " Any repro found so far is written, and --resume goes on." if can_resume else ""
+        return INTERRUPTED, f"Interrupted.{advice}"
+    if isinstance(error, BisectError):
+        return error.exit_code, f"bisect-ort: {error}"
+    return BisectError.exit_code, f"{traceback.format_exc()}\nThis is a bug in bisect-ort {VERSION}. Please report it."
 
 
 def main() -> None:
@@ -59,5 +63,6 @@ def main() -> None:
         "max_content_width": 120,
         "allow_interspersed_args": name != "capture",
     }
-    app.command(context_settings=style, no_args_is_help=not name)(_exiting(_SUBCOMMANDS.get(name, commands.reduce)))
+    register = app.command(cls=HelpUnderHeadings, context_settings=style, no_args_is_help=not name)
+    register(_exiting(_SUBCOMMANDS.get(name, commands.reduce)))
     app(arguments, prog_name=f"bisect-ort {name}".strip())

@@ -8,28 +8,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bisect_ort.cli.flags import EVERYTHING, SESSION, TARGET, TRIAL, with_flags
+from bisect_ort.cli.flags import SETTINGS_FILE, with_flags
 from bisect_ort.cli.terminal import progress, say, show_result
 from bisect_ort.progress import Listener
+from bisect_ort.settings.options import options_from
 
 if TYPE_CHECKING:
-    from bisect_ort.ci.settings import Settings
+    from bisect_ort.settings.pyproject import SettingsFile
 
 Flags = dict[str, Any]
 Config = Annotated[
     Path | None,
     typer.Option(
-        "--config", metavar="FILE", help="Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml."
+        "--config",
+        metavar="FILE",
+        help="Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml.",
+        rich_help_panel=SETTINGS_FILE,
     ),
 ]
-NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.")]
+NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.", rich_help_panel=SETTINGS_FILE)]
 Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro folder, or repro.zip.", show_default=False)]
 
 
-def _settings(config: Path | None, no_config: bool, listener: Listener) -> "Settings":
-    from bisect_ort.ci.settings import Settings, load_settings
+def _settings(config: Path | None, no_config: bool, listener: Listener) -> "SettingsFile":
+    from bisect_ort.settings.pyproject import SettingsFile, load_settings
 
-    settings = Settings() if no_config else load_settings(config)
+    settings = SettingsFile() if no_config else load_settings(config)
     if settings.path:
         listener.notice(f"Using the settings in {settings.path}.")
     return settings
@@ -46,7 +50,7 @@ def _one_blas_thread() -> Iterator[None]:
         del os.environ[name]
 
 
-@with_flags(*EVERYTHING)
+@with_flags
 def reduce(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
     flags: Flags,
@@ -75,7 +79,7 @@ def reduce(
     return 0 if result.status == "reduced" else 4 if result.failed else 1
 
 
-@with_flags(*EVERYTHING)
+@with_flags
 def check(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Models and folders.", show_default=False)],
     flags: Flags,
@@ -92,23 +96,23 @@ def check(
 
     Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used. The highest wins.
     """
-    from bisect_ort.ci import check as checking
+    from bisect_ort.commands.check import job
 
     with progress(shows_phases=False) as listener:
-        settings, outputs = _settings(config, no_config, listener), checking.Outputs(junit, baseline, update_baseline)
-        code, table = checking.check(paths, settings, flags, outputs, scheduler, listener)
+        settings, outputs = _settings(config, no_config, listener), job.Outputs(junit, baseline, update_baseline)
+        code, table = job.check(paths, settings, flags, outputs, scheduler, listener)
     show_result(table)
     return code
 
 
-@with_flags(*TARGET, *SESSION, *TRIAL)
+@with_flags
 def replay(repro: Repro, flags: Flags) -> int:
     """Says whether a repro still fails the same way, fails differently, or is fixed.
 
     It runs with the recorded provider and settings, unless flags say otherwise. The script in the repro is never run.
     Exit codes: 0 fixed, 1 fails.
     """
-    from bisect_ort.ci import replay as replaying
+    from bisect_ort.commands import replay as replaying
 
     with progress() as listener, replaying.stored_repro(repro) as stored:
         replayed = replaying.replay(stored, replaying.replay_options(stored.manifest, flags, listener), listener)
@@ -116,7 +120,7 @@ def replay(repro: Repro, flags: Flags) -> int:
     return int(replayed.verdict != "fixed")
 
 
-@with_flags(*TARGET, *SESSION, *TRIAL[1:])
+@with_flags
 def releases(
     repro: Repro,
     flags: Flags,
@@ -126,8 +130,8 @@ def releases(
 
     Downloads releases into cached environments, made from --python. Exit codes: 0 the newest passes, 1 it fails.
     """
-    from bisect_ort.ci.releases import search_releases
-    from bisect_ort.ci.replay import replay_options, stored_repro
+    from bisect_ort.commands.releases import search_releases
+    from bisect_ort.commands.replay import replay_options, stored_repro
 
     with progress(shows_phases=False) as listener, stored_repro(repro) as stored:
         code, findings = search_releases(stored, replay_options(stored.manifest, flags, listener), package, listener)
@@ -145,18 +149,17 @@ def capture(
 
     Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing failed.
     """
-    from bisect_ort.ci.capture import capture
+    from bisect_ort.commands.capture.program import capture
 
     code, said = capture(command, out)
     say(said)
     return code
 
 
-@with_flags(*TARGET)
+@with_flags
 def doctor(flags: Flags) -> int:
     """Shows the runtime, its providers and the GPUs, and runs a known-good model."""
-    from bisect_ort.ci.doctor import examine_machine
-    from bisect_ort.option_values import options_from
+    from bisect_ort.commands.doctor import examine_machine
 
     for line in examine_machine(options_from(flags), Listener()):
         say(line)

@@ -87,6 +87,12 @@ def stored_names(graph: GraphProto) -> list[str]:
     return [tensor.name for tensor in graph.initializer] + [sparse.values.name for sparse in graph.sparse_initializer]
 
 
+def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """The inputs that have no initializer to fall back on."""
+    defaults = set(stored_names(model.graph))
+    return [value for value in model.graph.input if value.name not in defaults]
+
+
 def defined_in(graph: GraphProto) -> set[str]:
     produced = (name for node in graph.node for name in node.output if name)
     return {*(value.name for value in graph.input), *stored_names(graph), *produced}

@@ -7,7 +7,7 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.types import is_valid, shape_of
 from bisect_ort.graph.walk import nodes_in
-from bisect_ort.oracle.verdict import Verdict
+from bisect_ort.trials.verdict import Verdict
 
 Record = Callable[[Case], list[Feeds] | None]
 
@@ -21,8 +21,7 @@ class Traits:
     is_costly: bool = False
     # The reference fails too and there is no message, so nothing would expose a look-alike that an edit made.
     is_blind: bool = False
-    # ORT uses ONNX's shape inference too. If the reference died loading the model, that may be what killed it.
-    may_infer: bool = True
+    may_infer: bool = True  # whether ONNX's shape inference is safe to run in this process
     hides_values: bool = False
 
 
@@ -35,6 +34,13 @@ def size_of(case: Case) -> tuple[int, ...]:
 
 @dataclass
 class Problem:
+    """The smallest failing case so far, and the means to try for a smaller one.
+
+    A pass is a function that takes a problem. It builds candidates from `best` and offers each to `consider` if it is
+    an edit, or to `probe` if it is a slice. It never runs anything itself, and never assigns `best`. A candidate
+    that cannot be built may be offered as None. To add a pass, list it in `driver.py`.
+    """
+
     best: Case
     judge: Callable[[Case], Verdict]
     record: Record

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.reduction.hints import hinted_node
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import doubling, minimize, shortest_failing_prefix
+from bisect_ort.trials.verdict import Verdict
 
 LOCAL = 32  # more nodes than any fused pattern has
 LONG = 2000  # from here on, a prefix takes ORT long enough to load that scouting pays

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from bisect_ort.oracle.verdict import Verdict
+from bisect_ort.trials.verdict import Verdict
 
 T = TypeVar("T")
 _STEPS_FROM_A_GUESS = (0, -1, 1, 3, 7)

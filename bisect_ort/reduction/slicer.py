@@ -11,10 +11,10 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.data import DataTensor
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.generate import stand_in
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import fits, shape_of, type_of_feeds
+from bisect_ort.inputs.generate import stand_in
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.recorder import Recorded, Recorder
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.runtime.runner import Outcome
+from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.sandbox import Sandbox
 
 PLACEHOLDERS = ("{model}", "{data}", "{folder}")
@@ -38,23 +38,23 @@ def _split(command: str) -> list[str]:
         raise BadInputError(f"--test: cannot read {command!r}: {error}.") from error
 
 
-def run_once(command: Sequence[str], scratch: Path, seconds: float, memory_limit: int) -> Outcome:
+def run_once(command: Sequence[str], scratch: Path, seconds: float, memory_limit: int) -> Ending:
     folder = Path(tempfile.mkdtemp(prefix="command-", dir=scratch))
     started = time.monotonic()
     try:
-        sandbox = Sandbox(command, folder)
+        sandbox = Sandbox(command, folder, is_foreign=True)
     except OSError as error:
         raise BadInputError(f"Cannot start {command[0]}: {error}") from error
     try:
         sandbox.close_input()
-        ending = sandbox.wait(lambda: False, seconds, memory_limit)
+        stop = sandbox.wait(lambda: False, seconds, memory_limit)
     finally:
         sandbox.end()
         shutil.rmtree(folder, ignore_errors=True)
-    code = sandbox.process.returncode if ending == "exited" else None
-    return Outcome(
-        ending="pass" if code == 0 or ending == "done" else ending,
-        stage="command",
+    code = sandbox.process.returncode if stop == "exited" else None
+    return Ending(
+        how="pass" if code == 0 or stop == "done" else stop,
+        activity="command",
         text=sandbox.output,
         exit_code=code,
         seconds=time.monotonic() - started,

@@ -6,7 +6,7 @@ import sys
 import uuid
 from typing import Any
 
-from bisect_ort.findings import Gpu
+from bisect_ort.runtime.environment import Gpu
 
 assert sys.platform == "win32"
 

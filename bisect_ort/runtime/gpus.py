@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bisect_ort.findings import Gpu
+from bisect_ort.runtime.environment import Gpu
 
 _VENDORS = {"0x1002": "AMD", "0x10de": "NVIDIA", "0x8086": "Intel"}
 

@@ -1,49 +1,50 @@
-"""The interpreters that one run uses. They start at once, so that their imports overlap with ours."""
+"""The interpreters that one run uses."""
 
+import os
+import platform
 import sys
 from pathlib import Path
 
-from bisect_ort.errors import BadInputError
-from bisect_ort.options import Options
-from bisect_ort.runtime.runner import Pool, find_python
-from bisect_ort.runtime.target import CPU, Target, choose_provider
+from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.gpus import list_gpus
+from bisect_ort.runtime.pool import Pool, find_python
+from bisect_ort.runtime.target import Target
+
+Interpreter = str | os.PathLike[str] | None
 
 
 class Runtimes:
-    def __init__(self, options: Options, scratch: Path) -> None:
+    """A pool of workers for the target, one for the reference, and one for onnx.reference. They may be the same."""
+
+    def __init__(self, scratch: Path, python: Interpreter, reference: str, reference_python: Interpreter) -> None:
         self.scratch = scratch
-        self._options = options
-        self.target = Pool(find_python(options.python), scratch)
+        self.target = Pool(find_python(python), scratch)
         self.onnx = Pool(sys.executable, scratch, onnx_reference=True)
-        self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[options.reference]
-        if options.reference_python:
-            self.reference = Pool(find_python(options.reference_python), scratch)
+        self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]
+        if reference_python:
+            self.reference = Pool(find_python(reference_python), scratch)
 
     def start(self) -> None:
+        """Starts the first workers without waiting for them, so that their imports overlap with ours."""
         self.target.start_spares(2)
         if self.reference:
             self.reference.start_spares()
 
-    def choose_target(self) -> Target:
-        options, info = self._options, self.target.info()
-        provider = choose_provider(options.ep, info.providers, info.version)
-        provider_options = dict(options.provider_options)
-        if options.device_id is not None and provider != CPU:
-            provider_options["device_id"] = str(options.device_id)
-        for library in options.custom_ops:
-            if not Path(library).is_file():
-                raise BadInputError(f"The custom-op library {library} does not exist.")
-        return Target(
-            provider,
-            provider_options,
-            dict(options.session_config),
-            options.optimization_level,
-            tuple(options.disabled_optimizers),
-            dict(options.free_dimensions),
-            tuple(str(Path(library).absolute()) for library in options.custom_ops),
+    def describe(self, target: Target) -> Environment:
+        info = self.target.info()
+        return Environment(
+            onnxruntime=info.version,
+            packages=info.packages,
+            plugin=info.plugins.get(target.provider),
+            python=info.python,
+            system=platform.system(),
+            system_version=_system_version(),
+            architecture=platform.machine(),
+            gpus=list_gpus() if target.uses_gpu else [],
+            reference=self._describe_reference(),
         )
 
-    def describe_reference(self) -> str | None:
+    def _describe_reference(self) -> str | None:
         if self.reference is None:
             return None
         version = self.reference.info().version
@@ -54,3 +55,10 @@ class Runtimes:
     def close(self) -> None:
         for pool in filter(None, (self.target, self.onnx, self.reference)):
             pool.close()
+
+
+def _system_version() -> str:
+    try:
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    except (OSError, KeyError):
+        return platform.mac_ver()[0] or platform.version()

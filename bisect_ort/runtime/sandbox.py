@@ -1,6 +1,7 @@
 """A child process whose whole tree ends when we say so, or when we die. It contains faults, not attackers."""
 
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -14,19 +15,23 @@ from typing import Literal
 
 import psutil
 
+from bisect_ort.interrupts import uninterrupted
+
 KEPT_OUTPUT = 64 * 1024
 MEMORY_CHECK_SECONDS = 0.02
-Ending = Literal["done", "exited", "hang", "memory"]
+Stop = Literal["done", "exited", "hang", "memory"]
 
 if sys.platform == "win32":
     from bisect_ort.runtime.job_object import CREATE_SUSPENDED, JobObject
 
     _FLAGS = CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     ProcessGroup = JobObject
+    _forbid_core_dumps = None  # the job suppresses crash dialogs
 else:
     import resource
 
     _FLAGS = 0
+    _forbid_core_dumps = functools.partial(resource.setrlimit, resource.RLIMIT_CORE, (0, 0))
 
     class ProcessGroup:
         """A watcher holds a pipe from this process, and kills the group when the pipe closes for any reason."""
@@ -38,9 +43,6 @@ else:
                 script, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )  # fmt: skip
-            if hasattr(resource, "prlimit"):
-                with contextlib.suppress(OSError):
-                    resource.prlimit(leader, resource.RLIMIT_CORE, (0, 0))
 
         def end(self) -> None:
             with contextlib.suppress(OSError):
@@ -77,7 +79,11 @@ def _peak_memory(process: psutil.Process) -> int:
 
 
 class Sandbox:
-    def __init__(self, command: Sequence[str], folder: Path) -> None:
+    """A running program with a private folder, watched for time and memory."""
+
+    @uninterrupted()
+    def __init__(self, command: Sequence[str], folder: Path, *, is_foreign: bool = False) -> None:
+        """A foreign program has its core dumps turned off before it starts. Our own worker does that itself."""
         folder.mkdir(parents=True, exist_ok=True)
         self.process = subprocess.Popen(
             command,
@@ -89,6 +95,7 @@ class Sandbox:
             bufsize=0,
             start_new_session=True,
             creationflags=_FLAGS,
+            preexec_fn=_forbid_core_dumps if is_foreign else None,
         )
         try:
             self._group: ProcessGroup | None = ProcessGroup(self.process.pid)
@@ -141,10 +148,11 @@ class Sandbox:
         self.peak_memory = max(self.peak_memory, sum(map(_peak_memory, self._tree)))
         return self.peak_memory > memory_limit
 
-    def wait(self, is_done: Callable[[], bool], seconds: float, memory_limit: int) -> Ending:
+    def wait(self, is_done: Callable[[], bool], seconds: float, memory_limit: int) -> Stop:
         started = last_look = last_census = time.monotonic()
         while True:
-            exited = self.process.poll() is not None
+            with uninterrupted():  # Popen would keep its lock
+                exited = self.process.poll() is not None
             if is_done():
                 return "memory" if self._exceeds(memory_limit) else "done"
             if exited:
@@ -161,6 +169,7 @@ class Sandbox:
                 return "hang"
             time.sleep(min(0.005, 0.0002 + (now - started) / 20))
 
+    @uninterrupted()
     def end(self) -> None:
         if self._group is None:
             return

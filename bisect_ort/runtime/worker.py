@@ -2,7 +2,7 @@
 
 This is the only place that imports onnxruntime. It runs under the user's interpreter, so it stays one file
 that needs only numpy, on Python 3.8 and later. Jobs arrive as JSON lines on stdin. Replies are appended to a
-file, because libraries write to stdout. Each stage is announced before it is entered, so a crash has one.
+file, because libraries write to stdout. Each activity is announced before it is entered, so a crash has one.
 """
 
 from __future__ import annotations
@@ -34,14 +34,6 @@ BIT_TYPES = {
     "float8_e5m2": (19, "tensor(float8e5m2)", "uint8"),
     "float8_e5m2fnuz": (20, "tensor(float8e5m2fnuz)", "uint8"),
 }
-LEVELS = {
-    "disable": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "layout": "ORT_ENABLE_LAYOUT",
-    "all": "ORT_ENABLE_ALL",
-}
-CPU = "CPUExecutionProvider"
 PLUGIN_PREFIX = "onnxruntime_ep_"
 
 
@@ -137,10 +129,10 @@ class Runtime:
         }
 
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
-        if job["model"].endswith("run_stages.py"):  # the script that --split wrote stands in for a session
-            return runpy.run_path(job["model"])["Stages"]  # type: ignore[no-any-return]
+        if job["script"]:
+            return runpy.run_path(job["script"])["Stages"]  # type: ignore[no-any-return]
         target = job["target"]
-        provider, options = target["provider"], self.session_options(target, job["log_severity"])
+        provider, options = target["provider"], self.session_options(job)
         arguments: dict[str, Any] = {"disabled_optimizers": list(target["disabled_optimizers"])}
         if provider in self.plugins and provider not in self.ort.get_available_providers():
             self.add_plugin(options, provider, dict(target["provider_options"]))
@@ -155,11 +147,10 @@ class Runtime:
 
         return create
 
-    def session_options(self, target: dict[str, Any], log_severity: int) -> Any:
-        options = self.ort.SessionOptions()
-        options.log_severity_level = log_severity
-        options.enable_mem_pattern = target["provider"] != "DmlExecutionProvider"
-        level = LEVELS[target["optimization_level"]]
+    def session_options(self, job: dict[str, Any]) -> Any:
+        target, level, options = job["target"], job["level"], self.ort.SessionOptions()
+        options.log_severity_level = job["log_severity"]
+        options.enable_mem_pattern = job["memory_pattern"]
         if not hasattr(self.ort.GraphOptimizationLevel, level):
             raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
         options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, level)
@@ -234,29 +225,29 @@ def native_log_in(path: str | None) -> Iterator[None]:
 
 
 def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]) -> list[dict[str, str]]:
-    """The stage `files` covers this script's own work, whose errors are no failure of the model."""
-    reply(stage="setup")
+    """The activity `files` covers this script's own work, whose errors are no failure of the model."""
+    reply(activity="setup")
     create = backend.prepare(job)
-    reply(stage="create")
+    reply(activity="create")
     with native_log_in(job["log"]):
         session = create()
     saved: list[dict[str, str]] = []
     for number, files in enumerate(job["runs"]):
-        reply(stage="files")
+        reply(activity="files")
         feeds = {}
         for name, path in files.items():
             with Path(path).open("rb") as file:
                 feeds[name] = read_value(file, backend.from_bits)
-        reply(stage="run")
+        reply(activity="run")
         outputs = backend.run(session, feeds)
         if job["outputs"]:
-            reply(stage="files")
+            reply(activity="files")
             saved.append({})
             for position, (name, value, dtype) in enumerate(outputs):
                 saved[-1][name] = f"{job['outputs']}-{number}-{position}"
                 with Path(saved[-1][name]).open("wb") as file:
                     write_value(file, value, dtype)
-            reply(stage="run")  # the session is released next, and that can crash too
+            reply(activity="run")  # the session is released next, and that can crash too
     return saved
 
 
@@ -282,7 +273,7 @@ def main() -> None:
             try:
                 reply(outputs=serve(backend, json.loads(line), reply))
             except FellBackError as error:
-                reply(stage="setup", error=str(error))
+                reply(activity="setup", error=str(error))
             except OSError as error:
                 reply(error=message_of(error), errno=error.errno)
             except Exception as error:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import minimize
 from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.trials.verdict import Verdict
 
 
 def drop_runs(problem: Problem) -> None:

@@ -10,13 +10,13 @@ from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.hoist import scanned_inputs, take_branch, unfolded, with_unique_names
 from bisect_ort.graph.walk import Scope, bodies_of, graph_at, is_op, reads_of, scopes_in
-from bisect_ort.oracle.verdict import Verdict
 from bisect_ort.reduction.body_slicer import BodySlicer
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.recorder import Recorded
 from bisect_ort.reduction.search import LOCAL, close_in, find_anchor
 from bisect_ort.reduction.sequences import minimize
 from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.trials.verdict import Verdict
 
 MAX_ITERATIONS = 200
 

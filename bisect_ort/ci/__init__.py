@@ -1,1 +1,0 @@
-"""Unattended use: checking many models, replaying repros, capturing from a program."""

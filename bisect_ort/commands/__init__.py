@@ -1,0 +1,1 @@
+"""The commands other than the main one."""

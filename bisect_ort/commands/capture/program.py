@@ -1,0 +1,151 @@
+"""`bisect-ort capture`: runs the user's program, and saves each session that fails in it."""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.failure.codes import name_exit
+from bisect_ort.graph import test_data
+from bisect_ort.graph.case import Feed
+from bisect_ort.graph.load import external_files, read_model
+from bisect_ort.output.text import shortened
+from bisect_ort.runtime.pool import WORKER
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.worker import read_value
+from bisect_ort.settings.options import SETTINGS, Options
+
+HOOK = Path(__file__).with_name("hook")
+MAX_CAPTURES = 10
+GRACE_SECONDS = 2
+
+
+def capture(command: Sequence[str], out: Path) -> tuple[int, str]:
+    """The exit code, which is 0 if something was saved, and what to tell the user."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BadInputError(f"{out} is not a new or empty folder. Give another --out.")
+    if not (program := shutil.which(command[0])):
+        raise BadInputError(f"Cannot find the program {command[0]!r}. Write it after --: capture -- python app.py")
+    sessions, is_new = out.absolute() / ".sessions", not out.exists()
+    try:
+        sessions.mkdir(parents=True)
+    except OSError as error:
+        raise BadInputError(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
+    try:
+        status = _run([program, *command[1:]], sessions)
+        failed = sorted(filter(None, map(_failure_in, sessions.glob("session-*"))), reverse=True)[:MAX_CAPTURES]
+        # A program that ends well may leave a thread in the middle of a run.
+        failed = [(time, mark) for time, mark in failed if status != 0 or mark.name == "error.txt"]
+        saved = [
+            _save(mark, out / str(n) if failed[1:] else out, status) for n, (_, mark) in enumerate(failed[::-1], 1)
+        ]
+        was_watching = (sessions / "watching").exists()
+    finally:
+        shutil.rmtree(sessions, ignore_errors=True)
+        if is_new and not any(out.iterdir()):
+            out.rmdir()
+    if saved:
+        return 0, "\n\n".join(saved)
+    if status is None:
+        raise KeyboardInterrupt
+    if not was_watching:
+        return (
+            1,
+            "Nothing was captured: the program did not import onnxruntime, or it ignores PYTHONPATH (python -I or -E).",
+        )
+    return 1, f"Nothing was captured: no session creation or run failed. The program ended with {name_exit(status)[0]}."
+
+
+def _run(command: Sequence[str], sessions: Path) -> int | None:
+    """None after Ctrl-C, which is how a hang is captured."""
+    search_path = os.pathsep.join(filter(None, [str(HOOK), os.environ.get("PYTHONPATH")]))
+    settings = {
+        "PYTHONPATH": search_path,
+        "BISECT_ORT_CAPTURE": str(sessions),
+        "BISECT_ORT_WORKER": str(WORKER),
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
+    try:
+        process = subprocess.Popen(command, env=os.environ | settings)
+    except OSError as error:
+        raise BadInputError(f"Cannot start {command[0]}: {error.strerror}.") from error
+    try:
+        return process.wait()
+    except KeyboardInterrupt:
+        try:
+            process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:  # Python cannot act on Ctrl-C while ORT hangs
+            for child in psutil.Process(process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+            process.kill()
+            process.wait()
+        return None
+
+
+def _failure_in(session: Path) -> tuple[float, Path] | None:
+    marks = [*session.glob("error.txt"), *test_data.numbered(session, "busy-([0-9]+)")[-1:]]
+    return (marks[0].stat().st_mtime, marks[0]) if marks else None
+
+
+def _save(mark: Path, folder: Path, status: int | None) -> str:
+    session, ending = mark.parent, "was interrupted" if status is None else f"died ({name_exit(status)[0]})"
+    settings = json.loads((session / "session.json").read_text())
+    if mark.name == "error.txt":
+        number, _, message = mark.read_text("utf-8").partition("\n")
+        what = f"failed: {shortened(' '.join(message.split()), 400)}"
+    else:
+        number, what = mark.name.removeprefix("busy-"), f"never returned: the program {ending}."
+    said = f"{f'Run {number}' if int(number) else 'The creation'} of a session {what}"
+    folder.mkdir(exist_ok=True)
+    try:
+        _save_model(session, settings["model"], folder)
+    except (BadInputError, OSError) as error:
+        return f"{said}\nIts model could not be saved: {error}"
+    runs = [run for run in test_data.numbered(session, "run-([0-9]+)") if int(run.name[4:]) <= int(number)]
+    saved = 0
+    for run in runs:
+        saved += _save_run(run, folder / f"test_data_set_{saved}")
+    words = ["bisect-ort", str(folder / "model.onnx"), *(["--inputs", str(folder)] if saved else []), *_flags(settings)]
+    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return f"{said}\nSaved in {folder}. Reduce it with:\n  {command}"
+
+
+def _save_model(session: Path, original: str | None, folder: Path) -> None:
+    copy = session / "model.onnx"
+    shutil.copyfile(copy if copy.exists() or not original else original, folder / "model.onnx")
+    for name in external_files(read_model(folder / "model.onnx"), Path(original or copy)):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(original or copy).parent / name, folder / name)
+
+
+def _save_run(run: Path, folder: Path) -> bool:
+    try:
+        with run.open("rb") as file:
+            values = {name: read_value(file) for name in json.loads(file.readline())}
+    except (ValueError, TypeError):  # it held something that is no tensor
+        return False
+    if feeds := {name: Feed.of(value) for name, value in values.items()}:
+        test_data.write_values(folder, "input", feeds)
+    return bool(feeds)
+
+
+def _flags(session: dict[str, Any]) -> list[str]:
+    """The flags that repeat a recorded session. The hook records its settings under their own names."""
+    provider, defaults = provider_named(session["ep"]), Options(python=sys.executable)
+    values = session | {"ep": provider.name if provider.packages else session["ep"]}
+    words = []
+    for name, setting in SETTINGS.items():
+        value = values.get(name)
+        if value and value != getattr(defaults, name):
+            words += setting.as_flags(value)
+    return words

@@ -1,0 +1,1 @@
+"""`bisect-ort check`: many models, unattended."""

@@ -1,0 +1,104 @@
+"""Checks one model of many. Whatever happens to it becomes a record, so that the rest go on."""
+
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from bisect_ort import api
+from bisect_ort.errors import BisectError, UnconfirmedError
+from bisect_ort.failure.signature import Signature
+from bisect_ort.output.records import read_report
+from bisect_ort.progress import Listener
+from bisect_ort.result import Result
+from bisect_ort.settings.options import Options
+
+Status = Literal["passed", "failed", "known", "skipped", "error"]
+
+
+@dataclass(frozen=True)
+class FaultRecord:
+    headline: str
+    message: str
+    signature: Signature
+    operators: list[str]
+    is_one_minimal: bool = False
+    cause: str | None = None
+    repro: str | None = None  # the archive, relative to the model's folder of results
+
+    def is_same_as(self, signature: Signature, operators: list[str]) -> bool:
+        """A repro that a limit cut short has further operators."""
+        ours, theirs = Counter(self.operators), Counter(operators)
+        return self.signature.matches(signature) and (ours == theirs or (not self.is_one_minimal and theirs <= ours))
+
+
+@dataclass
+class Checked:
+    model: str
+    folder: str  # of its results, relative to --out
+    status: Status
+    exit_code: int = 0
+    seconds: float = 0
+    message: str = ""
+    faults: list[FaultRecord] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    model: Path
+    options: Options  # `out` is the model's own folder
+
+    def record(self, status: Status, exit_code: int, message: str = "") -> Checked:
+        return Checked(self.name, Path(self.options.out or "").name, status, exit_code, message=message)
+
+
+def check_model(task: Task, listener: Listener) -> Checked:
+    started = time.monotonic()
+    try:
+        checked = _check(task, listener)
+    except UnconfirmedError as error:
+        checked = task.record("failed", 1, str(error))
+    except BisectError as error:
+        checked = task.record("error", error.exit_code, str(error))
+    except Exception:
+        checked = task.record("error", 4, f"A bug in bisect-ort. Please report it.\n{traceback.format_exc()}")
+    checked.seconds = round(time.monotonic() - started, 2)
+    return checked
+
+
+def _check(task: Task, listener: Listener) -> Checked:
+    result = api.run(task.model, task.options, listener)
+    unexpected = None if result.failed else read_report(result.out).unexpected_outputs
+    if unexpected and task.options.reference == "cpu" and not task.options.reference_python:
+        # The CPU provider gives the same unexpected answer, so only another reference can find the node.
+        listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
+        result = api.run(task.model, replace(task.options, reference="onnx"), listener)
+    if result.failed:
+        return replace(task.record("failed", 1), faults=_faults_of(result))
+    if unexpected:
+        fault = FaultRecord("Differs from its test data", unexpected, Signature("mismatch", "run"), [], True)
+        return replace(task.record("failed", 1), faults=[fault])
+    return task.record("passed", 0, "" if result.status == "passes" else result.summary.partition("\n")[0])
+
+
+def _faults_of(result: Result) -> list[FaultRecord]:
+    records = []
+    for folder in read_report(result.out).faults or [""]:
+        report = read_report(result.out / folder)
+        assert report.failure and report.signature and report.repro
+        is_confirmed = report.status == "reduced"
+        records.append(
+            FaultRecord(
+                report.failure.headline if is_confirmed else f"{report.failure.headline}, with no confirmed repro",
+                report.failure.message,
+                report.signature,
+                report.repro.operators,
+                report.repro.is_one_minimal,
+                report.diagnosis.sentence if report.diagnosis else None,
+                Path(folder, "repro.zip").as_posix() if is_confirmed else None,
+            )
+        )
+    return records

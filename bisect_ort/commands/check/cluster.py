@@ -1,0 +1,160 @@
+"""Spreads `check` over a Dask cluster. Files travel inside the tasks, so no folder has to be shared."""
+
+import contextlib
+import os
+import tempfile
+import time
+import warnings
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from bisect_ort.commands.check.checked import Checked, Task, check_model
+from bisect_ort.commands.check.time_shares import TimeShares, skipped
+from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
+from bisect_ort.graph.load import external_files, read_model
+from bisect_ort.inputs.files import split_source
+from bisect_ort.output.workspace import LOCK, files_in, is_own_file
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.pacing import cache_folder
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.settings.options import InputSource, Options
+
+MAX_ATTEMPTS = 3
+POLL_SECONDS = 0.2
+CONNECT_SECONDS = 30
+WAIT_FOR_WORKERS_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A task with its files. Paths are in POSIX form, since the worker may run another system."""
+
+    name: str
+    model: str
+    settings: dict[str, Any]
+    inputs: list[tuple[str | None, str] | Mapping[str, Any]]  # (input name, path), or the values themselves
+    files: dict[str, bytes]
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise BadInputError('--scheduler needs Dask: pip install "bisect-ort[cluster]".') from error
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise RuntimeUnusableError(f"Cannot reach the Dask scheduler at {address}: {error}") from error
+    with client:
+        yield client
+
+
+def check_on_cluster(client: Any, tasks: Sequence[Task], shares: TimeShares, listener: Listener) -> Iterator[Checked]:
+    """One model is under way for each worker, and each result is fetched at once, so a lost worker takes only one."""
+    waiting, running, attempts = deque(tasks), dict[Any, Task](), Counter[str]()
+    while waiting or running:
+        workers = _workers_of(client)
+        while waiting and len(running) < len(workers):
+            task = waiting.popleft()
+            if (granted := shares.grant(task, 1 + len(waiting) // len(workers))) is None:
+                yield skipped(task)
+                continue
+            try:
+                running[_submit(client, pack(granted), workers)] = task
+            except BisectError as error:
+                yield task.record("error", error.exit_code, str(error))
+        time.sleep(POLL_SECONDS)
+        for future in [future for future in running if future.done()]:
+            task = running.pop(future)
+            attempts[task.name] += 1
+            try:
+                checked, files = future.result()
+            except (Exception, CancelledError) as error:
+                listener.notice(f"{task.name} was lost on the cluster: {error!r}")
+                if attempts[task.name] < MAX_ATTEMPTS:
+                    waiting.append(task)
+                else:
+                    yield task.record("error", 3, f"It failed on the cluster {MAX_ATTEMPTS} times: {error!r}")
+                continue
+            _write(Path(task.options.out or ""), {name: data for name, data in files.items() if is_own_file(name)})
+            listener.notice(f"{task.name}: {checked.status}")
+            yield replace(checked, folder=Path(task.options.out or "").name)
+
+
+def _workers_of(client: Any) -> dict[str, Any]:
+    try:
+        client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+        return dict(client.scheduler_info(n_workers=-1)["workers"])
+    except OSError as error:  # a timeout is one
+        raise RuntimeUnusableError(f"The Dask cluster has no worker, or its scheduler is gone: {error}") from error
+
+
+def _submit(client: Any, parcel: Parcel, workers: Mapping[str, Any]) -> Any:
+    resources = {"GPU": 1} if any(worker["resources"].get("GPU") for worker in workers.values()) else None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # data that was scattered would die with a worker
+        return client.submit(check_parcel, parcel, pure=False, resources=resources)
+
+
+def pack(task: Task) -> Parcel:
+    model = f"model/{task.model.name}"
+    paths = {f"model/{name}": task.model.parent / name for name in external_files(read_model(task.model), task.model)}
+    paths[model] = task.model
+    inputs: list[tuple[str | None, str] | Mapping[str, Any]] = []
+    for number, source in enumerate(task.options.inputs):
+        if isinstance(source, Mapping):
+            inputs.append(source)
+            continue
+        name, path = split_source(str(source))
+        home = f"inputs/{number}" if path.is_dir() else f"inputs/{number}/{path.name}"
+        data = [*path.glob("test_data_set_*/*.pb"), *path.glob("*put_*.pb")]
+        paths |= (
+            {f"{home}/{each.relative_to(path).as_posix()}": each for each in data} if path.is_dir() else {home: path}
+        )
+        inputs.append((name, home))
+    try:
+        files = {name: path.read_bytes() for name, path in paths.items()}
+    except OSError as error:
+        raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    settings = vars(task.options) | {"inputs": (), "out": None}
+    plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+    return Parcel(task.name, model, plain, inputs, files)
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
+    """Runs on a Dask worker. Dask clears that worker's own folder, even after it was killed."""
+    from distributed import get_worker
+
+    with tempfile.TemporaryDirectory(dir=get_worker().local_directory, ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        _write(folder, parcel.files)
+        inputs: list[InputSource] = [
+            each if isinstance(each, Mapping) else "=".join(filter(None, (each[0], str(folder / each[1]))))
+            for each in parcel.inputs
+        ]
+        options = replace(Options(**parcel.settings), inputs=inputs, out=folder / "out")
+        if device := os.environ.get("BISECT_ORT_DEVICE_ID"):
+            options = replace(options, device_id=int(device))
+        needs_gpu = provider_named(options.ep or "").is_gpu
+        with (
+            FileLock(cache_folder() / f"device-{options.device_id or 0}.lock")
+            if needs_gpu
+            else contextlib.nullcontext()
+        ):
+            checked = check_model(Task(parcel.name, folder / parcel.model, options), Listener())
+        return checked, {
+            each: (folder / "out" / each).read_bytes() for each in files_in(folder / "out") if each != LOCK
+        }

@@ -1,0 +1,129 @@
+"""`bisect-ort check`: many models, unattended."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from bisect_ort.commands.check import reports
+from bisect_ort.commands.check.baseline import Baseline
+from bisect_ort.commands.check.checked import Checked, Task, check_model
+from bisect_ort.commands.check.discovery import CHECK_MARKER, find_models, folder_names, inputs_beside
+from bisect_ort.commands.check.time_shares import TimeShares, skipped
+from bisect_ort.errors import BadInputError
+from bisect_ort.output.files import write_report
+from bisect_ort.output.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove
+from bisect_ort.progress import Listener
+from bisect_ort.settings.options import Options
+from bisect_ort.settings.pyproject import SettingsFile
+
+SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class Outputs:
+    junit: Path | None = None
+    baseline: Path | None = None
+    update_baseline: bool = False
+
+
+def check(
+    paths: Sequence[Path],
+    settings: SettingsFile,
+    flags: Mapping[str, Any],
+    outputs: Outputs,
+    scheduler: str | None,
+    listener: Listener,
+) -> tuple[int, str]:
+    """The exit code and the table."""
+    common = settings.options_for(None, flags)
+    if outputs.update_baseline and not outputs.baseline:
+        raise BadInputError("--update-baseline needs --baseline FILE.")
+    if scheduler and common.resume:
+        raise BadInputError("--resume cannot go with --scheduler, since the journals stay on the workers.")
+    baseline = Baseline(outputs.baseline, may_be_new=outputs.update_baseline) if outputs.baseline else None
+    out = Path(common.out or "bisect-ort-check").absolute()
+    models, shares = find_models(paths), TimeShares(common.max_seconds)
+    tasks = [
+        _task(model, out / name, settings, flags) for model, name in zip(models, folder_names(models), strict=True)
+    ]
+    results = {task.name: skipped(task, "The job ended before it was finished.") for task in tasks}
+    with contextlib.ExitStack() as stack:
+        if scheduler:
+            from bisect_ort.commands.check.cluster import check_on_cluster, connect
+
+            checks = check_on_cluster(stack.enter_context(connect(scheduler)), tasks, shares, listener)
+        else:
+            checks = _check_here(tasks, shares, listener)
+        stack.enter_context(_claimed(out, common, [*models, *filter(None, [outputs.baseline])], outputs.junit))
+        try:
+            for checked in checks:
+                results[checked.model] = checked
+        finally:
+            table = _report(list(results.values()), baseline, outputs, out)
+    return max(checked.exit_code for checked in results.values()), table
+
+
+def _task(model: Path, out: Path, settings: SettingsFile, flags: Mapping[str, Any]) -> Task:
+    options = settings.options_for(model, flags)
+    return Task(model.as_posix(), model, replace(options, out=out, inputs=options.inputs or inputs_beside(model)))
+
+
+def _check_here(tasks: Sequence[Task], shares: TimeShares, listener: Listener) -> Iterator[Checked]:
+    for number, task in enumerate(tasks):
+        listener.notice(f"[{number + 1}/{len(tasks)}] {task.name}")
+        granted = shares.grant(task, len(tasks) - number)
+        yield check_model(granted, listener) if granted else skipped(task)
+
+
+def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs, out: Path) -> str:
+    fixed = [checked.model for checked in results if baseline and baseline.is_fixed(checked)]
+    if baseline and outputs.update_baseline:
+        baseline.update(results)
+    if baseline:
+        for checked in results:
+            baseline.excuse(checked)
+    write_report(out / SUMMARY, reports.as_json(results, fixed))
+    if outputs.junit:
+        write_report(outputs.junit, reports.as_junit(results, out))
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
+            file.write(reports.as_markdown(results, fixed))
+    return reports.as_table(results, fixed, out)
+
+
+@contextlib.contextmanager
+def _claimed(out: Path, options: Options, sources: Sequence[Path], junit: Path | None) -> Iterator[None]:
+    """As for one model: nothing foreign is replaced, and no earlier repro unasked."""
+    is_ours = (out / CHECK_MARKER).exists()
+    found = [name for name in files_in(out, SCRATCH) if not (junit and (out / name) == junit.absolute())]
+    for name in found:
+        folder, _, inner = name.partition("/")
+        is_result = name in (CHECK_MARKER, LOCK, SUMMARY) or ((out / folder / MARKER).exists() and is_own_file(inner))
+        if not (is_ours and is_result):
+            raise BadInputError(f"{out} holds {name!r}, which is no result of `bisect-ort check`. Give another --out.")
+    if inside := [path for path in sources if path.resolve().is_relative_to(out.resolve())]:
+        raise BadInputError(f"{inside[0]} lies in {out}, where it could be replaced. Give another --out.")
+    if not (options.overwrite or options.resume) and any(
+        name.endswith(("repro.zip", "journal.jsonl")) for name in found
+    ):
+        raise BadInputError(f"{out} holds earlier results. Use --resume, --overwrite or another --out.")
+    lock = FileLock(out / LOCK, blocking=False)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / CHECK_MARKER).touch()
+        lock.acquire()
+    except Timeout:
+        raise BadInputError(f"Another bisect-ort is working in {out}. Give another --out.") from None
+    except OSError as error:
+        raise BadInputError(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
+    try:
+        for earlier in [] if options.resume else list(out.glob(f"*/{MARKER}")):
+            remove(earlier.parent)
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,117 @@
+"""The results of `check` as a table, JUnit XML, JSON and Markdown."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from bisect_ort.commands.check.checked import Checked, FaultRecord
+from bisect_ort.output.files import to_json
+from bisect_ort.output.text import inert, markdown, printable, printable_lines, shortened
+from bisect_ort.units import counted
+
+SUMMARY_VERSION = 1
+
+
+@dataclass
+class Group:
+    fault: FaultRecord
+    models: list[str]
+
+
+def groups_of(results: Sequence[Checked]) -> list[Group]:
+    """The models that fail for the same reason."""
+    groups: list[Group] = []
+    faults = [(fault, checked.model) for checked in results for fault in checked.faults]
+    for fault, model in sorted(faults, key=lambda pair: not pair[0].is_one_minimal):
+        alike = (g for g in groups if fault.operators and fault.is_same_as(g.fault.signature, g.fault.operators))
+        if group := next(alike, None):
+            group.models.append(model)
+        else:
+            groups.append(Group(fault, [model]))
+    return groups
+
+
+def _reason(fault: FaultRecord) -> str:
+    operators = " + ".join(fault.operators) if len(fault.operators) <= 5 else counted(len(fault.operators), "node")
+    return f"{fault.headline}: {operators}" if operators else f"{fault.headline}. {fault.message}"
+
+
+def _what(checked: Checked) -> str:
+    return "; ".join(map(_reason, checked.faults)) or shortened(" ".join(checked.message.split()), 400)
+
+
+def _archives(checked: Checked, out: Path) -> list[Path]:
+    return [out / checked.folder / fault.repro for fault in checked.faults if fault.repro]
+
+
+def _totals(results: Sequence[Checked]) -> str:
+    counts = Counter(checked.status for checked in results)
+    return f"{counted(len(results), 'model')}: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+
+
+def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
+    shared = [group for group in groups_of(results) if len(group.models) > 1]
+    return [
+        *(f"Same reason ({_reason(group.fault)}): {', '.join(group.models)}" for group in shared),
+        *(f"Now fixed, and can leave the baseline: {model}" for model in fixed),
+    ]
+
+
+def as_table(results: Sequence[Checked], fixed: Sequence[str], out: Path) -> str:
+    width = min(60, max(len(printable(checked.model)) for checked in results))
+    lines = []
+    for checked in results:
+        lines.append(
+            f"{checked.status:8}{printable(checked.model):{width}}  {checked.seconds:6.1f} s  {_what(checked)}".rstrip()
+        )
+        lines += [f"{'':8}{archive}" for archive in _archives(checked, out)]
+    return inert("\n".join(map(printable, [_totals(results), "", *lines, *_remarks(results, fixed)])))
+
+
+def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
+    groups = [{"reason": _reason(group.fault), "models": group.models} for group in groups_of(results)]
+    exit_code = max(checked.exit_code for checked in results)
+    return to_json(
+        {"version": SUMMARY_VERSION, "exit_code": exit_code, "models": results, "groups": groups, "fixed": fixed}
+    )
+
+
+def as_markdown(results: Sequence[Checked], fixed: Sequence[str]) -> str:
+    rows = [
+        "| "
+        + " | ".join(
+            map(markdown, (c.status, c.model, _what(c), ", ".join(p.as_posix() for p in _archives(c, Path()))))
+        )
+        + " |"
+        for c in results
+    ]
+    head = [f"### bisect-ort, {_totals(results)}", "", "| Result | Model | Failure | Repro |", "|---|---|---|---|"]
+    return "\n".join([*head, *rows, "", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""])
+
+
+def as_junit(results: Sequence[Checked], out: Path) -> str:
+    """XML cannot hold control characters even when escaped, so they are spelled out."""
+    tags = {"failed": "failure", "error": "error", "known": "skipped", "skipped": "skipped"}
+    counts = Counter(tags.get(checked.status) for checked in results)
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="bisect-ort", tests=str(len(results)))
+    suite.attrib |= {
+        "failures": str(counts["failure"]),
+        "errors": str(counts["error"]),
+        "skipped": str(counts["skipped"]),
+    }
+    suite.set("time", f"{sum(checked.seconds for checked in results):.2f}")
+    for checked in results:
+        case = ElementTree.SubElement(suite, "testcase", classname="bisect-ort", name=printable(checked.model))
+        case.set("time", str(checked.seconds))
+        if tag := tags.get(checked.status):
+            what = f"Known. {_what(checked)}" if checked.status == "known" else _what(checked)
+            detail = ElementTree.SubElement(case, tag, message=printable(what))
+            said = [text for fault in checked.faults for text in (fault.message, fault.cause) if text]
+            detail.text = printable_lines(
+                "\n".join([checked.message, *said, *(f"Repro: {p}" for p in _archives(checked, out))]).strip()
+            )
+    ElementTree.indent(suites)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suites, encoding="unicode") + "\n"

@@ -1,0 +1,40 @@
+"""`bisect-ort doctor`: can this machine run the provider at all?"""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.gpus import list_gpus
+from bisect_ort.runtime.sandbox import default_memory_limit
+from bisect_ort.settings.options import Options
+from bisect_ort.settings.session import choose_target, runtimes_for
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.processes import WorkerRunner
+from bisect_ort.version import VERSION
+
+_ADD_ONS = ("onnxruntime_ep_", "onnxruntime_extensions", "onnxruntime_genai", "onnxruntime_tools")
+
+
+def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
+    """Yields what it has learned before it raises `RuntimeUnusableError`."""
+    with (
+        tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,
+    ):
+        yield f"bisect-ort    {VERSION}"
+        yield f"Python        {runtimes.target.python}"
+        info = runtimes.target.info()
+        yield f"ONNX Runtime  {info.version} ({', '.join(info.packages) or 'no package'}), on Python {info.python}"
+        yield f"Providers     {', '.join(info.providers)}"
+        yield from [f"GPU {gpu.index:<10}{gpu.name}, driver {gpu.driver}" for gpu in list_gpus()] or [
+            "GPUs          none found"
+        ]
+        yield from (f"Warning       The plugin {broken}. Reinstall it." for broken in info.broken_plugins)
+        builds = [name for name in info.packages if not name.startswith(_ADD_ONS)]
+        if len(builds) > 1:
+            yield f"Warning       {' and '.join(builds)} overwrite each other. Uninstall all, then install one."
+        target = choose_target(options, runtimes)
+        WorkerRunner(runtimes.target, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
+        yield f"Result        {target.provider} runs a known-good model correctly."

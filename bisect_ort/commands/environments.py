@@ -1,0 +1,75 @@
+"""Released ONNX Runtime versions, each in a cached environment that uv makes. Only this module downloads."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.runtime.pacing import cache_folder
+from bisect_ort.runtime.pool import OLDEST_RUNTIME, find_python
+
+FIRST_FOR_NUMPY_2 = (1, 19)
+
+
+def version_key(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall("[0-9]{1,18}", version)))
+
+
+def _find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return str(find_uv_bin())
+    except (ImportError, FileNotFoundError):
+        if program := shutil.which("uv"):
+            return program
+        raise RuntimeUnusableError('`releases` needs uv: pip install "bisect-ort[releases]".') from None
+
+
+class Releases:
+    def __init__(self, package: str, companions: list[str], python: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package, re.ASCII):
+            raise BadInputError(f"--package {package!r} is not the name of a package.")
+        self.package, self._companions, self._python, self._uv = package, companions, python, _find_uv()
+
+    def _run(self, *arguments: str, given: str = "") -> subprocess.CompletedProcess[str]:
+        command = [self._uv, "--quiet", *arguments]
+        return subprocess.run(
+            command, input=given, capture_output=True, encoding="utf-8", errors="replace", check=False
+        )
+
+    def versions(self) -> list[str]:
+        """Those with a wheel for this interpreter, the oldest first. Asking the resolver respects the user's index."""
+        found: list[str] = []
+        while True:
+            wanted = f"{self.package}>={'.'.join(map(str, OLDEST_RUNTIME))}" + (f",<{found[0]}" if found else "")
+            flags = ("--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--prerelease", "disallow")
+            done = self._run("pip", "compile", "-", "--python", self._python, *flags, given=wanted)
+            if pinned := re.search(r"==([\w.]+)", done.stdout):
+                found.insert(0, pinned[1])
+            elif found and "No solution" in done.stderr:
+                return found
+            else:
+                raise RuntimeUnusableError(f"Cannot list the releases of {self.package}: {done.stderr.strip()}")
+
+    def python_of(self, version: str) -> str:
+        folder = cache_folder() / "releases" / "+".join([f"{self.package}-{version}", *self._companions])
+        folder.parent.mkdir(exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not (folder / "ready").exists() or not any(
+                Path(folder, p).exists() for p in ("bin/python", "Scripts/python.exe")
+            ):
+                shutil.rmtree(folder, ignore_errors=True)
+                numpy = "numpy" if version_key(version) >= FIRST_FOR_NUMPY_2 else "numpy<2"
+                packages = [f"{self.package}=={version}", numpy, *self._companions]
+                for step in (
+                    ["venv", "--python", self._python, str(folder)],
+                    ["pip", "install", "--python", str(folder), "--only-binary", ":all:", *packages],
+                ):
+                    if (done := self._run(*step)).returncode:
+                        raise RuntimeUnusableError(f"Cannot install {self.package} {version}: {done.stderr.strip()}")
+                (folder / "ready").touch()
+        return find_python(folder)

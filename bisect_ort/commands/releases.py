@@ -1,0 +1,82 @@
+"""`bisect-ort releases`: where a failure starts, and whether a later release fixes it."""
+
+import bisect
+import functools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from bisect_ort.commands.environments import Releases, version_key
+from bisect_ort.commands.replay import Stored, replay
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.pool import find_python
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.settings.options import Options
+
+Behaviour = Literal["fails", "fails differently", "passes", "not applicable"]
+_TOO_NEW = re.compile(r"Unsupported model IR version|Opset \d+ is under development|official support for domain")
+
+
+def search_releases(stored: Stored, options: Options, package: str | None, listener: Listener) -> tuple[int, str]:
+    """The exit code, which says whether the newest release fails, and the findings."""
+    packages = [package] if package else list(provider_named(options.ep or "").packages)
+    if not packages:
+        raise BadInputError(f"Name the package that brings {options.ep} with --package.")
+    releases = Releases(packages[0], packages[1:], find_python(options.python))
+    listener.phase("list releases")
+    versions = releases.versions()
+
+    @functools.cache
+    def behaviour_of(version: str) -> Behaviour:
+        listener.phase(f"try {releases.package} {version}")
+        python = releases.python_of(version)
+        try:
+            replayed = replay(stored, replace(options, python=python), Listener())
+        except RuntimeUnusableError as error:
+            listener.notice(f"{version}: not applicable: {error}")
+            return "not applicable"
+        behaviour: Behaviour = (
+            "passes" if not replayed.failure else "fails" if replayed.verdict == "same" else "fails differently"
+        )
+        if replayed.failure and _TOO_NEW.search(replayed.failure.message):
+            behaviour = "not applicable"
+        listener.notice(f"{version}: {behaviour}")
+        return behaviour
+
+    findings = bisect_releases(versions, stored.manifest.onnxruntime, behaviour_of)
+    code = {"passes": 0, "not applicable": 3}.get(behaviour_of(versions[-1]), 1)
+    return code, "\n".join([f"{releases.package}, {versions[0]} to {versions[-1]}", *findings])
+
+
+def bisect_releases(versions: Sequence[str], recorded: str, behaviour_of: Callable[[str], Behaviour]) -> list[str]:
+    """Finds the ends of the failing stretch around the recorded release."""
+
+    def fails(position: int) -> bool:
+        return behaviour_of(versions[position]) == "fails"
+
+    last = len(versions) - 1
+    near = min(last, bisect.bisect_left(versions, version_key(recorded), key=version_key))
+    starts = sorted({near, max(0, near - 1), last, 0}, key=lambda position: abs(position - near))
+    if (known := next(filter(fails, starts), None)) is None:
+        return [f"The failure shows in none of {', '.join(versions[position] for position in sorted(starts))}."]
+    first = 0 if fails(0) else bisect.bisect_left(range(known), True, 1, key=fails)
+    if first == 0:
+        start = f"It fails already in {versions[0]}, the oldest release that can be tried."
+    elif (before := behaviour_of(versions[first - 1])) == "not applicable":
+        start = f"It fails already in {versions[first]}; {versions[first - 1]} is not applicable."
+    else:
+        start = f"It starts in {versions[first]}; {versions[first - 1]} {before}."
+    if fails(last):
+        return [start, f"It is not fixed: the newest release, {versions[last]}, still fails."]
+    after = bisect.bisect_left(range(last), True, known + 1, key=lambda position: not fails(position))
+    lines = [start, f"The last release that fails this way is {versions[after - 1]}."]
+    if (newest := behaviour_of(versions[last])) != "passes":
+        return [*lines, f"No fix was found. The newest release, {versions[last]}: {newest}."]
+
+    def passes(position: int) -> bool:
+        return behaviour_of(versions[position]) == "passes"
+
+    fixed = after if passes(after) else bisect.bisect_left(range(last), True, after, key=passes)
+    return [*lines, f"It is fixed in {versions[fixed]}."]

@@ -1,0 +1,155 @@
+"""`bisect-ort replay`: does a stored repro still fail?"""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from bisect_ort.commands.archive import opened_repro
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.failure.codes import are_counterparts
+from bisect_ort.failure.compare import Tolerance, as_failure, differences_between
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.signature import signature_in
+from bisect_ort.failure.thresholds import Threshold, beyond_drift, past_tolerance
+from bisect_ort.graph import test_data
+from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.walk import required_inputs
+from bisect_ort.output.manifest import MANIFEST_VERSION, Manifest
+from bisect_ort.output.privacy import is_path
+from bisect_ort.output.records import read_record
+from bisect_ort.output.repro_folder import read_case
+from bisect_ort.progress import Listener
+from bisect_ort.reduction.recorder import random_nodes
+from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.sandbox import default_memory_limit
+from bisect_ort.settings.options import MAX_REPEATS, Options, options_from
+from bisect_ort.settings.session import choose_target, runtimes_for
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.processes import proven_backends
+from bisect_ort.trials.rules import Rules
+from bisect_ort.trials.runner import Runner, Trial
+from bisect_ort.trials.trials import Trials
+
+_RECORDED = ("provider_options", "session_config", "optimization_level", "disabled_optimizers", "free_dimensions")
+
+
+@dataclass(frozen=True)
+class Stored:
+    manifest: Manifest
+    case: Case
+    expected: list[Feeds]
+
+
+@dataclass(frozen=True)
+class Replayed:
+    verdict: Literal["same", "different", "fixed"]
+    where: str
+    failure: Failure | None = None
+    used_provider: bool = True
+
+    def __str__(self) -> str:
+        if self.failure is None:
+            moved = "" if self.used_provider else " The provider takes none of its nodes, so they ran on the CPU."
+            return f"Fixed: the repro passes on {self.where}.{moved}"
+        how = "Still fails the same way" if self.verdict == "same" else "Fails differently"
+        return f"{how} on {self.where}.\n{self.failure.headline}: {' '.join(self.failure.message.split())}"
+
+
+@contextlib.contextmanager
+def stored_repro(path: Path) -> Iterator[Stored]:
+    with opened_repro(path) as folder:
+        manifest = read_record(folder / "repro.json", Manifest, MANIFEST_VERSION)
+        if not isinstance(manifest.target.get("provider"), str):
+            raise BadInputError(f"The repro.json of {path} is damaged: it names no provider.")
+        case = read_case(folder)
+        if not case.runs and not required_inputs(case.model):  # an archive holds no empty folder
+            case = case.with_runs([{}])
+        declared = list(case.model.graph.output)
+        outputs = (test_data.read_values(each, "output", declared) for each in test_data.data_sets_in(folder))
+        expected: list[Feeds] = [{name: Feed.of(value) for name, value in run.items()} for run in outputs]
+        if manifest.failure.kind == "mismatch" and not (expected and all(expected)):
+            raise BadInputError(f"{path} records a wrong result, but lacks the expected outputs, output_N.pb.")
+        yield Stored(manifest, case, expected if all(expected) else [])
+
+
+def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Listener) -> Options:
+    """A recorded path could make ORT load a library or write a file, so only the user can give one."""
+    recorded = {name: manifest.target.get(name) for name in _RECORDED}
+    limits = {
+        "timeout": manifest.timeout,
+        "memory_limit": manifest.memory_limit,
+        "tries": min(manifest.tries, MAX_REPEATS),
+    }
+    settings = vars(options_from(recorded | limits | {"ep": manifest.target["provider"], "reference": "none"})).copy()
+    if provider_named(flags.get("ep") or settings["ep"]).name != provider_named(settings["ep"]).name:
+        settings["provider_options"] = {}
+    for table in ("provider_options", "session_config"):
+        for key in [
+            key for key, value in settings[table].items() if is_path(value) and key not in flags.get(table, {})
+        ]:
+            listener.notice(f"The recorded {key!r} names a path, so it is left out. Give it yourself if it is needed.")
+            del settings[table][key]
+    if manifest.target.get("custom_ops") and not flags.get("custom_ops"):
+        listener.notice("The repro was recorded with a custom-op library. If it needs one, give it with --custom-ops.")
+    if manifest.needs_command and not flags.get("test"):
+        listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")
+    for name, value in flags.items():
+        settings[name] = {**settings[name], **value} if isinstance(value, Mapping) else value
+    return options_from(settings)
+
+
+def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
+    with (
+        tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,
+    ):
+        runtimes.start()
+        command = parse_command(options.test) if options.test else None
+        launcher = Launcher(Path(scratch), min(options.memory_bytes or 2**62, default_memory_limit()))
+        target, manifest = choose_target(options, runtimes), stored.manifest
+        backends = proven_backends(runtimes, launcher, target, command, listener)
+        version = runtimes.target.info().version
+        where = "the --test command" if command else f"{target.provider} of ONNX Runtime {version}"
+        trial = Trial(
+            target,
+            options.timeout_seconds or manifest.timeout,
+            compare=bool(stored.expected),
+            create_only=manifest.failure.stage == "create" and not stored.expected,  # its inputs may be unusable
+            fresh=manifest.is_isolated or manifest.tries == 1,
+        )
+        attempts = (_attempt(stored, backends.runner, trial) for _ in range(options.tries or 1))
+        if (failure := next(filter(None, attempts), None)) is None:
+            trials = Trials(backends, Rules(timeout=trial.seconds), Journal(), listener)
+            return Replayed("fixed", where, used_provider=trials.uses_provider(stored.case, target))
+        recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
+        if are_counterparts(recorded.code, seen.code):
+            seen = replace(seen, code=recorded.code)
+        return Replayed("same" if recorded.matches(seen) else "different", where, failure)
+
+
+def _attempt(stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
+    seen, outputs = runner.run(stored.case, trial)
+    if seen.obstacle:
+        raise RuntimeUnusableError(f"The repro could not be run: {seen.obstacle}")
+    threshold, tolerance = _threshold_of(stored)
+    if seen.failure or not outputs or threshold is None:
+        return seen.failure
+    differences = differences_between(stored.case, outputs, stored.expected, tolerance)
+    worst = replace(threshold, sort=stored.manifest.failure.sort).worst(differences) or threshold.worst(differences)
+    return as_failure(worst) if worst else None
+
+
+def _threshold_of(stored: Stored) -> tuple[Threshold | None, Tolerance | None]:
+    """As recorded for a wrong result. A repro of an error is not fixed if it now gives grossly wrong numbers."""
+    recorded, model = stored.manifest.threshold, stored.case.model
+    if recorded is None:
+        return None if random_nodes(Index(model.graph)) else beyond_drift(model), None
+    if recorded.rtol is not None and recorded.atol is not None:
+        return past_tolerance(), Tolerance(recorded.rtol, recorded.atol)
+    return Threshold(None, recorded.relative, recorded.absolute), None

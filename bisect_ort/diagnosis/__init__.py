@@ -1,0 +1,1 @@
+"""Experiments on a confirmed repro, and the cause that they point to."""

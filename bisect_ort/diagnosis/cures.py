@@ -1,0 +1,103 @@
+"""Changes of settings that may make a failure go away, and the search for the optimizers to disable."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from bisect_ort.diagnosis.experiments import Experiments
+from bisect_ort.output.report import Agreement, Workaround
+from bisect_ort.reduction.sequences import minimize
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
+from bisect_ort.trials.known_good import known_good
+from bisect_ort.trials.verdict import Verdict
+
+# ORT logs these only as the transformer that applies them all. A name that a release lacks is ignored.
+REWRITE_RULES = (
+    *("DivMulFusion", "FuseReluClip", "GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "Pad_Fusion"),
+    *("ConvAddFusion", "ConvMulFusion", "ConvBNFusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion"),
+    *("ClipQuantRewrite", "ReluQuantRewrite", "EliminateIdentity", "EliminateSlice", "EliminateDropout"),
+    *("UnsqueezeElimination", "ExpandElimination", "CastElimination", "CastChainElimination", "NoopElimination"),
+    "PreShapeNodeElimination",
+)
+_APPLIES_RULES = "RuleBasedTransformer"
+
+
+@dataclass(frozen=True)
+class Cure:
+    """A change of settings, on top of the user's own. It becomes a workaround once the whole model passes."""
+
+    disabled_optimizers: tuple[str, ...] = ()
+    session_config: Mapping[str, str] = field(default_factory=dict)
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    optimization_level: str | None = None
+    free_dimensions: Mapping[str, int] = field(default_factory=dict)
+
+    def __or__(self, other: "Cure") -> "Cure":
+        levels = filter(None, (self.optimization_level, other.optimization_level))
+        return Cure(
+            tuple(dict.fromkeys(self.disabled_optimizers + other.disabled_optimizers)),
+            {**self.session_config, **other.session_config},
+            {**self.provider_options, **other.provider_options},
+            min(levels, key=list(OPTIMIZATION_LEVELS).index, default=None),
+            {**self.free_dimensions, **other.free_dimensions},
+        )
+
+    def __str__(self) -> str:
+        parts = [f"{' and '.join(self.disabled_optimizers)} disabled"] if self.disabled_optimizers else []
+        parts += [f"{key}={value}" for key, value in {**self.session_config, **self.provider_options}.items()]
+        parts += [f"optimization level {self.optimization_level}"] if self.optimization_level else []
+        if self.free_dimensions:
+            parts.append("the dynamic dimensions fixed")
+        return ", ".join(parts)
+
+    def applied_to(self, target: Target) -> Target:
+        return replace(
+            target,
+            disabled_optimizers=(*target.disabled_optimizers, *self.disabled_optimizers),
+            session_config={**target.session_config, **self.session_config},
+            provider_options={**target.provider_options, **self.provider_options},
+            optimization_level=self.optimization_level or target.optimization_level,
+            free_dimensions={**target.free_dimensions, **self.free_dimensions},
+        )
+
+    def as_workaround(self, agreement: Agreement) -> Workaround:
+        return Workaround(
+            list(self.disabled_optimizers),
+            dict(self.session_config),
+            dict(self.provider_options),
+            self.optimization_level,
+            dict(self.free_dimensions),
+            agreement,
+        )
+
+
+def broad_cures(target: Target) -> list[Cure]:
+    """The last resorts: no optimizations, and then none of the provider's own either."""
+    no_optimizations = Cure(optimization_level="disable")
+    switches = Cure(session_config=target.facts.graph_fusion_off, provider_options=target.facts.vendor_kernels_off)
+    cures = [] if target.optimization_level == "disable" else [no_optimizations]
+    if switches != Cure():
+        cures.append(no_optimizations | switches)
+    return cures
+
+
+def culpable_optimizers(experiments: Experiments) -> list[str]:
+    """A set whose removal cures the failure, from which no name can go. Empty if there is none."""
+
+    def cures(names: list[str]) -> bool:
+        return experiments.outcome(Cure(tuple(names)).applied_to(experiments.target))[0] is Verdict.PASS
+
+    facts = experiments.log_of(experiments.case)
+    usual = experiments.log_of(known_good(experiments.case.folder)).optimizers
+    # A line is logged after its pass, so the one that threw is the first that is missing. Where several would do,
+    # the first in this list wins: an earlier pass, such as ConstantFolding, often only prepares the pattern.
+    suspects = [*[name for name in usual if name not in facts.optimizers][:1], *reversed(facts.modifying)]
+    everything = list(dict.fromkeys([*suspects, *facts.optimizers, *usual]))
+    # Disabling one pass can wake another that the log showed as idle, hence the wider sets.
+    for names in (_by_rule(suspects), _by_rule(everything), everything):
+        if names and cures(names):
+            return minimize(names, cures, allow_empty=False)
+    return []
+
+
+def _by_rule(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(part for name in names for part in (REWRITE_RULES if _APPLIES_RULES in name else [name])))

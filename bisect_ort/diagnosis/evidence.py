@@ -1,0 +1,130 @@
+"""The experiments that every confirmed repro goes through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bisect_ort.diagnosis.cures import Cure, broad_cures, culpable_optimizers
+from bisect_ort.diagnosis.exhibit import Exhibit
+from bisect_ort.diagnosis.experiments import Experiments
+from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, with_refreshed_shapes
+from bisect_ort.output.report import Experiment
+from bisect_ort.runtime.environment import Gpu
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+FIRST_WITH_LAYOUT_LEVEL = (1, 23)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The results of the experiments. None stands for one that was not run."""
+
+    could_change_settings: bool = True
+    unoptimized: Verdict | None = None
+    lowest_failing_level: str | None = None
+    optimizers: Sequence[str] = ()
+    without_graph_fusion: Verdict | None = None
+    without_vendor_kernels: Verdict | None = None
+    static_helps: bool = False
+    passing_gpus: Sequence[Gpu] = ()
+    onnx_reference_runs: bool = False
+    log: LogFacts = field(default_factory=LogFacts)
+    cures: Sequence[Cure] = ()  # of the repro, the narrowest first
+    experiments: Sequence[Experiment] = ()
+
+
+@dataclass(frozen=True)
+class _Levels:
+    unoptimized: Verdict
+    lowest_failing: str
+    highest_passing: str | None
+
+
+def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
+    experiments = Experiments(trials, exhibit.oracle, exhibit.case)
+    onnx_runs = bool(exhibit.reference_failure and trials.has_second_opinion and experiments.runs_on_onnx_reference())
+    if not trials.sees_inside:
+        return Evidence(could_change_settings=False, onnx_reference_runs=onnx_runs, experiments=experiments.record)
+
+    target, cures = experiments.target, list[Cure]()
+
+    def try_cure(cure: Cure) -> Verdict | None:
+        if cure == Cure():  # as for a switch that this provider does not have
+            return None
+        verdict = experiments.run(str(cure), cure.applied_to(target))
+        if verdict is Verdict.PASS:
+            cures.append(cure)
+        return verdict
+
+    log = experiments.log_of(experiments.case)
+    levels = _try_levels(experiments, exhibit.environment.onnxruntime)
+    optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
+    try_cure(Cure(disabled_optimizers=tuple(optimizers)))
+    without_graph_fusion = try_cure(Cure(session_config=target.facts.graph_fusion_off))
+    without_vendor_kernels = try_cure(Cure(provider_options=target.facts.vendor_kernels_off))
+    if levels.highest_passing:
+        cures.append(Cure(optimization_level=levels.highest_passing))
+    if not cures and (without_graph_fusion or without_vendor_kernels):
+        try_cure(broad_cures(target)[-1])
+    static_helps = _do_static_shapes_help(experiments)
+    passing_gpus = _passing_gpus(experiments, exhibit.environment.gpus)
+    return Evidence(
+        unoptimized=levels.unoptimized,
+        lowest_failing_level=levels.lowest_failing,
+        optimizers=optimizers,
+        without_graph_fusion=without_graph_fusion,
+        without_vendor_kernels=without_vendor_kernels,
+        static_helps=static_helps,
+        passing_gpus=passing_gpus,
+        onnx_reference_runs=onnx_runs,
+        log=log,
+        cures=[*cures, *map(_on_gpu, passing_gpus)],
+        experiments=experiments.record,
+    )
+
+
+def _try_levels(experiments: Experiments, version: str) -> _Levels:
+    """Goes up from no optimization until the repro fails."""
+    target, levels = experiments.target, list(OPTIMIZATION_LEVELS)
+    lower = levels[: levels.index(target.optimization_level)]
+    if "layout" in lower and tuple(map(int, version.split(".")[:2])) < FIRST_WITH_LAYOUT_LEVEL:
+        lower.remove("layout")
+    unoptimized, highest_passing = Verdict.SAME, None
+    for level in lower:
+        verdict = experiments.run(f"optimization level {level}", replace(target, optimization_level=level))
+        if level == "disable":
+            unoptimized = verdict
+        if verdict is Verdict.SAME:
+            return _Levels(unoptimized, level, highest_passing)
+        if verdict is Verdict.PASS:
+            highest_passing = level
+    return _Levels(unoptimized, target.optimization_level, highest_passing)
+
+
+def _do_static_shapes_help(experiments: Experiments) -> bool:
+    """A repro whose shapes are static already is tried with dynamic ones, for the record."""
+    frozen = frozen_inputs(experiments.case)
+    if (changed := frozen or dynamic_inputs(experiments.case)) is None:
+        return False
+    changed = changed.with_model(with_refreshed_shapes(changed.model, may_infer=False))
+    verdict = experiments.run("static shapes" if frozen else "dynamic shapes", experiments.target, changed)
+    return frozen is not None and verdict is Verdict.PASS
+
+
+def _on_gpu(gpu: Gpu) -> Cure:
+    return Cure(provider_options={"device_id": str(gpu.index)})
+
+
+def _passing_gpus(experiments: Experiments, gpus: list[Gpu]) -> list[Gpu]:
+    """Without a device id, DirectML picks by performance, so any of them may be the one that was used."""
+    target = experiments.target
+    if len(gpus) < 2 or not target.facts.numbers_gpus:
+        return []
+    others = [gpu for gpu in gpus if str(gpu.index) != target.provider_options.get("device_id")]
+    return [
+        gpu
+        for gpu in others
+        if experiments.run(f"GPU {gpu.index}, {gpu.name}", _on_gpu(gpu).applied_to(target)) is Verdict.PASS
+    ]

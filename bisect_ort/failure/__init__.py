@@ -1,0 +1,1 @@
+"""What went wrong: error texts, signatures, and the comparison of numbers."""

@@ -1,0 +1,58 @@
+"""Says what kind of failure an error text or the end of a process is."""
+
+import re
+
+from bisect_ort.failure import codes
+from bisect_ort.failure.failure import Failure, Kind, Stage
+from bisect_ort.failure.messages import MAX_MESSAGE, is_from_onnxruntime, parse_message
+from bisect_ort.runtime.ending import Ending
+from bisect_ort.units import format_size
+
+_DEVICE_LOST = re.compile(
+    r"illegal memory access|unspecified launch failure|launch timed out|device-side assert|misaligned address"
+    r"|cudaError(IllegalAddress|LaunchFailure|LaunchTimeout)|device\W{0,2}(is |was |has been )?lost"
+    r"|DEVICE_(LOST|REMOVED|HUNG|RESET)",
+    re.I,
+)
+_MEMORY = re.compile(
+    r"bad_alloc|bad allocation|out of memory|Failed to allocate memory|\bMemoryError|ALLOC_FAILED", re.I
+)
+_AT_CREATION = re.compile(r"during initialization|Load model from|invalid model|ShapeInferenceError", re.I)
+
+
+def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failure:
+    cause = parse_message(message)
+    said = re.sub(r"'[^'\n]*'", " ", cause.sentence)  # a node may be called "out of memory"
+    kind: Kind = "error"
+    if cause.hresult in codes.DEVICE_LOST or _DEVICE_LOST.search(said):
+        kind = "device_lost"
+    elif cause.hresult in codes.OUT_OF_MEMORY or _MEMORY.search(said):
+        kind = "memory"
+    return Failure(kind, stage, message.strip()[-MAX_MESSAGE:], code=cause.hresult or exit_name)
+
+
+def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | None:
+    stage: Stage = "create" if ending.activity == "create" else "run"
+    if ending.how == "pass":
+        return None
+    if ending.how == "error":
+        return classify(ending.text, stage)
+    if ending.how == "hang":
+        return Failure("hang", stage, f"No answer within {seconds:g} s.")
+    if ending.how == "memory":
+        return Failure("memory", stage, f"The process went over the memory limit of {format_size(memory_limit)}.")
+    name, is_crash = codes.name_exit(ending.exit_code or 0)
+    if ending.activity == "command" and not is_crash:
+        message = _telling_lines(ending.text)
+        return classify(message or name, "create" if _AT_CREATION.search(message) else "run", name)
+    last_words = "\n".join(ending.text.strip().splitlines()[-3:])[-1000:]
+    message = f"The process died: {name}.\n{last_words}".strip()
+    kind = "memory" if name in codes.OUT_OF_MEMORY else classify(last_words, stage).kind
+    return Failure("crash" if kind == "error" else kind, stage, message, code=name)
+
+
+def _telling_lines(output: str) -> str:
+    """From ORT's last error onwards if the program printed one, else its last line."""
+    lines = output.strip().splitlines()
+    marked = [at for at, line in enumerate(lines) if is_from_onnxruntime(line)]
+    return "\n".join(lines[marked[-1] :] if marked else lines[-1:])

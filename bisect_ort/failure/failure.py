@@ -1,0 +1,41 @@
+"""One way in which one run went wrong."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["error", "crash", "hang", "memory", "device_lost", "mismatch"]
+Stage = Literal["create", "run"]  # of a session
+Sort = Literal["shape", "nan", "values"]  # of a mismatch
+
+_HEADLINES = {
+    "error": "An error",
+    "crash": "A crash",
+    "hang": "A hang",
+    "memory": "Running out of memory",
+    "device_lost": "A lost device",
+}
+_MISMATCH_HEADLINES = {"shape": "A wrong shape or type", "nan": "A wrong NaN", "values": "A wrong result"}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What happened, in the runtime's own words. The field names are part of every stored format."""
+
+    kind: Kind
+    stage: Stage
+    message: str
+    code: str | None = None  # an HRESULT, a signal or an exit code
+    sort: Sort | None = None
+
+    @property
+    def headline(self) -> str:
+        if self.kind == "mismatch":
+            return _MISMATCH_HEADLINES[self.sort or "values"]
+        code = f" ({self.code})" if self.code else ""
+        when = "at session creation" if self.stage == "create" else "at run"
+        return f"{_HEADLINES[self.kind]}{code} {when}"
+
+    @property
+    def phrase(self) -> str:
+        """The headline, for the middle of a sentence."""
+        return self.headline[0].lower() + self.headline[1:]

@@ -1,0 +1,72 @@
+"""Reduces a failure to what stays the same across slices, builds and languages."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from bisect_ort.failure.failure import Failure, Kind, Sort, Stage
+from bisect_ort.failure.messages import parse_message
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import all_nodes, value_names
+
+MAX_WORDS = 40
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What two failures must share in order to count as the same one. Unrelated faults can share it too."""
+
+    kind: Kind
+    stage: Stage
+    code: str | None = None
+    op_type: str | None = None
+    source: str | None = None
+    words: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # those of `words` that are also names in the model
+    sort: Sort | None = None
+
+    def matches(self, other: "Signature") -> bool:
+        names = {*self.names, *other.names}
+        return self._without(names) == other._without(names)
+
+    def _without(self, names: set[str]) -> "Signature":
+        return replace(self, words=tuple(word for word in self.words if word not in names), names=())
+
+    @property
+    def is_weak(self) -> bool:
+        """Many unrelated faults would look like this."""
+        return self.kind != "mismatch" and not self.op_type and not self.words
+
+
+def _plain_words(sentence: str) -> list[str]:
+    """Quoted text, numbers, paths and generated names vary, and text outside ASCII is translated."""
+    unquoted = re.sub(r"""(?<!\w)'[^'\n]{0,2000}'|"[^"\n]{0,2000}\"""", " ", sentence)
+    tokens = (token.strip(".!?") for token in re.split(r"[\s()\[\]{}<>,;:=`]+", unquoted))
+    return [token for token in tokens if token.isascii() and token.isalpha()][:MAX_WORDS]
+
+
+def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word: False) -> Signature:
+    """`is_name` tells the words that are names in the model, which another slice may spell differently."""
+    if failure.kind == "crash":
+        return Signature(failure.kind, failure.stage, code=failure.code)
+    if failure.kind != "error":  # the blamed node is only where the loss or the shortage came to light
+        return Signature(failure.kind, failure.stage, sort=failure.sort)
+    cause = parse_message(failure.message)
+    words = [] if cause.hresult else _plain_words(cause.sentence)
+    return Signature(
+        failure.kind,
+        failure.stage,
+        code=failure.code,
+        op_type=cause.op_type and re.sub(r"_\d.*", "", cause.op_type),
+        source=cause.source,
+        words=tuple(words),
+        names=tuple(sorted(set(filter(is_name, words)))),
+    )
+
+
+def signature_in(case: Case, failure: Failure) -> Signature:
+    """The signature of a failure of `case`, whose own names do not count."""
+    if failure.kind != "error":
+        return signature_of(failure)
+    names = value_names(case.model) | {node.name for node in all_nodes(case.model)}
+    return signature_of(failure, names.__contains__)

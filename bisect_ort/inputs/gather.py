@@ -1,0 +1,117 @@
+"""Checks the user's inputs against the model, and generates those that are missing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+
+from bisect_ort.errors import BadInputError, require_known
+from bisect_ort.graph.case import Array, Feed, Feeds, Value
+from bisect_ort.graph.types import describe_type, dtype_of, fits, is_float, is_sequence, shape_of
+from bisect_ort.graph.walk import required_inputs
+from bisect_ort.inputs.files import Run, read_runs
+from bisect_ort.inputs.generate import Steering, generate_inputs
+from bisect_ort.settings.options import InputSource
+
+
+@dataclass(frozen=True)
+class Inputs:
+    runs: list[Feeds]
+    generated: list[str]
+    expected: list[Feeds]  # for each run, the outputs that its test data holds
+
+
+def gather_inputs(
+    model: ModelProto, sources: Sequence[InputSource], steering: Steering, notice: Callable[[str], None]
+) -> Inputs:
+    declared = {value.name: value for value in model.graph.input}
+    _check_steering(declared, steering)
+    runs: list[Feeds] = []
+    generated: dict[str, str] = {}
+    expected: list[Feeds] = []
+    for given, outputs in read_runs(model, sources) or [Run({}, {})]:
+        expected.append({name: Feed.of(value) for name, value in outputs.items()})
+        for name in given:
+            require_known(name, declared, "The model has no input")
+        values = {name: _conform(raw, declared[name], notice) for name, raw in given.items()}
+        missing = [value for value in required_inputs(model) if value.name not in values]
+        values |= generate_inputs(model, missing, steering, values)
+        runs.append({name: Feed.of(values[name]) for name in declared if name in values})
+        generated |= {value.name: f"{value.name} {list(runs[-1][value.name].shape or [])}" for value in missing}
+    if generated:
+        listed = ", ".join(list(generated.values())[:6]) + (", ..." if len(generated) > 6 else "")
+        notice(f"Generated inputs (seed {steering.seed}): {listed}. Real ones, with --inputs, are more telling.")
+    return Inputs(runs, list(generated), expected)
+
+
+def _check_steering(declared: dict[str, ValueInfoProto], steering: Steering) -> None:
+    named = {size for value in declared.values() for size in shape_of(value.type) or [] if isinstance(size, str)}
+    for name in steering.dimensions:
+        require_known(name, sorted(named), "The model has no dynamic dimension")
+    for name, shape in steering.shapes.items():
+        require_known(name, declared, "The model has no input")
+        _require_fit(declared[name], tuple(shape))
+
+
+def _require_fit(value: ValueInfoProto, shape: tuple[int, ...]) -> None:
+    if not fits(value.type, Feed("", None, shape, 0, lambda: None)):
+        raise BadInputError(
+            f"Input {value.name!r} has shape {list(shape)}, but the model takes {describe_type(value.type)}."
+        )
+
+
+def _conform(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> Value:
+    if raw is None and value.type.HasField("optional_type"):
+        return None
+    if is_sequence(value.type):
+        if not isinstance(raw, list | tuple | np.ndarray) or getattr(raw, "ndim", 1) == 0:
+            raise BadInputError(f"Input {value.name!r} must be a sequence of tensors.")
+        return [_convert(item, value, notice) for item in raw]
+    array = _convert(raw, value, notice)
+    declared = shape_of(value.type)
+    if array.size == 0 and declared and not isinstance(raw, np.ndarray):  # nested lists stop at the first 0
+        array = array.reshape(array.shape + tuple(s if isinstance(s, int) else 1 for s in declared[array.ndim :]))
+    _require_fit(value, array.shape)
+    return array
+
+
+def _convert(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> Array:
+    wanted = dtype_of(value.type)
+    try:
+        array = np.asarray(raw)
+    except (ValueError, RecursionError) as error:
+        raise BadInputError(f"Input {value.name!r} is not a tensor: its rows differ in length or depth.") from error
+    if wanted is None:
+        raise BadInputError(f"Input {value.name!r} is not a tensor or a sequence of tensors, so it cannot be fed.")
+    if wanted.kind == "O" and (array.size == 0 or all(isinstance(item, str | bytes) for item in array.flat)):
+        texts = [item.decode("utf-8", "replace") if isinstance(item, bytes) else str(item) for item in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+    if array.dtype == wanted and wanted.kind != "O":
+        return array
+    if array.dtype.name == f"void{8 * wanted.itemsize}":  # how numpy stores bfloat16
+        return array.view(wanted)
+    converted = _convert_safely(array, wanted)
+    if converted is None:
+        holds = {"U": "text", "S": "text", "O": "nulls or mixed types"}.get(array.dtype.kind, array.dtype.name)
+        raise BadInputError(
+            f"Input {value.name!r} holds {holds}, and its values do not all fit the model's "
+            f"{describe_type(value.type)}. Convert it yourself."
+        )
+    if isinstance(raw, np.ndarray):
+        notice(f"Converted input {value.name!r} from {array.dtype.name} to {wanted.name}.")
+    return converted
+
+
+def _convert_safely(array: Array, wanted: np.dtype[Any]) -> Array | None:
+    """Floats may be rounded. Nothing may overflow, and whole numbers must stay what they are."""
+    if wanted.kind == "O" or array.dtype.kind in "OSUcmM" or array.dtype.name.startswith("void"):
+        return None
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted)
+        if is_float(array.dtype) and is_float(wanted):
+            is_safe = np.array_equal(np.isfinite(array), np.isfinite(converted))
+        else:
+            is_safe = np.array_equal(converted.astype(array.dtype), array) and np.array_equal(converted < 0, array < 0)
+    return converted if is_safe else None

@@ -1,0 +1,1 @@
+"""Tells a wrong result from rounding and randomness."""

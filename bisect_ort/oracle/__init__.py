@@ -1,1 +1,0 @@
-"""Answers one question: is this the same failure?"""

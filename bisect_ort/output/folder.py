@@ -1,0 +1,77 @@
+"""The one writer of the output folder. Files are made in the scratch folder, and moved in when they are whole."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisect_ort.graph.anonymize import NameMap
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.output.files import Writer
+from bisect_ort.output.html import render_html
+from bisect_ort.output.issue import render_issue
+from bisect_ort.output.manifest import Manifest
+from bisect_ort.output.report import Report
+from bisect_ort.output.repro_folder import write_case, write_script
+from bisect_ort.output.sketch import Sketch
+from bisect_ort.output.workspace import remove
+
+NAMES_VERSION = 1
+
+
+class OutputFolder:
+    """The folder of a run, or with `--all` that of one fault."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.path = path
+        self._scratch = scratch
+        self._writer = Writer(scratch)
+
+    def of_fault(self, number: int) -> "OutputFolder":
+        return OutputFolder(self.path / str(number), self._scratch)
+
+    @property
+    def has_confirmed_repro(self) -> bool:
+        return (self.path / "repro.zip").exists()
+
+    def write_unconfirmed(self, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest, name: str) -> None:
+        """Writes a case that is not confirmed yet as `repro`, or as `best-so-far` if it must not be attached."""
+        staging = self._staged(case)
+        write_script(staging, case, expected, manifest)
+        self._writer.replace_folder(staging, self.path / name)
+
+    def withdraw_repro(self) -> None:
+        remove(self.path / "repro")
+
+    def write_confirmed(self, staging: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> int:
+        """Publishes the very files that were confirmed, and returns the size of their archive."""
+        write_script(staging, case, expected, manifest)
+        self._writer.write_archive(staging, self.path / "repro.zip")
+        self._writer.replace_folder(staging, self.path / "repro")
+        remove(self.path / "best-so-far")
+        return (self.path / "repro.zip").stat().st_size
+
+    def write_names(self, names: NameMap) -> None:
+        real = {kind: {new: old for old, new in renamed.items()} for kind, renamed in names.items() if renamed}
+        self._writer.write_json(self.path / "names.json", {"version": NAMES_VERSION, "real_names": real})
+
+    def write_largest_passing(self, case: Case) -> None:
+        self.move_in(self._staged(case), "largest-passing")
+
+    def move_in(self, staging: Path, name: str) -> None:
+        remove(self.path / name)
+        self._writer.replace_folder(staging, self.path / name)
+
+    def write_json(self, report: Report) -> None:
+        self._writer.write_json(self.path / "report.json", report)
+
+    def write_pages(self, report: Report, published: Case, sketch: Sketch) -> None:
+        self._writer.write_text(self.path / "issue.md", render_issue(report, published))
+        self._writer.write_text(self.path / "report.html", render_html(report, sketch))
+
+    def discard(self) -> None:
+        remove(self.path)
+
+    def _staged(self, case: Case) -> Path:
+        staging = self._scratch / "staging"
+        remove(staging)
+        write_case(staging, case)
+        return staging

@@ -1,0 +1,46 @@
+"""`issue.md`, in the order of the fields of ONNX Runtime's issue form."""
+
+import onnx.printer
+from onnx import TensorProto
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import tensors_in
+from bisect_ort.graph.weights import byte_size
+from bisect_ort.output import wording
+from bisect_ort.output.privacy import publishable
+from bisect_ort.output.report import Report
+from bisect_ort.output.sketch import sketch_of
+from bisect_ort.output.templating import render
+from bisect_ort.output.text import shortened
+
+LARGEST_PRINTED_TENSOR = 256
+LONGEST_TEXT = 12_000  # GitHub takes 65,536 characters in all
+_ARCHITECTURES = {"amd64": "X64", "x86_64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86"}
+
+
+def _as_text(case: Case) -> str:
+    model = case.draft()
+    for tensor in tensors_in(model):
+        if byte_size(tensor) > LARGEST_PRINTED_TENSOR:
+            outline = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+            outline.data_location = TensorProto.EXTERNAL
+            outline.external_data.add(key="location", value="see model.onnx")
+            tensor.CopyFrom(outline)
+    try:
+        return shortened(onnx.printer.to_text(model), LONGEST_TEXT)
+    except Exception:  # ONNX raises several unrelated classes for a model that ORT may still load
+        return "(ONNX cannot print this model)"
+
+
+def render_issue(report: Report, case: Case) -> str:
+    report = publishable(report)
+    assert report.failure
+    return render(
+        "issue.md",
+        report=report,
+        wording=wording,
+        message=shortened(report.failure.message, 4000),
+        sketch=sketch_of(case),
+        model_text=_as_text(case),
+        architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), report.environment.architecture),
+    )

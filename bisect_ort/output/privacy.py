@@ -1,0 +1,65 @@
+"""What `--anonymize` takes out of texts and settings."""
+
+import contextlib
+import getpass
+import re
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from bisect_ort.output.report import Place, Report
+
+# A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
+_FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
+
+
+def scrubbed(text: str) -> str:
+    """Paths lose their folders, and the user's name goes."""
+    with contextlib.suppress(OSError, RuntimeError):
+        for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
+            text = text.replace(folder, "C:\\folder" if "\\" in folder else "/folder")
+    text = _FOLDERS.sub("", text)
+    with contextlib.suppress(OSError, KeyError, ImportError):
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(getpass.getuser())}(?![A-Za-z0-9])", "user", text, flags=re.I)
+    return text
+
+
+def is_path(value: str) -> bool:
+    return "/" in value or "\\" in value
+
+
+def _without_path(value: str) -> str:
+    """Even a file's own name may be telling."""
+    return f"file{PureWindowsPath(value).suffix}" if is_path(value) else scrubbed(value)
+
+
+def scrubbed_target(target: dict[str, Any]) -> dict[str, Any]:
+    return target | {
+        "provider_options": {key: _without_path(value) for key, value in target["provider_options"].items()},
+        "session_config": {key: _without_path(value) for key, value in target["session_config"].items()},
+        "custom_ops": [_without_path(library) for library in target["custom_ops"]],
+        "free_dimensions": {},
+    }
+
+
+def publishable(report: Report) -> Report:
+    """The report without what it says about the user's own model, if the repro is anonymized."""
+    if not (repro := report.repro) or not repro.is_anonymized:
+        return report
+    inputs = [replace(each, producer=None) for each in repro.inputs]
+    workaround = report.workaround
+    if workaround and workaround.free_dimensions:
+        sizes = {f"dimension_{number}": size for number, size in enumerate(workaround.free_dimensions.values())}
+        workaround = replace(workaround, free_dimensions=sizes)
+    return replace(
+        report,
+        model="",
+        target=scrubbed_target(report.target),
+        test_command=report.test_command and [_without_path(word) for word in report.test_command],
+        original_failure=None,
+        mismatch=report.mismatch and replace(report.mismatch, first_divergence=None),
+        repro=replace(repro, inputs=inputs),
+        places=[Place("", "", "")] * len(report.places),
+        workaround=workaround,
+        split=None,
+    )

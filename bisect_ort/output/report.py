@@ -1,0 +1,148 @@
+"""What `report.json` holds. A report is only ever output: no step of the work reads one."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnx import NodeProto
+
+from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.signature import Signature
+from bisect_ort.result import Status
+from bisect_ort.runtime.environment import Environment
+from bisect_ort.trials.counts import Phase
+from bisect_ort.trials.oracle import Flakiness
+
+SCHEMA_VERSION = 1
+Blame = Literal["kernel", "graph_compiler", "optimizer", "driver", "model", "inputs", "size", "reference", "unknown"]
+Agreement = Literal["agrees", "drift", "random", "not_compared"]
+Side = Literal["target", "reference", "neither"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A node of the user's model."""
+
+    name: str
+    op_type: str
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.op_type} {self.name!r}" if self.name else f"the {self.op_type} that gives {self.output!r}"
+
+
+def place_of(node: NodeProto) -> Place:
+    return Place(node.name, node.op_type, next(filter(None, node.output), ""))
+
+
+@dataclass(frozen=True)
+class ReproInput:
+    name: str
+    type: str
+    producer: Place | None  # None: an input of the user's model, or a value that an edit made
+
+
+@dataclass(frozen=True)
+class Repro:
+    nodes: list[Place]
+    inputs: list[ReproInput]
+    data_bytes: int
+    runs: int
+    real_values: list[str]  # the tensors and attributes that still hold the user's values
+    shape_constants: list[str]  # axes, sizes and the like, which are the user's too
+    is_one_minimal: bool = False
+    is_tied: bool = False  # the original fails through the repro's last node, and not before it
+    is_anonymized: bool = False
+    archive_bytes: int | None = None
+
+    @property
+    def operators(self) -> list[str]:
+        return [node.op_type for node in self.nodes]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    worst: Difference
+    first_divergence: str | None = None
+    is_drift: bool = False
+    onnx_reference_sides_with: Side | None = None
+    pairs: list[list[float]] = field(default_factory=list)  # (reference, target)
+
+
+@dataclass(frozen=True)
+class SizeDependence:
+    failing_nodes: int
+    failing_bytes: int
+    passing_nodes: int
+    passing_bytes: int
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Experiment:
+    change: str
+    result: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    blame: Blame = "unknown"
+    sentence: str = ""
+    lowest_failing_level: str | None = None
+    optimizers: list[str] = field(default_factory=list)
+    placement: dict[str, int] = field(default_factory=dict)
+    placed_nodes: dict[str, list[str]] = field(default_factory=dict)
+    experiments: list[Experiment] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Workaround:
+    """Changes to the user's settings that make the whole model pass."""
+
+    disabled_optimizers: list[str] = field(default_factory=list)
+    session_config: dict[str, str] = field(default_factory=dict)
+    provider_options: dict[str, str] = field(default_factory=dict)
+    optimization_level: str | None = None
+    free_dimensions: dict[str, int] = field(default_factory=dict)
+    agreement: Agreement = "not_compared"
+
+
+@dataclass(frozen=True)
+class Split:
+    stages: int
+    cpu_nodes: list[Place]
+    is_verified: bool
+    result: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    schema_version: int = SCHEMA_VERSION
+    tool_version: str
+    status: Status
+    model: str
+    original_nodes: int
+    target: dict[str, Any]
+    test_command: list[str] | None = None
+    environment: Environment
+    generated_inputs: list[str]
+    trials: int = 0
+    seconds: float = 0
+    phases: dict[str, Phase] = field(default_factory=dict)
+    failure: Failure | None = None  # the repro's
+    code_meaning: str | None = None
+    signature: Signature | None = None
+    original_failure: Failure | None = None
+    reference_failure: Failure | None = None  # on the repro
+    unexpected_outputs: str | None = None  # how a passing model differs from the outputs in its test data
+    flakiness: Flakiness | None = None
+    mismatch: Mismatch | None = None
+    size_dependence: SizeDependence | None = None
+    repro: Repro | None = None
+    places: list[Place] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    workaround: Workaround | None = None
+    split: Split | None = None
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # with --all, the folders of the faults
+    history: list[tuple[int, int]] = field(default_factory=list)  # (trials, nodes left)

@@ -1,0 +1,32 @@
+"""The folder that `--split` writes: a model for each stage, `stages.json`, and the script that runs them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from onnx import ModelProto
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.weights import save_self_contained
+from bisect_ort.output.templating import render
+from bisect_ort.runtime.target import Target
+
+STAGES_VERSION = 1
+
+
+def write_stages(
+    folder: Path, whole: Case, stages: Sequence[tuple[ModelProto, bool]], target: Target, plugin: str | None
+) -> Path:
+    """Each stage is a model, and whether it runs on the CPU provider. Returns the script's path."""
+    folder.mkdir()
+    plan = []
+    for number, (model, is_on_cpu) in enumerate(stages):
+        save_self_contained(model, whole.folder, folder / f"stage_{number}.onnx")
+        plan.append({"model": f"stage_{number}.onnx", "on_cpu": is_on_cpu})
+    outputs = [value.name for value in whole.model.graph.output]
+    content = {"version": STAGES_VERSION, "stages": plan, "outputs": outputs}
+    (folder / "stages.json").write_text(json.dumps(content, indent=1))
+    script = folder / "run_stages.py"
+    script.write_text(render("run_stages.py", target=asdict(target), plugin=plugin), encoding="utf-8")
+    return script

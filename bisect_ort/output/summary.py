@@ -1,0 +1,102 @@
+"""The few lines that end a run."""
+
+import os
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisect_ort.output import wording
+from bisect_ort.output.report import Report, Repro
+from bisect_ort.output.text import inert, printable, shortened
+from bisect_ort.units import counted, format_size
+
+_LISTED = 10
+_LABEL_WIDTH = 12
+
+
+def summarize_healthy(report: Report, *, was_compared: bool) -> str:
+    who = (
+        "The --test command passes"
+        if report.test_command
+        else f"The model runs on the {wording.provider_name(report)} provider"
+    )
+    lines = [f"{who}{f' and agrees with {report.environment.reference}' if was_compared else ''}."]
+    if report.mismatch:
+        worst = report.mismatch.worst
+        size = (
+            f"by up to {100 * worst.relative:.3g}%"
+            if worst.sort == "values"
+            else f"in {worst.sort.replace('nan', 'NaNs')}"
+        )
+        why = (
+            "the reference disagrees with itself: the model is random" if report.status == "random" else "that is drift"
+        )
+        tried = "" if report.notes else ", and no small slice is grossly wrong on its own"
+        lines = [f"{who}. Output {worst.output!r} differs from the reference {size}, but {why}{tried}."]
+    if report.unexpected_outputs:
+        lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
+    return inert("\n".join(map(printable, [*lines, *report.notes, "There is nothing to reduce."])))
+
+
+def summarize(faults: Sequence[tuple[Report, Path]]) -> str:
+    parts = [_fault(report, folder) for report, folder in faults]
+    if len(parts) > 1:
+        parts = [f"Fault {number} of {len(parts)}. {part}" for number, part in enumerate(parts, start=1)]
+    return inert("\n\n".join(parts))
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def _some(items: Sequence[object]) -> list[str]:
+    lines = [str(item) for item in items[:_LISTED]]
+    if len(items) > _LISTED:
+        lines.append(f"and {len(items) - _LISTED:,} more")
+    return lines
+
+
+def _files(repro: Repro, folder: Path) -> list[str]:
+    size = format_size(repro.archive_bytes or 0)
+    lines = [f"{_shown(folder)}{os.sep}: attach repro.zip ({size}), paste issue.md, read report.html"]
+    if repro.is_anonymized:
+        lines.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
+    return lines
+
+
+def _fault(report: Report, folder: Path) -> str:
+    assert report.failure and report.repro
+    repro, message = report.repro, shortened(" ".join(report.failure.message.split()), 400) or "(an empty message)"
+    if report.status != "reduced":
+        where = _shown(folder / "best-so-far")
+        return printable(
+            f"{report.failure.headline}, but no repro could be confirmed in a new process. "
+            f"The last candidate is in {where}."
+        )
+    way_out = wording.without_workaround(report)
+    rows = {
+        "Message": [message, *wording.details(report)],
+        "Nodes": _some(repro.nodes),
+        "Places": _some(report.places) if len(report.places) > 1 or repro.is_anonymized else [],
+        "Inputs": _some(
+            [f"{each.name} {each.type}" + (f", from {each.producer}" if each.producer else "") for each in repro.inputs]
+        ),
+        "Cause": [report.diagnosis.sentence] if report.diagnosis else [],
+        "Workaround": [
+            wording.workaround_check(report.workaround),
+            *wording.workaround_code(report)["Python"].split("\n"),
+        ]
+        if report.workaround
+        else [],
+        "Split" if report.split else "No cure": [way_out] if way_out else [],
+        "Data": [wording.data_notice(repro)],
+        "Notes": report.notes,
+        "Files": _files(repro, folder),
+        "Search": [f"{counted(report.trials, 'trial')} in {report.seconds:.1f} s; {wording.minimality(repro)}"],
+    }
+    blocks = [
+        label.ljust(_LABEL_WIDTH) + textwrap.indent("\n".join(map(printable, lines)), " " * _LABEL_WIDTH).lstrip()
+        for label, lines in rows.items()
+        if lines
+    ]
+    return "\n".join([printable(wording.verdict(report)), "", *blocks])

@@ -1,0 +1,53 @@
+"""The templates, and the filters that keep a model's text plain in each language."""
+
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from bisect_ort.output import text
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.units import counted, format_size
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=lambda name: ".html" in (name or ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "py": ascii,
+        "provider_facts": provider_named,
+        "level_constant": OPTIMIZATION_LEVELS.__getitem__,
+        "md": text.markdown,
+        "block": text.code_block,
+        "line": lambda value: text.printable(str(value)),
+        "lines": text.printable_lines,
+        "mermaid": text.mermaid_label,
+        "size": format_size,
+        "counted": counted,
+    }
+    return environment
+
+
+@functools.cache
+def compile_ahead() -> None:
+    """In the background, while the search waits for its workers."""
+
+    def compile_all() -> None:
+        for name in ("repro.py", "session.py", "issue.md", "report.html"):
+            _environment().get_template(f"{name}.jinja")
+
+    threading.Thread(target=compile_all, daemon=True).start()
+
+
+def render(name: str, **values: Any) -> str:
+    return _environment().get_template(f"{name}.jinja").render(values)

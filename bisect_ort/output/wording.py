@@ -1,0 +1,111 @@
+"""The sentences that the summary, the issue and the page share."""
+
+from bisect_ort.output import snippets
+from bisect_ort.output.report import Report, Repro, Workaround
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.units import counted, format_size, listed
+
+_NAMED_VALUES = 12
+
+
+def provider_name(report: Report) -> str:
+    return provider_named(report.target["provider"]).title
+
+
+def title(report: Report) -> str:
+    assert report.failure and report.repro
+    operators = list(dict.fromkeys(report.repro.operators))
+    subject = " + ".join(operators[:4]) + (" + ..." if operators[4:] else "")
+    what = report.failure.headline.removeprefix("An ").removeprefix("A ")
+    through = (
+        f", through {listed(report.diagnosis.optimizers)}" if report.diagnosis and report.diagnosis.optimizers else ""
+    )
+    return f"[{provider_name(report)}] {subject}: {what[0].lower()}{what[1:]}{through}"
+
+
+def verdict(report: Report) -> str:
+    assert report.failure and report.repro
+    where = "in the --test command" if report.test_command else f"on the {provider_name(report)} provider"
+    left = len(report.repro.nodes)
+    return f"{report.failure.headline} {where}, reduced from {counted(report.original_nodes, 'node')} to {left:,}."
+
+
+def details(report: Report) -> list[str]:
+    """What else a reader must know to understand the failure."""
+    assert report.failure and report.repro
+    said = [f"{report.failure.code} is {report.code_meaning}."] if report.code_meaning else []
+    if report.reference_failure and not report.diagnosis:
+        suspect = (
+            "the generated inputs are the first suspect"
+            if report.generated_inputs and report.reference_failure.stage == "run"
+            else "the model or its inputs may be at fault"
+        )
+        said.append(f"The reference, {report.environment.reference}, fails as well, so {suspect}.")
+    if rate := report.flakiness:
+        said.append(
+            f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, "
+            f"so repro.py tries {rate.tries} times."
+        )
+    if report.repro.runs > 1:
+        said.append(f"It takes {report.repro.runs} runs of one session.")
+    if mismatch := report.mismatch:
+        if mismatch.first_divergence:
+            said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}.")
+        if side := mismatch.onnx_reference_sides_with:
+            said.append(f"onnx.reference sides with {'neither' if side == 'neither' else 'the ' + side}.")
+    if size := report.size_dependence:
+        said.append(
+            f"It depends on size: the smallest failing slice has {counted(size.failing_nodes, 'node')} and "
+            f"{format_size(size.failing_bytes)} of data, and the largest passing one, in largest-passing/, has "
+            f"{counted(size.passing_nodes, 'node')} and {format_size(size.passing_bytes)}."
+        )
+    if len(report.places) > 1:
+        said.append(f"The same fault is in {len(report.places)} places in the model.")
+    return said
+
+
+def data_notice(repro: Repro) -> str:
+    if not repro.real_values:
+        return "None of the original weights or input values are in the repro."
+    shown = repro.real_values if repro.is_anonymized else repro.real_values[:_NAMED_VALUES]
+    more = f", and {len(repro.real_values) - len(shown)} more" if shown != repro.real_values else ""
+    return f"The repro still holds original values: {'; '.join(shown)}{more}."
+
+
+def minimality(repro: Repro) -> str:
+    return "1-minimal: no single node can go" if repro.is_one_minimal else "not known to be minimal"
+
+
+def workaround_check(workaround: Workaround) -> str:
+    return {
+        "agrees": "The whole model passes with this, and agrees with the reference.",
+        "drift": "The whole model passes with this, and agrees with the reference up to drift.",
+        "random": "The whole model passes with this. It is random, so its parts were compared with the reference.",
+        "not_compared": "The whole model passes with this. Its results were not compared with a reference.",
+    }[workaround.agreement]
+
+
+def workaround_code(report: Report) -> dict[str, str]:
+    """By language."""
+    if not (workaround := report.workaround):
+        return {}
+    return {
+        "Python": snippets.python_snippet(workaround, report.target, is_plugin=report.environment.plugin is not None),
+        "C++": snippets.cpp_snippet(workaround, report.target),
+        "C#": snippets.csharp_snippet(workaround, report.target),
+    }
+
+
+def without_workaround(report: Report) -> str | None:
+    if report.split and report.split.is_verified:
+        nodes = counted(len(report.split.cpu_nodes), "node")
+        how = f"in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider"
+        return f"split/run_stages.py runs the model {how}: {report.split.result}."
+    if report.split:
+        return f"Splitting did not help: {report.split.result}."
+    if report.workaround or not report.diagnosis or report.test_command:
+        return None
+    is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
+    could_split = not report.reference_failure and not is_cpu_kernel
+    advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
+    return f"No setting that was tried makes the whole model pass.{advice}"

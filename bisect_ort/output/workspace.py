@@ -1,0 +1,132 @@
+"""Claims the output folder, so that nothing of the user's is overwritten and no two runs share it."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.settings.options import Options
+
+MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
+RESERVE_BYTES = 1024**2
+_MODEL_FOLDER = (
+    r"(repro|\.repro\.old|best-so-far|\.best-so-far\.old|largest-passing)/"
+    r"(model\.onnx(\.data)?|repro\.(py|json)|(inputs|expected)_\d+\.npz|test_data_set_\d+/(in|out)put_\d+\.pb)"
+)
+_OWN_FILE = re.compile(
+    rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
+    rf"|split/(stage_\d+\.onnx(\.data)?|stages\.json|run_stages\.py)|{JOURNAL}|{MARKER}|{LOCK}"
+    r"|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
+)
+
+
+def is_own_file(name: str) -> bool:
+    return bool(_OWN_FILE.fullmatch(name)) and ".." not in name
+
+
+def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
+    """Links to folders count as files, and are not followed."""
+    for root, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(root, name).is_symlink()]
+        folders[:] = [name for name in folders if name != skipped]
+        yield from (Path(root, name).relative_to(folder).as_posix() for name in files + links)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class Workspace:
+    """The output folder while a run holds its lock, with the scratch folder and the journal inside it."""
+
+    def __init__(self, out: Path, options: Options, model: Path | None) -> None:
+        self.out = out
+        self.scratch = out / SCRATCH
+        self.journal = out / JOURNAL
+        self._options = options
+        named = [str(source) for source in options.inputs if isinstance(source, str | os.PathLike)]
+        self._sources = [
+            *filter(None, [model]),
+            *map(Path, named),
+            *(Path(n.partition("=")[2]) for n in named if "=" in n),
+        ]
+        self._lock = FileLock(out / LOCK, blocking=False)
+        self._is_new = not out.exists()
+
+    def __enter__(self) -> Self:
+        try:
+            self._refuse_foreign_content()
+            self.out.mkdir(parents=True, exist_ok=True)
+            (self.out / MARKER).touch()
+            self._lock.acquire()
+        except Timeout:
+            raise BadInputError(f"Another bisect-ort is working in {self.out}. Give another --out.") from None
+        except OSError as error:
+            raise BadInputError(f"Cannot write to {self.out}: {error.strerror}. Give another --out.") from error
+        try:
+            self._refuse_earlier_result()
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            self.scratch.mkdir(exist_ok=True)
+            (self.scratch / "reserve").write_bytes(bytes(RESERVE_BYTES))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._lock.release()
+        with contextlib.suppress(OSError):
+            if not self._results():
+                for name in (MARKER, LOCK):
+                    remove(self.out / name)
+                if self._is_new:
+                    self.out.rmdir()
+
+    def _results(self) -> list[Path]:
+        return [entry for entry in self.out.iterdir() if entry.name not in (MARKER, LOCK, SCRATCH)]
+
+    def _refuse_foreign_content(self) -> None:
+        if self.out.exists() and not self.out.is_dir():
+            raise BadInputError(f"--out {self.out} is a file. Give a new or empty folder.")
+        is_ours = (self.out / MARKER).exists()
+        for name in files_in(self.out, SCRATCH if is_ours else ""):
+            if not (is_ours and is_own_file(name)):
+                raise BadInputError(f"{self.out} holds {name!r}, which is no result of bisect-ort. Give another --out.")
+        for source in self._sources:
+            if source.exists() and source.resolve().is_relative_to(self.out.resolve()):
+                raise BadInputError(f"{source} lies in {self.out}, where it could be replaced. Give another --out.")
+
+    def _refuse_earlier_result(self) -> None:
+        """A model that passed leaves only its report, which is not worth protecting."""
+        if self._options.overwrite or not any(entry.name != "report.json" for entry in self._results()):
+            return
+        if not self._options.resume:
+            raise BadInputError(
+                f"{self.out} holds an earlier result. Use --resume to go on with it, --overwrite to replace it, "
+                "or another --out."
+            )
+        if not self.journal.exists():
+            raise BadInputError(f"Cannot resume: {self.journal} is missing. Start again with --overwrite.")
+
+    def discard_earlier_result(self) -> None:
+        """Called once the new run is known to be possible, so that a typing error costs nothing."""
+        if not self._options.resume:
+            for entry in self._results():
+                remove(entry)
+
+    def holds_only_the_journal(self) -> bool:
+        return self._results() == [self.journal]
+
+    def free_reserve(self) -> None:
+        """Makes room for the best repro on a full disk."""
+        remove(self.scratch / "reserve")

@@ -1,0 +1,1 @@
+"""Ways to make the whole model pass, and the one check that each must get through."""

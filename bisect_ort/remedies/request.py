@@ -1,0 +1,35 @@
+"""What a search for remedies is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisect_ort.diagnosis.evidence import Evidence
+from bisect_ort.graph.case import Case
+from bisect_ort.output.report import Experiment, Split, Workaround
+from bisect_ort.settings.options import Options
+from bisect_ort.trials.oracle import Oracle
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A failing model, and all that has been learned about its faults."""
+
+    whole: Case  # the user's own file, with the runs that fail
+    oracle: Oracle  # of the first fault
+    evidence: Sequence[Evidence | None]  # for each confirmed fault; None if it was not diagnosed
+    culprits: frozenset[str]  # the outputs of the main graph's failing nodes
+    options: Options
+    plugin: str | None
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """The remedies that have been found, and what was tried."""
+
+    workaround: Workaround | None = None
+    split: Split | None = None
+    folders: tuple[Path, ...] = ()  # verified files, still in the scratch folder, to publish under the same names
+    experiments: tuple[Experiment, ...] = ()
+    notes: tuple[str, ...] = ()

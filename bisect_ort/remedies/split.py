@@ -1,0 +1,64 @@
+"""Cuts the model into stages, with the failing nodes on the CPU provider."""
+
+import hashlib
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from bisect_ort.graph.slices import assign_stages, cut, slice_model
+from bisect_ort.output.report import Split, place_of
+from bisect_ort.output.stages import write_stages
+from bisect_ort.reduction.recorder import Recorder
+from bisect_ort.reduction.slicer import Slicer
+from bisect_ort.remedies.request import Remedies, Request
+from bisect_ort.remedies.verify import Remedy, verify
+from bisect_ort.trials.runner import Script
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+_AGREEMENTS = {
+    "agrees": "the stages agree with the reference",
+    "drift": "the stages agree with the reference up to drift",
+    "random": "the stages run; the model is random, so its parts were compared with the reference",
+    "not_compared": "the stages run, but there is no reference to compare them with",
+}
+
+
+def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
+    if not request.options.split:
+        return remedies
+    trials.begin("split")
+    case, oracle = replace(request.whole, file=None), request.oracle
+    slicer = Slicer(Recorder(case, oracle.value_source(trials), may_infer=True), may_invent=False)
+    index = slicer.index
+    on_cpu = [position for position in index.operators if not request.culprits.isdisjoint(index.writes[position])]
+    places = [place_of(index.nodes[position]) for position in on_cpu]
+    stages = assign_stages(index, set(on_cpu))
+    if (models := _models_of(slicer, stages)) is None:
+        why = "the reference cannot run the model, so it cannot be split"
+        return replace(remedies, split=Split(len(stages), places, False, why))
+
+    folder = request.scratch / "split"
+    is_on_cpu = [positions[0] in on_cpu for positions in stages]
+    path = write_stages(folder, case, list(zip(models, is_on_cpu, strict=True)), oracle.target, request.plugin)
+    script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest())
+    verified = verify(trials, Remedy(case, oracle.target, script, request.culprits), oracle)
+    if verified.verdict is not Verdict.PASS:
+        return replace(remedies, split=Split(len(stages), places, False, f"in stages, the model {verified.result}"))
+    split = Split(len(stages), places, True, _AGREEMENTS[verified.agreement])
+    return replace(remedies, split=split, folders=(*remedies.folders, folder))
+
+
+def _models_of(slicer: Slicer, stages: list[list[int]]) -> list[ModelProto] | None:
+    """None if the types between two stages cannot be learned."""
+    whole, index, types = slicer.recorder.case.model, slicer.index, dict(slicer.recorder.types)
+    constant_outputs = [value.name for value in whole.graph.output if value.name in index.constants]
+    models = []
+    for positions in stages:
+        piece = cut(index, positions)
+        if positions is stages[-1]:  # an output that is a constant has no stage of its own
+            piece = cut(index, positions, [*piece.outputs, *constant_outputs])
+        if (fed := slicer.feeds_for(piece.inputs)) is None:
+            return None
+        models.append(slice_model(whole, index, piece, types | fed[1]))
+    return models

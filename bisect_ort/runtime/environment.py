@@ -1,0 +1,23 @@
+"""The machine and the runtime that a run used, as `report.json` gives them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    driver: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    onnxruntime: str
+    packages: list[str]
+    plugin: str | None  # the module that brings the provider
+    python: str
+    system: str
+    system_version: str
+    architecture: str
+    gpus: list[Gpu]
+    reference: str | None

@@ -1,0 +1,197 @@
+"""The parent's side of the worker: starts them, keeps them warm, and says how a job ended."""
+
+import errno
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
+from bisect_ort.interrupts import uninterrupted
+from bisect_ort.runtime.ending import Ending
+from bisect_ort.runtime.sandbox import Sandbox, readable
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
+
+WORKER = Path(__file__).with_name("worker.py")
+OLDEST_RUNTIME = (1, 17)
+STARTUP_SECONDS = 120
+MAX_LOG_BYTES = 64 * 1024**2
+# What a worker keeps between trials counts against the later ones.
+RETIRE_ABOVE = 1024**3
+
+
+@dataclass(frozen=True)
+class Job:
+    """One session for a worker to make, and the runs to do in it."""
+
+    model: Path
+    target: Target
+    runs: Sequence[Mapping[str, Path]]
+    seconds: float
+    memory_limit: int
+    outputs: Path | None = None  # prefix of the files that the outputs are saved in
+    log: bool = False
+    script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
+
+
+@dataclass(frozen=True)
+class RuntimeInfo:
+    version: str
+    providers: list[str]
+    python: str
+    packages: list[str] = field(default_factory=list)
+    plugins: dict[str, str] = field(default_factory=dict)  # provider -> module
+    broken_plugins: list[str] = field(default_factory=list)
+
+
+def find_python(python: str | os.PathLike[str] | None) -> str:
+    """Links are not followed: a virtual environment's interpreter is one."""
+    if python is None:
+        return sys.executable
+    inside = [Path(python, "Scripts", "python.exe"), Path(python, "bin", "python")]
+    found = next(filter(None, map(shutil.which, map(str, [python, *inside]))), None)
+    if found is None:
+        raise BadInputError(f"No Python interpreter at {python}. Give the path of python or python.exe.")
+    return str(Path(found).absolute())
+
+
+class Worker:
+    """One sandboxed process that runs `worker.py`."""
+
+    def __init__(self, python: str, scratch: Path, arguments: Sequence[str]) -> None:
+        self._python = python
+        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
+        replies = self._folder / "replies"
+        replies.touch()
+        try:
+            self._sandbox = Sandbox([python, str(WORKER), str(replies), *arguments], self._folder)
+        except OSError as error:
+            raise RuntimeUnusableError(f"Cannot start {python}: {error}") from error
+        self._replies = replies.open("rb", buffering=0)
+        self._unread = b""
+        self._state: dict[str, Any] = {}
+        self._info: RuntimeInfo | None = None
+        self.alive = True
+
+    def _has_replied(self, *keys: str) -> bool:
+        *lines, self._unread = (self._unread + self._replies.read()).split(b"\n")
+        for line in lines:
+            self._state.update(json.loads(line))
+        return any(key in self._state for key in keys)
+
+    def info(self) -> RuntimeInfo:
+        """Waits for the imports, which no trial's time limit should pay for."""
+        if self._info is None:
+            if self._sandbox.wait(lambda: self._has_replied("ready"), STARTUP_SECONDS, sys.maxsize) != "done":
+                self.end()
+                last = self._sandbox.output.strip().rpartition("\n")[2] or "it printed nothing"
+                raise RuntimeUnusableError(
+                    f"ONNX Runtime does not load in {self._python}: {last}. Install onnxruntime there "
+                    "(onnxruntime-directml for DirectML), or name another interpreter with --python."
+                )
+            self._sandbox.find_descendants()
+            self._info = RuntimeInfo(**self._state["ready"])
+        return self._info
+
+    def run(self, job: Job) -> Ending:
+        self.info()
+        log = self._folder / "log"
+        self._state = {"activity": "setup"}
+        started = time.monotonic()
+        request = {
+            "model": job.model,
+            "script": job.script,
+            "level": OPTIMIZATION_LEVELS[job.target.optimization_level],
+            "memory_pattern": job.target.facts.takes_memory_pattern,
+            "target": asdict(job.target),
+            "runs": job.runs,
+            "outputs": job.outputs,
+            "log": log if job.log else None,
+            "log_severity": 0 if job.log else 3,
+        }
+        try:
+            self._sandbox.send(json.dumps(request, default=str))
+            stop = self._sandbox.wait(lambda: self._has_replied("outputs", "error"), job.seconds, job.memory_limit)
+        except BaseException:  # it is in the middle of this job, and must not be given another
+            self.end()
+            raise
+        seconds, peak = time.monotonic() - started, self._sandbox.peak_memory
+        if stop != "done":
+            self._sandbox.end()
+        if self._state.get("errno") == errno.ENOSPC:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if self._state.get("errno") and self._state["activity"] == "files":
+            raise BisectError(f"A scratch file cannot be used: {self._state['error']}. --resume makes them anew.")
+        ending = Ending(
+            how=stop if stop != "done" else "error" if "error" in self._state else "pass",
+            activity=self._state["activity"],
+            text=self._state.get("error", "") if stop == "done" else self._sandbox.output,
+            exit_code=self._sandbox.process.returncode if stop == "exited" else None,
+            seconds=seconds,
+            peak_memory=peak,
+            outputs=self._state.get("outputs", ()),
+            log=_start_of(log) if job.log and log.exists() else "",
+        )
+        if stop != "done" or peak > job.memory_limit // 2 or self._sandbox.current_memory() > RETIRE_ABOVE:
+            self.end()
+        return ending
+
+    def end(self) -> None:
+        self.alive = False
+        self._sandbox.end()
+        self._replies.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _start_of(log: Path) -> str:
+    with log.open("rb") as file:
+        return readable(file.read(MAX_LOG_BYTES))
+
+
+class Pool:
+    """The workers of one interpreter. Each role keeps its own warm worker, and spares start ahead of need."""
+
+    def __init__(self, python: str, scratch: Path, *, onnx_reference: bool = False) -> None:
+        self.python = python
+        self._scratch = scratch
+        self._arguments = ["onnx"] if onnx_reference else []
+        self._spares: list[Worker] = []
+        self._warm: dict[str, Worker] = {}
+        self._info: RuntimeInfo | None = None
+
+    def start_spares(self, count: int = 1) -> None:
+        while len(self._spares) < count:
+            with uninterrupted():  # a worker that is not in the list would never be ended
+                self._spares.append(Worker(self.python, self._scratch, self._arguments))
+
+    def info(self) -> RuntimeInfo:
+        if self._info is None:
+            self.start_spares()
+            info = self._spares[0].info()
+            if not self._arguments and tuple(map(int, info.version.split(".")[:2])) < OLDEST_RUNTIME:
+                raise RuntimeUnusableError(f"{self.python} has ONNX Runtime {info.version}; 1.17 or later is needed.")
+            self._info = info
+        return self._info
+
+    def run(self, role: str, job: Job, *, fresh: bool = False) -> Ending:
+        self.info()
+        if fresh or role not in self._warm or not self._warm[role].alive:
+            self.retire(role)
+            self.start_spares()
+            self._warm[role] = self._spares.pop(0)
+        return self._warm[role].run(job)
+
+    def retire(self, role: str) -> None:
+        if worker := self._warm.pop(role, None):
+            worker.end()
+
+    def close(self) -> None:
+        for worker in [*self._spares, *self._warm.values()]:
+            worker.end()
+        self._spares, self._warm = [], {}

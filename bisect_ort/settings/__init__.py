@@ -1,0 +1,1 @@
+"""What a user can set, and the places where they set it."""

@@ -1,0 +1,199 @@
+"""Everything that a user can set, each declared once for the command line, `pyproject.toml` and the Python API."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, get_args
+
+from bisect_ort.errors import BadInputError, require_known
+from bisect_ort.runtime.providers import INSTALLABLE
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.settings import kinds
+from bisect_ort.settings.setting import Heading, Setting
+from bisect_ort.units import MAX_RANK, parse_duration, parse_size
+
+PathLike = str | os.PathLike[str]
+InputSource = PathLike | Mapping[str, Any]
+MAX_REPEATS = 10_000
+
+EVERYDAY, APPLICATION, GENERATED, JUDGING, LIMITS = Heading
+_RUN_A_REPRO = ("replay", "releases")
+_RUN_ANY_MODEL = (*_RUN_A_REPRO, "doctor")
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The settings of one run. To add one, add a field: everything else about it is made from its `Setting`."""
+
+    ep: Annotated[str | None, Setting(
+        kinds.TEXT, EVERYDAY, "--ep NAME",
+        f"{', '.join(INSTALLABLE)} or a full provider name. Default: dml if the runtime has it, else cpu.",
+        also_for=_RUN_ANY_MODEL,
+    )] = None
+    inputs: Annotated[Sequence[InputSource], Setting(
+        kinds.INPUTS, EVERYDAY, "--inputs PATH",
+        ".npz, NAME=file.npy, .pb, .json or a test-data folder. Repeat it for several runs of one session. "
+        "Default: generated.",
+    )] = ()
+    python: Annotated[PathLike | None, Setting(
+        kinds.PROGRAM, EVERYDAY, "--python EXE", "Use this interpreter's ONNX Runtime (1.17 or later).",
+        also_for=_RUN_ANY_MODEL,
+    )] = None
+    out: Annotated[PathLike | None, Setting(
+        kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-check.",
+        is_flag_only=True,
+    )] = None
+    overwrite: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--overwrite", "Replace an earlier result.", is_flag_only=True,
+    )] = False
+    resume: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--resume", "Go on with an interrupted run.", is_flag_only=True,
+    )] = False
+    all: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--all", "Find every distinct fault.", changes_verdicts=True,
+    )] = False
+    split: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--split", "Write the model as stages, with the failing nodes on the CPU.",
+    )] = False
+    anonymize: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--anonymize", "Keep your names, weights and inputs out of the repro.",
+        changes_verdicts=True,
+    )] = False
+
+    device_id: Annotated[int | None, Setting(
+        kinds.WHOLE_NUMBER, APPLICATION, "--device-id N", "The GPU to use.",
+        between=(0, 1024), also_for=_RUN_ANY_MODEL,
+    )] = None
+    provider_options: Annotated[Mapping[str, str], Setting(
+        kinds.PROVIDER_OPTIONS, APPLICATION, "--provider-option KEY=VALUE", "An option of the provider. Repeatable.",
+        also_for=_RUN_ANY_MODEL,
+    )] = field(default_factory=dict)
+    session_config: Annotated[Mapping[str, str], Setting(
+        kinds.SESSION_CONFIG, APPLICATION, "--session-config KEY=VALUE", "A session config entry. Repeatable.",
+        also_for=_RUN_A_REPRO,
+    )] = field(default_factory=dict)
+    optimization_level: Annotated[str, Setting(
+        kinds.TEXT, APPLICATION, "--optimization-level LEVEL", "disable, basic, extended, layout or all (the default).",
+        choices=tuple(OPTIMIZATION_LEVELS), also_for=_RUN_A_REPRO,
+    )] = "all"
+    disabled_optimizers: Annotated[Sequence[str], Setting(
+        kinds.NAMES, APPLICATION, "--disable-optimizer NAME", "An optimizer to turn off. Repeatable.",
+        also_for=_RUN_A_REPRO,
+    )] = ()
+    free_dimensions: Annotated[Mapping[str, int], Setting(
+        kinds.SIZES, APPLICATION, "--free-dim NAME=SIZE", "A free-dimension override. Repeatable.",
+        also_for=_RUN_A_REPRO,
+    )] = field(default_factory=dict)
+    custom_ops: Annotated[Sequence[PathLike], Setting(
+        kinds.PATHS, APPLICATION, "--custom-ops LIBRARY", "A custom-op library. Repeatable.",
+        also_for=_RUN_A_REPRO,
+    )] = ()
+    test: Annotated[str | Sequence[str] | None, Setting(
+        kinds.COMMAND, APPLICATION, "--test COMMAND",
+        "Run this program on each candidate, with {model} and {data} filled in.",
+        also_for=("replay",), changes_verdicts=True,
+    )] = None
+
+    shapes: Annotated[Mapping[str, Sequence[int]], Setting(
+        kinds.SHAPES, GENERATED, "--shape NAME=1,3,224,224", "The shape of a generated input. Repeatable.",
+    )] = field(default_factory=dict)
+    dims: Annotated[Mapping[str, int], Setting(
+        kinds.SIZES, GENERATED, "--dim NAME=SIZE", "The size of a dynamic dimension in generated inputs. Repeatable.",
+    )] = field(default_factory=dict)
+    seed: Annotated[int, Setting(
+        kinds.WHOLE_NUMBER, GENERATED, "--seed N", "The seed of generated inputs. Default: 0.", between=(0, 2**32),
+    )] = 0
+    runs: Annotated[int, Setting(
+        kinds.WHOLE_NUMBER, GENERATED, "--runs N", "Run the inputs N times in one session.", between=(1, MAX_REPEATS),
+    )] = 1
+
+    match: Annotated[str | None, Setting(
+        kinds.TEXT, JUDGING, "--match REGEX", "What the error must say, in place of the automatic signature.",
+        changes_verdicts=True,
+    )] = None
+    reference: Annotated[str, Setting(
+        kinds.TEXT, JUDGING, "--reference NAME", "cpu (unoptimized; the default), onnx or none.",
+        choices=("cpu", "onnx", "none"), changes_verdicts=True,
+    )] = "cpu"
+    reference_python: Annotated[PathLike | None, Setting(
+        kinds.PROGRAM, JUDGING, "--reference-python EXE", "Take the reference from this interpreter's ONNX Runtime.",
+    )] = None
+    rtol: Annotated[float | None, Setting(
+        kinds.NUMBER, JUDGING, "--rtol X", "Your relative tolerance. Breaking it is a failure, even by drift.",
+        between=(0, 1e30), changes_verdicts=True,
+    )] = None
+    atol: Annotated[float | None, Setting(
+        kinds.NUMBER, JUDGING, "--atol X", "Your absolute tolerance.", between=(0, 1e30), changes_verdicts=True,
+    )] = None
+    tries: Annotated[int | None, Setting(
+        kinds.WHOLE_NUMBER, JUDGING, "--tries N", "Attempts for each trial of a flaky failure. Default: measured.",
+        between=(1, MAX_REPEATS), also_for=_RUN_A_REPRO, changes_verdicts=True,
+    )] = None
+
+    max_time: Annotated[float | str | None, Setting(
+        kinds.DURATION, LIMITS, "--max-time TIME", "Stop with the best repro after this long, such as 10m.",
+        between=(0.001, 1e9),
+    )] = None
+    max_trials: Annotated[int | None, Setting(
+        kinds.WHOLE_NUMBER, LIMITS, "--max-trials N", "Stop with the best repro after this many trials.",
+        between=(1, math.inf),
+    )] = None
+    timeout: Annotated[float | str | None, Setting(
+        kinds.DURATION, LIMITS, "--timeout SECONDS", "The time limit of one trial. Default: adapts to the original.",
+        between=(0.001, 1e9), also_for=_RUN_A_REPRO, changes_verdicts=True,
+    )] = None
+    memory_limit: Annotated[int | str | None, Setting(
+        kinds.SIZE, LIMITS, "--memory-limit SIZE",
+        "The memory limit of one trial, such as 2GB. Default: 80% of what is free.",
+        between=(1, math.inf), also_for=_RUN_A_REPRO, changes_verdicts=True,
+    )] = None
+    diagnose: Annotated[bool, Setting(
+        kinds.SWITCH, LIMITS, "--diagnose/--no-diagnose", "Look for the cause and a workaround. Default: on.",
+    )] = True
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for name, setting in SETTINGS.items():
+            setting.check(getattr(self, name))
+        sizes = [*self.dims.values(), *self.free_dimensions.values(), *(s for x in self.shapes.values() for s in x)]
+        if not all(0 <= size < 2**40 for size in sizes) or any(len(x) > MAX_RANK for x in self.shapes.values()):
+            raise BadInputError(f"A dimension must be from 0 to 2^40, and a shape may have {MAX_RANK} of them.")
+        if self.reference_python and self.reference != "cpu":
+            raise BadInputError(f"--reference-python cannot go with --reference {self.reference}. Give one of them.")
+        if self.resume and self.overwrite:
+            raise BadInputError("--resume keeps the earlier run and --overwrite discards it. Give one of them.")
+        if self.split and self.test:
+            raise BadInputError("--split runs its stages from Python, so it cannot go with --test.")
+        try:
+            re.compile(self.match or "")
+        except (re.error, RecursionError, OverflowError) as error:
+            raise BadInputError(f"--match {self.match!r} is not a regular expression: {error}.") from error
+        _ = self.timeout_seconds, self.max_seconds, self.memory_bytes  # each refuses a text that it cannot read
+
+    @property
+    def timeout_seconds(self) -> float | None:
+        return parse_duration(self.timeout) if isinstance(self.timeout, str) else self.timeout
+
+    @property
+    def max_seconds(self) -> float | None:
+        return parse_duration(self.max_time) if isinstance(self.max_time, str) else self.max_time
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return parse_size(self.memory_limit) if isinstance(self.memory_limit, str) else self.memory_limit
+
+
+SETTINGS: dict[str, Setting] = {option.name: get_args(option.type)[1] for option in fields(Options)}
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """Checks the names and types of settings that someone wrote. None means the default."""
+    values = {}
+    for name, value in given.items():
+        if value is not None:
+            require_known(name, SETTINGS, "There is no setting")
+            values[name] = SETTINGS[name].read(name, value)
+    return Options(**values)

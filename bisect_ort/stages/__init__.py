@@ -1,1 +1,0 @@
-"""The steps of the pipeline. They join the searches to the oracle."""

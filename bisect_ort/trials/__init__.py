@@ -1,0 +1,1 @@
+"""Runs cases, remembers what happened, and judges whether that is the failure being hunted."""

@@ -1,0 +1,19 @@
+"""The user's limits on time and trials."""
+
+import math
+import time
+from dataclasses import dataclass
+
+
+class BudgetSpentError(Exception):
+    """`--max-time` or `--max-trials` has been reached."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    deadline: float = math.inf  # on the monotonic clock
+    max_trials: float = math.inf
+
+    def is_spent_after(self, trials: int) -> bool:
+        """One trial is kept back for confirming the repro."""
+        return trials + 1 >= self.max_trials or time.monotonic() > self.deadline

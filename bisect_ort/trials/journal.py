@@ -1,0 +1,90 @@
+"""Every verdict, on disk before the next trial. The search is deterministic, so replaying these resumes it."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bisect_ort.errors import BadInputError
+
+JOURNAL_VERSION = 1
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    body = json.dumps(record).encode()
+    return b"%08x %s\n" % (zlib.crc32(body), body)
+
+
+def intact_records(data: bytes) -> Iterator[dict[str, Any]]:
+    """A power cut can tear or blank a line. Its checksum shows that, and only that verdict is lost."""
+    for line in data.split(b"\n"):
+        checksum, _, body = line.partition(b" ")
+        if checksum == b"%08x" % zlib.crc32(body):
+            try:
+                record = json.loads(body)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(record, dict):
+                yield record
+
+
+class Journal:
+    """An append-only table from keys to JSON values. Without a path, it lives in memory."""
+
+    def __init__(self, path: Path | None = None, identity: Mapping[str, Any] | None = None) -> None:
+        """`identity` is all that verdicts depend on. An existing journal must have the same."""
+        self._entries: dict[str, Any] = {}
+        self._path, self._file = path, None
+        if path is None:
+            return
+        identity = json.loads(json.dumps(identity or {}))
+        records = list(intact_records(path.read_bytes())) if path.exists() else []
+        if records:
+            _require_same(records[0], identity or {})
+            self._entries = {str(r["key"]): r["value"] for r in records[1:] if {"key", "value"} <= r.keys()}
+        self._file = path.open("ab", buffering=0)
+        self._append(b"\n" if records else b"\n" + _line({"version": JOURNAL_VERSION, "identity": identity}))
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: str) -> Any:
+        return self._entries.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        self._entries[key] = value
+        self._append(_line({"key": key, "value": value}))
+
+    def _append(self, data: bytes) -> None:
+        if self._file:
+            while data:
+                data = data[self._file.write(data) :]
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def discard(self) -> None:
+        """Deletes the file, when there is nothing to resume."""
+        self.close()
+        if self._path:
+            self._path.unlink(missing_ok=True)
+
+
+def _require_same(header: dict[str, Any], identity: Mapping[str, Any]) -> None:
+    advice = "Run as before, or start again with --overwrite."
+    earlier = header.get("identity")
+    if not isinstance(earlier, dict):
+        raise BadInputError("Cannot resume: the start of the journal is damaged. Start again with --overwrite.")
+    if header.get("version") != JOURNAL_VERSION:
+        raise BadInputError(f"Cannot resume: the journal has version {header.get('version')}. Upgrade bisect-ort.")
+    changes = [
+        f"{name} changed" + ("" if name in ("the model", "the inputs") else f" from {earlier.get(name)} to {value}")
+        for name, value in identity.items()
+        if earlier.get(name) != value
+    ]
+    if changes:
+        raise BadInputError(f"Cannot resume: {'; '.join(changes)}. {advice}")

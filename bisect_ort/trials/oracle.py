@@ -1,0 +1,107 @@
+"""Judges whether a candidate fails as the original did."""
+
+import re
+from dataclasses import dataclass, replace
+
+from bisect_ort.failure.compare import as_failure
+from bisect_ort.failure.failure import Failure, Stage
+from bisect_ort.failure.signature import Signature, signature_in
+from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.graph.case import Case
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.runner import Observation, Trial
+from bisect_ort.trials.trials import Trials, ValueSource
+from bisect_ort.trials.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Flakiness:
+    """How often a failure showed, and the number of tries that each trial therefore gets."""
+
+    failures: int
+    attempts: int
+    tries: int
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """The definition of one failure: what it looks like, and how to run a case so that it shows.
+
+    An oracle never changes. A step that learns more about the failure returns a new one.
+    """
+
+    target: Target
+    signature: Signature
+    seconds: float  # the time limit of each trial
+    threshold: Threshold | None = None  # for a mismatch
+    pattern: str | None = None  # replaces the signature
+    reference_reaches: Stage | None = None  # the last stage that the reference got through on the original
+    reference_seconds: float | None = None  # a shorter limit for the reference, where that may hang too
+    tries: int = 1
+    isolated: bool = False  # one process for each trial
+    flakiness: Flakiness | None = None
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether each failure takes long or harms the machine."""
+        return self.signature.kind in ("hang", "device_lost", "memory")
+
+    @property
+    def has_expected_outputs(self) -> bool:
+        return self.reference_reaches == "run" or self.threshold is not None
+
+    @property
+    def processes_to_expect(self) -> int:
+        """An error or a wrong result leaves its worker usable."""
+        return 1 if self.signature.kind in ("error", "mismatch") and not self.isolated else 2
+
+    def trial(self, attempt: int = 0) -> Trial:
+        return Trial(
+            self.target,
+            self.seconds,
+            compare=self.threshold is not None,
+            create_only=self.signature.stage == "create" and not self.pattern,
+            fresh=self.isolated,
+            attempt=attempt,
+        )
+
+    def failure_in(self, seen: Observation) -> Failure | None:
+        worst = self.threshold.worst(seen.differences) if self.threshold else None
+        return as_failure(worst) if worst else seen.failure
+
+    def verdict_on(self, case: Case, seen: Observation) -> Verdict:
+        failure = self.failure_in(seen)
+        if failure is None:
+            is_unjudged = seen.obstacle or (self.threshold and seen.differences is None)
+            return Verdict.INVALID if is_unjudged else Verdict.PASS
+        if self.pattern and not self.threshold:
+            is_same = bool(re.search(self.pattern, failure.message))
+        else:
+            is_same = self.signature.matches(signature_in(case, failure))
+        return Verdict.SAME if is_same else Verdict.OTHER
+
+    def try_case(self, trials: Trials, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
+        """Runs the case on the target until it fails or the tries are used up, since a failure can be flaky."""
+        for attempt in range(self.tries):
+            seen = trials.observe(case, replace(trial or self.trial(), attempt=attempt))
+            if (verdict := self.verdict_on(case, seen)) is not Verdict.PASS:
+                break
+        return verdict, seen
+
+    def shows_in(self, trials: Trials, case: Case) -> bool:
+        return self.try_case(trials, case)[0] is Verdict.SAME
+
+    def judge(self, trials: Trials, case: Case) -> Verdict:
+        """The verdict on a slice or an edit, which must also be as sound as the original was."""
+        verdict, _ = self.try_case(trials, case)
+        return Verdict.INVALID if verdict is Verdict.SAME and not self.reference_accepts(trials, case) else verdict
+
+    def reference_accepts(self, trials: Trials, case: Case) -> bool:
+        """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""
+        if self.reference_reaches is None or self.threshold:
+            return True
+        create_only = self.reference_reaches == "create"
+        return trials.on_reference(case, self.reference_seconds, create_only=create_only).ran_through
+
+    def value_source(self, trials: Trials) -> ValueSource:
+        return trials.value_source(self.target, self.seconds, self.reference_seconds)

@@ -1,0 +1,171 @@
+"""The real runners and references, which use sandboxed processes."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.graph.case import Case
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.pacing import Pacer
+from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.runner import Backends, Run, Trial
+from bisect_ort.units import format_size
+
+RECOVERY_SECONDS = 120
+
+
+class DeviceRunner(ABC):
+    """What both runners do for a device: prove that it works, take turns on a GPU, and wait for it after a loss."""
+
+    is_transparent: bool
+
+    def __init__(self, launcher: Launcher, listener: Listener) -> None:
+        self.runs = 0
+        self._launcher = launcher
+        self._listener = listener
+        self._pacer: Pacer | None = None
+        self._lost: Target | None = None
+        self._known_good_seconds = 0.0
+
+    @abstractmethod
+    def _launch(self, case: Case, trial: Trial, role: str) -> Run: ...
+
+    @abstractmethod
+    def _complaint(self, target: Target, problem: str) -> str: ...
+
+    @abstractmethod
+    def expect(self, new_processes: int) -> None: ...
+
+    def run(self, case: Case, trial: Trial) -> Run:
+        if self._lost:
+            self._await_recovery(self._lost)
+        return self._in_turn(case, trial, "target")
+
+    def prove(self, target: Target) -> None:
+        """Runs the known-good model. Its worker then serves as the reference, which saves starting one."""
+        run = self._run_known_good(target, "reference")
+        self._known_good_seconds = run.seen.seconds
+        if run.seen.peak_memory > self._launcher.memory_limit:
+            limit = format_size(self._launcher.memory_limit)
+            raise BadInputError(f"Even a known-good model needs more memory than {limit}. Raise --memory-limit.")
+        if problem := problem_with(run):
+            raise RuntimeUnusableError(self._complaint(target, problem))
+
+    def require_fair_limit(self, target: Target, seconds: float) -> None:
+        if self._known_good_seconds > seconds:
+            self.prove(target)  # the first start may have been a cold one
+        if self._known_good_seconds > seconds:
+            taken = f"{self._known_good_seconds:.2g} s"
+            raise BadInputError(f"--timeout {seconds:g} is too short: a known-good model of two nodes takes {taken}.")
+
+    def _run_known_good(self, target: Target, role: str) -> Run:
+        trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True)
+        return self._in_turn(known_good(self._launcher.folder), trial, role)
+
+    def _await_recovery(self, target: Target) -> None:
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        while problem := problem_with(self._run_known_good(target, "target")):
+            if time.monotonic() > deadline:
+                raise RuntimeUnusableError(f"The GPU has not recovered: {problem}\nRestart it, then use --resume.")
+            self._listener.notice("Waiting for the GPU to recover.")
+            time.sleep(1)
+        self._lost = None
+
+    def _in_turn(self, case: Case, trial: Trial, role: str) -> Run:
+        self.runs += 1
+        if not trial.target.uses_gpu:
+            return self._launch(case, trial, role)
+        self._pacer = self._pacer or Pacer(self._listener)
+        with self._pacer.turn():
+            run = self._launch(case, trial, role)
+            if run.seen.failure and run.seen.failure.kind in ("device_lost", "hang"):
+                if not self._lost:  # a GPU that is still down has not been reset again
+                    self._pacer.note_loss()
+                self._lost = trial.target
+        return run
+
+
+class WorkerRunner(DeviceRunner):
+    """Runs trials in the built-in worker, which stays warm while it is healthy."""
+
+    is_transparent = True
+
+    def __init__(self, pool: Pool, launcher: Launcher, listener: Listener) -> None:
+        super().__init__(launcher, listener)
+        self._pool = pool
+        self._spares = 0
+
+    def expect(self, new_processes: int) -> None:
+        self._spares = new_processes
+        self._pool.start_spares(new_processes)
+
+    def _launch(self, case: Case, trial: Trial, role: str) -> Run:
+        run = self._launcher.in_worker(self._pool, role, case, trial)
+        self._pool.start_spares(self._spares)
+        return run
+
+    def _complaint(self, target: Target, problem: str) -> str:
+        return f"{target.provider} fails even on a known-good model: {problem}\n{target.facts.advice}"
+
+
+class CommandRunner(DeviceRunner):
+    """Runs each trial with the user's own program, which `--test` names. That program has its own settings."""
+
+    is_transparent = False
+
+    def __init__(self, command: Sequence[str], launcher: Launcher, listener: Listener) -> None:
+        super().__init__(launcher, listener)
+        self._command = command
+
+    def expect(self, new_processes: int) -> None:
+        """The command needs its model before it can start."""
+
+    def _launch(self, case: Case, trial: Trial, role: str) -> Run:
+        return self._launcher.in_command(self._command, case, trial.seconds)
+
+    def _complaint(self, target: Target, problem: str) -> str:
+        advice = "It must exit with 0 for any model that works."
+        return f"The --test command fails even on a known-good model: {problem}\n{advice}"
+
+
+class WorkerReference:
+    """A reference that runs in a worker of its own."""
+
+    def __init__(self, pool: Pool, launcher: Launcher, target: Target) -> None:
+        self._pool = pool
+        self._launcher = launcher
+        self._target = target.as_reference()
+
+    def run(self, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
+        trial = Trial(self._target, seconds, compare=keep_outputs)
+        return self._launcher.in_worker(self._pool, "reference", case, trial)
+
+    def expect(self) -> None:
+        self._pool.start_spares()
+
+
+def proven_backends(
+    runtimes: Runtimes, launcher: Launcher, target: Target, command: Sequence[str] | None, listener: Listener
+) -> Backends:
+    """The runner and the references of one call, once the runner has passed the known-good model."""
+
+    def reference_in(pool: Pool) -> WorkerReference:
+        return WorkerReference(pool, launcher, target)
+
+    runner: DeviceRunner
+    if command:
+        runner, recorder = CommandRunner(command, launcher, listener), reference_in(runtimes.target)
+    else:
+        runner, recorder = WorkerRunner(runtimes.target, launcher, listener), None
+    runner.prove(target)
+    return Backends(
+        runner=runner,
+        reference=reference_in(runtimes.reference) if runtimes.reference else None,
+        second_opinion=None if runtimes.reference is runtimes.onnx else reference_in(runtimes.onnx),
+        recorder=recorder,
+    )

@@ -1,0 +1,30 @@
+"""Slices share one weights file. The model must fail in that form as the user's file does."""
+
+from dataclasses import replace
+
+from bisect_ort.errors import UnconfirmedError
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.weights import PROTOBUF_LIMIT, inlined
+from bisect_ort.trials.flakiness import calibrated
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+
+
+def repacked_alike(trials: Trials, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
+    """The form of `untouched` that a search can start from, and the oracle, calibrated if the failure is flaky."""
+    whole = replace(untouched, file=None)
+    if oracle.shows_in(trials, whole):
+        return whole, oracle
+    oracle = calibrated(trials, oracle, untouched)
+    if oracle.shows_in(trials, whole):
+        return whole, oracle
+    if whole.weight_bytes < PROTOBUF_LIMIT:
+        whole = whole.with_model(inlined(whole.model, whole.folder))
+        if oracle.shows_in(trials, whole):
+            return whole, oracle
+    rate = oracle.flakiness
+    if rate and not rate.failures:
+        raise UnconfirmedError(f"The model failed once, and not in {rate.attempts} further attempts. Raise --tries.")
+    raise UnconfirmedError(
+        "The model fails only as it is stored: saved again, it does not. Try saving it with onnx.save."
+    )

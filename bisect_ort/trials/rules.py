@@ -1,0 +1,41 @@
+"""The user's say in how trials are judged, and the time limits that follow from it."""
+
+import sys
+from dataclasses import dataclass
+
+from bisect_ort.failure.compare import Tolerance
+from bisect_ort.graph.case import Case
+
+FIRST_LIMIT_SECONDS = 120
+BYTES_PER_SECOND = 10 * 1024**2
+SHORTEST_LIMIT = 10
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What holds for every trial of one call."""
+
+    tolerance: Tolerance | None = None
+    tries: int | None = None  # None: measured
+    pattern: str | None = None  # --match
+    timeout: float | None = None  # None: the limit adapts
+    memory_limit: int = sys.maxsize
+    loading_seconds: float = 0  # the extra time that the model's size calls for
+
+    @property
+    def full_seconds(self) -> float:
+        """The time limit while nothing is known about a run, and for every verdict that is reported."""
+        return self.timeout or FIRST_LIMIT_SECONDS + self.loading_seconds
+
+    @property
+    def reference_seconds(self) -> float:
+        return max(self.full_seconds, FIRST_LIMIT_SECONDS + self.loading_seconds)
+
+    def seconds_for_slices(self, whole_took: float) -> float:
+        """The time limit of a search, once the whole model has been timed."""
+        return self.timeout or round(max(SHORTEST_LIMIT, 5 * whole_took + 5))
+
+    def seconds_for_hangs(self, reference_took: float, whole: Case) -> float:
+        """A hang has no duration, so the reference's stands in."""
+        adapted = round(SHORTEST_LIMIT + 20 * reference_took + whole.weight_bytes / 1e7)
+        return self.timeout or min(self.full_seconds, adapted)

@@ -1,0 +1,105 @@
+"""The two things that can run a case, what they are asked, and what they answer.
+
+These are protocols so that the workflow does not know about processes: `processes.py` has the real ones, and the tests
+have some that live in memory. The field names of `Trial` and `Observation` are the journal's format.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.failure import Failure
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class Script:
+    """A written `run_stages.py`, which runs a case's inputs through stages in place of one session."""
+
+    path: Path
+    digest: str  # of how the model was split
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How to run a case on the target, once."""
+
+    target: Target
+    seconds: float  # the time limit
+    compare: bool = False  # with the reference; the runner then returns the outputs
+    create_only: bool = False
+    fresh: bool = False  # in a new process
+    log: bool = False
+    plot: bool = False
+    attempt: int = 0  # makes a repetition a trial of its own
+    script: Script | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one run showed."""
+
+    failure: Failure | None = None
+    obstacle: str | None = None  # why the model got no fair run: the provider was not in use, or a value was not fed
+    seconds: float = 0
+    peak_memory: int = 0
+    differences: list[Difference] | None = None  # None: not compared
+    facts: LogFacts = field(default_factory=LogFacts)
+    pairs: list[list[float]] = field(default_factory=list)  # (reference, target), for a plot
+
+    @property
+    def ran_through(self) -> bool:
+        return not self.failure and not self.obstacle
+
+    @property
+    def hung(self) -> bool:
+        return self.failure is not None and self.failure.kind == "hang"
+
+
+class Run(NamedTuple):
+    """An observation, with the outputs of each run of the session. Those are too large for the journal."""
+
+    seen: Observation
+    outputs: list[Feeds]
+
+
+class Runner(Protocol):
+    """Runs cases on the target: the runtime and provider under test."""
+
+    @property
+    def is_transparent(self) -> bool:
+        """Whether it applies a trial's settings, and returns outputs and logs. The user's own command does neither."""
+
+    @property
+    def runs(self) -> int:
+        """How many models it has run, its own checks of the device included."""
+
+    def run(self, case: Case, trial: Trial) -> Run: ...
+
+    def expect(self, new_processes: int) -> None:
+        """A hint that the coming trials will use up processes, so that this many can start ahead of need."""
+
+    def require_fair_limit(self, target: Target, seconds: float) -> None:
+        """Refuses a time limit that even a trivial model misses, since every slice would then look like a hang."""
+
+
+class Reference(Protocol):
+    """Says what a case should give: the unoptimized CPU provider, that of another release, or onnx.reference."""
+
+    def run(self, case: Case, seconds: float, *, keep_outputs: bool) -> Run: ...
+
+    def expect(self) -> None:
+        """A hint that it will be needed soon."""
+
+
+@dataclass(frozen=True)
+class Backends:
+    """Everything that can run a case during one call."""
+
+    runner: Runner
+    reference: Reference | None
+    second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
+    recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot

@@ -1,0 +1,218 @@
+"""The one door through which the workflow runs anything."""
+
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import msgspec
+
+from bisect_ort.failure.compare import Difference, differences_between, sample_pairs
+from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.budget import Budget, BudgetSpentError
+from bisect_ort.trials.counts import Counts, Stopwatch
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.rules import Rules
+from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Trial
+
+
+class Trials:
+    """Runs each distinct trial once, journals what it showed, and keeps to the user's budget.
+
+    Asking again for the same case and trial costs nothing, so steps ask freely, and a run that is resumed replays
+    its journal simply by asking the same questions. The `record` methods return values, which are not journaled.
+    """
+
+    def __init__(
+        self,
+        backends: Backends,
+        rules: Rules,
+        journal: Journal,
+        listener: Listener,
+        budget: Budget | None = None,
+        started: float | None = None,
+    ) -> None:
+        self.rules = rules
+        self.has_reference = backends.reference is not None
+        self.has_second_opinion = backends.second_opinion is not None
+        self.sees_inside = backends.runner.is_transparent  # settings can be changed, and outputs and logs read
+        self.can_compare = self.has_reference and self.sees_inside
+        self._backends = backends
+        self._runner = backends.runner
+        self._journal = journal
+        self._listener = listener
+        self._budget = budget or Budget()
+        self._stopwatch = Stopwatch(started or time.monotonic())
+        self._is_within_budget = False
+        self._asked: set[str] = set()
+        self._replayed = 0
+        self._nodes_left = 0
+        self._last_recording: tuple[str, Run] | None = None
+
+    # The target
+
+    def observe(self, case: Case, trial: Trial) -> Observation:
+        trial = replace(trial, compare=trial.compare and self.can_compare)
+        key, seen = self._look_up(case, _identity(trial), trial.seconds)
+        if seen is None:
+            seen = self._store(key, self._try(case, trial))
+        elif key not in self._asked:
+            self._replayed += 1
+        self._asked.add(key)
+        self.show_progress()
+        return seen
+
+    def _try(self, case: Case, trial: Trial) -> Observation:
+        seen, outputs = self._run(case, trial)
+        if not (trial.compare and seen.ran_through) or (expected := self.record(case)) is None:
+            return seen
+        differences = self.differences(case, outputs, expected)
+        pairs = []
+        if trial.plot and (worst := Threshold().worst(differences)):
+            pairs = sample_pairs(outputs[worst.run][worst.output].load(), expected[worst.run][worst.output].load())
+        return replace(seen, differences=differences, pairs=pairs)
+
+    def _run(self, case: Case, trial: Trial) -> Run:
+        if self._is_within_budget and self.is_spent:
+            raise BudgetSpentError
+        return self._runner.run(case, trial)
+
+    def record_on_target(self, case: Case, target: Target, seconds: float) -> list[Feeds] | None:
+        return self._run(case, Trial(target, seconds, compare=True)).outputs or None
+
+    def uses_provider(self, case: Case, target: Target) -> bool:
+        """False if the provider leaves every node to the CPU provider, in which case a pass means nothing."""
+        if target.provider == CPU or not self.sees_inside:
+            return True
+        trial = Trial(target, self.rules.full_seconds, create_only=True, log=True)
+        return set(self.observe(case, trial).facts.node_counts) != {CPU}
+
+    def require_fair_limit(self, target: Target) -> None:
+        self._runner.require_fair_limit(target, self.rules.full_seconds)
+
+    def expect_new_processes(self, count: int) -> None:
+        self._runner.expect(count)
+
+    # The references
+
+    def on_reference(self, case: Case, seconds: float | None = None, *, create_only: bool = False) -> Observation:
+        assert self._backends.reference
+        seconds = seconds or self.rules.reference_seconds
+        key, seen = self._look_up(case, ["reference", create_only], seconds)
+        if seen is None:
+            tried = case.with_runs([]) if create_only else case
+            seen = self._store(key, self._ask(self._backends.reference, tried, seconds, keep_outputs=False).seen)
+        return seen
+
+    def record(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
+        """The outputs that each run should give. None if the reference fails, or if there is none."""
+        if (reference := self._backends.reference or self._backends.recorder) is None:
+            return None
+        return self._ask(reference, case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
+
+    def _ask(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
+        """The last recording is kept, since the repeats of a trial all need it."""
+        if self._last_recording and self._last_recording[0] == case.digest:
+            return self._last_recording[1]
+        run = reference.run(case, seconds, keep_outputs=keep_outputs)
+        if keep_outputs and not run.seen.hung:
+            self._last_recording = case.digest, run
+        return run
+
+    def second_opinion(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
+        """The outputs of onnx.reference, if it can run the case and is not the reference already."""
+        if (other := self._backends.second_opinion) is None:
+            return None
+        return other.run(case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
+
+    def expect_second_opinion(self) -> None:
+        if self._backends.second_opinion:
+            self._backends.second_opinion.expect()
+
+    def value_source(self, target: Target, seconds: float, reference_seconds: float | None) -> "ValueSource":
+        """What gives the values at a cut: a reference if there is any, else the target itself."""
+        if self._backends.reference or self._backends.recorder:
+            return lambda case: self.record(case, reference_seconds)
+        return lambda case: self.record_on_target(case, target, seconds)
+
+    def differences(self, case: Case, got: Sequence[Feeds], want: Sequence[Feeds]) -> list[Difference]:
+        return differences_between(case, got, want, self.rules.tolerance)
+
+    # The journal
+
+    def _look_up(self, case: Case, how: object, seconds: float) -> tuple[str, Observation | None]:
+        """The key of a question, and its answer if that is known.
+
+        The time limit is not part of the key, since a run that ended would end the same under any limit. But a hang
+        says only that the run outlasted the time that it was given, so under a longer limit it is a new question.
+        """
+        key = _key(case, how)
+        seen = self._stored(key)
+        if seen and seen.hung and seen.seconds < seconds:
+            key = _key(case, [how, seconds])
+            seen = self._stored(key)
+        return key, seen
+
+    def _stored(self, key: str) -> Observation | None:
+        entry = self._journal.get(key)
+        return None if entry is None else msgspec.convert(entry, Observation)
+
+    def _store(self, key: str, seen: Observation) -> Observation:
+        self._journal.put(key, asdict(seen))
+        return seen
+
+    # The budget and the counts
+
+    @contextlib.contextmanager
+    def within_budget(self) -> Iterator[None]:
+        """In this block, a trial past the user's limits raises `BudgetSpentError`. Elsewhere it runs anyway."""
+        before, self._is_within_budget = self._is_within_budget, True
+        try:
+            yield
+        finally:
+            self._is_within_budget = before
+
+    @property
+    def is_spent(self) -> bool:
+        return self._budget.is_spent_after(self.count)
+
+    @property
+    def count(self) -> int:
+        """Every run on the target, those before a resume included."""
+        return self._runner.runs + self._replayed
+
+    def counts(self) -> Counts:
+        return self._stopwatch.read(self.count)
+
+    def begin(self, phase: str) -> None:
+        if phase != self._stopwatch.phase:
+            self._stopwatch.switch(phase, self.count)
+            self._listener.phase(phase)
+
+    def show_progress(self, nodes_left: int | None = None) -> None:
+        self._nodes_left = nodes_left or self._nodes_left
+        self._listener.advance(self._nodes_left, self.count)
+
+    def notice(self, text: str) -> None:
+        self._listener.notice(text)
+
+
+ValueSource = Callable[[Case], list[Feeds] | None]
+
+
+def _identity(trial: Trial) -> dict[str, Any]:
+    """What tells one trial of a case from another. This is part of the journal's format."""
+    fields = asdict(trial)
+    del fields["seconds"], fields["script"]
+    return fields | {"script": trial.script.digest} if trial.script else fields
+
+
+def _key(case: Case, how: object) -> str:
+    return hashlib.sha256((case.digest + json.dumps(how, sort_keys=True)).encode()).hexdigest()[:32]

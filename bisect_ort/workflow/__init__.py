@@ -1,0 +1,1 @@
+"""The order of the work, which is in `run.py`, and its steps."""

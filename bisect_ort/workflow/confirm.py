@@ -1,0 +1,118 @@
+"""Writes the repro, and proves from the written files, in a new process, that it fails."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.signature import signature_in
+from bisect_ort.graph.anonymize import anonymized
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.output.report import Mismatch, Side
+from bisect_ort.output.repro_folder import read_case, write_case
+from bisect_ort.output.workspace import remove
+from bisect_ort.reduction.passes import values
+from bisect_ort.trials.flakiness import calibrated
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.runner import Observation
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.workflow.findings import Confirmed, Finding
+from bisect_ort.workflow.locate import locate_again
+from bisect_ort.workflow.minimize import minimize
+from bisect_ort.workflow.outcomes import Lead, Watcher
+from bisect_ort.workflow.pursuit import Pursuit
+
+
+def confirm(trials: Trials, lead: Lead, scratch: Path, watch: Watcher, *, anonymize: bool) -> Finding:
+    """A warm worker can fail for what it ran before, and a short time limit can make slowness look like a hang."""
+    finding = _attempt(trials, lead, scratch / "repro", watch, anonymize=anonymize)
+    if finding.repro:
+        return finding
+    trials.notice("The repro did not fail in a new process. Searching again, with one process for each trial.")
+    lead = locate_again(trials, replace(lead, oracle=_stricter(trials, lead)), watch)
+    lead = minimize(trials, lead, watch, hide_values=anonymize)
+    return _attempt(trials, lead, scratch / "repro", watch, anonymize=anonymize)
+
+
+def _stricter(trials: Trials, lead: Lead) -> Oracle:
+    oracle = replace(lead.oracle, isolated=True)
+    trials.expect_new_processes(oracle.processes_to_expect)
+    if oracle.signature.kind == "hang":
+        oracle = replace(oracle, seconds=trials.rules.full_seconds)
+    return oracle if oracle.flakiness or trials.is_spent else calibrated(trials, oracle, lead.whole)
+
+
+def _attempt(trials: Trials, lead: Lead, folder: Path, watch: Watcher, *, anonymize: bool) -> Finding:
+    case, oracle, names = lead.best, lead.oracle, None
+    if anonymize:
+        trials.begin("anonymize")
+        lead = _with_values_hidden(trials, lead, watch)
+        case, names = anonymized(lead.best, oracle.target.free_dimensions)
+        oracle = _without_names(trials, lead)
+    trials.begin("confirm")
+    remove(folder)
+    write_case(folder, case)
+    trials.expect_new_processes(oracle.processes_to_expect - 1)  # few trials are left
+    trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, fresh=True, plot=True, create_only=False)
+    verdict, seen = oracle.try_case(trials, read_case(folder), trial)
+    if verdict is not Verdict.SAME or (failure := oracle.failure_in(seen)) is None:
+        return Finding(lead)
+    expected, reference_failure = _ask_reference(trials, oracle, case)
+    repro = Confirmed(
+        case=case,
+        folder=folder,
+        oracle=oracle,
+        failure=failure,
+        mismatch=_measured_again(trials, lead.mismatch, oracle, case, seen) if lead.mismatch else None,
+        expected=expected,
+        reference_failure=reference_failure,
+        names=names,
+    )
+    return Finding(lead, repro)
+
+
+def _with_values_hidden(trials: Trials, lead: Lead, watch: Watcher) -> Lead:
+    """The passes have done this, unless they were skipped. Privacy is not traded for the limits."""
+    pursuit = Pursuit(trials, lead, watch, hide_values=True)
+    if lead.is_stopped or lead.size_dependence:
+        values.replace_values(pursuit.problem)
+    return pursuit.lead
+
+
+def _without_names(trials: Trials, lead: Lead) -> Oracle:
+    """`--match` may spell a name that is about to go, so the repro's own signature takes over."""
+    oracle, signature = lead.oracle, lead.oracle.signature
+    if oracle.pattern and (failure := oracle.failure_in(oracle.try_case(trials, lead.best)[1])):
+        signature = signature_in(lead.best, failure)
+    return replace(oracle, target=replace(oracle.target, free_dimensions={}), signature=signature, pattern=None)
+
+
+def _ask_reference(trials: Trials, oracle: Oracle, case: Case) -> tuple[list[Feeds] | None, Failure | None]:
+    """The repro's expected outputs, or else how the reference fails on it."""
+    if not trials.has_reference:
+        return None, None
+    if oracle.reference_reaches != "create":  # there the inputs may be unusable, which is beside the point
+        seen = trials.on_reference(case, oracle.reference_seconds)
+        if not seen.ran_through:
+            return None, seen.failure
+    return trials.record(case, oracle.reference_seconds), None
+
+
+def _measured_again(trials: Trials, mismatch: Mismatch, oracle: Oracle, case: Case, seen: Observation) -> Mismatch:
+    worst = oracle.threshold.worst(seen.differences) if oracle.threshold else None
+    side = None if trials.is_spent else _side_of_second_opinion(trials, oracle, case)
+    return replace(mismatch, worst=worst or mismatch.worst, pairs=seen.pairs, onnx_reference_sides_with=side)
+
+
+def _side_of_second_opinion(trials: Trials, oracle: Oracle, case: Case) -> Side | None:
+    if not oracle.threshold or not (third := trials.second_opinion(case)):
+        return None
+    expected, got = trials.record(case), trials.record_on_target(case, oracle.target, oracle.seconds)
+    if not expected or not got:
+        return None
+    any_sort = replace(oracle.threshold, sort=None)
+    target_differs = any_sort.worst(trials.differences(case, got, third))
+    reference_differs = any_sort.worst(trials.differences(case, expected, third))
+    if target_differs:
+        return "neither" if reference_differs else "reference"
+    return "target" if reference_differs else None

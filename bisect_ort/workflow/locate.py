@@ -1,0 +1,156 @@
+"""From a failing whole model to the set of nodes that the failure needs."""
+
+from dataclasses import replace
+
+from bisect_ort.failure.compare import as_failure
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import bodies_of
+from bisect_ort.numerics.inquiry import Excused, Suspicion, inquire
+from bisect_ort.output.report import SizeDependence
+from bisect_ort.reduction.search import Anchor, close_in, find_anchor
+from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.trials.flakiness import calibrated, fails_steadily
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import format_size
+from bisect_ort.workflow.outcomes import Fails, Lead, Passes, Watcher
+from bisect_ort.workflow.pursuit import Pursuit
+
+REPEATS = 3
+FEWEST_NODES_OF_A_SIZE_FAULT = 4
+
+
+def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Lead | Passes:
+    """A suspicious difference is a failure only if it can be located, so it may still turn out to pass."""
+    trials.begin("search")
+    if isinstance(symptom, Suspicion):
+        return _locate_wrong_result(trials, symptom, watch)
+    lead = Lead(
+        whole=symptom.whole,
+        failure=symptom.failure,
+        reference_failure=symptom.reference_failure,
+        oracle=symptom.oracle,
+        best=symptom.whole,
+        located=symptom.whole,
+        history=((trials.count, symptom.whole.node_count),),
+    )
+    return _settle(trials, lead, watch, needs_search=True)
+
+
+def locate_again(trials: Trials, lead: Lead, watch: Watcher) -> Lead:
+    """Starts from the whole model once more, as is needed when the oracle has become stricter."""
+    trials.begin("search")
+    afresh = replace(
+        lead,
+        best=lead.whole,
+        anchor=None,
+        size_dependence=None,
+        largest_passing=None,
+        is_one_minimal=False,
+        history=(*lead.history, (trials.count, lead.whole.node_count)),
+    )
+    return _settle(trials, afresh, watch, needs_search=True)
+
+
+def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -> Lead | Passes:
+    history = [(trials.count, suspicion.whole.node_count)]
+
+    def note_size(case: Case) -> None:
+        history.append((trials.count, case.node_count))
+        trials.show_progress(case.node_count)
+
+    outcome = inquire(trials, suspicion, note_size)
+    if isinstance(outcome, Excused):
+        return Passes(outcome.status, outcome.mismatch, outcome.notes)
+    trials.expect_new_processes(outcome.oracle.processes_to_expect)
+    trials.expect_second_opinion()
+    best = outcome.located or outcome.whole
+    note_size(best)
+    lead = Lead(
+        whole=outcome.whole,
+        failure=as_failure(suspicion.worst),
+        oracle=outcome.oracle,
+        best=best,
+        located=best,
+        anchor=outcome.anchor,
+        mismatch=outcome.mismatch,
+        notes=outcome.notes,
+        history=tuple(history),
+    )
+    return _settle(trials, lead, watch, needs_search=outcome.located is None)
+
+
+def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -> Lead:
+    """Searches, and does so again if the failure proves flaky: the first search took chance passes for real ones."""
+    pursuit = Pursuit(trials, lead, watch)
+    with pursuit.until_the_budget_ends():
+        if needs_search:
+            _search(trials, pursuit)
+        trials.begin("repeat")
+        if _is_newly_flaky(trials, pursuit.lead):
+            for case in (lead.whole, pursuit.lead.best):
+                if not pursuit.lead.oracle.flakiness:
+                    pursuit.learn(oracle=calibrated(trials, pursuit.lead.oracle, case))
+            if needs_search:
+                trials.begin("search")
+                _search(trials, pursuit)
+        if _reference_runs_only_the_slice(trials, pursuit.lead):
+            pursuit.learn(oracle=replace(pursuit.lead.oracle, reference_reaches="run"))
+    return replace(pursuit.lead, located=pursuit.lead.best)
+
+
+def _search(trials: Trials, pursuit: Pursuit) -> None:
+    whole, problem = pursuit.lead.whole, pursuit.problem
+    if not whole.node_count:
+        return
+    pursuit.learn(anchor_op=None)
+    slicers = slicers_for(problem, whole)
+    anchor = find_anchor(problem, slicers[0])
+    node = slicers[0].index.nodes[anchor.position]
+    is_call = any((each.domain, each.name) == (node.domain, node.op_type) for each in whole.model.functions)
+    must_stay = pursuit.lead.oracle.signature.is_weak and not (bodies_of(node) or is_call)
+    pursuit.learn(anchor=next(filter(None, node.output), None), anchor_op=node.op_type if must_stay else None)
+    nodes = close_in(problem, slicers, anchor)
+    if pursuit.lead.failure.kind in ("memory", "device_lost") and len(nodes) > 1:
+        _measure_size_dependence(trials, pursuit, slicers[0], anchor, nodes)
+
+
+def _is_newly_flaky(trials: Trials, lead: Lead) -> bool:
+    if lead.oracle.flakiness:
+        return False
+    repeats = REPEATS
+    if lead.oracle.is_costly:  # a single node cannot be too large a result
+        repeats = 1 if lead.best.node_count > 1 else 0
+    return not fails_steadily(trials, lead.oracle, lead.best, repeats)
+
+
+def _reference_runs_only_the_slice(trials: Trials, lead: Lead) -> bool:
+    """The reference may have failed on another part of the model. From here on it can then check every edit."""
+    if lead.oracle.has_expected_outputs or not trials.has_reference:
+        return False
+    if trials.on_reference(lead.best, lead.oracle.reference_seconds).ran_through:
+        return True
+    trials.expect_second_opinion()
+    return False
+
+
+def _measure_size_dependence(
+    trials: Trials, pursuit: Pursuit, slicer: Slicer, anchor: Anchor, nodes: list[int]
+) -> None:
+    lead = pursuit.lead
+    passing = slicer.build(anchor.nearest_first[1:])
+    if passing is None or not (seen := trials.observe(passing, lead.oracle.trial())).ran_through:
+        return
+    if lead.failure.kind == "memory" and seen.peak_memory > trials.rules.memory_limit / 2:
+        evidence = f"the largest passing slice already takes {format_size(seen.peak_memory)}"
+    elif len(nodes) >= FEWEST_NODES_OF_A_SIZE_FAULT and _fails_without(pursuit, slicer, anchor.position):
+        evidence = "the model still fails without the node at which it starts to"
+    else:
+        return
+    sizes = SizeDependence(lead.best.node_count, lead.best.data_bytes, passing.node_count, passing.data_bytes, evidence)
+    pursuit.learn(size_dependence=sizes, largest_passing=passing)
+
+
+def _fails_without(pursuit: Pursuit, slicer: Slicer, position: int) -> bool:
+    rest = slicer.build([other for other in slicer.index.operators if other != position])
+    return rest is not None and pursuit.problem.judge(rest) is Verdict.SAME

@@ -1,0 +1,75 @@
+"""The values that flow from one step to the next, up to a minimal case."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bisect_ort.failure.failure import Failure
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import is_constant
+from bisect_ort.output.report import Mismatch, SizeDependence
+from bisect_ort.trials.oracle import Oracle
+
+
+@dataclass(frozen=True)
+class Passes:
+    """A whole model shows no fault."""
+
+    status: Literal["passes", "drift", "random"] = "passes"
+    mismatch: Mismatch | None = None
+    notes: tuple[str, ...] = ()
+    was_compared: bool = True
+    unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
+
+
+@dataclass(frozen=True)
+class Fails:
+    """A whole model fails, and `oracle` recognises that failure in its slices."""
+
+    whole: Case
+    oracle: Oracle
+    failure: Failure
+    reference_failure: Failure | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lead:
+    """One fault on its way to a repro: the smallest case that shows it so far, and what is known about it."""
+
+    whole: Case
+    failure: Failure  # of the whole
+    reference_failure: Failure | None = None  # on the whole
+    oracle: Oracle
+    best: Case
+    located: Case  # the nodes that the failure needs, before any edit
+    anchor: str | None = None  # an output of the node at which the failure starts
+    anchor_op: str | None = None  # as in `Problem`
+    mismatch: Mismatch | None = None
+    size_dependence: SizeDependence | None = None
+    largest_passing: Case | None = None
+    is_stopped: bool = False  # by a limit
+    is_one_minimal: bool = False
+    notes: tuple[str, ...] = ()
+    history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether the best case still holds the node at which the original starts to fail."""
+        return any(self.anchor in node.output for node in self.best.model.graph.node)
+
+    @property
+    def may_infer(self) -> bool:
+        """ORT uses ONNX's shape inference too. If the reference died loading the model, that may be what killed it."""
+        failure = self.reference_failure
+        died_loading = failure is not None and failure.stage == "create" and failure.kind != "error"
+        return self.oracle.reference_reaches == "run" or not died_loading
+
+    @property
+    def culprits(self) -> frozenset[str]:
+        """Outputs of the nodes of the whole model's main graph that the failure needs."""
+        nodes = (node for node in self.located.model.graph.node if not is_constant(node))
+        return frozenset(name for node in nodes for name in node.output if name)
+
+
+# Is shown the lead before each trial and whenever it improves, so that an interrupted run can save it.
+Watcher = Callable[[Lead], None]

@@ -1,0 +1,113 @@
+"""Builds what the workflow needs from the user's files and real processes, and runs it."""
+
+import contextlib
+import hashlib
+import math
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from bisect_ort.errors import BisectError
+from bisect_ort.failure.compare import Tolerance
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.load import load_model, save_given_model
+from bisect_ort.graph.weights import WEIGHTS_FILE
+from bisect_ort.inputs.gather import Inputs, gather_inputs
+from bisect_ort.inputs.generate import CannotGenerateError, Steering
+from bisect_ort.output.workspace import Workspace
+from bisect_ort.progress import Listener
+from bisect_ort.result import Result
+from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.sandbox import default_memory_limit
+from bisect_ort.settings.options import SETTINGS, Options
+from bisect_ort.settings.session import choose_target
+from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.processes import proven_backends
+from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
+from bisect_ort.trials.trials import Trials
+from bisect_ort.workflow.run import run
+from bisect_ort.workflow.subject import Subject
+
+
+def prepare_and_run(
+    model: Path | ModelProto, options: Options, workspace: Workspace, runtimes: Runtimes, listener: Listener
+) -> Result:
+    started = time.monotonic()
+    listener.phase("load")
+    launcher = Launcher(workspace.scratch, options.memory_bytes or default_memory_limit())
+    path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
+    subject = _load_subject(path, launcher.folder, options, runtimes, listener)
+    backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
+
+    workspace.discard_earlier_result()
+    with contextlib.closing(Journal(workspace.journal, _identity(subject, options))) as journal:
+        if len(journal):
+            listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
+        budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
+        rules = rules_for(subject.original, options, launcher.memory_limit)
+        try:
+            result = run(Trials(backends, rules, journal, listener, budget, started), subject, options, workspace)
+        except BisectError:
+            if not options.resume and workspace.holds_only_the_journal():
+                journal.discard()  # it would only make the corrected command ask for --overwrite
+            raise
+        if not result.failed:
+            journal.discard()
+        return result
+
+
+def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes, listener: Listener) -> Subject:
+    command = parse_command(options.test) if options.test is not None else None
+    loaded = load_model(path, folder)
+    try:
+        steering = Steering(options.shapes, options.dims, options.seed, options.free_dimensions)
+        inputs, input_problem = gather_inputs(loaded.model, options.inputs, steering, listener.notice), None
+    except CannotGenerateError as error:
+        inputs, input_problem = Inputs([], [], []), error
+    original = Case(loaded.model, inputs.runs * options.runs, folder)
+    target = choose_target(options, runtimes)
+    environment = runtimes.describe(target)
+    if options.ep is None and not command:
+        listener.notice(f"Using {target.provider} of ONNX Runtime {environment.onnxruntime}; --ep chooses another.")
+    return Subject(
+        name=path.name,
+        original=original,
+        untouched=original if loaded.has_linked_data or command else replace(original, file=path),
+        inputs=inputs,
+        input_problem=input_problem,
+        target=target,
+        command=command,
+        environment=environment,
+    )
+
+
+def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
+    tolerance = None
+    if options.rtol is not None or options.atol is not None:
+        usual = precision_of(original.model).tolerance
+        tolerance = Tolerance(*(usual if given is None else given for given in (options.rtol, options.atol)))
+    loading_seconds = original.weight_bytes // BYTES_PER_SECOND
+    return Rules(tolerance, options.tries, options.match, options.timeout_seconds, memory_limit, loading_seconds)
+
+
+def _identity(subject: Subject, options: Options) -> dict[str, Any]:
+    """All that verdicts depend on. The keys are part of the journal's format, and are shown to the user."""
+    original = subject.original
+    with (original.folder / WEIGHTS_FILE).open("rb") as weights:
+        model = hashlib.file_digest(weights, lambda: hashlib.sha256(original.serialized))
+    feeds = [[(name, feed.digest) for name, feed in run.items()] for run in original.runs]
+    return {
+        "the model": model.hexdigest(),
+        "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
+        "ONNX Runtime": subject.environment.onnxruntime,
+        "the reference": subject.environment.reference,
+        **{f"the target's {name.replace('_', ' ')}": value for name, value in asdict(subject.target).items()},
+        **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
+    }

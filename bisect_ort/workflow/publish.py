@@ -1,0 +1,162 @@
+"""Hands what the workflow finds to the output folder, early enough that no interruption loses it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from bisect_ort.graph.case import Case
+from bisect_ort.output.folder import OutputFolder
+from bisect_ort.output.report import Report
+from bisect_ort.output.sketch import sketch_of
+from bisect_ort.output.summary import summarize, summarize_healthy
+from bisect_ort.output.templating import compile_ahead
+from bisect_ort.output.workspace import Workspace
+from bisect_ort.remedies.request import Remedies
+from bisect_ort.result import Fault, Result, Status
+from bisect_ort.settings.options import Options
+from bisect_ort.trials.trials import Trials
+from bisect_ort.workflow.describe import manifest_of, report_of_fault, report_of_pass
+from bisect_ort.workflow.findings import Finding, Findings, places_of
+from bisect_ort.workflow.outcomes import Lead, Passes
+from bisect_ort.workflow.subject import Subject
+
+SAVE_EVERY_SECONDS = 2
+# A large case is saved rarely, so that saving takes a small share of the time.
+WAIT_PER_BYTE, WAIT_PER_NODE = 1e-7, 1e-3
+LARGEST_SAVED_EARLY = 256 * 1024**2
+
+
+class Publisher:
+    """Remembers the latest lead and findings that it was shown, and writes them. It decides nothing about the work."""
+
+    def __init__(self, trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> None:
+        self._trials, self._subject, self._options, self._workspace = trials, subject, options, workspace
+        self._top = OutputFolder(workspace.out, workspace.scratch)
+        self._findings = Findings()
+        self._lead: Lead | None = None  # under way, and in no finding yet
+        self._archive_bytes: dict[int, int] = {}  # by the fault's number
+        self._saved: Case | None = None
+        self._saved_at = time.monotonic()
+
+    def keep_best(self, lead: Lead) -> None:
+        """Saves the best case from time to time, for a run that is killed."""
+        if self._lead is None:
+            compile_ahead()
+            self._saved_at = time.monotonic()
+        self._lead, best = lead, lead.best
+        waited = time.monotonic() - self._saved_at
+        if best is self._saved or best is lead.whole or waited < SAVE_EVERY_SECONDS:
+            return
+        due = best.data_bytes * WAIT_PER_BYTE + best.node_count * WAIT_PER_NODE
+        if waited >= due and best.data_bytes <= LARGEST_SAVED_EARLY:
+            self._write_lead(lead, "in_progress")
+            self._saved, self._saved_at = best, time.monotonic()
+
+    def keep(self, findings: Findings) -> None:
+        """The lead that was under way is now part of these findings."""
+        self._findings, self._lead = findings, None
+        if self._options.all and self._saved:  # what was saved of a fault that turned out to be a known one
+            self._folder_of(len(findings.faults) + 1).discard()
+        self._saved = None
+
+    @contextlib.contextmanager
+    def saving_on_any_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._workspace.free_reserve()
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                if self._lead:
+                    self._write_lead(self._lead, "interrupted")
+            with contextlib.suppress(Exception):
+                if self._findings.faults:
+                    self.write_reports(self._findings, Remedies())
+            raise
+
+    def write_pass(self, passes: Passes) -> Result:
+        report = report_of_pass(self._subject, passes, self._trials.counts())
+        self._top.write_json(report)
+        summary = summarize_healthy(report, was_compared=passes.was_compared)
+        return Result(status=report.status, faults=[], trials=report.trials, out=self._top.path, summary=summary)
+
+    def write_repro(self, findings: Findings) -> None:
+        """Writes the files of the latest fault."""
+        number, fault = len(findings.faults), findings.faults[-1]
+        folder, repro = self._folder_of(number), fault.repro
+        if repro is None:
+            self._write_case(folder, fault, "best-so-far")
+            folder.withdraw_repro()
+        else:
+            manifest = manifest_of(self._subject, fault, self._trials.rules)
+            self._archive_bytes[number] = folder.write_confirmed(repro.folder, repro.case, repro.expected, manifest)
+            if repro.names is not None:
+                folder.write_names(repro.names)
+            if fault.lead.largest_passing:
+                folder.write_largest_passing(fault.lead.largest_passing)
+        self._findings, self._lead, self._saved = findings, None, None
+        folder.write_json(self._report(number, fault, Remedies()))
+
+    def write_reports(self, findings: Findings, remedies: Remedies) -> Result:
+        self._trials.begin("write")
+        for staging in remedies.folders:
+            self._top.move_in(staging, staging.name)
+        remedies = replace(remedies, notes=remedies.notes + findings.notes)
+        written = []
+        for number, fault in enumerate(findings.faults, start=1):
+            folder, report = self._folder_of(number), self._report(number, fault, remedies)
+            if repro := fault.repro:
+                sketch = sketch_of(fault.lead.best, self._subject.origins, may_infer=repro.reference_failure is None)
+                folder.write_pages(report, repro.case, sketch)
+            folder.write_json(report)
+            written.append((report, folder.path))
+        if self._options.all:
+            self._top.write_json(replace(written[0][0], faults=[path.name for _, path in written]))
+        confirmed = [_public_fault(report, path) for report, path in written if report.status == "reduced"]
+        return Result(
+            status="reduced" if len(confirmed) == len(written) else "unconfirmed",
+            faults=confirmed,
+            trials=self._trials.count,
+            out=self._top.path,
+            summary=summarize(written),
+        )
+
+    def _folder_of(self, number: int) -> OutputFolder:
+        return self._top.of_fault(number) if self._options.all else self._top
+
+    def _report(self, number: int, fault: Finding, remedies: Remedies) -> Report:
+        status: Status = "reduced" if fault.repro else "unconfirmed"
+        counts = self._trials.counts()
+        return report_of_fault(self._subject, fault, remedies, status, counts, self._archive_bytes.get(number))
+
+    def _write_lead(self, lead: Lead, status: Status) -> None:
+        """What is not yet anonymized never goes where an attachment would be taken from."""
+        if self._findings.faults and not self._options.all:  # a further fault, which only --split needs
+            return
+        folder = self._folder_of(len(self._findings.faults) + 1)
+        if self._options.resume and folder.has_confirmed_repro:
+            return
+        fault = Finding(lead, places=places_of(self._subject, lead))
+        self._write_case(folder, fault, "best-so-far" if self._options.anonymize else "repro")
+        folder.write_json(report_of_fault(self._subject, fault, Remedies(), status, self._trials.counts(), None))
+
+    def _write_case(self, folder: OutputFolder, fault: Finding, name: str) -> None:
+        best = fault.lead.best
+        expected = self._trials.record(best) if fault.lead.oracle.threshold else None
+        folder.write_unconfirmed(best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
+
+
+def _public_fault(report: Report, folder: Path) -> Fault:
+    assert report.failure and report.repro
+    return Fault(
+        kind=report.failure.kind,
+        stage=report.failure.stage,
+        message=report.failure.message,
+        operators=report.repro.operators,
+        cause=report.diagnosis.sentence if report.diagnosis else None,
+        workaround=asdict(report.workaround) if report.workaround else None,
+        repro=folder / "repro",
+        archive=folder / "repro.zip",
+        report=folder / "report.json",
+    )

@@ -1,0 +1,44 @@
+"""The order of the work. Each step takes values and returns one, and only the publisher writes."""
+
+from bisect_ort.output.workspace import Workspace
+from bisect_ort.remedies.find import find_remedies
+from bisect_ort.result import Result
+from bisect_ort.settings.options import Options
+from bisect_ort.trials.trials import Trials
+from bisect_ort.workflow.confirm import confirm
+from bisect_ort.workflow.diagnose import diagnose
+from bisect_ort.workflow.examine import examine_rest, examine_subject
+from bisect_ort.workflow.findings import Findings
+from bisect_ort.workflow.minimize import minimize
+from bisect_ort.workflow.outcomes import Lead, Passes
+from bisect_ort.workflow.publish import Publisher
+from bisect_ort.workflow.subject import Subject
+
+
+def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> Result:
+    publisher = Publisher(trials, subject, options, workspace)
+    with publisher.saving_on_any_error():
+        outcome = examine_subject(trials, subject, publisher.keep_best)  # reproduce, then locate
+        if isinstance(outcome, Passes):
+            return publisher.write_pass(outcome)
+
+        findings = Findings()
+        lead: Lead | None = outcome
+        while lead:
+            if not findings.knows(lead):
+                lead = minimize(trials, lead, publisher.keep_best, hide_values=options.anonymize)
+            if not findings.knows(lead) and (options.all or not findings.faults):
+                fault = confirm(trials, lead, workspace.scratch, publisher.keep_best, anonymize=options.anonymize)
+                publisher.write_repro(findings.with_fault(subject, fault))
+                fault = diagnose(trials, subject, fault) if options.diagnose else fault
+                findings, lead = findings.with_fault(subject, fault), fault.lead
+            else:
+                findings = findings.with_place(subject, lead)
+            publisher.keep(findings)
+            if not (options.all or options.split):
+                break
+            lead, notes = examine_rest(trials, lead, publisher.keep_best)
+            findings = findings.with_notes(notes)
+
+        remedies = find_remedies(trials, findings.request(subject, options, workspace.scratch))
+    return publisher.write_reports(findings, remedies)

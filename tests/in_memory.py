@@ -1,0 +1,133 @@
+"""A runner and a reference that compute a few operators with numpy, for quick tests of the workflow's logic."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from onnx import numpy_helper
+
+from bisect_ort.failure.failure import Failure
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.inputs.gather import Inputs
+from bisect_ort.output.workspace import Workspace
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.target import Target
+from bisect_ort.settings.options import Options
+from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.runner import Backends, Observation, Run
+from bisect_ort.trials.trials import Trials
+from bisect_ort.workflow.prepare import rules_for
+from bisect_ort.workflow.run import run
+from bisect_ort.workflow.subject import Subject
+from build_samples import noise, parse
+
+PROVIDER = "ImaginaryExecutionProvider"
+OPERATORS = {
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Cosh": np.cosh,
+    "Atan": np.arctan,
+    "Tanh": np.tanh,
+    "Exp": np.exp,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+}
+
+
+def chain(*operators):
+    """A model of one-input operators in a row."""
+    nodes = "\n".join(f"v{n + 1} = {operator}(v{n})" for n, operator in enumerate(operators))
+    return parse(f"g (float[4] v0) => (float[4] v{len(operators)}) {{ {nodes} }}")
+
+
+def compute(case, operators):
+    outputs = []
+    for feeds in case.runs:
+        values = {tensor.name: numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer}
+        values |= {name: feed.load() for name, feed in feeds.items()}
+        for node in case.model.graph.node:
+            with np.errstate(all="ignore"):
+                values[node.output[0]] = np.asarray(operators[node.op_type](*(values[name] for name in node.input)))
+        outputs.append({value.name: Feed.of(values[value.name]) for value in case.model.graph.output})
+    return outputs
+
+
+def error(message="no luck"):
+    return Observation(Failure("error", "run", message))
+
+
+def taking(seconds, trial):
+    """What a run of that length shows under the trial's limit."""
+    if seconds <= trial.seconds:
+        return Observation(seconds=seconds)
+    return Observation(Failure("hang", "run", f"No answer within {trial.seconds:g} s."), seconds=trial.seconds)
+
+
+@dataclass
+class MemoryRunner:
+    """`behave(case, trial)` returns an observation, or None for a plain pass. `wrong` replaces operators."""
+
+    behave: object = lambda case, trial: None
+    wrong: dict = field(default_factory=dict)
+    optimizers: tuple = ()
+    asked: list = field(default_factory=list)
+    is_transparent = True
+
+    @property
+    def runs(self):
+        return len(self.asked)
+
+    def run(self, case, trial):
+        self.asked.append((case, trial))
+        if trial.log:
+            facts = LogFacts(list(self.optimizers), list(self.optimizers), {PROVIDER: case.node_count})
+            return Run(Observation(facts=facts), [])
+        seen = self.behave(case, trial) or Observation()
+        return Run(seen, compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else [])
+
+    def expect(self, new_processes):
+        pass
+
+    def require_fair_limit(self, target, seconds):
+        pass
+
+
+class MemoryReference:
+    def run(self, case, seconds, *, keep_outputs):
+        return Run(Observation(), compute(case, OPERATORS))
+
+    def expect(self):
+        pass
+
+
+def case_of(model, values=None):
+    return Case(model, [{model.graph.input[0].name: Feed.of(noise(4) if values is None else values)}], Path())
+
+
+def trials_for(runner, case, journal=None, **settings):
+    options = Options(**settings)
+    budget = Budget(max_trials=options.max_trials or np.inf)
+    journal = Journal() if journal is None else journal
+    return Trials(Backends(runner, MemoryReference()), rules_for(case, options, 2**40), journal, Listener(), budget)
+
+
+def run_in_memory(model, runner, journal=None, values=None, **settings):
+    """The whole workflow, with its results in `out`."""
+    case, options = case_of(model, values), Options(overwrite=True, **settings)
+    subject = Subject(
+        name="model.onnx",
+        original=case,
+        untouched=case,
+        inputs=Inputs(case.runs, [], []),
+        target=Target(PROVIDER),
+        environment=Environment("1.99.0", [], None, "3.11", "Linux", "", "x86_64", [], "numpy"),
+    )
+    with Workspace(Path("out").absolute(), options, None) as workspace:
+        workspace.discard_earlier_result()
+        return run(trials_for(runner, case, journal, **settings), subject, options, workspace)
