@@ -24,7 +24,7 @@ class HelpUnderHeadings(TyperCommand):
         order = ["Arguments", "Options", *(heading.value for heading in Heading), SETTINGS_FILE]
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in order}
         for parameter in self.get_params(ctx):
-            if parameter.name != "help" and (row := parameter.get_help_record(ctx)):
+            if "--help" not in parameter.opts and (row := parameter.get_help_record(ctx)):
                 default = "Arguments" if parameter.param_type_name == "argument" else "Options"
                 sections[getattr(parameter, "rich_help_panel", None) or default].append(row)
         for title, rows in sections.items():
