@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bisect_ort.cli.flags import SETTINGS_FILE, with_flags
+from bisect_ort.cli.flags import OTHER, with_flags
 from bisect_ort.cli.terminal import progress, say, show_result
 from bisect_ort.progress import Listener
 from bisect_ort.settings.options import options_from
@@ -23,10 +23,10 @@ Config = Annotated[
         "--config",
         metavar="FILE",
         help="Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml.",
-        rich_help_panel=SETTINGS_FILE,
+        rich_help_panel=OTHER,
     ),
 ]
-NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.", rich_help_panel=SETTINGS_FILE)]
+NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.", rich_help_panel=OTHER)]
 Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro folder, or repro.zip.", show_default=False)]
 
 

@@ -14,23 +14,28 @@ from bisect_ort.settings.setting import Heading, Setting
 
 Command = Callable[..., int]
 _TAKE_EVERY_SETTING = ("reduce", "check")
-SETTINGS_FILE = "Settings file"
+OTHER = "Other options"
 
 
 class HelpUnderHeadings(TyperCommand):
     """Groups the plain help text. Typer itself does that only through rich, which is slow to import."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        order = ["Arguments", "Options", *(heading.value for heading in Heading), SETTINGS_FILE]
+        order = ["Arguments", "Options", *(heading.value for heading in Heading), OTHER]
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in order}
         for parameter in self.get_params(ctx):
-            if "--help" not in parameter.opts and (row := parameter.get_help_record(ctx)):
-                default = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                sections[getattr(parameter, "rich_help_panel", None) or default].append(row)
+            if row := parameter.get_help_record(ctx):
+                sections[_heading_of(parameter)].append(row)
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+
+def _heading_of(parameter: Any) -> str:
+    if parameter.param_type_name == "argument":
+        return "Arguments"
+    return OTHER if "--help" in parameter.opts else parameter.rich_help_panel or "Options"
 
 
 def with_flags(command: Command) -> Command:
