@@ -1,7 +1,6 @@
 """The Python API. The command line is a thin layer over `run`."""
 
 import contextlib
-import errno
 import os
 import shutil
 import tempfile
@@ -14,6 +13,7 @@ from bisect_ort.interrupts import uninterrupted
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
+from bisect_ort.runtime.pool import DISK_FULL
 from bisect_ort.settings.options import Options, PathLike, options_from
 from bisect_ort.settings.session import runtimes_for
 
@@ -41,6 +41,8 @@ def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
         if own_folder and not (result and result.failed):
             shutil.rmtree(own_folder, ignore_errors=True)
     if result.failed:
+        if result.status == "inconclusive":
+            raise AssertionError(result.summary)
         repros = ", ".join(str(fault.repro) for fault in result.faults) or "none could be confirmed"
         raise AssertionError(f"The model fails. Minimal repro: {repros}\n\n{result.summary}")
 
@@ -66,7 +68,7 @@ def run(
 
             return prepare_and_run(path or model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno not in DISK_FULL:
             raise
         raise BisectError(
             f"The disk that holds {out} is full. The best repro so far, if any, is kept there. "

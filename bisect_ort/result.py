@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from bisect_ort.failure.failure import Kind, Stage
 
-Status = Literal["reduced", "unconfirmed", "interrupted", "in_progress", "passes", "drift", "random"]
+Status = Literal["reduced", "unconfirmed", "interrupted", "in_progress", "passes", "drift", "random", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +33,9 @@ class Result:
     trials: int
     out: Path
     summary: str
+    not_compared: str | None = None  # what a pass does not cover, and why
 
     @property
     def failed(self) -> bool:
-        """Whether the model fails, with or without a confirmed repro."""
+        """Whether the model fails, with or without a confirmed repro, or may fail and could not be cleared."""
         return self.status not in ("passes", "drift", "random")

@@ -99,7 +99,7 @@ class MemoryRunner:
 
 
 class MemoryReference:
-    def run(self, case, seconds, *, keep_outputs):
+    def run(self, case, seconds, *, keep_outputs, fresh=False):
         return Run(Observation(), compute(case, OPERATORS))
 
     def expect(self):

@@ -33,7 +33,7 @@ def test_the_printed_workaround_runs_the_whole_model():
 
 
 def test_cpp_and_csharp_separate_optimizers_with_semicolons():
-    workaround, target = Workaround(["B"], {"k": "1"}), {"disabled_optimizers": ["A"]}
+    workaround, target = Workaround(["B"], {"k": "1"}), {"provider": "P", "disabled_optimizers": ["A"]}
     assert 'AddConfigEntry("optimization.disable_specified_optimizers", "A;B");' in snippets.cpp_snippet(
         workaround, target
     )

@@ -88,7 +88,7 @@ def test_a_crash_reduces_with_the_real_values_though_the_reference_dies_too():
     (fault,) = reduce(SAMPLES / "division_crash.onnx", inputs=SAMPLES / "division_crash.npz").faults
     assert (fault.kind, fault.stage, fault.operators) == ("crash", "run", ["Div"])
     assert repro_inputs()["whole"].tolist() == [8, 9, -(2**31)]
-    assert "CPU provider fails as well, so the model or its inputs may be at fault" in fault.cause
+    assert "CPU provider fails as well, and the whole model passes on other inputs" in fault.cause
     code, output = run_attachment()
     assert code == 1 and "The process died" in output
 

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 
 from bisect_ort.graph.case import Case, Feed, arrays_in
 from bisect_ort.graph.index import Index, sort_nodes
+from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.slices import assign_stages
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.reduction import search
 from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.recorder import Recorder, random_nodes
+from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.search import close_in, find_anchor
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.verdict import Verdict

@@ -68,7 +68,7 @@ def reduce(
       bisect-ort doctor                    can this machine run the provider?
 
     Exit codes: 0 a repro was written, 1 the model does not fail, 2 bad input, 3 the provider cannot be used, 4 no
-    repro could be confirmed, 130 interrupted.
+    repro could be confirmed or a limit ended the check, 130 interrupted.
     """
     from bisect_ort import api
 
@@ -94,7 +94,8 @@ def check(
 ) -> int:
     """Checks every model, and reduces those that fail. --max-time is for the whole job.
 
-    Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used. The highest wins.
+    Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used, 4 a limit ended the
+    check of a model that may be wrong. The highest wins.
     """
     from bisect_ort.commands.check import job
 

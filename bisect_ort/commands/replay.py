@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from bisect_ort.commands.archive import opened_repro
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
-from bisect_ort.failure.codes import are_counterparts
+from bisect_ort.failure.codes import counterparts_of
 from bisect_ort.failure.compare import Tolerance, as_failure, differences_between
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
@@ -17,13 +17,13 @@ from bisect_ort.failure.thresholds import Threshold, beyond_drift, past_toleranc
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.output.manifest import MANIFEST_VERSION, Manifest
 from bisect_ort.output.privacy import is_path
 from bisect_ort.output.records import read_record
 from bisect_ort.output.repro_folder import read_case
 from bisect_ort.progress import Listener
-from bisect_ort.reduction.recorder import random_nodes
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.sandbox import default_memory_limit
@@ -128,7 +128,7 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
             trials = Trials(backends, Rules(timeout=trial.seconds), Journal(), listener)
             return Replayed("fixed", where, used_provider=trials.uses_provider(stored.case, target))
         recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
-        if are_counterparts(recorded.code, seen.code):
+        if seen.code in counterparts_of(recorded.code):
             seen = replace(seen, code=recorded.code)
         return Replayed("same" if recorded.matches(seen) else "different", where, failure)
 

@@ -2,30 +2,74 @@
 
 from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.diagnosis.exhibit import Exhibit
-from bisect_ort.output.report import Blame, Diagnosis
+from bisect_ort.failure.classify import is_lack_of_support
+from bisect_ort.output.report import ONNX_RUNTIME, Blame, Diagnosis
+from bisect_ort.output.text import shortened
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed
 
 Conclusion = tuple[Blame, str]
-_MOST_OPERATORS_NAMED = 6
+_MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED = 6, 3
 
 
 def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
     blame, sentence = (
-        _outside_the_provider(evidence, exhibit)
+        _with_the_user(evidence, exhibit)
+        or _outside_the_provider(evidence, exhibit)
         or _in_a_setting(evidence, exhibit)
         or _in_the_provider(evidence, exhibit)
     )
     return Diagnosis(
-        blame,
-        sentence,
-        evidence.lowest_failing_level,
-        list(evidence.optimizers),
-        evidence.log.node_counts,
-        evidence.log.nodes,
-        list(evidence.experiments),
+        blame=blame,
+        sentence=sentence,
+        lowest_failing_level=evidence.lowest_failing_level,
+        optimizers=list(evidence.optimizers),
+        placement=evidence.log.node_counts,
+        placed_nodes=evidence.log.nodes,
+        experiments=list(evidence.experiments),
+        each_optimizer_cures=evidence.each_optimizer_cures,
+        report_to=_addressee(blame, evidence, exhibit),
     )
+
+
+def _writer(exhibit: Exhibit) -> str:
+    tool = "the exporter or converter that wrote the model"
+    return f"{tool}, {exhibit.producer}" if exhibit.producer else tool
+
+
+def _addressee(blame: Blame, evidence: Evidence, exhibit: Exhibit) -> str | None:
+    """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
+    if blame == "model":
+        return _writer(exhibit)
+    is_rightly_refused = exhibit.failure.kind == "error" and not evidence.onnx_reference_runs
+    if blame == "version" or (blame in ("settings", "inputs") and is_rightly_refused):
+        return None
+    return ONNX_RUNTIME
+
+
+def _with_the_user(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+    if version := evidence.unsupported_version:
+        return "version", (
+            f"No node is at fault: ONNX Runtime {exhibit.environment.onnxruntime} does not take {version}, even in a "
+            "known-good model. Use a runtime that does, or export the model for a version that this one takes."
+        )
+    if cure := evidence.harmful_settings:
+        return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
+    reasons = [
+        f"it declares {each.name!r} as {each.declared}, but the value is {each.real}"
+        for each in evidence.false_declarations[:_MOST_DECLARATIONS_NAMED]
+    ]
+    if evidence.invalidity:
+        reasons.append(f"onnx's checker rejects it ({shortened(evidence.invalidity, 300)})")
+    elif reasons:
+        reasons.append("the repro passes without such declarations")
+    if reasons:
+        return (
+            "model",
+            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(exhibit)}; report it there.",
+        )
+    return None
 
 
 def _name_operators(operators: list[str]) -> str:
@@ -45,20 +89,33 @@ def _outside_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion | 
         return "unknown", "This is drift: it breaks your tolerance, but no small slice is grossly wrong on its own."
     if exhibit.mismatch and exhibit.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
         return "reference", "onnx.reference sides with the target, so the reference may be the one that is wrong."
-    if not (failure := exhibit.reference_failure) or evidence.unoptimized is Verdict.PASS:
+    failure = exhibit.reference_failure
+    if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:
         return None
     is_onnx = (exhibit.environment.reference or "").startswith("onnx.reference")
     too = f"{'onnx.reference' if is_onnx else 'The unoptimized CPU provider'} fails as well"
+    though = "onnx.reference runs the repro, though, which points to ONNX Runtime itself."
+    if evidence.passes_on_other_inputs:
+        advice = "Give real ones with --inputs." if exhibit.inputs_were_generated else "Check what the model is fed."
+        which = "The generated inputs" if exhibit.inputs_were_generated else "These inputs"
+        sentence = f"{too}, and the whole model passes on other inputs. {which} cause this. {advice}"
+        return "inputs", f"{sentence} {though}" if evidence.onnx_reference_runs else sentence
     if exhibit.inputs_were_generated and failure.stage == "run":
-        return "inputs", f"{too}, and the inputs were generated, so they are the first suspect; give real ones."
-    suspect = f"{too}, so the model or its inputs may be at fault"
+        return "unknown", f"{too}, and the inputs were generated, so they are the first suspect; give real ones."
     if evidence.onnx_reference_runs:
-        return "unknown", f"{suspect}, though onnx.reference runs the repro, which points to ONNX Runtime itself."
-    return "model", f"{suspect}."
+        return "unknown", f"{too}, so the model or its inputs may be at fault. {though}"
+    also = ", and other inputs do not help" if failure.stage == "run" else ""
+    return "model", f"{too}{also}, so the fault is probably in {_writer(exhibit)}; report it there."
 
 
 def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
-    if names := list(evidence.optimizers):
+    names = list(evidence.optimizers)
+    if len(names) > 1 and evidence.each_optimizer_cures:
+        return "optimizer", (
+            f"The fault is in one of the optimizers {listed(names)}, or in how they work together: the repro fails "
+            f"from optimization level {evidence.lowest_failing_level} up, and passes without any one of them."
+        )
+    if names:
         what, it = (f"the optimizers {listed(names)}", "them") if names[1:] else (f"the optimizer {names[0]}", "it")
         return "optimizer", (
             f"The fault is in {what}, or in the nodes made by {it}: the repro fails from optimization level "
@@ -85,6 +142,11 @@ def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
 
 def _in_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion:
     provider, reference = exhibit.oracle.target.provider, exhibit.environment.reference
+    if is_lack_of_support(exhibit.failure):
+        subject = _name_operators(exhibit.case.operators)
+        return "kernel", f"This runtime has no kernel for {subject} with these types, attributes or opset."
+    if exhibit.reference_failure and is_lack_of_support(exhibit.reference_failure):
+        return "unknown", f"The cause cannot be told: {reference} lacks what it takes to run the repro."
     if reference is None:
         return (
             "unknown",

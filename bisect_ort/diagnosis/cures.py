@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.output.report import Agreement, Workaround
 from bisect_ort.reduction.sequences import minimize
-from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, REMOVABLE, Target, describe_setting
 from bisect_ort.trials.known_good import known_good
 from bisect_ort.trials.verdict import Verdict
 
@@ -30,6 +31,7 @@ class Cure:
     provider_options: Mapping[str, str] = field(default_factory=dict)
     optimization_level: str | None = None
     free_dimensions: Mapping[str, int] = field(default_factory=dict)
+    removed: tuple[tuple[str, str], ...] = ()  # settings of the user's own: a field of `Target`, and an entry in it
 
     def __or__(self, other: "Cure") -> "Cure":
         levels = filter(None, (self.optimization_level, other.optimization_level))
@@ -39,20 +41,22 @@ class Cure:
             {**self.provider_options, **other.provider_options},
             min(levels, key=list(OPTIMIZATION_LEVELS).index, default=None),
             {**self.free_dimensions, **other.free_dimensions},
+            tuple(dict.fromkeys(self.removed + other.removed)),
         )
 
     def __str__(self) -> str:
         parts = [f"{' and '.join(self.disabled_optimizers)} disabled"] if self.disabled_optimizers else []
         parts += [f"{key}={value}" for key, value in {**self.session_config, **self.provider_options}.items()]
         parts += [f"optimization level {self.optimization_level}"] if self.optimization_level else []
+        parts += [f"no {describe_setting(name, entry)}" for name, entry in self.removed]
         if self.free_dimensions:
             parts.append("the dynamic dimensions fixed")
         return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
+        target = target.without(self.removed)
         return replace(
-            target,
-            disabled_optimizers=(*target.disabled_optimizers, *self.disabled_optimizers),
+            target.with_disabled(self.disabled_optimizers),
             session_config={**target.session_config, **self.session_config},
             provider_options={**target.provider_options, **self.provider_options},
             optimization_level=self.optimization_level or target.optimization_level,
@@ -67,6 +71,7 @@ class Cure:
             self.optimization_level,
             dict(self.free_dimensions),
             agreement,
+            [list(setting) for setting in self.removed],
         )
 
 
@@ -80,23 +85,66 @@ def broad_cures(target: Target) -> list[Cure]:
     return cures
 
 
-def culpable_optimizers(experiments: Experiments) -> list[str]:
-    """A set whose removal cures the failure, from which no name can go. Empty if there is none."""
+def removals(target: Target) -> list[Cure]:
+    """A cure for each setting of the user's own that takes it back. Those that choose the device stay."""
+    chooses_device = ("device_id", target.facts.gpu_option)
+    entries = [(name, entry) for name in REMOVABLE for entry in getattr(target, name) if entry not in chooses_device]
+    cures = [Cure(removed=(entry,)) for entry in entries]
+    return cures if target.optimization_level == "all" else [*cures, Cure(optimization_level="all")]
 
-    def cures(names: list[str]) -> bool:
-        return experiments.outcome(Cure(tuple(names)).applied_to(experiments.target))[0] is Verdict.PASS
 
+def is_cured(experiments: Experiments, cure: Cure) -> bool:
+    return experiments.outcome(cure.applied_to(experiments.target))[0] is Verdict.PASS
+
+
+def narrowest_cure(experiments: Experiments) -> Cure | None:
+    """The least that must be switched off for the case to pass, which identifies a bug better than its signature."""
+    target, no_optimizations = experiments.target, Cure(optimization_level="disable")
+    if target.optimization_level != "disable" and is_cured(experiments, no_optimizations):
+        names = culpable_optimizers(experiments)
+        return Cure(disabled_optimizers=tuple(names)) if names else no_optimizations
+    switches = (
+        Cure(session_config=target.facts.graph_fusion_off),
+        Cure(provider_options=target.facts.vendor_kernels_off),
+    )
+    return next((switch for switch in switches if switch != Cure() and is_cured(experiments, switch)), None)
+
+
+def _suspects(experiments: Experiments) -> tuple[list[str], list[str]]:
+    """The optimizers that changed the graph or threw, the latest first, and then all that there are."""
     facts = experiments.log_of(experiments.case)
     usual = experiments.log_of(known_good(experiments.case.folder)).optimizers
-    # A line is logged after its pass, so the one that threw is the first that is missing. Where several would do,
-    # the first in this list wins: an earlier pass, such as ConstantFolding, often only prepares the pattern.
+    # A line is logged after its pass, so the one that threw is the first that is missing.
     suspects = [*[name for name in usual if name not in facts.optimizers][:1], *reversed(facts.modifying)]
-    everything = list(dict.fromkeys([*suspects, *facts.optimizers, *usual]))
+    return suspects, list(dict.fromkeys([*suspects, *facts.optimizers, *usual]))
+
+
+def _is_cured_without(experiments: Experiments, names: list[str]) -> bool:
+    return is_cured(experiments, Cure(disabled_optimizers=tuple(names)))
+
+
+def culpable_optimizers(experiments: Experiments) -> list[str]:
+    """A set whose removal cures the failure, from which no name can go. Empty if there is none."""
+    suspects, everything = _suspects(experiments)
+    cures = partial(_is_cured_without, experiments)
     # Disabling one pass can wake another that the log showed as idle, hence the wider sets.
     for names in (_by_rule(suspects), _by_rule(everything), everything):
         if names and cures(names):
             return minimize(names, cures, allow_empty=False)
     return []
+
+
+def single_optimizers(experiments: Experiments, known: list[str]) -> list[str]:
+    """Every optimizer whose removal alone cures the failure, given one set that does."""
+    cures, suspects = partial(_is_cured_without, experiments), _by_rule(_suspects(experiments)[0])
+    singles = list(known) if len(known) == 1 else []
+    singles += [name for name in suspects if name not in (*known, *REWRITE_RULES) and cures([name])]
+    rules = [name for name in suspects if name in REWRITE_RULES and name not in known]
+    while rules and cures(rules):  # the log does not say which of them applied, so they are tried in groups
+        found = minimize(rules, cures, allow_empty=False)
+        singles += found if len(found) == 1 else []
+        rules = [name for name in rules if name not in found]
+    return singles
 
 
 def _by_rule(names: list[str]) -> list[str]:

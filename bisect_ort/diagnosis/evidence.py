@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from bisect_ort.diagnosis.cures import Cure, broad_cures, culpable_optimizers
+from bisect_ort.diagnosis import users_side
+from bisect_ort.diagnosis.cures import Cure, broad_cures, culpable_optimizers, single_optimizers
 from bisect_ort.diagnosis.exhibit import Exhibit
 from bisect_ort.diagnosis.experiments import Experiments
+from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, with_refreshed_shapes
 from bisect_ort.output.report import Experiment
 from bisect_ort.runtime.environment import Gpu
@@ -22,9 +24,15 @@ class Evidence:
     """The results of the experiments. None stands for one that was not run."""
 
     could_change_settings: bool = True
+    unsupported_version: str | None = None
+    harmful_settings: Cure | None = None
+    invalidity: str | None = None
+    false_declarations: Sequence[users_side.FalseDeclaration] = ()
+    passes_on_other_inputs: bool | None = None
     unoptimized: Verdict | None = None
     lowest_failing_level: str | None = None
     optimizers: Sequence[str] = ()
+    each_optimizer_cures: bool = False  # else it takes disabling all of them
     without_graph_fusion: Verdict | None = None
     without_vendor_kernels: Verdict | None = None
     static_helps: bool = False
@@ -44,11 +52,29 @@ class _Levels:
 
 def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
     experiments = Experiments(trials, exhibit.oracle, exhibit.case)
-    onnx_runs = bool(exhibit.reference_failure and trials.has_second_opinion and experiments.runs_on_onnx_reference())
-    if not trials.sees_inside:
-        return Evidence(could_change_settings=False, onnx_reference_runs=onnx_runs, experiments=experiments.record)
+    evidence = Evidence(
+        could_change_settings=trials.sees_inside,
+        unsupported_version=users_side.unsupported_version(experiments, exhibit),
+        experiments=experiments.record,
+    )
+    if evidence.unsupported_version:
+        return evidence
+    evidence = replace(
+        evidence,
+        harmful_settings=users_side.harmful_settings(experiments) if trials.sees_inside else None,
+        invalidity=users_side.invalidity(experiments, exhibit),
+        false_declarations=users_side.false_declarations(trials, experiments, exhibit),
+    )
+    if (failure := exhibit.reference_failure) and not is_lack_of_support(failure):
+        onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
+        passes = users_side.passes_on_other_inputs(trials, experiments, exhibit) if failure.stage == "run" else None
+        evidence = replace(evidence, onnx_reference_runs=onnx_runs, passes_on_other_inputs=passes)
+    return _with_runtime_experiments(experiments, exhibit, evidence) if trials.sees_inside else evidence
 
-    target, cures = experiments.target, list[Cure]()
+
+def _with_runtime_experiments(experiments: Experiments, exhibit: Exhibit, evidence: Evidence) -> Evidence:
+    target = experiments.target
+    cures = [evidence.harmful_settings] if evidence.harmful_settings else []
 
     def try_cure(cure: Cure) -> Verdict | None:
         if cure == Cure():  # as for a switch that this provider does not have
@@ -61,7 +87,9 @@ def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
     log = experiments.log_of(experiments.case)
     levels = _try_levels(experiments, exhibit.environment.onnxruntime)
     optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
-    try_cure(Cure(disabled_optimizers=tuple(optimizers)))
+    singles = single_optimizers(experiments, optimizers) if optimizers else []
+    for names in [[name] for name in singles] or [optimizers]:
+        try_cure(Cure(disabled_optimizers=tuple(names)))
     without_graph_fusion = try_cure(Cure(session_config=target.facts.graph_fusion_off))
     without_vendor_kernels = try_cure(Cure(provider_options=target.facts.vendor_kernels_off))
     if levels.highest_passing:
@@ -70,18 +98,18 @@ def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
         try_cure(broad_cures(target)[-1])
     static_helps = _do_static_shapes_help(experiments)
     passing_gpus = _passing_gpus(experiments, exhibit.environment.gpus)
-    return Evidence(
+    return replace(
+        evidence,
         unoptimized=levels.unoptimized,
         lowest_failing_level=levels.lowest_failing,
-        optimizers=optimizers,
+        optimizers=singles or optimizers,
+        each_optimizer_cures=bool(singles),
         without_graph_fusion=without_graph_fusion,
         without_vendor_kernels=without_vendor_kernels,
         static_helps=static_helps,
         passing_gpus=passing_gpus,
-        onnx_reference_runs=onnx_runs,
         log=log,
         cures=[*cures, *map(_on_gpu, passing_gpus)],
-        experiments=experiments.record,
     )
 
 

@@ -21,3 +21,7 @@ class Exhibit:
     size_dependence: SizeDependence | None
     environment: Environment
     inputs_were_generated: bool
+    original: Case  # the user's whole model
+    whole_oracle: Oracle  # with the user's own names, which an anonymized repro's has lost
+    producer: str | None  # the tool that wrote the model, if that is known and may be told
+    may_infer: bool

@@ -17,6 +17,12 @@ _DEVICE_LOST = re.compile(
 _MEMORY = re.compile(
     r"bad_alloc|bad allocation|out of memory|Failed to allocate memory|\bMemoryError|ALLOC_FAILED", re.I
 )
+# For scripts, which have no parser: what an error text of each of these kinds holds somewhere.
+PATTERNS = {
+    "device_lost": "|".join([f"(?i){_DEVICE_LOST.pattern}", *sorted(codes.DEVICE_LOST)]),
+    "memory": "|".join([f"(?i){_MEMORY.pattern}", *sorted(codes.OUT_OF_MEMORY)]),
+}
+_LACKS_A_KERNEL = re.compile(r"NOT_IMPLEMENTED|not implemented|No implementation for", re.I)
 _AT_CREATION = re.compile(r"during initialization|Load model from|invalid model|ShapeInferenceError", re.I)
 
 
@@ -29,6 +35,11 @@ def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failur
     elif cause.hresult in codes.OUT_OF_MEMORY or _MEMORY.search(said):
         kind = "memory"
     return Failure(kind, stage, message.strip()[-MAX_MESSAGE:], code=cause.hresult or exit_name)
+
+
+def is_lack_of_support(failure: Failure) -> bool:
+    """Whether a runtime says that it cannot do something, which is no judgement on the model."""
+    return bool(_LACKS_A_KERNEL.search(failure.message))
 
 
 def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | None:

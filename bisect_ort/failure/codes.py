@@ -49,9 +49,10 @@ _SIGNALS_OF_WINDOWS_CRASHES = {
 }
 
 
-def are_counterparts(one: str | None, other: str | None) -> bool:
-    """Whether these are the names that Windows and another system give to the same crash."""
-    return any((one, other) in (pair, pair[::-1]) for pair in _SIGNALS_OF_WINDOWS_CRASHES.items())
+def counterparts_of(code: str | None) -> list[str]:
+    """The names that Windows gives to a crash of another system, or the other way round."""
+    pairs = _SIGNALS_OF_WINDOWS_CRASHES.items()
+    return [windows if code == name else name for windows, name in pairs if code in (windows, name)]
 
 
 def explain(code: str | None) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto, TensorProto
 
+from bisect_ort.graph.operators import is_quantized_model
 from bisect_ort.graph.types import tensor_type_of
 from bisect_ort.graph.walk import all_nodes, declarations_in, tensors_in
 
@@ -14,6 +15,7 @@ class Precision:
 
     name: str
     epsilon: float
+    smallest: float  # a kernel may flush what is below this to zero
     tolerance: float  # an error above this is looked into
     gross: float = 0.0125  # a few nodes cannot make an error above this by rounding
     is_quantized: bool = False
@@ -25,10 +27,10 @@ class Precision:
 
 
 _PRECISIONS = {  # coarsest first
-    TensorProto.BFLOAT16: Precision("bfloat16", 2**-8, 2e-2, gross=0.06),
-    TensorProto.FLOAT16: Precision("float16", 2**-11, 2e-3),
-    TensorProto.FLOAT: Precision("float32", 2**-24, 1e-4),
-    TensorProto.DOUBLE: Precision("float64", 2**-53, 1e-7),
+    TensorProto.BFLOAT16: Precision("bfloat16", 2**-8, 2**-126, 2e-2, gross=0.06),
+    TensorProto.FLOAT16: Precision("float16", 2**-11, 2**-14, 2e-3),
+    TensorProto.FLOAT: Precision("float32", 2**-24, 2**-126, 1e-4),
+    TensorProto.DOUBLE: Precision("float64", 2**-53, 2**-1022, 1e-7),
 }
 
 
@@ -38,8 +40,3 @@ def precision_of(model: ModelProto) -> Precision:
     types |= {a.i for node in all_nodes(model) if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
     precision = next((p for element, p in _PRECISIONS.items() if element in types), _PRECISIONS[TensorProto.FLOAT])
     return replace(precision, is_quantized=is_quantized_model(model))
-
-
-def is_quantized_model(model: ModelProto) -> bool:
-    marks = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
-    return any(mark in op for op in {node.op_type for node in all_nodes(model)} for mark in marks)

@@ -1,13 +1,14 @@
 """Reduces a failure to what stays the same across slices, builds and languages."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.failure.failure import Failure, Kind, Sort, Stage
 from bisect_ort.failure.messages import parse_message
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import all_nodes, value_names
+from bisect_ort.runtime.providers import unfused
 
 MAX_WORDS = 40
 
@@ -30,12 +31,19 @@ class Signature:
         return self._without(names) == other._without(names)
 
     def _without(self, names: set[str]) -> "Signature":
-        return replace(self, words=tuple(word for word in self.words if word not in names), names=())
+        """A kernel fails alike whether or not the activation after it was merged into it."""
+        words = tuple(word for word in _before_host_name(self.words) if word not in names)
+        return replace(self, op_type=self.op_type and unfused(self.op_type), words=words, names=())
 
     @property
     def is_weak(self) -> bool:
         """Many unrelated faults would look like this."""
         return self.kind != "mismatch" and not self.op_type and not self.words
+
+
+def _before_host_name(words: Sequence[str]) -> tuple[str, ...]:
+    """CUDA's errors end with the name of the machine."""
+    return tuple(words[: words.index("hostname")] if "hostname" in words else words)
 
 
 def _plain_words(sentence: str) -> list[str]:
@@ -59,8 +67,8 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
         code=failure.code,
         op_type=cause.op_type and re.sub(r"_\d.*", "", cause.op_type),
         source=cause.source,
-        words=tuple(words),
-        names=tuple(sorted(set(filter(is_name, words)))),
+        words=_before_host_name(words),
+        names=tuple(sorted(set(filter(is_name, _before_host_name(words))))),
     )
 
 

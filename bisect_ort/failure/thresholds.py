@@ -2,7 +2,7 @@
 
 There are two levels. A result is *suspicious* if it is off by more than rounding in the model's coarsest type, which
 healthy models often are. It is *grossly wrong* if it is off by more than a few nodes could add by rounding.
-Errors are shares of the output's largest value, since an element near zero has no relative accuracy.
+An error is a share of its element's scale, which `scales.py` defines. Suspicion has no absolute floor.
 """
 
 from collections.abc import Iterable
@@ -13,9 +13,9 @@ from onnx import ModelProto
 from bisect_ort.failure.compare import Difference, Tolerance
 from bisect_ort.failure.failure import Sort
 from bisect_ort.failure.precision import precision_of
+from bisect_ort.graph.operators import has_approximations
 
-GROSS_FLOOR = 1.25e-4
-ROUNDING_FLOOR = 1e-6
+APPROXIMATION_ERROR, APPROXIMATION_ROUNDINGS = 1.25e-4, 4
 _SEVERITY = {"values": 0, "nan": 1, "shape": 2}
 
 
@@ -52,11 +52,28 @@ def suspicious(model: ModelProto, tolerance: Tolerance | None, *, at_least: floa
     """The user's tolerance if they gave one, else rounding in the model's coarsest type."""
     if tolerance:
         return past_tolerance()
-    return Threshold(None, max(precision_of(model).tolerance, at_least), ROUNDING_FLOOR)
+    return Threshold(None, max(precision_of(model).tolerance, at_least))
 
 
-def gross(model: ModelProto, sort: Sort | None = None) -> Threshold:
-    return Threshold(sort, precision_of(model).gross, GROSS_FLOOR)
+def onset(model: ModelProto, worst: Difference) -> Threshold:
+    """Low enough to catch the difference where it starts, before later nodes have grown it or changed its sort."""
+    precision = precision_of(model)
+    threshold = Threshold(None, max(precision.tolerance, min(precision.gross, worst.relative / 4)))
+    return threshold if threshold.is_met_by(worst) else past_tolerance()  # the user's can be finer than rounding
+
+
+def possibly_gross(model: ModelProto) -> Threshold:
+    """For a search among many nodes, where the allowance for one of them would excuse all."""
+    return Threshold(None, precision_of(model).gross)
+
+
+def gross(model: ModelProto) -> Threshold:
+    """For a few nodes. It allows for underflow, and for kernels that approximate a function near zero."""
+    precision = precision_of(model)
+    allowance = precision.smallest
+    if has_approximations(model):
+        allowance = max(APPROXIMATION_ERROR, APPROXIMATION_ROUNDINGS * precision.epsilon)
+    return Threshold(None, precision.gross, allowance)
 
 
 def beyond_drift(model: ModelProto) -> Threshold | None:

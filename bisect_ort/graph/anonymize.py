@@ -1,15 +1,17 @@
 """Replaces every name of the user's, and lists the values of theirs that remain."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.edits import strip_annotations
+from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import tensor_type_of
 from bisect_ort.graph.walk import (
     all_nodes,
@@ -23,6 +25,14 @@ from bisect_ort.graph.walk import (
 
 NameMap = dict[str, dict[str, str]]  # "tensor", "node" and so on -> real name -> new name
 _SHOWN_POSITIONS = 8
+_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+# In those domains, these attributes choose among words that the operator defines.
+_CHOICES = {
+    *("mode", "auto_pad", "coordinate_transformation_mode", "nearest_mode", "keep_aspect_ratio_policy", "padding_mode"),
+    *("reduction", "direction", "activation", "activations", "approximate", "equation", "case_change_action"),
+    *("round_mode", "post_transform", "aggregate_function", "norm", "kernel_type"),
+}
+_PLAIN_TEXT = re.compile(rb"(text_\d+)?")
 
 
 def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, NameMap]:
@@ -76,7 +86,12 @@ def _rename_functions(model: ModelProto, names: NameMap) -> None:
     def attribute(name: str) -> str:
         return names["attribute"].setdefault(name, f"attribute_{len(names['attribute'])}")
 
+    def overload(name: str) -> str:
+        return name and names["overload"].setdefault(name, f"overload_{len(names['overload'])}")
+
     for node in all_nodes(model):
+        if node.overload:
+            node.overload = overload(node.overload)
         is_call = (node.domain, node.op_type) in local
         for each in node.attribute:
             each.name = attribute(each.name) if is_call else each.name
@@ -86,6 +101,7 @@ def _rename_functions(model: ModelProto, names: NameMap) -> None:
             node.domain, node.op_type = names["domain"].get(node.domain, ""), names["function"][node.op_type]
     for function in model.functions:
         function.domain, function.name = names["domain"].get(function.domain, ""), names["function"][function.name]
+        function.overload = overload(function.overload)
         function.attribute[:] = [attribute(name) for name in function.attribute]
         for default in function.attribute_proto:
             default.name = attribute(default.name)
@@ -108,18 +124,49 @@ def _real_part(arrays: list[Array]) -> str | None:
 
 def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[str]]:
     """The weights and inputs that are still the user's, and the shape constants."""
-    real, shapes = [], []
+    real, shapes, sizes_and_axes = [], [], shape_operands(case.model)
     tensors = [tensor for tensor in data_tensors(case) if tensor.size and tensor.name not in case.synthetic]
     arrays = read_data(case, (tensor.name for tensor in tensors)) if in_detail else {}
     for tensor in tensors:
-        if tensor.looks_like_shape and not tensor.is_fed:
+        if tensor.looks_like_shape and tensor.name in sizes_and_axes and not tensor.is_fed:
             shapes.append(tensor.name)
         elif part := _real_part(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
             real.append(f"{'input' if tensor.is_fed else 'weight'} {tensor.name} ({part})")
-    bulky = (AttributeProto.FLOATS, AttributeProto.STRINGS, AttributeProto.TENSOR, AttributeProto.TENSORS)
-    for node in all_nodes(case.model):
-        for attribute in node.attribute:
-            is_data = attribute.type in (*bulky, AttributeProto.SPARSE_TENSOR) or len(attribute.s) > 32
-            if not attribute.HasField("t") if is_constant(node) else is_data or node.domain == "ai.onnx.ml":
-                real.append(f"attribute {attribute.name} of {node.op_type}")
+    real += [f"attribute {attribute.name} of {owner}" for owner, attribute in _attributes_with_data(case.model)]
     return real, shapes
+
+
+def _attributes_with_data(model: ModelProto) -> Iterator[tuple[str, AttributeProto]]:
+    yield from free_texts(model)
+    bulky = (AttributeProto.FLOATS, AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR)
+    for owner, node, attribute in _attributes(model):
+        if attribute.type in (AttributeProto.STRING, AttributeProto.STRINGS) or attribute.ref_attr_name:
+            continue
+        if node and is_constant(node):
+            is_data = not attribute.HasField("t")  # its tensor is listed as a weight
+        else:
+            is_data = attribute.type in bulky or (node is not None and node.domain == "ai.onnx.ml")
+        if is_data:
+            yield owner, attribute
+
+
+def _attributes(model: ModelProto) -> Iterator[tuple[str, NodeProto | None, AttributeProto]]:
+    """Those of nodes, and the defaults of functions."""
+    for node in all_nodes(model):
+        yield from ((node.op_type, node, attribute) for attribute in node.attribute)
+    for function in model.functions:
+        yield from ((function.name, None, attribute) for attribute in function.attribute_proto)
+
+
+def free_texts(model: ModelProto) -> Iterator[tuple[str, AttributeProto]]:
+    """The string attributes that may hold the user's own words, such as patterns and labels, with their owners."""
+    for owner, node, attribute in _attributes(model):
+        is_choice = node is not None and node.domain in _STANDARD_DOMAINS and attribute.name in _CHOICES
+        if not is_choice and not all(_PLAIN_TEXT.fullmatch(text) for text in (attribute.s, *attribute.strings)):
+            yield owner, attribute
+
+
+def replace_text(attribute: AttributeProto) -> None:
+    if attribute.s:
+        attribute.s = b"text_0"
+    attribute.strings[:] = [b"text_%d" % number for number in range(len(attribute.strings))]

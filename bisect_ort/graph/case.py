@@ -49,7 +49,7 @@ Feeds = Mapping[str, Feed]
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """Never changed once made: an edit works on `draft()` and makes a new case."""
+    """A model with the inputs of each run. It never changes: an edit works on `draft()` and makes a new case."""
 
     model: ModelProto
     runs: Sequence[Feeds]  # in order, in one session
@@ -93,8 +93,12 @@ class Case:
         return sum(map(byte_size, tensors_in(self.model)))
 
     @property
+    def fed_bytes(self) -> int:
+        return sum(feed.nbytes for run in self.runs for feed in run.values())
+
+    @property
     def data_bytes(self) -> int:
-        return self.weight_bytes + sum(feed.nbytes for run in self.runs for feed in run.values())
+        return self.weight_bytes + self.fed_bytes
 
     @property
     def element_count(self) -> int:

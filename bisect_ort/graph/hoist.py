@@ -12,6 +12,7 @@ from bisect_ort.graph.walk import (
     graph_at,
     graphs_in,
     is_op,
+    reads_of,
     rename_values,
     replace_items,
     unused_name,
@@ -84,6 +85,37 @@ def _first_iteration(owner: NodeProto, body: GraphProto, taken: set[str]) -> lis
     return nodes + [
         helper.make_node("Identity", [s], [value.name]) for s, value in zip(sources, body.input, strict=True)
     ]
+
+
+def take_first_iteration(model: ModelProto, scope: Scope, position: int) -> ModelProto | None:
+    """Replaces a Loop or a Scan by its first iteration. Names must be unique."""
+    model, taken = copy_of(model), value_names(model)
+    graph = graph_at(model, scope)
+    owner = copy_of(graph.node[position])
+    body = bodies_of(owner)[0]
+    if (bindings := _first_iteration(owner, body, taken)) is None:
+        return None
+    renamed = {node.output[0]: node.input[0] for node in bindings if is_op(node, "Identity")}
+    nodes = [node for node in bindings if not is_op(node, "Identity")] + list(body.node)
+    is_loop = is_op(owner, "Loop")
+    states = len(owner.input) - (2 if is_loop else len(scanned_inputs(owner)))
+    results = [renamed.get(value.name, value.name) for value in body.output[1 if is_loop else 0 :]]
+    read = {name for node in graph.node for name in reads_of(node)}
+    for number, (output, result) in enumerate(zip(owner.output, results, strict=False)):
+        if number >= states and (output in read or scope):  # it stacks what each iteration gave
+            nodes.append(constant_node(unused_name("axes", taken), np.array([0], np.int64)))
+            nodes.append(helper.make_node("Unsqueeze", [result, nodes[-1].output[0]], [output]))
+        elif output:
+            renamed[output] = result
+    for value in (*graph.output, *graph.value_info):
+        if value.name in owner.output[states:]:
+            value.type.tensor_type.ClearField("shape")
+    del body.input[:]
+    _splice(graph, position, body, nodes, replacing=True)
+    rename_values(graph, lambda name: renamed.get(name, name))
+    if not scope:
+        replace_items(graph.output, {value.name: value for value in graph.output}.values())
+    return model
 
 
 def unfolded(model: ModelProto, scope: Scope) -> ModelProto | None:

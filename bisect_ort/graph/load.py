@@ -9,11 +9,10 @@ from onnx import ModelProto
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.index import sort_nodes
-from bisect_ort.graph.walk import copy_of, graphs_in, scopes_in, tensors_in
+from bisect_ort.graph.limits import refuse_past_limits
+from bisect_ort.graph.walk import copy_of, graphs_in, tensors_in
 from bisect_ort.graph.weights import PROTOBUF_LIMIT, WEIGHTS_FILE, byte_size, extent_of, is_external, repack
 
-MAX_NESTING = 24
-MAX_NODES = 2_000_000
 MAX_FILE_BYTES = 2**31 - 1
 
 
@@ -47,26 +46,13 @@ def read_model(path: Path) -> ModelProto:
         ) from error
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
         raise BadInputError(f"{path} has no graph or no opset: it is truncated or not an ONNX model. Export it again.")
-    _refuse_past_limits(path, model)
+    refuse_past_limits(path, model)
     return model
 
 
 def _refuse_lfs_pointer(path: Path, start: bytes) -> None:
     if start.startswith(b"version https://git-lfs"):
         raise BadInputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-
-
-def _refuse_past_limits(path: Path, model: ModelProto) -> None:
-    nodes = 0
-    for scope, graph in scopes_in(model.graph):
-        nodes += len(graph.node)
-        if len(scope) > MAX_NESTING:
-            raise BadInputError(f"{path} nests subgraphs more than {MAX_NESTING} deep, which is the limit.")
-        if nodes > MAX_NODES:
-            raise BadInputError(f"{path} has more than {MAX_NODES:,} nodes, which is the limit.")
-        names = (name for node in graph.node for name in (node.name, node.op_type, *node.input, *node.output))
-        if any(isinstance(name, bytes) for name in names):
-            raise BadInputError(f"{path} has names that are not UTF-8, so it is damaged. Export it again.")
 
 
 def _link_target_folder(path: Path) -> str | None:

@@ -1,21 +1,24 @@
 """Asks the reference whether it would give such a difference by itself."""
 
+from collections.abc import Iterator
+
 import numpy as np
+from onnx import helper
 
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.precision import Precision, precision_of
-from bisect_ort.failure.thresholds import ROUNDING_FLOOR, Threshold
+from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Array, Case, Feed
-from bisect_ort.graph.types import is_float
+from bisect_ort.graph.edits import constant_node
+from bisect_ort.graph.operators import is_random_node, rounds_its_result
+from bisect_ort.graph.types import dtype_of, inferred, is_float, types_in
+from bisect_ort.graph.walk import all_nodes, reads_of, replace_items, unused_name, value_names
 from bisect_ort.trials.trials import Trials
 
 NUDGE_IN_ROUNDINGS = 8
 NUDGE_WHEN_QUANTIZED = 1e-3
 NUDGES = 3
-
-
-def _comparable(difference: Difference) -> Threshold:
-    return Threshold(difference.sort, difference.relative / 3, ROUNDING_FLOOR)
+COMPARABLE_SHARE = 1 / 3
 
 
 def is_random(trials: Trials, case: Case, difference: Difference) -> bool:
@@ -24,22 +27,39 @@ def is_random(trials: Trials, case: Case, difference: Difference) -> bool:
     if not results:
         return False
     own = trials.differences(case, results[: len(case.runs)], results[len(case.runs) :])
-    return any(each.sort != "values" or each.relative > min(difference.relative / 3, 1e-3) for each in own)
+    return Threshold(None, min(COMPARABLE_SHARE * difference.relative, 1e-3)).worst(own) is not None
+
+
+def draws_random_numbers(case: Case) -> bool:
+    """Two draws can agree by chance, and a seed means something else to every provider."""
+    return any(is_random_node(node) and node.op_type != "Dropout" for node in all_nodes(case.model))
 
 
 def is_ill_conditioned(trials: Trials, case: Case, difference: Difference) -> bool:
-    """Whether inputs that are off by a few roundings move the reference about as far.
+    """Whether values that are off by a few roundings move that output of the reference about as far.
 
-    Then the slice only magnifies rounding, as a Floor, an ArgMax or a quantizer does with a value near a step.
+    Then the slice only magnifies rounding, as a Floor, an ArgMax or a quantizer does with a value near a step, and
+    a subtraction with two values that are nearly equal.
     """
-    precision, random = precision_of(case.model), np.random.default_rng(0)
-    exact = trials.record(case)
-    for _ in range(NUDGES if exact else 0):
-        runs = [{name: _nudged(feed, precision, random) for name, feed in run.items()} for run in case.runs]
-        moved = trials.record(case.with_runs(runs))
-        if exact and moved and _comparable(difference).worst(trials.differences(case, moved, exact)):
-            return True
+    if not (exact := trials.record(case)):
+        return False
+    comparable = Threshold(difference.sort, COMPARABLE_SHARE * min(difference.relative, 1))
+    for nudged in _nudged_cases(case):
+        if moved := trials.record(nudged):
+            differences = trials.differences(case, moved, exact)
+            if comparable.worst(each for each in differences if each.output == difference.output):
+                return True
     return False
+
+
+def _nudged_cases(case: Case) -> Iterator[Case]:
+    precision, random = precision_of(case.model), np.random.default_rng(0)
+    for _ in range(NUDGES):
+        runs = [{name: _nudged(feed, precision, random) for name, feed in run.items()} for run in case.runs]
+        yield case.with_runs(runs)
+    for _ in range(NUDGES):
+        if nudged := _with_inner_values_nudged(case, precision, random):
+            yield nudged
 
 
 def _nudged(feed: Feed, precision: Precision, random: np.random.Generator) -> Feed:
@@ -57,3 +77,22 @@ def _nudged(feed: Feed, precision: Precision, random: np.random.Generator) -> Fe
         return feed
     with np.errstate(all="ignore"):
         return Feed.of(np.asarray(moved).astype(array.dtype))
+
+
+def _with_inner_values_nudged(case: Case, precision: Precision, random: np.random.Generator) -> Case | None:
+    """Two paths that the reference rounds alike stay equal whatever the inputs are, but a fusion can part them."""
+    model, types, taken = case.draft(), types_in(inferred(case.model)), value_names(case.model)
+    read, nodes = {name for node in model.graph.node for name in reads_of(node)}, []
+    for node in model.graph.node:
+        nodes.append(node)
+        result = node.output[0] if node.output else ""
+        dtype = dtype_of(types[result]) if rounds_its_result(node) and result in read & types.keys() else None
+        if dtype is not None and dtype.kind == "f":
+            factor = 1 + random.choice([-1, 1]) * random.uniform(0.5, 1) * NUDGE_IN_ROUNDINGS * precision.epsilon
+            node.output[0], factor_name = unused_name("exact", taken), unused_name("nudge", taken)
+            nodes.append(constant_node(factor_name, np.array(factor, dtype)))
+            nodes.append(helper.make_node("Mul", [node.output[0], factor_name], [result]))
+    if len(nodes) == len(model.graph.node):
+        return None
+    replace_items(model.graph.node, nodes)
+    return case.with_model(model)

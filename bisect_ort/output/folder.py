@@ -38,8 +38,8 @@ class OutputFolder:
         write_script(staging, case, expected, manifest)
         self._writer.replace_folder(staging, self.path / name)
 
-    def withdraw_repro(self) -> None:
-        remove(self.path / "repro")
+    def withdraw(self, name: str) -> None:
+        remove(self.path / name)
 
     def write_confirmed(self, staging: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> int:
         """Publishes the very files that were confirmed, and returns the size of their archive."""
@@ -53,8 +53,9 @@ class OutputFolder:
         real = {kind: {new: old for old, new in renamed.items()} for kind, renamed in names.items() if renamed}
         self._writer.write_json(self.path / "names.json", {"version": NAMES_VERSION, "real_names": real})
 
-    def write_largest_passing(self, case: Case) -> None:
-        self.move_in(self._staged(case), "largest-passing")
+    def write_beside(self, case: Case, name: str) -> None:
+        """Writes a model and its inputs that are not the repro."""
+        self.move_in(self._staged(case), name)
 
     def move_in(self, staging: Path, name: str) -> None:
         remove(self.path / name)

@@ -3,24 +3,29 @@
 import contextlib
 import getpass
 import re
+import socket
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from bisect_ort.output.report import Place, Report
+from bisect_ort.graph.functions import Place
+from bisect_ort.output.report import Report
 
 # A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
 _FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
 
 
 def scrubbed(text: str) -> str:
-    """Paths lose their folders, and the user's name goes."""
+    """Paths lose their folders, and the names of the user and the machine go."""
     with contextlib.suppress(OSError, RuntimeError):
         for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
             text = text.replace(folder, "C:\\folder" if "\\" in folder else "/folder")
     text = _FOLDERS.sub("", text)
     with contextlib.suppress(OSError, KeyError, ImportError):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(getpass.getuser())}(?![A-Za-z0-9])", "user", text, flags=re.I)
+    text = re.sub(r"(?i)\b(host ?name\s*[=:]\s*)[^\s;,]+", r"\1host", text)
+    for name in (socket.gethostname(), socket.gethostname().partition(".")[0]):
+        text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", "host", text, flags=re.I) if name else text
     return text
 
 
@@ -57,9 +62,11 @@ def publishable(report: Report) -> Report:
         target=scrubbed_target(report.target),
         test_command=report.test_command and [_without_path(word) for word in report.test_command],
         original_failure=None,
-        mismatch=report.mismatch and replace(report.mismatch, first_divergence=None),
+        mismatch=report.mismatch and replace(report.mismatch, first_divergence=None, first_diverging_node=None),
         repro=replace(repro, inputs=inputs),
         places=[Place("", "", "")] * len(report.places),
         workaround=workaround,
         split=None,
+        unconfirmed_nodes=[],
+        not_compared=None,
     )

@@ -3,36 +3,42 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from onnx import NodeProto
-
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature
+from bisect_ort.graph.functions import Place
 from bisect_ort.result import Status
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.trials.counts import Phase
 from bisect_ort.trials.oracle import Flakiness
 
 SCHEMA_VERSION = 1
-Blame = Literal["kernel", "graph_compiler", "optimizer", "driver", "model", "inputs", "size", "reference", "unknown"]
-Agreement = Literal["agrees", "drift", "random", "not_compared"]
+ONNX_RUNTIME = "ONNX Runtime"
+Blame = Literal[
+    "kernel",
+    "graph_compiler",
+    "optimizer",
+    "driver",
+    "model",
+    "inputs",
+    "size",
+    "reference",
+    "version",
+    "settings",
+    "unknown",
+]
+Agreement = Literal["agrees", "drift", "random", "partly", "not_compared"]
 Side = Literal["target", "reference", "neither"]
 
 
 @dataclass(frozen=True)
-class Place:
-    """A node of the user's model."""
+class NotCompared:
+    """What a pass does not cover, because the reference gave no answer to compare it with."""
 
-    name: str
-    op_type: str
-    output: str
-
-    def __str__(self) -> str:
-        return f"{self.op_type} {self.name!r}" if self.name else f"the {self.op_type} that gives {self.output!r}"
-
-
-def place_of(node: NodeProto) -> Place:
-    return Place(node.name, node.op_type, next(filter(None, node.output), ""))
+    reason: str
+    is_everything: bool = True
+    nodes: list[Place] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class Mismatch:
     is_drift: bool = False
     onnx_reference_sides_with: Side | None = None
     pairs: list[list[float]] = field(default_factory=list)  # (reference, target)
+    first_diverging_node: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,8 @@ class Diagnosis:
     placement: dict[str, int] = field(default_factory=dict)
     placed_nodes: dict[str, list[str]] = field(default_factory=dict)
     experiments: list[Experiment] = field(default_factory=list)
+    each_optimizer_cures: bool = False  # else it takes disabling all of `optimizers`
+    report_to: str | None = ONNX_RUNTIME  # None if the user can only change something themselves
 
 
 @dataclass(frozen=True)
@@ -105,6 +114,7 @@ class Workaround:
     optimization_level: str | None = None
     free_dimensions: dict[str, int] = field(default_factory=dict)
     agreement: Agreement = "not_compared"
+    removed_settings: list[list[str]] = field(default_factory=list)  # a field of the target, and an entry in it
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,7 @@ class Split:
     cpu_nodes: list[Place]
     is_verified: bool
     result: str
+    is_cut_short: bool = False  # by a limit, so it is not known whether splitting helps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,10 +146,12 @@ class Report:
     original_failure: Failure | None = None
     reference_failure: Failure | None = None  # on the repro
     unexpected_outputs: str | None = None  # how a passing model differs from the outputs in its test data
+    not_compared: NotCompared | None = None
     flakiness: Flakiness | None = None
     mismatch: Mismatch | None = None
     size_dependence: SizeDependence | None = None
     repro: Repro | None = None
+    unconfirmed_nodes: list[Place] = field(default_factory=list)  # of a smaller case, in unconfirmed/
     places: list[Place] = field(default_factory=list)
     diagnosis: Diagnosis | None = None
     workaround: Workaround | None = None

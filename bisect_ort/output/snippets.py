@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from bisect_ort.output.report import Workaround
-from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.runtime.target import DISABLING_KEY, OPTIMIZATION_LEVELS, Target
 
 _quoted = json.dumps  # its string literals are valid in C++ and C# too
 
@@ -19,7 +19,10 @@ def python_snippet(workaround: Workaround, target: dict[str, Any], *, is_plugin:
     if workaround.optimization_level:
         level = OPTIMIZATION_LEVELS[workaround.optimization_level]
         lines.append(f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}")
-    provider, settings = target["provider"], {**target["provider_options"], **workaround.provider_options}
+    provider, settings = (
+        target["provider"],
+        {**_own_settings(workaround, target).provider_options, **workaround.provider_options},
+    )
     arguments = ["model_path", "options"] if lines or is_plugin else ["model_path"]
     if is_plugin:
         lines.append(f"options.add_provider_for_devices(devices, {settings!a})")
@@ -32,13 +35,17 @@ def python_snippet(workaround: Workaround, target: dict[str, Any], *, is_plugin:
 
 
 def _all_disabled(workaround: Workaround, target: dict[str, Any]) -> list[str]:
-    return [*target["disabled_optimizers"], *workaround.disabled_optimizers]
+    return list(_own_settings(workaround, target).with_disabled(workaround.disabled_optimizers).disabled_optimizers)
+
+
+def _own_settings(workaround: Workaround, target: dict[str, Any]) -> Target:
+    return Target(**target).without(workaround.removed_settings)
 
 
 def _config_entries(workaround: Workaround, target: dict[str, Any]) -> dict[str, str]:
     entries = dict(workaround.session_config)
     if workaround.disabled_optimizers:  # commas would silently disable nothing
-        entries["optimization.disable_specified_optimizers"] = ";".join(_all_disabled(workaround, target))
+        entries[DISABLING_KEY] = ";".join(_all_disabled(workaround, target))
     return entries
 
 

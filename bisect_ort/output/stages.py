@@ -8,7 +8,9 @@ from pathlib import Path
 from onnx import ModelProto
 
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.types import dtype_of
 from bisect_ort.graph.weights import save_self_contained
+from bisect_ort.output.repro_script import binding_source, has_foreign_types
 from bisect_ort.output.templating import render
 from bisect_ort.runtime.target import Target
 
@@ -28,5 +30,7 @@ def write_stages(
     content = {"version": STAGES_VERSION, "stages": plan, "outputs": outputs}
     (folder / "stages.json").write_text(json.dumps(content, indent=1))
     script = folder / "run_stages.py"
-    script.write_text(render("run_stages.py", target=asdict(target), plugin=plugin), encoding="utf-8")
+    returns_bits = has_foreign_types(dtype_of(value.type) for model, _ in stages for value in model.graph.output)
+    binding = binding_source() if returns_bits else ""
+    script.write_text(render("run_stages.py", target=asdict(target), plugin=plugin, binding=binding), encoding="utf-8")
     return script

@@ -14,28 +14,44 @@ _LISTED = 10
 _LABEL_WIDTH = 12
 
 
-def summarize_healthy(report: Report, *, was_compared: bool) -> str:
-    who = (
-        "The --test command passes"
-        if report.test_command
-        else f"The model runs on the {wording.provider_name(report)} provider"
-    )
-    lines = [f"{who}{f' and agrees with {report.environment.reference}' if was_compared else ''}."]
+def summarize_without_repro(report: Report) -> str:
+    """For a model that passes, or that could not be cleared."""
+    who = f"The model runs on the {wording.provider_name(report)} provider"
+    if report.test_command:
+        who = "The --test command passes"
+    left_out = report.not_compared
+    if report.status == "inconclusive":
+        lines = [f"Inconclusive: the model may be wrong. {who}.", *filter(None, [_difference(report)]), *report.notes]
+        return _as_lines([*lines, "--resume goes on with the check, and takes new limits."])
     if report.mismatch:
-        worst = report.mismatch.worst
-        size = (
-            f"by up to {100 * worst.relative:.3g}%"
-            if worst.sort == "values"
-            else f"in {worst.sort.replace('nan', 'NaNs')}"
-        )
         why = (
             "the reference disagrees with itself: the model is random" if report.status == "random" else "that is drift"
         )
-        tried = "" if report.notes else ", and no small slice is grossly wrong on its own"
-        lines = [f"{who}. Output {worst.output!r} differs from the reference {size}, but {why}{tried}."]
+        difference = _difference(report).removesuffix(".")
+        lines = [f"{who}. {difference}, but {why}, and no small slice is grossly wrong on its own."]
+    elif left_out and left_out.is_everything:
+        lines = [f"{who}."]
+    else:
+        lines = [f"{who} and agrees with {report.environment.reference}{', in part' if left_out else ''}."]
+    if left_out:
+        lines.append(wording.not_compared(left_out))
     if report.unexpected_outputs:
         lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
-    return inert("\n".join(map(printable, [*lines, *report.notes, "There is nothing to reduce."])))
+    return _as_lines([*lines, *report.notes, "There is nothing to reduce."])
+
+
+def _as_lines(lines: list[str]) -> str:
+    return inert("\n".join(map(printable, lines)))
+
+
+def _difference(report: Report) -> str:
+    if report.mismatch is None:
+        return ""
+    worst = report.mismatch.worst
+    size = {"values": f"by up to {100 * worst.relative:.3g}%", "nan": "in NaNs", "shape": "in shape"}[worst.sort]
+    if worst.is_exact_type:
+        size = f"in {counted(worst.count, 'element')}"
+    return f"Output {worst.output!r} differs from the reference {size}."
 
 
 def summarize(faults: Sequence[tuple[Report, Path]]) -> str:
@@ -56,9 +72,10 @@ def _some(items: Sequence[object]) -> list[str]:
     return lines
 
 
-def _files(repro: Repro, folder: Path) -> list[str]:
+def _files(repro: Repro, folder: Path, *, is_for_a_report: bool) -> list[str]:
     size = format_size(repro.archive_bytes or 0)
-    lines = [f"{_shown(folder)}{os.sep}: attach repro.zip ({size}), paste issue.md, read report.html"]
+    what = f"attach repro.zip ({size}), paste issue.md," if is_for_a_report else "there is no bug to report;"
+    lines = [f"{_shown(folder)}{os.sep}: {what} read report.html"]
     if repro.is_anonymized:
         lines.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
     return lines
@@ -69,10 +86,15 @@ def _fault(report: Report, folder: Path) -> str:
     repro, message = report.repro, shortened(" ".join(report.failure.message.split()), 400) or "(an empty message)"
     if report.status != "reduced":
         where = _shown(folder / "best-so-far")
-        return printable(
-            f"{report.failure.headline}, but no repro could be confirmed in a new process. "
-            f"The last candidate is in {where}."
-        )
+        lines = [
+            f"{report.failure.headline}, but no repro could be confirmed in a new process.",
+            f"The last candidate is in {where}: {wording.some_of(repro.nodes)}.",
+        ]
+        if report.unconfirmed_nodes:
+            lines.append(
+                f"A smaller one is in {_shown(folder / 'unconfirmed')}: {wording.some_of(report.unconfirmed_nodes)}."
+            )
+        return _as_lines(lines)
     way_out = wording.without_workaround(report)
     rows = {
         "Message": [message, *wording.details(report)],
@@ -91,7 +113,7 @@ def _fault(report: Report, folder: Path) -> str:
         "Split" if report.split else "No cure": [way_out] if way_out else [],
         "Data": [wording.data_notice(repro)],
         "Notes": report.notes,
-        "Files": _files(repro, folder),
+        "Files": _files(repro, folder, is_for_a_report=not report.diagnosis or report.diagnosis.report_to is not None),
         "Search": [f"{counted(report.trials, 'trial')} in {report.seconds:.1f} s; {wording.minimality(repro)}"],
     }
     blocks = [

@@ -1,11 +1,14 @@
 """The sentences that the summary, the issue and the page share."""
 
+from collections.abc import Sequence
+
 from bisect_ort.output import snippets
-from bisect_ort.output.report import Report, Repro, Workaround
+from bisect_ort.output.report import NotCompared, Report, Repro, Workaround
 from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_size, listed
 
-_NAMED_VALUES = 12
+_NAMED_VALUES, _NAMED_ITEMS = 12, 5
 
 
 def provider_name(report: Report) -> str:
@@ -50,7 +53,9 @@ def details(report: Report) -> list[str]:
         said.append(f"It takes {report.repro.runs} runs of one session.")
     if mismatch := report.mismatch:
         if mismatch.first_divergence:
-            said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}.")
+            node = mismatch.first_diverging_node
+            where = f" in the function {node.function!r}, called by {node.caller}" if node and node.function else ""
+            said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}{where}.")
         if side := mismatch.onnx_reference_sides_with:
             said.append(f"onnx.reference sides with {'neither' if side == 'neither' else 'the ' + side}.")
     if size := report.size_dependence:
@@ -59,17 +64,39 @@ def details(report: Report) -> list[str]:
             f"{format_size(size.failing_bytes)} of data, and the largest passing one, in largest-passing/, has "
             f"{counted(size.passing_nodes, 'node')} and {format_size(size.passing_bytes)}."
         )
+    if report.unconfirmed_nodes:
+        nodes = some_of(report.unconfirmed_nodes)
+        said.append(f"A smaller case, in unconfirmed/, failed during the search but not in a new process: {nodes}.")
+    if report.not_compared:
+        said.append(not_compared(report.not_compared))
     if len(report.places) > 1:
         said.append(f"The same fault is in {len(report.places)} places in the model.")
     return said
 
 
 def data_notice(repro: Repro) -> str:
+    if not repro.real_values and repro.shape_constants:
+        return f"The only original values in the repro are sizes and axes: {some_of(repro.shape_constants)}."
     if not repro.real_values:
         return "None of the original weights or input values are in the repro."
     shown = repro.real_values if repro.is_anonymized else repro.real_values[:_NAMED_VALUES]
     more = f", and {len(repro.real_values) - len(shown)} more" if shown != repro.real_values else ""
-    return f"The repro still holds original values: {'; '.join(shown)}{more}."
+    sizes = (
+        f" These sizes and axes are original too: {some_of(repro.shape_constants)}." if repro.shape_constants else ""
+    )
+    return f"The repro still holds original values: {'; '.join(shown)}{more}.{sizes}"
+
+
+def some_of(items: Sequence[object]) -> str:
+    names = [str(item) for item in items[:_NAMED_ITEMS]]
+    return listed(names if len(items) <= _NAMED_ITEMS else [*names, f"{len(items) - _NAMED_ITEMS:,} more"])
+
+
+def not_compared(left_out: NotCompared) -> str:
+    if left_out.is_everything:
+        return f"The results were not compared: {left_out.reason}"
+    what = some_of([*left_out.nodes, *(f"the output {name!r}" for name in left_out.outputs)])
+    return f"Not compared: {what}, since {left_out.reason}"
 
 
 def minimality(repro: Repro) -> str:
@@ -77,10 +104,12 @@ def minimality(repro: Repro) -> str:
 
 
 def workaround_check(workaround: Workaround) -> str:
-    return {
+    removed = listed([f"the {describe_setting(*setting)}" for setting in workaround.removed_settings])
+    return (f"Leave out {removed}. " if removed else "") + {
         "agrees": "The whole model passes with this, and agrees with the reference.",
         "drift": "The whole model passes with this, and agrees with the reference up to drift.",
         "random": "The whole model passes with this. It is random, so its parts were compared with the reference.",
+        "partly": "The whole model passes with this, and agrees with the reference as far as that can run it.",
         "not_compared": "The whole model passes with this. Its results were not compared with a reference.",
     }[workaround.agreement]
 
@@ -101,11 +130,15 @@ def without_workaround(report: Report) -> str | None:
         nodes = counted(len(report.split.cpu_nodes), "node")
         how = f"in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider"
         return f"split/run_stages.py runs the model {how}: {report.split.result}."
+    if report.split and report.split.is_cut_short:
+        return f"It is not known whether splitting helps: {report.split.result}."
     if report.split:
         return f"Splitting did not help: {report.split.result}."
     if report.workaround or not report.diagnosis or report.test_command:
         return None
     is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
+    if report.diagnosis.blame == "version":
+        return None
     could_split = not report.reference_failure and not is_cpu_kernel
     advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
     return f"No setting that was tried makes the whole model pass.{advice}"

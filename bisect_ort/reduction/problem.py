@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.domains import violations
 from bisect_ort.graph.types import is_valid, shape_of
 from bisect_ort.graph.walk import nodes_in
 from bisect_ort.trials.verdict import Verdict
@@ -67,7 +68,7 @@ class Problem:
         """Tries an edit whatever its size. An edit must not break a model that was sound."""
         if self.traits.may_infer and not is_valid(case.model) and is_valid(self.best.model):
             return False
-        if self._loses_anchor(case) or self.judge(case) is not Verdict.SAME:
+        if self._loses_anchor(case) or self._leaves_a_domain(case) or self.judge(case) is not Verdict.SAME:
             return False
         self.adopt(case)
         return True
@@ -80,6 +81,11 @@ class Problem:
         if case.node_count != self.best.node_count:
             return case.node_count < self.best.node_count
         return size_of(case) < size_of(self.best)
+
+    def _leaves_a_domain(self, case: Case) -> bool:
+        may_infer = self.traits.may_infer
+        after = violations(case, may_infer=may_infer)
+        return bool(after and after - violations(self.best, may_infer=may_infer))
 
     def _loses_anchor(self, case: Case) -> bool:
         return bool(self.anchor_op) and all(node.op_type != self.anchor_op for node in nodes_in(case.model.graph))

@@ -7,24 +7,13 @@ from onnx import TypeProto
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import inferred, type_of_feeds, types_in
-from bisect_ort.graph.walk import bodies_of, is_op, nodes_in
 from bisect_ort.reduction.problem import Record
 
 KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
-RANDOM_OPS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 Recorded = dict[str, Sequence[Feed]]  # one feed for each run
-
-
-def random_nodes(index: Index) -> set[int]:
-    """Dropout is random only when its third input switches training on."""
-    return {
-        position
-        for position, node in enumerate(index.nodes)
-        for inner in (node, *(nested for body in bodies_of(node) for nested in nodes_in(body)))
-        if is_op(inner, *RANDOM_OPS) or (is_op(inner, "Dropout") and len(inner.input) > 2 and inner.input[2])
-    }
 
 
 class Recorder:
@@ -66,6 +55,8 @@ class Recorder:
         outputs = self._record(self.case.with_model(model, {name: self._known[name] for name in piece.inputs}))
         if outputs is None:
             self._out_of_reach.append(needed)
+            return False
+        if any(name not in run for run in outputs for name in wanted):  # Python cannot fetch every type
             return False
         self._known |= {name: [run[name] for run in outputs] for name in wanted}
         return True

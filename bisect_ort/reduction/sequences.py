@@ -1,5 +1,6 @@
 """Searches over plain sequences. They know no format."""
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -65,3 +66,15 @@ def doubling(start: int, limit: int) -> Iterator[int]:
         yield start
         start *= 2
     yield limit
+
+
+def last_that_holds(items: Sequence[T], holds: Callable[[T], bool]) -> T:
+    """The first item is known to hold and the last not to. The search starts at the end, where trials are cheap."""
+    last = len(items) - 1
+    good, bad = 0, last
+    for step in doubling(1, last):
+        if step == last or holds(items[last - step]):
+            good = last - step
+            break
+        bad = last - step
+    return items[bisect.bisect_left(range(bad), True, good + 1, key=lambda at: not holds(items[at])) - 1]

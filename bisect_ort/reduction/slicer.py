@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import TypeProto
+from onnx import TypeProto, helper
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case, Feed
@@ -14,6 +14,7 @@ from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import fits, shape_of, type_of_feeds
+from bisect_ort.graph.weights import bits_per_element
 from bisect_ort.inputs.generate import stand_in
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.recorder import Recorded, Recorder
@@ -27,6 +28,7 @@ class Slicer:
     may_invent: bool  # a failure at creation never sees the values
     frozen: bool = False  # cuts get static shapes, and what ORT would have folded becomes a constant
     expose: bool = True
+    feeds_nothing: bool = False  # every cut becomes a constant, which some failures need
 
     @property
     def index(self) -> Index:
@@ -67,8 +69,12 @@ class Slicer:
         first = feeds[0]
         if first.dtype is None or first.shape is None or any(feed.digest != first.digest for feed in feeds):
             return False
-        is_shape = DataTensor(name, first.dtype, first.shape).looks_like_shape
-        return is_shape or (name in self._foldable and first.nbytes <= LARGEST_FOLDED)
+        if first.nbytes > LARGEST_FOLDED:
+            return False
+        # Python can feed types of less than a byte only through raw memory, which nobody wants in a repro.
+        if self.feeds_nothing or bits_per_element(helper.np_dtype_to_tensor_dtype(first.dtype)) < 8:
+            return True
+        return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self._foldable)
 
     def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
         piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case
@@ -77,9 +83,7 @@ class Slicer:
         values, cut_types = fed
         types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}
         model = slice_model(base.model, self.index, piece, types | cut_types)
-        for name in [
-            name for name, feeds in values.items() if self.frozen and feeds and self._is_constant(name, feeds)
-        ]:
+        for name in [name for name, feeds in values.items() if feeds and self._is_constant(name, feeds)]:
             add_initializer(model, name, np.asarray(values.pop(name)[0].load()))
         return base.with_model(model, values)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import Flattened
 from bisect_ort.output.report import Experiment, Split, Workaround
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
@@ -16,6 +17,8 @@ class Request:
     """A failing model, and all that has been learned about its faults."""
 
     whole: Case  # the user's own file, with the runs that fail
+    origins: Flattened  # the form of the model whose names `culprits` has
+    is_cut_short: bool  # a limit ended the search for further faults
     oracle: Oracle  # of the first fault
     evidence: Sequence[Evidence | None]  # for each confirmed fault; None if it was not diagnosed
     culprits: frozenset[str]  # the outputs of the main graph's failing nodes

@@ -21,6 +21,8 @@ from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
 WORKER = Path(__file__).with_name("worker.py")
 OLDEST_RUNTIME = (1, 17)
 STARTUP_SECONDS = 120
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+LEAST_FREE_BYTES = 64 * 1024
 MAX_LOG_BYTES = 64 * 1024**2
 # What a worker keeps between trials counts against the later ones.
 RETIRE_ABOVE = 1024**3
@@ -61,6 +63,12 @@ def find_python(python: str | os.PathLike[str] | None) -> str:
     return str(Path(found).absolute())
 
 
+def require_free_space(folder: Path) -> None:
+    """On a full disk a worker dies of its own reply, and a log is cut short. Neither may count as a result."""
+    if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 class Worker:
     """One sandboxed process that runs `worker.py`."""
 
@@ -72,6 +80,8 @@ class Worker:
         try:
             self._sandbox = Sandbox([python, str(WORKER), str(replies), *arguments], self._folder)
         except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
             raise RuntimeUnusableError(f"Cannot start {python}: {error}") from error
         self._replies = replies.open("rb", buffering=0)
         self._unread = b""
@@ -90,6 +100,7 @@ class Worker:
         if self._info is None:
             if self._sandbox.wait(lambda: self._has_replied("ready"), STARTUP_SECONDS, sys.maxsize) != "done":
                 self.end()
+                require_free_space(self._folder.parent)
                 last = self._sandbox.output.strip().rpartition("\n")[2] or "it printed nothing"
                 raise RuntimeUnusableError(
                     f"ONNX Runtime does not load in {self._python}: {last}. Install onnxruntime there "
@@ -124,8 +135,10 @@ class Worker:
         seconds, peak = time.monotonic() - started, self._sandbox.peak_memory
         if stop != "done":
             self._sandbox.end()
-        if self._state.get("errno") == errno.ENOSPC:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if self._state.get("errno") in DISK_FULL:
+            raise OSError(self._state["errno"], os.strerror(self._state["errno"]))
+        if stop == "exited" or job.log:
+            require_free_space(self._folder)
         if self._state.get("errno") and self._state["activity"] == "files":
             raise BisectError(f"A scratch file cannot be used: {self._state['error']}. --resume makes them anew.")
         ending = Ending(

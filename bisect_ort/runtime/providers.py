@@ -24,6 +24,7 @@ class Provider:
     numbers_gpus: bool = False  # `device_id` chooses among the machine's GPUs
     compiles_graphs: bool = False  # it has no kernel for each operator
     takes_memory_pattern: bool = True
+    fused_prefix: str | None = None  # of the type of an operator into which it has merged an activation
     graph_fusion_off: Mapping[str, str] = field(default_factory=dict)  # session config
     vendor_kernels_off: Mapping[str, str] = field(default_factory=dict)  # provider options
     advice: str = "Check the provider's device, driver and options, or run `bisect-ort doctor`."
@@ -39,6 +40,7 @@ PROVIDERS = (
         is_default=True,
         numbers_gpus=True,
         takes_memory_pattern=False,
+        fused_prefix="DmlFused",
         graph_fusion_off={"ep.dml.disable_graph_fusion": "1"},
         vendor_kernels_off={"disable_metacommands": "true"},
         advice="DirectML needs a DirectX 12 GPU and its driver. Check --device-id, or run `bisect-ort doctor`.",
@@ -81,6 +83,13 @@ def provider_named(spelling: str) -> Provider:
         if name in (provider.name, *provider.aliases):
             return provider
     return Provider(name=name, title=spelling.removesuffix(_SUFFIX))
+
+
+def unfused(op_type: str) -> str:
+    """The operator of the model that a provider's merged operator was made from."""
+    for provider in PROVIDERS:
+        op_type = op_type.removeprefix(provider.fused_prefix or "")
+    return op_type
 
 
 def choose_provider(wanted: str | None, available: Sequence[str], version: str) -> str:

@@ -1,7 +1,7 @@
 """The provider and session settings that a trial runs with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
 
@@ -13,6 +13,17 @@ OPTIMIZATION_LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
+DISABLING_KEY = "optimization.disable_specified_optimizers"  # its names are separated by semicolons
+REMOVABLE = {
+    "session_config": "session config entry",
+    "provider_options": "provider option",
+    "free_dimensions": "free-dimension override",
+    "disabled_optimizers": "disabling of",
+}
+
+
+def describe_setting(name: str, entry: str) -> str:
+    return f"{REMOVABLE[name]} {entry}"
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,24 @@ class Target:
         if self.facts.gpu_option:
             return self.provider_options.get(self.facts.gpu_option, "CPU") != "CPU"
         return self.facts.is_gpu
+
+    def with_disabled(self, optimizers: Sequence[str]) -> "Target":
+        """Disables these too. In ORT the list replaces the config entry, so that entry's names must move into it."""
+        if not optimizers:
+            return self
+        in_config = filter(None, self.session_config.get(DISABLING_KEY, "").split(";"))
+        return replace(self, disabled_optimizers=(*(self.disabled_optimizers or in_config), *optimizers))
+
+    def without(self, settings: Iterable[Sequence[str]]) -> "Target":
+        """Takes back settings, each given as the name of a field and an entry in it."""
+        gone = {tuple(setting) for setting in settings}
+        return replace(
+            self,
+            session_config={key: v for key, v in self.session_config.items() if ("session_config", key) not in gone},
+            provider_options={k: v for k, v in self.provider_options.items() if ("provider_options", k) not in gone},
+            free_dimensions={key: v for key, v in self.free_dimensions.items() if ("free_dimensions", key) not in gone},
+            disabled_optimizers=tuple(n for n in self.disabled_optimizers if ("disabled_optimizers", n) not in gone),
+        )
 
     def as_reference(self) -> "Target":
         """The unoptimized CPU provider, with only what the model needs in order to load."""

@@ -26,13 +26,20 @@ if __name__ == "__main__":
 
 import numpy as np
 
-# Types that numpy lacks travel as their bits: name -> (ONNX element type, ORT's name, carrier).
+# Types that numpy lacks travel as their bits, with a whole byte for a smaller element.
+# name -> (ONNX element type, ORT's name, bits)
 BIT_TYPES = {
-    "bfloat16": (16, "tensor(bfloat16)", "uint16"),
-    "float8_e4m3fn": (17, "tensor(float8e4m3fn)", "uint8"),
-    "float8_e4m3fnuz": (18, "tensor(float8e4m3fnuz)", "uint8"),
-    "float8_e5m2": (19, "tensor(float8e5m2)", "uint8"),
-    "float8_e5m2fnuz": (20, "tensor(float8e5m2fnuz)", "uint8"),
+    "bfloat16": (16, "tensor(bfloat16)", 16),
+    "float8_e4m3fn": (17, "tensor(float8e4m3fn)", 8),
+    "float8_e4m3fnuz": (18, "tensor(float8e4m3fnuz)", 8),
+    "float8_e5m2": (19, "tensor(float8e5m2)", 8),
+    "float8_e5m2fnuz": (20, "tensor(float8e5m2fnuz)", 8),
+    "uint4": (21, "tensor(uint4)", 4),
+    "int4": (22, "tensor(int4)", 4),
+    "float4_e2m1fn": (23, "tensor(float4e2m1)", 4),
+    "float8_e8m0fnu": (24, "tensor(float8e8m0)", 8),
+    "uint2": (25, "tensor(uint2)", 2),
+    "int2": (26, "tensor(int2)", 2),
 }
 PLUGIN_PREFIX = "onnxruntime_ep_"
 
@@ -61,7 +68,7 @@ def read_value(file: BinaryIO, from_bits: Callable[[Any, str], Any] = lambda bit
     if "strings" in header:
         return np.array(header["strings"], dtype=object).reshape(header["shape"])
     dtype = header["dtype"]
-    array = np.empty(math.prod(header["shape"]), BIT_TYPES[dtype][2] if dtype in BIT_TYPES else dtype)
+    array = np.empty(math.prod(header["shape"]), f"uint{max(8, BIT_TYPES[dtype][2])}" if dtype in BIT_TYPES else dtype)
     file.readinto(array.view(np.uint8).data)  # type: ignore[attr-defined]
     array = array.reshape(header["shape"])
     return from_bits(array, dtype) if dtype in BIT_TYPES else array
@@ -173,21 +180,20 @@ class Runtime:
         options.add_provider_for_devices([devices[index]], provider_options)
 
     def from_bits(self, bits: Any, dtype: str) -> Any:
-        if not hasattr(self.ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
-            raise ValueError(f"ONNX Runtime {self.ort.__version__} cannot take {dtype} inputs from Python")
-        return self.ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, BIT_TYPES[dtype][0])
+        try:
+            return to_ort_value(self.ort, bits, dtype)
+        except Exception as error:
+            raise ValueError(f"ONNX Runtime {self.ort.__version__} cannot take {dtype} inputs from Python") from error
 
     def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
-        outputs = session.get_outputs()
-        bit_types = {ort_name: dtype for dtype, (_, ort_name, _) in BIT_TYPES.items()}
-        if not any(output.type in bit_types for output in outputs):
-            return [(output.name, value, None) for output, value in zip(outputs, session.run(None, feeds))]
-        wrap = self.ort.OrtValue.ortvalue_from_numpy
-        wrapped = {name: wrap(value) if isinstance(value, np.ndarray) else value for name, value in feeds.items()}
+        if isinstance(session, self.session_class):
+            outputs = run_session(self.ort, session, feeds)
+        else:  # the stages of a script
+            outputs = dict(zip(session.output_names, session.run(None, feeds)))
         results = []
-        for output, value in zip(outputs, session.run_with_ort_values(None, wrapped)):
-            dtype = bit_types.get(output.type)
-            results.append((output.name, bits_of(value, dtype) if dtype else value.numpy(), dtype))
+        for name, value in outputs.items():
+            dtype, array = bits_of(value) if isinstance(value, self.ort.OrtValue) else (None, value)
+            results.append((name, array, dtype))
         return results
 
 
@@ -202,10 +208,57 @@ def entries_of(folder: str) -> list[str]:
         return []
 
 
-def bits_of(value: Any, dtype: str) -> Any:
-    carrier = np.dtype(BIT_TYPES[dtype][2])
-    size = math.prod(value.shape()) * carrier.itemsize
-    return np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", carrier).reshape(value.shape())
+def to_ort_value(ort: Any, bits: Any, dtype: str) -> Any:
+    """An input of a type that numpy lacks. Elements of less than a byte are packed, the first in the lowest bits."""
+    element_type, _, width = BIT_TYPES[dtype]
+    data = np.ascontiguousarray(bits).reshape(-1)
+    if width < 8:
+        data = np.unpackbits(data[:, None], axis=1, count=width, bitorder="little")
+        data = np.packbits(data, bitorder="little")
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(bits.shape), element_type)
+    if data.size:
+        ctypes.memmove(value.data_ptr(), data.ctypes.data, data.nbytes)
+    return value
+
+
+def bits_of(value: Any) -> tuple[str, Any]:
+    """The name of the type and the bits of an output that numpy lacks the type of."""
+    dtype, width = next((name, row[2]) for name, row in BIT_TYPES.items() if row[1] == value.data_type())
+    count = math.prod(value.shape())
+    raw = ctypes.string_at(value.data_ptr(), math.ceil(count * width / 8)) if count else b""
+    data: Any = np.frombuffer(raw, np.uint16 if width == 16 else np.uint8)
+    if width < 8:
+        data = np.unpackbits(data, count=count * width, bitorder="little").reshape(count, width)
+        data = np.packbits(data, axis=1, bitorder="little")
+    return dtype, data.reshape(value.shape())
+
+
+def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
+    """The outputs that Python can fetch, by name. One of a type that numpy lacks stays an OrtValue.
+
+    Only `run_with_ort_values` returns those, and only `run` takes strings and sequences or returns sequences.
+    """
+    types = {output.name: output.type for output in session.get_outputs()}
+    plain = [name for name in types if not any(row[1] in types[name] for row in BIT_TYPES.values())]
+    if len(plain) == len(types):
+        return dict(zip(plain, session.run(None, feeds)))
+    results = {}
+    tensors = [name for name in types if types[name].startswith("tensor(")]
+    numbers = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.dtype != object}
+    if tensors and all(name in numbers or isinstance(value, ort.OrtValue) for name, value in feeds.items()):
+        wrapped = {**feeds, **{name: ort.OrtValue.ortvalue_from_numpy(value) for name, value in numbers.items()}}
+        for name, value in zip(tensors, session.run_with_ort_values(tensors, wrapped)):
+            results[name] = value.numpy().copy() if name in plain else value
+    missing = [name for name in plain if name not in results]
+    if missing:
+        results.update(zip(missing, session.run(missing, feeds)))
+    elif not results:
+        try:
+            session.run(None, feeds)
+        except RuntimeError as error:  # the run itself has ended by then
+            if "No corresponding Numpy type" not in str(error):
+                raise
+    return {name: results[name] for name in types if name in results}
 
 
 @contextlib.contextmanager
@@ -238,6 +291,8 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
         for name, path in files.items():
             with Path(path).open("rb") as file:
                 feeds[name] = read_value(file, backend.from_bits)
+            if isinstance(feeds[name], list) and not all(isinstance(item, np.ndarray) for item in feeds[name]):
+                raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
         reply(activity="run")
         outputs = backend.run(session, feeds)
         if job["outputs"]:

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 from bisect_ort.failure import codes
 from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.walk import replace_items
 from bisect_ort.trials.runner import Run
 
 KNOWN_GOOD_SECONDS = 120
@@ -18,6 +19,18 @@ def known_good(folder: Path) -> Case:
     graph = helper.make_graph(nodes, "known_good", square[:1], square[1:])
     model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
     return Case(model, [{"x": Feed.of(np.array([[1, 2], [3, 4]], np.float32))}], folder)
+
+
+def with_versions_of(case: Case, *, ir_version: bool = True, opsets: bool = True) -> Case:
+    """The known-good model, declaring the IR version and the opsets of `case`."""
+    good = known_good(case.folder)
+    model = good.draft()
+    if ir_version:
+        model.ir_version = case.model.ir_version
+    if opsets:
+        own = [opset for opset in model.opset_import if all(other.domain for other in case.model.opset_import)]
+        replace_items(model.opset_import, [*case.model.opset_import, *own])
+    return good.with_model(model)
 
 
 def problem_with(run: Run) -> str | None:

@@ -37,6 +37,7 @@ class Oracle:
     pattern: str | None = None  # replaces the signature
     reference_reaches: Stage | None = None  # the last stage that the reference got through on the original
     reference_seconds: float | None = None  # a shorter limit for the reference, where that may hang too
+    doubts_reference: bool = False  # each expected output is recorded twice
     tries: int = 1
     isolated: bool = False  # one process for each trial
     flakiness: Flakiness | None = None
@@ -74,7 +75,9 @@ class Oracle:
         if failure is None:
             is_unjudged = seen.obstacle or (self.threshold and seen.differences is None)
             return Verdict.INVALID if is_unjudged else Verdict.PASS
-        if self.pattern and not self.threshold:
+        if self.threshold:  # it has already chosen among the sorts of difference
+            is_same = failure.kind == "mismatch"
+        elif self.pattern:
             is_same = bool(re.search(self.pattern, failure.message))
         else:
             is_same = self.signature.matches(signature_in(case, failure))
@@ -98,7 +101,9 @@ class Oracle:
 
     def reference_accepts(self, trials: Trials, case: Case) -> bool:
         """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""
-        if self.reference_reaches is None or self.threshold:
+        if self.threshold:
+            return not self.doubts_reference or trials.reference_repeats_itself(case)
+        if self.reference_reaches is None:
             return True
         create_only = self.reference_reaches == "create"
         return trials.on_reference(case, self.reference_seconds, create_only=create_only).ran_through

@@ -141,8 +141,8 @@ class WorkerReference:
         self._launcher = launcher
         self._target = target.as_reference()
 
-    def run(self, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
-        trial = Trial(self._target, seconds, compare=keep_outputs)
+    def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run:
+        trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh)
         return self._launcher.in_worker(self._pool, "reference", case, trial)
 
     def expect(self) -> None:

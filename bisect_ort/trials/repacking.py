@@ -1,23 +1,29 @@
-"""Slices share one weights file. The model must fail in that form as the user's file does."""
+"""Slices are cut from a flattened model whose weights lie in one file. That must fail as the user's file does."""
 
 from dataclasses import replace
 
 from bisect_ort.errors import UnconfirmedError
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.weights import PROTOBUF_LIMIT, inlined
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
 
-def repacked_alike(trials: Trials, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
+def searchable_form(trials: Trials, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
     """The form of `untouched` that a search can start from, and the oracle, calibrated if the failure is flaky."""
     whole = replace(untouched, file=None)
-    if oracle.shows_in(trials, whole):
+    forms = [whole] if is_flat(whole.model) else [whole.with_model(flattened(whole.model).model), whole]
+    if len(forms) == 1 and untouched.file is None:
         return whole, oracle
+    for form in forms:
+        if oracle.shows_in(trials, form):
+            return form, oracle
     oracle = calibrated(trials, oracle, untouched)
-    if oracle.shows_in(trials, whole):
-        return whole, oracle
+    for form in forms:
+        if oracle.shows_in(trials, form):
+            return form, oracle
     if whole.weight_bytes < PROTOBUF_LIMIT:
         whole = whole.with_model(inlined(whole.model, whole.folder))
         if oracle.shows_in(trials, whole):

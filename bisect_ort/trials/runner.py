@@ -49,6 +49,7 @@ class Observation:
     differences: list[Difference] | None = None  # None: not compared
     facts: LogFacts = field(default_factory=LogFacts)
     pairs: list[list[float]] = field(default_factory=list)  # (reference, target), for a plot
+    unfetched: list[str] = field(default_factory=list)  # outputs that were not compared, since Python cannot get them
 
     @property
     def ran_through(self) -> bool:
@@ -89,7 +90,7 @@ class Runner(Protocol):
 class Reference(Protocol):
     """Says what a case should give: the unoptimized CPU provider, that of another release, or onnx.reference."""
 
-    def run(self, case: Case, seconds: float, *, keep_outputs: bool) -> Run: ...
+    def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run: ...
 
     def expect(self) -> None:
         """A hint that it will be needed soon."""

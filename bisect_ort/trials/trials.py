@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from bisect_ort.failure.compare import Difference, differences_between, sample_pairs
-from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.providers import CPU
@@ -77,7 +77,10 @@ class Trials:
         pairs = []
         if trial.plot and (worst := Threshold().worst(differences)):
             pairs = sample_pairs(outputs[worst.run][worst.output].load(), expected[worst.run][worst.output].load())
-        return replace(seen, differences=differences, pairs=pairs)
+        unfetched = [
+            value.name for value in case.model.graph.output if value.name not in outputs[0].keys() & expected[0]
+        ]
+        return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
 
     def _run(self, case: Case, trial: Trial) -> Run:
         if self._is_within_budget and self.is_spent:
@@ -116,6 +119,13 @@ class Trials:
         if (reference := self._backends.reference or self._backends.recorder) is None:
             return None
         return self._ask(reference, case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
+
+    def reference_repeats_itself(self, case: Case) -> bool:
+        """Whether a new process gives the same outputs. Outside an operator's domain they can be leftover memory."""
+        assert self._backends.reference
+        first = self.record(case)
+        again = self._backends.reference.run(case, self.rules.reference_seconds, keep_outputs=True, fresh=True).outputs
+        return bool(first and again and not suspicious(case.model, None).worst(self.differences(case, again, first)))
 
     def _ask(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
         """The last recording is kept, since the repeats of a trial all need it."""

@@ -1,16 +1,20 @@
 """Writes the repro, and proves from the written files, in a new process, that it fails."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.anonymize import anonymized
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes
 from bisect_ort.output.report import Mismatch, Side
 from bisect_ort.output.repro_folder import read_case, write_case
 from bisect_ort.output.workspace import remove
 from bisect_ort.reduction.passes import values
+from bisect_ort.reduction.sequences import last_that_holds
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation
@@ -22,24 +26,47 @@ from bisect_ort.workflow.minimize import minimize
 from bisect_ort.workflow.outcomes import Lead, Watcher
 from bisect_ort.workflow.pursuit import Pursuit
 
+FURTHER_ATTEMPTS = 3
+
 
 def confirm(trials: Trials, lead: Lead, scratch: Path, watch: Watcher, *, anonymize: bool) -> Finding:
     """A warm worker can fail for what it ran before, and a short time limit can make slowness look like a hang."""
     finding = _attempt(trials, lead, scratch / "repro", watch, anonymize=anonymize)
     if finding.repro:
         return finding
-    trials.notice("The repro did not fail in a new process. Searching again, with one process for each trial.")
-    lead = locate_again(trials, replace(lead, oracle=_stricter(trials, lead)), watch)
-    lead = minimize(trials, lead, watch, hide_values=anonymize)
+    trials.notice("The repro did not hold in a new process. Going back to the last case that does.")
+    lead = replace(finding.lead, oracle=_stricter(trials, lead), unconfirmed=finding.lead.best)
+    watch(lead)
+    if _fails_now_and_then(trials, lead):
+        lead = replace(lead, oracle=calibrated(trials, lead.oracle, lead.best))
+    else:
+        start = last_that_holds(lead.trail_since(lead.whole), partial(_holds, trials, lead.oracle))
+        lead = minimize(trials, locate_again(trials, lead, start, watch), watch, hide_values=anonymize)
     return _attempt(trials, lead, scratch / "repro", watch, anonymize=anonymize)
 
 
 def _stricter(trials: Trials, lead: Lead) -> Oracle:
-    oracle = replace(lead.oracle, isolated=True)
+    """An oracle that takes only what a new process shows."""
+    oracle = replace(
+        lead.oracle, isolated=True, doubts_reference=not _is_expected_again(trials, lead.oracle, lead.best)
+    )
     trials.expect_new_processes(oracle.processes_to_expect)
-    if oracle.signature.kind == "hang":
-        oracle = replace(oracle, seconds=trials.rules.full_seconds)
-    return oracle if oracle.flakiness or trials.is_spent else calibrated(trials, oracle, lead.whole)
+    return replace(oracle, seconds=trials.rules.full_seconds) if oracle.signature.kind == "hang" else oracle
+
+
+def _fails_now_and_then(trials: Trials, lead: Lead) -> bool:
+    if lead.oracle.flakiness or lead.oracle.doubts_reference or trials.is_spent:
+        return False
+    return replace(lead.oracle, tries=FURTHER_ATTEMPTS).shows_in(trials, lead.best)
+
+
+def _holds(trials: Trials, oracle: Oracle, case: Case) -> bool:
+    return oracle.judge(trials, case) is Verdict.SAME
+
+
+def _is_expected_again(trials: Trials, oracle: Oracle, case: Case) -> bool:
+    """Randomness is a failure only by the user's own tolerance, and there no two runs agree."""
+    return not oracle.threshold or bool(random_nodes(Index(case.model.graph))) or trials.reference_repeats_itself(case)
 
 
 def _attempt(trials: Trials, lead: Lead, folder: Path, watch: Watcher, *, anonymize: bool) -> Finding:
@@ -52,10 +79,12 @@ def _attempt(trials: Trials, lead: Lead, folder: Path, watch: Watcher, *, anonym
     trials.begin("confirm")
     remove(folder)
     write_case(folder, case)
-    trials.expect_new_processes(oracle.processes_to_expect - 1)  # few trials are left
+    trials.expect_new_processes(oracle.processes_to_expect if oracle.threshold else oracle.processes_to_expect - 1)
     trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, fresh=True, plot=True, create_only=False)
     verdict, seen = oracle.try_case(trials, read_case(folder), trial)
     if verdict is not Verdict.SAME or (failure := oracle.failure_in(seen)) is None:
+        return Finding(lead)
+    if not _is_expected_again(trials, oracle, case):
         return Finding(lead)
     expected, reference_failure = _ask_reference(trials, oracle, case)
     repro = Confirmed(
@@ -76,6 +105,7 @@ def _with_values_hidden(trials: Trials, lead: Lead, watch: Watcher) -> Lead:
     pursuit = Pursuit(trials, lead, watch, hide_values=True)
     if lead.is_stopped or lead.size_dependence:
         values.replace_values(pursuit.problem)
+        values.replace_texts(pursuit.problem)
     return pursuit.lead
 
 

@@ -7,11 +7,14 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.anonymize import remaining_values
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.functions import Place, place_of
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
+from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.output.manifest import Manifest, StoredThreshold
 from bisect_ort.output.privacy import scrubbed, scrubbed_target
-from bisect_ort.output.report import Report, Repro, ReproInput, place_of
+from bisect_ort.output.report import Mismatch, Report, Repro, ReproInput
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.result import Status
 from bisect_ort.trials.counts import Counts
@@ -42,13 +45,28 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
     )
 
 
-def report_of_pass(subject: Subject, passes: Passes, counts: Counts) -> Report:
+def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, counts: Counts) -> Report:
+    if isinstance(outcome, Inconclusive):
+        report = _bare_report(subject, "inconclusive", counts)
+        return replace(report, mismatch=_in_users_names(subject, outcome.mismatch), notes=[outcome.reason])
     return replace(
-        _bare_report(subject, passes.status, counts),
-        mismatch=passes.mismatch,
-        unexpected_outputs=passes.unexpected_outputs,
-        notes=list(passes.notes),
+        _bare_report(subject, outcome.status, counts),
+        mismatch=_in_users_names(subject, outcome.mismatch),
+        unexpected_outputs=outcome.unexpected_outputs,
+        not_compared=outcome.not_compared,
+        notes=list(outcome.notes),
     )
+
+
+def _in_users_names(subject: Subject, mismatch: Mismatch | None) -> Mismatch | None:
+    """A value that was computed in a function or in a body may have been renamed for the search."""
+    if mismatch is None or (place := subject.origins.places.get(mismatch.first_divergence or "")) is None:
+        return mismatch
+    return replace(mismatch, first_divergence=place.output, first_diverging_node=place)
+
+
+def _nodes_of(subject: Subject, case: Case) -> list[Place]:
+    return [subject.origins.place_of(node) for node in all_nodes(case.model) if not is_constant(node)]
 
 
 def report_of_fault(
@@ -69,7 +87,9 @@ def report_of_fault(
         original_failure=lead.failure,
         reference_failure=reference_failure,
         flakiness=lead.oracle.flakiness,
-        mismatch=repro.mismatch if repro else lead.mismatch,
+        mismatch=_in_users_names(subject, repro.mismatch if repro else lead.mismatch),
+        not_compared=lead.not_compared,
+        unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := lead.smaller_unconfirmed) else [],
         size_dependence=lead.size_dependence,
         repro=_describe_repro(subject, fault, archive_bytes),
         places=list(fault.places),
@@ -95,12 +115,15 @@ def _describe_repro(subject: Subject, fault: Finding, archive_bytes: int | None)
     is_anonymized = fault.repro is not None and fault.repro.names is not None
     inputs = []
     for value, with_real_name in zip(required_inputs(case.model), required_inputs(lead.best.model), strict=True):
-        producer = subject.producers.get(with_real_name.name)
-        inputs.append(ReproInput(value.name, describe_type(value.type), place_of(producer) if producer else None))
+        producer = subject.origins.places.get(with_real_name.name)
+        inputs.append(ReproInput(value.name, describe_type(value.type), producer))
+    nodes = _nodes_of(subject, case)
+    if is_anonymized:
+        nodes = [place_of(node) for node in all_nodes(case.model) if not is_constant(node)]
     in_detail = is_anonymized or case.element_count < _MOST_ELEMENTS_DESCRIBED
     real_values, shape_constants = remaining_values(case, in_detail=in_detail)
     return Repro(
-        nodes=[place_of(node) for node in all_nodes(case.model) if not is_constant(node)],
+        nodes=nodes,
         inputs=inputs,
         data_bytes=case.data_bytes,
         runs=len(case.runs),

@@ -24,6 +24,10 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding) -> Finding:
         size_dependence=fault.lead.size_dependence,
         environment=subject.environment,
         inputs_were_generated=bool(subject.inputs.generated),
+        original=subject.original,
+        whole_oracle=fault.lead.oracle,
+        producer=subject.producer if repro.names is None else None,
+        may_infer=fault.lead.may_infer,
     )
     try:
         with trials.within_budget():

@@ -8,13 +8,16 @@ from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
-from bisect_ort.output.report import Diagnosis, Mismatch, Place, place_of
+from bisect_ort.output.report import Diagnosis, Mismatch
 from bisect_ort.remedies.request import Request
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.workflow.outcomes import Lead
 from bisect_ort.workflow.subject import Subject
+
+LIMIT_NOTE = "A limit was reached, so there may be further faults."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,9 +75,12 @@ class Findings:
 
     def request(self, subject: Subject, options: Options, scratch: Path) -> Request:
         """What the search for remedies needs to know."""
-        first = self.faults[0].lead
+        first, runs = self.faults[0].lead, subject.untouched.runs
+        needs_second_run = len(first.whole.runs) > len(runs)
         return Request(
-            whole=subject.untouched.with_runs(first.whole.runs),
+            whole=subject.untouched.with_runs([*runs, *runs] if needs_second_run else runs),
+            origins=subject.origins,
+            is_cut_short=LIMIT_NOTE in self.notes,
             oracle=first.oracle,
             evidence=[fault.evidence for fault in self.faults if fault.repro],
             culprits=self.culprits,
@@ -98,4 +104,4 @@ def places_of(subject: Subject, lead: Lead) -> tuple[Place, ...]:
     ours = {(node.op_type, *node.output[:1]) for node in all_nodes(lead.best.model) if not is_constant(node)}
     shared = [node for node in all_nodes(subject.origins.model) if (node.op_type, *node.output[:1]) in ours]
     anchors = [node for node in shared if lead.anchor in node.output and not bodies_of(node)]
-    return tuple(place_of(node) for node in (anchors or shared)[-1:])
+    return tuple(subject.origins.place_of(node) for node in (anchors or shared)[-1:])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of
-from bisect_ort.numerics.inquiry import Excused, Suspicion, inquire
+from bisect_ort.numerics.inquiry import Excused, Inconclusive, Suspicion, inquire
 from bisect_ort.output.report import SizeDependence
 from bisect_ort.reduction.search import Anchor, close_in, find_anchor
 from bisect_ort.reduction.slicer import Slicer, slicers_for
@@ -13,14 +13,14 @@ from bisect_ort.trials.flakiness import calibrated, fails_steadily
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import format_size
-from bisect_ort.workflow.outcomes import Fails, Lead, Passes, Watcher
+from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
 from bisect_ort.workflow.pursuit import Pursuit
 
 REPEATS = 3
 FEWEST_NODES_OF_A_SIZE_FAULT = 4
 
 
-def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Lead | Passes:
+def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Outcome:
     """A suspicious difference is a failure only if it can be located, so it may still turn out to pass."""
     trials.begin("search")
     if isinstance(symptom, Suspicion):
@@ -37,22 +37,19 @@ def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Lead |
     return _settle(trials, lead, watch, needs_search=True)
 
 
-def locate_again(trials: Trials, lead: Lead, watch: Watcher) -> Lead:
-    """Starts from the whole model once more, as is needed when the oracle has become stricter."""
+def locate_again(trials: Trials, lead: Lead, start: Case, watch: Watcher) -> Lead:
+    """Goes back to an earlier case under a stricter oracle, and searches it if the nodes were located after it."""
     trials.begin("search")
-    afresh = replace(
-        lead,
-        best=lead.whole,
-        anchor=None,
-        size_dependence=None,
-        largest_passing=None,
-        is_one_minimal=False,
-        history=(*lead.history, (trials.count, lead.whole.node_count)),
-    )
+    pursuit = Pursuit(trials, lead, watch)
+    is_located = any(case is start for case in lead.trail_since(lead.located)) and start is not lead.whole
+    pursuit.go_back(start, is_one_minimal=False)
+    if is_located:
+        return pursuit.lead
+    afresh = replace(pursuit.lead, anchor=None, size_dependence=None, largest_passing=None)
     return _settle(trials, afresh, watch, needs_search=True)
 
 
-def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -> Lead | Passes:
+def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -> Outcome:
     history = [(trials.count, suspicion.whole.node_count)]
 
     def note_size(case: Case) -> None:
@@ -62,22 +59,25 @@ def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -
     outcome = inquire(trials, suspicion, note_size)
     if isinstance(outcome, Excused):
         return Passes(outcome.status, outcome.mismatch, outcome.notes)
+    if isinstance(outcome, Inconclusive):
+        return outcome
     trials.expect_new_processes(outcome.oracle.processes_to_expect)
     trials.expect_second_opinion()
-    best = outcome.located or outcome.whole
+    conviction = outcome.conviction
+    best = conviction.case if conviction else outcome.whole
     note_size(best)
     lead = Lead(
         whole=outcome.whole,
         failure=as_failure(suspicion.worst),
         oracle=outcome.oracle,
         best=best,
-        located=best,
-        anchor=outcome.anchor,
+        located=conviction.located if conviction else best,
+        anchor=conviction.anchor if conviction else None,
         mismatch=outcome.mismatch,
         notes=outcome.notes,
         history=tuple(history),
     )
-    return _settle(trials, lead, watch, needs_search=outcome.located is None)
+    return _settle(trials, lead, watch, needs_search=conviction is None)
 
 
 def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -> Lead:
@@ -85,22 +85,22 @@ def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -
     pursuit = Pursuit(trials, lead, watch)
     with pursuit.until_the_budget_ends():
         if needs_search:
-            _search(trials, pursuit)
+            _search(trials, pursuit, lead.best)
         trials.begin("repeat")
         if _is_newly_flaky(trials, pursuit.lead):
-            for case in (lead.whole, pursuit.lead.best):
+            for case in (lead.best, pursuit.lead.best):
                 if not pursuit.lead.oracle.flakiness:
                     pursuit.learn(oracle=calibrated(trials, pursuit.lead.oracle, case))
             if needs_search:
                 trials.begin("search")
-                _search(trials, pursuit)
+                _search(trials, pursuit, lead.best)
         if _reference_runs_only_the_slice(trials, pursuit.lead):
             pursuit.learn(oracle=replace(pursuit.lead.oracle, reference_reaches="run"))
-    return replace(pursuit.lead, located=pursuit.lead.best)
+    return replace(pursuit.lead, located=pursuit.lead.best) if needs_search else pursuit.lead
 
 
-def _search(trials: Trials, pursuit: Pursuit) -> None:
-    whole, problem = pursuit.lead.whole, pursuit.problem
+def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
+    problem = pursuit.problem
     if not whole.node_count:
         return
     pursuit.learn(anchor_op=None)

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from bisect_ort.diagnosis.cures import Cure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import is_constant
-from bisect_ort.output.report import Mismatch, SizeDependence
+from bisect_ort.numerics.inquiry import Inconclusive
+from bisect_ort.output.report import Mismatch, NotCompared, SizeDependence
 from bisect_ort.trials.oracle import Oracle
 
 
@@ -18,7 +20,8 @@ class Passes:
     status: Literal["passes", "drift", "random"] = "passes"
     mismatch: Mismatch | None = None
     notes: tuple[str, ...] = ()
-    was_compared: bool = True
+    not_compared: NotCompared | None = None
+    reference_fails: bool = False
     unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
 
 
@@ -44,6 +47,10 @@ class Lead:
     located: Case  # the nodes that the failure needs, before any edit
     anchor: str | None = None  # an output of the node at which the failure starts
     anchor_op: str | None = None  # as in `Problem`
+    cure: Cure | None = None  # if set, a smaller case counts only if this cures it
+    trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
+    unconfirmed: Case | None = None  # a small case that failed only during the search
+    not_compared: NotCompared | None = None
     mismatch: Mismatch | None = None
     size_dependence: SizeDependence | None = None
     largest_passing: Case | None = None
@@ -51,6 +58,17 @@ class Lead:
     is_one_minimal: bool = False
     notes: tuple[str, ...] = ()
     history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
+
+    def trail_since(self, start: Case) -> list[Case]:
+        """`start`, and the best cases that followed it, up to the present one."""
+        position = next((number for number, case in enumerate(self.trail) if case is start), -1)
+        return [start, *self.trail[position + 1 :], self.best]
+
+    @property
+    def smaller_unconfirmed(self) -> Case | None:
+        """The unconfirmed case, for as long as nothing as small has been found again."""
+        case = self.unconfirmed
+        return case if case and case.node_count < self.best.node_count else None
 
     @property
     def is_tied(self) -> bool:
@@ -71,5 +89,6 @@ class Lead:
         return frozenset(name for node in nodes for name in node.output if name)
 
 
+Outcome = Lead | Passes | Inconclusive  # of the examination of a whole model
 # Is shown the lead before each trial and whenever it improves, so that an interrupted run can save it.
 Watcher = Callable[[Lead], None]

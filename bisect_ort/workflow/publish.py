@@ -7,17 +7,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from bisect_ort.graph.case import Case
+from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.output.folder import OutputFolder
 from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import sketch_of
-from bisect_ort.output.summary import summarize, summarize_healthy
+from bisect_ort.output.summary import summarize, summarize_without_repro
 from bisect_ort.output.templating import compile_ahead
+from bisect_ort.output.wording import not_compared
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.result import Fault, Result, Status
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
-from bisect_ort.workflow.describe import manifest_of, report_of_fault, report_of_pass
+from bisect_ort.workflow.describe import manifest_of, report_of_fault, report_without_repro
 from bisect_ort.workflow.findings import Finding, Findings, places_of
 from bisect_ort.workflow.outcomes import Lead, Passes
 from bisect_ort.workflow.subject import Subject
@@ -45,6 +47,8 @@ class Publisher:
         if self._lead is None:
             compile_ahead()
             self._saved_at = time.monotonic()
+        if lead.unconfirmed and not (self._lead and self._lead.unconfirmed):  # the next best case will be larger
+            self._folder_of(len(self._findings.faults) + 1).write_beside(lead.unconfirmed, "unconfirmed")
         self._lead, best = lead, lead.best
         waited = time.monotonic() - self._saved_at
         if best is self._saved or best is lead.whole or waited < SAVE_EVERY_SECONDS:
@@ -75,11 +79,17 @@ class Publisher:
                     self.write_reports(self._findings, Remedies())
             raise
 
-    def write_pass(self, passes: Passes) -> Result:
-        report = report_of_pass(self._subject, passes, self._trials.counts())
+    def write_without_repro(self, outcome: Passes | Inconclusive) -> Result:
+        report = report_without_repro(self._subject, outcome, self._trials.counts())
         self._top.write_json(report)
-        summary = summarize_healthy(report, was_compared=passes.was_compared)
-        return Result(status=report.status, faults=[], trials=report.trials, out=self._top.path, summary=summary)
+        return Result(
+            status=report.status,
+            faults=[],
+            trials=report.trials,
+            out=self._top.path,
+            summary=summarize_without_repro(report),
+            not_compared=not_compared(report.not_compared) if report.not_compared else None,
+        )
 
     def write_repro(self, findings: Findings) -> None:
         """Writes the files of the latest fault."""
@@ -87,14 +97,16 @@ class Publisher:
         folder, repro = self._folder_of(number), fault.repro
         if repro is None:
             self._write_case(folder, fault, "best-so-far")
-            folder.withdraw_repro()
+            folder.withdraw("repro")
         else:
             manifest = manifest_of(self._subject, fault, self._trials.rules)
             self._archive_bytes[number] = folder.write_confirmed(repro.folder, repro.case, repro.expected, manifest)
             if repro.names is not None:
                 folder.write_names(repro.names)
             if fault.lead.largest_passing:
-                folder.write_largest_passing(fault.lead.largest_passing)
+                folder.write_beside(fault.lead.largest_passing, "largest-passing")
+        if not fault.lead.smaller_unconfirmed:
+            folder.withdraw("unconfirmed")
         self._findings, self._lead, self._saved = findings, None, None
         folder.write_json(self._report(number, fault, Remedies()))
 
@@ -107,7 +119,8 @@ class Publisher:
         for number, fault in enumerate(findings.faults, start=1):
             folder, report = self._folder_of(number), self._report(number, fault, remedies)
             if repro := fault.repro:
-                sketch = sketch_of(fault.lead.best, self._subject.origins, may_infer=repro.reference_failure is None)
+                original = self._subject.original.with_model(self._subject.origins.model)
+                sketch = sketch_of(fault.lead.best, original, may_infer=repro.reference_failure is None)
                 folder.write_pages(report, repro.case, sketch)
             folder.write_json(report)
             written.append((report, folder.path))

@@ -1,17 +1,22 @@
 """Joins a search, which sees only a `Problem`, to the trials."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from bisect_ort.diagnosis.cures import is_cured
+from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.graph.case import Case
 from bisect_ort.reduction.problem import Problem, Traits
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.workflow.outcomes import Lead, Watcher
+
+TRAIL_BYTES = 64 * 1024**2
 
 
 class Pursuit:
@@ -39,6 +44,12 @@ class Pursuit:
         self.lead = replace(self.lead, **facts)
         self.problem.anchor_op = self.lead.anchor_op
 
+    def go_back(self, case: Case, **facts: Any) -> None:
+        """Makes an earlier case the best one again, and forgets those that followed it."""
+        earlier = tuple(itertools.takewhile(lambda other: other is not case, self.lead.trail))
+        self.problem.adopt(case)
+        self.learn(trail=earlier, **facts)
+
     @contextlib.contextmanager
     def until_the_budget_ends(self) -> Iterator[None]:
         try:
@@ -49,12 +60,24 @@ class Pursuit:
 
     def _judge(self, case: Case) -> Verdict:
         self._watch(self.lead)
-        return self.lead.oracle.judge(self._trials, case)
+        oracle, cure = self.lead.oracle, self.lead.cure
+        verdict = oracle.judge(self._trials, case)
+        if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
+            return Verdict.OTHER
+        return verdict
 
     def _improve(self, case: Case) -> None:
-        self.learn(best=case, history=(*self.lead.history, (self._trials.count, case.node_count)))
+        trail = _within_memory((*self.lead.trail, self.lead.best))
+        self.learn(best=case, trail=trail, history=(*self.lead.history, (self._trials.count, case.node_count)))
         self._trials.show_progress(case.node_count)
         self._watch(self.lead)
+
+
+def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:
+    """The oldest cases are the largest, and go first. The whole model is always there to go back to."""
+    while trail and sum(len(case.serialized) + case.fed_bytes for case in trail) > TRAIL_BYTES:
+        trail = trail[1:]
+    return trail
 
 
 def _traits_of(lead: Lead, *, hide_values: bool) -> Traits:

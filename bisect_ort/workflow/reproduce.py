@@ -10,10 +10,12 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.numerics.inquiry import Suspicion
+from bisect_ort.output.report import NotCompared
+from bisect_ort.output.text import shortened
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.repacking import repacked_alike
+from bisect_ort.trials.repacking import searchable_form
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.outcomes import Fails, Passes
@@ -34,6 +36,8 @@ def reproduce(trials: Trials, case: Case, target: Target) -> Iterator[Passes | S
         tried = twice if attempt else case
         trial = Trial(target, rules.full_seconds, compare=True, fresh=attempt == 0, attempt=attempt)
         seen = trials.observe(tried, trial)
+        if seen.obstacle and seen.seconds >= trial.seconds:  # the time ran out before the model was reached
+            trials.require_fair_limit(target)
         if seen.obstacle:
             raise RuntimeUnusableError(f"The model could not be run: {seen.obstacle}")
         if seen.failure:
@@ -51,14 +55,21 @@ def reproduce(trials: Trials, case: Case, target: Target) -> Iterator[Passes | S
 
 
 def _plain_pass(trials: Trials, case: Case, seen: Observation) -> Passes:
+    if seen.differences is not None and seen.unfetched:
+        reason = "Python cannot fetch that type from a session with such inputs."
+        is_everything = len(seen.unfetched) == len(case.model.graph.output)
+        return Passes(not_compared=NotCompared(reason, is_everything, outputs=seen.unfetched))
     if seen.differences is not None:
         return Passes()
-    if not (trials.can_compare and case.runs):
-        return Passes(was_compared=False)
+    if not trials.sees_inside:
+        return Passes(not_compared=NotCompared("the --test command returns none."))
+    if not trials.has_reference or not case.runs:
+        return Passes(not_compared=NotCompared("there is no reference."))
     reference = trials.on_reference(case)
-    why = reference.failure.message if reference.failure else reference.obstacle
-    note = f"The results were not compared, because the reference cannot run the model: {why}"
-    return Passes(notes=(note,), was_compared=False)
+    why = shortened(
+        " ".join((reference.failure.message if reference.failure else reference.obstacle or "").split()), 300
+    )
+    return Passes(not_compared=NotCompared(f"the reference fails: {why}"), reference_fails=True)
 
 
 def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *, has_passed_before: bool) -> Fails:
@@ -88,8 +99,7 @@ def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *,
 
     if has_passed_before:
         oracle = calibrated(trials, oracle, whole)
-    if case.file:
-        whole, oracle = repacked_alike(trials, oracle, case)
+    whole, oracle = searchable_form(trials, oracle, case)
     return Fails(whole, oracle, failure, reference.failure if reference else None)
 
 

@@ -10,7 +10,7 @@ from bisect_ort.workflow.diagnose import diagnose
 from bisect_ort.workflow.examine import examine_rest, examine_subject
 from bisect_ort.workflow.findings import Findings
 from bisect_ort.workflow.minimize import minimize
-from bisect_ort.workflow.outcomes import Lead, Passes
+from bisect_ort.workflow.outcomes import Lead
 from bisect_ort.workflow.publish import Publisher
 from bisect_ort.workflow.subject import Subject
 
@@ -19,8 +19,8 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
     publisher = Publisher(trials, subject, options, workspace)
     with publisher.saving_on_any_error():
         outcome = examine_subject(trials, subject, publisher.keep_best)  # reproduce, then locate
-        if isinstance(outcome, Passes):
-            return publisher.write_pass(outcome)
+        if not isinstance(outcome, Lead):
+            return publisher.write_without_repro(outcome)
 
         findings = Findings()
         lead: Lead | None = outcome
@@ -37,7 +37,7 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
             publisher.keep(findings)
             if not (options.all or options.split):
                 break
-            lead, notes = examine_rest(trials, lead, publisher.keep_best)
+            lead, notes = examine_rest(trials, subject, lead, publisher.keep_best)
             findings = findings.with_notes(notes)
 
         remedies = find_remedies(trials, findings.request(subject, options, workspace.scratch))

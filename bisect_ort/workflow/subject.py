@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import NodeProto
-
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.hoist import with_unique_names
-from bisect_ort.graph.walk import all_nodes
+from bisect_ort.graph.flatten import Flattened, flattened
 from bisect_ort.inputs.gather import Inputs
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target
@@ -28,10 +25,12 @@ class Subject:
     environment: Environment
 
     @cached_property
-    def origins(self) -> Case:
-        """The original, with the names that values get when bodies that share a name are taken apart."""
-        return self.original.with_model(with_unique_names(self.original.model))
+    def origins(self) -> Flattened:
+        """Traces the names in a slice back to the user's model."""
+        return flattened(self.original.model)
 
-    @cached_property
-    def producers(self) -> dict[str, NodeProto]:
-        return {name: node for node in all_nodes(self.origins.model) for name in node.output}
+    @property
+    def producer(self) -> str | None:
+        """The tool that the model names as its writer."""
+        model = self.original.model
+        return f"{model.producer_name} {model.producer_version}".strip()[:100] if model.producer_name else None

@@ -15,7 +15,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 
-Status = Literal["passed", "failed", "known", "skipped", "error"]
+Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Checked:
     seconds: float = 0
     message: str = ""
     faults: list[FaultRecord] = field(default_factory=list)
+    not_compared: str | None = None  # what a pass does not cover
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,17 @@ def _check(task: Task, listener: Listener) -> Checked:
         # The CPU provider gives the same unexpected answer, so only another reference can find the node.
         listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
         result = api.run(task.model, replace(task.options, reference="onnx"), listener)
+    if result.status == "inconclusive":
+        return task.record("inconclusive", 4, result.summary)
     if result.failed:
         return replace(task.record("failed", 1), faults=_faults_of(result))
     if unexpected:
         fault = FaultRecord("Differs from its test data", unexpected, Signature("mismatch", "run"), [], True)
         return replace(task.record("failed", 1), faults=[fault])
-    return task.record("passed", 0, "" if result.status == "passes" else result.summary.partition("\n")[0])
+    remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
+    if result.not_compared:
+        remarks.append(result.not_compared)
+    return replace(task.record("passed", 0, " ".join(remarks)), not_compared=result.not_compared)
 
 
 def _faults_of(result: Result) -> list[FaultRecord]:

@@ -48,7 +48,10 @@ def _archives(checked: Checked, out: Path) -> list[Path]:
 
 def _totals(results: Sequence[Checked]) -> str:
     counts = Counter(checked.status for checked in results)
-    return f"{counted(len(results), 'model')}: " + ", ".join(f"{count} {status}" for status, count in counts.items())
+    parts = [f"{count} {status}" for status, count in counts.items()]
+    totals = f"{counted(len(results), 'model')}: {', '.join(parts)}"
+    uncompared = sum(checked.not_compared is not None for checked in results)
+    return f"{totals}; {uncompared} not compared, in whole or in part" if uncompared else totals
 
 
 def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
@@ -61,12 +64,11 @@ def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
 
 def as_table(results: Sequence[Checked], fixed: Sequence[str], out: Path) -> str:
     width = min(60, max(len(printable(checked.model)) for checked in results))
-    lines = []
+    status_width, lines = max(8, *(len(checked.status) + 1 for checked in results)), []
     for checked in results:
-        lines.append(
-            f"{checked.status:8}{printable(checked.model):{width}}  {checked.seconds:6.1f} s  {_what(checked)}".rstrip()
-        )
-        lines += [f"{'':8}{archive}" for archive in _archives(checked, out)]
+        row = f"{checked.status:{status_width}}{printable(checked.model):{width}}  {checked.seconds:6.1f} s"
+        lines.append(f"{row}  {_what(checked)}".rstrip())
+        lines += [f"{'':{status_width}}{archive}" for archive in _archives(checked, out)]
     return inert("\n".join(map(printable, [_totals(results), "", *lines, *_remarks(results, fixed)])))
 
 
@@ -93,7 +95,7 @@ def as_markdown(results: Sequence[Checked], fixed: Sequence[str]) -> str:
 
 def as_junit(results: Sequence[Checked], out: Path) -> str:
     """XML cannot hold control characters even when escaped, so they are spelled out."""
-    tags = {"failed": "failure", "error": "error", "known": "skipped", "skipped": "skipped"}
+    tags = {"failed": "failure", "error": "error", "inconclusive": "error", "known": "skipped", "skipped": "skipped"}
     counts = Counter(tags.get(checked.status) for checked in results)
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name="bisect-ort", tests=str(len(results)))
@@ -106,6 +108,10 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
     for checked in results:
         case = ElementTree.SubElement(suite, "testcase", classname="bisect-ort", name=printable(checked.model))
         case.set("time", str(checked.seconds))
+        if checked.not_compared:
+            properties = ElementTree.SubElement(case, "properties")
+            ElementTree.SubElement(properties, "property", name="not_compared", value=printable(checked.not_compared))
+            ElementTree.SubElement(case, "system-out").text = printable(checked.not_compared)
         if tag := tags.get(checked.status):
             what = f"Known. {_what(checked)}" if checked.status == "known" else _what(checked)
             detail = ElementTree.SubElement(case, tag, message=printable(what))

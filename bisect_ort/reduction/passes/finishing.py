@@ -21,5 +21,6 @@ def declare_outputs(problem: Problem) -> None:
     vague = [value for value in model.graph.output if not is_known(value.type) or shape_of(value.type) is None]
     if vague and (results := problem.record(problem.best)):
         for value in vague:
-            value.type.CopyFrom(type_of_feeds([run[value.name] for run in results], static=False) or value.type)
+            feeds = [run[value.name] for run in results if value.name in run]
+            value.type.CopyFrom(type_of_feeds(feeds, static=False) or value.type)
         problem.consider_any(problem.best.with_model(model))

@@ -17,7 +17,12 @@ def remove_nodes(problem: Problem) -> None:
     """Other passes open new cuts, as when a dropped output frees its producer."""
     start = problem.best
     slicers = slicers_for(problem, start)
-    for slicer in [slicers[0], replace(slicers[0], expose=False), *slicers[1:]]:
+    for slicer in [
+        slicers[0],
+        replace(slicers[0], expose=False),
+        *slicers[1:],
+        replace(slicers[0], feeds_nothing=True),
+    ]:
         if problem.best is start:
             _remove_with(problem, slicer)
 

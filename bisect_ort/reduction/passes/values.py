@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bisect_ort.graph.anonymize import free_texts, replace_text
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data
+from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import is_float
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import minimize
@@ -45,13 +47,15 @@ _MORE_FILLERS = (_pattern(1, 9), _pattern(-9, -1), _pattern(-4, 4, seed=1), _pat
 
 
 def _real_tensors(problem: Problem) -> list[DataTensor]:
-    case = problem.best
+    """Small integers often set sizes, so they are left alone, unless they may be private and are read as data."""
+    case, hides_values = problem.best, problem.traits.hides_values
+    sizes_and_axes = shape_operands(case.model) if hides_values else set()
     return [
         tensor
         for tensor in data_tensors(case)
         if tensor.name not in case.synthetic
         and 0 < tensor.size <= MAX_ELEMENTS
-        and (not tensor.looks_like_shape or (tensor.is_fed and problem.traits.hides_values))
+        and (not tensor.looks_like_shape or (hides_values and (tensor.is_fed or tensor.name not in sizes_and_axes)))
     ]
 
 
@@ -66,6 +70,16 @@ def replace_values(problem: Problem) -> None:
         for filler in fillers:
             names = [tensor.name for tensor in _real_tensors(problem)]
             minimize(names, lambda kept: _fill(problem, filler, set(names).difference(kept)))  # noqa: B023
+
+
+def replace_texts(problem: Problem) -> None:
+    """Replaces string attributes that may be private."""
+    if problem.traits.is_blind or not problem.traits.hides_values:
+        return
+    for number in reversed(range(len(list(free_texts(problem.best.model))))):
+        model = problem.best.draft()
+        replace_text(list(free_texts(model))[number][1])
+        problem.consider_any(problem.best.with_model(model))
 
 
 def _fill(problem: Problem, filler: Filler, names: set[str]) -> bool:

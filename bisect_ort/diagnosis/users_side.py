@@ -1,0 +1,119 @@
+"""The explanations that lie with the user's own files and settings. They are cheap, and are tested first."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bisect_ort.diagnosis.cures import Cure, removals
+from bisect_ort.diagnosis.exhibit import Exhibit
+from bisect_ort.diagnosis.experiments import Experiments
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.validity import checker_complaint, contradiction, declared_results, without_declarations
+from bisect_ort.graph.walk import required_inputs
+from bisect_ort.inputs.generate import Steering, generate_inputs
+from bisect_ort.output.report import Experiment
+from bisect_ort.trials.known_good import with_versions_of
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+# ONNX Runtime knows operators and versions that the installed onnx package may not.
+_UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
+
+
+@dataclass(frozen=True)
+class FalseDeclaration:
+    name: str
+    declared: str
+    real: str
+
+
+def unsupported_version(experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """What the model declares that this runtime refuses even in a known-good model."""
+    case, failure = exhibit.case, exhibit.failure
+
+    def is_refused(*, ir_version: bool, opsets: bool) -> bool:
+        good = with_versions_of(case, ir_version=ir_version, opsets=opsets)
+        return experiments.outcome(experiments.target, good)[0] is Verdict.SAME
+
+    if (failure.kind, failure.stage) != ("error", "create") or not is_refused(ir_version=True, opsets=True):
+        return None
+    if is_refused(ir_version=True, opsets=False):
+        what = f"IR version {case.model.ir_version}"
+    else:
+        opsets = (f"{each.domain} opset {each.version}".strip() for each in case.model.opset_import)
+        what = " with ".join(opsets)
+    experiments.record.append(Experiment(f"a known-good model with {what}", "fails the same way"))
+    return what
+
+
+def harmful_settings(experiments: Experiments) -> Cure | None:
+    """The removal of one of the user's own settings with which the repro passes, or else of all."""
+    singles = removals(experiments.target)
+    together = Cure()
+    for cure in singles:
+        together |= cure
+    for cure in singles if len(singles) < 2 else [*singles, together]:
+        if experiments.run(str(cure), cure.applied_to(experiments.target)) is Verdict.PASS:
+            return cure
+    return None
+
+
+def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
+    if not exhibit.may_infer or not (complaint := checker_complaint(exhibit.case)):
+        return None
+    loads_elsewhere = exhibit.reference_failure is None or exhibit.reference_failure.stage == "run"
+    if loads_elsewhere and any(words in complaint for words in _UNKNOWN_TO_THE_CHECKER):
+        return None
+    if not checker_complaint(exhibit.original):
+        return None
+    experiments.record.append(Experiment("onnx's full checker", "rejects it"))
+    return complaint
+
+
+def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> list[FalseDeclaration]:
+    """The declared types that the real values contradict, if the repro passes without those declarations."""
+    case, declared = exhibit.case, declared_results(exhibit.case.model)
+    if not declared or exhibit.oracle.is_costly or not exhibit.may_infer:
+        return []
+    undeclared = without_declarations(case.draft(), {value.name for value in declared}, as_outputs=True)
+    found: dict[str, FalseDeclaration] = {}
+    for run in trials.record(case.with_model(undeclared), exhibit.oracle.reference_seconds) or []:
+        for value in declared:
+            if value.name in run and (both := contradiction(value.type, run[value.name])):
+                found[value.name] = FalseDeclaration(value.name, *both)
+    if not found:
+        return []
+    mended = case.with_model(without_declarations(case.draft(), set(found)))
+    verdict = experiments.run("without the declared types that are wrong", experiments.target, mended)
+    return list(found.values()) if verdict is Verdict.PASS else []
+
+
+def passes_on_other_inputs(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> bool:
+    """Tries the whole model, since the repro's inputs are often values that the model itself computed."""
+    trial = Trial(exhibit.whole_oracle.target, exhibit.whole_oracle.seconds)
+    others = (exhibit.original.with_runs([feeds]) for feeds in _other_inputs(exhibit))
+    passes = any(trials.observe(case, trial).ran_through for case in others)
+    experiments.record.append(Experiment("the whole model on other inputs", "passes" if passes else "fails"))
+    return passes
+
+
+def _other_inputs(exhibit: Exhibit) -> Iterator[Feeds]:
+    """Other values in the same shapes, all ones, and then other shapes."""
+    case: Case = exhibit.original
+    shapes = {name: feed.shape for run in case.runs[:1] for name, feed in run.items() if feed.shape is not None}
+    steering = Steering(seed=1, overrides=exhibit.whole_oracle.target.free_dimensions)
+    wanted = required_inputs(case.model)
+    with contextlib.suppress(BadInputError):
+        values = generate_inputs(case.model, wanted, replace(steering, shapes=shapes), {})
+        yield {name: Feed.of(value) for name, value in values.items()}
+        are_numbers = {
+            name for name, value in values.items() if isinstance(value, np.ndarray) and value.dtype != object
+        }
+        ones = {name: np.ones_like(values[name]) for name in are_numbers}
+        yield {name: Feed.of(value) for name, value in (values | ones).items()}
+        yield {name: Feed.of(value) for name, value in generate_inputs(case.model, wanted, steering, {}).items()}

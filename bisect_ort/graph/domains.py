@@ -1,0 +1,68 @@
+"""Whether a case stays inside what its operators are defined for. Outside, any result is a look-alike."""
+
+import numpy as np
+from onnx import NodeProto
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import data_tensors, read_data
+from bisect_ort.graph.hoist import attribute_of
+from bisect_ort.graph.operators import is_quantizing
+from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
+from bisect_ort.graph.walk import all_nodes, is_op
+
+_LARGEST_READ = 1 << 20  # elements
+_POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
+_SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
+
+
+def violations(case: Case, *, may_infer: bool) -> set[str]:
+    """The values that are out of their operator's domain, and the outputs of nodes whose sizes do not fit."""
+    nodes = list(all_nodes(case.model))
+    sized = [node for node in nodes if is_op(node, *_SLIDING, "ConvTranspose") and node.input and node.output]
+    found = _values_out_of_range(case, nodes)
+    if sized and may_infer:
+        types = types_in(inferred((frozen_inputs(case) or case).model))
+        shapes = {name: shape_of(value_type) or [] for name, value_type in types.items()}
+        known = {
+            name: [size for size in shape if isinstance(size, int)]
+            for name, shape in shapes.items()
+            if all(isinstance(size, int) for size in shape)
+        }
+        found |= {node.output[0] for node in sized if not _do_sizes_fit(node, known)}
+    return found
+
+
+def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
+    """A scale or a variance must be above zero, and a divisor must not be zero."""
+    positive, divisors = set[str](), set[str]()
+    for node in nodes:
+        if node.op_type in _POSITIVE_INPUT:
+            positive.update(node.input[_POSITIVE_INPUT[node.op_type] :][:1])
+        elif is_quantizing(node) and not node.op_type.startswith("Dynamic"):
+            positive.update(node.input)  # its floats are mostly scales, and only an edit that spoils one is refused
+        elif is_op(node, "Div", "Mod"):
+            divisors.update(node.input[1:])
+    tensors = [tensor for tensor in data_tensors(case) if tensor.size <= _LARGEST_READ]
+    positive &= {tensor.name for tensor in tensors if is_float(tensor.dtype)}
+    divisors &= {tensor.name for tensor in tensors}
+    arrays = read_data(case, positive | divisors)
+    not_positive = {name for name in positive if any(np.any(array <= 0) for array in arrays[name])}
+    return not_positive | {name for name in divisors if any(np.any(array == 0) for array in arrays[name])}
+
+
+def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
+    """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`."""
+    sizes = shapes.get(node.input[0], [])[2:]
+    weight = shapes.get(node.input[1], []) if len(node.input) > 1 else []
+    kernel, rank = attribute_of(node, "kernel_shape", weight[2:]), len(sizes)
+    strides, dilations = attribute_of(node, "strides", [1] * rank), attribute_of(node, "dilations", [1] * rank)
+    windows = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=False)]
+    if node.op_type == "ConvTranspose":
+        wanted = attribute_of(node, "output_shape", [])[-rank:]
+        axes = zip(wanted, sizes, strides, windows, strict=False)
+        return all(output < stride * size + window for output, size, stride, window in axes)
+    if any(attribute.name == "auto_pad" and attribute.s.startswith(b"SAME") for attribute in node.attribute):
+        return True
+    pads = attribute_of(node, "pads", [0] * 2 * rank)
+    padded = zip(sizes, pads[:rank], pads[rank:], windows, strict=False)
+    return all(size + before + after >= window for size, before, after, window in padded)

@@ -1,0 +1,95 @@
+"""What ONNX's operators mean for the values that they read and write."""
+
+from onnx import ModelProto, NodeProto
+
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.walk import all_nodes, bodies_of, is_op, nodes_in
+
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
+_MARKS_OF_QUANTIZING = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
+# These give elements of their first input unchanged, and Concat those of any.
+_MOVE_ELEMENTS = {
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad", "Slice", "Split"),
+    *("Gather", "Concat", "MaxPool", "Resize", "Clip", "Relu", "DepthToSpace", "SpaceToDepth"),
+}
+# Kernels compute these to a fixed absolute accuracy, so a result near zero may be off by all of its value.
+_APPROXIMATED = {
+    *("Sigmoid", "Tanh", "Erf", "Softplus", "Log", "LogSoftmax", "Elu", "Selu", "Celu", "Mish", "Swish"),
+    *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "HardSigmoid", "HardSwish", "LSTM", "GRU", "RNN"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Asinh", "Acosh", "Atanh", "DFT", "STFT"),
+}
+_ROUND_THEIR_RESULT = {
+    *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Exp", "Reciprocal", "Softmax", "Einsum"),
+    *("MatMul", "Gemm", "Conv", "ConvTranspose", "ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"),
+    *("BatchNormalization", "LayerNormalization", "InstanceNormalization", *_APPROXIMATED),
+}
+# From which input on an operator takes sizes, axes or counts, and not data.
+_FIRST_SHAPE_INPUT = {
+    **dict.fromkeys(("ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow"), 0),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Slice", "Split", "SplitToSequence"), 1),
+    **dict.fromkeys(("TopK", "Trilu", "CumSum", "Col2Im", "CenterCropPad", "AffineGrid", "DFT"), 1),
+    "MaxUnpool": 2,
+    "Resize": 3,
+}
+
+
+def is_quantizing(node: NodeProto) -> bool:
+    return any(mark in node.op_type for mark in _MARKS_OF_QUANTIZING)
+
+
+def is_quantized_model(model: ModelProto) -> bool:
+    return any(map(is_quantizing, {node.op_type: node for node in all_nodes(model)}.values()))
+
+
+def quantized_values(model: ModelProto) -> set[str]:
+    """The values that a quantizing operator gives. If they are integers, they stand for real numbers."""
+    names: set[str] = set()
+    for node in model.graph.node:
+        sources = node.input if node.op_type == "Concat" else node.input[:1]
+        if is_quantizing(node):
+            names.update(node.output)
+        elif node.op_type in _MOVE_ELEMENTS and not names.isdisjoint(sources):
+            names.update(node.output if node.op_type == "Split" else node.output[:1])
+    return names
+
+
+def has_approximations(model: ModelProto) -> bool:
+    return any(node.op_type in _APPROXIMATED for node in all_nodes(model))
+
+
+def rounds_its_result(node: NodeProto) -> bool:
+    return node.op_type in _ROUND_THEIR_RESULT
+
+
+def is_random_node(node: NodeProto) -> bool:
+    """Dropout is random only when its third input switches training on."""
+    return is_op(node, *_RANDOM) or (is_op(node, "Dropout") and len(node.input) > 2 and bool(node.input[2]))
+
+
+def random_nodes(index: Index) -> set[int]:
+    """The nodes that draw random numbers, themselves or in a body."""
+    return {
+        position
+        for position, node in enumerate(index.nodes)
+        if is_random_node(node) or any(is_random_node(inner) for body in bodies_of(node) for inner in nodes_in(body))
+    }
+
+
+def random_values(index: Index) -> set[str]:
+    """The values that depend on random numbers."""
+    drawing, names = random_nodes(index), set[str]()
+    for position in index.operators if drawing else ():
+        if position in drawing or not names.isdisjoint(index.reads[position]):
+            names.update(index.writes[position])
+    return names
+
+
+def shape_operands(model: ModelProto) -> set[str]:
+    """The values that are read only as sizes, axes or counts."""
+    as_shape, as_data = set[str](), set[str]()
+    for node in all_nodes(model):
+        first = 1 if node.op_type.startswith("Reduce") else _FIRST_SHAPE_INPUT.get(node.op_type, len(node.input))
+        for position, name in enumerate(node.input):
+            is_shape = position >= first or (node.op_type == "Pad" and position in (1, 3))
+            (as_shape if is_shape else as_data).add(name)
+    return as_shape - as_data

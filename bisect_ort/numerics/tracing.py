@@ -1,0 +1,151 @@
+"""Traces a difference to a slice that can be convicted. A fault is local: a few nodes are wrong on their own."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.thresholds import onset, possibly_gross, suspicious
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.walk import bodies_of
+from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned
+from bisect_ort.numerics.conviction import Conviction, convict, is_only_in_small_values
+from bisect_ort.reduction.bodies import insides
+from bisect_ort.reduction.problem import Problem
+from bisect_ort.reduction.search import LOCAL, find_anchor, gallop, trim
+from bisect_ort.reduction.sequences import minimize
+from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+MOST_ITERATIONS_TRACED = 3
+
+
+class Tracer:
+    """The two ways to look for a fault in one case: where the difference starts, and part by part."""
+
+    def __init__(self, trials: Trials, oracle: Oracle, whole: Case, on_smaller: Callable[[Case], None]) -> None:
+        """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
+        self.first_divergence: str | None = None
+        self.untried: set[str] = set()  # nodes, by an output, that no slice could compare
+        self._trials, self._whole, self._on_smaller = trials, whole, on_smaller
+        self._onset, self._gross = oracle, replace(oracle, threshold=possibly_gross(whole.model))
+        self._diverging = Problem(whole, partial(oracle.judge, trials), trials.record, on_improvement=on_smaller)
+        self._wrong = Problem(whole, partial(self._gross.judge, trials), trials.record)
+        self._faithful, self._frozen = slicers_for(self._diverging, whole)
+        self._index = self._faithful.index
+        self._opened: set[int] = set()
+
+    def at_onset(self) -> Conviction | None:
+        """Finds the first tensor that diverges, and tries the nodes around it."""
+        if not self._index.operators:
+            return None
+        anchor = find_anchor(self._diverging, self._faithful)
+        self.first_divergence = self._diverging_output(anchor.position, anchor.nearest_first)
+        slicer, nodes = self._faithful, gallop(self._wrong, self._faithful, anchor, 1, LOCAL)
+        if not nodes:
+            slicer, nodes = self._frozen, gallop(self._wrong, self._frozen, anchor, LOCAL // 4, LOCAL)
+        # Where rounding is fine, a gross error that takes distant nodes is a fault too.
+        if not nodes and not precision_of(self._whole.model).drifts and self._is_wrong(anchor.nearest_first):
+            slicer = self._faithful
+            nodes = gallop(self._wrong, slicer, anchor, 2 * LOCAL, len(anchor.nearest_first))
+        if not nodes or not (conviction := self._judge(slicer, trim(self._wrong, slicer, nodes))):
+            return None
+        is_in_a_body = conviction.case is not conviction.located
+        return replace(
+            conviction,
+            anchor=next(iter(self._index.writes[anchor.position]), None),
+            first_divergence=conviction.first_divergence if is_in_a_body else self.first_divergence,
+        )
+
+    def _diverging_output(self, position: int, prefix: list[int]) -> str | None:
+        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is."""
+        case = self._whole if len(prefix) == len(self._index.operators) else self._faithful.build(prefix)
+        if case is None or self._onset.threshold is None or bodies_of(self._index.nodes[position]):
+            return None
+        differences = self._onset.try_case(self._trials, case)[1].differences or []
+        names = {each.output for each in differences if self._onset.threshold.is_met_by(each)}
+        return min(
+            names & self._index.producer.keys(), key=lambda name: (self._index.producer[name], name), default=None
+        )
+
+    def scan(self, left_out: Collection[str] = ()) -> Conviction | None:
+        """Drift or randomness early in a model hides a fault further on, so every part gets a trial of its own."""
+        index = self._index
+        elsewhere = {index.producer[name] for name in left_out if name in index.producer}
+        order = [position for position in index.depth_first() if position not in elsewhere]
+        for position in order:
+            if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
+                return replace(conviction, first_divergence=None)
+        cleared = random_nodes(index)
+        for start in range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2):
+            if conviction := self._scan_window(order[start : start + LOCAL], cleared):
+                return replace(conviction, first_divergence=None)
+        return None
+
+    def _scan_window(self, window: list[int], cleared: set[int]) -> Conviction | None:
+        """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""
+        while window := [position for position in window if position not in cleared]:
+            case = self._faithful.build(window)
+            differences = self._trials.observe(case, self._gross.trial()).differences if case else None
+            if case is None or differences is None:
+                return self._scan_halves(window, cleared)
+            assert self._gross.threshold
+            if not (worst := self._gross.threshold.worst(differences)):
+                return None
+            are_all_small = all(is_only_in_small_values(case, each) for each in differences)
+            if are_all_small and is_ill_conditioned(self._trials, case, worst):
+                return None
+            nodes = minimize(window, self._is_wrong, allow_empty=False)
+            if conviction := self._judge(self._faithful, nodes):
+                return conviction
+            cleared.add(nodes[-1])
+        return None
+
+    def _scan_halves(self, window: list[int], cleared: set[int]) -> Conviction | None:
+        """For a window that cannot be built, run or compared as a whole."""
+        if len(window) == 1:
+            self.untried.update(self._index.writes[window[0]][:1])
+            return None
+        middle = len(window) // 2
+        return self._scan_window(window[:middle], cleared) or self._scan_window(window[middle:], cleared)
+
+    def _is_wrong(self, nodes: list[int]) -> bool:
+        return self._wrong.probe(self._faithful.build(nodes)) is Verdict.SAME
+
+    def _judge(self, slicer: Slicer, nodes: list[int]) -> Conviction | None:
+        """A fault inside a body comes first: by the time it reaches the body's outputs, it may look like another."""
+        for position in sorted(nodes):
+            if bodies_of(self._index.nodes[position]) and (conviction := self._look_inside(position)):
+                return conviction
+        case = slicer.build(nodes)
+        return convict(self._trials, self._gross, case) if case else None
+
+    def _look_inside(self, position: int) -> Conviction | None:
+        if position in self._opened:
+            return None
+        self._opened.add(position)
+        owner = self._faithful.build([position])
+        if owner is None or not self._differs(owner):
+            return None
+        traced = 0
+        owner_position = next(number for number, node in enumerate(owner.model.graph.node) if bodies_of(node))
+        for inside in insides(self._wrong, owner, owner_position):
+            if oracle := self._differs(inside):
+                tracer = Tracer(self._trials, oracle, inside, self._on_smaller)
+                conviction = (None if draws_random_numbers(inside) else tracer.at_onset()) or tracer.scan()
+                self.untried |= tracer.untried
+                if conviction:
+                    return replace(conviction, located=owner)
+                if (traced := traced + 1) == MOST_ITERATIONS_TRACED:
+                    break
+        return None
+
+    def _differs(self, case: Case) -> Oracle | None:
+        """An oracle for the case's difference from the reference, if that is more than rounding."""
+        threshold = suspicious(case.model, None)
+        seen = replace(self._onset, threshold=threshold).try_case(self._trials, case)[1]
+        worst = threshold.worst(seen.differences)
+        return replace(self._onset, threshold=onset(case.model, worst)) if worst else None
