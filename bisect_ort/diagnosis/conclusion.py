@@ -35,7 +35,7 @@ def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
 
 def _writer(exhibit: Exhibit) -> str:
     tool = "the exporter or converter that wrote the model"
-    return f"{tool}, {exhibit.producer}" if exhibit.producer else tool
+    return f"{tool} (which names {exhibit.producer} as its producer)" if exhibit.producer else tool
 
 
 def _addressee(blame: Blame, evidence: Evidence, exhibit: Exhibit) -> str | None:

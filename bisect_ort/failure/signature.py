@@ -11,6 +11,7 @@ from bisect_ort.graph.walk import all_nodes, value_names
 from bisect_ort.runtime.providers import unfused
 
 MAX_WORDS = 40
+_IN_A_BODY = "TypeInferenceError Graph attribute inferencing failed"
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,16 @@ class Signature:
         return self._without(names) == other._without(names)
 
     def _without(self, names: set[str]) -> "Signature":
-        """A kernel fails alike whether or not the activation after it was merged into it."""
-        words = tuple(word for word in _before_host_name(self.words) if word not in names)
-        return replace(self, op_type=self.op_type and unfused(self.op_type), words=words, names=())
+        """The signature without what only says where the failure is.
+
+        That is the given names, the If or Loop around a failing body, and an activation that was merged into the
+        failing kernel. They are taken out here and not when a signature is made, so that stored ones match too.
+        """
+        sentence = " ".join(_before_host_name(self.words))
+        is_about_a_body = _IN_A_BODY in sentence and self.op_type in ("If", "Loop", "Scan")
+        op_type = unfused(self.op_type) if self.op_type and not is_about_a_body else None
+        words = tuple(word for word in sentence.replace(_IN_A_BODY, " ").split() if word not in names)
+        return replace(self, op_type=op_type, words=words, names=())
 
     @property
     def is_weak(self) -> bool:

@@ -22,12 +22,20 @@ from bisect_ort.reduction.recorder import Recorded, Recorder
 LARGEST_FOLDED = 16 * 1024**2
 
 
+def _is_packed(element_type: int) -> bool:
+    """Python can feed and fetch such a type only through raw memory, which a repro had better not need."""
+    return bits_per_element(element_type) < 8
+
+
 @dataclass(frozen=True)
 class Slicer:
+    """One way of cutting the main graph of a case."""
+
     recorder: Recorder
     may_invent: bool  # a failure at creation never sees the values
     frozen: bool = False  # cuts get static shapes, and what ORT would have folded becomes a constant
     expose: bool = True
+    returns_packed: bool = True  # if not, a cut is refused if it makes an output of a type of less than a byte
     feeds_nothing: bool = False  # every cut becomes a constant, which some failures need
 
     @property
@@ -71,8 +79,7 @@ class Slicer:
             return False
         if first.nbytes > LARGEST_FOLDED:
             return False
-        # Python can feed types of less than a byte only through raw memory, which nobody wants in a repro.
-        if self.feeds_nothing or bits_per_element(helper.np_dtype_to_tensor_dtype(first.dtype)) < 8:
+        if self.feeds_nothing or _is_packed(helper.np_dtype_to_tensor_dtype(first.dtype)):
             return True
         return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self._foldable)
 
@@ -82,6 +89,9 @@ class Slicer:
             return None
         values, cut_types = fed
         types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}
+        packed = {name for name, value_type in types.items() if _is_packed(value_type.tensor_type.elem_type)}
+        if not self.returns_packed and len(self.index.select("output", packed)) < len(packed):
+            return None
         model = slice_model(base.model, self.index, piece, types | cut_types)
         for name in [name for name, feeds in values.items() if feeds and self._is_constant(name, feeds)]:
             add_initializer(model, name, np.asarray(values.pop(name)[0].load()))

@@ -104,7 +104,7 @@ def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
     if not whole.node_count:
         return
     pursuit.learn(anchor_op=None)
-    slicers = slicers_for(problem, whole)
+    slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
     anchor = find_anchor(problem, slicers[0])
     node = slicers[0].index.nodes[anchor.position]
     is_call = any((each.domain, each.name) == (node.domain, node.op_type) for each in whole.model.functions)
