@@ -35,6 +35,9 @@ OPERATORS = {
     "Tanh": np.tanh,
     "Exp": np.exp,
     "Add": np.add,
+    "MatMul": np.matmul,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Floor": np.floor,
     "Sub": np.subtract,
     "Mul": np.multiply,
 }
@@ -53,7 +56,10 @@ def compute(case, operators):
         values |= {name: feed.load() for name, feed in feeds.items()}
         for node in case.model.graph.node:
             with np.errstate(all="ignore"):
-                values[node.output[0]] = np.asarray(operators[node.op_type](*(values[name] for name in node.input)))
+                if node.op_type == "Constant":
+                    values[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+                else:
+                    values[node.output[0]] = np.asarray(operators[node.op_type](*(values[name] for name in node.input)))
         outputs.append({value.name: Feed.of(values[value.name]) for value in case.model.graph.output})
     return outputs
 
@@ -98,9 +104,17 @@ class MemoryRunner:
         pass
 
 
+@dataclass
 class MemoryReference:
+    """It has no kernel for the operators in `lacks`. `in_new_process(case)` may return other operators to use there."""
+
+    lacks: tuple = ()
+    in_new_process: object = lambda case: {}
+
     def run(self, case, seconds, *, keep_outputs, fresh=False):
-        return Run(Observation(), compute(case, OPERATORS))
+        if lacking := set(self.lacks) & set(case.operators):
+            return Run(Observation(Failure("error", "create", f"NOT_IMPLEMENTED : {min(lacking)}")), [])
+        return Run(Observation(), compute(case, OPERATORS | (self.in_new_process(case) if fresh else {})))
 
     def expect(self):
         pass
@@ -110,14 +124,15 @@ def case_of(model, values=None):
     return Case(model, [{model.graph.input[0].name: Feed.of(noise(4) if values is None else values)}], Path())
 
 
-def trials_for(runner, case, journal=None, **settings):
+def trials_for(runner, case, journal=None, reference=None, **settings):
     options = Options(**settings)
     budget = Budget(max_trials=options.max_trials or np.inf)
     journal = Journal() if journal is None else journal
-    return Trials(Backends(runner, MemoryReference()), rules_for(case, options, 2**40), journal, Listener(), budget)
+    backends = Backends(runner, reference or MemoryReference())
+    return Trials(backends, rules_for(case, options, 2**40), journal, Listener(), budget)
 
 
-def run_in_memory(model, runner, journal=None, values=None, **settings):
+def run_in_memory(model, runner, journal=None, values=None, reference=None, **settings):
     """The whole workflow, with its results in `out`."""
     case, options = case_of(model, values), Options(overwrite=True, **settings)
     subject = Subject(
@@ -130,4 +145,4 @@ def run_in_memory(model, runner, journal=None, values=None, **settings):
     )
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
-        return run(trials_for(runner, case, journal, **settings), subject, options, workspace)
+        return run(trials_for(runner, case, journal, reference, **settings), subject, options, workspace)

@@ -5,12 +5,13 @@ import os
 import runpy
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 import pytest
 
-from build_samples import bury, noise
-from helpers import IS_RIG, SAMPLES, cli, healthy, on_release, reduce, report_in, run_attachment
+from build_samples import bury, noise, parse
+from helpers import IS_RIG, SAMPLES, cli, healthy, on_release, reduce, report_in, repro_inputs, run_attachment
 
 pytestmark = on_release("1.24.4")
 CONV_TRANSPOSE = SAMPLES / "dml_conv_transpose.onnx"
@@ -79,3 +80,24 @@ def test_a_device_that_does_not_exist_is_never_a_pass():
 def test_a_machine_without_a_gpu():
     done = cli(CONV_TRANSPOSE, "--ep", "dml", WINPY_NO_GPU="1")
     assert done.returncode == 3 and "DirectX 12 GPU" in done.stderr and not Path("dml_conv_transpose-repro").exists()
+
+
+def test_a_stale_declared_shape_is_the_models_fault():
+    text = "g (float[N,4] X) => (float[8,4] Y) <float[8,4] logits> { logits = MatMul(X, W)\n Y = Softsign(logits) }"
+    (fault,) = reduce(parse(text, W=noise(4, 4)), ep="dml", inputs={"X": noise(5, 4)}).faults
+    assert (fault.operators, report_in()["diagnosis"]["blame"]) == (["MatMul"], "model")
+    assert "'logits' as float32[8,4], but the value is float32[5,4]" in fault.cause
+
+
+def test_an_overflow_is_found_where_it_starts():
+    model = parse("g (float[2,4] X) => (float[2,1] Y) { total = ReduceLogSumExp<axes=[1]>(X)\n Y = Softsign(total) }")
+    (fault,) = reduce(model, ep="dml", inputs={"X": noise(2, 4) + 100}, diagnose=False).faults
+    assert fault.operators == ["ReduceLogSumExp"] and run_attachment()[0] == 1
+
+
+def test_an_int4_value_at_a_cut_becomes_a_constant():
+    text = "g (float[3,2] X) => (float[3,2] Y) { q = QuantizeLinear(X, s, z)\n Y = DequantizeLinear(q, s, z) }"
+    model = parse(text, 21, s=np.float32(0.3), z=np.array(1, ml_dtypes.int4))
+    model.ir_version = 10
+    assert reduce(model, ep="dml", diagnose=False).faults[0].operators == ["DequantizeLinear"]
+    assert repro_inputs() == {} and run_attachment()[0] == 1

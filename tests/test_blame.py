@@ -1,0 +1,124 @@
+"""The cheap explanations come first, and each names its party."""
+
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+import build_samples
+from build_samples import bury, noise, parse
+from helpers import SAMPLES, bad_gather, healthy, on_release, reduce, report_in
+from in_memory import MemoryRunner, chain, error, run_in_memory
+
+
+def blame_and_issue():
+    return report_in()["diagnosis"]["blame"], Path("out/issue.md").read_text("utf-8")
+
+
+def left_by_a_converter():
+    model = parse("g (float[4] X) => (float[4] Y) <float16[4] kept> { kept = Cast<to=1>(X)\n Y = Cast<to=1>(kept) }")
+    model.producer_name, model.producer_version = "halver", "2.1"
+    return model
+
+
+def test_an_invalid_model_is_its_converters_fault():
+    (fault,) = reduce(left_by_a_converter()).faults
+    blame, issue = blame_and_issue()
+    assert blame == "model" and "'kept' as float16[4], but the value is float32[4]" in fault.cause
+    assert "checker rejects it" in fault.cause and "halver 2.1" in fault.cause
+    assert issue.startswith("This is no report for ONNX Runtime") and "### ONNX Runtime API" not in issue
+
+
+def test_the_producer_is_private_too():
+    reduce(left_by_a_converter(), anonymize=True)
+    blame, issue = blame_and_issue()
+    assert blame == "model" and "halver" not in issue and "kept" not in issue
+
+
+@pytest.mark.parametrize(("is_the_cause", "blame"), [(True, "model"), (False, "kernel")])
+def test_a_stale_shape_is_blamed_only_if_the_failure_goes_with_it(is_the_cause, blame):
+    def behave(case, trial):
+        declares = any(value.type.tensor_type.shape.dim for value in case.model.graph.output)
+        return error() if "Cosh" in case.operators and (declares or not is_the_cause) else None
+
+    model = parse("g (float[N] x) => (float[8] y) { y = Cosh(x) }")
+    (fault,) = run_in_memory(
+        model, MemoryRunner(lambda case, trial: behave(case, trial) if stale(case) else None)
+    ).faults
+    assert report_in()["diagnosis"]["blame"] == blame
+    assert ("'y' as float32[8], but the value is float32[4]" in fault.cause) == is_the_cause
+
+
+def stale(case):
+    """The failure needs the dynamic input, so that the passes cannot mend the declaration by accident."""
+    return bool(case.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param)
+
+
+def test_what_the_checker_asks_only_for_forms_sake_does_not_blame_the_model():
+    model = build_samples.relu_clip(0)
+    model.graph.name = ""
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    reduce(model, inputs={"input": noise(4, 8)})
+    assert report_in()["diagnosis"]["blame"] == "optimizer"
+
+
+@pytest.mark.parametrize("what", ["IR version 99", "opset 99"])
+def test_a_version_that_is_too_new_is_no_nodes_fault(what):
+    model = healthy(1)
+    if what.startswith("IR"):
+        model.ir_version = 99
+    else:
+        model.opset_import[0].version = 99
+    result = reduce(model)
+    blame, issue = blame_and_issue()
+    assert blame == "version" and f"does not take {what}," in result.faults[0].cause
+    assert "nothing to report" in issue and "attach" not in result.summary
+
+
+def test_the_users_own_setting_is_named_and_leaving_it_out_is_verified():
+    model, harmless = bury("Y = Sin(X)", "N", "N", 1), {"session.disable_prepacking": "1"}
+    result = reduce(model, inputs={"input": noise(3)}, free_dimensions={"N": 5}, session_config=harmless)
+    assert report_in()["diagnosis"]["blame"] == "settings" and "free-dimension override N" in result.faults[0].cause
+    assert result.faults[0].workaround["removed_settings"] == [["free_dimensions", "N"]]
+    assert "Leave out the free-dimension override N. The whole model passes" in result.summary
+
+
+def test_inputs_are_blamed_when_the_model_passes_on_others():
+    (fault,) = reduce(bad_gather(1), inputs={"input": np.float32([0, 1, 9, 2])}).faults
+    assert report_in()["diagnosis"]["blame"] == "inputs" and "passes on other inputs" in fault.cause
+
+
+@on_release("1.32.0", "1.24.4")
+def test_every_optimizer_that_cures_alone_is_named():
+    (fault,) = reduce(SAMPLES / "lost_edge.onnx").faults
+    assert sorted(report_in()["diagnosis"]["optimizers"]) == ["CastElimination", "DivMulFusion"]
+    assert "any one of them" in fault.cause and len(fault.workaround["disabled_optimizers"]) == 1
+
+
+def test_alternatives_are_found_whatever_their_order():
+    def behave(case, trial):
+        is_cured = {"B", "D"} & set(trial.target.disabled_optimizers) or trial.target.optimization_level == "disable"
+        return None if is_cured or "Cosh" not in case.operators else error()
+
+    run_in_memory(chain("Cosh"), MemoryRunner(behave, optimizers=tuple("ABCDE")))
+    assert sorted(report_in()["diagnosis"]["optimizers"]) == ["B", "D"]
+
+
+@on_release("1.32.0", "1.24.4")
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"disabled_optimizers": ["FuseReluClip"]},
+        {"session_config": {"optimization.disable_specified_optimizers": "FuseReluClip"}},
+    ],
+    ids=["keyword", "config entry"],
+)
+def test_a_cure_adds_to_the_optimizers_that_the_user_disabled(own):
+    from test_diagnosis import TWO_FAULTS
+
+    result = reduce(TWO_FAULTS, **own)
+    scope = {"ort": ort, "model_path": TWO_FAULTS.SerializeToString()}
+    line = next(line.strip() for line in result.summary.splitlines() if "InferenceSession" in line)
+    exec(line, scope)
+    assert "['FuseReluClip', 'DivMulFusion']" in line and scope["session"].run(None, {"input": noise(4, 8)})
