@@ -17,7 +17,8 @@ class Request:
     """A failing model, and all that has been learned about its faults."""
 
     whole: Case  # the user's own file, with the runs that fail
-    origins: Flattened  # the form of the model whose names `culprits` has
+    origins: Flattened
+    needs_functions: bool  # the failure goes when they are inlined, so `culprits` has calls and not their nodes
     is_cut_short: bool  # a limit ended the search for further faults
     oracle: Oracle  # of the first fault
     evidence: Sequence[Evidence | None]  # for each confirmed fault; None if it was not diagnosed

@@ -34,9 +34,8 @@ def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedie
     if not request.options.split:
         return remedies
     trials.begin("split")
-    case, oracle = request.whole.with_model(request.origins.model), request.oracle
-    if not request.culprits <= {name for node in case.model.graph.node for name in node.output}:
-        case = replace(request.whole, file=None)  # the failure needs its functions, so they were searched as calls
+    oracle = request.oracle
+    case = request.whole.with_model(request.whole.model if request.needs_functions else request.origins.model)
     slicer = Slicer(Recorder(case, oracle.value_source(trials), may_infer=True), may_invent=False)
     index = slicer.index
     on_cpu = [position for position in index.operators if not request.culprits.isdisjoint(index.writes[position])]

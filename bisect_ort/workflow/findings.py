@@ -80,6 +80,7 @@ class Findings:
         return Request(
             whole=subject.untouched.with_runs([*runs, *runs] if needs_second_run else runs),
             origins=subject.origins,
+            needs_functions=bool(first.whole.model.functions),
             is_cut_short=LIMIT_NOTE in self.notes,
             oracle=first.oracle,
             evidence=[fault.evidence for fault in self.faults if fault.repro],

@@ -61,6 +61,8 @@ class Lead:
 
     def trail_since(self, start: Case) -> list[Case]:
         """`start`, and the best cases that followed it, up to the present one."""
+        if start is self.best:
+            return [start]
         position = next((number for number, case in enumerate(self.trail) if case is start), -1)
         return [start, *self.trail[position + 1 :], self.best]
 
