@@ -5,9 +5,11 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bisect_ort.discovery import inputs_beside, only_model_in
 from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.output.workspace import Workspace
@@ -57,6 +59,11 @@ def run(
     if path is None and not hasattr(model, "SerializeToString"):
         raise BadInputError(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
     out = Path(options.out or f"{path.stem if path else 'model'}-repro").absolute()
+    if path and path.is_dir():
+        path = only_model_in(path)
+        beside = [] if options.inputs else inputs_beside(path)
+        listener.notice(f"Using {path}{f', with the inputs in {beside[0]}' if beside else ''}.")
+        options = replace(options, inputs=options.inputs or beside)
     try:
         with (
             Workspace(out, options, path) as workspace,

@@ -10,5 +10,11 @@ class Listener:
     def advance(self, nodes: int, trials: int) -> None:
         """A trial has ended, or the repro has shrunk."""
 
+    def parts(self, done: int, in_all: int) -> None:
+        """A scan has got this far through the parts of a model."""
+
+    def hunting(self, text: str) -> None:
+        """The model has failed, and this is the failure that is being hunted."""
+
     def notice(self, text: str) -> None:
         """Something that the user should read."""

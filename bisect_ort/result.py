@@ -33,7 +33,8 @@ class Result:
     trials: int
     out: Path
     summary: str
-    not_compared: str | None = None  # what a pass does not cover, and why
+    not_compared: str | None = None  # what a pass did not compare with the reference, and why
+    coverage: str | None = None  # the inputs that a pass was tried on, and the branches that never ran
 
     @property
     def failed(self) -> bool:

@@ -124,25 +124,29 @@ def case_of(model, values=None):
     return Case(model, [{model.graph.input[0].name: Feed.of(noise(4) if values is None else values)}], Path())
 
 
-def trials_for(runner, case, journal=None, reference=None, **settings):
+def trials_for(runner, case, journal=None, reference=None, listener=None, **settings):
     options = Options(**settings)
     budget = Budget(max_trials=options.max_trials or np.inf)
     journal = Journal() if journal is None else journal
     backends = Backends(runner, reference or MemoryReference())
-    return Trials(backends, rules_for(case, options, 2**40), journal, Listener(), budget)
+    return Trials(backends, rules_for(case, options, 2**40), journal, listener or Listener(), budget)
 
 
-def run_in_memory(model, runner, journal=None, values=None, reference=None, **settings):
-    """The whole workflow, with its results in `out`."""
-    case, options = case_of(model, values), Options(overwrite=True, **settings)
-    subject = Subject(
+def subject_of(case, inputs=None):
+    return Subject(
         name="model.onnx",
         original=case,
         untouched=case,
-        inputs=Inputs(case.runs, [], []),
+        inputs=inputs or Inputs(case.runs, [], []),
         target=Target(PROVIDER),
         environment=Environment("1.99.0", [], None, "3.11", "Linux", "", "x86_64", [], "numpy"),
     )
+
+
+def run_in_memory(model, runner, journal=None, values=None, reference=None, listener=None, **settings):
+    """The whole workflow, with its results in `out`."""
+    case, options = case_of(model, values), Options(overwrite=True, **settings)
+    subject = subject_of(case)
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
-        return run(trials_for(runner, case, journal, reference, **settings), subject, options, workspace)
+        return run(trials_for(runner, case, journal, reference, listener, **settings), subject, options, workspace)

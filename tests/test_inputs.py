@@ -9,7 +9,7 @@ from bisect_ort import BadInputError
 from bisect_ort.inputs.gather import gather_inputs
 from bisect_ort.inputs.generate import Steering
 from build_samples import noise, parse
-from helpers import reduce, run_attachment
+from helpers import reduce, run_attachment, save
 
 MODEL = parse("g (float[N,2] x, int64[N] k) => (float[?,2] y) { y = Gather(x, k) }")
 X, K = np.float32([[1, 2], [3, 4]]), np.int64([1, 0])
@@ -47,6 +47,79 @@ def test_every_format_gives_the_same_values():
         (run,) = gathered(*sources)
         np.testing.assert_array_equal(run["x"], X, strict=True)
         np.testing.assert_array_equal(run["k"], K, strict=True)
+
+
+def test_arrays_without_names_go_by_position():
+    np.savez("both.npz", X, K, np.float32([7]))
+    np.savez("second.npz", K)
+    notices = []
+    (run,) = gathered("both.npz", notices=notices)
+    assert (run["x"].tolist(), run["k"].tolist()) == (X.tolist(), K.tolist())
+    assert notices == [
+        "From both.npz, by position, took arr_0 as 'x' and arr_1 as 'k'.",
+        "Ignored arr_2 in both.npz: the model has no further input.",
+    ]
+    assert gathered("second.npz")[0]["k"].tolist() == K.tolist()
+    with pytest.raises(BadInputError, match="more than one choice of its inputs"):
+        gathered("second.npz", model=parse("g (int64[2] a, int64[2] b) => (int64[2] y) { y = Sub(a, b) }"))
+
+
+def test_an_extra_array_is_ignored_unless_it_may_be_a_missing_input():
+    model = parse(
+        "g (int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }"
+    )
+    np.savez("batch.npz", input_ids=K, labels=K)
+    notices = []
+    assert gathered("batch.npz", model=model, notices=notices)[0]["input_ids"].tolist() == K.tolist()
+    assert notices[0] == "Ignored 'labels' in batch.npz: the model has no such input."
+    for key in ("mask", "attention_masks", "Attention_Mask"):
+        with pytest.raises(BadInputError, match="Did you mean 'attention_mask'"):
+            gathered({"input_ids": K, key: K}, model=model)
+
+
+def test_names_without_tensorflows_suffix_and_folders_of_arrays():
+    model = parse('g (float[N,2] "x:0", int64[N] "k:0") => (float[?,2] y) { y = Gather("x:0", "k:0") }')
+    Path("arrays").mkdir()
+    np.savez("both.npz", x=X, k=K), np.save("arrays/x.npy", X), np.save("arrays/k.npy", K), np.save("arrays/y.npy", X)
+    for sources in (["both.npz"], ["arrays"], ["arrays/x.npy", "k=arrays/k.npy"]):
+        notices = []
+        (run,) = gathered(*sources, model=model, notices=notices)
+        assert (run["x:0"].tolist(), run["k:0"].tolist()) == (X.tolist(), K.tolist())
+        assert "'x' as 'x:0'" in notices[0]
+
+
+def test_test_data_with_other_names_goes_by_position():
+    tensor("data/input_0.pb", X, "data_0"), tensor("data/input_1.pb", K, "data_1"), tensor("data/output_0.pb", X, "r")
+    notices = []
+    inputs = gather_inputs(MODEL, ["data"], Steering(), notices.append)
+    assert inputs.runs[0]["k"].load().tolist() == K.tolist() and list(inputs.expected[0]) == ["y"]
+    assert notices[0] == "By position, took input_0.pb as 'x' and input_1.pb as 'k'."
+    tensor("data/input_1.pb", X, "x")
+    with pytest.raises(BadInputError, match="is named 'x', which is not the model's input number 1"):
+        gathered("data")
+
+
+def test_a_lone_numbered_file_is_the_input_of_that_number():
+    for source in (tensor("input_1.pb", K), Path(tensor("data/input_1.pb", K)).parent):
+        inputs = gather_inputs(MODEL, [source], Steering(), [].append)
+        assert inputs.runs[0]["k"].load().tolist() == K.tolist() and inputs.generated == ["x"]
+    with pytest.raises(BadInputError, match="input number 2, but the model has only 2"):
+        gathered(tensor("input_2.pb", K))
+
+
+def test_byte_order_is_no_conversion():
+    notices = []
+    (run,) = gathered({"x": X.astype(">f4"), "k": K.astype(">i8")}, notices=notices)
+    assert run["x"].tobytes() == X.tobytes() and notices == []
+
+
+def test_a_folder_with_one_model_stands_for_it_and_its_test_data():
+    save(MODEL, "case/model.onnx")
+    tensor("case/test_data_set_0/input_0.pb", X), tensor("case/test_data_set_0/input_1.pb", np.int64([0, 99]))
+    assert "idx=99" in reduce("case", match="idx=99", diagnose=False).faults[0].message
+    save(MODEL, "case/other.onnx")
+    with pytest.raises(BadInputError, match="holds 2 models"):
+        reduce("case", overwrite=True)
 
 
 def test_a_repeated_name_starts_the_next_run():

@@ -115,12 +115,6 @@ def test_a_slice_that_is_merely_cut_badly_is_not_taken():
     assert report_in()["reference_failure"] is None
 
 
-def test_generated_inputs_are_the_first_suspect_when_the_reference_fails_too():
-    model = bury("Y = Reshape(X, shape)", "N", "3,7", 2, shape=np.int64([3, 7]))
-    assert "inputs were generated, so they are the first suspect" in reduce(model).faults[0].cause
-    assert reduce(model, dims={"N": 21}, overwrite=True).status == "passes"
-
-
 def test_a_failure_at_creation_needs_no_usable_inputs():
     model = build_samples.relu_clip(2)
     for value in (model.graph.input[0], model.graph.output[0]):

@@ -1,24 +1,30 @@
 """`capture` and `--test`."""
 
 import os
+import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 import build_samples
 from bisect_ort import RuntimeUnusableError
+from bisect_ort.commands.capture.program import HOOK
+from bisect_ort.runtime.pool import WORKER
+from build_samples import noise, parse
 from helpers import SAMPLES, bad_gather, cli, healthy, reduce, report_in, save
 
 START = "import numpy as np, onnxruntime as ort\nCPU = ['CPUExecutionProvider']\n"
 
 
-def capture(program):
+def capture(program, *flags):
     Path("app.py").write_text(START + program)
-    done = cli("capture", "--out", "saved", "--", sys.executable, "app.py")
-    words = shlex.split(done.stdout.strip().splitlines()[-1], posix=os.name != "nt")
-    return done, words[1:]
+    done = cli("capture", "--out", "saved", *flags, "--", sys.executable, "app.py")
+    command = re.search(r"(?m)^  bisect-ort (.*)", done.stdout)
+    return done, shlex.split(command[1], posix=os.name != "nt") if command else []
 
 
 def test_a_third_run_that_fails_leads_to_a_repro():
@@ -72,6 +78,35 @@ def test_a_healthy_program_runs_as_usual_and_leaves_nothing():
     assert (
         done.returncode == 1 and done.stdout.startswith("(4, 8)\nNothing was captured") and not Path("saved").exists()
     )
+    assert "capture --every-session" in done.stdout
+
+
+def test_every_session_saves_a_wrong_result_with_its_first_and_last_runs_and_each_shape():
+    model = parse("g (float[4,N] X) => (float[N] Y) { t = Transpose(X)\n Y = MatMul(t, v) }", v=noise(4))
+    save(model, "temporary.onnx")
+    program = """import os
+session = ort.InferenceSession("temporary.onnx", providers=CPU)
+for number in range(1, 31):
+    session.run(None, {"X": np.arange(4 * (7 if number == 15 else 6), dtype="f").reshape(4, -1) + number})
+del session
+os.remove("temporary.onnx")"""
+    done, arguments = capture(program, "--every-session")
+    runs = [onnx.load_tensor(f"saved/test_data_set_{number}/input_0.pb") for number in range(13)]
+    assert [onnx.numpy_helper.to_array(run)[0, 0] for run in runs] == [1, 2, 3, 4, 15, *range(23, 31)]
+    assert done.returncode == 0 and "temporary.onnx and 13 runs" in done.stdout
+    assert cli(*arguments, "--out", "out", "--no-diagnose").returncode == 0
+    assert [node["op_type"] for node in report_in()["repro"]["nodes"]] == ["Transpose", "MatMul"]
+
+
+def test_the_kept_runs_stay_within_the_disk_limit(monkeypatch):
+    monkeypatch.setenv("BISECT_ORT_WORKER", str(WORKER))
+    hook = runpy.run_path(str(HOOK / "bisect_ort_watch.py"))
+    kept = hook["KeptRuns"]()
+    for number in range(1, 100):
+        kept.add(number, str(number % 50), hook["MOST_BYTES"] // 6)
+    assert list(kept.sizes) == [1, 2, 3, 4, 5, 99]
+    kept.add(100, "huge", 2 * hook["MOST_BYTES"])
+    assert list(kept.sizes) == [100]
 
 
 @pytest.mark.slow

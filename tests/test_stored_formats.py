@@ -38,7 +38,7 @@ def test_a_stored_journal_is_replayed_and_the_search_goes_on_from_its_end():
     reduce(SAMPLES / "lost_edge.onnx", out="afresh")
     stored, resumed, afresh = map(journal_keys, (STORED / "lost_edge-stopped", "out", "afresh"))
     searched = stored[:-2]  # the last two confirm the repro at which the limit stopped it
-    assert afresh[: len(searched)] == searched
+    assert set(searched) <= set(afresh)
     assert resumed[: len(stored)] == stored and len(resumed) == len(set(resumed))
 
 

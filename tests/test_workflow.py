@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bisect_ort import BadInputError
+from bisect_ort.cli.terminal import PlainLines
 from bisect_ort.failure.signature import signature_of
 from bisect_ort.remedies.verify import Remedy, verify
 from bisect_ort.runtime.target import Target
@@ -37,6 +38,34 @@ def test_the_steps_come_in_order():
     )
     steps = ["load", "reproduce", "search", "repeat", "simplify", "confirm", "diagnose", "workaround", "write"]
     assert list(report_in()["phases"]) == steps
+
+
+def test_the_failure_is_said_and_written_before_the_search_starts(capsys):
+    seen = []
+
+    def behave(case, trial):
+        if case.node_count < 8 and not seen:
+            seen.append((capsys.readouterr().err, report_in()))
+        return error() if "Cosh" in case.operators else None
+
+    run_in_memory(MODEL, MemoryRunner(behave), listener=PlainLines(shows_phases=True))
+    said, report = seen[0]
+    assert "Hunting an error at run: no luck" in said
+    assert (report["status"], report["failure"]["message"]) == ("in_progress", "no luck")
+
+
+def test_a_scan_shows_its_parts_and_an_interrupt_in_it_leaves_the_difference(capsys):
+    def behave(case, trial):
+        if "2 of 6 parts done" in listener.status():
+            raise KeyboardInterrupt
+
+    listener = PlainLines(shows_phases=True)
+    runner = MemoryRunner(behave, wrong={"Cosh": lambda values: np.cosh(values) * np.float32(1.002)})
+    with pytest.raises(KeyboardInterrupt):
+        run_in_memory(chain("Cosh", *["Neg"] * 99), runner, listener=listener)
+    said = capsys.readouterr().err
+    assert "Looking into a difference. Output 'v100' is off by" in said and "0 of 6 parts done" in said
+    assert (report_in()["status"], report_in()["failure"]["kind"]) == ("interrupted", "mismatch")
 
 
 def test_a_healthy_model_is_never_sliced():

@@ -52,7 +52,9 @@ def _one_blas_thread() -> Iterator[None]:
 
 @with_flags
 def reduce(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An .onnx file, or a folder that holds one.", show_default=False)
+    ],
     flags: Flags,
     config: Config = None,
     no_config: NoConfig = False,
@@ -71,9 +73,12 @@ def reduce(
     repro could be confirmed or a limit ended the check, 130 interrupted.
     """
     from bisect_ort import api
+    from bisect_ort.discovery import only_model_in
 
     with progress() as listener:
-        options = _settings(config, no_config, listener).options_for(model, flags)
+        options = _settings(config, no_config, listener).options_for(
+            only_model_in(model) if model.is_dir() else model, flags
+        )
         result = api.run(model, options, listener, _one_blas_thread)
     show_result(result.summary)
     return 0 if result.status == "reduced" else 4 if result.failed else 1
@@ -145,14 +150,17 @@ def capture(
         list[str], typer.Argument(metavar="-- COMMAND...", help="A Python program.", show_default=False)
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-ort-capture"),
+    every_session: Annotated[
+        bool, typer.Option("--every-session", help="Also save sessions that did not fail, as wrong results never do.")
+    ] = False,
 ) -> int:
     """Runs your program, and saves the model, settings and inputs of each session that fails or crashes in it.
 
-    Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing failed.
+    Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing was.
     """
     from bisect_ort.commands.capture.program import capture
 
-    code, said = capture(command, out)
+    code, said = capture(command, out, every_session=every_session)
     say(said)
     return code
 

@@ -52,13 +52,14 @@ class PlainLines(Listener):
         self._shows_phases = shows_phases
         self._started = self._last_line = time.monotonic()
         self._phase, self._nodes, self._trials = "start", 0, 0
+        self._parts = self._hunted = ""
 
     def status(self) -> str:
         counts = f"{counted(self._nodes, 'node')}, {counted(self._trials, 'trial')}, " if self._nodes else ""
-        return f"{self._phase}: {counts}{time.monotonic() - self._started:.1f} s"
+        return f"{self._phase}: {counts}{self._parts}{time.monotonic() - self._started:.1f} s"
 
     def phase(self, name: str) -> None:
-        self._phase = name
+        self._phase, self._parts = name, ""
         if self._shows_phases:
             self.notice(self.status())
 
@@ -66,6 +67,15 @@ class PlainLines(Listener):
         self._nodes, self._trials = nodes, trials
         if time.monotonic() - self._last_line > HEARTBEAT_SECONDS:  # CI systems end a silent job
             self.notice(self.status())
+
+    def parts(self, done: int, in_all: int) -> None:
+        self._parts = f"{done:,} of {counted(in_all, 'part')} done, " if done < in_all else ""
+        if self._shows_phases and done == 0 and in_all > 1:
+            self.notice(self.status())
+
+    def hunting(self, text: str) -> None:
+        self._hunted = text
+        self.notice(text)
 
     def notice(self, text: str) -> None:
         self._last_line = time.monotonic()
@@ -77,13 +87,15 @@ class LiveLine(PlainLines):
         from rich.console import Console
         from rich.live import Live
         from rich.spinner import Spinner
+        from rich.text import Text
 
         super().__init__(shows_phases=False)
         console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         spinner = Spinner("dots" if console.encoding.startswith("utf") else "line")
 
         def render() -> Spinner:
-            spinner.update(text=self.status())
+            hunted = printable(self._hunted)[: console.width - 1]
+            spinner.update(text=Text(f"{self.status()}\n{hunted}".rstrip()))
             return spinner
 
         self.live = Live(console=console, get_renderable=render, transient=True, refresh_per_second=8)

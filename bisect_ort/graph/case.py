@@ -81,6 +81,11 @@ class Case:
         return hashlib.sha256(self.serialized + ascii([feeds, bool(self.file)]).encode()).hexdigest()
 
     @cached_property
+    def content_digest(self) -> str:
+        """The same whether the user's own file is run, or its repacked form."""
+        return replace(self, file=None).digest if self.file else self.digest
+
+    @cached_property
     def operators(self) -> list[str]:
         return operators_in(self.model)
 

@@ -43,14 +43,18 @@ def write_values(folder: Path, prefix: str, values: Feeds, optional: Collection[
 
 
 def read_value(path: Path, declared: list[ValueInfoProto], position: int) -> tuple[str, Value]:
-    """A file does not say what it holds, so the model's declarations decide. An unnamed one goes by position."""
+    """The value, and its own name if it has one.
+
+    A file does not say what kind of value it holds, so the declaration of that name, or else of that position, decides.
+    """
     data = path.read_bytes()
     by_name = {value.name: value.type.WhichOneof("value") for value in declared}
     try:
-        name = _name_in(data, by_name) or (declared[position].name if position < len(declared) else path.name)
-        if by_name.get(name) == "sequence_type":
+        name = _name_in(data, by_name)
+        kind = by_name.get(name) or (by_name[declared[position].name] if position < len(declared) else None)
+        if kind == "sequence_type":
             return name, numpy_helper.to_list(SequenceProto.FromString(data))
-        if by_name.get(name) == "optional_type":
+        if kind == "optional_type":
             return name, numpy_helper.to_optional(OptionalProto.FromString(data))
         tensor = TensorProto.FromString(data)
         if is_external(tensor):
@@ -75,4 +79,9 @@ def _name_in(data: bytes, kinds: Mapping[str, str | None]) -> str:
 
 def read_values(folder: Path, prefix: str, declared: list[ValueInfoProto]) -> dict[str, Value]:
     files = numbered(folder, rf"{prefix}_([0-9]+)\.pb")
-    return dict(read_value(path, declared, position) for position, path in enumerate(files))
+    values = (read_value(path, declared, position) for position, path in enumerate(files))
+    return {
+        name or declared[position].name: value
+        for position, (name, value) in enumerate(values)
+        if name or position < len(declared)
+    }

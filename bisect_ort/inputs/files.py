@@ -1,6 +1,7 @@
 """Reads the files that `--inputs` names, and groups them into runs."""
 
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,15 +10,16 @@ from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto
 
-from bisect_ort.errors import BadInputError
+from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.graph import test_data
 from bisect_ort.graph.walk import required_inputs
+from bisect_ort.inputs.matching import Notice, Values, by_name
 from bisect_ort.settings.options import InputSource
+from bisect_ort.units import listed
 
 MAX_JSON_BYTES = 256 * 1024**2
-Values = dict[str, Any]
 
 
 class Run(NamedTuple):
@@ -25,12 +27,12 @@ class Run(NamedTuple):
     outputs: Values  # expected
 
 
-def read_runs(model: ModelProto, sources: Sequence[InputSource]) -> list[Run]:
-    """Sources fill one run between them. A name that comes a second time starts the next run."""
+def read_runs(model: ModelProto, sources: Sequence[InputSource], notice: Notice) -> list[Run]:
+    """Several sources make up one run, until one gives an input again. That starts the next run."""
     runs: list[Run] = []
     for source in sources:
         given = len(runs[-1].inputs) if runs else 0
-        for number, found in enumerate(_read(model, source, given)):
+        for number, found in enumerate(_read(model, source, given, notice)):
             part = found if isinstance(found, Run) else Run(found, {})
             if runs and number == 0 and runs[-1].inputs.keys().isdisjoint(part.inputs):
                 runs[-1] = Run(runs[-1].inputs | part.inputs, {})
@@ -47,48 +49,114 @@ def split_source(source: str) -> tuple[str | None, Path]:
     return next((reading for reading in readings if reading[1].exists()), readings[0])
 
 
-def _read(model: ModelProto, source: InputSource, given: int) -> Iterator[Run | Values]:
+def _read(model: ModelProto, source: InputSource, given: int, notice: Notice) -> Iterator[Run | Values]:
     if isinstance(source, Mapping):
-        yield dict(source)
+        yield by_name(model, source, "the table of inputs", notice)
         return
     name, path = split_source(str(source))
-    declared = required_inputs(model)
-    names = [value.name for value in declared]
     if not path.exists():
         raise BadInputError(f"The input file {path} does not exist.")
+    suffix = path.suffix.lower()
     try:
         if path.is_dir():
-            yield from _read_folder(path, model)
-        elif path.suffix.lower() == ".json":
-            yield from _read_json(path, name)
-        elif path.suffix.lower() == ".pb":
-            wanted = [value for value in declared if name in (None, value.name)]
-            own_name, value = test_data.read_value(path, wanted, given % max(1, len(wanted)))
-            yield {name or own_name: value}
-        elif path.suffix.lower() == ".npz" and name is None:
-            yield _read_numpy(path, "")
-        elif path.suffix.lower() == ".npy":
-            if name is None and len(names) != 1 and path.stem not in names:
-                raise BadInputError(f"Say which input {path} is: --inputs NAME={path}. The model takes {names}.")
-            yield _read_numpy(path, name or (path.stem if path.stem in names else names[0]))
+            yield from _read_folder(path, model, notice)
+        elif suffix == ".json":
+            yield from (by_name(model, run, str(path), notice) for run in _read_json(path, name))
+        elif suffix == ".pb":
+            yield _read_lone_tensor(path, name, model, given, notice)
+        elif suffix == ".npz" and name is None:
+            yield by_name(model, _read_numpy(path, ""), str(path), notice)
+        elif suffix == ".npy":
+            yield _read_lone_array(path, name, model, notice)
         else:
             raise BadInputError(f"Cannot tell what {source} is. Give .npz, NAME=file.npy, .pb, .json or a folder.")
     except OSError as error:
         raise BadInputError(f"Cannot read {path}: {error.strerror or error}.") from error
 
 
-def _read_folder(folder: Path, model: ModelProto) -> list[Run]:
+def _read_lone_array(path: Path, name: str | None, model: ModelProto, notice: Notice) -> Values:
+    names = [value.name for value in required_inputs(model)]
+    if name is None and len(names) != 1 and not {path.stem, f"{path.stem}:0"} & set(names):
+        raise BadInputError(f"Say which input {path} is: --inputs NAME={path}. The model takes {names}.")
+    return _named(model, _read_numpy(path, name or path.stem), path, notice, by_the_user=name is not None)
+
+
+def _named(model: ModelProto, values: Values, path: Path, notice: Notice, *, by_the_user: bool) -> Values:
+    """A name that the user typed is not second-guessed, apart from TensorFlow's `:0`."""
+    names = [value.name for value in model.graph.input]
+    for name in values if by_the_user else ():
+        if f"{name}:0" not in names:
+            require_known(name, names, "The model has no input")
+    return by_name(model, values, str(path), notice)
+
+
+def _read_lone_tensor(path: Path, name: str | None, model: ModelProto, given: int, notice: Notice) -> Values:
+    """By the name that the user gave, the tensor's own name, the number in the file's name, or else in order."""
     declared = required_inputs(model)
-    runs = [
-        Run(
-            test_data.read_values(each, "input", declared),
-            test_data.read_values(each, "output", list(model.graph.output)),
-        )
-        for each in test_data.data_sets_in(folder) or [folder]
-    ]
+    if name is not None:
+        wanted = [value for value in declared if value.name in (name, f"{name}:0")]
+        return _named(model, {name: test_data.read_value(path, wanted, 0)[1]}, path, notice, by_the_user=True)
+    numbered = re.fullmatch(r"input_?([0-9]{1,9})", path.stem, re.I)
+    position = int(numbered[1]) if numbered else given % max(1, len(declared))
+    own_name, value = test_data.read_value(path, declared, position)
+    if any(own_name in (each.name, each.name.removesuffix(":0")) for each in model.graph.input):
+        return by_name(model, {own_name: value}, str(path), notice)
+    if own_name and not numbered and len(declared) > 1:
+        require_known(own_name, [each.name for each in declared], f"{path} holds a tensor for no input of the model:")
+    return _by_position({path: (position, value)}, declared, "input", notice)
+
+
+def _read_folder(folder: Path, model: ModelProto, notice: Notice) -> list[Run]:
+    declared, said = required_inputs(model), set[str]()
+
+    def notice_once(text: str) -> None:
+        if text not in said:
+            said.add(text)
+            notice(text)
+
+    runs = []
+    for each in test_data.data_sets_in(folder) or [folder]:
+        inputs = _read_test_data(each, "input", declared, list(model.graph.input), notice_once)
+        outputs = _read_test_data(each, "output", list(model.graph.output), list(model.graph.output), notice_once)
+        if not inputs:
+            files = sorted(path for path in each.iterdir() if path.suffix.lower() == ".npy" and path.name[0] != ".")
+            arrays = {path.stem: _read_numpy(path, path.stem).popitem()[1] for path in files}
+            inputs = by_name(model, arrays, str(each), notice_once)
+            if inputs:
+                notice_once(f"Read {listed([repr(name) for name in inputs])} from the .npy files in {each}.")
+        runs.append(Run(inputs, outputs))
     if declared and not all(run.inputs for run in runs):
-        raise BadInputError(f"{folder} has no input_0.pb, in itself or in test_data_set_0.")
+        raise BadInputError(f"{folder} has no input_0.pb and no .npy files, in itself or in test_data_set_0.")
     return runs
+
+
+def _read_test_data(
+    folder: Path, prefix: str, ordered: list[ValueInfoProto], known: list[ValueInfoProto], notice: Notice
+) -> Values:
+    """By the tensors' names if the model has them all, and else by position, as ONNX's own test runner does."""
+    files = {path: int(path.stem.rpartition("_")[2]) for path in test_data.numbered(folder, rf"{prefix}_([0-9]+)\.pb")}
+    tensors = {path: test_data.read_value(path, ordered, position) for path, position in files.items()}
+    names, own_names = {value.name for value in known}, [name for name, _ in tensors.values()]
+    if names.issuperset(own_names) and len(set(own_names)) == len(own_names):
+        return dict(tensors.values())
+    for path, (name, _) in tensors.items():
+        if name in names and own_names.count(name) == 1 and name not in [v.name for v in ordered[files[path] :][:1]]:
+            raise BadInputError(
+                f"{path} is named {name!r}, which is not the model's {prefix} number {files[path]}, while other files "
+                f"in {folder} have no name that the model knows. Name them all, or number them in the model's order."
+            )
+    return _by_position({path: (files[path], value) for path, (_, value) in tensors.items()}, ordered, prefix, notice)
+
+
+def _by_position(
+    files: Mapping[Path, tuple[int, Any]], ordered: list[ValueInfoProto], what: str, notice: Notice
+) -> Values:
+    for path, (position, _) in files.items():
+        if position >= len(ordered):
+            raise BadInputError(f"{path} would be {what} number {position}, but the model has only {len(ordered)}.")
+    taken = [f"{path.name} as {ordered[position].name!r}" for path, (position, _) in files.items()]
+    notice(f"By position, took {listed(taken if len(taken) <= 6 else [*taken[:5], 'so on'])}.")
+    return {ordered[position].name: value for position, value in files.values()}
 
 
 def _read_numpy(path: Path, name: str) -> Values:

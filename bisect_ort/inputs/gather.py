@@ -1,6 +1,6 @@
 """Checks the user's inputs against the model, and generates those that are missing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,10 @@ from bisect_ort.graph.types import describe_type, dtype_of, fits, is_float, is_s
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.inputs.files import Run, read_runs
 from bisect_ort.inputs.generate import Steering, generate_inputs
+from bisect_ort.inputs.maker import Maker
 from bisect_ort.settings.options import InputSource
+
+SHAPES_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Inputs:
     runs: list[Feeds]
     generated: list[str]
     expected: list[Feeds]  # for each run, the outputs that its test data holds
+    makers: Sequence[Maker] = ()  # for each run
 
 
 def gather_inputs(
@@ -29,21 +33,27 @@ def gather_inputs(
     declared = {value.name: value for value in model.graph.input}
     _check_steering(declared, steering)
     runs: list[Feeds] = []
-    generated: dict[str, str] = {}
     expected: list[Feeds] = []
-    for given, outputs in read_runs(model, sources) or [Run({}, {})]:
+    makers: list[Maker] = []
+    for raw, outputs in read_runs(model, sources, notice) or [Run({}, {})]:
         expected.append({name: Feed.of(value) for name, value in outputs.items()})
-        for name in given:
+        for name in raw:
             require_known(name, declared, "The model has no input")
-        values = {name: _conform(raw, declared[name], notice) for name, raw in given.items()}
-        missing = [value for value in required_inputs(model) if value.name not in values]
-        values |= generate_inputs(model, missing, steering, values)
+        given = {name: _conform(value, declared[name], notice) for name, value in raw.items()}
+        missing = [value for value in required_inputs(model) if value.name not in given]
+        values = given | generate_inputs(model, missing, steering, given)
         runs.append({name: Feed.of(values[name]) for name in declared if name in values})
-        generated |= {value.name: f"{value.name} {list(runs[-1][value.name].shape or [])}" for value in missing}
+        makers.append(Maker(model, steering, given, runs[-1]))
+    generated = list(dict.fromkeys(name for maker in makers for name in maker.generated))
     if generated:
-        listed = ", ".join(list(generated.values())[:6]) + (", ..." if len(generated) > 6 else "")
-        notice(f"Generated inputs (seed {steering.seed}): {listed}. Real ones, with --inputs, are more telling.")
-    return Inputs(runs, list(generated), expected)
+        shapes = describe_shapes(runs[-1], generated)
+        notice(f"Generated inputs (seed {steering.seed}): {shapes}. Real ones, with --inputs, are more telling.")
+    return Inputs(runs, generated, expected, makers)
+
+
+def describe_shapes(feeds: Feeds, names: Iterable[str]) -> str:
+    shapes = [f"{name} {list(feeds[name].shape or [])}" for name in names]
+    return ", ".join(shapes if len(shapes) <= SHAPES_SHOWN else [*shapes[:SHAPES_SHOWN], "..."])
 
 
 def _check_steering(declared: dict[str, ValueInfoProto], steering: Steering) -> None:
@@ -99,7 +109,7 @@ def _convert(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> 
             f"Input {value.name!r} holds {holds}, and its values do not all fit the model's "
             f"{describe_type(value.type)}. Convert it yourself."
         )
-    if isinstance(raw, np.ndarray):
+    if isinstance(raw, np.ndarray) and array.dtype.name != wanted.name:  # else only the order of its bytes changed
         notice(f"Converted input {value.name!r} from {array.dtype.name} to {wanted.name}.")
     return converted
 

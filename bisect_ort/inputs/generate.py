@@ -1,4 +1,7 @@
-"""Makes up seeded inputs that a graph is likely to accept."""
+"""Makes up seeded values for inputs, and a first guess at their sizes.
+
+The first guess must not change: a journal is resumed only with the inputs that it was written with.
+"""
 
 import math
 import re
@@ -17,7 +20,7 @@ from bisect_ort.graph.walk import nodes_in
 
 MAX_GENERATED_BYTES = 2 * 1024**3
 SEQUENCE_LENGTH, IMAGE_SIDE, AUDIO_SAMPLES, LARGEST_INDEX = 16, 64, 16000, 100
-_PASS_INDICES_ON = {"Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten", "Transpose", "Expand", "Slice"}
+PASS_VALUES_ON = {"Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatten", "Transpose", "Expand", "Slice"}
 
 
 class CannotGenerateError(BadInputError):
@@ -99,7 +102,7 @@ def _index_limits(model: ModelProto) -> dict[str, int]:
             axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
             table = shape_of(types[node.input[0]]) or []
             found[node.input[1]] = table[axis] if -len(table) <= axis < len(table) else None
-        elif node.op_type in _PASS_INDICES_ON and node.input and node.output:
+        elif node.op_type in PASS_VALUES_ON and node.input and node.output:
             found[node.input[0]] = limits.get(node.output[0])
         limits |= {name: min(size, limits.get(name, size)) for name, size in found.items() if isinstance(size, int)}
     return limits

@@ -80,9 +80,12 @@ class Tracer:
             if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
                 return replace(conviction, first_divergence=None)
         cleared = random_nodes(index)
-        for start in range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2):
+        starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
+        for done, start in enumerate(starts):
+            self._trials.show_parts(done, len(starts))
             if conviction := self._scan_window(order[start : start + LOCAL], cleared):
                 return replace(conviction, first_divergence=None)
+        self._trials.show_parts(len(starts), len(starts))
         return None
 
     def _scan_window(self, window: list[int], cleared: set[int]) -> Conviction | None:

@@ -69,4 +69,5 @@ def publishable(report: Report) -> Report:
         split=None,
         unconfirmed_nodes=[],
         not_compared=None,
+        failing_inputs=None,
     )

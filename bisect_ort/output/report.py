@@ -13,6 +13,7 @@ from bisect_ort.trials.counts import Phase
 from bisect_ort.trials.oracle import Flakiness
 
 SCHEMA_VERSION = 1
+GENERATED = "generated inputs"
 ONNX_RUNTIME = "ONNX Runtime"
 Blame = Literal[
     "kernel",
@@ -39,6 +40,30 @@ class NotCompared:
     is_everything: bool = True
     nodes: list[Place] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class InputsTried:
+    description: str
+    shapes: list[dict[str, list[int]]]  # for the first runs of one session
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """A branch or a loop's body that never ran."""
+
+    owner: Place
+    body: str
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a pass covers."""
+
+    inputs: list[InputsTried]
+    never_ran: list[Unreached] | None  # None if that could not be measured
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -147,6 +172,9 @@ class Report:
     reference_failure: Failure | None = None  # on the repro
     unexpected_outputs: str | None = None  # how a passing model differs from the outputs in its test data
     not_compared: NotCompared | None = None
+    coverage: Coverage | None = None  # of a pass
+    failing_inputs: InputsTried | None = None
+    rejects_every_input: bool = False  # the inputs were generated, and the reference fails on all that were tried
     flakiness: Flakiness | None = None
     mismatch: Mismatch | None = None
     size_dependence: SizeDependence | None = None

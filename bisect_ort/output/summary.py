@@ -35,6 +35,8 @@ def summarize_without_repro(report: Report) -> str:
         lines = [f"{who} and agrees with {report.environment.reference}{', in part' if left_out else ''}."]
     if left_out:
         lines.append(wording.not_compared(left_out))
+    if report.coverage:
+        lines.append(" ".join(wording.coverage(report.coverage)))
     if report.unexpected_outputs:
         lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
     return _as_lines([*lines, *report.notes, "There is nothing to reduce."])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bisect_ort.output import snippets
-from bisect_ort.output.report import NotCompared, Report, Repro, Workaround
+from bisect_ort.output.report import GENERATED, Coverage, NotCompared, Report, Repro, Workaround
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_size, listed
@@ -67,6 +67,8 @@ def details(report: Report) -> list[str]:
     if report.unconfirmed_nodes:
         nodes = some_of(report.unconfirmed_nodes)
         said.append(f"A smaller case, in unconfirmed/, failed during the search but not in a new process: {nodes}.")
+    if report.generated_inputs and report.failing_inputs and report.failing_inputs.description != GENERATED:
+        said.append(f"The failure showed with {report.failing_inputs.description}.")
     if report.not_compared:
         said.append(not_compared(report.not_compared))
     if len(report.places) > 1:
@@ -97,6 +99,16 @@ def not_compared(left_out: NotCompared) -> str:
         return f"The results were not compared: {left_out.reason}"
     what = some_of([*left_out.nodes, *(f"the output {name!r}" for name in left_out.outputs)])
     return f"Not compared: {what}, since {left_out.reason}"
+
+
+def coverage(covered: Coverage) -> list[str]:
+    said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}.", *covered.notes]
+    if covered.never_ran is None:
+        return [*said, "Which branches ran is not known, since that takes a reference that runs the model."]
+    if not covered.never_ran:
+        return [*said, "Every node ran."]
+    bodies = some_of([f"the {body.body} of {body.owner}" for body in covered.never_ran])
+    return [*said, f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}."]
 
 
 def minimality(repro: Repro) -> str:

@@ -124,8 +124,8 @@ class Workspace:
             for entry in self._results():
                 remove(entry)
 
-    def holds_only_the_journal(self) -> bool:
-        return self._results() == [self.journal]
+    def holds_no_case(self) -> bool:
+        return all(entry.name in (JOURNAL, "report.json") for entry in self._results())
 
     def free_reserve(self) -> None:
         """Makes room for the best repro on a full disk."""

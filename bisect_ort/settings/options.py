@@ -35,8 +35,8 @@ class Options:
     )] = None
     inputs: Annotated[Sequence[InputSource], Setting(
         kinds.INPUTS, EVERYDAY, "--inputs PATH",
-        ".npz, NAME=file.npy, .pb, .json or a test-data folder. Repeat it for several runs of one session. "
-        "Default: generated.",
+        ".npz, NAME=file.npy, .pb, .json, or a folder of test data or .npy files. "
+        "Repeat it for several runs of one session. Default: generated.",
     )] = ()
     python: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, EVERYDAY, "--python EXE", "Use this interpreter's ONNX Runtime (1.17 or later).",

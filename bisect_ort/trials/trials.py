@@ -105,13 +105,16 @@ class Trials:
 
     # The references
 
-    def on_reference(self, case: Case, seconds: float | None = None, *, create_only: bool = False) -> Observation:
+    def on_reference(
+        self, case: Case, seconds: float | None = None, *, create_only: bool = False, keep_outputs: bool = False
+    ) -> Observation:
+        """With `keep_outputs`, a `record` of the same case that follows costs nothing."""
         assert self._backends.reference
         seconds = seconds or self.rules.reference_seconds
         key, seen = self._look_up(case, ["reference", create_only], seconds)
         if seen is None:
             tried = case.with_runs([]) if create_only else case
-            seen = self._store(key, self._ask(self._backends.reference, tried, seconds, keep_outputs=False).seen)
+            seen = self._store(key, self._ask(self._backends.reference, tried, seconds, keep_outputs=keep_outputs).seen)
         return seen
 
     def record(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
@@ -129,11 +132,11 @@ class Trials:
 
     def _ask(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
         """The last recording is kept, since the repeats of a trial all need it."""
-        if self._last_recording and self._last_recording[0] == case.digest:
+        if self._last_recording and self._last_recording[0] == case.content_digest:
             return self._last_recording[1]
         run = reference.run(case, seconds, keep_outputs=keep_outputs)
         if keep_outputs and not run.seen.hung:
-            self._last_recording = case.digest, run
+            self._last_recording = case.content_digest, run
         return run
 
     def second_opinion(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
@@ -209,6 +212,12 @@ class Trials:
     def show_progress(self, nodes_left: int | None = None) -> None:
         self._nodes_left = nodes_left or self._nodes_left
         self._listener.advance(self._nodes_left, self.count)
+
+    def show_parts(self, done: int, in_all: int) -> None:
+        self._listener.parts(done, in_all)
+
+    def announce(self, text: str) -> None:
+        self._listener.hunting(text)
 
     def notice(self, text: str) -> None:
         self._listener.notice(text)

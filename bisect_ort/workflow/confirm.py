@@ -36,7 +36,7 @@ def confirm(trials: Trials, lead: Lead, scratch: Path, watch: Watcher, *, anonym
         return finding
     trials.notice("The repro did not hold in a new process. Going back to the last case that does.")
     lead = replace(finding.lead, oracle=_stricter(trials, lead), unconfirmed=finding.lead.best)
-    watch(lead)
+    watch.keep_best(lead)
     if _fails_now_and_then(trials, lead):
         lead = replace(lead, oracle=calibrated(trials, lead.oracle, lead.best))
     else:

@@ -54,8 +54,15 @@ def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, count
         mismatch=_in_users_names(subject, outcome.mismatch),
         unexpected_outputs=outcome.unexpected_outputs,
         not_compared=outcome.not_compared,
+        coverage=outcome.coverage,
         notes=list(outcome.notes),
     )
+
+
+def report_of_sighting(subject: Subject, failure: Failure, status: Status, counts: Counts) -> Report:
+    """For a failure that has not been located yet."""
+    report = _bare_report(subject, status, counts)
+    return replace(report, failure=failure, original_failure=failure, code_meaning=codes.explain(failure.code))
 
 
 def _in_users_names(subject: Subject, mismatch: Mismatch | None) -> Mismatch | None:
@@ -89,6 +96,8 @@ def report_of_fault(
         flakiness=lead.oracle.flakiness,
         mismatch=_in_users_names(subject, repro.mismatch if repro else lead.mismatch),
         not_compared=lead.not_compared,
+        failing_inputs=lead.inputs.as_tried() if lead.inputs else None,
+        rejects_every_input=bool(lead.inputs and lead.inputs.rejection and reference_failure),
         unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := lead.smaller_unconfirmed) else [],
         size_dependence=lead.size_dependence,
         repro=_describe_repro(subject, fault, archive_bytes),

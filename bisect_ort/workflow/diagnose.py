@@ -15,6 +15,7 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding) -> Finding:
     if (repro := fault.repro) is None:
         return fault
     trials.begin("diagnose")
+    inputs = fault.lead.inputs
     exhibit = Exhibit(
         case=repro.case,
         oracle=repro.oracle,
@@ -24,7 +25,7 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding) -> Finding:
         size_dependence=fault.lead.size_dependence,
         environment=subject.environment,
         inputs_were_generated=bool(subject.inputs.generated),
-        original=subject.original,
+        original=subject.original.with_runs(inputs.runs) if inputs else subject.original,
         whole_oracle=fault.lead.oracle,
         producer=subject.producer if repro.names is None else None,
         may_infer=fault.lead.may_infer,

@@ -1,6 +1,8 @@
 """Reproduces and locates: first in the user's model, then in what is left of it after each fault."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError, UnconfirmedError
 from bisect_ort.failure.compare import describe
@@ -14,7 +16,9 @@ from bisect_ort.output.report import NotCompared
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
+from bisect_ort.units import listed
 from bisect_ort.workflow.findings import LIMIT_NOTE
+from bisect_ort.workflow.input_sets import Explorer, InputSet
 from bisect_ort.workflow.locate import locate
 from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
 from bisect_ort.workflow.reproduce import reproduce
@@ -22,15 +26,18 @@ from bisect_ort.workflow.rest import without_fault
 from bisect_ort.workflow.subject import Subject
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
+Vet = Callable[[Fails], None]  # raises if a failure is not to be hunted
 
 
-def _examine(trials: Trials, case: Case, target: Target, watch: Watcher, *, must_match: bool) -> Outcome:
+def _examine(
+    trials: Trials, case: Case, target: Target, watch: Watcher, vet: Vet | None = None, *, is_repeated: bool = True
+) -> Outcome:
     trials.begin("reproduce")
     trials.show_progress(case.node_count)
     outcome: Outcome = Passes()
-    for symptom in reproduce(trials, case, target):
-        if must_match and isinstance(symptom, Fails) and not symptom.oracle.pattern:
-            raise BadInputError(f"The model fails, but --match does not match its message: {symptom.failure.message}")
+    for symptom in reproduce(trials, case, target, watch, is_repeated=is_repeated):
+        if vet and isinstance(symptom, Fails):
+            vet(symptom)
         outcome = symptom if isinstance(symptom, Passes) else locate(trials, symptom, watch)
         if not isinstance(outcome, Passes):
             break
@@ -51,7 +58,7 @@ def _examine_what_the_reference_can_run(
         )
     if part.case is None:
         return passes
-    outcome = _examine(trials, part.case, subject.target, watch, must_match=False)
+    outcome = _examine(trials, part.case, subject.target, watch)
     if isinstance(outcome, Inconclusive) or (isinstance(outcome, Passes) and outcome.reference_fails):
         return outcome
     nodes = [subject.origins.place_of(node) for node in part.left_out]
@@ -59,18 +66,52 @@ def _examine_what_the_reference_can_run(
     return replace(outcome, not_compared=NotCompared(passes.not_compared.reason, False, nodes, outputs))
 
 
-def _examine_thoroughly(trials: Trials, subject: Subject, case: Case, watch: Watcher, *, must_match: bool) -> Outcome:
-    outcome = _examine(trials, case, subject.target, watch, must_match=must_match)
+def _examine_thoroughly(
+    trials: Trials, subject: Subject, case: Case, watch: Watcher, vet: Vet | None = None, *, is_repeated: bool = True
+) -> Outcome:
+    outcome = _examine(trials, case, subject.target, watch, vet, is_repeated=is_repeated)
     if isinstance(outcome, Passes) and outcome.reference_fails:
         return _examine_what_the_reference_can_run(trials, subject, case, outcome, watch)
     return outcome
 
 
-def examine_subject(trials: Trials, subject: Subject, watch: Watcher) -> Outcome:
-    """The first fault of the user's model. A pass is refused if it would mean nothing."""
-    outcome = _examine_thoroughly(trials, subject, subject.untouched, watch, must_match=bool(trials.rules.pattern))
-    if not isinstance(outcome, Passes):
-        return outcome
+def _refuse_if_not_wanted(trials: Trials, inputs: InputSet, fails: Fails) -> None:
+    """A failure is not hunted if it is not the one that the user described, or if guessed sizes may be its cause."""
+    if inputs.advice and fails.failure.stage == "run":
+        raise BadInputError(f"No generated inputs suit this model. {inputs.rejection}\n{inputs.advice}")
+    if trials.rules.pattern and not fails.oracle.pattern:
+        raise BadInputError(f"The model fails, but --match does not match its message: {fails.failure.message}")
+
+
+def _in_one_session(sets: list[InputSet]) -> InputSet:
+    runs = [run for inputs in sets for run in inputs.runs]
+    return replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
+
+
+def _weakest(passes: list[Passes]) -> Passes:
+    """What can be said of several passes together."""
+    status = max(
+        passes, key=lambda each: (each.status == "random", each.mismatch.worst.relative if each.mismatch else 0)
+    )
+    not_compared = next((each.not_compared for each in passes if each.not_compared), None)
+    notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
+    return replace(status, not_compared=not_compared, notes=notes)
+
+
+def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once: bool) -> Outcome:
+    """The first fault of the user's model, on any set of inputs. A pass is refused if it would mean nothing.
+
+    With `at_once`, the sets are the runs of one session, so that the search for further faults has them all.
+    """
+    explorer, passes = Explorer(trials, subject), list[Passes]()
+    for inputs in [_in_one_session(list(explorer.sets()))] if at_once else explorer.sets():
+        case, vet = subject.untouched.with_runs(inputs.runs), partial(_refuse_if_not_wanted, trials, inputs)
+        outcome = _examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
+        if not isinstance(outcome, Passes):
+            return replace(outcome, inputs=inputs) if isinstance(outcome, Lead) else outcome
+        passes.append(outcome)
+    if explorer.is_cut_short:
+        return Inconclusive("A limit was reached before every kind of input had been tried.")
     if subject.input_problem:
         raise subject.input_problem
     if not trials.uses_provider(subject.untouched, subject.target):
@@ -78,7 +119,8 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher) -> Outcome
             f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
             "nothing was tested. The provider may lack these operators, this opset or these data types."
         )
-    return replace(outcome, unexpected_outputs=_unexpected_outputs(trials, subject, outcome))
+    unexpected = _unexpected_outputs(trials, subject, passes[0])
+    return replace(_weakest(passes), coverage=explorer.coverage(), unexpected_outputs=unexpected)
 
 
 def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -> tuple[Lead | None, list[str]]:
@@ -89,14 +131,14 @@ def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -
     try:
         with trials.within_budget():
             rest, notes = without_fault(trials, lead)
-            outcome = _examine_thoroughly(trials, subject, rest, watch, must_match=False) if rest else None
+            outcome = _examine_thoroughly(trials, subject, rest, watch) if rest else None
     except BudgetSpentError:
         return None, [LIMIT_NOTE]
     except UnconfirmedError:
         return None, ["The rest of the model failed once, and not again, so there may be further faults."]
     if isinstance(outcome, Inconclusive):
         notes.append(LIMIT_NOTE if trials.is_spent else f"The rest of the model may be wrong. {outcome.reason}")
-    return outcome if isinstance(outcome, Lead) else None, notes
+    return replace(outcome, inputs=lead.inputs) if isinstance(outcome, Lead) else None, notes
 
 
 def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str | None:

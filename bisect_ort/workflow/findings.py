@@ -75,7 +75,8 @@ class Findings:
 
     def request(self, subject: Subject, options: Options, scratch: Path) -> Request:
         """What the search for remedies needs to know."""
-        first, runs = self.faults[0].lead, subject.untouched.runs
+        first = self.faults[0].lead
+        runs = first.inputs.runs if first.inputs else subject.untouched.runs
         needs_second_run = len(first.whole.runs) > len(runs)
         return Request(
             whole=subject.untouched.with_runs([*runs, *runs] if needs_second_run else runs),

@@ -7,6 +7,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.numerics.inquiry import Excused, Inconclusive, Suspicion, inquire
 from bisect_ort.output.report import SizeDependence
+from bisect_ort.reduction.passes.nodes import drop_runs
 from bisect_ort.reduction.search import Anchor, close_in, find_anchor
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.flakiness import calibrated, fails_steadily
@@ -104,6 +105,9 @@ def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
     if not whole.node_count:
         return
     pursuit.learn(anchor_op=None)
+    if len(whole.runs) > 2 and problem.best is whole and not pursuit.lead.oracle.is_costly:
+        drop_runs(problem)  # each run makes every trial of the search slower
+        whole = problem.best
     slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
     anchor = find_anchor(problem, slicers[0])
     node = slicers[0].index.nodes[anchor.position]

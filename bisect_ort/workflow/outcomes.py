@@ -1,16 +1,16 @@
 """The values that flow from one step to the next, up to a minimal case."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from bisect_ort.diagnosis.cures import Cure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.numerics.inquiry import Inconclusive
-from bisect_ort.output.report import Mismatch, NotCompared, SizeDependence
+from bisect_ort.output.report import Coverage, Mismatch, NotCompared, SizeDependence
 from bisect_ort.trials.oracle import Oracle
+from bisect_ort.workflow.input_sets import InputSet
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Passes:
     mismatch: Mismatch | None = None
     notes: tuple[str, ...] = ()
     not_compared: NotCompared | None = None
+    coverage: Coverage | None = None
     reference_fails: bool = False
     unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
 
@@ -47,6 +48,7 @@ class Lead:
     located: Case  # the nodes that the failure needs, before any edit
     anchor: str | None = None  # an output of the node at which the failure starts
     anchor_op: str | None = None  # as in `Problem`
+    inputs: InputSet | None = None  # of the user's model, with which the failure showed
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
     trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
     unconfirmed: Case | None = None  # a small case that failed only during the search
@@ -92,5 +94,13 @@ class Lead:
 
 
 Outcome = Lead | Passes | Inconclusive  # of the examination of a whole model
-# Is shown the lead before each trial and whenever it improves, so that an interrupted run can save it.
-Watcher = Callable[[Lead], None]
+
+
+class Watcher(Protocol):
+    """Is told what has been found so far, so that a run that is interrupted leaves it behind."""
+
+    def sighted(self, failure: Failure) -> None:
+        """A whole model has just failed, or has given a suspicious result."""
+
+    def keep_best(self, lead: Lead) -> None:
+        """Called before each trial of a search, and whenever the lead improves."""

@@ -55,8 +55,9 @@ def prepare_and_run(
         try:
             result = run(Trials(backends, rules, journal, listener, budget, started), subject, options, workspace)
         except BisectError:
-            if not options.resume and workspace.holds_only_the_journal():
+            if not options.resume and workspace.holds_no_case():
                 journal.discard()  # it would only make the corrected command ask for --overwrite
+                workspace.discard_earlier_result()
             raise
         if not result.failed:
             journal.discard()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.output.folder import OutputFolder
@@ -13,13 +14,14 @@ from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import sketch_of
 from bisect_ort.output.summary import summarize, summarize_without_repro
 from bisect_ort.output.templating import compile_ahead
-from bisect_ort.output.wording import not_compared
+from bisect_ort.output.text import shortened
+from bisect_ort.output.wording import coverage, not_compared
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.result import Fault, Result, Status
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
-from bisect_ort.workflow.describe import manifest_of, report_of_fault, report_without_repro
+from bisect_ort.workflow.describe import manifest_of, report_of_fault, report_of_sighting, report_without_repro
 from bisect_ort.workflow.findings import Finding, Findings, places_of
 from bisect_ort.workflow.outcomes import Lead, Passes
 from bisect_ort.workflow.subject import Subject
@@ -39,8 +41,24 @@ class Publisher:
         self._findings = Findings()
         self._lead: Lead | None = None  # under way, and in no finding yet
         self._archive_bytes: dict[int, int] = {}  # by the fault's number
+        self._sighted: Failure | None = None
         self._saved: Case | None = None
         self._saved_at = time.monotonic()
+
+    def sighted(self, failure: Failure) -> None:
+        """Says what is being hunted, and writes a first report."""
+        message = shortened(" ".join(failure.message.split()), 300)
+        if failure.kind == "mismatch":
+            self._trials.announce(f"Looking into a difference. {message}")
+        else:
+            self._trials.announce(f"Hunting {failure.phrase}: {message or '(an empty message)'}")
+        self._sighted = failure
+        self._write_sighting("in_progress")
+
+    def _write_sighting(self, status: Status) -> None:
+        has_better = self._findings.faults or (self._options.resume and self._folder_of(1).has_confirmed_repro)
+        if self._sighted and not has_better:
+            self._top.write_json(report_of_sighting(self._subject, self._sighted, status, self._trials.counts()))
 
     def keep_best(self, lead: Lead) -> None:
         """Saves the best case from time to time, for a run that is killed."""
@@ -72,6 +90,7 @@ class Publisher:
         except BaseException:
             self._workspace.free_reserve()
             with contextlib.suppress(Exception):  # the first error is the one to report
+                self._write_sighting("interrupted")
                 if self._lead:
                     self._write_lead(self._lead, "interrupted")
             with contextlib.suppress(Exception):
@@ -89,6 +108,7 @@ class Publisher:
             out=self._top.path,
             summary=summarize_without_repro(report),
             not_compared=not_compared(report.not_compared) if report.not_compared else None,
+            coverage=" ".join(coverage(report.coverage)) if report.coverage else None,
         )
 
     def write_repro(self, findings: Findings) -> None:

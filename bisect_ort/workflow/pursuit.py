@@ -38,7 +38,7 @@ class Pursuit:
             on_improvement=self._improve,
             anchor_op=lead.anchor_op,
         )
-        watch(lead)
+        watch.keep_best(lead)
 
     def learn(self, **facts: Any) -> None:
         self.lead = replace(self.lead, **facts)
@@ -59,7 +59,7 @@ class Pursuit:
             self.learn(is_stopped=True)
 
     def _judge(self, case: Case) -> Verdict:
-        self._watch(self.lead)
+        self._watch.keep_best(self.lead)
         oracle, cure = self.lead.oracle, self.lead.cure
         verdict = oracle.judge(self._trials, case)
         if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
@@ -70,7 +70,7 @@ class Pursuit:
         trail = _within_memory((*self.lead.trail, self.lead.best))
         self.learn(best=case, trail=trail, history=(*self.lead.history, (self._trials.count, case.node_count)))
         self._trials.show_progress(case.node_count)
-        self._watch(self.lead)
+        self._watch.keep_best(self.lead)
 
 
 def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:

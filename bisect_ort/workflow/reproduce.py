@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bisect_ort.errors import RuntimeUnusableError
+from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import suspicious
@@ -18,21 +19,23 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import searchable_form
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
-from bisect_ort.workflow.outcomes import Fails, Passes
+from bisect_ort.workflow.outcomes import Fails, Passes, Watcher
 
 ATTEMPTS = 12
 RETRY_SECONDS = 5
 WORTH_ANOTHER_LOOK = 10  # times the size of the last difference
 
 
-def reproduce(trials: Trials, case: Case, target: Target) -> Iterator[Passes | Suspicion | Fails]:
+def reproduce(
+    trials: Trials, case: Case, target: Target, watch: Watcher, *, is_repeated: bool = True
+) -> Iterator[Passes | Suspicion | Fails]:
     """What the first attempt shows, and then each later attempt that shows something worse.
 
     There are further attempts, with a second run in each, since some failures are flaky or need one.
     """
     rules, spent, largest_seen = trials.rules, 0.0, 0.0
     twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 else case
-    for attempt in range(rules.tries or ATTEMPTS):
+    for attempt in range(rules.tries or (ATTEMPTS if is_repeated else 1)):
         tried = twice if attempt else case
         trial = Trial(target, rules.full_seconds, compare=True, fresh=attempt == 0, attempt=attempt)
         seen = trials.observe(tried, trial)
@@ -41,11 +44,13 @@ def reproduce(trials: Trials, case: Case, target: Target) -> Iterator[Passes | S
         if seen.obstacle:
             raise RuntimeUnusableError(f"The model could not be run: {seen.obstacle}")
         if seen.failure:
+            watch.sighted(seen.failure)
             yield _establish(trials, tried, target, seen, has_passed_before=attempt > 0 and tried is case)
             return
         worst = suspicious(tried.model, rules.tolerance).worst(seen.differences) if seen.differences else None
         if worst and worst.relative > WORTH_ANOTHER_LOOK * largest_seen:
             largest_seen = worst.relative
+            watch.sighted(as_failure(worst))
             yield Suspicion(tried, target, worst, rules.seconds_for_slices(seen.seconds))
         elif attempt == 0:
             yield _plain_pass(trials, tried, seen)

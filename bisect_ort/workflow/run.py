@@ -18,7 +18,9 @@ from bisect_ort.workflow.subject import Subject
 def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> Result:
     publisher = Publisher(trials, subject, options, workspace)
     with publisher.saving_on_any_error():
-        outcome = examine_subject(trials, subject, publisher.keep_best)  # reproduce, then locate
+        outcome = examine_subject(
+            trials, subject, publisher, at_once=options.all or options.split
+        )  # reproduce and locate
         if not isinstance(outcome, Lead):
             return publisher.write_without_repro(outcome)
 
@@ -26,9 +28,9 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
         lead: Lead | None = outcome
         while lead:
             if not findings.knows(lead):
-                lead = minimize(trials, lead, publisher.keep_best, hide_values=options.anonymize)
+                lead = minimize(trials, lead, publisher, hide_values=options.anonymize)
             if not findings.knows(lead) and (options.all or not findings.faults):
-                fault = confirm(trials, lead, workspace.scratch, publisher.keep_best, anonymize=options.anonymize)
+                fault = confirm(trials, lead, workspace.scratch, publisher, anonymize=options.anonymize)
                 publisher.write_repro(findings.with_fault(subject, fault))
                 fault = diagnose(trials, subject, fault) if options.diagnose else fault
                 findings, lead = findings.with_fault(subject, fault), fault.lead
@@ -37,7 +39,7 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
             publisher.keep(findings)
             if not (options.all or options.split):
                 break
-            lead, notes = examine_rest(trials, subject, lead, publisher.keep_best)
+            lead, notes = examine_rest(trials, subject, lead, publisher)
             findings = findings.with_notes(notes)
 
         remedies = find_remedies(trials, findings.request(subject, options, workspace.scratch))

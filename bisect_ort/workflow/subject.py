@@ -30,6 +30,10 @@ class Subject:
         return flattened(self.original.model)
 
     @property
+    def has_bodies(self) -> bool:
+        return not {"If", "Loop", "Scan"}.isdisjoint(self.original.operators)
+
+    @property
     def producer(self) -> str | None:
         """The tool that the model names as its writer."""
         model = self.original.model

@@ -1,7 +1,8 @@
-"""`bisect-ort capture`: runs the user's program, and saves each session that fails in it."""
+"""`bisect-ort capture`: runs the user's program, and saves each session that fails in it, or every session."""
 
 import contextlib
 import json
+import math
 import os
 import shlex
 import shutil
@@ -23,13 +24,14 @@ from bisect_ort.runtime.pool import WORKER
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.worker import read_value
 from bisect_ort.settings.options import SETTINGS, Options
+from bisect_ort.units import counted
 
 HOOK = Path(__file__).with_name("hook")
 MAX_CAPTURES = 10
 GRACE_SECONDS = 2
 
 
-def capture(command: Sequence[str], out: Path) -> tuple[int, str]:
+def capture(command: Sequence[str], out: Path, *, every_session: bool = False) -> tuple[int, str]:
     """The exit code, which is 0 if something was saved, and what to tell the user."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInputError(f"{out} is not a new or empty folder. Give another --out.")
@@ -41,13 +43,12 @@ def capture(command: Sequence[str], out: Path) -> tuple[int, str]:
     except OSError as error:
         raise BadInputError(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
     try:
-        status = _run([program, *command[1:]], sessions)
-        failed = sorted(filter(None, map(_failure_in, sessions.glob("session-*"))), reverse=True)[:MAX_CAPTURES]
-        # A program that ends well may leave a thread in the middle of a run.
-        failed = [(time, mark) for time, mark in failed if status != 0 or mark.name == "error.txt"]
-        saved = [
-            _save(mark, out / str(n) if failed[1:] else out, status) for n, (_, mark) in enumerate(failed[::-1], 1)
-        ]
+        status = _run([program, *command[1:]], sessions, MAX_CAPTURES if every_session else 0)
+        marks = _marks_to_save(sessions, status)
+        folders = [out] if len(marks) == 1 else [out / str(number + 1) for number in range(len(marks))]
+        saved = [_save(mark, folder, status) for mark, folder in zip(marks, folders, strict=True)]
+        if every_session and (sessions / "passed-over").exists():
+            saved.append(f"The program made more than {MAX_CAPTURES} sessions. Later ones are saved only if they fail.")
         was_watching = (sessions / "watching").exists()
     finally:
         shutil.rmtree(sessions, ignore_errors=True)
@@ -62,15 +63,29 @@ def capture(command: Sequence[str], out: Path) -> tuple[int, str]:
             1,
             "Nothing was captured: the program did not import onnxruntime, or it ignores PYTHONPATH (python -I or -E).",
         )
-    return 1, f"Nothing was captured: no session creation or run failed. The program ended with {name_exit(status)[0]}."
+    ending = f"The program ended with {name_exit(status)[0]}."
+    if every_session:
+        return 1, f"Nothing was captured: the program made no session. {ending}"
+    advice = "A wrong result raises nothing: to save such a session too, use `bisect-ort capture --every-session`."
+    return 1, f"Nothing was captured: no session creation or run failed. {ending}\n{advice}"
 
 
-def _run(command: Sequence[str], sessions: Path) -> int | None:
+def _marks_to_save(sessions: Path, status: int | None) -> list[Path]:
+    """For each session to save, in order, the file that says why: `error.txt`, `busy-N` or `keep`."""
+    failed = [mark for _, mark in sorted(filter(None, map(_failure_in, sessions.glob("session-*"))))]
+    # A program that ends well may leave a thread in the middle of a run.
+    failed = [mark for mark in failed if status != 0 or mark.name == "error.txt"][-MAX_CAPTURES:]
+    kept = sorted(sessions.glob("session-*/keep"), key=lambda mark: mark.stat().st_mtime_ns)
+    return [*failed, *(mark for mark in kept if mark.parent not in {each.parent for each in failed})]
+
+
+def _run(command: Sequence[str], sessions: Path, kept_sessions: int) -> int | None:
     """None after Ctrl-C, which is how a hang is captured."""
     search_path = os.pathsep.join(filter(None, [str(HOOK), os.environ.get("PYTHONPATH")]))
     settings = {
         "PYTHONPATH": search_path,
         "BISECT_ORT_CAPTURE": str(sessions),
+        "BISECT_ORT_KEPT_SESSIONS": str(kept_sessions),
         "BISECT_ORT_WORKER": str(WORKER),
         "ORT_DISABLE_TELEMETRY": "1",
     }
@@ -97,27 +112,36 @@ def _failure_in(session: Path) -> tuple[float, Path] | None:
     return (marks[0].stat().st_mtime, marks[0]) if marks else None
 
 
-def _save(mark: Path, folder: Path, status: int | None) -> str:
-    session, ending = mark.parent, "was interrupted" if status is None else f"died ({name_exit(status)[0]})"
-    settings = json.loads((session / "session.json").read_text())
+def _what_happened(mark: Path, status: int | None) -> tuple[str, float]:
+    """A sentence about the session, and the number of its last run that matters."""
+    if mark.name == "keep":
+        return "A session raised no error.", math.inf
     if mark.name == "error.txt":
         number, _, message = mark.read_text("utf-8").partition("\n")
         what = f"failed: {shortened(' '.join(message.split()), 400)}"
     else:
+        ending = "was interrupted" if status is None else f"died ({name_exit(status)[0]})"
         number, what = mark.name.removeprefix("busy-"), f"never returned: the program {ending}."
-    said = f"{f'Run {number}' if int(number) else 'The creation'} of a session {what}"
+    return f"{f'Run {number}' if int(number) else 'The creation'} of a session {what}", int(number)
+
+
+def _save(mark: Path, folder: Path, status: int | None) -> str:
+    session, (said, last_run) = mark.parent, _what_happened(mark, status)
+    settings = json.loads((session / "session.json").read_text())
     folder.mkdir(exist_ok=True)
     try:
         _save_model(session, settings["model"], folder)
     except (BadInputError, OSError) as error:
         return f"{said}\nIts model could not be saved: {error}"
-    runs = [run for run in test_data.numbered(session, "run-([0-9]+)") if int(run.name[4:]) <= int(number)]
+    runs = [run for run in test_data.numbered(session, "run-([0-9]+)") if int(run.name[4:]) <= last_run]
     saved = 0
     for run in runs:
         saved += _save_run(run, folder / f"test_data_set_{saved}")
     words = ["bisect-ort", str(folder / "model.onnx"), *(["--inputs", str(folder)] if saved else []), *_flags(settings)]
     command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-    return f"{said}\nSaved in {folder}. Reduce it with:\n  {command}"
+    model = Path(settings["model"]).name if settings["model"] else "its model"
+    verb = "Check" if mark.name == "keep" else "Reduce"
+    return f"{said}\nSaved {model} and {counted(saved, 'run')} in {folder}. {verb} it with:\n  {command}"
 
 
 def _save_model(session: Path, original: str | None, folder: Path) -> None:

@@ -43,7 +43,8 @@ class Checked:
     seconds: float = 0
     message: str = ""
     faults: list[FaultRecord] = field(default_factory=list)
-    not_compared: str | None = None  # what a pass does not cover
+    not_compared: str | None = None  # as in `Result`
+    coverage: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,9 @@ def _check(task: Task, listener: Listener) -> Checked:
         fault = FaultRecord("Differs from its test data", unexpected, Signature("mismatch", "run"), [], True)
         return replace(task.record("failed", 1), faults=[fault])
     remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
-    if result.not_compared:
-        remarks.append(result.not_compared)
-    return replace(task.record("passed", 0, " ".join(remarks)), not_compared=result.not_compared)
+    remarks += filter(None, [result.not_compared, result.coverage])
+    passed = task.record("passed", 0, " ".join(remarks))
+    return replace(passed, not_compared=result.not_compared, coverage=result.coverage)
 
 
 def _faults_of(result: Result) -> list[FaultRecord]:
@@ -96,9 +97,12 @@ def _faults_of(result: Result) -> list[FaultRecord]:
         report = read_report(result.out / folder)
         assert report.failure and report.signature and report.repro
         is_confirmed = report.status == "reduced"
+        headline = report.failure.headline if is_confirmed else f"{report.failure.headline}, with no confirmed repro"
+        if report.rejects_every_input:  # a baseline takes this as the entry's note
+            headline += ", on generated inputs that the reference fails on too"
         records.append(
             FaultRecord(
-                report.failure.headline if is_confirmed else f"{report.failure.headline}, with no confirmed repro",
+                headline,
                 report.failure.message,
                 report.signature,
                 report.repro.operators,

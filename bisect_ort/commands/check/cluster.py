@@ -114,7 +114,7 @@ def pack(task: Task) -> Parcel:
             continue
         name, path = split_source(str(source))
         home = f"inputs/{number}" if path.is_dir() else f"inputs/{number}/{path.name}"
-        data = [*path.glob("test_data_set_*/*.pb"), *path.glob("*put_*.pb")]
+        data = [*path.glob("test_data_set_*/*.pb"), *path.glob("*put_*.pb"), *path.glob("**/*.npy")]
         paths |= (
             {f"{home}/{each.relative_to(path).as_posix()}": each for each in data} if path.is_dir() else {home: path}
         )

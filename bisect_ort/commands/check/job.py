@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
 from bisect_ort.commands.check.checked import Checked, Task, check_model
-from bisect_ort.commands.check.discovery import CHECK_MARKER, find_models, folder_names, inputs_beside
+from bisect_ort.commands.check.discovery import find_models, folder_names
 from bisect_ort.commands.check.time_shares import TimeShares, skipped
+from bisect_ort.discovery import CHECK_MARKER, inputs_beside
 from bisect_ort.errors import BadInputError
 from bisect_ort.output.files import write_report
 from bisect_ort.output.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove

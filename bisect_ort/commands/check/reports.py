@@ -39,7 +39,7 @@ def _reason(fault: FaultRecord) -> str:
 
 
 def _what(checked: Checked) -> str:
-    return "; ".join(map(_reason, checked.faults)) or shortened(" ".join(checked.message.split()), 400)
+    return "; ".join(map(_reason, checked.faults)) or shortened(" ".join(checked.message.split()), 800)
 
 
 def _archives(checked: Checked, out: Path) -> list[Path]:
@@ -108,16 +108,18 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
     for checked in results:
         case = ElementTree.SubElement(suite, "testcase", classname="bisect-ort", name=printable(checked.model))
         case.set("time", str(checked.seconds))
-        if checked.not_compared:
+        limits = {"not_compared": checked.not_compared, "coverage": checked.coverage}
+        if said := {name: printable(text) for name, text in limits.items() if text}:
             properties = ElementTree.SubElement(case, "properties")
-            ElementTree.SubElement(properties, "property", name="not_compared", value=printable(checked.not_compared))
-            ElementTree.SubElement(case, "system-out").text = printable(checked.not_compared)
+            for name, text in said.items():
+                ElementTree.SubElement(properties, "property", name=name, value=text)
+            ElementTree.SubElement(case, "system-out").text = "\n".join(said.values())
         if tag := tags.get(checked.status):
             what = f"Known. {_what(checked)}" if checked.status == "known" else _what(checked)
             detail = ElementTree.SubElement(case, tag, message=printable(what))
-            said = [text for fault in checked.faults for text in (fault.message, fault.cause) if text]
+            texts = [text for fault in checked.faults for text in (fault.message, fault.cause) if text]
             detail.text = printable_lines(
-                "\n".join([checked.message, *said, *(f"Repro: {p}" for p in _archives(checked, out))]).strip()
+                "\n".join([checked.message, *texts, *(f"Repro: {p}" for p in _archives(checked, out))]).strip()
             )
     ElementTree.indent(suites)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suites, encoding="unicode") + "\n"

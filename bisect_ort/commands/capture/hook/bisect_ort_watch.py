@@ -1,7 +1,8 @@
 """Records sessions inside the user's program. Everything is on disk before ORT is called, since that may crash.
 
-Each session has a folder: `session.json`, the inputs of its last runs, a `busy-N` file for each call that is under
-way, and `error.txt` once one has failed. The program must behave as it would without this.
+Each session has a folder: `session.json`, the inputs of some of its runs, a `busy-N` file for each call that is under
+way, `error.txt` once one has failed, and `keep` if it is to be saved whatever happens. The program must behave as it
+would without this.
 """
 
 from __future__ import annotations
@@ -16,13 +17,15 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import weakref
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import numpy as np
 
-KEPT_RUNS = 8
+FIRST_RUNS, LAST_RUNS, MOST_SHAPES = 4, 8, 32
+MOST_BYTES = 512 * 1024**2  # of the inputs of one session
 _LEVELS = {0: "disable", 1: "basic", 2: "extended", 3: "layout"}
 _OPTION_METHODS = ("add_session_config_entry", "add_free_dimension_override_by_name", "register_custom_ops_library")
 
@@ -41,27 +44,64 @@ recordings: weakref.WeakKeyDictionary[Any, Recording] = weakref.WeakKeyDictionar
 bound_inputs: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
+class KeptRuns:
+    """Chooses the runs to keep: the first ones, the last ones, and the first with each set of shapes."""
+
+    def __init__(self) -> None:
+        self.sizes: dict[int, int] = {}  # by the run's number, in order
+        self.first_with: dict[str, int] = {}  # by the shapes
+
+    def add(self, number: int, shapes: str, size: int) -> list[int]:
+        """Returns the runs that go. Past the disk limit the first runs go last, and the latest run always stays."""
+        self.sizes[number] = size
+        if len(self.first_with) < MOST_SHAPES:
+            self.first_with.setdefault(shapes, number)
+        earlier, of_a_shape = list(self.sizes)[:-1], set(self.first_with.values())
+        first = [run for run in earlier if run <= FIRST_RUNS]
+        shaped = [run for run in earlier if run > FIRST_RUNS and run in of_a_shape]
+        others = [run for run in earlier if run > FIRST_RUNS and run not in of_a_shape]
+        dropped = []
+        for run in (*others, *reversed(shaped), *reversed(first)):
+            is_too_old = run in others and run <= number - LAST_RUNS
+            if is_too_old or sum(self.sizes.values()) > MOST_BYTES:
+                del self.sizes[run]
+                dropped.append(run)
+        return dropped
+
+
 class Recording:
     def __init__(self, root: Path, session: Any, settings: dict[str, Any]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="session-", dir=root))
         self.model = session._model_path and str(Path(session._model_path).absolute())
         self.numbers = itertools.count()
         self.has_failed = False
+        self.runs = KeptRuns()
+        self.lock = threading.Lock()
+        self.is_kept = len(list(root.glob("session-*/keep"))) < int(os.environ["BISECT_ORT_KEPT_SESSIONS"])
         if not self.model:
             (self.folder / "model.onnx").write_bytes(session._model_bytes)
+        elif self.is_kept:  # it may be a temporary file
+            shutil.copyfile(self.model, self.folder / "model.onnx")
         (self.folder / "session.json").write_text(json.dumps(dict(settings, model=self.model), default=str))
+        (self.folder / "keep" if self.is_kept else root / "passed-over").touch()
         weakref.finalize(session, self.forget, os.getpid()).atexit = False
 
     def forget(self, owner: int) -> None:
-        if not self.has_failed and os.getpid() == owner:
+        if not (self.has_failed or self.is_kept) and os.getpid() == owner:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def save_run(self, number: int, feeds: dict[str, Any]) -> None:
+        values = {name: _as_arrays(value) for name, value in feeds.items()}
         with (self.folder / f"run-{number}").open("wb") as file:
-            file.write(json.dumps(list(feeds)).encode() + b"\n")
-            for value in feeds.values():
-                worker.write_value(file, _as_arrays(value))
-        (self.folder / f"run-{number - KEPT_RUNS}").unlink(missing_ok=True)
+            file.write(json.dumps(list(values)).encode() + b"\n")
+            for value in values.values():
+                worker.write_value(file, value)
+            size = file.tell()
+        shapes = repr(sorted((name, getattr(value, "shape", None)) for name, value in values.items()))
+        with self.lock:
+            dropped = self.runs.add(number, shapes, size)
+        for old in dropped:
+            (self.folder / f"run-{old}").unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def call(self, feeds: dict[str, Any] | None) -> Iterator[None]:

@@ -1,0 +1,95 @@
+"""Decides which of the user's arrays is which input, and says how."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+
+from bisect_ort.errors import BadInputError, require_known
+from bisect_ort.graph.case import Feed
+from bisect_ort.graph.types import dtype_of, fits
+from bisect_ort.graph.walk import required_inputs
+from bisect_ort.units import listed
+
+Values = dict[str, Any]
+Notice = Callable[[str], None]
+_NUMBERED = re.compile(r"(?:arr_|input_?)?([0-9]{1,9})")
+_MOST_INPUTS_TO_PLACE = 16
+
+
+def by_name(model: ModelProto, arrays: Mapping[str, Any], source: str, notice: Notice) -> Values:
+    """Matches the arrays of one file or table. Those that the model has no use for are left out."""
+    names, required = [value.name for value in model.graph.input], required_inputs(model)
+    matched = {key: name for key in arrays if (name := _input_called(key, names))}
+    if not matched and arrays and all(_NUMBERED.fullmatch(key) for key in arrays):
+        return _in_order(required, arrays, source, notice)
+    if not matched and len(arrays) == len(required) == 1:
+        matched = {next(iter(arrays)): required[0].name}
+    if len(set(matched.values())) < len(matched):
+        raise BadInputError(f"{source} gives one input under two names: {listed([repr(key) for key in matched])}.")
+    missing = [value.name for value in required if value.name not in matched.values()]
+    extra = [key for key in arrays if key not in matched]
+    for key in extra:
+        if not matched:
+            require_known(key, names, "The model has no input")
+        if meant := _misspelt(key, missing):
+            raise BadInputError(
+                f"The model has no input {key!r}. Did you mean {meant!r}? If not, remove it from {source}."
+            )
+    if renamed := [f"{key!r} as {name!r}" for key, name in matched.items() if key != name]:
+        notice(f"From {source}, took {listed(renamed)}.")
+    if extra:
+        notice(f"Ignored {listed([repr(key) for key in extra])} in {source}: the model has no such input.")
+    return {name: arrays[key] for key, name in matched.items()}
+
+
+def _input_called(key: str, names: Sequence[str]) -> str | None:
+    """TensorFlow's names end in `:0`, which people leave out and Windows allows in no file name."""
+    return next((name for name in (key, f"{key}:0", key.removesuffix(":0")) if name in names), None)
+
+
+def _misspelt(key: str, missing: Sequence[str]) -> str | None:
+    """An array that is ignored while its input is generated would make the run say nothing about the user's data."""
+    close = difflib.get_close_matches(key.lower(), [name.lower() for name in missing], 1)
+    is_part = (name for name in missing if key.lower() in re.split(r"[\W_]", name.lower()))
+    return next((name for name in missing if [name.lower()] == close), next(is_part, None))
+
+
+def _in_order(required: Sequence[ValueInfoProto], arrays: Mapping[str, Any], source: str, notice: Notice) -> Values:
+    numbers = {key: int(re.sub(r"\D", "", key)) for key in arrays}
+    keys = sorted(arrays, key=numbers.__getitem__)
+    if len(keys) >= len(required):
+        chosen = list(required)
+    else:
+        chosen = _only_way_to_place([arrays[key] for key in keys], required, source)
+    taken = [f"{key} as {value.name!r}" for key, value in zip(keys, chosen, strict=False)]
+    notice(f"From {source}, by position, took {listed(taken)}.")
+    if extra := keys[len(chosen) :]:
+        notice(f"Ignored {listed(extra)} in {source}: the model has no further input.")
+    return {value.name: arrays[key] for key, value in zip(keys, chosen, strict=False)}
+
+
+def _only_way_to_place(arrays: list[Any], required: Sequence[ValueInfoProto], source: str) -> list[ValueInfoProto]:
+    """For fewer arrays than inputs: the inputs, in order, that their shapes and types allow."""
+    choices = itertools.combinations(required[:_MOST_INPUTS_TO_PLACE], len(arrays))
+    ways = [way for way in choices if all(map(_could_be, arrays, way))]
+    if len(ways) != 1:
+        why = "they could be more than one choice of its inputs" if ways else "their shapes and types fit none"
+        names = listed([repr(value.name) for value in required[:8]])
+        raise BadInputError(
+            f"{source} holds fewer unnamed arrays than the model has inputs, and {why}. "
+            f"Save them under the names {names}."
+        )
+    return list(ways[0])
+
+
+def _could_be(array: Any, value: ValueInfoProto) -> bool:
+    wanted = dtype_of(value.type)
+    if not isinstance(array, np.ndarray) or wanted is None:
+        return True
+    is_fraction_for_integer = array.dtype.kind == "f" and wanted.kind in "iub"
+    return fits(value.type, Feed("", None, array.shape, 0, lambda: None)) and not is_fraction_for_integer

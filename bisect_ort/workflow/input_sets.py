@@ -1,0 +1,176 @@
+"""The inputs that a model is examined on, one set after the other, and what they cover between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisect_ort.graph.case import Feeds
+from bisect_ort.graph.coverage import bodies_in, with_counters
+from bisect_ort.inputs import variations
+from bisect_ort.inputs.gather import describe_shapes
+from bisect_ort.inputs.maker import Maker, Recipe
+from bisect_ort.inputs.repairs import what_to_give
+from bisect_ort.output.report import GENERATED, Coverage, InputsTried, Unreached
+from bisect_ort.output.text import shortened
+from bisect_ort.trials.trials import Trials
+from bisect_ort.units import counted
+from bisect_ort.workflow.input_search import Accepted, Rejected, ask_reference, is_about_the_inputs, search_inputs
+from bisect_ort.workflow.subject import Subject
+
+MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """The inputs of one session."""
+
+    description: str
+    runs: Sequence[Feeds]
+    rejection: str | None = None  # how the reference failed on these and on every other candidate
+    advice: str | None = None  # which sizes to give, if other sizes might still pass
+
+    def as_tried(self) -> InputsTried:
+        shapes = [{name: list(feed.shape or ()) for name, feed in run.items()} for run in self.runs[:8]]
+        return InputsTried(self.description, shapes)
+
+
+class Explorer:
+    """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
+
+    def __init__(self, trials: Trials, subject: Subject) -> None:
+        self._trials, self._subject, self._original = trials, subject, subject.original
+        self.is_cut_short = False  # by a limit
+        self._sets: list[InputSet] = []
+        self._notes: list[str] = []
+        self._accepted: list[Recipe] = []  # for the last run of the first set, and those that followed
+        self._bodies = bodies_in(subject.origins.model) if subject.has_bodies else []
+        self._counter = with_counters(subject.origins.model) if self._bodies else None
+        self._reached: set[int] = set()
+        self._measured_sets = 0
+        self._is_measurable = trials.has_reference
+
+    def sets(self) -> Iterator[InputSet]:
+        self._sets.append(first := self._first_set())
+        yield first
+        if not self._accepted:
+            return
+        maker = self._subject.inputs.makers[-1]
+        for description, recipe in self._candidates(maker):
+            if self._trials.is_spent:
+                self.is_cut_short = True
+                return
+            feeds = maker.make(recipe)
+            if ask_reference(self._trials, self._original, [feeds]).ran_through:
+                self._accepted.append(recipe)
+                self._sets.append(InputSet(description, [feeds]))
+                self._trials.notice(f"Trying {description}: {describe_shapes(feeds, maker.generated)}.")
+                yield self._sets[-1]
+            else:
+                self._notes.append(f"The reference does not accept {description}.")
+
+    def _first_set(self) -> InputSet:
+        inputs, runs = self._subject.inputs, self._original.runs
+        if not inputs.generated:
+            return InputSet("your inputs" if any(runs) else "no inputs", runs)
+        description = "your inputs and generated ones" if inputs.makers[0].given else GENERATED
+        if not self._trials.has_reference:
+            self._notes.append("Without a reference to judge them, no other inputs were tried.")
+            return InputSet(description, runs)
+        self._trials.begin("inputs")
+        seen = ask_reference(self._trials, self._original, list(runs))
+        if not is_about_the_inputs(seen):
+            self._accepted = [inputs.makers[-1].first_recipe] if seen.ran_through else []
+            return InputSet(description, runs)
+        found: list[Accepted] = []
+        for maker in inputs.makers:
+            result = search_inputs(self._trials, self._original, maker)
+            if isinstance(result, Rejected):
+                message = shortened(" ".join(result.complaint.failure.message.split()), 400)
+                rejection = f"The reference fails on all {counted(result.candidates, 'set')} that were tried: {message}"
+                return InputSet(description, runs, rejection, what_to_give(maker, result.complaint))
+            found.append(result)
+        self._accepted = [found[-1].recipe]
+        shapes = describe_shapes(found[-1].feeds, inputs.generated)
+        self._trials.notice(f"The reference fails on those, and accepts other generated inputs: {shapes}.")
+        return InputSet(description, [each.feeds for each in found] * (len(runs) // len(found)))
+
+    def _candidates(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
+        first = self._accepted[0]
+        if maker.with_role("past"):
+            if empty := variations.with_empty_cache(maker, first):
+                yield "an empty cache", empty
+            before = self._accepted[-1]
+            outputs = self._trials.record(self._original.with_runs([maker.make(before)]))
+            if step := variations.next_step(maker, before, outputs[0]) if outputs else None:
+                yield "a second step, with the cache of the first", step
+            if self._accepted[-1] is before:
+                yield "a filled cache", variations.with_filled_cache(maker, first)
+        if doubled := variations.with_batch_of_two(maker, first):
+            yield "a batch of two", doubled
+        yield from self._steered(maker)
+
+    def _steered(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
+        """For each body that has not run, the first change of inputs that makes it run."""
+        attempts, graph = 0, self._subject.origins.model.graph
+        tried: set[tuple[str, ...]] = set()
+        for number, body in enumerate(self._bodies):
+            self._measure()
+            if not self._is_measurable or not self._is_next_to_reach(number):
+                continue
+            changes = (
+                change
+                for base in reversed(self._accepted)
+                for change in variations.steering_the_other_way(maker, base, graph, body.owner)
+            )
+            own_attempts = 0
+            for words, recipe in changes:
+                feeds = maker.make(recipe)
+                if (digests := tuple(feed.digest for feed in feeds.values())) in tried:
+                    continue
+                if own_attempts == MOST_FOR_ONE_BODY or attempts == MOST_STEERING_ATTEMPTS:
+                    break
+                if self._trials.is_spent:
+                    self.is_cut_short = True
+                    return
+                tried.add(digests)
+                attempts, own_attempts = attempts + 1, own_attempts + 1
+                if number in (self._bodies_run([feeds]) or ()):
+                    yield f"another branch, with {words}", recipe
+                    break
+
+    def _is_next_to_reach(self, number: int) -> bool:
+        """Whether the body has not run, though its owner has."""
+        around = self._bodies[number].around
+        return number not in self._reached and (around is None or around in self._reached)
+
+    def _bodies_run(self, runs: Sequence[Feeds]) -> set[int] | None:
+        assert self._counter
+        case = self._original.with_runs(runs).with_model(self._counter)
+        if not (outputs := self._trials.record(case, self._trials.rules.full_seconds)):
+            return None
+        return {
+            int(number)
+            for run in outputs
+            for feed in run.values()
+            for number in np.flatnonzero(np.asarray(feed.load()))
+        }
+
+    def _measure(self) -> None:
+        while self._bodies and self._is_measurable and self._measured_sets < len(self._sets):
+            reached = self._bodies_run(self._sets[self._measured_sets].runs)
+            self._is_measurable = reached is not None
+            self._reached |= reached or set()
+            self._measured_sets += 1
+
+    def coverage(self) -> Coverage:
+        """What the sets so far have covered."""
+        self._measure()
+        unreached: list[Unreached] | None = None
+        if self._is_measurable or not self._bodies:
+            unreached = [
+                Unreached(self._subject.origins.place_of(body.owner), body.attribute, body.nodes)
+                for number, body in enumerate(self._bodies)
+                if self._is_next_to_reach(number)
+            ]
+        return Coverage([each.as_tried() for each in self._sets], unreached, list(self._notes))
