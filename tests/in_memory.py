@@ -37,6 +37,7 @@ OPERATORS = {
     "Add": np.add,
     "MatMul": np.matmul,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "ReduceSum": lambda x: x.sum(dtype=np.float32, keepdims=True).astype(x.dtype),
     "Floor": np.floor,
     "Sub": np.subtract,
     "Mul": np.multiply,

@@ -122,3 +122,18 @@ def test_a_cure_adds_to_the_optimizers_that_the_user_disabled(own):
     line = next(line.strip() for line in result.summary.splitlines() if "InferenceSession" in line)
     exec(line, scope)
     assert "['FuseReluClip', 'DivMulFusion']" in line and scope["session"].run(None, {"input": noise(4, 8)})
+
+
+def test_anonymizing_keeps_the_blame_of_a_setting_and_hides_its_name():
+    model = bury("Y = Sin(X)", "secret_rows", "secret_rows", 0)
+    reduce(model, inputs={"input": noise(3)}, free_dimensions={"secret_rows": 5}, anonymize=True)
+    blame, issue = blame_and_issue()
+    assert blame == "settings" and "free-dimension override" in issue and "secret" not in issue
+
+
+def test_an_operator_from_a_library_that_was_not_given_is_nobodys_bug():
+    model = parse("g (float[2] x) => (float[2] y) { y = mine.Special(x) }")
+    model.opset_import.add(domain="mine", version=1)
+    result = reduce(model, anonymize=True)
+    assert "--custom-ops" in result.faults[0].cause and report_in()["diagnosis"]["report_to"] is None
+    assert "still holds original values: the custom operator mine.Special" in result.summary

@@ -14,6 +14,8 @@ import bisect_ort
 from bisect_ort.failure.compare import compare, differences_between
 from bisect_ort.failure.thresholds import possibly_gross, suspicious
 from bisect_ort.graph.case import Feed
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes
 from bisect_ort.trials.journal import Journal
 from build_samples import noise, parse
 from helpers import cli, on_release, reduce, report_in, run_attachment, save
@@ -191,3 +193,36 @@ def test_random_outputs_are_not_held_to_their_test_data_but_the_others_are(negat
     assert not reduce(parse(text), inputs="data", tries=1).failed
     assert ("'n'" in (report_in()["unexpected_outputs"] or "")) == is_reported
     assert "coin" not in (report_in()["unexpected_outputs"] or "")
+
+
+def test_a_device_that_rounds_towards_zero_is_not_blamed_for_a_sum_that_cancels():
+    def truncated(exact):
+        rounded = exact.astype(np.float16)
+        return np.where(np.abs(rounded) > np.abs(exact), np.nextafter(rounded, np.float16(0)), rounded)
+
+    text = "g (float16[40000] x) => (float16[1] y) { square = Mul(x, x)\n d = Sub(square, one)\n y = ReduceSum(d) }"
+    model = parse(text, one=np.float16(1))
+    wrong = {"Mul": lambda a, b: truncated(a.astype("f") * b), "Sub": lambda a, b: truncated(a.astype("f") - b)}
+    result = run_in_memory(model, MemoryRunner(wrong=wrong), values=noise(40000).astype(np.float16))
+    assert result.status == "drift" and report_in()["mismatch"]["worst"]["error"] > 1
+
+
+def test_dropout_in_training_is_random_though_two_draws_often_agree():
+    text = "g (float[2] x) => (float[2] y) { y = Dropout(x, ratio, training) }"
+    models = [parse(text, ratio=np.float32(0.1), training=np.array(flag)) for flag in (True, False)]
+    assert [random_nodes(Index(model.graph)) for model in models] == [{0}, set()]
+    assert reduce(models[0], tries=40).status == "random"
+
+
+@on_release("1.32.0")
+def test_a_fault_in_a_late_iteration_of_a_random_loop():
+    text = """g (float[4,6] X) => (float[6] Y) {
+        Y = Loop(trips, "", start) <body = b (int64 i, bool c, float[6] s) => (bool c, float[6] next) {
+            dice = RandomNormalLike<scale=0.01>(s)\n late = Equal(i, seven)
+            step = If(late) <then_branch = t () => (float[6] product) { MATVEC },
+                else_branch = e () => (float[6] same) { same = Neg(s) }>
+            next = Add(step, dice) }> }"""
+    model = parse(
+        text.replace("MATVEC", MATVEC), vector=noise(4, seed=1), start=noise(6), trips=np.int64(9), seven=np.int64(7)
+    )
+    assert reduce(model, inputs={"X": noise(4, 6)}, diagnose=False).faults[0].operators == ["Transpose", "MatMul"]

@@ -95,7 +95,7 @@ def test_a_decoder_is_run_with_an_empty_cache_and_then_with_its_own(names):
     model = decoder(*names)
     past = model.graph.input[2].name
     sets, coverage = explored(model)
-    first, step = sets["generated inputs"], sets["a second step, with the cache of the first"]
+    first, step = sets["generated inputs"], sets["a second step on the cache of the first"]
     assert (first[past].shape, first["attention_mask"].shape) == ((1, 0, 3), (1, 16))
     assert (step["input_ids"].shape, step["attention_mask"].shape) == ((1, 1), (1, 17))
     np.testing.assert_array_equal(step[past], noise(50, 3)[first["input_ids"]])
@@ -170,7 +170,7 @@ def test_a_real_fault_in_the_other_branch_is_found_and_its_workaround_verified_t
         else_branch = e () => (float[6] q) { q = Neg(start) }> }"""
     result = reduce(parse(text, v=noise(4), start=noise(6)), all=every_fault)
     (fault,) = result.faults
-    assert fault.operators == ["Transpose", "MatMul"] and "another branch, with use_cache = True" in result.summary
+    assert fault.operators == ["Transpose", "MatMul"] and "another branch (use_cache = True)" in result.summary
     assert fault.workaround["disabled_optimizers"] == ["MatmulTransposeFusion"]
 
 

@@ -213,3 +213,19 @@ def test_the_limits_hold_through_functions(bodies, complaint):
     functions = [f"F{number} (p) => (q) {{ {body} }}" for number, body in enumerate(bodies)]
     with pytest.raises(BadInputError, match=complaint):
         load_model(save(with_functions("g (bool x) => (bool y) { y = local.F0(x) }", *functions)), Path())
+
+
+def test_a_tensor_is_not_called_the_first_to_diverge_if_an_earlier_one_is_off_too():
+    wrong = {"Sin": lambda values: np.sin(values) * np.float32(1.005), "Cosh": np.sinh}
+    assert run_in_memory(chain("Sin", "Cosh"), MemoryRunner(wrong=wrong)).faults[0].operators == ["Cosh"]
+    assert report_in()["mismatch"]["first_divergence"] is None
+
+
+def test_a_failure_that_needs_its_function_keeps_its_names_and_can_be_anonymized():
+    model = with_functions(
+        "g (float[2] x) => (float[2] y) { [call] y = local.Secret(x) }",
+        "Secret (p) => (q) { [narrow] c = Cast<to=7>(p)\n [mix] q = Add(p, c) }",
+    )
+    assert "Add 'mix' in the function 'Secret', called by Secret 'call'" in reduce(model, diagnose=False).summary
+    assert reduce(model, anonymize=True, diagnose=False, overwrite=True).status == "reduced"
+    assert "Secret" not in Path("out/issue.md").read_text("utf-8") + Path("out/repro/repro.json").read_text()

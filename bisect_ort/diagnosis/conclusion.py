@@ -2,7 +2,8 @@
 
 from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.diagnosis.exhibit import Exhibit
-from bisect_ort.failure.classify import is_lack_of_support
+from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
+from bisect_ort.graph.walk import all_nodes
 from bisect_ort.output.report import ONNX_RUNTIME, Blame, Diagnosis
 from bisect_ort.output.text import shortened
 from bisect_ort.runtime.providers import CPU
@@ -43,7 +44,8 @@ def _addressee(blame: Blame, evidence: Evidence, exhibit: Exhibit) -> str | None
     if blame == "model":
         return _writer(exhibit)
     is_rightly_refused = exhibit.failure.kind == "error" and not evidence.onnx_reference_runs
-    if blame == "version" or (blame in ("settings", "inputs") and is_rightly_refused):
+    lacks_an_operator = blame == "unknown" and is_unregistered_operator(exhibit.failure)
+    if blame == "version" or lacks_an_operator or (blame in ("settings", "inputs") and is_rightly_refused):
         return None
     return ONNX_RUNTIME
 
@@ -56,6 +58,11 @@ def _with_the_user(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
         )
     if cure := evidence.harmful_settings:
         return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
+    if is_unregistered_operator(exhibit.failure) and any(node.domain for node in all_nodes(exhibit.case.model)):
+        return "unknown", (
+            "This runtime does not know an operator of the model. If it comes from a library, give that with "
+            "--custom-ops; if it is one of ONNX Runtime's own, it needs another release or build."
+        )
     reasons = [
         f"it declares {each.name!r} as {each.declared}, but the value is {each.real}"
         for each in evidence.false_declarations[:_MOST_DECLARATIONS_NAMED]
@@ -95,11 +102,17 @@ def _outside_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion | 
     is_onnx = (exhibit.environment.reference or "").startswith("onnx.reference")
     too = f"{'onnx.reference' if is_onnx else 'The unoptimized CPU provider'} fails as well"
     though = "onnx.reference runs the repro, though, which points to ONNX Runtime itself."
-    if evidence.passes_on_other_inputs:
-        advice = "Give real ones with --inputs." if exhibit.inputs_were_generated else "Check what the model is fed."
-        which = "The generated inputs" if exhibit.inputs_were_generated else "These inputs"
-        sentence = f"{too}, and the whole model passes on other inputs. {which} cause this. {advice}"
-        return "inputs", f"{sentence} {though}" if evidence.onnx_reference_runs else sentence
+    if what := evidence.other_inputs_that_pass:
+        sentence = f"{too}, and the whole model passes on other inputs: the {what} of these cause this."
+        if exhibit.inputs_were_generated:
+            sentence += " They were generated, so give real ones with --inputs."
+        elif what == "shapes":
+            sentence += " The model declares such shapes, so if it should take them, its exporter has fixed a size."
+        else:
+            sentence += " Check what the model is fed."
+        if evidence.onnx_reference_runs:
+            sentence += " onnx.reference does get through them, so the way ONNX Runtime fails may be worth a report."
+        return "inputs", sentence
     if exhibit.inputs_were_generated and failure.stage == "run":
         return "unknown", f"{too}, and the inputs were generated, so they are the first suspect; give real ones."
     if evidence.onnx_reference_runs:

@@ -28,7 +28,7 @@ class Evidence:
     harmful_settings: Cure | None = None
     invalidity: str | None = None
     false_declarations: Sequence[users_side.FalseDeclaration] = ()
-    passes_on_other_inputs: bool | None = None
+    other_inputs_that_pass: str | None = None
     unoptimized: Verdict | None = None
     lowest_failing_level: str | None = None
     optimizers: Sequence[str] = ()
@@ -61,14 +61,16 @@ def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
         return evidence
     evidence = replace(
         evidence,
-        harmful_settings=users_side.harmful_settings(experiments) if trials.sees_inside else None,
+        harmful_settings=users_side.harmful_settings(trials, exhibit, experiments.record)
+        if trials.sees_inside
+        else None,
         invalidity=users_side.invalidity(experiments, exhibit),
         false_declarations=users_side.false_declarations(trials, experiments, exhibit),
     )
     if (failure := exhibit.reference_failure) and not is_lack_of_support(failure):
         onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
-        passes = users_side.passes_on_other_inputs(trials, experiments, exhibit) if failure.stage == "run" else None
-        evidence = replace(evidence, onnx_reference_runs=onnx_runs, passes_on_other_inputs=passes)
+        passes = users_side.other_inputs_that_pass(trials, experiments, exhibit) if failure.stage == "run" else None
+        evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
     return _with_runtime_experiments(experiments, exhibit, evidence) if trials.sees_inside else evidence
 
 

@@ -22,6 +22,8 @@ class Exhibit:
     environment: Environment
     inputs_were_generated: bool
     original: Case  # the user's whole model
-    whole_oracle: Oracle  # with the user's own names, which an anonymized repro's has lost
+    # An anonymized repro has lost the user's names, and has the free-dimension overrides built in. These two have not.
+    named_case: Case
+    named_oracle: Oracle
     producer: str | None  # the tool that wrote the model, if that is known and may be told
     may_infer: bool

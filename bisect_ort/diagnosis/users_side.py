@@ -50,8 +50,10 @@ def unsupported_version(experiments: Experiments, exhibit: Exhibit) -> str | Non
     return what
 
 
-def harmful_settings(experiments: Experiments) -> Cure | None:
+def harmful_settings(trials: Trials, exhibit: Exhibit, record: list[Experiment]) -> Cure | None:
     """The removal of one of the user's own settings with which the repro passes, or else of all."""
+    experiments = Experiments(trials, exhibit.named_oracle, exhibit.named_case)
+    experiments.record = record
     singles = removals(experiments.target)
     together = Cure()
     for cure in singles:
@@ -93,27 +95,33 @@ def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibi
     return list(found.values()) if verdict is Verdict.PASS else []
 
 
-def passes_on_other_inputs(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> bool:
-    """Tries the whole model, since the repro's inputs are often values that the model itself computed."""
-    trial = Trial(exhibit.whole_oracle.target, exhibit.whole_oracle.seconds)
-    others = (exhibit.original.with_runs([feeds]) for feeds in _other_inputs(exhibit))
-    passes = any(trials.observe(case, trial).ran_through for case in others)
-    experiments.record.append(Experiment("the whole model on other inputs", "passes" if passes else "fails"))
-    return passes
+def other_inputs_that_pass(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """Whether other "values" or other "shapes" pass.
+
+    The whole model is tried, since the repro's inputs are often values that the model itself computed.
+    """
+    trial = Trial(exhibit.named_oracle.target, exhibit.named_oracle.seconds)
+    for what, feeds in _other_inputs(exhibit):
+        if trials.observe(exhibit.original.with_runs([feeds]), trial).ran_through:
+            experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
+            return what
+    experiments.record.append(Experiment("the whole model on other inputs", "fails"))
+    return None
 
 
-def _other_inputs(exhibit: Exhibit) -> Iterator[Feeds]:
+def _other_inputs(exhibit: Exhibit) -> Iterator[tuple[str, Feeds]]:
     """Other values in the same shapes, all ones, and then other shapes."""
     case: Case = exhibit.original
     shapes = {name: feed.shape for run in case.runs[:1] for name, feed in run.items() if feed.shape is not None}
-    steering = Steering(seed=1, overrides=exhibit.whole_oracle.target.free_dimensions)
+    steering = Steering(seed=1, overrides=exhibit.named_oracle.target.free_dimensions)
     wanted = required_inputs(case.model)
     with contextlib.suppress(BadInputError):
         values = generate_inputs(case.model, wanted, replace(steering, shapes=shapes), {})
-        yield {name: Feed.of(value) for name, value in values.items()}
+        yield "values", {name: Feed.of(value) for name, value in values.items()}
         are_numbers = {
             name for name, value in values.items() if isinstance(value, np.ndarray) and value.dtype != object
         }
         ones = {name: np.ones_like(values[name]) for name in are_numbers}
-        yield {name: Feed.of(value) for name, value in (values | ones).items()}
-        yield {name: Feed.of(value) for name, value in generate_inputs(case.model, wanted, steering, {}).items()}
+        yield "values", {name: Feed.of(value) for name, value in (values | ones).items()}
+        values = generate_inputs(case.model, wanted, steering, {})
+        yield "shapes", {name: Feed.of(value) for name, value in values.items()}

@@ -42,6 +42,10 @@ def is_lack_of_support(failure: Failure) -> bool:
     return bool(_LACKS_A_KERNEL.search(failure.message))
 
 
+def is_unregistered_operator(failure: Failure) -> bool:
+    return "is not a registered function/op" in failure.message
+
+
 def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | None:
     stage: Stage = "create" if ending.activity == "create" else "run"
     if ending.how == "pass":

@@ -1,7 +1,7 @@
 """Reduces a failure to what stays the same across slices, builds and languages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.failure.failure import Failure, Kind, Sort, Stage
@@ -31,6 +31,11 @@ class Signature:
         names = {*self.names, *other.names}
         return self._without(names) == other._without(names)
 
+    def with_functions_renamed(self, new_names: Mapping[str, str]) -> "Signature":
+        """The failing operator can be a local function."""
+        renamed = {_unnumbered(old): _unnumbered(new) for old, new in new_names.items()}
+        return replace(self, op_type=renamed.get(self.op_type or "", self.op_type))
+
     def _without(self, names: set[str]) -> "Signature":
         """The signature without what only says where the failure is.
 
@@ -47,6 +52,10 @@ class Signature:
     def is_weak(self) -> bool:
         """Many unrelated faults would look like this."""
         return self.kind != "mismatch" and not self.op_type and not self.words
+
+
+def _unnumbered(op_type: str) -> str:
+    return re.sub(r"_\d.*", "", op_type)
 
 
 def _before_host_name(words: Sequence[str]) -> tuple[str, ...]:
@@ -73,7 +82,7 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
         failure.kind,
         failure.stage,
         code=failure.code,
-        op_type=cause.op_type and re.sub(r"_\d.*", "", cause.op_type),
+        op_type=cause.op_type and _unnumbered(cause.op_type),
         source=cause.source,
         words=_before_host_name(words),
         names=tuple(sorted(set(filter(is_name, _before_host_name(words))))),
@@ -85,4 +94,5 @@ def signature_in(case: Case, failure: Failure) -> Signature:
     if failure.kind != "error":
         return signature_of(failure)
     names = value_names(case.model) | {node.name for node in all_nodes(case.model)}
+    names |= {name for function in case.model.functions for name in (function.name, function.domain)}
     return signature_of(failure, names.__contains__)

@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.edits import strip_annotations
+from bisect_ort.graph.functions import callee_of, functions_of
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import tensor_type_of
 from bisect_ort.graph.walk import (
@@ -61,7 +62,8 @@ def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, Na
         for field in (function.input, function.output, *(f for n in function.node for f in (n.input, n.output))):
             field[:] = [new("tensor", name) for name in field]
     for node in all_nodes(model):
-        node.name = new("node", node.name)
+        if node.name:  # an empty name that is set changes ONNX's messages
+            node.name = new("node", node.name)
         for attribute in node.attribute:
             sparse = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
             dense = [attribute.t] if attribute.HasField("t") else attribute.tensors
@@ -133,6 +135,9 @@ def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[st
         elif part := _real_part(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
             real.append(f"{'input' if tensor.is_fed else 'weight'} {tensor.name} ({part})")
     real += [f"attribute {attribute.name} of {owner}" for owner, attribute in _attributes_with_data(case.model)]
+    local = functions_of(case.model)
+    custom = (n for n in all_nodes(case.model) if n.domain not in _STANDARD_DOMAINS and callee_of(n) not in local)
+    real += dict.fromkeys(f"the custom operator {node.domain}.{node.op_type} with its attributes" for node in custom)
     return real, shapes
 
 

@@ -1,9 +1,11 @@
 """What ONNX's operators mean for the values that they read and write."""
 
-from onnx import ModelProto, NodeProto
+import functools
+
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.walk import all_nodes, bodies_of, is_op, nodes_in
+from bisect_ort.graph.walk import all_nodes, bodies_of, graphs_in, is_constant, is_op, nodes_in
 
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 _MARKS_OF_QUANTIZING = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
@@ -18,9 +20,12 @@ _APPROXIMATED = {
     *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "HardSigmoid", "HardSwish", "LSTM", "GRU", "RNN"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Asinh", "Acosh", "Atanh", "DFT", "STFT"),
 }
+_SUMMING = {
+    *("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Sum", "Mean", "CumSum"),
+    *("ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"),
+}
 _ROUND_THEIR_RESULT = {
-    *("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Exp", "Reciprocal", "Softmax", "Einsum"),
-    *("MatMul", "Gemm", "Conv", "ConvTranspose", "ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"),
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Reciprocal", "Softmax", *_SUMMING),
     *("BatchNormalization", "LayerNormalization", "InstanceNormalization", *_APPROXIMATED),
 }
 # From which input on an operator takes sizes, axes or counts, and not data.
@@ -57,22 +62,34 @@ def has_approximations(model: ModelProto) -> bool:
     return any(node.op_type in _APPROXIMATED for node in all_nodes(model))
 
 
+def has_long_sums(model: ModelProto) -> bool:
+    return any(node.op_type in _SUMMING for node in all_nodes(model))
+
+
 def rounds_its_result(node: NodeProto) -> bool:
     return node.op_type in _ROUND_THEIR_RESULT
 
 
-def is_random_node(node: NodeProto) -> bool:
-    """Dropout is random only when its third input switches training on."""
-    return is_op(node, *_RANDOM) or (is_op(node, "Dropout") and len(node.input) > 2 and bool(node.input[2]))
-
-
 def random_nodes(index: Index) -> set[int]:
     """The nodes that draw random numbers, themselves or in a body."""
+    switched_off = functools.cache(lambda: _constants_that_are_false(index.graph))
+
+    def is_random(node: NodeProto) -> bool:
+        training_mode = node.input[2] if is_op(node, "Dropout") and len(node.input) > 2 else ""
+        return is_op(node, *_RANDOM) or (bool(training_mode) and training_mode not in switched_off())
+
     return {
         position
         for position, node in enumerate(index.nodes)
-        if is_random_node(node) or any(is_random_node(inner) for body in bodies_of(node) for inner in nodes_in(body))
+        if is_random(node) or any(is_random(inner) for body in bodies_of(node) for inner in nodes_in(body))
     }
+
+
+def _constants_that_are_false(graph: GraphProto) -> set[str]:
+    tensors = {tensor.name: tensor for inner in graphs_in(graph) for tensor in inner.initializer}
+    tensors |= {node.output[0]: node.attribute[0].t for node in nodes_in(graph) if is_constant(node) and node.attribute}
+    flags = {name: tensor for name, tensor in tensors.items() if tensor.data_type == TensorProto.BOOL}
+    return {name for name, flag in flags.items() if not any(flag.raw_data) and not any(flag.int32_data)}
 
 
 def random_values(index: Index) -> set[str]:

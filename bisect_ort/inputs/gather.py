@@ -53,7 +53,9 @@ def gather_inputs(
 
 def describe_shapes(feeds: Feeds, names: Iterable[str]) -> str:
     shapes = [f"{name} {list(feeds[name].shape or [])}" for name in names]
-    return ", ".join(shapes if len(shapes) <= SHAPES_SHOWN else [*shapes[:SHAPES_SHOWN], "..."])
+    return ", ".join(
+        shapes if len(shapes) <= SHAPES_SHOWN else [*shapes[:SHAPES_SHOWN], f"and {len(shapes) - SHAPES_SHOWN} more"]
+    )
 
 
 def _check_steering(declared: dict[str, ValueInfoProto], steering: Steering) -> None:

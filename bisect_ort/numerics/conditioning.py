@@ -10,9 +10,10 @@ from bisect_ort.failure.precision import Precision, precision_of
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Array, Case, Feed
 from bisect_ort.graph.edits import constant_node
-from bisect_ort.graph.operators import is_random_node, rounds_its_result
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes, rounds_its_result
 from bisect_ort.graph.types import dtype_of, inferred, is_float, types_in
-from bisect_ort.graph.walk import all_nodes, reads_of, replace_items, unused_name, value_names
+from bisect_ort.graph.walk import reads_of, replace_items, unused_name, value_names
 from bisect_ort.trials.trials import Trials
 
 NUDGE_IN_ROUNDINGS = 8
@@ -32,7 +33,7 @@ def is_random(trials: Trials, case: Case, difference: Difference) -> bool:
 
 def draws_random_numbers(case: Case) -> bool:
     """Two draws can agree by chance, and a seed means something else to every provider."""
-    return any(is_random_node(node) and node.op_type != "Dropout" for node in all_nodes(case.model))
+    return bool(random_nodes(Index(case.model.graph)))
 
 
 def is_ill_conditioned(trials: Trials, case: Case, difference: Difference) -> bool:
@@ -57,6 +58,8 @@ def _nudged_cases(case: Case) -> Iterator[Case]:
     for _ in range(NUDGES):
         runs = [{name: _nudged(feed, precision, random) for name, feed in run.items()} for run in case.runs]
         yield case.with_runs(runs)
+    # A device that rounds towards zero errs to one side, which adds up in a sum where chance errors cancel.
+    yield case.with_runs([{name: _raised(feed, precision) for name, feed in run.items()} for run in case.runs])
     for _ in range(NUDGES):
         if nudged := _with_inner_values_nudged(case, precision, random):
             yield nudged
@@ -77,6 +80,16 @@ def _nudged(feed: Feed, precision: Precision, random: np.random.Generator) -> Fe
         return feed
     with np.errstate(all="ignore"):
         return Feed.of(np.asarray(moved).astype(array.dtype))
+
+
+def _raised(feed: Feed, precision: Precision) -> Feed:
+    """With every element one step of the coarsest type higher."""
+    array = feed.load()
+    if not isinstance(array, np.ndarray) or not is_float(array.dtype):
+        return feed
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.float64)
+        return Feed.of(np.asarray(wide + 2 * precision.epsilon * np.abs(wide)).astype(array.dtype))
 
 
 def _with_inner_values_nudged(case: Case, precision: Precision, random: np.random.Generator) -> Case | None:

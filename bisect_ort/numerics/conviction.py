@@ -7,6 +7,7 @@ from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import gross
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import has_long_sums
 from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
@@ -31,8 +32,8 @@ def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
     worst = threshold.worst(replace(oracle, threshold=threshold).try_case(trials, case)[1].differences)
     if worst is None or draws_random_numbers(case) or is_random(trials, case, worst):
         return None
-    # One node gets the very same inputs on both sides, so only its own sums can have lost small values to rounding.
-    may_be_rounding = case.node_count > 1 or is_only_in_small_values(case, worst)
+    # One node gets the very same inputs on both sides, so only its own sums can have lost anything to rounding.
+    may_be_rounding = case.node_count > 1 or has_long_sums(case.model) or is_only_in_small_values(case, worst)
     if may_be_rounding and is_ill_conditioned(trials, case, worst):
         return None
     # Later passes must not wear a large error down to one that barely counts.

@@ -10,6 +10,8 @@ from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import onset, past_tolerance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened, is_flat
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_values
 from bisect_ort.numerics.conditioning import is_ill_conditioned, is_random
 from bisect_ort.numerics.conviction import Conviction
 from bisect_ort.numerics.tracing import Tracer
@@ -70,7 +72,7 @@ def inquire(
 ) -> Wrong | Excused | Inconclusive:
     """Looks for a slice that is grossly wrong when it is fed the reference's values."""
     worst, whole = suspicion.worst, replace(suspicion.whole, file=None)
-    is_by_chance = is_random(trials, whole, worst)
+    is_by_chance = worst.output in random_values(Index(whole.model.graph)) or is_random(trials, whole, worst)
     is_gross = worst.relative > precision_of(whole.model).gross and not is_by_chance
     signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
     oracle = Oracle(suspicion.target, signature, suspicion.seconds, onset(whole.model, worst), tries=tries)
@@ -97,7 +99,9 @@ def inquire(
         return Wrong(whole, conviction.oracle, Mismatch(conviction.worst, conviction.first_divergence), conviction)
 
     untried = (
-        f"{counted(len(tracer.untried), 'node')} could not be tried apart from the rest." if tracer.untried else None
+        f"{counted(len(tracer.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
+        if tracer.untried
+        else None
     )
     gap = gap or (untried if is_gross else None)
     mismatch = Mismatch(worst, tracer.first_divergence, is_drift=not gap and not is_by_chance)

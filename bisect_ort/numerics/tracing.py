@@ -8,10 +8,10 @@ from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import onset, possibly_gross, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
-from bisect_ort.graph.walk import bodies_of
+from bisect_ort.graph.walk import bodies_of, is_op
 from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned
 from bisect_ort.numerics.conviction import Conviction, convict, is_only_in_small_values
-from bisect_ort.reduction.bodies import insides
+from bisect_ort.reduction.bodies import MAX_ITERATIONS, insides
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.search import LOCAL, find_anchor, gallop, trim
 from bisect_ort.reduction.sequences import minimize
@@ -20,7 +20,7 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
-MOST_ITERATIONS_TRACED = 3
+MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
 
 class Tracer:
@@ -29,7 +29,7 @@ class Tracer:
     def __init__(self, trials: Trials, oracle: Oracle, whole: Case, on_smaller: Callable[[Case], None]) -> None:
         """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
         self.first_divergence: str | None = None
-        self.untried: set[str] = set()  # nodes, by an output, that no slice could compare
+        self.untried: set[str] = set()  # nodes, by an output, that were not compared in full
         self._trials, self._whole, self._on_smaller = trials, whole, on_smaller
         self._onset, self._gross = oracle, replace(oracle, threshold=possibly_gross(whole.model))
         self._diverging = Problem(whole, partial(oracle.judge, trials), trials.record, on_improvement=on_smaller)
@@ -61,7 +61,13 @@ class Tracer:
         )
 
     def _diverging_output(self, position: int, prefix: list[int]) -> str | None:
-        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is."""
+        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is.
+
+        None if the prefix before it is already off by more than rounding, since that tensor is then not the first.
+        """
+        before = self._faithful.build(prefix[1:])
+        if before and self._differs(before):
+            return None
         case = self._whole if len(prefix) == len(self._index.operators) else self._faithful.build(prefix)
         if case is None or self._onset.threshold is None or bodies_of(self._index.nodes[position]):
             return None
@@ -133,17 +139,19 @@ class Tracer:
         owner = self._faithful.build([position])
         if owner is None or not self._differs(owner):
             return None
-        traced = 0
         owner_position = next(number for number, node in enumerate(owner.model.graph.node) if bodies_of(node))
-        for inside in insides(self._wrong, owner, owner_position):
+        traced_nodes = 0
+        for number, inside in enumerate(insides(self._wrong, owner, owner_position), start=1):
+            if traced_nodes > MOST_NODES_TRACED_IN_A_LOOP or number == MAX_ITERATIONS:
+                self.untried.update(self._index.writes[position][:1])
+                break
             if oracle := self._differs(inside):
                 tracer = Tracer(self._trials, oracle, inside, self._on_smaller)
                 conviction = (None if draws_random_numbers(inside) else tracer.at_onset()) or tracer.scan()
                 self.untried |= tracer.untried
                 if conviction:
                     return replace(conviction, located=owner)
-                if (traced := traced + 1) == MOST_ITERATIONS_TRACED:
-                    break
+                traced_nodes += inside.node_count if is_op(self._index.nodes[position], "Loop", "Scan") else 0
         return None
 
     def _differs(self, case: Case) -> Oracle | None:

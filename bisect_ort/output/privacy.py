@@ -4,12 +4,14 @@ import contextlib
 import getpass
 import re
 import socket
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bisect_ort.graph.functions import Place
-from bisect_ort.output.report import Report
+from bisect_ort.output.report import Diagnosis, Report
+from bisect_ort.runtime.target import describe_setting
 
 # A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
 _FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
@@ -47,6 +49,16 @@ def scrubbed_target(target: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _without_dimension_names(diagnosis: Diagnosis, dimensions: Iterable[str]) -> Diagnosis:
+    def hide(text: str) -> str:
+        for name in sorted(dimensions, key=len, reverse=True):
+            text = text.replace(describe_setting("free_dimensions", name), describe_setting("free_dimensions", ""))
+        return text
+
+    experiments = [replace(experiment, change=hide(experiment.change)) for experiment in diagnosis.experiments]
+    return replace(diagnosis, sentence=hide(diagnosis.sentence), experiments=experiments)
+
+
 def publishable(report: Report) -> Report:
     """The report without what it says about the user's own model, if the repro is anonymized."""
     if not (repro := report.repro) or not repro.is_anonymized:
@@ -56,8 +68,12 @@ def publishable(report: Report) -> Report:
     if workaround and workaround.free_dimensions:
         sizes = {f"dimension_{number}": size for number, size in enumerate(workaround.free_dimensions.values())}
         workaround = replace(workaround, free_dimensions=sizes)
+    if workaround:
+        removed = [[name, "" if name == "free_dimensions" else entry] for name, entry in workaround.removed_settings]
+        workaround = replace(workaround, removed_settings=removed)
     return replace(
         report,
+        diagnosis=report.diagnosis and _without_dimension_names(report.diagnosis, report.target["free_dimensions"]),
         model="",
         target=scrubbed_target(report.target),
         test_command=report.test_command and [_without_path(word) for word in report.test_command],

@@ -23,7 +23,7 @@ REMOVABLE = {
 
 
 def describe_setting(name: str, entry: str) -> str:
-    return f"{REMOVABLE[name]} {entry}"
+    return f"{REMOVABLE[name]} {entry}".rstrip()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
-from bisect_ort.graph.anonymize import anonymized
+from bisect_ort.graph.anonymize import NameMap, anonymized
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
@@ -75,7 +75,7 @@ def _attempt(trials: Trials, lead: Lead, folder: Path, watch: Watcher, *, anonym
         trials.begin("anonymize")
         lead = _with_values_hidden(trials, lead, watch)
         case, names = anonymized(lead.best, oracle.target.free_dimensions)
-        oracle = _without_names(trials, lead)
+        oracle = _without_names(trials, lead, names)
     trials.begin("confirm")
     remove(folder)
     write_case(folder, case)
@@ -109,11 +109,12 @@ def _with_values_hidden(trials: Trials, lead: Lead, watch: Watcher) -> Lead:
     return pursuit.lead
 
 
-def _without_names(trials: Trials, lead: Lead) -> Oracle:
+def _without_names(trials: Trials, lead: Lead, names: NameMap) -> Oracle:
     """`--match` may spell a name that is about to go, so the repro's own signature takes over."""
     oracle, signature = lead.oracle, lead.oracle.signature
     if oracle.pattern and (failure := oracle.failure_in(oracle.try_case(trials, lead.best)[1])):
         signature = signature_in(lead.best, failure)
+    signature = signature.with_functions_renamed(names["function"])
     return replace(oracle, target=replace(oracle.target, free_dimensions={}), signature=signature, pattern=None)
 
 

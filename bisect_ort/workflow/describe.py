@@ -8,6 +8,7 @@ from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.anonymize import remaining_values
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import Place, place_of
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
@@ -73,7 +74,10 @@ def _in_users_names(subject: Subject, mismatch: Mismatch | None) -> Mismatch | N
 
 
 def _nodes_of(subject: Subject, case: Case) -> list[Place]:
-    return [subject.origins.place_of(node) for node in all_nodes(case.model) if not is_constant(node)]
+    """If the case still has functions, their nodes are listed once for each call."""
+    kept = flattened(case.model) if case.model.functions else None
+    nodes = [node for node in all_nodes(kept.model if kept else case.model) if not is_constant(node)]
+    return [(kept or subject.origins).place_of(node) for node in nodes]
 
 
 def report_of_fault(

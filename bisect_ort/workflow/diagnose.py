@@ -26,7 +26,8 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding) -> Finding:
         environment=subject.environment,
         inputs_were_generated=bool(subject.inputs.generated),
         original=subject.original.with_runs(inputs.runs) if inputs else subject.original,
-        whole_oracle=fault.lead.oracle,
+        named_case=fault.lead.best,
+        named_oracle=fault.lead.oracle,
         producer=subject.producer if repro.names is None else None,
         may_infer=fault.lead.may_infer,
     )

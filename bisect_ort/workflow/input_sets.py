@@ -103,7 +103,7 @@ class Explorer:
             before = self._accepted[-1]
             outputs = self._trials.record(self._original.with_runs([maker.make(before)]))
             if step := variations.next_step(maker, before, outputs[0]) if outputs else None:
-                yield "a second step, with the cache of the first", step
+                yield "a second step on the cache of the first", step
             if self._accepted[-1] is before:
                 yield "a filled cache", variations.with_filled_cache(maker, first)
         if doubled := variations.with_batch_of_two(maker, first):
@@ -136,7 +136,7 @@ class Explorer:
                 tried.add(digests)
                 attempts, own_attempts = attempts + 1, own_attempts + 1
                 if number in (self._bodies_run([feeds]) or ()):
-                    yield f"another branch, with {words}", recipe
+                    yield f"another branch ({words})", recipe
                     break
 
     def _is_next_to_reach(self, number: int) -> bool:
