@@ -81,23 +81,24 @@ def test_dimensions_can_be_expressions():
 def decoder(mask="attention_mask", past="past_key_values_0", present="present_0"):
     """As torch exports one: no two dimensions share a name, and the mask covers the cache and the new tokens."""
     return parse(
-        f"""g (int64[s1,s2] input_ids, float[s3,s4] {mask}, float[s5,s6,3] {past})
-            => (float[?,?,3] y, float[?,?,3] {present}) {{
+        f"""g (int64[s1,s2] input_ids, int64[s3,s4] {mask}, float[s5,s6,3] {past})
+            => (float[?,?,4] y, float[?,?,3] {present}) {{
             new = Gather(table, input_ids)\n {present} = Concat<axis=1>({past}, new)
-            column = Unsqueeze({mask}, last)\n y = Mul({present}, column) }}""",
+            weights = Cast<to=1>({mask})\n column = Unsqueeze(weights, last)
+            both = Concat<axis=2>({present}, column)\n y = Neg(both) }}""",
         table=noise(50, 3),
         last=np.int64([2]),
     )
 
 
-@pytest.mark.parametrize("names", [(), ("attention_mask", "arg2", "cat_1")], ids=["usual names", "no telling names"])
+@pytest.mark.parametrize("names", [(), ("arg1", "arg2", "cat_1")], ids=["usual names", "no telling names"])
 def test_a_decoder_is_run_with_an_empty_cache_and_then_with_its_own(names):
     model = decoder(*names)
-    past = model.graph.input[2].name
+    mask, past = (value.name for value in model.graph.input[1:])
     sets, coverage = explored(model)
     first, step = sets["generated inputs"], sets["a second step on the cache of the first"]
-    assert (first[past].shape, first["attention_mask"].shape) == ((1, 0, 3), (1, 16))
-    assert (step["input_ids"].shape, step["attention_mask"].shape) == ((1, 1), (1, 17))
+    assert (first[past].shape, first[mask].shape) == ((1, 0, 3), (1, 16))
+    assert (step["input_ids"].shape, step[mask].shape) == ((1, 1), (1, 17))
     np.testing.assert_array_equal(step[past], noise(50, 3)[first["input_ids"]])
     assert {len(value) for value in sets["a batch of two"].values()} == {2} and coverage.never_ran == []
 

@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
@@ -63,7 +63,8 @@ def dynamic_axes(model: ModelProto) -> list[Axis]:
             if not isinstance(size, int):
                 role = _role(value, position, size or "", caches)
                 axes.append(Axis(value.name, position, size, role, needed.get(position)))
-    return axes
+    batches = {axis.name for axis in axes if axis.role == "batch" and axis.name}  # an LSTM's state has it second
+    return [replace(axis, role="batch") if axis.name in batches and not axis.needed else axis for axis in axes]
 
 
 def _is_cache(value: ValueInfoProto, readers: list[NodeProto], model: ModelProto) -> bool:

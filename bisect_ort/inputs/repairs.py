@@ -75,6 +75,9 @@ def repairs(maker: Maker, recipe: Recipe, complaint: Complaint) -> Iterator[Reci
     )
     if is_about_values:
         yield from other_values
+    if past := maker.size_of(recipe, "past", 0):  # an input whose name does not say so may be the mask
+        for group in (group for group in reversed(groups) if group[0].role == "tokens"):
+            yield maker.resized(recipe, dict.fromkeys(group, past + recipe.size(group[0])))
     for group, size in itertools.islice(_sizes_that_fit(recipe, groups, complaint.numbers), _MOST_FROM_ONE_MESSAGE):
         yield maker.resized(recipe, dict.fromkeys(group, size))
     for choice in range(max(map(len, USUAL_SIZES.values()))):

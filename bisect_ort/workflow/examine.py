@@ -83,9 +83,10 @@ def _refuse_if_not_wanted(trials: Trials, inputs: InputSet, fails: Fails) -> Non
         raise BadInputError(f"The model fails, but --match does not match its message: {fails.failure.message}")
 
 
-def _in_one_session(sets: list[InputSet]) -> InputSet:
+def _in_one_session(sets: list[InputSet]) -> list[InputSet]:
     runs = [run for inputs in sets for run in inputs.runs]
-    return replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
+    description = listed([inputs.description for inputs in sets])
+    return [replace(first, description=description, runs=runs) for first in sets[:1]]
 
 
 def _weakest(passes: list[Passes]) -> Passes:
@@ -104,7 +105,7 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
     With `at_once`, the sets are the runs of one session, so that the search for further faults has them all.
     """
     explorer, passes = Explorer(trials, subject), list[Passes]()
-    for inputs in [_in_one_session(list(explorer.sets()))] if at_once else explorer.sets():
+    for inputs in _in_one_session(list(explorer.sets())) if at_once else explorer.sets():
         case, vet = subject.untouched.with_runs(inputs.runs), partial(_refuse_if_not_wanted, trials, inputs)
         outcome = _examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
         if not isinstance(outcome, Passes):

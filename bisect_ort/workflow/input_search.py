@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.inputs.axes import Axis
 from bisect_ort.inputs.maker import Maker, Recipe
 from bisect_ort.inputs.repairs import Complaint, read_complaint, repairs
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.trials import Trials
 
-MOST_CANDIDATES = 48
+MOST_CANDIDATES, MOST_FOR_A_VARIATION = 48, 6
 SEARCH_SECONDS = 120  # of the reference's time
 
 
@@ -38,29 +40,40 @@ def is_about_the_inputs(seen: Observation) -> bool:
 
 
 def search_inputs(trials: Trials, original: Case, maker: Maker) -> Accepted | Rejected:
-    """Each new complaint leads to further candidates. Those of the one that got furthest go first."""
+    """The first guess if the reference takes it, and else what a search from the informed one finds."""
     first = ask_reference(trials, original, [maker.first_guess])
-    if first.failure is None or not is_about_the_inputs(first):
+    if not is_about_the_inputs(first):
         return Accepted(maker.first_recipe, maker.first_guess)
-    furthest, order = read_complaint(maker, first.failure), itertools.count()
-    waiting = [(0, next(order), maker.informed_recipe())]
+    return _search(trials, original, maker, maker.informed_recipe(), [], MOST_CANDIDATES)
+
+
+def search_variation(trials: Trials, original: Case, maker: Maker, recipe: Recipe) -> Accepted | Rejected:
+    """A short search that keeps what a variation is about: its batch, its cache, and the values that it fixes."""
+    kept = [axis for axis in maker.free_axes if axis.role in ("batch", "past") or axis.input in recipe.fixed]
+    return _search(trials, original, maker, recipe, kept, MOST_FOR_A_VARIATION)
+
+
+def _search(
+    trials: Trials, original: Case, maker: Maker, start: Recipe, kept: list[Axis], most: int
+) -> Accepted | Rejected:
+    """Each new complaint leads to further candidates. Those of the one that got furthest go first."""
+    order, seconds = itertools.count(), 0.0
+    waiting = [(0, next(order), start)]
     tried: list[Recipe] = []
-    heard: set[object] = set()
-    seconds = 0.0
-    while waiting and len(tried) < MOST_CANDIDATES and seconds < SEARCH_SECONDS:
+    complaints: dict[object, Complaint] = {}
+    while waiting and len(tried) < most and seconds < SEARCH_SECONDS:
         recipe = heapq.heappop(waiting)[2]
-        if recipe in tried or (tried and not recipe.is_affordable):
+        if recipe in tried:
             continue
         if tried and trials.is_spent:
-            break
+            raise BudgetSpentError
         tried.append(recipe)
         seen = ask_reference(trials, original, [feeds := maker.make(recipe)])
         if seen.failure is None or not is_about_the_inputs(seen):
             return Accepted(recipe, feeds)
         complaint, seconds = read_complaint(maker, seen.failure), seconds + seen.seconds
-        if complaint.identity not in heard:
-            heard.add(complaint.identity)
-            furthest = max(complaint, furthest, key=lambda each: each.progress)
+        if complaints.setdefault(complaint.identity, complaint) is complaint:
             for repair in repairs(maker, recipe, complaint):
-                heapq.heappush(waiting, (-complaint.progress, next(order), repair))
-    return Rejected(furthest, len(tried))
+                if repair.is_affordable and all(repair.size(axis) == start.size(axis) for axis in kept):
+                    heapq.heappush(waiting, (-complaint.progress, next(order), repair))
+    return Rejected(max(complaints.values(), key=lambda each: each.progress), len(tried))

@@ -13,9 +13,17 @@ from bisect_ort.inputs.maker import Maker, Recipe
 from bisect_ort.inputs.repairs import what_to_give
 from bisect_ort.output.report import GENERATED, Coverage, InputsTried, Unreached
 from bisect_ort.output.text import shortened
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import counted
-from bisect_ort.workflow.input_search import Accepted, Rejected, ask_reference, is_about_the_inputs, search_inputs
+from bisect_ort.workflow.input_search import (
+    Accepted,
+    Rejected,
+    ask_reference,
+    is_about_the_inputs,
+    search_inputs,
+    search_variation,
+)
 from bisect_ort.workflow.subject import Subject
 
 MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
@@ -51,23 +59,31 @@ class Explorer:
         self._is_measurable = trials.has_reference
 
     def sets(self) -> Iterator[InputSet]:
+        try:
+            yield from self._sets_in_order()
+        except BudgetSpentError:
+            self.is_cut_short = True
+
+    def _sets_in_order(self) -> Iterator[InputSet]:
         self._sets.append(first := self._first_set())
         yield first
         if not self._accepted:
             return
         maker = self._subject.inputs.makers[-1]
         for description, recipe in self._candidates(maker):
-            if self._trials.is_spent:
-                self.is_cut_short = True
-                return
-            feeds = maker.make(recipe)
-            if ask_reference(self._trials, self._original, [feeds]).ran_through:
-                self._accepted.append(recipe)
-                self._sets.append(InputSet(description, [feeds]))
-                self._trials.notice(f"Trying {description}: {describe_shapes(feeds, maker.generated)}.")
-                yield self._sets[-1]
-            else:
+            self._require_budget()
+            found = search_variation(self._trials, self._original, maker, recipe)
+            if isinstance(found, Rejected):
                 self._notes.append(f"The reference does not accept {description}.")
+                continue
+            self._accepted.append(found.recipe)
+            self._sets.append(InputSet(description, [found.feeds]))
+            self._trials.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
+            yield self._sets[-1]
+
+    def _require_budget(self) -> None:
+        if self._trials.is_spent:
+            raise BudgetSpentError
 
     def _first_set(self) -> InputSet:
         inputs, runs = self._subject.inputs, self._original.runs
@@ -130,9 +146,7 @@ class Explorer:
                     continue
                 if own_attempts == MOST_FOR_ONE_BODY or attempts == MOST_STEERING_ATTEMPTS:
                     break
-                if self._trials.is_spent:
-                    self.is_cut_short = True
-                    return
+                self._require_budget()
                 tried.add(digests)
                 attempts, own_attempts = attempts + 1, own_attempts + 1
                 if number in (self._bodies_run([feeds]) or ()):
