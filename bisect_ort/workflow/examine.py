@@ -143,9 +143,9 @@ def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -
 
 
 def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str | None:
-    """How the target differs from the outputs that came with the inputs."""
+    """How the target differs from the outputs that came with the inputs, if none of those is missing."""
     case, expected = subject.untouched.with_runs(subject.inputs.runs), subject.inputs.expected
-    if not any(expected) or not trials.sees_inside:
+    if not any(expected) or subject.inputs.generated or not trials.sees_inside:
         return None
     if (got := trials.record_on_target(case, subject.target, trials.rules.full_seconds)) is None:
         return None

@@ -17,10 +17,9 @@ from bisect_ort.workflow.subject import Subject
 
 def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> Result:
     publisher = Publisher(trials, subject, options, workspace)
+    wants_every_place = options.all or options.split
     with publisher.saving_on_any_error():
-        outcome = examine_subject(
-            trials, subject, publisher, at_once=options.all or options.split
-        )  # reproduce and locate
+        outcome = examine_subject(trials, subject, publisher, at_once=wants_every_place)  # reproduce, then locate
         if not isinstance(outcome, Lead):
             return publisher.write_without_repro(outcome)
 
@@ -37,7 +36,7 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
             else:
                 findings = findings.with_place(subject, lead)
             publisher.keep(findings)
-            if not (options.all or options.split):
+            if not wants_every_place:
                 break
             lead, notes = examine_rest(trials, subject, lead, publisher)
             findings = findings.with_notes(notes)
