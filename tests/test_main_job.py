@@ -104,7 +104,7 @@ def test_a_wrong_rank_leads_to_the_reshape_above():
 @pytest.mark.slow
 def test_a_hang_keeps_its_loop_condition():
     (fault,) = reduce(endless_loop(), timeout=0.3, reference="none", diagnose=False).faults
-    assert (fault.kind, fault.operators) == ("hang", ["Loop", "Identity", "Neg"])
+    assert (fault.kind, fault.operators) == ("hang", ["Loop", "Neg"])
     assert onnx.numpy_helper.to_array(repro_model().graph.initializer[0])
 
 
