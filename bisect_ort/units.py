@@ -45,6 +45,12 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GB"
 
 
+def format_share(share: float) -> str:
+    """As a percentage of three significant digits. Only an extreme one gets an exponent."""
+    rounded = float(f"{100 * share:.3g}")
+    return f"{rounded:,.9g}%"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from bisect_ort import BadInputError
 from bisect_ort.runtime.ort_log import read_log
 from bisect_ort.trials.journal import Journal, intact_records
-from bisect_ort.units import parse_duration, parse_shape, parse_size
+from bisect_ort.units import format_share, parse_duration, parse_shape, parse_size
 
 
 def test_quantities():
@@ -81,3 +81,8 @@ def test_the_log_gives_optimizers_and_placements():
     )
     assert (facts.optimizers, facts.modifying) == (["A", "B"], ["B"])
     assert facts.nodes == {"DmlExecutionProvider": ["Add (/a)", "Neg (/b)"], "CPUExecutionProvider": ["If (/c)"]}
+
+
+def test_shares_read_as_people_write_them():
+    shares = (0.000892, 1.99, 184.21, 3e20)
+    assert [format_share(share) for share in shares] == ["0.0892%", "199%", "18,400%", "3e+22%"]

@@ -12,6 +12,7 @@ from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values
 from bisect_ort.graph.types import is_float
+from bisect_ort.units import format_share
 
 _PLOTTED = 400
 _INFINITE = 1e300  # stands for an infinite error, which JSON cannot hold
@@ -187,5 +188,5 @@ def describe(difference: Difference, other: str = "the reference") -> str:
     share = ""
     if difference.scale and not difference.is_exact_type:
         measure = "its largest value" if difference.scale >= difference.largest else "the scale of such values"
-        share = f" ({100 * difference.relative:.3g}% of {measure})"
+        share = f" ({format_share(difference.relative)} of {measure})"
     return f"{where} is off by {difference.error:.4g}{share}: {values}."

@@ -8,7 +8,7 @@ from pathlib import Path
 from bisect_ort.output import wording
 from bisect_ort.output.report import Report, Repro
 from bisect_ort.output.text import inert, printable, shortened
-from bisect_ort.units import counted, format_size
+from bisect_ort.units import counted, format_share, format_size
 
 _LISTED = 10
 _LABEL_WIDTH = 12
@@ -50,7 +50,7 @@ def _difference(report: Report) -> str:
     if report.mismatch is None:
         return ""
     worst = report.mismatch.worst
-    size = {"values": f"by up to {100 * worst.relative:.3g}%", "nan": "in NaNs", "shape": "in shape"}[worst.sort]
+    size = {"values": f"by up to {format_share(worst.relative)}", "nan": "in NaNs", "shape": "in shape"}[worst.sort]
     if worst.is_exact_type:
         size = f"in {counted(worst.count, 'element')}"
     return f"Output {worst.output!r} differs from the reference {size}."
