@@ -5,8 +5,8 @@ import os
 import runpy
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 
@@ -97,7 +97,8 @@ def test_an_overflow_is_found_where_it_starts():
 
 def test_an_int4_value_at_a_cut_becomes_a_constant():
     text = "g (float[3,2] X) => (float[3,2] Y) { q = QuantizeLinear(X, s, z)\n Y = DequantizeLinear(q, s, z) }"
-    model = parse(text, 21, s=np.float32(0.3), z=np.array(1, ml_dtypes.int4))
+    model = parse(text, 21, s=np.float32(0.3))
+    model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.INT4, [], [1]))  # raw_data would pass
     model.ir_version = 10
     assert reduce(model, ep="dml", diagnose=False).faults[0].operators == ["DequantizeLinear"]
     assert repro_inputs() == {} and run_attachment()[0] == 1
