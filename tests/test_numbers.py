@@ -111,6 +111,16 @@ def test_a_wrong_result_that_shows_half_the_time(gpu_double):
     assert report_in()["flakiness"]["tries"] > 3
 
 
+@pytest.mark.slow
+def test_garbage_that_is_nan_only_in_a_used_worker_keeps_its_small_repro(gpu_double):
+    gpu_double(ops=["Cosh"], does="garbage")
+    assert reduce(with_cosh(), ep="dml", diagnose=False).faults[0].operators == ["Cosh"]
+    report = report_in()
+    sizes = [nodes for _, nodes in report["history"]]
+    assert sizes == sorted(sizes, reverse=True), "it went back to a larger case"
+    assert (report["failure"]["sort"], report["flakiness"]) == ("values", None)
+
+
 def test_a_tolerance_finer_than_rounding_is_not_taken_for_flakiness():
     model = bury(
         "scaled = Mul(X, third)\n Y = MatMul(scaled, W)", "4,6", "4,6", 1, third=np.float32(1 / 3), W=noise(6, 6)

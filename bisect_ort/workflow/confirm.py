@@ -10,6 +10,7 @@ from bisect_ort.graph.anonymize import NameMap, anonymized
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
+from bisect_ort.numerics.conviction import convict
 from bisect_ort.output.report import Mismatch, Side
 from bisect_ort.output.repro_folder import read_case, write_case
 from bisect_ort.output.workspace import remove
@@ -37,7 +38,9 @@ def confirm(trials: Trials, lead: Lead, scratch: Path, watch: Watcher, *, anonym
     trials.notice("The repro did not hold in a new process. Going back to the last case that does.")
     lead = replace(finding.lead, oracle=_stricter(trials, lead), unconfirmed=finding.lead.best)
     watch.keep_best(lead)
-    if _fails_now_and_then(trials, lead):
+    if of_either_sort := _oracle_for_garbage(trials, lead):
+        lead = minimize(trials, replace(lead, oracle=of_either_sort), watch, hide_values=anonymize)
+    elif _fails_now_and_then(trials, lead):
         lead = replace(lead, oracle=calibrated(trials, lead.oracle, lead.best))
     else:
         start = last_that_holds(lead.trail_since(lead.whole), partial(_holds, trials, lead.oracle))
@@ -52,6 +55,20 @@ def _stricter(trials: Trials, lead: Lead) -> Oracle:
     )
     trials.expect_new_processes(oracle.processes_to_expect)
     return replace(oracle, seconds=trials.rules.full_seconds) if oracle.signature.kind == "hang" else oracle
+
+
+def _oracle_for_garbage(trials: Trials, lead: Lead) -> Oracle | None:
+    """An oracle that takes any gross error, if the best case is wrong in a new process too, but in another way.
+
+    Leftover memory reads as NaN in one process and as numbers in the next, and both are the same fault.
+    """
+    hunted = lead.oracle.threshold
+    if not hunted or hunted.needs_broken_tolerance or lead.oracle.doubts_reference or trials.is_spent:
+        return None
+    conviction = convict(trials, lead.oracle, lead.best)
+    if not conviction or not conviction.oracle.threshold or {hunted.sort, conviction.worst.sort} != {"nan", "values"}:
+        return None
+    return replace(conviction.oracle, threshold=replace(conviction.oracle.threshold, sort=None))
 
 
 def _fails_now_and_then(trials: Trials, lead: Lead) -> bool:

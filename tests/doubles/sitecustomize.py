@@ -5,7 +5,7 @@ GPU_DOUBLE holds its behaviour as JSON:
   ops         the operators that a model must all have in order to fail
   at_least    how many of the first one it takes
   file_size   how large the model's own file must be, which external data does not count towards
-  does        a group of tests/data/error-messages.json, or "wrong"
+  does        a group of tests/data/error-messages.json, "wrong", or "garbage": NaN unless the process is new
   rate        the chance that it happens
   when        "second_run", "shape_change", or "first_session" (of a process)
   decoy       every session of a process but its first fails too, whatever the model
@@ -79,6 +79,8 @@ def install(behaviour):
             if is_decoy or (
                 self.is_faulty and is_due and random.Random(count("draws")).random() < behaviour.get("rate", 1)
             ):
+                if behaviour["does"] == "garbage":
+                    return [output + (7 if process["sessions"] == 1 else float("nan")) for output in outputs]
                 return [output + 7 for output in outputs] if behaviour["does"] == "wrong" else fail()
             return outputs
 
