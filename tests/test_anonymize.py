@@ -57,6 +57,7 @@ def test_nothing_of_the_users_is_published(build, limit, tmp_path):
     assert "secret" in json.loads(Path("out/names.json").read_text())["real_names"]["tensor"]["tensor_0"]
 
 
+@pytest.mark.slow
 def test_values_that_must_stay_are_listed():
     result = reduce(
         SAMPLES / "division_crash.onnx", inputs=SAMPLES / "division_crash.npz", anonymize=True, diagnose=False

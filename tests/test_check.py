@@ -40,6 +40,7 @@ def assert_zoo_was_checked():
     assert [case.find("failure") is not None for case in cases] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_a_zoo(zoo):
     done = cli("check", "zoo", *QUICK, "--junit", "junit.xml", GITHUB_STEP_SUMMARY="step.md")
     assert done.returncode == 1 and "3 models: 2 failed, 1 passed" in done.stdout

@@ -48,6 +48,7 @@ def test_minimality_is_claimed_only_if_every_node_was_tried():
     assert not is_one_minimal(Problem(two, lambda candidate: Verdict.PASS, record=lambda case: None))
 
 
+@pytest.mark.slow
 def test_the_script_tells_its_failure_from_another_from_a_pass_and_from_its_own_trouble():
     model = bad_gather(0)
     model.graph.node[3].name = "\x1b[2J\n::error::x ##vso[task]"

@@ -45,6 +45,7 @@ def test_a_second_fault_is_pointed_out():
     assert len(result.faults) == 1 and "fails in a new way" in result.summary and "--all" in result.summary
 
 
+@pytest.mark.slow
 def test_all_gives_a_repro_for_each_fault_and_one_workaround_for_both():
     result = reduce(TWO_FAULTS, all=True)
     assert sorted(fault.operators for fault in result.faults) == [["Cast", "Div", "Mul"], ["Relu", "Clip"]]
@@ -52,6 +53,7 @@ def test_all_gives_a_repro_for_each_fault_and_one_workaround_for_both():
     assert [run_attachment(f"out/{number}")[0] for number in (1, 2)] == [1, 1]
 
 
+@pytest.mark.slow
 def test_all_looks_inside_one_if():
     nodes = f"""top = ReduceMax<keepdims=0>(X)\n taken = Greater(top, floor)
         Y = If(taken) <then_branch = t () => (float[4,8] T) {{

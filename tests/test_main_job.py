@@ -84,6 +84,7 @@ def test_a_fusion_that_blames_a_node_not_in_the_model():
     assert fault.workaround["disabled_optimizers"] == ["LayerNormFusionL1", "SimplifiedLayerNormFusion"]
 
 
+@pytest.mark.slow
 def test_a_crash_reduces_with_the_real_values_though_the_reference_dies_too():
     (fault,) = reduce(SAMPLES / "division_crash.onnx", inputs=SAMPLES / "division_crash.npz").faults
     assert (fault.kind, fault.stage, fault.operators) == ("crash", "run", ["Div"])

@@ -215,6 +215,7 @@ def test_dropout_in_training_is_random_though_two_draws_often_agree():
 
 
 @on_release("1.32.0")
+@pytest.mark.slow
 def test_a_fault_in_a_late_iteration_of_a_random_loop():
     text = """g (float[4,6] X) => (float[6] Y) {
         Y = Loop(trips, "", start) <body = b (int64 i, bool c, float[6] s) => (bool c, float[6] next) {

@@ -27,6 +27,7 @@ def capture(program, *flags):
     return done, shlex.split(command[1], posix=os.name != "nt") if command else []
 
 
+@pytest.mark.slow
 def test_a_third_run_that_fails_leads_to_a_repro():
     save(bad_gather())
     done, arguments = capture("""options = ort.SessionOptions()
@@ -81,6 +82,7 @@ def test_a_healthy_program_runs_as_usual_and_leaves_nothing():
     assert "capture --every-session" in done.stdout
 
 
+@pytest.mark.slow
 def test_every_session_saves_a_wrong_result_with_its_first_and_last_runs_and_each_shape():
     model = parse("g (float[4,N] X) => (float[N] Y) { t = Transpose(X)\n Y = MatMul(t, v) }", v=noise(4))
     save(model, "temporary.onnx")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 
 from bisect_ort.reduction.driver import simplify
 from bisect_ort.reduction.problem import Problem, Traits
@@ -143,6 +144,7 @@ def test_without_a_reference_or_a_message_values_are_only_selected():
     assert kept.size < 10 and set(kept) <= set(values)
 
 
+@pytest.mark.slow
 def test_a_large_weight_becomes_small():
     model = bury(
         "flipped = Transpose<perm=[1,0]>(X)\n Y = MatMul(flipped, vector)", "2000,600", "600", 1, vector=noise(2000)
