@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from onnx import ModelProto
 
 from bisect_ort.graph.case import Feeds
 from bisect_ort.graph.coverage import bodies_in, with_counters
@@ -53,7 +55,6 @@ class Explorer:
         self._notes: list[str] = []
         self._accepted: list[Recipe] = []  # for the last run of the first set, and those that followed
         self._bodies = bodies_in(subject.origins.model) if subject.has_bodies else []
-        self._counter = with_counters(subject.origins.model) if self._bodies else None
         self._reached: set[int] = set()
         self._measured_sets = 0
         self._is_measurable = trials.has_reference
@@ -158,8 +159,12 @@ class Explorer:
         around = self._bodies[number].around
         return number not in self._reached and (around is None or around in self._reached)
 
+    @cached_property
+    def _counter(self) -> ModelProto:
+        """A copy of the model that tells which bodies ran. One that fails on its first inputs never needs it."""
+        return with_counters(self._subject.origins.model)
+
     def _bodies_run(self, runs: Sequence[Feeds]) -> set[int] | None:
-        assert self._counter
         case = self._original.with_runs(runs).with_model(self._counter)
         if not (outputs := self._trials.record(case, self._trials.rules.full_seconds)):
             return None
