@@ -40,6 +40,17 @@ def callee_of(node: NodeProto) -> FunctionKey:
     return node.domain, node.op_type, node.overload
 
 
+def passed_through(call: NodeProto, function: FunctionProto) -> list[tuple[str, str]]:
+    """The results of a call that are inputs or repeats, as the function and the caller name them. Each is a copy."""
+    fresh, copied = {name for node in function.node for name in node.output}, []
+    for own, result in zip(function.output, call.output, strict=False):
+        if result and own in fresh:
+            fresh.remove(own)
+        elif result:
+            copied.append((own, result))
+    return copied
+
+
 def with_functions_inlined(model: ModelProto) -> tuple[ModelProto, dict[str, Place]]:
     """A model without local functions, and the place of each value that was computed inside one."""
     inliner, result = _Inliner(model), copy_of(model)
@@ -125,12 +136,9 @@ class _Inliner:
         prefix = unused_name(node.name or function.name, self._prefixes)
         computed = [name for inner in function.node for name in inner.output]
         values = self._new_names(prefix, computed) | dict(zip(function.input, node.input, strict=False))
-        passed_through, returned = [], set()
-        for own, result in zip(function.output, node.output, strict=False):
-            if result and own in computed and own not in returned:
-                values[own] = result
-                returned.add(own)
-            elif result:
-                passed_through.append(helper.make_node("Identity", [values.get(own, "")], [result]))
+        uncomputed = passed_through(node, function)
+        results = zip(function.output, node.output, strict=False)
+        values |= {own: result for own, result in results if result and (own, result) not in uncomputed}
+        copies = [helper.make_node("Identity", [values.get(own, "")], [result]) for own, result in uncomputed]
         attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
-        return self._expand_nodes(function.node, _Call(place, prefix, values, attributes)) + passed_through
+        return self._expand_nodes(function.node, _Call(place, prefix, values, attributes)) + copies

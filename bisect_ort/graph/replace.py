@@ -1,0 +1,100 @@
+"""Puts new nodes in place of some of a model's own, in bodies and functions too, and leaves all else as it is."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from onnx import FunctionProto, ModelProto, NodeProto
+
+from bisect_ort.graph.functions import FunctionKey, callee_of, functions_of, passed_through, place_of
+from bisect_ort.graph.walk import all_nodes, bodies_of, copy_of, keep_items, replace_items, unused_name
+
+Replacements = Mapping[str, Sequence[NodeProto]]  # by the first output of the node that goes
+
+
+def with_nodes_replaced(model: ModelProto, flat: ModelProto, replacements: Replacements) -> ModelProto:
+    """`replacements` speak of `flat`, the flattened form of `model`, and read only the inputs of the node that goes.
+
+    The calls of one function may need different nodes. Each then gets a copy of its own, and equal copies are shared.
+    """
+    result, replacer = copy_of(model), _Replacer(model, replacements)
+    replace_items(result.graph.node, replacer.rebuilt(result.graph.node, iter(flat.graph.node)))
+    result.functions.extend(copy for _, copy in replacer.copies.values())
+    _give_names_back(result, list(replacer.copies.values()))
+    return result
+
+
+class _Replacer:
+    """Walks the model and its flattened form side by side."""
+
+    def __init__(self, model: ModelProto, replacements: Replacements) -> None:
+        self.copies: dict[bytes, tuple[FunctionKey, FunctionProto]] = {}  # by content; each with its original
+        self._replacements = replacements
+        self._functions = functions_of(model)
+        self._function_names = {function.name for function in model.functions}
+
+    def rebuilt(self, nodes: Iterable[NodeProto], flat_nodes: Iterator[NodeProto]) -> list[NodeProto]:
+        result = []
+        for node in map(copy_of, nodes):
+            if function := self._functions.get(callee_of(node)):
+                node.op_type = self._callee_for(node, function, flat_nodes)
+                result.append(node)
+                continue
+            flat = next(flat_nodes)
+            for body, flat_body in zip(bodies_of(node), bodies_of(flat), strict=False):
+                replace_items(body.node, self.rebuilt(body.node, iter(flat_body.node)))
+            made = self._replacements.get(place_of(flat).output)
+            result += [node] if made is None else _in_names_of(node, flat, made)
+        return result
+
+    def _callee_for(self, call: NodeProto, function: FunctionProto, flat_nodes: Iterator[NodeProto]) -> str:
+        nodes = self.rebuilt(function.node, flat_nodes)
+        for _ in passed_through(call, function):
+            next(flat_nodes)
+        if nodes == list(function.node):
+            return function.name
+        copy = copy_of(function)
+        replace_items(copy.node, nodes)
+        _number_new_names(copy, function)
+        content = copy.SerializeToString(deterministic=True)
+        if content not in self.copies:
+            copy.name = unused_name(function.name, self._function_names)
+            self.copies[content] = callee_of(call), copy
+        return self.copies[content][1].name
+
+
+def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto]) -> list[NodeProto]:
+    pairs = (*zip(flat.input, node.input, strict=True), *zip(flat.output, node.output, strict=True))
+    own = {flat_name: name for flat_name, name in pairs if flat_name}
+    renamed = list(map(copy_of, made))
+    for each in renamed:
+        _rename(each, own)
+        each.name = node.name if each.name == flat.name else each.name
+    return renamed
+
+
+def _rename(node: NodeProto, names: Mapping[str, str]) -> None:
+    node.input[:] = [names.get(name, name) for name in node.input]
+    node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
+    """New names hold that of the call, which would make two copies differ that compute the same."""
+    taken = {name for node in original.node for name in (node.name, *node.output)} | {"", *original.input}
+    new = dict.fromkeys(name for node in copy.node for name in (*node.output, node.name) if name not in taken)
+    names = {name: unused_name("rewritten", taken) for name in new}
+    pending = list(copy.node)
+    while pending:
+        _rename(node := pending.pop(), names)
+        node.name = names.get(node.name, node.name)
+        pending += [inner for body in bodies_of(node) for inner in body.node]
+
+
+def _give_names_back(model: ModelProto, copies: Sequence[tuple[FunctionKey, FunctionProto]]) -> None:
+    """If no call is left to a function, its first copy takes its place. Callers come before what they call."""
+    for key, copy in reversed(copies):
+        if key in functions_of(model) and key not in map(callee_of, all_nodes(model)):
+            keep_items(model.functions, lambda each: (each.domain, each.name, each.overload) != key)  # noqa: B023
+            copy_key = (copy.domain, copy.name, copy.overload)
+            functions_of(model)[copy_key].name = key[1]
+            for node in all_nodes(model):
+                if callee_of(node) == copy_key:
+                    node.op_type = key[1]
