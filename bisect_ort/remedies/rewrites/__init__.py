@@ -1,0 +1,11 @@
+"""The rewrites, with a file for each family. Importing a family registers it, so the plainest come first here."""
+
+# isort: off
+from bisect_ort.remedies.rewrites import plain, windows, rank, widen, fusions, mends
+from bisect_ort.remedies.rewrites import formulas, norms, attention, quantizers, products, resize, decompose
+# isort: on
+
+__all__ = [
+    *("plain", "windows", "rank", "widen", "fusions", "mends"),
+    *("formulas", "norms", "attention", "quantizers", "products", "resize", "decompose"),
+]

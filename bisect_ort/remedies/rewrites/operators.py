@@ -1,0 +1,31 @@
+"""Groups of operators that several rewrites treat alike."""
+
+REDUCTIONS = tuple(
+    f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+)
+SEARCHES = ("ArgMax", "ArgMin")
+SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+POOLS = ("MaxPool", "AveragePool", "LpPool")
+GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+# Element by element, with inputs that are broadcast against each other.
+BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Mean", "Where", "PRelu", *COMPARISONS),
+    *("And", "Or", "Xor", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+)
+# Element by element on their first input.
+POINTWISE = (
+    *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Not", "BitwiseNot"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "IsNaN", "IsInf"),
+    *("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Shrink", "Clip", "Cast"),
+    *("Sigmoid", "HardSigmoid", "HardSwish", "Softplus", "Softsign"),
+)
+# Each element of the result is an element of an input, so any type that holds those serves.
+SELECTING = (
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad", "Slice", "Split"),
+    *("Concat", "Gather", "GatherElements", "GatherND", "Where", "Trilu", "DepthToSpace", "SpaceToDepth", "Compress"),
+    *("ReverseSequence", "Max", "Min", "Clip", "Relu", "MaxPool", "ReduceMax", "ReduceMin", "TopK"),
+)
+FIRST_WITH_ONE_SOFTMAX_AXIS = 13  # before, all axes from `axis` on count as one
+FIRST_WITH_NUMPY_BROADCASTING = 7

@@ -1,0 +1,442 @@
+"""Seeded random models of one node, over shapes, types, opsets and attributes, with empty tensors, NaN and infinity."""
+
+import math
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.remedies.rewrites import operators as groups
+
+MAKERS = {}
+FLOATS = ("float32", "float32", "float16", "float64")
+NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
+ANY = (*NUMBERS, "bool", "int16")
+
+
+@dataclass
+class Stored:
+    """An input that the model holds as a constant."""
+
+    array: np.ndarray
+
+
+class Draw(random.Random):
+    def __init__(self, seed, op_type):
+        super().__init__(f"{op_type} {seed}")
+        self.op_type, self.opset = op_type, self.choice([11, 13, 14, 18, 19, 21, 23])
+        self.may_be_empty, self.may_be_odd = self.random() < 0.25, self.random() < 0.25
+        self.numpy = np.random.default_rng(seed)
+
+    def __new__(cls, *arguments):
+        return super().__new__(cls)
+
+    def flag(self):
+        return self.randint(0, 1)
+
+    def size(self):
+        return self.choice([0, 1, 2, 3] if self.may_be_empty else [1, 2, 3])
+
+    def shape(self, least=0, most=5):
+        return [self.size() for _ in range(self.randint(least, most))]
+
+    def broadcastable(self, shape):
+        return [self.choice([size, size, 1]) for size in shape[self.randint(0, len(shape)) :]]
+
+    def axis(self, rank):
+        return self.randrange(-rank, rank)
+
+    def axes(self, rank, least=1):
+        return [axis - rank * self.flag() for axis in self.sample(range(rank), self.randint(least, rank))]
+
+    def values(self, shape, dtype="float32", size=2):
+        dtype = np.dtype(dtype)
+        if dtype.kind != "f":
+            return np.asarray(self.numpy.integers(0 if dtype.kind in "ub" else -5, 2 if dtype == bool else 6, shape), dtype)
+        array = np.asarray(self.numpy.normal(0, size, shape))
+        if self.may_be_odd:
+            array = np.where(self.numpy.random(shape) < 0.1, self.numpy.choice([np.nan, np.inf, -np.inf], shape), array)
+        return array.astype(dtype)
+
+    def finite(self, shape, dtype="float32", low=-1, high=1):
+        return np.asarray(self.numpy.uniform(low, high, shape)).astype(dtype)
+
+    def since(self, opset):
+        self.opset = max(self.opset, opset)
+
+    def perhaps(self, **settings):
+        return {name: value for name, value in settings.items() if self.flag()}
+
+    def integers(self, values):
+        array = np.array(values, np.int64)
+        return Stored(array) if self.random() < 0.8 else array
+
+
+def makes(*op_types):
+    def register(maker):
+        MAKERS.update(dict.fromkeys(op_types, maker))
+
+    return register
+
+
+def random_case(op_type, seed):
+    """Each size of an input is declared or not by chance, so a rewrite must hold for sizes that it cannot see."""
+    draw = Draw(seed, op_type)
+    inputs, settings = MAKERS[op_type](draw)
+    outputs, domain = settings.pop("outputs", ["y"]), settings.pop("domain", "")
+    if not domain and onnx.defs.has(op_type) and op_type != "SimplifiedLayerNormalization":
+        draw.since(next(opset for opset in range(draw.opset, 30) if onnx.defs.has(op_type, opset)))
+        formal = [each.name for each in onnx.defs.get_schema(op_type, draw.opset).inputs]
+        for name in [name for name in formal if name in settings]:
+            inputs += [None] * (formal.index(name) - len(inputs)) + [draw.integers(settings.pop(name))]
+    names = ["" if value is None else f"x{number}" for number, value in enumerate(inputs)]
+    feeds = {name: np.asarray(v) for name, v in zip(names, inputs, strict=True) if name and not isinstance(v, Stored)}
+    stored = [numpy_helper.from_array(v.array, n) for n, v in zip(names, inputs, strict=True) if isinstance(v, Stored)]
+    dynamic = draw.choice([0, 0, 0.4, 1])
+    declared = [
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(array.dtype),
+            [None if draw.random() < dynamic else size for size in array.shape],
+        )
+        for name, array in feeds.items()
+    ]
+    node = helper.make_node(op_type, names, outputs, "node", domain=domain, **{k: v for k, v in settings.items() if v != []})
+    graph = helper.make_graph([node], "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored)
+    opsets = [helper.make_opsetid("", draw.opset), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], Path())
+
+
+@makes("Add", "Sub", "Mul", "Max", "Min", "Sum", "Less", "Equal", "Where", "PRelu")
+def _(draw):
+    shape, dtype = draw.shape(), draw.choice(FLOATS if draw.op_type in ("Sum", "PRelu") else NUMBERS)
+    count = draw.randint(1, 5) if draw.op_type in ("Max", "Min", "Sum") else 2
+    shapes = [draw.broadcastable(shape) for _ in range(count)]
+    inputs = [draw.values(each, dtype) for each in ([shape, shapes[0]] if draw.op_type == "PRelu" else shapes)]
+    return [draw.values(draw.broadcastable(shape), "bool")] * (draw.op_type == "Where") + inputs, {}
+
+
+@makes("Tanh", "Sigmoid", "Softplus", "Softsign", "Relu", "Elu", "Selu", "HardSigmoid", "HardSwish", "Mish", "LeakyRelu")
+def _(draw):
+    settings = draw.perhaps(alpha=0.3) if draw.op_type in ("Elu", "Selu", "HardSigmoid", "LeakyRelu") else {}
+    return [draw.values(draw.shape(), draw.choice(FLOATS), draw.choice([2, 100]))], settings
+
+
+@makes("Gelu", "BiasGelu", "FastGelu", "QuickGelu")
+def _(draw):
+    data = draw.values([*draw.shape(1, 2), 3])
+    if draw.op_type == "Gelu":
+        return [data], draw.perhaps(approximate="tanh")
+    has_bias = draw.op_type == "BiasGelu" or (draw.op_type == "FastGelu" and draw.flag())
+    return [data] + [draw.finite([3])] * has_bias, {"domain": "com.microsoft"}
+
+
+@makes("Pow")
+def _(draw):
+    dtype = draw.choice(FLOATS)
+    return [draw.values(draw.shape(), dtype), Stored(np.full([1] * draw.flag(), draw.choice([1, 2, 3, 0.5]), dtype))], {}
+
+
+@makes("Clip")
+def _(draw):
+    dtype = draw.choice(NUMBERS)
+    return [draw.values(draw.shape(), dtype), *(draw.choice([None, draw.finite([], dtype, 0, 4)]) for _ in "ab")], {}
+
+
+@makes("Cast")
+def _(draw):
+    source, wanted = draw.choice(ANY), draw.choice(["bool", "float16", "float64", "int32"])
+    draw.may_be_odd &= wanted != "int32"  # that is undefined
+    return [draw.values(draw.shape(), source)], {"to": helper.np_dtype_to_tensor_dtype(np.dtype(wanted))}
+
+
+@makes("Reshape")
+def _(draw):
+    draw.since(14)
+    shape = draw.shape(1)
+    target = draw.sample(shape, len(shape))
+    if all(target) and draw.flag():
+        target[draw.randrange(len(target))] = -1
+    return [draw.values(shape, draw.choice(ANY))], {"shape": target, "allowzero": 1}
+
+
+@makes("Flatten", "Shape", "Transpose", "Tile", "Trilu", "Det")
+def _(draw):
+    shape = draw.shape(2, 6)
+    if draw.op_type == "Det":
+        return [draw.finite([*shape[2:], 2, 2])], {}
+    draw.since(15 if draw.op_type == "Shape" else 0)
+    settings = {
+        "Flatten": {"axis": draw.axis(len(shape))},
+        "Shape": draw.perhaps(start=draw.axis(len(shape)), end=draw.axis(len(shape))),
+        "Transpose": draw.perhaps(perm=draw.sample(range(len(shape)), len(shape))),
+        "Tile": {"repeats": [draw.size() for _ in shape]},
+        "Trilu": draw.perhaps(upper=0, k=draw.randint(-2, 2)),
+    }
+    return [draw.values(shape, draw.choice(ANY))], settings[draw.op_type]
+
+
+@makes("Squeeze", "Unsqueeze")
+def _(draw):
+    shape = draw.shape(1)
+    axes = draw.axes(len(shape))
+    ones = [axis % len(shape) for axis in axes]
+    if draw.op_type == "Unsqueeze":
+        return [draw.values([size for axis, size in enumerate(shape) if axis not in ones])], {"axes": axes}
+    return [draw.values([1 if axis in ones else size for axis, size in enumerate(shape)])], draw.perhaps(axes=axes)
+
+
+@makes("Concat", "Split")
+def _(draw):
+    shape, dtype = draw.shape(1), draw.choice(ANY)
+    axis, lengths = draw.axis(len(shape)), [draw.size() for _ in range(draw.randint(1, 7))]
+
+    def values(length):
+        return draw.values([length if each == axis % len(shape) else size for each, size in enumerate(shape)], dtype)
+
+    if draw.op_type == "Concat":
+        return list(map(values, lengths)), {"axis": axis}
+    settings = {"axis": axis, "outputs": [f"y{number}" for number in range(len(lengths))]}
+    if draw.flag():
+        return [values(sum(lengths))], settings | {"split": lengths}
+    if draw.opset >= 18:
+        return [values(3 * len(lengths) - draw.flag())], settings | {"num_outputs": len(lengths)}
+    return [values(2 * len(lengths))], settings
+
+
+@makes("Slice")
+def _(draw):
+    shape = [size * 2 for size in draw.shape(1, 4)]
+    axes = draw.axes(len(shape))
+    bounds = {name: [draw.randint(-7, 7) for _ in axes] for name in ("starts", "ends")}
+    others = draw.perhaps(axes=axes, steps=[draw.choice([1, 2, -1, -2]) for _ in axes])
+    return [draw.values(shape, draw.choice(ANY))], bounds | others
+
+
+@makes("Pad")
+def _(draw):
+    shape = [size + 3 for size in draw.shape(1, 3)]
+    settings = draw.perhaps(axes=draw.axes(len(shape))) if draw.opset >= 18 else {}
+    pads = [draw.randint(-1, 1) for _ in 2 * settings.get("axes", shape)]
+    return [draw.values(shape)], settings | {"pads": pads, "mode": draw.choice(["constant", "edge", "reflect"])}
+
+
+@makes("Gather", "GatherElements", "GatherND")
+def _(draw):
+    shape = [size + 1 for size in draw.shape(1)]
+    data, axis = draw.values(shape, draw.choice(ANY)), draw.axis(len(shape))
+    if draw.op_type == "GatherND":
+        return [data, draw.numpy.integers(-1, 1, [draw.size(), draw.randint(1, len(shape))])], {}
+    wanted = draw.shape(0, 2) if draw.op_type == "Gather" else shape
+    indices = np.asarray(draw.numpy.integers(-shape[axis], shape[axis], wanted), draw.choice(["int32", "int64"]))
+    return [data, draw.choice([indices, Stored(indices)])], {"axis": axis}
+
+
+@makes("DepthToSpace", "SpaceToDepth")
+def _(draw):
+    batch, channels, height, width = draw.shape(4, 4)
+    if draw.op_type == "SpaceToDepth":
+        return [draw.values([batch, channels, 2 * height, 2 * width])], {"blocksize": 2}
+    return [draw.values([batch, 4 * channels, height, width])], {"blocksize": 2} | draw.perhaps(mode="CRD")
+
+
+@makes("ReverseSequence")
+def _(draw):
+    shape, time = [size + 1 for size in draw.shape(2, 4)], draw.flag()
+    lengths = draw.numpy.integers(1, shape[time] + 1, shape[1 - time])
+    return [draw.values(shape), lengths], {"time_axis": time, "batch_axis": 1 - time}
+
+
+@makes(*groups.REDUCTIONS)
+def _(draw):
+    shape = draw.shape()
+    # Kernels differ on which of NaN and a number is the greater.
+    draw.may_be_odd &= draw.op_type not in ("ReduceMax", "ReduceMin")
+    settings = draw.perhaps(keepdims=0, axes=draw.axes(len(shape), 0))
+    if draw.opset >= 18:
+        settings |= draw.perhaps(noop_with_empty_axes=1)
+    dtype = draw.choice(NUMBERS if draw.op_type in ("ReduceMax", "ReduceMin") else FLOATS)
+    return [draw.values(shape, dtype, 100 if draw.op_type == "ReduceLogSumExp" else 1)], settings
+
+
+@makes(*groups.SEARCHES, *groups.SOFTMAXES, "CumSum", "TopK", "LpNormalization")
+def _(draw):
+    shape = draw.shape(1)
+    settings, dtype = {"axis": draw.axis(len(shape))}, draw.choice(FLOATS)
+    if draw.op_type in (*groups.SEARCHES, "TopK", "Hardmax"):
+        draw.since(13)
+        draw.may_be_odd, dtype = False, "float32" if draw.op_type == "Hardmax" else draw.choice(NUMBERS)
+    if draw.op_type in groups.SEARCHES:
+        settings |= draw.perhaps(keepdims=0, select_last_index=1)
+    settings |= {
+        "CumSum": draw.perhaps(reverse=1, exclusive=1),
+        "TopK": {"K": [min(shape[settings["axis"]], 2)], "outputs": ["y", "indices"]},
+        "LpNormalization": draw.perhaps(p=1),
+    }.get(draw.op_type, {})
+    return [draw.values(shape, dtype)], settings
+
+
+@makes("MatMul")
+def _(draw):
+    batch, (rows, inner, columns), dtype = draw.shape(0, 4), draw.shape(3, 3), draw.choice((*FLOATS, "int32"))
+    left = [inner] if draw.random() < 0.2 else [*draw.broadcastable(batch), rows, inner]
+    right = [inner] if draw.random() < 0.2 else [*draw.broadcastable(batch), inner, columns]
+    return [draw.values(left, dtype), draw.values(right, dtype)], {}
+
+
+@makes("Gemm", "FusedMatMul")
+def _(draw):
+    (rows, inner, columns), settings = draw.shape(3, 3), draw.perhaps(transA=1, transB=1, alpha=0.5)
+    left, right = [rows, inner][:: -1 if "transA" in settings else 1], [inner, columns][:: -1 if "transB" in settings else 1]
+    if draw.op_type == "FusedMatMul":
+        return [draw.values([2, *left]), draw.values(right)], settings | {"domain": "com.microsoft"}
+    bias = [draw.values(draw.broadcastable([rows, columns]))] * draw.flag()
+    return [draw.values(left), draw.values(right), *bias], settings | draw.perhaps(beta=2.0)
+
+
+@makes("Einsum")
+def _(draw):
+    lengths = {letter: draw.size() for letter in "abcde"}
+    terms = ["".join(draw.sample("abcde", draw.randint(1, 4))) for _ in range(draw.randint(1, 2))]
+    used = sorted(set("".join(terms)))
+    dots, batch = ("...", draw.shape(0, 2)) if draw.flag() else ("", [])
+    result = f"->{dots}{''.join(draw.sample(used, draw.randint(0, len(used))))}" if draw.random() < 0.8 else ""
+    inputs = [draw.finite([*batch, *map(lengths.get, term)]) for term in terms]
+    return inputs, {"equation": ",".join(dots + term for term in terms) + result}
+
+
+@makes("Conv", "ConvTranspose", *groups.POOLS)
+def _(draw):
+    draw.since(19)
+    count, groups_count = draw.randint(1, 3), draw.randint(1, 3)
+    kernel, spatial = [draw.randint(2, 3) for _ in range(count)], [draw.randint(5, 8) for _ in range(count)]
+    settings = draw.perhaps(strides=[draw.randint(1, 3) for _ in kernel], dilations=[draw.randint(1, 2) for _ in kernel])
+    padding = draw.choice(["pads", "pads", "auto_pad", "none"])
+    if padding == "pads":
+        settings["pads"] = [draw.randrange(size) for size in 2 * kernel]
+    elif padding == "auto_pad":
+        settings["auto_pad"] = draw.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    # A product of NaN or infinity with a padding of zero is left out by some kernels, and so is NaN from a maximum.
+    data = draw.finite([draw.size(), 2 * groups_count, *spatial], draw.choice(["float32", "float32", "float16"]))
+    if draw.op_type in groups.POOLS:
+        settings |= draw.perhaps(ceil_mode=1) if padding != "auto_pad" else {}
+        settings |= draw.perhaps(count_include_pad=1) if draw.op_type == "AveragePool" else {}
+        return [data], settings | {"kernel_shape": kernel}
+    strides = settings.get("strides", [1] * count)
+    if draw.op_type == "ConvTranspose" and padding == "none" and draw.flag():
+        settings["output_shape"] = [(size - 1) * stride + 1 for size, stride in zip(spatial, strides, strict=True)]
+    elif draw.op_type == "ConvTranspose":
+        settings |= draw.perhaps(output_padding=[draw.randrange(stride) for stride in strides])
+    weight = [3 * groups_count, 2] if draw.op_type == "Conv" else [2 * groups_count, 3]
+    stored = [Stored(draw.finite(shape, data.dtype)) for shape in ([*weight, *kernel], [3 * groups_count])]
+    return [data, *stored[: 1 + draw.flag()]], settings | {"group": groups_count}
+
+
+@makes("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def _(draw):
+    shape, dtype = [*draw.shape(0, 3), 4], draw.choice(FLOATS)
+    axis = draw.axis(len(shape))
+    count = 1 + (draw.op_type == "LayerNormalization" and draw.flag())
+    weights = [draw.finite([1] * (draw.flag() and axis % len(shape)) + shape[axis:], dtype) for _ in range(count)]
+    outputs = ["y", "mean", "factor"] if draw.op_type == "LayerNormalization" and draw.flag() else ["y"]
+    return [draw.values(shape, dtype, 300), *weights], {"axis": axis, "outputs": outputs} | draw.perhaps(epsilon=0.1)
+
+
+@makes("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _(draw):
+    shape, most = [*draw.shape(2, 2), 4], 3 if draw.op_type == "SkipLayerNormalization" else 2
+    weights = [draw.finite([4]) for _ in range(draw.randint(1, most))]
+    settings = {"domain": "com.microsoft", "epsilon": 1e-5} | draw.perhaps(outputs=["y", "", "", "total"])
+    return [draw.values(shape), draw.values(shape), *weights], settings
+
+
+@makes("InstanceNormalization", "GroupNormalization", "BatchNormalization", "MeanVarianceNormalization")
+def _(draw):
+    data = draw.values([draw.size(), 4, 5, *(size + 1 for size in draw.shape(0, 2))], draw.choice(FLOATS[:3]))
+    if draw.op_type == "MeanVarianceNormalization":
+        return [draw.finite(data.shape)], {"axes": [0, *range(2, data.ndim)]}
+    weights = [draw.finite([4], data.dtype, low=0.5) for _ in range(4 if draw.op_type == "BatchNormalization" else 2)]
+    draw.since(21 if draw.op_type == "GroupNormalization" else 0)
+    return [data, *weights], {"num_groups": 2} if draw.op_type == "GroupNormalization" else {}
+
+
+@makes("GlobalAveragePool", "GlobalMaxPool")
+def _(draw):
+    return [draw.finite([draw.size(), 2, *(size + 1 for size in draw.shape(1, 3))])], {}
+
+
+@makes("Attention", "MultiHeadAttention")
+def _(draw):
+    batch, length = draw.randint(1, 3), draw.randint(2, 4)
+    flags = np.maximum(draw.numpy.integers(0, 2, [batch, length]), np.arange(length) == 0).astype(np.int32)
+    mask = draw.choice([None, flags, flags.sum(axis=1, dtype=np.int32)])
+    bias = draw.choice([None, draw.finite([batch, 2, length, length])])
+    settings = {"domain": "com.microsoft", "num_heads": 2} | draw.perhaps(scale=0.3)
+    if draw.op_type == "Attention":
+        weights = [Stored(draw.finite(shape)) for shape in ([4, 18], [18])]
+        return [draw.finite([batch, length, 4]), *weights, mask, None, bias], settings
+    parts = [draw.finite([batch, length, 6]) for _ in range(3)]
+    return [*parts, draw.choice([None, draw.finite([18])]), mask, bias], settings
+
+
+def scale_and_zero(draw, shape, dtype):
+    return [draw.finite(shape, low=0.05, high=0.5), draw.values(shape, dtype)]
+
+
+@makes(*groups.QUANTIZERS)
+def _(draw):
+    draw.since(13)
+    shape, dtype = draw.shape(1), draw.choice(["int8", "uint8", *["int16"] * (draw.opset >= 21)])
+    axis, settings = draw.axis(len(shape)), {}
+    sizes = draw.choice([[], [shape[axis]]])
+    if draw.opset >= 21 and draw.flag():
+        settings["block_size"] = 2
+        sizes = [math.ceil(size / 2) if each == axis % len(shape) else size for each, size in enumerate(shape)]
+    data = draw.finite(shape, low=-40, high=40) if draw.op_type == "QuantizeLinear" else draw.values(shape, dtype)
+    return [data, *scale_and_zero(draw, sizes, dtype)[: 1 + draw.flag()]], settings | {"axis": axis}
+
+
+@makes("DynamicQuantizeLinear")
+def _(draw):
+    data = draw.finite([size + 1 for size in draw.shape()], low=draw.choice([-3, 0]), high=draw.choice([0, 2]))
+    return [data], {"outputs": ["y", "scale", "zero"]}
+
+
+@makes("QLinearMatMul", "QLinearConv", "MatMulInteger")
+def _(draw):
+    is_conv = draw.op_type == "QLinearConv"
+    shapes = ([1, 2, 4, 4], [3, 2, 2, 2]) if is_conv else ([*draw.shape(0, 2), 2, 4], [4, 3])
+    left, right = ([draw.values(shape, "uint8"), *scale_and_zero(draw, [], "uint8")] for shape in shapes)
+    if draw.flag():
+        right[1:] = draw.finite([3], low=0.05, high=0.5), np.full(3, 2, np.uint8)
+    if draw.op_type == "MatMulInteger":
+        return [left[0], right[0], left[2], right[2]][: draw.randint(2, 4)], {}
+    bias = [draw.values([3], "int32")] * (is_conv and draw.flag())
+    return [*left, *right, *scale_and_zero(draw, [], "uint8"), *bias], {"pads": [1, 0, 1, 1]} if is_conv else {}
+
+
+@makes("Resize")
+def _(draw):
+    draw.since(19)
+    shape, mode = [draw.randint(1, 2), 2, draw.randint(3, 7), draw.randint(3, 7)], draw.choice(["nearest", "linear", "cubic"])
+    positions = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners"]
+    settings = {"mode": mode, "coordinate_transformation_mode": draw.choice([*positions, "tf_crop_and_resize"])}
+    settings |= draw.perhaps(axes=draw.choice([[2, 3], [3, 2]]), extrapolation_value=7.0)
+    if mode == "nearest":
+        settings["nearest_mode"] = draw.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+    else:
+        settings |= draw.perhaps(antialias=1) | (draw.perhaps(exclude_outside=1) if mode == "cubic" else {})
+    data, unchanged = draw.finite(shape), 0 if "axes" in settings else 2
+    is_cropped = settings["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    roi = np.float32([*[0] * unchanged, 0.13, 0.21, *[1] * unchanged, 0.83, 1.17]) if is_cropped else None
+    if not is_cropped and draw.flag():
+        scales = np.float32([1] * unchanged + [draw.choice([0.5, 0.75, 2, 1.25]) for _ in "ab"])
+        return [data, roi, draw.choice([scales, Stored(scales)])], settings
+    if "axes" in settings:
+        settings |= draw.perhaps(keep_aspect_ratio_policy=draw.choice(["not_larger", "not_smaller"]))
+    return [data, roi, None, draw.integers(shape[:unchanged] + [draw.randint(1, 9) for _ in "ab"])], settings
