@@ -78,7 +78,13 @@ def _sizes(case: Case) -> list[int]:
 
 
 def _try(problem: Problem, move: Move) -> bool:
-    case = problem.best
+    traits = problem.traits
+    smaller = resized(problem.best, move, may_infer=traits.may_infer, edits_shapes=not traits.is_blind)
+    return smaller is not None and problem.consider(smaller)
+
+
+def resized(case: Case, move: Move, *, may_infer: bool, edits_shapes: bool = True) -> Case | None:
+    """The case with its data cropped. With `edits_shapes`, constants that look like shapes follow."""
     tensors = [tensor for tensor in data_tensors(case) if not tensor.is_sparse]
     cropped = {
         t.name: move.shape(t.name, t.shape)
@@ -86,8 +92,8 @@ def _try(problem: Problem, move: Move) -> bool:
         if not _is_shape(t) and move.shape(t.name, t.shape) != t.shape
     }
     if not cropped or sum(map(math.prod, cropped.values())) > MAX_NEW_ELEMENTS:
-        return False
-    shapes = set() if move.only or problem.traits.is_blind else {t.name for t in tensors if _is_shape(t)}
+        return None
+    shapes = set() if move.only or not edits_shapes else {t.name for t in tensors if _is_shape(t)}
 
     def edit(name: str, array: Array) -> Array:
         if name in shapes:
@@ -101,7 +107,7 @@ def _try(problem: Problem, move: Move) -> bool:
         ]
 
     if (edited := edit_data(case, {*cropped, *shapes}, edit)) is None:
-        return False
+        return None
     model = edited.draft()
     for value in (value for graph in graphs_in(model.graph) for value in graph.input):
         for axis, dimension in enumerate(tensor_type_of(value.type).shape.dim):
@@ -112,7 +118,7 @@ def _try(problem: Problem, move: Move) -> bool:
             attribute.ints[:] = [move.sizes.get(size, size) for size in attribute.ints]
         elif move.only is None and attribute.HasField("i"):
             attribute.i = move.sizes.get(attribute.i, attribute.i)
-    return problem.consider(edited.with_model(with_refreshed_shapes(model, may_infer=problem.traits.may_infer)))
+    return edited.with_model(with_refreshed_shapes(model, may_infer=may_infer))
 
 
 def freeze_dimensions(problem: Problem) -> None:
