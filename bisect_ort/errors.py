@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+NOT_FIXED = 5  # the exit code of --fix if a repro was written and no fixed model could be verified
+
 
 class BisectError(Exception):
     """The work could not be finished."""

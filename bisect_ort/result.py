@@ -1,6 +1,6 @@
 """What the Python API returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ class Fault:
     repro: Path  # the folder that holds model.onnx
     archive: Path
     report: Path  # report.json
+    trigger: list[str] = field(default_factory=list)  # sentences on what about the nodes makes them fail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Result:
     summary: str
     not_compared: str | None = None  # what a pass did not compare with the reference, and why
     coverage: str | None = None  # the inputs that a pass was tried on, and the branches that never ran
+    fixed: Path | None = None  # with `fix`, the repaired model, if one was verified
 
     @property
     def failed(self) -> bool:

@@ -56,7 +56,9 @@ class Draw(random.Random):
     def values(self, shape, dtype="float32", size=2):
         dtype = np.dtype(dtype)
         if dtype.kind != "f":
-            return np.asarray(self.numpy.integers(0 if dtype.kind in "ub" else -5, 2 if dtype == bool else 6, shape), dtype)
+            return np.asarray(
+                self.numpy.integers(0 if dtype.kind in "ub" else -5, 2 if dtype.kind == "b" else 6, shape), dtype
+            )
         array = np.asarray(self.numpy.normal(0, size, shape))
         if self.may_be_odd:
             array = np.where(self.numpy.random(shape) < 0.1, self.numpy.choice([np.nan, np.inf, -np.inf], shape), array)
@@ -105,8 +107,12 @@ def random_case(op_type, seed):
         )
         for name, array in feeds.items()
     ]
-    node = helper.make_node(op_type, names, outputs, "node", domain=domain, **{k: v for k, v in settings.items() if v != []})
-    graph = helper.make_graph([node], "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored)
+    node = helper.make_node(
+        op_type, names, outputs, "node", domain=domain, **{k: v for k, v in settings.items() if v != []}
+    )
+    graph = helper.make_graph(
+        [node], "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored
+    )
     opsets = [helper.make_opsetid("", draw.opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
     return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], Path())
@@ -121,7 +127,9 @@ def _(draw):
     return [draw.values(draw.broadcastable(shape), "bool")] * (draw.op_type == "Where") + inputs, {}
 
 
-@makes("Tanh", "Sigmoid", "Softplus", "Softsign", "Relu", "Elu", "Selu", "HardSigmoid", "HardSwish", "Mish", "LeakyRelu")
+@makes(
+    "Tanh", "Sigmoid", "Softplus", "Softsign", "Relu", "Elu", "Selu", "HardSigmoid", "HardSwish", "Mish", "LeakyRelu"
+)
 def _(draw):
     settings = draw.perhaps(alpha=0.3) if draw.op_type in ("Elu", "Selu", "HardSigmoid", "LeakyRelu") else {}
     return [draw.values(draw.shape(), draw.choice(FLOATS), draw.choice([2, 100]))], settings
@@ -139,7 +147,10 @@ def _(draw):
 @makes("Pow")
 def _(draw):
     dtype = draw.choice(FLOATS)
-    return [draw.values(draw.shape(), dtype), Stored(np.full([1] * draw.flag(), draw.choice([1, 2, 3, 0.5]), dtype))], {}
+    return [
+        draw.values(draw.shape(), dtype),
+        Stored(np.full([1] * draw.flag(), draw.choice([1, 2, 3, 0.5]), dtype)),
+    ], {}
 
 
 @makes("Clip")
@@ -292,7 +303,10 @@ def _(draw):
 @makes("Gemm", "FusedMatMul")
 def _(draw):
     (rows, inner, columns), settings = draw.shape(3, 3), draw.perhaps(transA=1, transB=1, alpha=0.5)
-    left, right = [rows, inner][:: -1 if "transA" in settings else 1], [inner, columns][:: -1 if "transB" in settings else 1]
+    left, right = (
+        [rows, inner][:: -1 if "transA" in settings else 1],
+        [inner, columns][:: -1 if "transB" in settings else 1],
+    )
     if draw.op_type == "FusedMatMul":
         return [draw.values([2, *left]), draw.values(right)], settings | {"domain": "com.microsoft"}
     bias = [draw.values(draw.broadcastable([rows, columns]))] * draw.flag()
@@ -315,7 +329,9 @@ def _(draw):
     draw.since(19)
     count, groups_count = draw.randint(1, 3), draw.randint(1, 3)
     kernel, spatial = [draw.randint(2, 3) for _ in range(count)], [draw.randint(5, 8) for _ in range(count)]
-    settings = draw.perhaps(strides=[draw.randint(1, 3) for _ in kernel], dilations=[draw.randint(1, 2) for _ in kernel])
+    settings = draw.perhaps(
+        strides=[draw.randint(1, 3) for _ in kernel], dilations=[draw.randint(1, 2) for _ in kernel]
+    )
     padding = draw.choice(["pads", "pads", "auto_pad", "none"])
     if padding == "pads":
         settings["pads"] = [draw.randrange(size) for size in 2 * kernel]
@@ -423,7 +439,10 @@ def _(draw):
 @makes("Resize")
 def _(draw):
     draw.since(19)
-    shape, mode = [draw.randint(1, 2), 2, draw.randint(3, 7), draw.randint(3, 7)], draw.choice(["nearest", "linear", "cubic"])
+    shape, mode = (
+        [draw.randint(1, 2), 2, draw.randint(3, 7), draw.randint(3, 7)],
+        draw.choice(["nearest", "linear", "cubic"]),
+    )
     positions = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners"]
     settings = {"mode": mode, "coordinate_transformation_mode": draw.choice([*positions, "tf_crop_and_resize"])}
     settings |= draw.perhaps(axes=draw.choice([[2, 3], [3, 2]]), extrapolation_value=7.0)

@@ -74,10 +74,12 @@ def check_on_random_nodes(rewrite, wanted):
         node, feeds = case.model.graph.node[0], {name: feed.load() for name, feed in case.runs[0].items()}
         if not (nodes := replacement_for(node, Facts(case, evaluate=evaluate), [rewrite])):
             continue
-        if isinstance(want := attempt(on_cpu, case.model, feeds), Exception):
+        is_fatal = node.op_type == "Einsum" and any(not array.size for array in feeds.values())  # it divides by zero
+        if isinstance(want := attempt(on_onnx_reference if is_fatal else on_cpu, case.model, feeds), Exception):
             continue
         model = with_nodes_replaced(case.model, case.model, {node.output[0]: nodes})
-        got = attempt(on_cpu, model, feeds)
+        is_fatal = is_fatal and any(each.op_type == "Einsum" for each in nodes)
+        got = attempt(on_onnx_reference if is_fatal else on_cpu, model, feeds)
         if "NOT_IMPLEMENTED" in str(got):  # the search refuses such a rewrite, since it cannot be compared
             continue
         if not agree(got, want):

@@ -10,6 +10,7 @@ import typer
 
 from bisect_ort.cli.flags import OTHER, with_flags
 from bisect_ort.cli.terminal import progress, say, show_result
+from bisect_ort.errors import NOT_FIXED
 from bisect_ort.progress import Listener
 from bisect_ort.settings.options import options_from
 
@@ -59,7 +60,7 @@ def reduce(
     config: Config = None,
     no_config: NoConfig = False,
 ) -> int:
-    """Finds the smallest part of MODEL that fails in ONNX Runtime, and writes a repro, the cause and a workaround.
+    """Finds the smallest part of MODEL that fails in ONNX Runtime, and writes a repro, the cause and a way to ship.
 
     \b
     Other commands, each with its own --help:
@@ -70,7 +71,7 @@ def reduce(
       bisect-ort doctor                    can this machine run the provider?
 
     Exit codes: 0 a repro was written, 1 the model does not fail, 2 bad input, 3 the provider cannot be used, 4 no
-    repro could be confirmed or a limit ended the check, 130 interrupted.
+    repro could be confirmed or a limit ended the check, 5 --fix found no fix, 130 interrupted.
     """
     from bisect_ort import api
     from bisect_ort.discovery import only_model_in
@@ -81,6 +82,8 @@ def reduce(
         )
         result = api.run(model, options, listener, _one_blas_thread)
     show_result(result.summary)
+    if result.status == "reduced" and options.wants_fix and not result.fixed:
+        return NOT_FIXED
     return 0 if result.status == "reduced" else 4 if result.failed else 1
 
 
@@ -100,7 +103,7 @@ def check(
     """Checks every model, and reduces those that fail. --max-time is for the whole job.
 
     Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used, 4 a limit ended the
-    check of a model that may be wrong. The highest wins.
+    check of a model that may be wrong, 5 --fix found no fix for a model. The highest wins.
     """
     from bisect_ort.commands.check import job
 

@@ -42,7 +42,7 @@ def show_result(text: str) -> None:
     from rich.text import Text
 
     styled = Text(inert(text))
-    styled.highlight_regex(r"\A.*|(?m:^Fault \d+ of .*)", "bold")
+    styled.highlight_regex(r"\A.*|(?m:^(Fault \d+ of|Fixed:|No fix\.) .*)", "bold")
     styled.highlight_regex(r"(?m)^[A-Z][a-z]+( cure)?(?=  )", "cyan")
     Console().print(styled, soft_wrap=True)
 

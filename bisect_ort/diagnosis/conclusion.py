@@ -6,6 +6,7 @@ from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_oper
 from bisect_ort.graph.walk import all_nodes
 from bisect_ort.output.report import ONNX_RUNTIME, Blame, Diagnosis
 from bisect_ort.output.text import shortened
+from bisect_ort.runtime.ort_log import MAX_NAMED_NODES
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed
@@ -27,7 +28,7 @@ def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
         lowest_failing_level=evidence.lowest_failing_level,
         optimizers=list(evidence.optimizers),
         placement=evidence.log.node_counts,
-        placed_nodes=evidence.log.nodes,
+        placed_nodes={provider: nodes[:MAX_NAMED_NODES] for provider, nodes in evidence.log.nodes.items()},
         experiments=list(evidence.experiments),
         each_optimizer_cures=evidence.each_optimizer_cures,
         report_to=_addressee(blame, evidence, exhibit),

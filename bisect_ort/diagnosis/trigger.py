@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from onnx import NodeProto
+
 from bisect_ort.diagnosis import variations
 from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.diagnosis.exhibit import Exhibit
@@ -43,6 +45,13 @@ def find_trigger(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> Trigge
     return Trigger(tuple(_condition(each, exhibit.case) for each in found), tuple(each.case for each in found))
 
 
+def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[str]) -> bool:
+    """Whether a node shares the attributes of a failing one that its trigger names. Any group or axis counts as one."""
+    own = {attribute.name: attribute for attribute in node.attribute}
+    named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
+    return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)
+
+
 class _Judge:
     """Says whether a variation passes for a reason that tells something about the fault."""
 
@@ -60,11 +69,15 @@ class _Judge:
         if verdict is not Verdict.PASS:
             self._failures_left -= 1
             return verdict
-        is_compared = seen.differences is not None or not (self._oracle.has_expected_outputs and self._trials.can_compare)
+        is_compared = seen.differences is not None or not (
+            self._oracle.has_expected_outputs and self._trials.can_compare
+        )
         return Verdict.PASS if is_compared and self._stays_on_the_provider(case) else Verdict.INVALID
 
     def _is_sound(self, case: Case) -> bool:
-        return (is_valid(case.model) or not self._must_be_valid) and violations(case, may_infer=True) <= self._violations
+        return (is_valid(case.model) or not self._must_be_valid) and violations(
+            case, may_infer=True
+        ) <= self._violations
 
     def _stays_on_the_provider(self, case: Case) -> bool:
         """A variation for which the provider has no kernel passes on the CPU provider, which says nothing."""
@@ -109,7 +122,7 @@ def _size_bound(judge: _Judge, case: Case) -> Variation | None:
             break
         attempt = (passing + failing) // 2
     where = f"with a size of {failing:,} along axis {axis} of {name!r}"
-    return twin and Variation("size", twin, where, f"with {passing:,}")
+    return Variation("size", twin, where, f"with {passing:,}") if twin else None
 
 
 def _subject(operators: Collection[str]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, ModelProto, NodeProto, helper
 
+from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Array, Case, Feed
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data, read_data
 from bisect_ort.graph.edits import add_initializer
@@ -23,7 +24,6 @@ from bisect_ort.graph.types import (
     with_refreshed_shapes,
 )
 from bisect_ort.graph.walk import all_nodes, declarations_in, graphs_in, is_constant, is_op, keep_items
-from bisect_ort.output.text import attribute_text
 from bisect_ort.units import listed
 
 _TAME = 4  # values up to this size overflow nothing
@@ -31,7 +31,10 @@ _MOST_AXES_DROPPED, _MOST_TENSORS_TRIED = 3, 4
 _USUAL_TYPES = {
     **dict.fromkeys(("float64", "float16", "bfloat16"), "float32"),
     **dict.fromkeys(("int64", "uint64", "uint32", "int16", "uint16"), "int32"),
-    **{"int4": "int8", "uint4": "uint8", "int8": "uint8", "uint8": "int8"},
+    "int4": "int8",
+    "uint4": "uint8",
+    "int8": "uint8",
+    "uint8": "int8",
 }
 _WITH_WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 

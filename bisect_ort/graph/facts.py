@@ -1,5 +1,6 @@
 """What can be proved about a model's values from its graph alone, whatever it is fed."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,13 @@ class Facts:
                 add_initializer(model, tensor.name, np.asarray(case.runs[-1][tensor.name].load()))
         return cls(case.with_model(model), may_infer=may_infer, evaluate=evaluate)
 
+    def fork(self) -> "Facts":
+        """A copy to make nodes with, so that an attempt that is dropped uses up no names."""
+        other = copy.copy(self)
+        other.types, other._producers = dict(self.types), dict(self._producers)
+        other._names, other._constants = set(self._names), dict(self._constants)
+        return other
+
     def new_name(self, wanted: str) -> str:
         return unused_name(wanted, self._names)
 
@@ -113,7 +121,7 @@ def _computed(node: NodeProto, inputs: dict[str, Any], opsets: dict[str, int]) -
     from onnx.reference import ReferenceEvaluator  # it is slow to import, and few models need it
 
     declared = [[helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.output)]
-    graph = helper.make_graph([node], "constant", *declared)
+    graph = helper.make_graph([node], "constant", declared[0], declared[1])
     results: Any = ReferenceEvaluator(graph, opsets=opsets).run(None, inputs)
     return np.asarray(results[0])
 

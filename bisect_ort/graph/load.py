@@ -20,6 +20,7 @@ MAX_FILE_BYTES = 2**31 - 1
 class LoadedModel:
     model: ModelProto  # sorted, with its large tensors in the scratch folder
     has_linked_data: bool  # ORT may refuse the user's own file for that alone
+    has_external_data: bool
 
 
 def read_model(path: Path) -> ModelProto:
@@ -110,4 +111,4 @@ def load_model(path: Path, scratch: Path) -> LoadedModel:
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):
         sort_nodes(graph)
-    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files))
+    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), bool(files))

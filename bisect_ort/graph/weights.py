@@ -123,9 +123,9 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
     return numpy_helper.to_array(packed)
 
 
-def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
-    """One file, unless protobuf's limit of 2 GB forces a second."""
-    if sum(map(byte_size, tensors_in(model))) < PROTOBUF_LIMIT:
+def save_self_contained(model: ModelProto, folder: Path, path: Path, *, with_external_data: bool = False) -> None:
+    """One file, unless a second is asked for, or protobuf's limit of 2 GB forces one."""
+    if not with_external_data and sum(map(byte_size, tensors_in(model))) < PROTOBUF_LIMIT:
         whole = inlined(model, folder)
     else:
         whole = copy_of(model)

@@ -18,7 +18,7 @@ NAMES_VERSION = 1
 
 
 class OutputFolder:
-    """The folder of a run, or with `--all` that of one fault."""
+    """The folder of a run, or that of one of its several faults."""
 
     def __init__(self, path: Path, scratch: Path) -> None:
         self.path = path
@@ -64,9 +64,9 @@ class OutputFolder:
     def write_json(self, report: Report) -> None:
         self._writer.write_json(self.path / "report.json", report)
 
-    def write_pages(self, report: Report, published: Case, sketch: Sketch) -> None:
-        self._writer.write_text(self.path / "issue.md", render_issue(report, published))
-        self._writer.write_text(self.path / "report.html", render_html(report, sketch))
+    def write_pages(self, report: Report, published: Case, sketch: Sketch, twin: Case | None) -> None:
+        self._writer.write_text(self.path / "issue.md", render_issue(report, published, twin))
+        self._writer.write_text(self.path / "report.html", render_html(report, sketch, published, twin))
 
     def discard(self) -> None:
         remove(self.path)

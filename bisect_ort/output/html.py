@@ -1,16 +1,19 @@
 """`report.html`: one file that works offline, with no script."""
 
-from bisect_ort.output import charts, layout, wording
+from bisect_ort.graph.case import Case
+from bisect_ort.output import charts, fix_wording, layout, listing, wording
 from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import Sketch
 from bisect_ort.output.templating import render
 
 
-def render_html(report: Report, sketch: Sketch) -> str:
+def render_html(report: Report, sketch: Sketch, repro: Case, twin: Case | None = None) -> str:
     return render(
         "report.html",
         report=report,
         wording=wording,
+        fix_wording=fix_wording,
+        beside_twin=listing.side_by_side(repro, twin) if twin else [],
         picture=layout.lay_out(sketch),
         omitted=sketch.omitted,
         geometry=charts,

@@ -6,7 +6,7 @@ from onnx import TensorProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import tensors_in
 from bisect_ort.graph.weights import byte_size
-from bisect_ort.output import wording
+from bisect_ort.output import listing, wording
 from bisect_ort.output.privacy import publishable
 from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import sketch_of
@@ -32,7 +32,7 @@ def _as_text(case: Case) -> str:
         return "(ONNX cannot print this model)"
 
 
-def render_issue(report: Report, case: Case) -> str:
+def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     report = publishable(report)
     assert report.failure
     return render(
@@ -41,6 +41,8 @@ def render_issue(report: Report, case: Case) -> str:
         wording=wording,
         message=shortened(report.failure.message, 4000),
         sketch=sketch_of(case),
+        constants=listing.small_constants(case),
+        twin_difference=shortened(listing.as_diff(case, twin), LONGEST_TEXT) if twin else None,
         model_text=_as_text(case),
         architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), report.environment.architecture),
     )

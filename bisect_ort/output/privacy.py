@@ -64,7 +64,7 @@ def publishable(report: Report) -> Report:
     if not (repro := report.repro) or not repro.is_anonymized:
         return report
     inputs = [replace(each, producer=None) for each in repro.inputs]
-    workaround = report.workaround
+    workaround = None if report.workaround and report.workaround.cpu_nodes else report.workaround
     if workaround and workaround.free_dimensions:
         sizes = {f"dimension_{number}": size for number, size in enumerate(workaround.free_dimensions.values())}
         workaround = replace(workaround, free_dimensions=sizes)
@@ -83,6 +83,9 @@ def publishable(report: Report) -> Report:
         places=[Place("", "", "")] * len(report.places),
         workaround=workaround,
         split=None,
+        fix=None,
+        no_fix=None,
+        suggested_fix=report.suggested_fix and replace(report.suggested_fix, command=None),
         unconfirmed_nodes=[],
         not_compared=None,
         failing_inputs=None,

@@ -117,6 +117,15 @@ class Experiment:
 
 
 @dataclass(frozen=True)
+class Condition:
+    """One part of a trigger: an aspect of the repro that, changed alone, makes it pass."""
+
+    aspect: str
+    text: str
+    failing: str = ""  # completes "It fails ...", for a title
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     blame: Blame = "unknown"
     sentence: str = ""
@@ -127,6 +136,11 @@ class Diagnosis:
     experiments: list[Experiment] = field(default_factory=list)
     each_optimizer_cures: bool = False  # else it takes disabling all of `optimizers`
     report_to: str | None = ONNX_RUNTIME  # None if the user can only change something themselves
+    trigger: list[Condition] = field(default_factory=list)  # the most telling first, which the twin shows
+
+    @property
+    def aspects(self) -> list[str]:
+        return [condition.aspect for condition in self.trigger]
 
 
 @dataclass(frozen=True)
@@ -140,6 +154,7 @@ class Workaround:
     free_dimensions: dict[str, int] = field(default_factory=dict)
     agreement: Agreement = "not_compared"
     removed_settings: list[list[str]] = field(default_factory=list)  # a field of the target, and an entry in it
+    cpu_nodes: list[Place] = field(default_factory=list)  # those that these settings keep on the CPU provider
 
 
 @dataclass(frozen=True)
@@ -149,6 +164,65 @@ class Split:
     is_verified: bool
     result: str
     is_cut_short: bool = False  # by a limit, so it is not known whether splitting helps
+
+
+@dataclass(frozen=True)
+class Change:
+    """One rewrite, and the nodes of the user's model that it was applied to."""
+
+    rewrite: str  # several that were combined are joined by " + "
+    description: str
+    nodes: list[Place]
+    fault: int = 1  # the number of the fault that it repairs
+
+
+@dataclass(frozen=True)
+class FixVerification:
+    """How the written file was checked."""
+
+    agreement: Agreement  # of the fixed model on the target with the reference
+    coverage: Coverage
+    equals_original: bool  # on the reference; False if that could not be measured
+    difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunTime:
+    """The fastest of three runs in one session. None stands for one that could not be measured."""
+
+    fixed_seconds: float | None = None
+    cpu_seconds: float | None = None  # of the original on the CPU provider
+    is_cpu_optimized: bool = True
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What `fixed/model.onnx` is."""
+
+    changes: list[Change]
+    verification: FixVerification
+    time: RunTime
+    only_for_shapes: dict[str, list[int | str | None]] | None = None  # the inputs whose dimensions were fixed
+
+
+@dataclass(frozen=True)
+class SuggestedFix:
+    """A rewrite that makes the repro pass. It has not been tried on the whole model."""
+
+    rewrite: str
+    description: str
+    command: str | None  # None if the model or its inputs were given in memory
+    is_for_shapes: bool = False
+
+
+@dataclass(frozen=True)
+class NoFix:
+    """Why `--fix` left no model."""
+
+    reason: str
+    tried: list[Experiment] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +258,9 @@ class Report:
     diagnosis: Diagnosis | None = None
     workaround: Workaround | None = None
     split: Split | None = None
+    fix: Fix | None = None
+    suggested_fix: SuggestedFix | None = None
+    no_fix: NoFix | None = None
     notes: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # with --all, the folders of the faults
+    faults: list[str] = field(default_factory=list)  # with --all or several faults, their folders
     history: list[tuple[int, int]] = field(default_factory=list)  # (trials, nodes left)

@@ -26,9 +26,13 @@ def read_case(folder: Path) -> Case:
     return Case(model, [{name: Feed.of(value) for name, value in run.items()} for run in runs], folder, file=path)
 
 
-def write_script(folder: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> None:
-    """Adds the expected outputs, `repro.py` and `repro.json` to a written case."""
+def write_expected(folder: Path, expected: Sequence[Feeds] | None) -> None:
     for number, run in enumerate(expected or ()):
         test_data.write_values(folder / f"test_data_set_{number}", "output", run)
+
+
+def write_script(folder: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> None:
+    """Adds the expected outputs, `repro.py` and `repro.json` to a written case."""
+    write_expected(folder, expected)
     write_repro_script(folder, case, expected or (), manifest)
     (folder / "repro.json").write_bytes(to_json(manifest).encode())

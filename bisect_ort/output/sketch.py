@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnx import AttributeProto, GraphProto, NodeProto, helper
+from onnx import GraphProto, NodeProto
 
+from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import describe_type, inferred, types_in
 from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, nodes_in, required_inputs
@@ -39,16 +40,6 @@ class Sketch:
             self.arrows.append((source, destination))
 
 
-def _attribute(attribute: AttributeProto) -> str:
-    if attribute.type in (AttributeProto.INT, AttributeProto.INTS):
-        return f"{attribute.name}={helper.get_attribute_value(attribute)}"
-    if attribute.type == AttributeProto.FLOAT:
-        return f"{attribute.name}={attribute.f:g}"
-    if attribute.type == AttributeProto.STRING:
-        return f"{attribute.name}={attribute.s.decode('utf-8', 'replace')}"
-    return ""
-
-
 def _in_running_order(graph: GraphProto) -> list[NodeProto]:
     """A body comes before its owner, which returns its results."""
     return [each for node in graph.node for each in (*(n for b in bodies_of(node) for n in _in_running_order(b)), node)]
@@ -70,7 +61,7 @@ def sketch_of(case: Case, original: Case | None = None, *, may_infer: bool = Fal
         constants = [f"weight {describe_type(types[name])}" for name in node.input if name in weights]
         results = [f"gives {describe_type(types[name])}" for name in node.output[:2] if name in types]
         box = sketch.add(
-            "node", node.op_type, node.name, *map(_attribute, node.attribute[:8]), *constants[:4], *results
+            "node", node.op_type, node.name, *map(attribute_text, node.attribute[:8]), *constants[:4], *results
         )
         for name in (*node.input, *(value.name for body in bodies_of(node) for value in body.output)):
             sketch.link(sources.get(name), box)

@@ -2,10 +2,10 @@
 
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bisect_ort.output import wording
+from bisect_ort.output import fix_wording, wording
 from bisect_ort.output.report import Report, Repro
 from bisect_ort.output.text import inert, printable, shortened
 from bisect_ort.units import counted, format_share, format_size
@@ -56,11 +56,11 @@ def _difference(report: Report) -> str:
     return f"Output {worst.output!r} differs from the reference {size}."
 
 
-def summarize(faults: Sequence[tuple[Report, Path]]) -> str:
+def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
     parts = [_fault(report, folder) for report, folder in faults]
     if len(parts) > 1:
         parts = [f"Fault {number} of {len(parts)}. {part}" for number, part in enumerate(parts, start=1)]
-    return inert("\n\n".join(parts))
+    return inert("\n\n".join([*parts, *_outcome_of_fix(faults[0][0], out)]))
 
 
 def _shown(path: Path) -> str:
@@ -105,22 +105,46 @@ def _fault(report: Report, folder: Path) -> str:
         "Inputs": _some(
             [f"{each.name} {each.type}" + (f", from {each.producer}" if each.producer else "") for each in repro.inputs]
         ),
-        "Cause": [report.diagnosis.sentence] if report.diagnosis else [],
+        "Cause": wording.cause(report),
+        "Fix": fix_wording.suggestion(report.suggested_fix) if report.suggested_fix else [],
         "Workaround": [
             wording.workaround_check(report.workaround),
             *wording.workaround_code(report)["Python"].split("\n"),
         ]
         if report.workaround
         else [],
-        "Split" if report.split else "No cure": [way_out] if way_out else [],
+        "Split" if report.split else "Settings" if report.suggested_fix else "No cure": [way_out] if way_out else [],
         "Data": [wording.data_notice(repro)],
         "Notes": report.notes,
         "Files": _files(repro, folder, is_for_a_report=not report.diagnosis or report.diagnosis.report_to is not None),
         "Search": [f"{counted(report.trials, 'trial')} in {report.seconds:.1f} s; {wording.minimality(repro)}"],
     }
-    blocks = [
+    return "\n".join([printable(wording.verdict(report)), "", *_blocks(rows)])
+
+
+def _blocks(rows: Mapping[str, Sequence[str]]) -> list[str]:
+    return [
         label.ljust(_LABEL_WIDTH) + textwrap.indent("\n".join(map(printable, lines)), " " * _LABEL_WIDTH).lstrip()
         for label, lines in rows.items()
         if lines
     ]
-    return "\n".join([printable(wording.verdict(report)), "", *blocks])
+
+
+def _outcome_of_fix(report: Report, out: Path) -> list[str]:
+    """What `--fix` did concerns the whole model, so it follows the last fault."""
+    if fix := report.fix:
+        headline = f"Fixed: {_shown(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
+        rows = {
+            "Changes": list(map(fix_wording.change, fix.changes)),
+            "Checked": fix_wording.verification(fix.verification),
+            "Time": fix_wording.run_time(report),
+        }
+    elif no_fix := report.no_fix:
+        headline = f"No fix. {no_fix.reason}"
+        rows = {
+            "Repaired": list(map(fix_wording.change, no_fix.changes)),
+            "Tried": _some(fix_wording.attempts(no_fix)),
+        }
+    else:
+        return []
+    return ["\n".join([printable(headline), "", *_blocks(rows)]).rstrip()]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bisect_ort.output import snippets
 from bisect_ort.output.report import GENERATED, Coverage, NotCompared, Report, Repro, Workaround
+from bisect_ort.runtime.pinning import runtime_that_pins
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_size, listed
@@ -23,7 +24,16 @@ def title(report: Report) -> str:
     through = (
         f", through {listed(report.diagnosis.optimizers)}" if report.diagnosis and report.diagnosis.optimizers else ""
     )
-    return f"[{provider_name(report)}] {subject}: {what[0].lower()}{what[1:]}{through}"
+    trigger = report.diagnosis.trigger if report.diagnosis else []
+    when = f" {trigger[0].failing}" if trigger else ""
+    return f"[{provider_name(report)}] {subject}{when}: {what[0].lower()}{what[1:]}{through}"
+
+
+def cause(report: Report) -> list[str]:
+    """The trigger, and then where the fault lies."""
+    if not report.diagnosis:
+        return []
+    return [*(condition.text for condition in report.diagnosis.trigger), report.diagnosis.sentence]
 
 
 def verdict(report: Report) -> str:
@@ -117,13 +127,19 @@ def minimality(repro: Repro) -> str:
 
 def workaround_check(workaround: Workaround) -> str:
     removed = listed([f"the {describe_setting(*setting)}" for setting in workaround.removed_settings])
-    return (f"Leave out {removed}. " if removed else "") + {
-        "agrees": "The whole model passes with this, and agrees with the reference.",
-        "drift": "The whole model passes with this, and agrees with the reference up to drift.",
-        "random": "The whole model passes with this. It is random, so its parts were compared with the reference.",
-        "partly": "The whole model passes with this, and agrees with the reference as far as that can run it.",
-        "not_compared": "The whole model passes with this. Its results were not compared with a reference.",
-    }[workaround.agreement]
+    opening = f"Leave out {removed}. " if removed else ""
+    if workaround.cpu_nodes:
+        opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session's log confirms. "
+    return (
+        opening
+        + {
+            "agrees": "The whole model passes with this, and agrees with the reference.",
+            "drift": "The whole model passes with this, and agrees with the reference up to drift.",
+            "random": "The whole model passes with this. It is random, so its parts were compared with the reference.",
+            "partly": "The whole model passes with this, and agrees with the reference as far as that can run it.",
+            "not_compared": "The whole model passes with this. Its results were not compared with a reference.",
+        }[workaround.agreement]
+    )
 
 
 def workaround_code(report: Report) -> dict[str, str]:
@@ -146,11 +162,13 @@ def without_workaround(report: Report) -> str | None:
         return f"It is not known whether splitting helps: {report.split.result}."
     if report.split:
         return f"Splitting did not help: {report.split.result}."
-    if report.workaround or not report.diagnosis or report.test_command:
+    if report.workaround or report.fix or not report.diagnosis or report.test_command:
         return None
     is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
     if report.diagnosis.blame == "version":
         return None
     could_split = not report.reference_failure and not is_cpu_kernel
     advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
+    if could_split and (newer := runtime_that_pins(report.target["provider"], report.environment.onnxruntime)):
+        advice += f" A newer runtime, {newer}, can keep them there within one session."
     return f"No setting that was tried makes the whole model pass.{advice}"

@@ -16,11 +16,12 @@ from bisect_ort.settings.options import Options
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
 RESERVE_BYTES = 1024**2
 _MODEL_FOLDER = (
-    r"(repro|\.repro\.old|best-so-far|\.best-so-far\.old|largest-passing|unconfirmed)/"
+    r"(repro|\.repro\.old|best-so-far|\.best-so-far\.old|largest-passing|unconfirmed|twin)/"
     r"(model\.onnx(\.data)?|repro\.(py|json)|(inputs|expected|allowed)_\d+\.npz|test_data_set_\d+/(in|out)put_\d+\.pb)"
 )
 _OWN_FILE = re.compile(
     rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
+    r"|fixed/model\.onnx(\.data)?"
     rf"|split/(stage_\d+\.onnx(\.data)?|stages\.json|run_stages\.py)|{JOURNAL}|{MARKER}|{LOCK}"
     r"|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
 )

@@ -7,7 +7,8 @@ from pathlib import Path
 from bisect_ort.diagnosis.evidence import Evidence
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import Flattened
-from bisect_ort.output.report import Experiment, Split, Workaround
+from bisect_ort.output.report import Experiment, Fix, NoFix, Split, SuggestedFix, Workaround
+from bisect_ort.remedies.workpiece import Suspect
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
 
@@ -22,9 +23,12 @@ class Request:
     is_cut_short: bool  # a limit ended the search for further faults
     oracle: Oracle  # of the first fault
     evidence: Sequence[Evidence | None]  # for each confirmed fault; None if it was not diagnosed
+    suspects: Sequence[Suspect]  # the faults that were diagnosed
     culprits: frozenset[str]  # the outputs of the main graph's failing nodes
     options: Options
+    onnxruntime: str
     plugin: str | None
+    resume_command: str | None
     scratch: Path
 
 
@@ -34,6 +38,9 @@ class Remedies:
 
     workaround: Workaround | None = None
     split: Split | None = None
+    fix: Fix | None = None
+    no_fix: NoFix | None = None
+    suggested_fix: SuggestedFix | None = None
     folders: tuple[Path, ...] = ()  # verified files, still in the scratch folder, to publish under the same names
     experiments: tuple[Experiment, ...] = ()
     notes: tuple[str, ...] = ()

@@ -17,3 +17,4 @@ class Ending:
     peak_memory: int = 0
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
+    fastest_run: float | None = None  # in seconds, without making the session

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from bisect_ort.runtime.providers import CPU
+
 MAX_NAMED_NODES = 50
 
 
@@ -23,8 +25,10 @@ def read_log(log: str) -> LogFacts:
         if placed := re.search(r"placed on \[(\w+)\](?:\. Number of nodes: (\d+))?", text):
             provider = placed[1]
             counts[provider] = int(placed[2] or 1)
-        elif provider and re.match(r"\S+ \(", text) and len(nodes.setdefault(provider, [])) < MAX_NAMED_NODES:
-            nodes[provider].append(text.strip())
+        elif provider and re.match(r"\S+ \(", text):
+            named = nodes.setdefault(provider, [])
+            if provider == CPU or len(named) < MAX_NAMED_NODES:  # a node that was pinned there is looked for
+                named.append(text.strip())
     return LogFacts(
         optimizers=list(dict.fromkeys(name for name, _ in passes)),
         modifying=list(dict.fromkeys(name for name, modified in passes if modified == "1")),

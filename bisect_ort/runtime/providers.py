@@ -27,6 +27,8 @@ class Provider:
     fused_prefix: str | None = None  # of the type of an operator into which it has merged an activation
     graph_fusion_off: Mapping[str, str] = field(default_factory=dict)  # session config
     vendor_kernels_off: Mapping[str, str] = field(default_factory=dict)  # provider options
+    cpu_nodes_option: str | None = None  # the provider option that names nodes to leave alone, one to a line
+    newer_package: str | None = None  # the one that has this provider in releases after those of `packages`
     advice: str = "Check the provider's device, driver and options, or run `bisect-ort doctor`."
 
 
@@ -43,6 +45,7 @@ PROVIDERS = (
         fused_prefix="DmlFused",
         graph_fusion_off={"ep.dml.disable_graph_fusion": "1"},
         vendor_kernels_off={"disable_metacommands": "true"},
+        newer_package="onnxruntime-windowsml",
         advice="DirectML needs a DirectX 12 GPU and its driver. Check --device-id, or run `bisect-ort doctor`.",
     ),
     Provider(name="cpu", title="CPU", packages=("onnxruntime",), is_gpu=False),
@@ -62,7 +65,12 @@ PROVIDERS = (
         gpu_option="device_type",
         compiles_graphs=True,
     ),
-    Provider(name="webgpu", title="WebGPU", packages=("onnxruntime", "onnxruntime-ep-webgpu")),
+    Provider(
+        name="webgpu",
+        title="WebGPU",
+        packages=("onnxruntime", "onnxruntime-ep-webgpu"),
+        cpu_nodes_option="forceCpuNodeNames",
+    ),
     Provider(name="coreml", title="CoreML", packages=("onnxruntime",), only_on="macOS", compiles_graphs=True),
     Provider(name="qnn", title="QNN", packages=("onnxruntime-qnn",), compiles_graphs=True),
     Provider(name="nvtensorrtrtx", title="NvTensorRTRTX", compiles_graphs=True),

@@ -15,6 +15,7 @@ import math
 import os
 import runpy
 import sys
+import time
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Iterator
 
@@ -285,6 +286,7 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
     with native_log_in(job["log"]):
         session = create()
     saved: list[dict[str, str]] = []
+    fastest = math.inf
     for number, files in enumerate(job["runs"]):
         reply(activity="files")
         feeds = {}
@@ -294,7 +296,9 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
             if isinstance(feeds[name], list) and not all(isinstance(item, np.ndarray) for item in feeds[name]):
                 raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
         reply(activity="run")
+        started = time.perf_counter()
         outputs = backend.run(session, feeds)
+        fastest = min(fastest, time.perf_counter() - started)
         if job["outputs"]:
             reply(activity="files")
             saved.append({})
@@ -303,6 +307,8 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
                 with Path(saved[-1][name]).open("wb") as file:
                     write_value(file, value, dtype)
             reply(activity="run")  # the session is released next, and that can crash too
+    if job["runs"]:
+        reply(fastest_run=fastest)
     return saved
 
 

@@ -50,7 +50,14 @@ class Options:
         kinds.SWITCH, EVERYDAY, "--overwrite", "Replace an earlier result.", is_flag_only=True,
     )] = False
     resume: Annotated[bool, Setting(
-        kinds.SWITCH, EVERYDAY, "--resume", "Go on with an interrupted run.", is_flag_only=True,
+        kinds.SWITCH, EVERYDAY, "--resume", "Go on with an earlier run.", is_flag_only=True,
+    )] = False
+    fix: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--fix", "Repair the whole model, and write it as fixed/model.onnx.",
+    )] = False
+    fix_for_shapes: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--fix-for-shapes",
+        "Like --fix, but if need be the fixed model takes only the shapes of these inputs.",
     )] = False
     all: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--all", "Find every distinct fault.", changes_verdicts=True,
@@ -167,11 +174,17 @@ class Options:
             raise BadInputError("--resume keeps the earlier run and --overwrite discards it. Give one of them.")
         if self.split and self.test:
             raise BadInputError("--split runs its stages from Python, so it cannot go with --test.")
+        if self.wants_fix and not self.diagnose:
+            raise BadInputError("--fix chooses rewrites by the diagnosis, so it cannot go with --no-diagnose.")
         try:
             re.compile(self.match or "")
         except (re.error, RecursionError, OverflowError) as error:
             raise BadInputError(f"--match {self.match!r} is not a regular expression: {error}.") from error
         _ = self.timeout_seconds, self.max_seconds, self.memory_bytes  # each refuses a text that it cannot read
+
+    @property
+    def wants_fix(self) -> bool:
+        return self.fix or self.fix_for_shapes
 
     @property
     def timeout_seconds(self) -> float | None:

@@ -1,6 +1,7 @@
 """What there is to say about one setting."""
 
 import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -43,9 +44,11 @@ class Setting:
 
     def as_flags(self, value: Any) -> list[str]:
         """The words of a command line that give this value."""
-        if isinstance(value, dict):
-            value = [f"{key}={item}" for key, item in value.items()]
-        items = value if isinstance(value, list) else [value]
+        if isinstance(value, bool):
+            return [self.spelling.split("/")[0 if value else -1]]
+        if isinstance(value, Mapping):
+            value = [f"{key}={_as_word(item)}" for key, item in value.items()]
+        items = value if isinstance(value, list | tuple) else [value]
         return [word for item in items for word in (self.spelling, str(item))]
 
     def read(self, name: str, value: Any) -> Any:
@@ -64,3 +67,7 @@ class Setting:
             least, most = self.between
             if not least <= value <= most:
                 raise BadInputError(f"{self.spelling} is {value}; it must be from {least:g} to {most:g}.")
+
+
+def _as_word(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

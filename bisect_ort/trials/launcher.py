@@ -72,7 +72,14 @@ class Launcher:
             {name: self._values.adopt(Path(path)) for name, path in files.items()}
             for files in ([] if failure else ending.outputs)
         ]
-        seen = Observation(failure, obstacle, ending.seconds, ending.peak_memory, facts=read_log(ending.log))
+        seen = Observation(
+            failure,
+            obstacle,
+            ending.seconds,
+            ending.peak_memory,
+            facts=read_log(ending.log),
+            fastest_run=ending.fastest_run,
+        )
         return Run(seen, outputs)
 
 

@@ -109,6 +109,9 @@ def report_of_fault(
         diagnosis=diagnosis,
         workaround=remedies.workaround if repro else None,
         split=remedies.split,
+        fix=remedies.fix,
+        suggested_fix=remedies.suggested_fix,
+        no_fix=remedies.no_fix,
         notes=[*lead.notes, *_notes_on_repro(subject, fault, archive_bytes), *fault.notes, *remedies.notes],
         history=list(lead.history),
     )

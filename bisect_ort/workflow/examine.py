@@ -66,7 +66,7 @@ def _examine_what_the_reference_can_run(
     return replace(outcome, not_compared=NotCompared(passes.not_compared.reason, False, nodes, outputs))
 
 
-def _examine_thoroughly(
+def examine_thoroughly(
     trials: Trials, subject: Subject, case: Case, watch: Watcher, vet: Vet | None = None, *, is_repeated: bool = True
 ) -> Outcome:
     outcome = _examine(trials, case, subject.target, watch, vet, is_repeated=is_repeated)
@@ -89,7 +89,7 @@ def _in_one_session(sets: list[InputSet]) -> list[InputSet]:
     return [replace(first, description=description, runs=runs) for first in sets[:1]]
 
 
-def _weakest(passes: list[Passes]) -> Passes:
+def weakest(passes: list[Passes]) -> Passes:
     """What can be said of several passes together."""
     status = max(
         passes, key=lambda each: (each.status == "random", each.mismatch.worst.relative if each.mismatch else 0)
@@ -107,7 +107,7 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
     explorer, passes = Explorer(trials, subject), list[Passes]()
     for inputs in _in_one_session(list(explorer.sets())) if at_once else explorer.sets():
         case, vet = subject.untouched.with_runs(inputs.runs), partial(_refuse_if_not_wanted, trials, inputs)
-        outcome = _examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
+        outcome = examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
         if not isinstance(outcome, Passes):
             return replace(outcome, inputs=inputs) if isinstance(outcome, Lead) else outcome
         passes.append(outcome)
@@ -121,7 +121,7 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
             "nothing was tested. The provider may lack these operators, this opset or these data types."
         )
     unexpected = _unexpected_outputs(trials, subject, passes[0])
-    return replace(_weakest(passes), coverage=explorer.coverage(), unexpected_outputs=unexpected)
+    return replace(weakest(passes), coverage=explorer.coverage(), unexpected_outputs=unexpected)
 
 
 def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -> tuple[Lead | None, list[str]]:
@@ -132,7 +132,7 @@ def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -
     try:
         with trials.within_budget():
             rest, notes = without_fault(trials, lead)
-            outcome = _examine_thoroughly(trials, subject, rest, watch) if rest else None
+            outcome = examine_thoroughly(trials, subject, rest, watch) if rest else None
     except BudgetSpentError:
         return None, [LIMIT_NOTE]
     except UnconfirmedError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisect_ort.diagnosis.evidence import Evidence
+from bisect_ort.diagnosis.trigger import has_attributes_of
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
@@ -12,6 +13,7 @@ from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
 from bisect_ort.output.report import Diagnosis, Mismatch
 from bisect_ort.remedies.request import Request
+from bisect_ort.remedies.workpiece import Suspect
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.workflow.outcomes import Lead
@@ -35,6 +37,14 @@ class Confirmed:
 
 
 @dataclass(frozen=True)
+class Twin:
+    """The nearest case to the repro that has passed from its written files, in a new process."""
+
+    case: Case
+    folder: Path  # those files, in the scratch folder until they are published
+
+
+@dataclass(frozen=True)
 class Finding:
     """One distinct fault of the model."""
 
@@ -42,8 +52,21 @@ class Finding:
     repro: Confirmed | None = None
     diagnosis: Diagnosis | None = None
     evidence: Evidence | None = None
+    twin: Twin | None = None
     places: tuple[Place, ...] = ()
     notes: tuple[str, ...] = ()
+
+    def as_suspect(self) -> Suspect | None:
+        if not (self.diagnosis and self.evidence):
+            return None
+        return Suspect(
+            repro=self.lead.best,
+            located=self.lead.located,
+            oracle=self.lead.oracle,
+            diagnosis=self.diagnosis,
+            needs_dynamic_shapes=self.evidence.static_helps,
+            may_infer=self.lead.may_infer,
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +78,11 @@ class Findings:
     notes: tuple[str, ...] = ()
 
     def knows(self, lead: Lead) -> bool:
-        return any(_is_same_fault(fault.lead, lead) for fault in self.faults)
+        return self.number_of(lead) is not None
+
+    def number_of(self, lead: Lead) -> int | None:
+        """Of the known fault that this is another place of. The first is 1."""
+        return next((number for number, fault in enumerate(self.faults, start=1) if _is_same_fault(fault, lead)), None)
 
     def with_fault(self, subject: Subject, fault: Finding) -> "Findings":
         placed = replace(fault, places=places_of(subject, fault.lead))
@@ -64,10 +91,9 @@ class Findings:
     def with_place(self, subject: Subject, lead: Lead) -> "Findings":
         """Adds another place of a known fault, or nodes that only `--split` needs to know of."""
         faults = list(self.faults)
-        for number, fault in enumerate(faults):
-            if _is_same_fault(fault.lead, lead):
-                faults[number] = replace(fault, places=fault.places + places_of(subject, lead))
-                break
+        if number := self.number_of(lead):
+            places = tuple(dict.fromkeys(faults[number - 1].places + places_of(subject, lead)))
+            faults[number - 1] = replace(faults[number - 1], places=places)
         return replace(self, faults=tuple(faults), culprits=self.culprits | lead.culprits)
 
     def with_notes(self, notes: Sequence[str]) -> "Findings":
@@ -85,16 +111,27 @@ class Findings:
             is_cut_short=LIMIT_NOTE in self.notes,
             oracle=first.oracle,
             evidence=[fault.evidence for fault in self.faults if fault.repro],
+            suspects=[suspect for fault in self.faults if (suspect := fault.as_suspect())],
             culprits=self.culprits,
             options=options,
+            onnxruntime=subject.environment.onnxruntime,
             plugin=subject.environment.plugin,
+            resume_command=subject.resume_command,
             scratch=scratch,
         )
 
 
-def _is_same_fault(one: Lead, other: Lead) -> bool:
-    """A signature is weaker than a fault, so the operators must agree too."""
-    return one.oracle.signature.matches(other.oracle.signature) and bool(_operator_sets(one) & _operator_sets(other))
+def _is_same_fault(fault: Finding, other: Lead) -> bool:
+    """A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger."""
+    known, aspects = fault.lead, fault.diagnosis.aspects if fault.diagnosis else []
+    if not (known.oracle.signature.matches(other.oracle.signature) and _operator_sets(known) & _operator_sets(other)):
+        return False
+    theirs = list(all_nodes(other.best.model))
+    return all(
+        any(has_attributes_of(node, ours, aspects) for node in alike)
+        for ours in all_nodes(known.best.model)
+        if (alike := [node for node in theirs if node.op_type == ours.op_type])
+    )
 
 
 def _operator_sets(lead: Lead) -> set[tuple[str, ...]]:

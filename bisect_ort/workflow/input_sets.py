@@ -45,6 +45,10 @@ class InputSet:
         return InputsTried(self.description, shapes)
 
 
+def _digests(inputs: InputSet) -> list[dict[str, str]]:
+    return [{name: feed.digest for name, feed in run.items()} for run in inputs.runs]
+
+
 class Explorer:
     """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
 
@@ -66,8 +70,7 @@ class Explorer:
             self.is_cut_short = True
 
     def _sets_in_order(self) -> Iterator[InputSet]:
-        self._sets.append(first := self._first_set())
-        yield first
+        yield from self.given(self._first_set())
         if not self._accepted:
             return
         maker = self._subject.inputs.makers[-1]
@@ -78,9 +81,24 @@ class Explorer:
                 self._notes.append(f"The reference does not accept {description}.")
                 continue
             self._accepted.append(found.recipe)
-            self._sets.append(InputSet(description, [found.feeds]))
-            self._trials.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
-            yield self._sets[-1]
+            for inputs in self.given(InputSet(description, [found.feeds])):
+                self._trials.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
+                yield inputs
+
+    def given(self, inputs: InputSet) -> Iterator[InputSet]:
+        """Counts a set as tried and yields it, unless the same values have been tried already."""
+        if all(_digests(inputs) != _digests(earlier) for earlier in self._sets):
+            self._sets.append(inputs)
+            yield inputs
+
+    def first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
+        """A set with the first of the candidates that the reference runs, if there is one."""
+        for feeds in candidates:
+            self._require_budget()
+            if ask_reference(self._trials, self._original, [feeds]).ran_through:
+                yield from self.given(InputSet(description, [feeds]))
+                return
+        self._notes.append(f"The reference does not accept {description}.")
 
     def _require_budget(self) -> None:
         if self._trials.is_spent:

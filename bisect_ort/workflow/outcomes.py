@@ -104,3 +104,13 @@ class Watcher(Protocol):
 
     def keep_best(self, lead: Lead) -> None:
         """Called before each trial of a search, and whenever the lead improves."""
+
+
+class Unwatched:
+    """For the examination of a repaired model, when the user's repro has been written already."""
+
+    def sighted(self, failure: Failure) -> None:
+        pass
+
+    def keep_best(self, lead: Lead) -> None:
+        pass

@@ -24,6 +24,7 @@ from bisect_ort.result import Result
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.sandbox import default_memory_limit
+from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.session import choose_target
 from bisect_ort.trials.budget import Budget
@@ -44,6 +45,8 @@ def prepare_and_run(
     launcher = Launcher(workspace.scratch, options.memory_bytes or default_memory_limit())
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, options, runtimes, listener)
+    if isinstance(model, Path):
+        subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
 
     workspace.discard_earlier_result()
@@ -86,6 +89,7 @@ def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes
         target=target,
         command=command,
         environment=environment,
+        has_external_data=loaded.has_external_data,
     )
 
 

@@ -134,6 +134,8 @@ class Publisher:
         self._trials.begin("write")
         for staging in remedies.folders:
             self._top.move_in(staging, staging.name)
+        if remedies.no_fix:
+            self._top.withdraw("fixed")
         remedies = replace(remedies, notes=remedies.notes + findings.notes)
         written = []
         for number, fault in enumerate(findings.faults, start=1):
@@ -141,22 +143,28 @@ class Publisher:
             if repro := fault.repro:
                 original = self._subject.original.with_model(self._subject.origins.model)
                 sketch = sketch_of(fault.lead.best, original, may_infer=repro.reference_failure is None)
-                folder.write_pages(report, repro.case, sketch)
+                folder.write_pages(report, repro.case, sketch, fault.twin.case if fault.twin else None)
+            if fault.twin and fault.twin.folder.exists():
+                folder.move_in(fault.twin.folder, "twin")
             folder.write_json(report)
             written.append((report, folder.path))
-        if self._options.all:
-            self._top.write_json(replace(written[0][0], faults=[path.name for _, path in written]))
+            remedies = replace(remedies, suggested_fix=None)  # it was tried on the first repro
+        if self._options.all or len(written) > 1:
+            folders = [path.relative_to(self._top.path).as_posix() for _, path in written]
+            self._top.write_json(replace(written[0][0], faults=folders))
         confirmed = [_public_fault(report, path) for report, path in written if report.status == "reduced"]
         return Result(
             status="reduced" if len(confirmed) == len(written) else "unconfirmed",
             faults=confirmed,
             trials=self._trials.count,
             out=self._top.path,
-            summary=summarize(written),
+            summary=summarize(written, self._top.path),
+            fixed=self._top.path / "fixed" / "model.onnx" if remedies.fix else None,
         )
 
     def _folder_of(self, number: int) -> OutputFolder:
-        return self._top.of_fault(number) if self._options.all else self._top
+        """Without `--all`, only `--fix` finds further faults, and the first has been written by then."""
+        return self._top.of_fault(number) if self._options.all or number > 1 else self._top
 
     def _report(self, number: int, fault: Finding, remedies: Remedies) -> Report:
         status: Status = "reduced" if fault.repro else "unconfirmed"
@@ -192,4 +200,5 @@ def _public_fault(report: Report, folder: Path) -> Fault:
         repro=folder / "repro",
         archive=folder / "repro.zip",
         report=folder / "report.json",
+        trigger=[condition.text for condition in report.diagnosis.trigger] if report.diagnosis else [],
     )

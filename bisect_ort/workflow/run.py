@@ -2,6 +2,7 @@
 
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.remedies.find import find_remedies
+from bisect_ort.remedies.request import Remedies
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
@@ -12,6 +13,7 @@ from bisect_ort.workflow.findings import Findings
 from bisect_ort.workflow.minimize import minimize
 from bisect_ort.workflow.outcomes import Lead
 from bisect_ort.workflow.publish import Publisher
+from bisect_ort.workflow.repair import Repairer
 from bisect_ort.workflow.subject import Subject
 
 
@@ -31,7 +33,7 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
             if not findings.knows(lead) and (options.all or not findings.faults):
                 fault = confirm(trials, lead, workspace.scratch, publisher, anonymize=options.anonymize)
                 publisher.write_repro(findings.with_fault(subject, fault))
-                fault = diagnose(trials, subject, fault) if options.diagnose else fault
+                fault = diagnose(trials, subject, fault, workspace.scratch) if options.diagnose else fault
                 findings, lead = findings.with_fault(subject, fault), fault.lead
             else:
                 findings = findings.with_place(subject, lead)
@@ -41,5 +43,8 @@ def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace
             lead, notes = examine_rest(trials, subject, lead, publisher)
             findings = findings.with_notes(notes)
 
-        remedies = find_remedies(trials, findings.request(subject, options, workspace.scratch))
+        request, remedies = findings.request(subject, options, workspace.scratch), Remedies()
+        if options.wants_fix:
+            findings, remedies = Repairer(trials, subject, options, workspace.scratch, publisher).repair(findings)
+        remedies = find_remedies(trials, request, remedies)
     return publisher.write_reports(findings, remedies)

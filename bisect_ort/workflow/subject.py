@@ -23,6 +23,8 @@ class Subject:
     target: Target
     command: list[str] | None = None  # of --test
     environment: Environment
+    has_external_data: bool = False
+    resume_command: str | None = None  # goes on with this run; None if the model or its inputs came from memory
 
     @cached_property
     def origins(self) -> Flattened:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from bisect_ort.output.text import shortened
 from bisect_ort.runtime.pool import WORKER
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.worker import read_value
+from bisect_ort.settings.command_line import as_typed
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.units import counted
 
@@ -138,7 +138,7 @@ def _save(mark: Path, folder: Path, status: int | None) -> str:
     for run in runs:
         saved += _save_run(run, folder / f"test_data_set_{saved}")
     words = ["bisect-ort", str(folder / "model.onnx"), *(["--inputs", str(folder)] if saved else []), *_flags(settings)]
-    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    command = as_typed(words)
     model = Path(settings["model"]).name if settings["model"] else "its model"
     verb = "Check" if mark.name == "keep" else "Reduce"
     return f"{said}\nSaved {model} and {counted(saved, 'run')} in {folder}. {verb} it with:\n  {command}"

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bisect_ort.commands.check.checked import Checked
+from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.errors import BadInputError
 from bisect_ort.failure.signature import Signature
 from bisect_ort.output.files import to_json, write_report
@@ -20,6 +20,10 @@ class Known:
     signature: Signature
     operators: list[str]
     note: str = ""
+    trigger: list[str] = field(default_factory=list)  # an entry without one stands for any
+
+    def is_shown_by(self, fault: FaultRecord) -> bool:
+        return fault.is_same_as(self.signature, self.operators, self.trigger)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Baseline:
 
     def excuse(self, checked: Checked) -> None:
         entries = self._entries(checked)
-        if checked.faults and all(any(f.is_same_as(e.signature, e.operators) for e in entries) for f in checked.faults):
+        if checked.faults and all(any(known.is_shown_by(fault) for known in entries) for fault in checked.faults):
             checked.status, checked.exit_code = "known", 0
 
     def is_fixed(self, checked: Checked) -> bool:
@@ -59,6 +63,6 @@ class Baseline:
             old = self._entries(checked)
             self._known = [known for known in self._known if known not in old]
             for fault in checked.faults:
-                fresh = Known(self._key(checked), fault.signature, fault.operators, fault.headline)
-                self._known.append(next((e for e in old if fault.is_same_as(e.signature, e.operators)), fresh))
+                fresh = Known(self._key(checked), fault.signature, fault.operators, fault.headline, fault.trigger)
+                self._known.append(next((known for known in old if known.is_shown_by(fault)), fresh))
         write_report(self._path, to_json(_Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: known.model))))

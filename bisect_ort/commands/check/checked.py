@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from bisect_ort import api
-from bisect_ort.errors import BisectError, UnconfirmedError
+from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.failure.signature import Signature
 from bisect_ort.output.records import read_report
 from bisect_ort.progress import Listener
@@ -27,11 +27,20 @@ class FaultRecord:
     is_one_minimal: bool = False
     cause: str | None = None
     repro: str | None = None  # the archive, relative to the model's folder of results
+    trigger: list[str] = field(default_factory=list)  # its aspects
+    trigger_text: str | None = None
 
-    def is_same_as(self, signature: Signature, operators: list[str]) -> bool:
+    def is_same_as(self, signature: Signature, operators: list[str], trigger: list[str]) -> bool:
         """A repro that a limit cut short has further operators."""
         ours, theirs = Counter(self.operators), Counter(operators)
-        return self.signature.matches(signature) and (ours == theirs or (not self.is_one_minimal and theirs <= ours))
+        has_operators = ours == theirs or (not self.is_one_minimal and theirs <= ours)
+        return self.signature.matches(signature) and has_operators and _triggers_agree(self.trigger, trigger)
+
+
+def _triggers_agree(ours: list[str], theirs: list[str]) -> bool:
+    """One fault can show further aspects in one repro than in another, but not other attributes. None fits any."""
+    first, second = ({aspect for aspect in each if aspect.startswith("attribute:")} for each in (ours, theirs))
+    return not (ours and theirs) or (not set(ours).isdisjoint(theirs) and (first <= second or second <= first))
 
 
 @dataclass
@@ -45,6 +54,7 @@ class Checked:
     faults: list[FaultRecord] = field(default_factory=list)
     not_compared: str | None = None  # as in `Result`
     coverage: str | None = None
+    fixed_model: str | None = None  # with --fix; relative to the model's folder of results
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,11 @@ def _check(task: Task, listener: Listener) -> Checked:
         result = api.run(task.model, replace(task.options, reference="onnx"), listener)
     if result.status == "inconclusive":
         return task.record("inconclusive", 4, result.summary)
+    if result.fixed:
+        fixed = result.fixed.relative_to(result.out).as_posix()
+        return replace(task.record("failed", 1), faults=_faults_of(result), fixed_model=fixed)
+    if result.status == "reduced" and task.options.wants_fix and (no_fix := read_report(result.out).no_fix):
+        return replace(task.record("failed", NOT_FIXED, f"No fix. {no_fix.reason}"), faults=_faults_of(result))
     if result.failed:
         return replace(task.record("failed", 1), faults=_faults_of(result))
     if unexpected:
@@ -109,6 +124,8 @@ def _faults_of(result: Result) -> list[FaultRecord]:
                 report.repro.is_one_minimal,
                 report.diagnosis.sentence if report.diagnosis else None,
                 Path(folder, "repro.zip").as_posix() if is_confirmed else None,
+                report.diagnosis.aspects if report.diagnosis else [],
+                report.diagnosis.trigger[0].failing if report.diagnosis and report.diagnosis.trigger else None,
             )
         )
     return records

@@ -25,7 +25,11 @@ def groups_of(results: Sequence[Checked]) -> list[Group]:
     groups: list[Group] = []
     faults = [(fault, checked.model) for checked in results for fault in checked.faults]
     for fault, model in sorted(faults, key=lambda pair: not pair[0].is_one_minimal):
-        alike = (g for g in groups if fault.operators and fault.is_same_as(g.fault.signature, g.fault.operators))
+        alike = (
+            g
+            for g in groups
+            if fault.operators and fault.is_same_as(g.fault.signature, g.fault.operators, g.fault.trigger)
+        )
         if group := next(alike, None):
             group.models.append(model)
         else:
@@ -35,15 +39,22 @@ def groups_of(results: Sequence[Checked]) -> list[Group]:
 
 def _reason(fault: FaultRecord) -> str:
     operators = " + ".join(fault.operators) if len(fault.operators) <= 5 else counted(len(fault.operators), "node")
+    if operators and fault.trigger_text:
+        operators += f" {fault.trigger_text}"
     return f"{fault.headline}: {operators}" if operators else f"{fault.headline}. {fault.message}"
 
 
 def _what(checked: Checked) -> str:
-    return "; ".join(map(_reason, checked.faults)) or shortened(" ".join(checked.message.split()), 800)
+    said = ["; ".join(map(_reason, checked.faults)), shortened(" ".join(checked.message.split()), 800)]
+    return ". ".join(filter(None, said))
 
 
 def _archives(checked: Checked, out: Path) -> list[Path]:
     return [out / checked.folder / fault.repro for fault in checked.faults if fault.repro]
+
+
+def _fixed_models(checked: Checked, out: Path) -> list[str]:
+    return [f"Repaired: {out / checked.folder / checked.fixed_model}"] if checked.fixed_model else []
 
 
 def _totals(results: Sequence[Checked]) -> str:
@@ -68,7 +79,7 @@ def as_table(results: Sequence[Checked], fixed: Sequence[str], out: Path) -> str
     for checked in results:
         row = f"{checked.status:{status_width}}{printable(checked.model):{width}}  {checked.seconds:6.1f} s"
         lines.append(f"{row}  {_what(checked)}".rstrip())
-        lines += [f"{'':{status_width}}{archive}" for archive in _archives(checked, out)]
+        lines += [f"{'':{status_width}}{file}" for file in (*_archives(checked, out), *_fixed_models(checked, out))]
     return inert("\n".join(map(printable, [_totals(results), "", *lines, *_remarks(results, fixed)])))
 
 
@@ -84,7 +95,15 @@ def as_markdown(results: Sequence[Checked], fixed: Sequence[str]) -> str:
     rows = [
         "| "
         + " | ".join(
-            map(markdown, (c.status, c.model, _what(c), ", ".join(p.as_posix() for p in _archives(c, Path()))))
+            map(
+                markdown,
+                (
+                    c.status,
+                    c.model,
+                    _what(c),
+                    ", ".join([*(p.as_posix() for p in _archives(c, Path())), *_fixed_models(c, Path())]),
+                ),
+            )
         )
         + " |"
         for c in results
@@ -119,7 +138,14 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
             detail = ElementTree.SubElement(case, tag, message=printable(what))
             texts = [text for fault in checked.faults for text in (fault.message, fault.cause) if text]
             detail.text = printable_lines(
-                "\n".join([checked.message, *texts, *(f"Repro: {p}" for p in _archives(checked, out))]).strip()
+                "\n".join(
+                    [
+                        checked.message,
+                        *texts,
+                        *(f"Repro: {p}" for p in _archives(checked, out)),
+                        *_fixed_models(checked, out),
+                    ]
+                ).strip()
             )
     ElementTree.indent(suites)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suites, encoding="unicode") + "\n"

@@ -5,7 +5,18 @@ from bisect_ort.remedies.rewrites import plain, windows, rank, widen, fusions, m
 from bisect_ort.remedies.rewrites import formulas, norms, attention, quantizers, products, resize, decompose
 # isort: on
 
-__all__ = [
-    *("plain", "windows", "rank", "widen", "fusions", "mends"),
-    *("formulas", "norms", "attention", "quantizers", "products", "resize", "decompose"),
-]
+FAMILIES = (
+    plain,
+    windows,
+    rank,
+    widen,
+    fusions,
+    mends,
+    formulas,
+    norms,
+    attention,
+    quantizers,
+    products,
+    resize,
+    decompose,
+)

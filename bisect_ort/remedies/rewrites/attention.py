@@ -47,7 +47,9 @@ def _attend(site: Site, parts: list[str], widths: list[int], mask: str) -> str:
         is_hidden = _hidden_keys(site, mask, sizes.sizes_of(site, key))
         scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
     mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), sizes.transpose(site, value, [0, 2, 1, 3]))
-    return sizes.reshape(site, sizes.transpose(site, mixed, [0, 2, 1, 3]), [*sizes.sizes_of(site, query)[:2], widths[2]])
+    return sizes.reshape(
+        site, sizes.transpose(site, mixed, [0, 2, 1, 3]), [*sizes.sizes_of(site, query)[:2], widths[2]]
+    )
 
 
 def _hidden_keys(site: Site, mask: str, key_sizes: list[sizes.Size]) -> str:

@@ -55,7 +55,9 @@ def few_inputs_at_a_time(site: Site) -> Results:
     require(len(values) > most)
     while len(values) > 1:
         groups = [values[start : start + most] for start in range(0, len(values), most)]
-        values = [site.op(site.op_type, *group, axis=site.attribute("axis")) if group[1:] else group[0] for group in groups]
+        values = [
+            site.op(site.op_type, *group, axis=site.attribute("axis")) if group[1:] else group[0] for group in groups
+        ]
     return values
 
 
@@ -68,7 +70,9 @@ def as_reshape(site: Site) -> Results:
         return reshape(site, data, [product(site, shape[:axis]), product(site, shape[axis:])])
     require(axes := site.setting("axes"))
     if site.op_type == "Squeeze":
-        return reshape(site, data, [size for axis, size in enumerate(shape) if {axis, axis - len(shape)}.isdisjoint(axes)])
+        return reshape(
+            site, data, [size for axis, size in enumerate(shape) if {axis, axis - len(shape)}.isdisjoint(axes)]
+        )
     for axis in sorted(axis % (len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return reshape(site, data, shape)
@@ -125,7 +129,9 @@ def reverse_by_gathering(site: Site) -> Results:
     shape, time = sizes_of(site, data), site.attribute("time_axis")
     steps = sizes.along(site, sizes.count_to(site, shape[time]), time, len(shape))
     lengths = sizes.along(site, lengths, site.attribute("batch_axis"), len(shape))
-    sources = site.op("Where", site.op("Less", steps, lengths), site.op("Sub", site.op("Sub", lengths, 1), steps), steps)
+    sources = site.op(
+        "Where", site.op("Less", steps, lengths), site.op("Sub", site.op("Sub", lengths, 1), steps), steps
+    )
     return site.op("GatherElements", data, sizes.expand(site, sources, shape), axis=time)
 
 

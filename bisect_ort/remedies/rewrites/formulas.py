@@ -70,7 +70,9 @@ def clip_as_comparisons(site: Site) -> Results:
 def slope_as_selection(site: Site) -> Results:
     """Chooses between an element and its multiple by its sign."""
     data = site.input(0)
-    return site.op("Where", site.op("Less", data, 0), site.op("Mul", data, site.input(1) or site.attribute("alpha")), data)
+    return site.op(
+        "Where", site.op("Less", data, 0), site.op("Mul", data, site.input(1) or site.attribute("alpha")), data
+    )
 
 
 @rewrite("Softplus", helps_with="values")

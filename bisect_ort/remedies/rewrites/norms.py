@@ -75,7 +75,8 @@ def channel_norm_as_arithmetic(site: Site) -> Results:
         members = channels // groups if isinstance(channels, int) else site.op("Div", channels, groups)
         grouped = sizes.reshape(site, data, [batch, groups, sizes.product(site, [members, *spatial])])
         result = sizes.reshape(site, _standardized(site, grouped, [2], epsilon, is_centred=True)[0], shape)
-    return _scaled(site, result, *(sizes.along(site, each, 1, len(shape)) for each in (scale, bias)), like=data)
+    scale, bias = (sizes.along(site, each, 1, len(shape)) for each in (scale, bias))
+    return _scaled(site, result, scale, bias, like=data)
 
 
 @rewrite("BatchNormalization")

@@ -124,7 +124,7 @@ def plain_pads(site: Site) -> Results:
     before, after = pads_of_every_axis(site)
     require(site.input(3) or min(before + after) < 0)
     added = [max(margin, 0) for margin in before + after]
-    removed = ([max(-margin, 0) for margin in side] for side in (before, after))
+    removed = [max(-margin, 0) for margin in before], [max(-margin, 0) for margin in after]
     if site.attribute("mode") == "constant":  # a cut may then reach into the margin of the other side
         return sizes.without_margins(site, site.again(pads=added, axes=None)[0], *removed)
     return site.again(sizes.without_margins(site, site.input(0), *removed), pads=added, axes=None)

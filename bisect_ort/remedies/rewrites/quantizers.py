@@ -20,7 +20,9 @@ def _spread(site: Site, parameter: str, data: str, axis: int) -> str:
         return site.op("Gather", parameter, blocks, axis=axis)
     if site.shape(parameter) in ([], [1]):
         return sizes.squeeze(site, parameter, range(site.rank(parameter)))
-    return parameter if site.rank(parameter) > 1 else sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
+    return (
+        parameter if site.rank(parameter) > 1 else sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
+    )
 
 
 def _dequantized(site: Site, codes: str, scale: str, zero: str, axis: int) -> str:

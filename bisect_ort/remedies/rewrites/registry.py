@@ -60,7 +60,7 @@ def _forms(function: Callable[..., Any], variants: Sequence[Any]) -> list[tuple[
 def rewrite(
     *operators: str, helps_with: str = "", variants: Sequence[Any] = (), is_last_resort: bool = False
 ) -> Callable[[F], F]:
-    """Registers a rewrite. With `variants` there is one for each, which it gets as `variant` and its docstring as {}."""
+    """Registers a rewrite. With `variants`, one for each: it gets that as `variant`, and its docstring as {}."""
 
     def register(function: F) -> F:
         for description, build in _forms(function, variants):

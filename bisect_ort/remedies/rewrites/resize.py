@@ -132,6 +132,8 @@ def _interpolated(site: Site, data: str, axis: _Axis, sources: str) -> str:
         weights = op("Where", op("Or", op("Less", taps, 0), op("Greater", taps, last)), 0, weights)
     weights = op("Div", weights, op("ReduceSum", weights, axes=[1]))
     weights = sizes.unsqueeze(site, weights, range(2, rank + 1 - axis.position))
-    terms = op("Mul", op("Gather", data, _indices(site, taps, last), axis=axis.position), site.cast(weights, site.dtype(data)))
+    terms = op(
+        "Mul", op("Gather", data, _indices(site, taps, last), axis=axis.position), site.cast(weights, site.dtype(data))
+    )
     terms = op("Where", op("Equal", weights, 0), 0, terms)  # a tap that does not count may be infinite
     return op("ReduceSum", terms, axes=[axis.position + 1], keepdims=0)

@@ -18,7 +18,7 @@ from bisect_ort.graph.walk import copy_of, is_op, keep_items
 Operand = str | Array | Sequence[int] | float
 
 
-class Unproven(Exception):  # noqa: N818
+class Unproven(Exception):
     """A rewrite needs something that the graph does not prove, or an operator that the model's opset lacks."""
 
 

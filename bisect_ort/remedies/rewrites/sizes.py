@@ -67,7 +67,7 @@ def _note_sizes(site: Site, value: str, sizes: Sequence[Size]) -> None:
 def broadcast_sizes(site: Site, shapes: Sequence[Sequence[Size]]) -> list[Size]:
     rank = max(map(len, shapes))
     result: list[Size] = []
-    for sizes in zip(*([1] * (rank - len(shape)) + list(shape) for shape in shapes), strict=True):
+    for sizes in zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True):
         size, *others = [each for each in sizes if each != 1] or [1]
         numbers = [each for each in (size, *others) if isinstance(each, int)]
         for other in [] if numbers else others:

@@ -14,6 +14,7 @@ from bisect_ort.remedies.rewrites.plain import reduced_axes
 from bisect_ort.remedies.rewrites.registry import Results, rewrite
 from bisect_ort.remedies.rewrites.site import Site, require
 
+WIDEN_FLOATS = ("in_float32", "in_float64")  # integers are not joined, since they wrap around in the narrow type
 _HALVES = ("float16", "bfloat16")
 _EXACT_ON_INTEGERS = (*SELECTING, *SEARCHES, *COMPARISONS, "Sign", "NonZero")
 _INTEGER_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Abs", "Neg", "CumSum", "ReduceSum", "ReduceProd")
@@ -73,11 +74,15 @@ def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
 
     `originals` has the names of the values that were there before. Only casts that rewrites have made are passed by.
     """
-    index, wide_for = Index(graph), {}
+    index, wide_for, narrow = Index(graph), {}, set()
     for cast in (node for node in graph.node if is_op(node, "Cast") and node.output[0] not in originals):
         source = index.nodes[index.producer[cast.input[0]]] if cast.input[0] in index.producer else None
         if source and is_op(source, "Cast") and source.input[0] not in originals and cast.input[0] in originals:
             wide_for[cast.output[0]] = source.input[0]
+            narrow.add(cast.input[0])
     for node in graph.node:
         node.input[:] = [wide_for.get(name, name) for name in node.input]
     keep_items(graph.node, lambda node: wide_for.keys().isdisjoint(node.output))
+    unread = narrow - Index(graph).readers.keys() - {value.name for value in graph.output}
+    keep_items(graph.node, lambda node: unread.isdisjoint(node.output))
+    keep_items(graph.value_info, lambda value: value.name not in unread)

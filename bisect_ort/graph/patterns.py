@@ -1,0 +1,60 @@
+"""Finds the groups of nodes in a graph that have the operators of a given group, joined in the same way."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from onnx import NodeProto
+
+_COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum")
+Match = tuple[NodeProto, ...]  # for each node of the pattern, the one that stands for it
+IsAlike = Callable[[NodeProto, NodeProto], bool]  # takes a node of the pattern, and a candidate of its operator
+
+
+class Pattern:
+    """Nodes that are joined by values: one reads what another gives, or both read the same."""
+
+    def __init__(self, nodes: Sequence[NodeProto], is_constant: Callable[[str], bool]) -> None:
+        """A constant joins nothing, since exporters share small ones all over a model."""
+        self.nodes = list(nodes[:1])
+        self._links: list[tuple[int, str]] = []  # for each further node, an earlier one and the value that they share
+        for number, node in enumerate(self.nodes):  # the list grows
+            for value in (name for name in (*node.input, *node.output) if name and not is_constant(name)):
+                for other in nodes:
+                    if value in (*other.input, *other.output) and other not in self.nodes:
+                        self.nodes.append(other)
+                        self._links.append((number, value))
+        self.is_connected = len(self.nodes) == len(nodes)
+
+    def matches(self, nodes: Iterable[NodeProto], is_alike: IsAlike) -> Iterator[Match]:
+        """One for each node that can stand for the first. The values of `nodes` must have unique names."""
+        touching: dict[str, list[NodeProto]] = defaultdict(list)
+        operators = {node.op_type for node in self.nodes}
+        candidates = [node for node in nodes if node.op_type in operators]
+        for node in candidates:
+            for name in filter(None, dict.fromkeys((*node.input, *node.output))):
+                touching[name].append(node)
+
+        def fits(own: NodeProto, other: NodeProto) -> bool:
+            return (own.op_type, own.domain) == (other.op_type, other.domain) and is_alike(own, other)
+
+        def completed(match: Match) -> Iterator[Match]:
+            if len(match) == len(self.nodes):
+                yield match
+                return
+            own, (earlier, value) = self.nodes[len(match)], self._links[len(match) - 1]
+            for name in _in_place_of(value, self.nodes[earlier], match[earlier]):
+                for other in touching[name]:
+                    if fits(own, other) and other not in match and name in _in_place_of(value, own, other):
+                        yield from completed((*match, other))
+
+        for node in candidates:
+            if fits(self.nodes[0], node) and (match := next(completed((node,)), None)):
+                yield match
+
+
+def _in_place_of(value: str, own: NodeProto, other: NodeProto) -> list[str]:
+    """The values that `other` has where `own` has `value`."""
+    if value in own.input and own.op_type in _COMMUTATIVE:
+        return list(other.input)
+    pairs = (*zip(own.input, other.input, strict=False), *zip(own.output, other.output, strict=False))
+    return [theirs for ours, theirs in pairs if ours == value]

@@ -1,0 +1,73 @@
+"""Keeps the failing nodes on the CPU provider within one session, where the runtime can."""
+
+from dataclasses import replace
+
+from bisect_ort.diagnosis.cures import Cure
+from bisect_ort.graph.functions import Place
+from bisect_ort.output.report import Experiment
+from bisect_ort.remedies.places import Places
+from bisect_ort.remedies.repairs import why_no_rewrite_helps
+from bisect_ort.remedies.request import Remedies, Request
+from bisect_ort.remedies.verify import Remedy, Verification, verify
+from bisect_ort.remedies.workpiece import Workpiece, key_of
+from bisect_ort.runtime.pinning import can_pin, pinning_settings
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import counted
+
+_NOT_THE_PROVIDER = ("version", "model")
+
+
+def pin_nodes(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
+    suspects, target = request.suspects, request.oracle.target
+    if remedies.workaround or not trials.sees_inside or not can_pin(target.provider, request.onnxruntime):
+        return remedies
+    if not suspects or any(
+        why_no_rewrite_helps(each) or each.diagnosis.blame in _NOT_THE_PROVIDER for each in suspects
+    ):
+        return remedies
+    trials.begin("workaround")
+    try:
+        with trials.within_budget():
+            return _with_pinning(trials, request, remedies)
+    except BudgetSpentError:
+        return replace(
+            remedies, notes=(*remedies.notes, "A limit was reached before nodes were tried on the CPU provider.")
+        )
+
+
+def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
+    whole = Workpiece(trials, request.whole, may_infer=request.suspects[0].may_infer)
+    found = (place for suspect in request.suspects for place in Places(trials, suspect, whole).find())
+    nodes = {key_of(node): node for place in found for node in place.values()}
+    places = [whole.origins.place_of(node) for node in nodes.values()]
+    if not places:
+        return remedies
+    settings = pinning_settings(request.oracle.target, list(dict.fromkeys(place.name for place in places)))
+    if settings is None:
+        note = "The failing nodes cannot be kept on the CPU provider by a setting: it could not name each of them."
+        return replace(remedies, notes=(*remedies.notes, note))
+    cure = Cure(session_config=settings[0], provider_options=settings[1])
+    verified = _verify(trials, request, cure.applied_to(request.oracle.target), places)
+    experiment = Experiment(
+        f"the whole model, {counted(len(places), 'node')} kept on the CPU provider", verified.result
+    )
+    workaround = replace(cure.as_workaround(verified.agreement), cpu_nodes=places)
+    return replace(
+        remedies,
+        workaround=workaround if verified.verdict is Verdict.PASS else None,
+        experiments=(*remedies.experiments, experiment),
+    )
+
+
+def _verify(trials: Trials, request: Request, target: Target, places: list[Place]) -> Verification:
+    """A provider may ignore the setting without a word, so the log must show each node on the CPU provider."""
+    seen = trials.observe(request.whole, Trial(target, trials.rules.full_seconds, create_only=True, log=True))
+    on_cpu = "\n".join(seen.facts.nodes.get(CPU, ()))
+    if seen.ran_through and set(seen.facts.node_counts) != {CPU} and not all(place.name in on_cpu for place in places):
+        return Verification(Verdict.INVALID, "does not show them there in its log")
+    return verify(trials, Remedy(request.whole, target), request.oracle)

@@ -1,0 +1,44 @@
+"""The settings that keep single nodes on the CPU provider within one session, and the runtimes that have them."""
+
+import re
+from collections.abc import Sequence
+
+from bisect_ort.runtime.providers import CPU, provider_named
+from bisect_ort.runtime.target import Target
+
+BY_NAME_KEY = "session.name_based_layer_assignment"
+FIRST_WITH_KEY = (1, 28)  # older releases ignore it without a word
+_BY_TAG_KEY = "session.layer_assignment_settings"  # the two exclude each other
+_SYNTAX = re.compile(r"[,;()\n]|^[=\s]|\s$")
+
+
+def _has_key(version: str) -> bool:
+    return tuple(map(int, version.split(".")[:2])) >= FIRST_WITH_KEY
+
+
+def can_pin(provider: str, version: str) -> bool:
+    return provider != CPU and (_has_key(version) or provider_named(provider).cpu_nodes_option is not None)
+
+
+def runtime_that_pins(provider: str, version: str) -> str | None:
+    """What to move to, for a runtime that cannot pin nodes."""
+    if provider == CPU or can_pin(provider, version):
+        return None
+    package = provider_named(provider).newer_package or "ONNX Runtime"
+    return f"{package} {'.'.join(map(str, FIRST_WITH_KEY))} or later"
+
+
+def pinning_settings(target: Target, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]] | None:
+    """The session config and the provider options. None if a name cannot be written in them.
+
+    A provider's own option goes first: it takes whole names, while the key also takes every name that holds one.
+    """
+    if option := target.facts.cpu_nodes_option:
+        lines = [*filter(None, [target.provider_options.get(option)]), *names]
+        return ({}, {option: "\n".join(lines)}) if all(name and "\n" not in name for name in names) else None
+    if any(not name or _SYNTAX.search(name) for name in names) or target.session_config.keys() & {
+        BY_NAME_KEY,
+        _BY_TAG_KEY,
+    }:
+        return None
+    return {BY_NAME_KEY: f"cpu({', '.join(names)})"}, {}

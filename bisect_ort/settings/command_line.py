@@ -1,0 +1,37 @@
+"""From settings back to a command line that a user can paste."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bisect_ort.settings.options import SETTINGS, Options
+
+# A limit counts the trials that a resumed run replays, so it would end that run at the same point.
+_NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials")
+
+
+def as_typed(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _from_here(path: Path) -> str:
+    relative = str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
+    return str(path) if relative.startswith("-") else relative
+
+
+def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
+    """None if inputs were given as arrays."""
+    if any(isinstance(source, Mapping) for source in options.inputs):
+        return None
+    is_default_folder = out == Path(f"{model.stem}-repro").absolute()
+    test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)
+    options, defaults = replace(options, out=None if is_default_folder else _from_here(out), test=test), Options()
+    words = ["bisect-ort", _from_here(model)]
+    for name, setting in SETTINGS.items():
+        value = getattr(options, name)
+        if name not in _NOT_REPEATED and value != getattr(defaults, name):
+            words += setting.as_flags(value)
+    return as_typed([*words, "--resume"])

@@ -1,0 +1,160 @@
+"""Examines a repaired model from its written file, on many inputs, and compares it with the original."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bisect_ort.errors import UnconfirmedError
+from bisect_ort.failure.compare import Difference, describe
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.thresholds import Threshold, gross
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.inputs import nearby
+from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
+from bisect_ort.numerics.inquiry import Inconclusive
+from bisect_ort.output.report import Agreement, FixVerification, RunTime
+from bisect_ort.remedies.verify import Remedy, verify
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.workflow.examine import examine_thoroughly, weakest
+from bisect_ort.workflow.input_sets import Explorer, InputSet
+from bisect_ort.workflow.outcomes import Lead, Passes, Unwatched
+from bisect_ort.workflow.subject import Subject
+
+TIMED_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Refused:
+    why: str  # completes "The whole model ..."
+
+
+def check_fix(
+    trials: Trials, original: Subject, fixed: Subject, first: Lead, *, is_for_shapes: bool
+) -> FixVerification | Lead | Refused:
+    """`first` is the fault that the original showed. A lead is a fault that is left."""
+    try:
+        return _check(trials, original, fixed, first, is_for_shapes=is_for_shapes)
+    except UnconfirmedError:
+        return Refused("failed once, and not again")
+
+
+def _check(
+    trials: Trials, original: Subject, fixed: Subject, first: Lead, *, is_for_shapes: bool
+) -> FixVerification | Lead | Refused:
+    assert first.inputs
+    if not first.inputs.runs:
+        return Refused("cannot be run, for lack of inputs")
+    explorer, passes, comparisons = Explorer(trials, fixed), list[Passes](), list[bool]()
+    for inputs in _input_sets(trials, explorer, fixed, first.inputs, is_for_shapes=is_for_shapes):
+        case = fixed.untouched.with_runs(inputs.runs)
+        outcome = examine_thoroughly(trials, fixed, case, Unwatched(), is_repeated=not passes)
+        if isinstance(outcome, Lead):
+            return replace(outcome, inputs=inputs)
+        if isinstance(outcome, Inconclusive):
+            if trials.is_spent:
+                raise BudgetSpentError
+            return Refused("differs from the reference, and not every part of it could be checked")
+        equality = _equals_original(trials, original.untouched.with_runs(inputs.runs), case, first)
+        if isinstance(equality, Difference):
+            return Refused(f"no longer computes the same: {describe(equality, 'the original')}".removesuffix("."))
+        passes.append(outcome)
+        comparisons.append(equality)
+    if explorer.is_cut_short:
+        raise BudgetSpentError
+    case, agreement = fixed.untouched.with_runs(first.inputs.runs), _agreement(weakest(passes))
+    if first.oracle.tries > 1 or first.oracle.isolated:  # the failure took that to show
+        again = verify(trials, Remedy(case, fixed.target), first.oracle)
+        if again.verdict is not Verdict.PASS:
+            return Refused(again.result)
+    if not trials.uses_provider(case, fixed.target):
+        return Refused("falls back to the CPU provider")
+    if agreement == "not_compared" and first.oracle.threshold:
+        return Refused("runs, but cannot be compared with the reference")
+    notes = [note for each in passes for note in each.notes]
+    if not all(comparisons):
+        notes.append(
+            "The original gives no result to compare with, so only the rewrites vouch that it computes the same."
+        )
+    before = original.untouched.with_runs(first.inputs.runs) if comparisons[0] else case
+    difference = _largest_difference(trials, before, case, fixed.target) if agreement != "random" else None
+    return FixVerification(agreement, explorer.coverage(), all(comparisons), difference, list(dict.fromkeys(notes)))
+
+
+def _input_sets(
+    trials: Trials, explorer: Explorer, fixed: Subject, failing: InputSet, *, is_for_shapes: bool
+) -> Iterator[InputSet]:
+    """Those that failed, those that any model gets, and others nearby that the reference accepts."""
+    yield from explorer.given(failing)
+    if not is_for_shapes:
+        yield from explorer.sets()
+    if not trials.has_reference:
+        return
+    feeds = failing.runs[-1]
+    if moved := nearby.with_other_values(feeds):
+        yield from explorer.first_accepted("other values", [moved])
+    for name, candidates in nearby.with_other_sizes(
+        fixed.original.model, feeds, frozenset(fixed.target.free_dimensions)
+    ):
+        yield from explorer.first_accepted(f"another size of {name}", candidates)
+
+
+def _agreement(passes: Passes) -> Agreement:
+    if passes.not_compared:
+        return "not_compared" if passes.not_compared.is_everything else "partly"
+    return "agrees" if passes.status == "passes" else passes.status
+
+
+def _expected(trials: Trials, original: Case) -> list[Feeds] | None:
+    if not trials.has_reference or not trials.on_reference(original, keep_outputs=True).ran_through:
+        return None
+    return trials.record(original)
+
+
+def _equals_original(trials: Trials, original: Case, fixed: Case, first: Lead) -> bool | Difference:
+    """On the reference. False if that cannot be told.
+
+    Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
+    """
+    if first.reference_failure or draws_random_numbers(original) or not trials.has_reference:
+        return False
+    got, want = trials.record(fixed), _expected(trials, original)
+    if want is None:
+        return False
+    if got is None:
+        return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
+    worst = gross(original.model).worst(trials.differences(original, got, want))
+    if worst is None or (worst.sort == "values" and precision_of(original.model).drifts):
+        return True
+    if is_random(trials, original, worst):
+        return False
+    return is_ill_conditioned(trials, replace(original, file=None), worst) or worst
+
+
+def _largest_difference(trials: Trials, original: Case, fixed: Case, target: Target) -> Difference | None:
+    want = _expected(trials, original) if trials.can_compare else None
+    got = trials.record_on_target(fixed, target, trials.rules.full_seconds) if want else None
+    return Threshold().worst(trials.differences(fixed, got, want)) if got and want else None
+
+
+def measure_time(trials: Trials, original: Subject, fixed: Subject, feeds: Feeds) -> RunTime:
+    """The user's other way to ship is the CPU provider, with its optimizers unless they are what fails."""
+
+    def fastest_run(subject: Subject, target: Target) -> float | None:
+        seen = trials.observe(
+            subject.untouched.with_runs([feeds] * TIMED_RUNS), Trial(target, TIMED_RUNS * trials.rules.full_seconds)
+        )
+        return seen.fastest_run if seen.ran_through else None
+
+    if not trials.sees_inside:
+        return RunTime()
+    seconds, unoptimized = fastest_run(fixed, fixed.target), original.target.as_reference()
+    if original.target.provider != CPU and (
+        on_cpu := fastest_run(original, replace(unoptimized, optimization_level="all"))
+    ):
+        return RunTime(seconds, on_cpu)
+    can_run = trials.has_reference and trials.on_reference(original.untouched.with_runs([feeds])).ran_through
+    return RunTime(seconds, fastest_run(original, unoptimized) if can_run else None, is_cpu_optimized=False)
