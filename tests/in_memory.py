@@ -1,5 +1,6 @@
 """A runner and a reference that compute a few operators with numpy, for quick tests of the workflow's logic."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,6 +42,7 @@ OPERATORS = {
     "Floor": np.floor,
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
 }
 
 
@@ -63,6 +65,12 @@ def compute(case, operators):
                     values[node.output[0]] = np.asarray(operators[node.op_type](*(values[name] for name in node.input)))
         outputs.append({value.name: Feed.of(values[value.name]) for value in case.model.graph.output})
     return outputs
+
+
+def refusal(case, lacks=()):
+    """What a runtime says of an operator for which it has no kernel."""
+    lacking = set(case.operators) - (OPERATORS.keys() - set(lacks))
+    return Observation(Failure("error", "create", f"NOT_IMPLEMENTED : {min(lacking)}")) if lacking else None
 
 
 def error(message="no luck"):
@@ -95,7 +103,7 @@ class MemoryRunner:
         if trial.log:
             facts = LogFacts(list(self.optimizers), list(self.optimizers), {PROVIDER: case.node_count})
             return Run(Observation(facts=facts), [])
-        seen = self.behave(case, trial) or Observation()
+        seen = self.behave(case, trial) or refusal(case) or Observation()
         return Run(seen, compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else [])
 
     def expect(self, new_processes):
@@ -113,8 +121,8 @@ class MemoryReference:
     in_new_process: object = lambda case: {}
 
     def run(self, case, seconds, *, keep_outputs, fresh=False):
-        if lacking := set(self.lacks) & set(case.operators):
-            return Run(Observation(Failure("error", "create", f"NOT_IMPLEMENTED : {min(lacking)}")), [])
+        if refused := refusal(case, self.lacks):
+            return Run(refused, [])
         return Run(Observation(), compute(case, OPERATORS | (self.in_new_process(case) if fresh else {})))
 
     def expect(self):

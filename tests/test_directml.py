@@ -3,6 +3,7 @@
 import functools
 import os
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,7 @@ def test_80070057_at_creation_is_reduced_explained_and_split():
         "kernel",
         None,
     )
+    assert report["suggested_fix"]["command"].endswith("--split --resume --fix")
     assert [node["op_type"] for node in report["split"]["cpu_nodes"]] == ["ConvTranspose"]
     code, output = run_attachment()
     assert code == 1 and "80070057" in output
@@ -102,3 +104,33 @@ def test_an_int4_value_at_a_cut_becomes_a_constant():
     model.ir_version = 10
     assert reduce(model, ep="dml", diagnose=False).faults[0].operators == ["DequantizeLinear"]
     assert repro_inputs() == {} and run_attachment()[0] == 1
+
+
+def test_80070057_is_repaired_at_the_nodes_that_have_it_and_at_no_others():
+    nodes = """flat = Reshape<allowzero=1>(X, open)\n bent = Sin(flat)\n same = Reshape<allowzero=1>(bent, closed)
+        again = Cos(same)\n Y = Reshape<allowzero=1>(again, open)"""
+    model = bury(nodes, "2,3,4", "2,12", 1, open=np.int64([2, -1]), closed=np.int64([2, 3, 4]))
+    result = reduce(model, ep="dml", fix=True)
+    assert result.faults[0].trigger[0] == "Reshape fails with allowzero=1, and passes with allowzero=0."
+    (change,) = report_in()["fix"]["changes"]
+    assert (change["rewrite"], [node["output"] for node in change["nodes"]]) == ("drop_allowzero", ["flat", "Y"])
+    got, want = (
+        ort.InferenceSession(source, providers=[provider]).run(None, {"input": noise(2, 3, 4)})
+        for source, provider in (
+            (str(result.fixed), "DmlExecutionProvider"),
+            (model.SerializeToString(), "CPUExecutionProvider"),
+        )
+    )
+    np.testing.assert_allclose(got, want, atol=1e-3)
+
+
+@pytest.mark.skipif(not IS_RIG, reason="only the rig has Windows ML beside DirectML's own package")
+def test_windows_ml_keeps_the_failing_node_on_the_cpu_provider(monkeypatch):
+    windows_ml = Path(sys.prefix).parent / "ort" / "windowsml"
+    if not windows_ml.exists():
+        pytest.skip("needs `setup.sh DIR windowsml`")
+    monkeypatch.setenv("PYTHONPATH", str(windows_ml), prepend=os.pathsep)
+    (fault,) = reduce(bury("Y = Trilu(X)", "1,2,2,3,3", "1,2,2,3,3", 1), ep="dml").faults
+    (node,) = fault.workaround["cpu_nodes"]
+    assert node["op_type"] == "Trilu"
+    assert fault.workaround["session_config"] == {"session.name_based_layer_assignment": f"cpu({node['name']})"}

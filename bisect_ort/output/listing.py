@@ -38,7 +38,8 @@ def _contents(case: Case) -> dict[str, str]:
                 text += f" = {_values(array)}"
             elif array.size and array.dtype != object:
                 numbers = array.astype(np.complex128).real
-                text += f" from {numbers.min():.4g} to {numbers.max():.4g}"
+                low, high = numbers.min(), numbers.max()
+                text += f", all {low:.7g}" if low == high else f", from {low:.4g} to {high:.4g}"
         contents[tensor.name] = text
     return contents
 

@@ -130,6 +130,21 @@ def plain_pads(site: Site) -> Results:
     return site.again(sizes.without_margins(site, site.input(0), *removed), pads=added, axes=None)
 
 
+@rewrite("Pad", helps_with="values")
+def slice_for_negative_pads(site: Site) -> Results:
+    """Leaves to Slice whichever margins of a Pad turn out to be negative at run time."""
+    data, pads, axes = site.input(0), site.input(1), site.input(3)
+    require(pads and any(each and site.facts.constant(each) is None for each in (pads, axes)))
+    is_negative = site.op("Less", pads, 0)
+    added, count = site.op("Where", is_negative, 0, pads), site.size(pads, 0) // 2
+    starts = sizes.cut(site, site.op("Sub", added, pads), 0, 0, count)
+    ends = sizes.cut(site, site.op("Where", is_negative, pads, sizes.END), 0, count, sizes.END)
+    along = site.cast(axes, np.int64) if axes else list(range(count))
+    if site.attribute("mode") == "constant":
+        return site.op("Slice", site.again(data, added)[0], starts, ends, along)
+    return site.again(site.op("Slice", data, starts, ends, along), added)
+
+
 @rewrite("Resize", helps_with="attribute:axes attribute:keep_aspect_ratio_policy")
 def resize_every_axis(site: Site) -> Results:
     """Gives Resize a scale or a size for every axis."""

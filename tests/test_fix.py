@@ -1,0 +1,219 @@
+"""`--fix`: one model that drops in for the original, or a plain statement that there is none."""
+
+import json
+import shlex
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from bisect_ort.graph.walk import all_nodes
+from bisect_ort.trials.journal import Journal
+from build_samples import bury, noise, parse, relu_clip
+from helpers import (
+    DIV_MUL,
+    RELU_CLIP,
+    SAMPLES,
+    cli,
+    div_mul,
+    on_release,
+    posix_only,
+    reduce,
+    relu_clip_nodes,
+    report_in,
+    run_attachment,
+    save,
+)
+from in_memory import OPERATORS, MemoryRunner, chain, error, run_in_memory
+
+FIXED = "out/fixed/model.onnx"
+
+
+def outputs_of(model, feeds, *, optimized):
+    options = ort.SessionOptions()
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"]).run(None, feeds)
+
+
+def assert_drops_in(original, *inputs):
+    before, after = onnx.load(str(original)), onnx.load(FIXED)
+    assert (before.graph.input, before.graph.output) == (after.graph.input, after.graph.output)
+    assert (before.metadata_props, before.doc_string) == (after.metadata_props, after.doc_string)
+    for feeds in inputs:
+        want = outputs_of(original, feeds, optimized=False)
+        np.testing.assert_allclose(outputs_of(FIXED, feeds, optimized=True), want, rtol=1e-4, atol=1e-5)
+
+
+def changed_nodes(original):
+    after = [node.SerializeToString() for node in all_nodes(onnx.load(FIXED))]
+    return [node.op_type for node in all_nodes(onnx.load(str(original))) if node.SerializeToString() not in after]
+
+
+def fused(case):
+    """Whether a Cosh reads a Tanh, as a pattern that an optimizer gets wrong."""
+    tanhs = {node.output[0] for node in case.model.graph.node if node.op_type == "Tanh"}
+    return any(node.op_type == "Cosh" and node.input[0] in tanhs for node in case.model.graph.node)
+
+
+def failing_when(is_faulty):
+    def behave(case, trial):
+        return error() if trial.target.optimization_level != "disable" and is_faulty(case) else None
+
+    return MemoryRunner(behave)
+
+
+def test_the_fixed_model_drops_in_and_only_the_node_at_fault_changes():
+    model = bury(relu_clip_nodes(), "N,8", "N,8", 2, **RELU_CLIP)
+    model.doc_string = "Ours."
+    model.metadata_props.add(key="labels", value="cat,dog")
+    path = save(model)
+    before = path.read_bytes()
+    result = reduce(path, fix=True, inputs={"input": noise(4, 8)})
+    assert result.fixed == Path(FIXED).absolute() and path.read_bytes() == before
+    assert_drops_in(path, {"input": noise(0, 8)}, {"input": 9 * noise(7, 8)})
+    assert changed_nodes(path) == ["Relu"]
+    fix = report_in()["fix"]
+    assert [(each["rewrite"], [node["op_type"] for node in each["nodes"]]) for each in fix["changes"]] == [
+        ("barrier_after", ["Relu"])
+    ]
+    tried = [each["description"] for each in fix["verification"]["coverage"]["inputs"]]
+    assert tried == ["your inputs", "other values", "another size of N"] and fix["verification"]["equals_original"]
+    assert fix["time"]["fixed_seconds"] > 0 and fix["time"]["cpu_seconds"] > 0
+    assert "barrier_after" in result.summary and "barrier_after" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@posix_only
+def test_the_suggested_command_repairs_the_model_without_searching_again():
+    save(relu_clip(1), "my model.onnx")
+    first = cli("my model.onnx", "--ep", "cpu", "--out", "out", "--shape", "input=4,8", "--max-trials", "900")
+    command = report_in()["suggested_fix"]["command"]
+    assert command in first.stdout and not Path("out/fixed").exists() and "--max-trials" not in command
+    journal = Path("out/journal.jsonl").read_text().splitlines()
+    second = cli(*shlex.split(command)[1:])
+    assert second.returncode == 0 and Path(FIXED).exists() and report_in()["suggested_fix"] is None
+    assert len(Path("out/journal.jsonl").read_text().splitlines()) - len(journal) < len(journal) / 2
+
+
+@on_release("1.32.0")
+def test_every_place_is_repaired_and_then_the_next_fault_and_each_keeps_its_repro():
+    harmless = "narrow = Relu(B)\n C = Clip(narrow, least, most)\n"
+    nodes = relu_clip_nodes("X", "A") + relu_clip_nodes("A", "B") + harmless + div_mul("C", "D") + relu_clip_nodes("D")
+    path = save(bury(nodes, "4,8", "4,8", 1, **RELU_CLIP, **DIV_MUL, least=np.float32(0.3), most=np.float32(1)))
+    result = reduce(path, fix=True)
+    assert_drops_in(path, {"input": noise(4, 8)})
+    assert sorted(fault.operators for fault in result.faults) == [["Cast", "Div", "Mul"], ["Relu", "Clip"]]
+    assert report_in()["faults"] == [".", "2"] and run_attachment()[0] == run_attachment("out/2")[0] == 1
+    changes = report_in()["fix"]["changes"]
+    assert sorted(len(each["nodes"]) for each in changes) == [1, 3] and [each["fault"] for each in changes] == [1, 2]
+    assert changed_nodes(path).count("Relu") == 3
+    assert reduce(path, fix=True, overwrite=True, all=True).fixed and report_in()["faults"] == ["1", "2"]
+
+
+def test_a_fault_is_repaired_inside_a_branch_and_in_only_the_calls_that_have_it():
+    text = """g (float[4,8] X, bool go) => (float[4,8] Y, float[4,8] Z) {
+        Z = ours.bound(X, least, most)
+        Y = If(go) <then_branch = yes () => (float[4,8] done) {
+                wide = Cast<to=11>(X)\n bounded = ours.bound(wide, low, high)\n done = Cast<to=1>(bounded) },
+            else_branch = no () => (float[4,8] other) { other = Neg(X) }> }
+        <domain: "ours", opset_import: ["" : 17]>
+        bound (x, a, b) => (y) { positive = Relu(x)\n y = Clip(positive, a, b) }"""
+    model = parse(text, **RELU_CLIP, least=np.float32(0.3), most=np.float32(1))
+    model.opset_import.add(domain="ours", version=1)
+    path = save(model)
+    assert reduce(path, fix=True).fixed
+    assert_drops_in(path, *({"X": noise(4, 8), "go": np.array(go)} for go in (True, False)))
+    fixed = onnx.load(FIXED)
+    assert fixed.functions[0] == model.functions[0] and fixed.graph.node[0] == model.graph.node[0]
+    assert [node.op_type for node in fixed.functions[1].node] == ["Relu", "Max", "Clip"]
+    assert report_in()["fix"]["changes"][0]["nodes"][0]["function"] == "bound"
+
+
+def test_external_data_stays_external_and_the_fix_stays_out_of_the_anonymized_archive():
+    model = bury("secret = MatMul(X, W)\n" + relu_clip_nodes("secret"), "4,64", "4,64", 1, W=noise(64, 64), **RELU_CLIP)
+    path = save(model, "ours/model.onnx", save_as_external_data=True, location="weights")
+    assert reduce(path, fix=True, anonymize=True).fixed
+    assert sorted(file.name for file in Path("out/fixed").iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert_drops_in(path, {"input": noise(4, 64)})
+    with zipfile.ZipFile("out/repro.zip") as archive:
+        assert not any("fixed" in name or b"/net/" in archive.read(name) for name in archive.namelist())
+    assert "/net/" not in Path("out/issue.md").read_text(encoding="utf-8")
+
+
+@on_release("1.32.0")
+def test_a_model_without_a_fix_is_exit_5_and_check_says_which():
+    np.savez("bad.npz", input=np.float32([1, 2, 9, 0]))
+    save(bury("index = Cast<to=7>(X)\n Y = Gather(table, index)", "4", "4", 0, table=noise(5)), "bad.onnx")
+    done = cli("bad.onnx", "--inputs", "bad.npz", "--fix", "--out", "out")
+    assert done.returncode == 5 and "No fix. The inputs cause the failure" in done.stdout
+    assert Path("out/repro.zip").exists() and not Path("out/fixed").exists() and report_in()["fix"] is None
+    done = cli("check", "bad.onnx", SAMPLES / "relu_clip.onnx", "--fix", "--out", "all")
+    models = json.loads(Path("all/summary.json").read_bytes())["models"]
+    assert done.returncode == 5 and [(each["exit_code"], each["fixed_model"]) for each in models] == [
+        (5, None),
+        (1, "fixed/model.onnx"),
+    ]
+    assert Path("all/relu_clip/fixed/model.onnx").exists()
+
+
+def test_a_rewrite_that_helps_only_the_repro_is_taken_back_and_named():
+    def is_faulty(case):
+        return fused(case) or (case.node_count > 4 and "Max" in case.operators)
+
+    result = run_in_memory(chain("Neg", "Abs", "Sin", "Tanh", "Cosh"), failing_when(is_faulty), fix=True)
+    assert result.fixed is None and not Path("out/fixed").exists() and len(result.faults) == 1
+    no_fix = report_in()["no_fix"]
+    assert "Tanh and Cosh" in no_fix["reason"] and no_fix["changes"] == []
+    assert any(each["change"] == "barrier_after" and "whole model" in each["result"] for each in no_fix["tried"])
+
+
+def test_a_rewrite_that_changes_the_result_is_refused(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
+    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True).fixed is None
+    assert {"change": "barrier_after", "result": "the reference gives another result"} in report_in()["no_fix"]["tried"]
+
+
+def test_a_second_fault_without_a_fix_leaves_no_model():
+    runner = MemoryRunner(
+        lambda case, trial: error() if fused(case) else error("bad angle") if "Atan" in case.operators else None
+    )
+    result = run_in_memory(chain("Tanh", "Cosh", "Neg", "Atan"), runner, fix=True)
+    assert [fault.operators for fault in result.faults] == [["Tanh", "Cosh"], ["Atan"]] and result.fixed is None
+    no_fix = report_in()["no_fix"]
+    assert "fault 2" in no_fix["reason"] and [each["fault"] for each in no_fix["changes"]] == [1]
+
+
+def test_fifty_places_take_few_more_trials_than_one():
+    def trials_with(places):
+        result = run_in_memory(chain(*["Tanh", "Cosh", "Sin"] * places), failing_when(fused), fix=True)
+        assert len(report_in()["fix"]["changes"][0]["nodes"]) == places
+        return result.trials
+
+    assert trials_with(50) < trials_with(1) + 20
+
+
+@pytest.mark.parametrize("short_by", [3, 8, 15])
+def test_a_limit_leaves_nothing_unverified_and_a_resumed_run_finishes(short_by):
+    model, journal = chain("Neg", "Tanh", "Cosh"), Journal()
+    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 3 - short_by
+    assert run_in_memory(model, failing_when(fused), journal, fix=True, max_trials=limit).fixed is None
+    assert not Path("out/fixed").exists() and "limit" in report_in()["no_fix"]["reason"]
+    assert run_in_memory(model, failing_when(fused), journal, fix=True).fixed
+
+
+def test_a_fix_for_the_shapes_seen_is_offered_and_never_the_default():
+    def is_faulty(case):
+        is_dynamic = any(
+            not size.HasField("dim_value") for size in case.model.graph.input[0].type.tensor_type.shape.dim
+        )
+        return is_dynamic and "Atan" in case.operators
+
+    model = parse("g (float[N] x) => (float[N] z) { y = Atan(x)\n z = Neg(y) }")
+    assert run_in_memory(model, failing_when(is_faulty), fix=True).fixed is None
+    assert report_in()["suggested_fix"]["is_for_shapes"]
+    result = run_in_memory(model, failing_when(is_faulty), fix_for_shapes=True)
+    assert "takes only these shapes: x [4]" in result.summary
+    assert onnx.load(FIXED).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
