@@ -131,6 +131,10 @@ def _drop_first_axis(node: NodeProto) -> None:
             attribute.ints[:] = [axis - (axis > 0) for axis in attribute.ints if axis]
 
 
+def _first_row(array: Array) -> Array:
+    return np.asarray(array[0]) if len(array) else np.zeros(array.shape[1:], array.dtype)
+
+
 def _add_spatial_axis(node: NodeProto) -> None:
     for attribute in node.attribute if is_op(node, *_WITH_WINDOWS) else ():
         neutral = 0 if "pad" in attribute.name else 1
@@ -156,7 +160,7 @@ def with_other_ranks(case: Case) -> Variations:
         varied = _reshaped(case, {tensor.name: np.ravel for tensor in padded})
         yield Variation("rank", varied, f"with a constant of shape {list(padded[-1].shape)}", "with a vector")
     for lower in range(rank - 1, max(rank - 1 - _MOST_AXES_DROPPED, 0), -1):
-        edits = {tensor.name: lambda array: array[0] for tensor in _data(case) if len(tensor.shape) > lower}
+        edits = {tensor.name: _first_row for tensor in _data(case) if len(tensor.shape) > lower}
         case = _reshaped(case, edits, _drop_first_axis)
         yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
 
