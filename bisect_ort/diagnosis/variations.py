@@ -108,7 +108,8 @@ def _default_of(node: NodeProto, name: str, model: ModelProto) -> AttributeProto
 
 def with_default_attributes(case: Case) -> Variations:
     for position, node in enumerate(all_nodes(case.model)):
-        for attribute in [] if is_constant(node) else node.attribute:
+        lists_last = sorted(node.attribute, key=lambda each: bool(each.ints))  # a switch or a mode tells more
+        for attribute in [] if is_constant(node) else lists_last:
             default = _default_of(node, attribute.name, case.model)
             if default is None or not attribute_text(attribute) or attribute_text(default) == attribute_text(attribute):
                 continue

@@ -7,6 +7,7 @@ from onnx import NodeProto
 
 from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.diagnosis.trigger import has_attributes_of
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import LONGEST_SHAPE
 from bisect_ort.graph.hoist import unfolded
 from bisect_ort.graph.patterns import Match, Pattern
@@ -15,11 +16,12 @@ from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
 from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.slicer import Slicer
+from bisect_ort.remedies.rewrites.registry import Rewrite
 from bisect_ort.remedies.workpiece import Suspect, Workpiece, key_of
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
-MOST_SLICES = 40
+MOST_SLICES, MOST_READERS = 40, 3
 LARGEST_PATTERN = 30
 _SHAPE_DEPTH = 3  # how far to follow the nodes that build a list of sizes
 Place = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
@@ -50,6 +52,49 @@ class Places:
             is_telling = not self._suspect.oracle.is_costly and bool(self._slice_fails(own))
             others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
         return [self.known, *map(self._as_place, others)]
+
+    def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[Place]) -> list[Place]:
+        """Other nodes like that of the repro's with this key, which fail among other neighbours until rewritten.
+
+        A node that gives a wrong shape fails only in whatever reads it, so the rest of the pattern may be chance.
+        """
+        own, done = self.known[key], {key_of(place[key]) for place in found}
+        if len(self.known) == 1 or not rewrites[0].operators or self._suspect.oracle.is_costly:
+            return []
+        alike = [
+            node
+            for other, node in self._whole.nodes.items()
+            if other not in done and node.op_type == own.op_type
+            if has_attributes_of(node, own, self._suspect.diagnosis.aspects) and self._whole.replacement(node, rewrites)
+        ]
+        is_cured: dict[Hashable, bool] = {}
+        places = []
+        for node in alike:
+            group = (node, *self._neighbours(node))
+            details = tuple(map(self._details, group))
+            if details not in is_cured and len(is_cured) < MOST_SLICES:
+                is_cured[details] = bool(self._try(group)) and self._passes_rewritten(group, rewrites)
+            places += [{key: node}] if is_cured.get(details) else []
+        return places
+
+    def _neighbours(self, node: NodeProto) -> list[NodeProto]:
+        if (slicer := self._slicer(self._scopes[key_of(node)])) is None:
+            return []
+        index, position = slicer.index, slicer.index.producer[key_of(node)]
+        readers = [reader for name in index.writes[position] for reader in index.readers.get(name, ())]
+        near = (index.nodes[each] for each in dict.fromkeys([*index.producers_for(position), *readers[:MOST_READERS]]))
+        return [
+            each
+            for each in near
+            if each.op_type != node.op_type and key_of(each) in self._scopes and not bodies_of(each)
+        ]
+
+    def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
+        case, oracle = self._slice(group), self._suspect.oracle
+        assert case
+        piece = Workpiece(self._trials, case, may_infer=self._suspect.may_infer, is_as_fed=True)
+        rewritten, changed = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
+        return bool(changed) and Experiments(self._trials, oracle, rewritten).outcome(oracle.target)[0] is Verdict.PASS
 
     @cached_property
     def _pattern(self) -> Pattern | None:
@@ -82,12 +127,16 @@ class Places:
             self._shows[details] = self._try(match)
         return self._shows.get(details)
 
-    def _try(self, match: Match) -> bool | None:
-        oracle, keys = self._suspect.oracle, list(map(key_of, match))
+    def _slice(self, match: Match) -> Case | None:
+        keys = list(map(key_of, match))
         slicer = self._slicer(max((self._scopes[key] for key in keys), key=len))
         if slicer is None or any(key not in slicer.index.producer for key in keys):
             return None
-        if (case := slicer.build([slicer.index.producer[key] for key in keys])) is None:
+        return slicer.build([slicer.index.producer[key] for key in keys])
+
+    def _try(self, match: Match) -> bool | None:
+        oracle = self._suspect.oracle
+        if (case := self._slice(match)) is None:
             return None
         verdict, _ = Experiments(self._trials, oracle, case).outcome(oracle.target)
         if verdict is Verdict.PASS:

@@ -127,10 +127,12 @@ class Repairer:
                 case = whole.mended(whole.counterparts(suspect.repro, suspect.located).values(), repair.mend)
             else:
                 found = places.find(lambda place: _is_proved(whole, repair, place), by_pattern_only=has_come_back)  # noqa: B023
+                if len(repair.targets) == 1:
+                    found += places.also_cured(repair.targets[0], repair.rewrites, found)
                 case, nodes = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
             assert case
-            where = f" at {counted(len(nodes), 'node')}" if nodes else ""
-            self._trials.notice(f"Trying {repair.name}{where} of the whole model.")
+            where = f"at {counted(len(nodes), 'node')} of" if nodes else "on"
+            self._trials.notice(f"Trying {repair.name} {where} the whole model.")
             change = Change(repair.name, repair.description, list(map(whole.origins.place_of, nodes)), number)
             touched = frozenset(key_of(node) for place in found for node in place.values())
             yield _Attempt(repair.name, replace(draft, case=case, changes=(*draft.changes, change)), touched)
