@@ -134,3 +134,12 @@ def test_windows_ml_keeps_the_failing_node_on_the_cpu_provider(monkeypatch):
     (node,) = fault.workaround["cpu_nodes"]
     assert node["op_type"] == "Trilu"
     assert fault.workaround["session_config"] == {"session.name_based_layer_assignment": f"cpu({node['name']})"}
+
+
+def test_an_attribute_stays_if_the_declared_output_would_be_false_without_it():
+    text = """g (float[1,1,2,2] X, int64[2] sizes) => (float[1,1,7,7] Y) {
+        Y = Resize<axes=[2,3], keep_aspect_ratio_policy="not_larger">(X, "", "", sizes) }"""
+    result = reduce(parse(text, 19), ep="dml", inputs={"X": noise(1, 1, 2, 2), "sizes": np.int64([7, 8])}, fix=True)
+    diagnosis = report_in()["diagnosis"]
+    assert (diagnosis["blame"], diagnosis["trigger"][0]["aspect"]) == ("kernel", "attribute:keep_aspect_ratio_policy")
+    assert result.fixed

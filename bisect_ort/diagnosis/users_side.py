@@ -11,7 +11,11 @@ from bisect_ort.diagnosis.exhibit import Exhibit
 from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case, Feed, Feeds
-from bisect_ort.graph.validity import checker_complaint, contradiction, declared_results, without_declarations
+from bisect_ort.graph.validity import (
+    checker_complaint,
+    contradictions,
+    without_declarations,
+)
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.inputs.generate import Steering, generate_inputs
 from bisect_ort.output.report import Experiment
@@ -79,20 +83,15 @@ def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
 
 def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> list[FalseDeclaration]:
     """The declared types that the real values contradict, if the repro passes without those declarations."""
-    case, declared = exhibit.case, declared_results(exhibit.case.model)
-    if not declared or exhibit.oracle.is_costly or not exhibit.may_infer:
+    case = exhibit.case
+    if exhibit.oracle.is_costly or not exhibit.may_infer:
         return []
-    undeclared = without_declarations(case.draft(), {value.name for value in declared}, as_outputs=True)
-    found: dict[str, FalseDeclaration] = {}
-    for run in trials.record(case.with_model(undeclared), exhibit.oracle.reference_seconds) or []:
-        for value in declared:
-            if value.name in run and (both := contradiction(value.type, run[value.name])):
-                found[value.name] = FalseDeclaration(value.name, *both)
+    found = contradictions(case, lambda undeclared: trials.record(undeclared, exhibit.oracle.reference_seconds))
     if not found:
         return []
     mended = case.with_model(without_declarations(case.draft(), set(found)))
     verdict = experiments.run("without the declared types that are wrong", experiments.target, mended)
-    return list(found.values()) if verdict is Verdict.PASS else []
+    return [FalseDeclaration(name, *both) for name, both in found.items()] if verdict is Verdict.PASS else []
 
 
 def other_inputs_that_pass(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> str | None:

@@ -1,11 +1,12 @@
 """What is wrong with a model itself: what ONNX's checker rejects, and declarations that its values contradict."""
 
 import contextlib
+from collections.abc import Callable
 
 import onnx
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
-from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.types import describe_type, dtype_of, fits, is_known, shape_of, type_of_feeds
 from bisect_ort.graph.walk import declarations_in, graphs_in, keep_items, tensors_in
 from bisect_ort.graph.weights import is_external
@@ -60,6 +61,19 @@ def without_declarations(model: ModelProto, names: set[str], *, as_outputs: bool
         returned = {value.name for value in model.graph.output}
         model.graph.output.extend(ValueInfoProto(name=name) for name in sorted(names - returned))
     return model
+
+
+def contradictions(case: Case, record: Callable[[Case], list[Feeds] | None]) -> dict[str, tuple[str, str]]:
+    """By name, the declared and the real type of each result that is not as declared. `record` runs a case."""
+    if not (declared := declared_results(case.model)):
+        return {}
+    undeclared = without_declarations(case.draft(), {value.name for value in declared}, as_outputs=True)
+    return {
+        value.name: both
+        for run in record(case.with_model(undeclared)) or []
+        for value in declared
+        if value.name in run and (both := contradiction(value.type, run[value.name]))
+    }
 
 
 def contradiction(declared: TypeProto, real: Feed) -> tuple[str, str] | None:

@@ -7,7 +7,9 @@ from typing import TypeVar
 import onnx
 from onnx import ModelProto, NodeProto, defs
 
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread, strip_annotations
+from bisect_ort.graph.validity import contradictions
 from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import minimize
@@ -15,16 +17,32 @@ from bisect_ort.reduction.sequences import minimize
 T = TypeVar("T", bound=Hashable)
 
 
-def _drop_some(problem: Problem, items: Sequence[T], drop: Callable[[ModelProto, T], None]) -> None:
+def _drop_some(
+    problem: Problem, items: Sequence[T], drop: Callable[[ModelProto, T], None], *, may_resize: bool = False
+) -> None:
     case = problem.best
 
     def accept(kept: list[T]) -> bool:
         model = case.draft()
         for item in itertools.filterfalse(set(kept).__contains__, items):
             drop(model, item)
-        return bool(model.graph.output) and problem.consider(case.with_model(drop_unread(model)))
+        candidate = case.with_model(drop_unread(model))
+        if not model.graph.output or (may_resize and _breaks_a_declaration(problem, candidate)):
+            return False
+        return problem.consider(candidate)
 
     minimize(items, accept)
+
+
+def _breaks_a_declaration(problem: Problem, candidate: Case) -> bool:
+    """A false declaration is a fault of its own, and can give the very error that is being hunted.
+
+    ONNX cannot see that where a size depends on values, so the reference is asked.
+    """
+    if problem.traits.is_costly or problem.traits.at_creation:
+        return False
+    false = contradictions(candidate, problem.record).keys()
+    return bool(false and false - contradictions(problem.best, problem.record).keys())
 
 
 def drop_outputs(problem: Problem) -> None:
@@ -58,7 +76,7 @@ def drop_optional_inputs(problem: Problem) -> None:
         while inputs and not inputs[-1]:
             del inputs[-1]
 
-    _drop_some(problem, slots, drop)
+    _drop_some(problem, slots, drop, may_resize=True)
 
 
 def drop_attributes(problem: Problem) -> None:
@@ -75,7 +93,7 @@ def drop_attributes(problem: Problem) -> None:
     def drop(model: ModelProto, place: tuple[int, str]) -> None:
         keep_items(list(nodes_in(model.graph))[place[0]].attribute, lambda attribute: attribute.name != place[1])
 
-    _drop_some(problem, attributes, drop)
+    _drop_some(problem, attributes, drop, may_resize=True)
 
 
 def _drop_value_info(model: ModelProto) -> None:
