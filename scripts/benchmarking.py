@@ -79,8 +79,8 @@ def _peak_memory(process: psutil.Process) -> int:
     return getattr(process.memory_info(), "peak_wset", process.memory_info().rss)
 
 
-def run_bisect_ort(folder: Path, *, watch: bool) -> Measured:
-    """The whole default command. With `watch`, memory and disk are sampled every 50 ms."""
+def run_bisect_ort(folder: Path, *flags: str, watch: bool) -> Measured:
+    """The whole command. With `watch`, memory and disk are sampled every 50 ms."""
     command = [
         sys.executable,
         "-m",
@@ -92,6 +92,7 @@ def run_bisect_ort(folder: Path, *, watch: bool) -> Measured:
         "inputs.npz",
         "--out",
         "out",
+        *flags,
     ]
     measured, started = Measured(0, {}), time.monotonic()
     process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

@@ -39,6 +39,7 @@ def test_the_first_sample_from_the_command_line():
     assert "reduced from 88 nodes to 2" in done.stdout and "disabled_optimizers=['FuseReluClip']" in done.stdout
     assert {path.name for path in out.iterdir() if path.name[0] != "."} == {
         "repro",
+        "twin",
         "repro.zip",
         "issue.md",
         "report.html",

@@ -30,7 +30,10 @@ def record(case):
     options = ort.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
     options.intra_op_num_threads = 1
-    session = ort.InferenceSession(case.serialized, options, providers=["CPUExecutionProvider"])
+    try:
+        session = ort.InferenceSession(case.serialized, options, providers=["CPUExecutionProvider"])
+    except ort.capi.onnxruntime_pybind11_state.Fail:
+        return None
     names = [output.name for output in session.get_outputs()]
     results = (session.run(None, {name: feed.load() for name, feed in run.items()}) for run in case.runs)
     return [dict(zip(names, map(Feed.of, values), strict=True)) for values in results]

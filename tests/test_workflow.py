@@ -36,8 +36,8 @@ def test_the_steps_come_in_order():
         ["Cosh"],
         "kernel",
     )
-    steps = ["load", "reproduce", "search", "repeat", "simplify", "confirm", "diagnose", "workaround", "write"]
-    assert list(report_in()["phases"]) == steps
+    steps = "load reproduce search repeat simplify confirm diagnose workaround rewrite write"
+    assert " ".join(report_in()["phases"]) == steps
 
 
 def test_the_failure_is_said_and_written_before_the_search_starts(capsys):

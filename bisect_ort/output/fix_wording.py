@@ -51,7 +51,12 @@ def verification(checked: FixVerification) -> list[str]:
         said += f" The largest difference is {size}, in {worst.output!r}."
     elif checked.agreement == "agrees":
         said += " There is no difference."
-    return [said, *checked.notes, " ".join(wording.coverage(checked.coverage))]
+    lines = [said, *checked.notes, " ".join(wording.coverage(checked.coverage))]
+    if on_cpu := checked.cpu_nodes:
+        lines.append(
+            f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."
+        )
+    return lines
 
 
 def _milliseconds(seconds: float) -> str:

@@ -184,6 +184,7 @@ class FixVerification:
     coverage: Coverage
     equals_original: bool  # on the reference; False if that could not be measured
     difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
+    cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves to the CPU provider, as logged
     notes: list[str] = field(default_factory=list)
 
 

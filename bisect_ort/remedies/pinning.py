@@ -14,7 +14,6 @@ from bisect_ort.runtime.pinning import can_pin, pinning_settings
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import BudgetSpentError
-from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
@@ -66,8 +65,8 @@ def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remed
 
 def _verify(trials: Trials, request: Request, target: Target, places: list[Place]) -> Verification:
     """A provider may ignore the setting without a word, so the log must show each node on the CPU provider."""
-    seen = trials.observe(request.whole, Trial(target, trials.rules.full_seconds, create_only=True, log=True))
-    on_cpu = "\n".join(seen.facts.nodes.get(CPU, ()))
-    if seen.ran_through and set(seen.facts.node_counts) != {CPU} and not all(place.name in on_cpu for place in places):
+    logged = trials.placement(request.whole, target)
+    on_cpu = "\n".join(logged.nodes.get(CPU, ()))
+    if set(logged.node_counts) != {CPU} and not all(place.name in on_cpu for place in places):
         return Verification(Verdict.INVALID, "does not show them there in its log")
     return verify(trials, Remedy(request.whole, target), request.oracle)

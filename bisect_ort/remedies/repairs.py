@@ -163,8 +163,10 @@ class RepairSearch:
         return replace(repair, size=sum(not is_constant(node) for node in made)) if made else None
 
     def _is_last_resort(self, repair: Repair) -> bool:
-        is_in_kernel = self._suspect.diagnosis.blame == "kernel"
-        return any(step.is_last_resort or (is_in_kernel and FUSION in step.helps_with) for step in repair.steps)
+        """Also what is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
+        blame = self._suspect.diagnosis.blame
+        unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
+        return any(step.is_last_resort or unlikely.intersection(step.helps_with) for step in repair.steps)
 
     def _promise(self, repair: Repair) -> tuple[bool, int, int]:
         """First what suits the blame, then what suits the trigger, and among those the smallest."""

@@ -14,6 +14,7 @@ from bisect_ort.failure.compare import Difference, differences_between, sample_p
 from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.progress import Listener
+from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget, BudgetSpentError
@@ -92,10 +93,13 @@ class Trials:
 
     def uses_provider(self, case: Case, target: Target) -> bool:
         """False if the provider leaves every node to the CPU provider, in which case a pass means nothing."""
+        return set(self.placement(case, target).node_counts) != {CPU}
+
+    def placement(self, case: Case, target: Target) -> LogFacts:
+        """What the log says of a session that has a choice of providers. Empty for any other."""
         if target.provider == CPU or not self.sees_inside:
-            return True
-        trial = Trial(target, self.rules.full_seconds, create_only=True, log=True)
-        return set(self.observe(case, trial).facts.node_counts) != {CPU}
+            return LogFacts()
+        return self.observe(case, Trial(target, self.rules.full_seconds, create_only=True, log=True)).facts
 
     def require_fair_limit(self, target: Target) -> None:
         self._runner.require_fair_limit(target, self.rules.full_seconds)

@@ -81,7 +81,9 @@ def _check(
         )
     before = original.untouched.with_runs(first.inputs.runs) if comparisons[0] else case
     difference = _largest_difference(trials, before, case, fixed.target) if agreement != "random" else None
-    return FixVerification(agreement, explorer.coverage(), all(comparisons), difference, list(dict.fromkeys(notes)))
+    on_cpu = trials.placement(case, fixed.target).nodes.get(CPU, [])
+    coverage = explorer.coverage()
+    return FixVerification(agreement, coverage, all(comparisons), difference, on_cpu, list(dict.fromkeys(notes)))
 
 
 def _input_sets(
