@@ -2,12 +2,13 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from bisect_ort.graph.walk import copy_of, tensors_in
 
@@ -17,6 +18,7 @@ INLINE_BELOW = 1024
 ALIGNMENT = 4096
 PROTOBUF_LIMIT = 2**31 - 2**24
 _CHUNK = 8 * 1024**2
+_GRAPH_TAG = ModelProto.GRAPH_FIELD_NUMBER << 3 | 2  # 2: a length comes first
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -125,9 +127,32 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
 
 def save_self_contained(model: ModelProto, folder: Path, path: Path, *, with_external_data: bool = False) -> None:
     """One file, unless a second is asked for, or protobuf's limit of 2 GB forces one."""
-    if not with_external_data and sum(map(byte_size, tensors_in(model))) < PROTOBUF_LIMIT:
-        whole = inlined(model, folder)
+    if with_external_data or sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT:
+        repack(model := copy_of(model), folder, path.with_name(path.name + ".data"))
+        path.write_bytes(model.SerializeToString(deterministic=True))
     else:
-        whole = copy_of(model)
-        repack(whole, folder, path.with_name(path.name + ".data"))
-    path.write_bytes(whole.SerializeToString(deterministic=True))
+        _write_piece_by_piece(model, folder, path)
+
+
+def _write_piece_by_piece(model: ModelProto, folder: Path, path: Path) -> None:
+    """Holds one weight at a time, where serializing the whole would hold three copies of them all.
+
+    A message is its fields one after the other, so only the graph's length must be known beforehand.
+    """
+    rest = copy_of(model)
+    rest.graph.ClearField("initializer")
+    rest = inlined(rest, folder)
+    graph = copy_of(rest.graph)
+    rest.ClearField("graph")
+
+    def pieces() -> Iterator[GraphProto]:
+        yield graph
+        for tensor in model.graph.initializer:
+            yield inlined(ModelProto(graph=GraphProto(initializer=[tensor])), folder).graph
+
+    length = sum(piece.ByteSize() for piece in pieces())
+    groups = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]  # a varint's
+    with path.open("wb") as file:
+        file.write(rest.SerializeToString(deterministic=True))
+        file.write(bytes([_GRAPH_TAG, *(group | 0x80 for group in groups[:-1]), groups[-1]]))
+        file.writelines(piece.SerializeToString(deterministic=True) for piece in pieces())
