@@ -31,6 +31,8 @@ def simplified(case, predicate, **traits):
             outputs = record(candidate)
         except Exception:
             return Verdict.INVALID
+        if outputs is None:
+            return Verdict.INVALID
         return Verdict.SAME if predicate(candidate, outputs[0]) else Verdict.PASS
 
     problem = Problem(case, judge, record, Traits(**traits))
