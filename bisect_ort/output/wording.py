@@ -129,7 +129,7 @@ def workaround_check(workaround: Workaround) -> str:
     removed = listed([f"the {describe_setting(*setting)}" for setting in workaround.removed_settings])
     opening = f"Leave out {removed}. " if removed else ""
     if workaround.cpu_nodes:
-        opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session's log confirms. "
+        opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session confirms. "
     return (
         opening
         + {

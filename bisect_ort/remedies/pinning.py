@@ -64,9 +64,9 @@ def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remed
 
 
 def _verify(trials: Trials, request: Request, target: Target, places: list[Place]) -> Verification:
-    """A provider may ignore the setting without a word, so the log must show each node on the CPU provider."""
+    """A provider may ignore the setting without a word, so the session must show each node on the CPU provider."""
     logged = trials.placement(request.whole, target)
     on_cpu = "\n".join(logged.nodes.get(CPU, ()))
     if set(logged.node_counts) != {CPU} and not all(place.name in on_cpu for place in places):
-        return Verification(Verdict.INVALID, "does not show them there in its log")
+        return Verification(Verdict.INVALID, "does not show them there")
     return verify(trials, Remedy(request.whole, target), request.oracle)

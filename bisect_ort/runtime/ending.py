@@ -18,3 +18,4 @@ class Ending:
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
     fastest_run: float | None = None  # in seconds, without making the session
+    assigned: Sequence[Sequence[str]] = ()  # with a log: each node that the session names, after its provider

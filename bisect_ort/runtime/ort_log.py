@@ -1,6 +1,8 @@
 """What ONNX Runtime's verbose log says about a session."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bisect_ort.runtime.providers import CPU
@@ -16,22 +18,26 @@ class LogFacts:
     nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider; logged only when there are several
 
 
-def read_log(log: str) -> LogFacts:
+def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
+    """`assigned` is the session's own record of providers and nodes, for a runtime whose log cannot be caught."""
     passes = re.findall(r"GraphTransformer (\S+) modified: (\d)", log)
     counts: dict[str, int] = {}
-    nodes: dict[str, list[str]] = {}
+    named: list[Sequence[str]] = []
     provider = None
     for text in re.findall(r"VerifyEachNodeIsAssignedToAnEp\] +(.*)", log):
         if placed := re.search(r"placed on \[(\w+)\](?:\. Number of nodes: (\d+))?", text):
             provider = placed[1]
             counts[provider] = int(placed[2] or 1)
         elif provider and re.match(r"\S+ \(", text):
-            named = nodes.setdefault(provider, [])
-            if provider == CPU or len(named) < MAX_NAMED_NODES:  # a node that was pinned there is looked for
-                named.append(text.strip())
+            named.append((provider, text.strip()))
+    if not counts:
+        counts = dict(Counter(provider for provider, _ in assigned))
+        named = list(assigned) if len(counts) > 1 else []
+    nodes = {provider: [node for own, node in named if own == provider] for provider in counts if named}
     return LogFacts(
         optimizers=list(dict.fromkeys(name for name, _ in passes)),
         modifying=list(dict.fromkeys(name for name, modified in passes if modified == "1")),
         node_counts=counts,
-        nodes=nodes,
+        # Those on the CPU provider are all kept, since a node that was pinned there is looked for.
+        nodes={provider: own if provider == CPU else own[:MAX_NAMED_NODES] for provider, own in nodes.items()},
     )

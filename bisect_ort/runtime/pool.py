@@ -149,6 +149,7 @@ class Worker:
             seconds=seconds,
             peak_memory=peak,
             outputs=self._state.get("outputs", ()),
+            assigned=self._state.get("assigned", ()),
             fastest_run=self._state.get("fastest_run"),
             log=_start_of(log) if job.log and log.exists() else "",
         )

@@ -162,6 +162,8 @@ class Runtime:
         if not hasattr(self.ort.GraphOptimizationLevel, level):
             raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
         options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, level)
+        if job["log"]:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in target["session_config"].items():
             options.add_session_config_entry(key, value)
         for name, size in target["free_dimensions"].items():
@@ -285,6 +287,9 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
     reply(activity="create")
     with native_log_in(job["log"]):
         session = create()
+    if job["log"] and hasattr(session, "get_provider_graph_assignment_info"):  # from 1.24
+        parts = session.get_provider_graph_assignment_info()
+        reply(assigned=[[part.ep_name, f"{node.op_type} ({node.name})"] for part in parts for node in part.get_nodes()])
     saved: list[dict[str, str]] = []
     fastest = math.inf
     for number, files in enumerate(job["runs"]):

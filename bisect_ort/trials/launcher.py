@@ -77,7 +77,7 @@ class Launcher:
             obstacle,
             ending.seconds,
             ending.peak_memory,
-            facts=read_log(ending.log),
+            facts=read_log(ending.log, ending.assigned),
             fastest_run=ending.fastest_run,
         )
         return Run(seen, outputs)

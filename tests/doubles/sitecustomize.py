@@ -63,6 +63,9 @@ def install(behaviour):
             self.is_faulty = self.is_faulty and len(data) >= behaviour.get("file_size", 0)
             super().__init__(model, options, providers=["CPUExecutionProvider"], **keywords)
 
+        def get_provider_graph_assignment_info(self):
+            return []
+
         def get_providers(self):
             return [dml] * self.on_gpu + ["CPUExecutionProvider"]
 
