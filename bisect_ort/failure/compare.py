@@ -172,8 +172,8 @@ def sample_pairs(got: Value, want: Value) -> list[list[float]]:
     return [pair for pair in pairs if all(map(math.isfinite, pair))]
 
 
-def as_failure(difference: Difference) -> Failure:
-    return Failure("mismatch", "run", describe(difference), sort=difference.sort)
+def as_failure(difference: Difference, other: str = "the reference") -> Failure:
+    return Failure("mismatch", "run", describe(difference, other), sort=difference.sort)
 
 
 def describe(difference: Difference, other: str = "the reference") -> str:

@@ -103,10 +103,10 @@ def save_given_model(model: ModelProto, folder: Path) -> Path:
     return folder / "model.onnx"
 
 
-def load_model(path: Path, scratch: Path) -> LoadedModel:
+def load_model(path: Path, scratch: Path, weights: str = WEIGHTS_FILE) -> LoadedModel:
     model = read_model(path)
     files = external_files(model, path)
-    repack(model, path.parent, scratch / WEIGHTS_FILE)
+    repack(model, path.parent, scratch / weights)
     # A protobuf frees memory only as a whole, so the weights go only with a new one.
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):

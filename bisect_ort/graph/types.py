@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, TypeProto, helper
@@ -156,3 +157,8 @@ def named_sizes(case: Case) -> dict[str, int]:
                 if isinstance(name, str):
                     sizes.setdefault(name, set()).add(size)
     return {name: min(seen) for name, seen in sizes.items() if len(seen) == 1}
+
+
+def float_limits(dtype: np.dtype[Any]) -> Any:
+    """numpy's own `finfo` does not know bfloat16."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

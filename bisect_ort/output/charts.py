@@ -1,8 +1,10 @@
-"""The geometry of the report's two charts."""
+"""The geometry of the report's charts."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+from bisect_ort.units import format_share
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 260, 62, 420, 14, 216
 
@@ -54,4 +56,20 @@ def agreement_chart(pairs: Sequence[Sequence[float]]) -> Chart | None:
         [(y(tick), f"{tick:.3g}") for tick in ticks],
         f"M{LEFT},{BOTTOM}L{RIGHT},{TOP}",
         [(x(reference), y(target)) for reference, target in pairs],
+    )
+
+
+def error_chart(errors: Sequence[tuple[int, float]]) -> Chart | None:
+    """Each region's own error against its place in the model, on a logarithmic scale."""
+    if not errors:
+        return None
+    last, lowest = max(1, errors[-1][0]), max(-6, math.floor(math.log10(min(0.1, *(error for _, error in errors)))))
+    x, y = _scale(0, last, LEFT, RIGHT), _scale(lowest, 0, BOTTOM, TOP)
+    return Chart(
+        "node",
+        "error",
+        [(x(position), f"{position:,}") for position in sorted({0, last // 2, last})],
+        [(y(power), format_share(10.0**power)) for power in range(lowest, 1)],
+        "",
+        [(x(position), y(max(lowest, math.log10(error)))) for position, error in errors],
     )

@@ -1,7 +1,7 @@
 """The sentences about a fix that the summary and the page share."""
 
-from bisect_ort.output import wording
-from bisect_ort.output.report import Change, FixVerification, NoFix, Report, SuggestedFix
+from bisect_ort.output import conversion_wording, wording
+from bisect_ort.output.report import Change, Fix, FixVerification, NoFix, Report, SuggestedFix
 from bisect_ort.units import counted, format_share, listed
 
 _NOTABLY_SLOWER = 1.2
@@ -14,8 +14,15 @@ _AGREEMENTS = {
 }
 
 
-def suggestion(suggested: SuggestedFix) -> list[str]:
-    """The last line is what to type."""
+def next_step(report: Report) -> list[str]:
+    """How to get a fix, if there is a way that has not been tried. The last line is what to type."""
+    if report.suggested_fix:
+        return _suggestion(report.suggested_fix)
+    is_open = not (report.fix or report.no_fix)
+    return conversion_wording.how_to_fix(report.conversion) if report.conversion and is_open else []
+
+
+def _suggestion(suggested: SuggestedFix) -> list[str]:
     said = f"The repro passes with the rewrite {suggested.rewrite}. {suggested.description}"
     if suggested.is_for_shapes:
         how, keyword = (
@@ -34,6 +41,8 @@ def claim(report: Report) -> str:
     if shapes := report.fix.only_for_shapes:
         sizes = wording.some_of([f"{name} {shape}" for name, shape in shapes.items()])
         return f"passes {where}, but takes only these shapes: {sizes}."
+    if report.fix.restoration:
+        return f"runs {where}, and has the inputs and outputs of {report.model}."
     return f"passes {where}, and has the inputs and outputs of the original."
 
 
@@ -42,16 +51,20 @@ def change(made: Change) -> str:
     return f"{made.rewrite}: {made.description}{where}"
 
 
-def verification(checked: FixVerification) -> list[str]:
+def _agreement(checked: FixVerification) -> str:
     said = f"Run from the written file, {_AGREEMENTS[checked.agreement]}."
     if worst := checked.difference:
         size = f"{worst.error:.2g}, or {format_share(worst.relative)}"
         if worst.is_exact_type or worst.sort != "values":
             size = f"in {counted(worst.count, 'element')}"
-        said += f" The largest difference is {size}, in {worst.output!r}."
-    elif checked.agreement == "agrees":
-        said += " There is no difference."
-    lines = [said, *checked.notes, " ".join(wording.coverage(checked.coverage))]
+        return f"{said} The largest difference is {size}, in {worst.output!r}."
+    return f"{said} There is no difference." if checked.agreement == "agrees" else said
+
+
+def verification(fix: Fix) -> list[str]:
+    checked = fix.verification
+    lines = conversion_wording.restoration(fix.restoration) if fix.restoration else [_agreement(checked)]
+    lines += [*checked.notes, " ".join(wording.coverage(checked.coverage))]
     if on_cpu := checked.cpu_nodes:
         lines.append(
             f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."

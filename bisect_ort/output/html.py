@@ -1,7 +1,7 @@
 """`report.html`: one file that works offline, with no script."""
 
 from bisect_ort.graph.case import Case
-from bisect_ort.output import charts, fix_wording, layout, listing, wording
+from bisect_ort.output import charts, conversion_wording, fix_wording, layout, listing, wording
 from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import Sketch
 from bisect_ort.output.templating import render
@@ -14,6 +14,9 @@ def render_html(report: Report, sketch: Sketch, repro: Case, twin: Case | None =
         wording=wording,
         fix_wording=fix_wording,
         beside_twin=listing.side_by_side(repro, twin) if twin else [],
+        conversion_wording=conversion_wording,
+        converted_nodes=report.repro.nodes if report.repro else [],
+        error_along=charts.error_chart(report.conversion.errors_along if report.conversion else []),
         picture=layout.lay_out(sketch),
         omitted=sketch.omitted,
         geometry=charts,

@@ -83,6 +83,7 @@ def publishable(report: Report) -> Report:
         places=[Place("", "", "")] * len(report.places),
         workaround=workaround,
         split=None,
+        conversion=None,
         fix=None,
         no_fix=None,
         suggested_fix=report.suggested_fix and replace(report.suggested_fix, command=None),

@@ -26,9 +26,11 @@ Blame = Literal[
     "reference",
     "version",
     "settings",
+    "precision",
+    "conversion",
     "unknown",
 ]
-Agreement = Literal["agrees", "drift", "random", "partly", "not_compared"]
+Agreement = Literal["agrees", "drift", "random", "partly", "not_compared", "original"]  # the last: see `Restoration`
 Side = Literal["target", "reference", "neither"]
 
 
@@ -198,6 +200,19 @@ class RunTime:
 
 
 @dataclass(frozen=True)
+class Restoration:
+    """What a fix from the original achieved. The errors are those of `Conversion`."""
+
+    regions: int
+    error: float
+    error_on_other_inputs: float | None
+    bytes_before: int
+    bytes_after: int
+    converter_option: str | None  # the argument in which a converter takes `node_names`
+    node_names: list[str]  # the original's
+
+
+@dataclass(frozen=True)
 class Fix:
     """What `fixed/model.onnx` is."""
 
@@ -205,6 +220,7 @@ class Fix:
     verification: FixVerification
     time: RunTime
     only_for_shapes: dict[str, list[int | str | None]] | None = None  # the inputs whose dimensions were fixed
+    restoration: Restoration | None = None
 
 
 @dataclass(frozen=True)
@@ -224,6 +240,46 @@ class NoFix:
     reason: str
     tried: list[Experiment] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
+
+
+@dataclass(frozen=True)
+class Matched:
+    """How many of the values that the original computes were found in the converted model."""
+
+    values: int
+    by_name: int
+    by_structure: int
+    by_values: int
+
+
+@dataclass(frozen=True)
+class RegionCost:
+    nodes: list[Place]  # the original's last node of each of the first regions
+    regions: int  # several if they were measured together
+    own_error: float  # of the first, fed the original's values
+    cost: float  # the model's error when all else is restored
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    regions: int
+    bytes: int
+    error: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    """The comparison with `--original`. An error is a relative one, and ends at 1."""
+
+    original: str
+    error: float | None  # None if the converted model fails
+    matched: Matched | None = None
+    changed_regions: int = 0
+    costs: list[RegionCost] = field(default_factory=list)  # the highest first
+    errors_along: list[tuple[int, float]] = field(default_factory=list)  # (position of a node, its region's own error)
+    trade_off: list[TradeOff] = field(default_factory=list)
+    original_nodes: list[Place] = field(default_factory=list)  # those that the repro stands for
+    command: str | None = None  # that goes on with --fix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,6 +315,7 @@ class Report:
     diagnosis: Diagnosis | None = None
     workaround: Workaround | None = None
     split: Split | None = None
+    conversion: Conversion | None = None
     fix: Fix | None = None
     suggested_fix: SuggestedFix | None = None
     no_fix: NoFix | None = None

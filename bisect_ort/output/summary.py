@@ -5,12 +5,12 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bisect_ort.output import fix_wording, wording
+from bisect_ort.output import conversion_wording, fix_wording, wording
 from bisect_ort.output.report import Report, Repro
 from bisect_ort.output.text import inert, printable, shortened
 from bisect_ort.units import counted, format_share, format_size
 
-_LISTED = 10
+_LISTED, _COSTS_LISTED = 10, 5
 _LABEL_WIDTH = 12
 
 
@@ -23,7 +23,19 @@ def summarize_without_repro(report: Report) -> str:
     if report.status == "inconclusive":
         lines = [f"Inconclusive: the model may be wrong. {who}.", *filter(None, [_difference(report)]), *report.notes]
         return _as_lines([*lines, "--resume goes on with the check, and takes new limits."])
-    if report.mismatch:
+    if conversion := report.conversion:
+        lines = [f"{who}.", *conversion_wording.comparison(conversion)]
+        if report.status == "drift":
+            lines.append(
+                "That error is spread over the model: no few regions cause it. --rtol and --atol set your own aim."
+            )
+            lines += [
+                *map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED]),
+                *map(conversion_wording.step, conversion.trade_off),
+            ]
+        else:
+            lines.append("That is a healthy conversion.")
+    elif report.mismatch:
         why = (
             "the reference disagrees with itself: the model is random" if report.status == "random" else "that is drift"
         )
@@ -97,7 +109,7 @@ def _fault(report: Report, folder: Path) -> str:
                 f"A smaller one is in {_shown(folder / 'unconfirmed')}: {wording.some_of(report.unconfirmed_nodes)}."
             )
         return _as_lines(lines)
-    way_out = wording.without_workaround(report)
+    way_out, conversion = wording.without_workaround(report), report.conversion
     rows = {
         "Message": [message, *wording.details(report)],
         "Nodes": _some(repro.nodes),
@@ -106,7 +118,9 @@ def _fault(report: Report, folder: Path) -> str:
             [f"{each.name} {each.type}" + (f", from {each.producer}" if each.producer else "") for each in repro.inputs]
         ),
         "Cause": wording.cause(report),
-        "Fix": fix_wording.suggestion(report.suggested_fix) if report.suggested_fix else [],
+        "Original": conversion_wording.comparison(conversion) if conversion else [],
+        "Costs": list(map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED])) if conversion else [],
+        "Fix": fix_wording.next_step(report),
         "Workaround": [
             wording.workaround_check(report.workaround),
             *wording.workaround_code(report)["Python"].split("\n"),
@@ -136,7 +150,9 @@ def _outcome_of_fix(report: Report, out: Path) -> list[str]:
         headline = f"Fixed: {_shown(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
         rows = {
             "Changes": list(map(fix_wording.change, fix.changes)),
-            "Checked": fix_wording.verification(fix.verification),
+            "Checked": fix_wording.verification(fix),
+            "Trade": list(map(conversion_wording.step, report.conversion.trade_off)) if report.conversion else [],
+            "Converter": conversion_wording.converter_argument(fix),
             "Time": fix_wording.run_time(report),
         }
     elif no_fix := report.no_fix:

@@ -162,7 +162,7 @@ def without_workaround(report: Report) -> str | None:
         return f"It is not known whether splitting helps: {report.split.result}."
     if report.split:
         return f"Splitting did not help: {report.split.result}."
-    if report.workaround or report.fix or not report.diagnosis or report.test_command:
+    if report.workaround or report.fix or report.conversion or not report.diagnosis or report.test_command:
         return None
     is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
     if report.diagnosis.blame == "version":

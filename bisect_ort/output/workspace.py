@@ -58,6 +58,7 @@ class Workspace:
         self._sources = [
             *filter(None, [model]),
             *map(Path, named),
+            *([Path(options.original)] if isinstance(options.original, str) else []),
             *(Path(n.partition("=")[2]) for n in named if "=" in n),
         ]
         self._lock = FileLock(out / LOCK, blocking=False)

@@ -13,6 +13,7 @@ from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
+from bisect_ort.numerics.overflow import Overflow
 from bisect_ort.output.report import Diagnosis
 from bisect_ort.remedies.rewrites.apply import replacement_for
 from bisect_ort.remedies.rewrites.registry import Mend, Rewrite
@@ -36,6 +37,7 @@ class Suspect:
     diagnosis: Diagnosis
     needs_dynamic_shapes: bool
     may_infer: bool
+    overflow: Overflow | None = None  # if that is the cause
 
 
 class Workpiece:

@@ -23,8 +23,8 @@ def _from_here(path: Path) -> str:
 
 
 def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
-    """None if inputs were given as arrays."""
-    if any(isinstance(source, Mapping) for source in options.inputs):
+    """None if inputs or the original were given in memory."""
+    if hasattr(options.original, "SerializeToString") or any(isinstance(source, Mapping) for source in options.inputs):
         return None
     is_default_folder = out == Path(f"{model.stem}-repro").absolute()
     test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)

@@ -54,6 +54,13 @@ class _InputsKind(Kind):
         return tuple(source if isinstance(source, Mapping) else PATH.read(source) for source in sources)
 
 
+class _ModelKind(Kind):
+    """A path, or from Python an onnx.ModelProto."""
+
+    def read(self, value: Any) -> Any:
+        return value if hasattr(value, "SerializeToString") else PATH.read(value)
+
+
 def _as_tuple(value: str | list[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
 
@@ -102,6 +109,7 @@ def _anchored_source(source: str, folder: Path) -> str:
 TEXT = Kind("text", str)
 PATH = Kind("a path", str)
 PROGRAM = Kind("a path", str, anchored=_anchored_program)
+MODEL = _ModelKind("a path or an onnx.ModelProto", Any, anchored=lambda path, folder: str(folder / path))
 WHOLE_NUMBER = Kind("a whole number", int, flag_type=int)
 NUMBER = Kind("a number", int | float, flag_type=float)
 DURATION = Kind("seconds, or text such as '10m'", int | float | str)

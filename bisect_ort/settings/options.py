@@ -59,6 +59,10 @@ class Options:
         kinds.SWITCH, EVERYDAY, "--fix-for-shapes",
         "Like --fix, but if need be the fixed model takes only the shapes of these inputs.",
     )] = False
+    original: Annotated[Any, Setting(
+        kinds.MODEL, EVERYDAY, "--original GOOD.onnx",
+        "The model that this one was converted from. Its answers become the reference.",
+    )] = None
     all: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--all", "Find every distinct fault.", changes_verdicts=True,
     )] = False
@@ -174,6 +178,9 @@ class Options:
             raise BadInputError("--resume keeps the earlier run and --overwrite discards it. Give one of them.")
         if self.split and self.test:
             raise BadInputError("--split runs its stages from Python, so it cannot go with --test.")
+        if self.original is not None and (self.test or self.split or self.reference == "none"):
+            other = "--test" if self.test else "--split" if self.split else "--reference none"
+            raise BadInputError(f"--original compares the results of two whole models, so it cannot go with {other}.")
         if self.wants_fix and not self.diagnose:
             raise BadInputError("--fix chooses rewrites by the diagnosis, so it cannot go with --no-diagnose.")
         try:

@@ -50,6 +50,7 @@ class Observation:
     facts: LogFacts = field(default_factory=LogFacts)
     pairs: list[list[float]] = field(default_factory=list)  # (reference, target), for a plot
     unfetched: list[str] = field(default_factory=list)  # outputs that were not compared, since Python cannot get them
+    distance: float | None = None  # from given answers, as `failure.distance` measures it
     fastest_run: float | None = None  # in seconds, without making the session
 
     @property

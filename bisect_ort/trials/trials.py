@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from bisect_ort.failure.compare import Difference, differences_between, sample_pairs
+from bisect_ort.failure.distance import in_types_of, largest_distance
 from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.progress import Listener
@@ -61,9 +62,25 @@ class Trials:
 
     def observe(self, case: Case, trial: Trial) -> Observation:
         trial = replace(trial, compare=trial.compare and self.can_compare)
-        key, seen = self._look_up(case, _identity(trial), trial.seconds)
+        return self._once(case, _identity(trial), trial.seconds, lambda: self._try(case, trial))
+
+    def observe_against(self, case: Case, trial: Trial, expected: Sequence[Feeds]) -> Observation:
+        """Compares with the answers of another model, whose types may differ, in place of the reference's."""
+
+        def attempt() -> Observation:
+            seen, outputs = self._run(case, trial)
+            if not seen.ran_through:
+                return seen
+            outputs = in_types_of(outputs, expected)
+            seen = self._compared(case, trial, Run(seen, outputs), expected)
+            return replace(seen, distance=largest_distance(outputs, expected))
+
+        return self._once(case, _identity(trial) | {"against": "the original"}, trial.seconds, attempt)
+
+    def _once(self, case: Case, how: object, seconds: float, attempt: Callable[[], Observation]) -> Observation:
+        key, seen = self._look_up(case, how, seconds)
         if seen is None:
-            seen = self._store(key, self._try(case, trial))
+            seen = self._store(key, attempt())
         elif key not in self._asked:
             self._replayed += 1
         self._asked.add(key)
@@ -71,9 +88,13 @@ class Trials:
         return seen
 
     def _try(self, case: Case, trial: Trial) -> Observation:
-        seen, outputs = self._run(case, trial)
-        if not (trial.compare and seen.ran_through) or (expected := self.record(case)) is None:
-            return seen
+        run = self._run(case, trial)
+        if not (trial.compare and run.seen.ran_through) or (expected := self.record(case)) is None:
+            return run.seen
+        return self._compared(case, trial, run, expected)
+
+    def _compared(self, case: Case, trial: Trial, run: Run, expected: Sequence[Feeds]) -> Observation:
+        seen, outputs = run
         differences = self.differences(case, outputs, expected)
         pairs = []
         if trial.plot and (worst := Threshold().worst(differences)):

@@ -56,6 +56,7 @@ def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, count
         unexpected_outputs=outcome.unexpected_outputs,
         not_compared=outcome.not_compared,
         coverage=outcome.coverage,
+        conversion=outcome.conversion,
         notes=list(outcome.notes),
     )
 
@@ -109,6 +110,7 @@ def report_of_fault(
         diagnosis=diagnosis,
         workaround=remedies.workaround if repro else None,
         split=remedies.split,
+        conversion=fault.conversion,
         fix=remedies.fix,
         suggested_fix=remedies.suggested_fix,
         no_fix=remedies.no_fix,

@@ -11,6 +11,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.numerics.inquiry import Inconclusive
+from bisect_ort.numerics.overflow import find_overflow
 from bisect_ort.numerics.partial import comparable_part
 from bisect_ort.output.report import NotCompared
 from bisect_ort.runtime.target import Target
@@ -83,7 +84,7 @@ def _refuse_if_not_wanted(trials: Trials, inputs: InputSet, fails: Fails) -> Non
         raise BadInputError(f"The model fails, but --match does not match its message: {fails.failure.message}")
 
 
-def _in_one_session(sets: list[InputSet]) -> list[InputSet]:
+def in_one_session(sets: list[InputSet]) -> list[InputSet]:
     runs = [run for inputs in sets for run in inputs.runs]
     description = listed([inputs.description for inputs in sets])
     return [replace(first, description=description, runs=runs) for first in sets[:1]]
@@ -105,7 +106,7 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
     With `at_once`, the sets are the runs of one session, so that the search for further faults has them all.
     """
     explorer, passes = Explorer(trials, subject), list[Passes]()
-    for inputs in _in_one_session(list(explorer.sets())) if at_once else explorer.sets():
+    for inputs in in_one_session(list(explorer.sets())) if at_once else explorer.sets():
         case, vet = subject.untouched.with_runs(inputs.runs), partial(_refuse_if_not_wanted, trials, inputs)
         outcome = examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
         if not isinstance(outcome, Passes):
@@ -115,13 +116,19 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
         return Inconclusive("A limit was reached before every kind of input had been tried.")
     if subject.input_problem:
         raise subject.input_problem
+    require_provider(trials, subject)
+    unexpected, outcome = _unexpected_outputs(trials, subject, passes[0]), weakest(passes)
+    if overflow := find_overflow(trials, subject.untouched.with_runs(explorer.first.runs)):
+        outcome = replace(outcome, notes=(*outcome.notes, overflow.warning))
+    return replace(outcome, coverage=explorer.coverage(), unexpected_outputs=unexpected)
+
+
+def require_provider(trials: Trials, subject: Subject) -> None:
     if not trials.uses_provider(subject.untouched, subject.target):
         raise RuntimeUnusableError(
             f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
             "nothing was tested. The provider may lack these operators, this opset or these data types."
         )
-    unexpected = _unexpected_outputs(trials, subject, passes[0])
-    return replace(weakest(passes), coverage=explorer.coverage(), unexpected_outputs=unexpected)
 
 
 def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -> tuple[Lead | None, list[str]]:

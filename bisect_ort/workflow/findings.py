@@ -11,7 +11,8 @@ from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
-from bisect_ort.output.report import Diagnosis, Mismatch
+from bisect_ort.numerics.overflow import Overflow
+from bisect_ort.output.report import Conversion, Diagnosis, Mismatch
 from bisect_ort.remedies.request import Request
 from bisect_ort.remedies.workpiece import Suspect
 from bisect_ort.settings.options import Options
@@ -53,6 +54,8 @@ class Finding:
     diagnosis: Diagnosis | None = None
     evidence: Evidence | None = None
     twin: Twin | None = None
+    overflow: Overflow | None = None  # if that is the cause
+    conversion: Conversion | None = None  # if that is
     places: tuple[Place, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -66,6 +69,7 @@ class Finding:
             diagnosis=self.diagnosis,
             needs_dynamic_shapes=self.evidence.static_helps,
             may_infer=self.lead.may_infer,
+            overflow=self.overflow,
         )
 
 

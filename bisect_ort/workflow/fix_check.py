@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from bisect_ort.errors import UnconfirmedError
 from bisect_ort.failure.compare import Difference, describe
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import Threshold, gross
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.inputs import nearby
+from bisect_ort.graph.weights import save_self_contained
 from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
 from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.output.report import Agreement, FixVerification, RunTime
@@ -32,6 +33,15 @@ class Refused:
     why: str  # completes "The whole model ..."
 
 
+def written(subject: Subject, case: Case, parent: Path) -> tuple[Subject, Path]:
+    """Writes a repaired model in a new folder in `parent`. The subject runs that file as it did the user's own."""
+    folder, case = parent / "fixed", case.with_runs(subject.original.runs)
+    folder.mkdir(parents=True)
+    save_self_contained(case.model, case.folder, folder / "model.onnx", with_external_data=subject.has_external_data)
+    untouched = case if subject.command else replace(case, file=folder / "model.onnx")
+    return replace(subject, original=case, untouched=untouched), folder
+
+
 def check_fix(
     trials: Trials, original: Subject, fixed: Subject, first: Lead, *, is_for_shapes: bool
 ) -> FixVerification | Lead | Refused:
@@ -49,7 +59,7 @@ def _check(
     if not first.inputs.runs:
         return Refused("cannot be run, for lack of inputs")
     explorer, passes, comparisons = Explorer(trials, fixed), list[Passes](), list[bool]()
-    for inputs in _input_sets(trials, explorer, fixed, first.inputs, is_for_shapes=is_for_shapes):
+    for inputs in _input_sets(explorer, first.inputs, is_for_shapes=is_for_shapes):
         case = fixed.untouched.with_runs(inputs.runs)
         outcome = examine_thoroughly(trials, fixed, case, Unwatched(), is_repeated=not passes)
         if isinstance(outcome, Lead):
@@ -86,22 +96,12 @@ def _check(
     return FixVerification(agreement, coverage, all(comparisons), difference, on_cpu, list(dict.fromkeys(notes)))
 
 
-def _input_sets(
-    trials: Trials, explorer: Explorer, fixed: Subject, failing: InputSet, *, is_for_shapes: bool
-) -> Iterator[InputSet]:
-    """Those that failed, those that any model gets, and others nearby that the reference accepts."""
+def _input_sets(explorer: Explorer, failing: InputSet, *, is_for_shapes: bool) -> Iterator[InputSet]:
+    """Those that failed, those that any model gets, and others nearby."""
     yield from explorer.given(failing)
     if not is_for_shapes:
         yield from explorer.sets()
-    if not trials.has_reference:
-        return
-    feeds = failing.runs[-1]
-    if moved := nearby.with_other_values(feeds):
-        yield from explorer.first_accepted("other values", [moved])
-    for name, candidates in nearby.with_other_sizes(
-        fixed.original.model, feeds, frozenset(fixed.target.free_dimensions)
-    ):
-        yield from explorer.first_accepted(f"another size of {name}", candidates)
+    yield from explorer.nearby(failing)
 
 
 def _agreement(passes: Passes) -> Agreement:
@@ -154,9 +154,8 @@ def measure_time(trials: Trials, original: Subject, fixed: Subject, feeds: Feeds
     if not trials.sees_inside:
         return RunTime()
     seconds, unoptimized = fastest_run(fixed, fixed.target), original.target.as_reference()
-    if original.target.provider != CPU and (
-        on_cpu := fastest_run(original, replace(unoptimized, optimization_level="all"))
-    ):
+    may_optimize = original.target.provider != CPU or original.source is not None
+    if may_optimize and (on_cpu := fastest_run(original, replace(unoptimized, optimization_level="all"))):
         return RunTime(seconds, on_cpu)
     can_run = trials.has_reference and trials.on_reference(original.untouched.with_runs([feeds])).ran_through
     return RunTime(seconds, fastest_run(original, unoptimized) if can_run else None, is_cpu_optimized=False)

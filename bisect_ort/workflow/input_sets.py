@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from bisect_ort.graph.case import Feeds
 from bisect_ort.graph.coverage import bodies_in, with_counters
-from bisect_ort.inputs import variations
+from bisect_ort.inputs import nearby, variations
 from bisect_ort.inputs.gather import describe_shapes
 from bisect_ort.inputs.maker import Maker, Recipe
 from bisect_ort.inputs.repairs import what_to_give
@@ -91,7 +91,21 @@ class Explorer:
             self._sets.append(inputs)
             yield inputs
 
-    def first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
+    @property
+    def first(self) -> InputSet:
+        return self._sets[0]
+
+    def nearby(self, inputs: InputSet) -> Iterator[InputSet]:
+        """Sets with other values and other sizes, as far as the reference accepts them."""
+        if not self._trials.has_reference:
+            return
+        feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
+        if moved := nearby.with_other_values(feeds):
+            yield from self._first_accepted("other values", [moved])
+        for name, candidates in nearby.with_other_sizes(self._original.model, feeds, fixed):
+            yield from self._first_accepted(f"another size of {name}", candidates)
+
+    def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
         """A set with the first of the candidates that the reference runs, if there is one."""
         for feeds in candidates:
             self._require_budget()

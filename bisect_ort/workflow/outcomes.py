@@ -8,7 +8,7 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.numerics.inquiry import Inconclusive
-from bisect_ort.output.report import Coverage, Mismatch, NotCompared, SizeDependence
+from bisect_ort.output.report import Conversion, Coverage, Mismatch, NotCompared, SizeDependence
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.workflow.input_sets import InputSet
 
@@ -24,6 +24,7 @@ class Passes:
     coverage: Coverage | None = None
     reference_fails: bool = False
     unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
+    conversion: Conversion | None = None
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ from typing import Any
 
 from onnx import ModelProto
 
+from bisect_ort.conversion.interface import aligned
 from bisect_ort.errors import BisectError
 from bisect_ort.failure.compare import Tolerance
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.load import load_model, save_given_model
 from bisect_ort.graph.weights import WEIGHTS_FILE
 from bisect_ort.inputs.gather import Inputs, gather_inputs
@@ -34,7 +36,9 @@ from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.run import run
-from bisect_ort.workflow.subject import Subject
+from bisect_ort.workflow.subject import Source, Subject
+
+ORIGINAL_WEIGHTS_FILE = "original-weights.bin"
 
 
 def prepare_and_run(
@@ -45,6 +49,8 @@ def prepare_and_run(
     launcher = Launcher(workspace.scratch, options.memory_bytes or default_memory_limit())
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, options, runtimes, listener)
+    if options.original is not None:
+        subject = replace(subject, source=_load_source(options.original, subject.original, workspace.scratch))
     if isinstance(model, Path):
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
@@ -93,6 +99,13 @@ def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes
     )
 
 
+def _load_source(given: str | ModelProto, converted: Case, scratch: Path) -> Source:
+    path = Path(given).absolute() if isinstance(given, str) else save_given_model(given, scratch / "original")
+    model = load_model(path, converted.folder, ORIGINAL_WEIGHTS_FILE).model
+    name = path.name if isinstance(given, str) else "the original"
+    return Source(name, converted.with_model(aligned(model, converted.model)), flattened(model))
+
+
 def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
     tolerance = None
     if options.rtol is not None or options.atol is not None:
@@ -105,14 +118,19 @@ def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
 def _identity(subject: Subject, options: Options) -> dict[str, Any]:
     """All that verdicts depend on. The keys are part of the journal's format, and are shown to the user."""
     original = subject.original
-    with (original.folder / WEIGHTS_FILE).open("rb") as weights:
-        model = hashlib.file_digest(weights, lambda: hashlib.sha256(original.serialized))
+    source = {"the original": _digest(subject.source.case, ORIGINAL_WEIGHTS_FILE)} if subject.source else {}
     feeds = [[(name, feed.digest) for name, feed in run.items()] for run in original.runs]
     return {
-        "the model": model.hexdigest(),
+        "the model": _digest(original, WEIGHTS_FILE),
+        **source,
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
         "ONNX Runtime": subject.environment.onnxruntime,
         "the reference": subject.environment.reference,
         **{f"the target's {name.replace('_', ' ')}": value for name, value in asdict(subject.target).items()},
         **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
     }
+
+
+def _digest(case: Case, weights_file: str) -> str:
+    with (case.folder / weights_file).open("rb") as weights:
+        return hashlib.file_digest(weights, lambda: hashlib.sha256(case.serialized)).hexdigest()

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from onnx import NodeProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import frozen_inputs, shape_of
 from bisect_ort.graph.walk import bodies_of, nodes_in
-from bisect_ort.graph.weights import save_self_contained
+from bisect_ort.numerics.overflow import with_room
 from bisect_ort.output.report import Change, Experiment, Fix, FixVerification, NoFix
 from bisect_ort.output.workspace import remove
 from bisect_ort.remedies.places import Place, Places
@@ -26,14 +27,15 @@ from bisect_ort.units import counted, listed
 from bisect_ort.workflow.confirm import confirm
 from bisect_ort.workflow.diagnose import diagnose
 from bisect_ort.workflow.findings import Finding, Findings
-from bisect_ort.workflow.fix_check import Refused, check_fix, measure_time
+from bisect_ort.workflow.fix_check import Refused, check_fix, measure_time, written
 from bisect_ort.workflow.minimize import minimize
 from bisect_ort.workflow.outcomes import Lead, Unwatched
 from bisect_ort.workflow.publish import Publisher
 from bisect_ort.workflow.subject import Subject
 
 MOST_ATTEMPTS_FOR_A_FAULT, MOST_ATTEMPTS = 6, 40  # on the whole model
-_AT_A_LIMIT = "A limit was reached before a fix was verified. --resume goes on from here, and takes new limits."
+WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
+AT_A_LIMIT = "A limit was reached before a fix was verified. --resume goes on from here, and takes new limits."
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Repairer:
         self._publisher = publisher
         self._findings = Findings()
         self._attempts = 0
+        self.fixed: Subject | None = None  # once one is verified
         self._own_nodes = {
             node.SerializeToString() for node in nodes_in(subject.origins.model.graph) if not bodies_of(node)
         }
@@ -76,8 +79,18 @@ class Repairer:
                     self._attempts = 0
                     remedies = self._repair_fault(_Draft(frozen, (Change(*FIX_SHAPES, []),), True), first, 1)
         except BudgetSpentError:
-            remedies = Remedies(no_fix=NoFix(_AT_A_LIMIT))
+            remedies = Remedies(no_fix=NoFix(AT_A_LIMIT))
         return self._findings, remedies
+
+    def go_on(self, findings: Findings, changes: Sequence[Change]) -> tuple[Findings, Remedies]:
+        """For a subject in which `changes` have repaired the first fault already."""
+        self._findings, first = findings, findings.faults[0]
+        assert first.lead.inputs
+        draft = _Draft(self._subject.original.with_runs(first.lead.inputs.runs), tuple(changes))
+        outcome = self._follow(_Attempt("", draft, frozenset()), first, 1)
+        if isinstance(outcome, Refused):
+            outcome = _no_fix(draft, f"With those changes, the whole model {outcome.why}.")
+        return self._findings, outcome
 
     def _repair_fault(self, draft: _Draft, fault: Finding, number: int) -> Remedies:
         self._trials.begin("fix")
@@ -120,6 +133,13 @@ class Repairer:
         places = Places(self._trials, suspect, whole)
         if draft.is_for_shapes and suspect.needs_dynamic_shapes and len(draft.changes) == 1:
             yield _Attempt(FIX_SHAPES[0], draft, frozenset(map(key_of, places.known.values())))
+        if suspect.overflow:
+            wide, widened = with_room(draft.case, suspect.overflow)
+            self._trials.notice(f"Trying {WIDEN[0]} at {counted(len(widened), 'node')} of the whole model.")
+            changes = (*draft.changes, Change(*WIDEN, widened, number))
+            yield _Attempt(
+                WIDEN[0], replace(draft, case=wide, changes=changes), frozenset(map(key_of, places.known.values()))
+            )
         has_come_back = any(change.fault == number and change.nodes for change in draft.changes)
         for repair in search.repairs():
             found, nodes = [places.known], list[NodeProto]()
@@ -140,9 +160,10 @@ class Repairer:
     def _follow(self, attempt: _Attempt, fault: Finding, number: int) -> Remedies | Refused:
         """What comes of an attempt, through all the faults that lie behind this one."""
         draft, first = attempt.draft, self._findings.faults[0].lead
-        fixed, folder = self._written(draft)
+        fixed, folder = written(self._subject, draft.case, Path(tempfile.mkdtemp(dir=self._scratch)))
         outcome = check_fix(self._trials, self._subject, fixed, first, is_for_shapes=draft.is_for_shapes)
         if isinstance(outcome, FixVerification):
+            self.fixed = fixed
             time = measure_time(self._trials, self._subject, fixed, draft.case.runs[-1])
             fix = Fix(_merged(draft.changes), outcome, time, self._fixed_shapes(draft))
             return Remedies(fix=fix, folders=(folder,))
@@ -161,16 +182,6 @@ class Repairer:
             remedies = self._repair_fault(draft, self._diagnosed(fixed, outcome, is_published=False), number)
             return remedies if remedies.fix else Refused(f"has {outcome.failure.phrase} beside those nodes")
         return self._repair_fault(draft, *self._next_fault(fixed, outcome))
-
-    def _written(self, draft: _Draft) -> tuple[Subject, Path]:
-        folder = self._scratch / f"{'shapes' if draft.is_for_shapes else 'fix'}-{self._attempts}" / "fixed"
-        folder.mkdir(parents=True)
-        subject, case = self._subject, draft.case.with_runs(self._subject.original.runs)
-        save_self_contained(
-            case.model, case.folder, folder / "model.onnx", with_external_data=subject.has_external_data
-        )
-        untouched = case if subject.command else replace(case, file=folder / "model.onnx")  # as for the user's own file
-        return replace(subject, original=case, untouched=untouched), folder
 
     def _is_new(self, node: NodeProto) -> bool:
         return not bodies_of(node) and node.SerializeToString() not in self._own_nodes

@@ -1,5 +1,6 @@
 """The order of the work. Each step takes values and returns one, and only the publisher writes."""
 
+from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.remedies.find import find_remedies
 from bisect_ort.remedies.request import Remedies
@@ -7,25 +8,52 @@ from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.confirm import confirm
+from bisect_ort.workflow.conversion import Broken, Innocent, examine_conversion
 from bisect_ort.workflow.diagnose import diagnose
 from bisect_ort.workflow.examine import examine_rest, examine_subject
 from bisect_ort.workflow.findings import Findings
 from bisect_ort.workflow.minimize import minimize
-from bisect_ort.workflow.outcomes import Lead
+from bisect_ort.workflow.outcomes import Lead, Passes
 from bisect_ort.workflow.publish import Publisher
 from bisect_ort.workflow.repair import Repairer
+from bisect_ort.workflow.restore import Restorer
 from bisect_ort.workflow.subject import Subject
 
 
 def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> Result:
     publisher = Publisher(trials, subject, options, workspace)
+    if subject.source is None:
+        return _examine_by_itself(trials, subject, options, workspace, publisher)
+    with publisher.saving_on_any_error():
+        outcome = examine_conversion(trials, subject, options, workspace.scratch, publisher)
+        if isinstance(outcome, Passes | Inconclusive):
+            return publisher.write_without_repro(outcome)
+        if isinstance(outcome, Broken):
+            findings, remedies = Findings().with_fault(subject, outcome.fault), Remedies()
+            publisher.write_repro(findings)
+            if options.wants_fix:
+                restorer = Restorer(trials, subject, options, workspace.scratch, publisher)
+                findings, remedies = restorer.restore(findings, outcome.comparison)
+    if isinstance(outcome, Innocent):
+        return _examine_by_itself(trials, subject, options, workspace, publisher, outcome)
+    return publisher.write_reports(findings, remedies)
+
+
+def _examine_by_itself(
+    trials: Trials,
+    subject: Subject,
+    options: Options,
+    workspace: Workspace,
+    publisher: Publisher,
+    innocent: Innocent | None = None,
+) -> Result:
     wants_every_place = options.all or options.split
     with publisher.saving_on_any_error():
         outcome = examine_subject(trials, subject, publisher, at_once=wants_every_place)  # reproduce, then locate
         if not isinstance(outcome, Lead):
-            return publisher.write_without_repro(outcome)
+            return publisher.write_without_repro(Inconclusive(innocent.note) if innocent else outcome)
 
-        findings = Findings()
+        findings = Findings(notes=(innocent.note,) if innocent else ())
         lead: Lead | None = outcome
         while lead:
             if not findings.knows(lead):

@@ -11,6 +11,15 @@ from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target
 
 
+@dataclass(frozen=True)
+class Source:
+    """The model that the user's was converted from."""
+
+    name: str
+    case: Case  # takes the inputs of the converted model, and has its names for the outputs
+    origins: Flattened
+
+
 @dataclass(frozen=True, kw_only=True)
 class Subject:
     """The model under examination, its inputs, and what it is to run on."""
@@ -23,6 +32,7 @@ class Subject:
     target: Target
     command: list[str] | None = None  # of --test
     environment: Environment
+    source: Source | None = None  # with --original
     has_external_data: bool = False
     resume_command: str | None = None  # goes on with this run; None if the model or its inputs came from memory
 

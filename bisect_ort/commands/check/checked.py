@@ -10,6 +10,7 @@ from typing import Literal
 from bisect_ort import api
 from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.failure.signature import Signature
+from bisect_ort.output import conversion_wording
 from bisect_ort.output.records import read_report
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
@@ -101,6 +102,9 @@ def _check(task: Task, listener: Listener) -> Checked:
         fault = FaultRecord("Differs from its test data", unexpected, Signature("mismatch", "run"), [], True)
         return replace(task.record("failed", 1), faults=[fault])
     remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
+    report = read_report(result.out)
+    remarks += conversion_wording.comparison(report.conversion) if report.conversion else []
+    remarks += report.notes
     remarks += filter(None, [result.not_compared, result.coverage])
     passed = task.record("passed", 0, " ".join(remarks))
     return replace(passed, not_compared=result.not_compared, coverage=result.coverage)

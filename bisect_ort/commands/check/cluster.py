@@ -103,10 +103,14 @@ def _submit(client: Any, parcel: Parcel, workers: Mapping[str, Any]) -> Any:
         return client.submit(check_parcel, parcel, pure=False, resources=resources)
 
 
+def _model_files(model: Path, home: str) -> dict[str, Path]:
+    return {f"{home}/{name}": model.parent / name for name in (model.name, *external_files(read_model(model), model))}
+
+
 def pack(task: Task) -> Parcel:
-    model = f"model/{task.model.name}"
-    paths = {f"model/{name}": task.model.parent / name for name in external_files(read_model(task.model), task.model)}
-    paths[model] = task.model
+    model, paths = f"model/{task.model.name}", _model_files(task.model, "model")
+    original = task.options.original and f"original/{Path(task.options.original).name}"
+    paths |= _model_files(Path(task.options.original), "original") if original else {}
     inputs: list[tuple[str | None, str] | Mapping[str, Any]] = []
     for number, source in enumerate(task.options.inputs):
         if isinstance(source, Mapping):
@@ -123,7 +127,7 @@ def pack(task: Task) -> Parcel:
         files = {name: path.read_bytes() for name, path in paths.items()}
     except OSError as error:
         raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    settings = vars(task.options) | {"inputs": (), "out": None}
+    settings = vars(task.options) | {"inputs": (), "out": None, "original": original}
     plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     return Parcel(task.name, model, plain, inputs, files)
 
@@ -146,6 +150,7 @@ def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
             for each in parcel.inputs
         ]
         options = replace(Options(**parcel.settings), inputs=inputs, out=folder / "out")
+        options = replace(options, original=options.original and str(folder / options.original))
         if device := os.environ.get("BISECT_ORT_DEVICE_ID"):
             options = replace(options, device_id=int(device))
         needs_gpu = provider_named(options.ep or "").is_gpu
