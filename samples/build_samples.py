@@ -102,6 +102,16 @@ def wrong_matvec(blocks: int = 20) -> onnx.ModelProto:
     return bury(nodes, "4,6", "6", blocks, vector=noise(4, seed=1))
 
 
+def with_an_outlier(layers: int = 4) -> onnx.ModelProto:
+    """Healthy. One unit of its second layer is huge, as in large transformers, which ruins 8-bit activations."""
+    weights = {f"w{n}": noise(32, 32, seed=n) / 4 for n in range(layers)}
+    weights["gain"] = np.float32([3000] + [1] * 31)
+    weights["w2"][0] = 0
+    nodes = [f"p{n} = MatMul(h{n}, w{n})\n {'low' if n == 1 else f'h{n + 1}'} = Tanh(p{n})" for n in range(layers)]
+    nodes.insert(2, "h2 = Mul(low, gain)")
+    return parse(f"net (float[N,32] h0) => (float[N,32] h{layers}) {{ {' '.join(nodes)} }}", **weights)
+
+
 SAMPLES = (
     relu_clip,
     lost_edge,
@@ -117,3 +127,10 @@ if __name__ == "__main__":
     for build in SAMPLES:
         onnx.save(build(), Path(__file__).with_name(f"{build.__name__}.onnx"))
     np.savez(Path(__file__).with_name("division_crash.npz"), **CRASH_INPUTS)
+
+    from onnxruntime.quantization import quantize_dynamic
+
+    folder = Path(__file__).with_name("conversion")
+    folder.mkdir(exist_ok=True)
+    onnx.save(with_an_outlier(), folder / "original.onnx")
+    quantize_dynamic(folder / "original.onnx", folder / "int8.onnx")

@@ -138,6 +138,7 @@ def without_false_matches(
     in_doubt = {
         each.value for each in readings if is_off(each) and any(map(is_off, readers.get(each.value, ())))
     } - outputs
+    in_doubt = {each.value for each in readings if each.value in in_doubt and in_doubt.isdisjoint(each.sources)}
     if not in_doubt:
         return pairing, readings
     merged = pairing.without(in_doubt)

@@ -1,6 +1,5 @@
 """Finds, for the values of a converted model, the values of the original that they stand for."""
 
-import contextlib
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -81,7 +80,10 @@ class Matcher:
         for name in converted.computed:
             if name not in self.matches and self._could_stand_for_a_value(name):
                 self._by_structure_or_values(name)
-        self._move_past_quantizers({value.name for value in graph.output})
+        for name in [name for name in self.matches if name not in {value.name for value in graph.output}]:
+            self._move_past_quantizer(name)
+        for name in list(self.matches):
+            self._move_past_activation(name)
 
     def _add(self, ours: str, theirs: str, how: How) -> None:
         self.matches[ours], self.ways[ours] = theirs, how
@@ -100,21 +102,13 @@ class Matcher:
         return is_float(second) and (is_float(first) or self._ours.quantizer_of(ours) is not None)
 
     def _by_names(self, theirs: set[str]) -> None:
-        for is_exact in (True, False):
-            floats_first = sorted(self._ours.computed, key=lambda name: name.endswith("_quantized"))
-            for name in floats_first:
-                stem = name if is_exact else _SUFFIX.sub("", name)
-                if (
-                    stem in theirs
-                    and self._fits(name, stem)
-                    and (
-                        self._ours.dtype(name)
-                        or not name.endswith("_quantized")
-                        or is_exact
-                        or self._ours.quantizer_of(name)
-                    )
-                ):
-                    self._add(name, stem, "name")
+        """Equal names go before those with a converter's suffix, and floats before the integers that they become."""
+        computed = self._ours.computed
+        integers = [name for name in computed if self._ours.quantizer_of(name)]
+        with_suffix = [name for name in computed if not name.endswith("_quantized")] + integers
+        for name, stem in (*zip(computed, computed, strict=True), *((n, _SUFFIX.sub("", n)) for n in with_suffix)):
+            if stem in theirs and self._fits(name, stem):
+                self._add(name, stem, "name")
 
     def _could_stand_for_a_value(self, name: str) -> bool:
         node = self._ours.producer(name)
@@ -153,6 +147,22 @@ class Matcher:
             self._add(name, twins[0], "structure")
         elif candidates and (closest := self._closest(name, candidates)):
             self._add(name, closest, "values")
+        elif read_alike := next((each for each in candidates if self._is_read_alike(name, each)), None):
+            self._add(name, read_alike, "structure")
+
+    def _is_read_alike(self, ours: str, theirs: str) -> bool:
+        """For a value that the conversion has ruined: it still has its shape, and the same operators read it."""
+        if not self._can_be_compared(ours):
+            return False
+        own, others = self._samples
+        readers = [
+            {node.op_type for node in side.readers(name)} for side, name in ((self._ours, ours), (self._theirs, theirs))
+        ]
+        return ours in own and theirs in others and own[ours].shape == others[theirs].shape and readers[0] == readers[1]
+
+    def _can_be_compared(self, name: str) -> bool:
+        dtype, node = self._ours.dtype(name), self._ours.producer(name)
+        return (dtype is None or is_float(dtype)) and node is not None and not is_op(node, "Cast", "Identity")
 
     def _is_twin(self, ours: str, theirs: str) -> bool:
         """Whether the same operator computes both from the same values and constants."""
@@ -190,8 +200,7 @@ class Matcher:
 
     def _closest(self, name: str, candidates: list[str]) -> str | None:
         """Of several that are about as close, the first: rounding can be larger than the bias that parts them."""
-        dtype, node = self._ours.dtype(name), self._ours.producer(name)
-        if (dtype is not None and not is_float(dtype)) or node is None or is_op(node, "Cast", "Identity"):
+        if (node := self._ours.producer(name)) is None or not self._can_be_compared(name):
             return None
         own, theirs = self._samples
         distances = {each: own[name].distance(theirs[each]) for each in candidates if name in own and each in theirs}
@@ -209,16 +218,24 @@ class Matcher:
         theirs = [name for name in self._theirs.computed if name not in self._taken]
         return samples_of(self._ours.recorder, own), samples_of(self._theirs.recorder, theirs)
 
-    def _move_past_quantizers(self, outputs: set[str]) -> None:
-        """A value is what its readers get. A quantizer's range may also do the work of a Relu that has gone."""
-        for name in [name for name in self.matches if name not in outputs]:
-            with contextlib.suppress(ValueError):
-                (quantizer,) = self._ours.readers(name)
-                (dequantizer,) = self._ours.readers(quantizer.output[0])
-                is_pair = (quantizer.op_type, dequantizer.op_type) == ("QuantizeLinear", "DequantizeLinear")
-                if is_pair and self.matches.keys().isdisjoint([*quantizer.output, *dequantizer.output]):
-                    self.matches[dequantizer.output[0]] = self.matches.pop(name)
-                    self.ways[dequantizer.output[0]] = self.ways.pop(name)
+    def _move_past_quantizer(self, name: str) -> None:
+        """A value is what its readers get, so a quantizer belongs to the region that feeds it."""
+        quantizer = _only_reader(self._ours, name, "QuantizeLinear")
+        if quantizer and (last := _only_reader(self._ours, quantizer.output[0], "DequantizeLinear")):
+            self.matches.setdefault(last.output[0], self.matches.pop(name))
+            self.ways.setdefault(last.output[0], self.ways.pop(name))
+
+    def _move_past_activation(self, name: str) -> None:
+        """A static quantizer drops a Relu or a Clip, and lets the range do its work."""
+        node, activation = self._ours.producer(name), _only_reader(self._theirs, self.matches[name], "Relu", "Clip")
+        is_quantized = self._ours.quantizer_of(name) or (node and node.op_type == "DequantizeLinear")
+        if is_quantized and activation and activation.output[0] not in self.matches.values():
+            self.matches[name] = activation.output[0]
+
+
+def _only_reader(side: Side, name: str, *op_types: str) -> NodeProto | None:
+    readers = side.readers(name)
+    return readers[0] if len(readers) == 1 and readers[0].op_type in op_types else None
 
 
 def _through_casts(side: Side, name: str) -> list[str]:

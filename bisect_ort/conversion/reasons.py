@@ -1,9 +1,10 @@
 """Says in numbers why a converted region is wrong, from the original's values in it."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from onnx import NodeProto
 
 from bisect_ort.conversion.isolation import Reading
 from bisect_ort.conversion.pairing import Pairing, Region, constants_of
@@ -16,7 +17,13 @@ from bisect_ort.units import format_share, listed
 Reason = tuple[Literal["precision", "conversion"], str]
 MOSTLY_OUTLIERS = 0.8  # of a range
 MOST_BY_ROUNDING = {"quantized": 0.3, "half": 0.05}
-_LARGEST_SAMPLE = 1 << 22
+_LARGEST_SAMPLE, _STEPS = 1 << 22, 255
+
+
+class _Tensor(NamedTuple):
+    words: str
+    elements: Array  # the finite ones, if it is a float
+    is_constant: bool = False
 
 
 def reason_for(pairing: Pairing, region: Region, reading: Reading, values: Recorded) -> Reason:
@@ -26,13 +33,15 @@ def reason_for(pairing: Pairing, region: Region, reading: Reading, values: Recor
         for side, nodes in ((pairing.converted, region.nodes), (pairing.original, region.original_nodes))
     )
     if reading.fails:
-        return "conversion", f"The converted {ours} fails on the values that the original's {theirs} computes with."
-    tensors = dict(_tensors(pairing, region, values))
+        return "conversion", f"The converted region ({ours}) fails on values that the original's ({theirs}) runs on."
+    tensors = list(_tensors(pairing, region, values))
     off = f"On the original's values it is off by {format_share(reading.error)}."
     nodes = [pairing.converted.recorder.index.nodes[position] for position in region.nodes]
     if (half := _half_type(pairing, region, values)) is not None and (why := _out_of_range(half, tensors)):
         return "precision", why
     is_quantized = any(map(is_quantizing, nodes))
+    if _has_several_scales(pairing, nodes):
+        tensors = [tensor for tensor in tensors if not tensor.is_constant]
     if is_quantized and (why := _clipped(pairing, region, values) or _outliers(tensors)):
         return "precision", f"{why} {off}"
     if (is_quantized or half is not None) and reading.error <= MOST_BY_ROUNDING[
@@ -40,7 +49,7 @@ def reason_for(pairing: Pairing, region: Region, reading: Reading, values: Recor
     ]:
         how = "Quantizing" if is_quantized or half is None else f"Rounding to {half.name} in"
         return "precision", f"{how} {theirs} loses more than the rest of the model can bear. {off}"
-    return "conversion", f"The converted {ours} does not compute what the original's {theirs} does. {off}"
+    return "conversion", f"The converted region ({ours}) does not compute what the original's ({theirs}) does. {off}"
 
 
 def _finite(arrays: list[Array]) -> Array:
@@ -49,27 +58,27 @@ def _finite(arrays: list[Array]) -> Array:
     return np.asarray(elements[np.isfinite(elements)])
 
 
-def _tensors(pairing: Pairing, region: Region, values: Recorded) -> Iterator[tuple[str, Array]]:
-    """The float elements of the region's result, inputs and weights, each after the words for it."""
+def _tensors(pairing: Pairing, region: Region, values: Recorded) -> Iterator[_Tensor]:
+    """The region's result, then its inputs, then the original's weights."""
     original = pairing.original
-    last = original.producer(pairing.matches[region.value])
-    assert last
-    for number, name in enumerate((region.value, *region.sources)):
-        words = (
-            last.op_type
-            if number == 0
-            else f"the input of {last.op_type}"
-            if number == 1
-            else f"input {number} of {last.op_type}"
-        )
-        yield words, _finite([array for feed in values[name] for array in arrays_in(feed.load())])
-    constants = [
-        array
-        for name in constants_of(original, region.original_nodes)
-        if (array := original.facts.constant(name)) is not None
-    ]
-    for number, array in enumerate(constants, start=1):
-        yield f"{f'constant {number}' if constants[1:] else 'the constant'} of {last.op_type}", _finite([array])
+    nodes = [original.recorder.index.nodes[position] for position in region.original_nodes]
+
+    def reader_of(name: str) -> str:
+        return next((node for node in nodes if name in node.input), nodes[0]).op_type
+
+    for name in (region.value, *region.sources):
+        words = nodes[-1].op_type if name == region.value else f"an input of {reader_of(pairing.matches[name])}"
+        yield _Tensor(words, _finite([array for feed in values[name] for array in arrays_in(feed.load())]))
+    for name in constants_of(original, region.original_nodes):
+        if (array := original.facts.constant(name)) is not None:
+            yield _Tensor(f"a constant of {reader_of(name)}", _finite([array]), is_constant=True)
+
+
+def _has_several_scales(pairing: Pairing, nodes: list[NodeProto]) -> bool:
+    """With a scale for each channel or block, the range of a whole weight says nothing."""
+    names = [name for node in nodes if is_quantizing(node) or node.op_type == "Mul" for name in node.input[1:]]
+    arrays = [array for name in names if (array := pairing.converted.facts.constant(name)) is not None]
+    return any(is_float(array.dtype) and array.size > 1 for array in arrays)
 
 
 def _half_type(pairing: Pairing, region: Region, values: Recorded) -> np.dtype[Any] | None:
@@ -94,12 +103,12 @@ def _capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _out_of_range(half: np.dtype[Any], tensors: dict[str, Array]) -> str | None:
+def _out_of_range(half: np.dtype[Any], tensors: list[_Tensor]) -> str | None:
     limits = float_limits(half)
-    for words, elements in tensors.items():
+    for words, elements, _ in tensors:
         if (peak := np.abs(elements).max(initial=0)) > float(limits.max):
             return f"{_capital(words)} reaches {peak:.2g} here, and {half.name} ends at {float(limits.max):,.6g}."
-    for words, elements in tensors.items():
+    for words, elements, _ in tensors:
         if (
             elements.any()
             and (usual := np.median(np.abs(elements[elements != 0]))) < float(limits.smallest_normal) / 16
@@ -129,15 +138,18 @@ def _clipped(pairing: Pairing, region: Region, values: Recorded) -> str | None:
     return None
 
 
-def _outliers(tensors: dict[str, Array]) -> str | None:
-    result, *operands = tensors.items()
-    for words, elements in (*operands, result):  # the result is often not quantized
-        if elements.size > 1 and (span := np.ptp(elements)):
-            low, high = np.quantile(elements, [0.01, 0.99], method="nearest")
-            if (share := 1 - (high - low) / span) >= MOSTLY_OUTLIERS:
-                peak, usual = elements[np.abs(elements).argmax()], f"from {low:.3g} to {high:.3g}"
-                return (
-                    f"Outliers take {format_share(share)} of the quantized range of {words}: it reaches "
-                    f"{peak:.3g}, while 98% of its values lie {usual}."
-                )
+def _outliers(tensors: list[_Tensor]) -> str | None:
+    result, *operands = tensors
+    for words, elements, _ in (*operands, result):  # the result is often not quantized
+        if elements.size < 2 or not (span := np.ptp(elements)):
+            continue
+        peak, (low, high) = elements[np.abs(elements).argmax()], np.quantile(elements, [0.01, 0.99], method="nearest")
+        if (share := 1 - (high - low) / span) >= MOSTLY_OUTLIERS:
+            return (
+                f"Outliers take {format_share(share)} of the quantized range of {words}: it reaches {peak:.3g}, "
+                f"while 98% of its values lie from {low:.3g} to {high:.3g}."
+            )
+        if (lost := np.mean(np.abs(elements[elements != 0]) < span / _STEPS / 2)) >= 0.5:
+            below = f"{format_share(lost)} of its values are below one 8-bit step"
+            return f"{_capital(words)} reaches {peak:.3g}, so {below}."
     return None

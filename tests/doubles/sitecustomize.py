@@ -5,7 +5,8 @@ GPU_DOUBLE holds its behaviour as JSON:
   ops         the operators that a model must all have in order to fail
   at_least    how many of the first one it takes
   file_size   how large the model's own file must be, which external data does not count towards
-  does        a group of tests/data/error-messages.json, "wrong", or "garbage": NaN unless the process is new
+  does        a group of tests/data/error-messages.json, "wrong", "garbage": NaN unless the process is new, or
+              "strict": onnx.reference computes every model, in which float16 overflows as it does on a GPU
   rate        the chance that it happens
   when        "second_run", "shape_change", or "first_session" (of a process)
   decoy       every session of a process but its first fails too, whatever the model
@@ -19,6 +20,14 @@ import random
 import sys
 import time
 from pathlib import Path
+
+
+def strictly(path, names, feeds):
+    import numpy as np
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(path).run(names, feeds)
 
 
 def install(behaviour):
@@ -57,6 +66,7 @@ def install(behaviour):
                 process["sessions"] += 1
                 options.log_severity_level = 3  # the real log would place every node on the CPU
             data = model if isinstance(model, bytes) else Path(model).read_bytes()
+            self.source = model
             counts = [data.count(b'"' + bytes([len(op)]) + op.encode()) for op in behaviour["ops"]]
             is_spared = behaviour.get("spared_by") in [f"{key}={value}" for key, value in settings.items()]
             self.is_faulty = self.on_gpu and all(counts) and counts[0] >= behaviour.get("at_least", 1) and not is_spared
@@ -78,6 +88,8 @@ def install(behaviour):
                 "first_session": process["sessions"] == 1,
             }[behaviour.get("when")]
             outputs = super().run(names, feeds)
+            if behaviour["does"] == "strict":
+                return strictly(self.source, names, feeds) if self.on_gpu else outputs
             is_decoy = self.on_gpu and behaviour.get("decoy") and process["sessions"] > 1
             if is_decoy or (
                 self.is_faulty and is_due and random.Random(count("draws")).random() < behaviour.get("rate", 1)

@@ -1,0 +1,257 @@
+"""`--original`: what a conversion broke is found, explained and restored, and the rest of it stays."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnx.reference import ReferenceEvaluator
+from onnxruntime import quantization
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import bisect_ort
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.index import sort_nodes
+from bisect_ort.graph.walk import rename_values
+from bisect_ort.graph.widening import widened
+from bisect_ort.numerics.overflow import halves_in
+from build_samples import noise, parse, with_an_outlier, wrong_matvec
+from helpers import SAMPLES, cli, on_release, reduce, report_in, repro_model, run_attachment, save
+
+ORIGINAL, INT8 = (SAMPLES / "conversion" / name for name in ("original.onnx", "int8.onnx"))
+FIXED = "out/fixed/model.onnx"
+
+
+def error_of(path, original, **feeds):
+    got, want = (
+        ort.InferenceSession(str(each), providers=["CPUExecutionProvider"]).run(None, feeds)[0]
+        for each in (path, original)
+    )
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def without_names(model):
+    kept, names = {value.name for value in (*model.graph.input, *model.graph.output)}, {}
+    rename_values(model.graph, lambda name: name if name in kept else names.setdefault(name, f"t{len(names)}"))
+    for node in model.graph.node:
+        node.name = ""
+    return model
+
+
+def deep(layers, **replaced):
+    nodes = " ".join(
+        f"p{n} = MatMul(h{n}, w{n})\n s{n} = Sin(p{n})\n h{n + 1} = Add(h{n}, s{n})" for n in range(layers)
+    )
+    weights = {f"w{n}": noise(4, 4, seed=n) / layers for n in range(layers)}
+    return parse(f"net (float[2,4] h0) => (float[2,4] h{layers}) {{ {nodes} }}", **weights | replaced)
+
+
+def test_the_sample_is_located_explained_and_restored():
+    result = reduce(INT8, original=ORIGINAL, fix=True)
+    report = report_in()
+    assert report["diagnosis"]["blame"] == "precision" and "below one 8-bit step" in result.faults[0].cause
+    assert "MatMulInteger" in result.faults[0].operators and run_attachment()[0] == 1
+    assert report["fix"]["restoration"]["node_names"] == ["/net/MatMul_5"]
+    assert "nodes_to_exclude=['/net/MatMul_5']" in result.summary
+    operators = [node.op_type for node in onnx.load(FIXED).graph.node]
+    assert (operators.count("MatMul"), operators.count("MatMulInteger")) == (1, 3)
+    unseen = noise(7, 32, seed=9)
+    assert error_of(FIXED, ORIGINAL, h0=unseen) < 0.1 and error_of(INT8, ORIGINAL, h0=unseen) > 0.5
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert "fed the original&#39;s values" in page and "/net/MatMul_5" in page
+
+
+def test_without_names_the_models_are_matched_by_structure_and_values():
+    reduce(without_names(onnx.load(INT8)), original=onnx.load(ORIGINAL), fix=True)
+    matched = report_in()["conversion"]["matched"]
+    assert matched["by_values"] and matched["by_name"] + matched["by_structure"] + matched["by_values"] == 9
+    assert report_in()["fix"]["restoration"]["node_names"] == ["/net/MatMul_5"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_static_quantization_that_drops_its_relus(form):
+    layers = " ".join(f"c{n} = Conv<pads=[1,1,1,1]>(r{n}, w{n})\n r{n + 1} = Relu(c{n})" for n in range(4))
+    weights = {f"w{n}": noise(8, 8, 3, 3, seed=n) / 6 for n in range(4)}
+    weights["w1"][0] *= 500
+    weights["w2"][:, 0] /= 500
+    original = save(parse(f"g (float[1,8,6,6] r0) => (float[1,8,6,6] r4) {{ {layers} }}", 13, **weights), "good.onnx")
+
+    class Data(quantization.CalibrationDataReader):
+        feeds = iter([{"r0": noise(1, 8, 6, 6, seed=seed)} for seed in range(30)])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    kinds = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(original, "int8.onnx", Data(), **kinds)
+    assert reduce("int8.onnx", original=original, fix=True).fixed
+    beside_the_outlier = (["/net/Conv_2", "/net/Relu_3"], ["/net/Conv_4", "/net/Relu_5"])
+    assert [node["name"] for node in report_in()["conversion"]["original_nodes"]] in beside_the_outlier
+    assert "/net/Conv_0" not in report_in()["fix"]["restoration"]["node_names"]
+    assert error_of(FIXED, original, r0=noise(1, 8, 6, 6)) < 0.1
+
+
+def test_a_healthy_conversion_is_exit_1_with_its_error_and_inputs_are_given_once():
+    save(deep(3), "good.onnx")
+    save(convert_float_to_float16(deep(3)), "half.onnx")
+    np.savez("inputs.npz", h0=noise(2, 4))
+    done = cli("half.onnx", "--original", "good.onnx", "--inputs", "inputs.npz", "--ep", "cpu", "--out", "out")
+    assert done.returncode == 1 and "healthy conversion" in done.stdout
+    assert 0 < report_in()["conversion"]["error"] < 0.005
+
+
+def test_a_tolerance_sets_the_aim():
+    def restored(atol):
+        reduce(INT8, original=ORIGINAL, fix=True, atol=atol, rtol=0, overwrite=True)
+        return report_in()["fix"]["restoration"]["regions"]
+
+    assert (restored(0.5), restored(1e-5)) == (1, 4)
+
+
+def test_regions_are_ranked_by_their_cost_in_few_whole_runs():
+    """The first wrong weight is further off, but on a path that hardly counts."""
+    original, converted = deep(120), deep(120, w80=noise(4, 4, seed=80) / 60)
+    for model, value in ((original, 1), (converted, -50)):
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(np.float32(v), n) for n, v in (("k", value), ("tiny", 1e-9))
+        )
+        model.graph.node[-1].output[0] = "main"
+        model.graph.node.extend(
+            onnx.parser.parse_node(text)
+            for text in ("side = Mul(h0, k)", "faint = Mul(side, tiny)", "h120 = Add(main, faint)")
+        )
+    result = reduce(converted, original=original, fix=True, atol=1e-4, rtol=0)
+    assert result.faults[0].operators == ["MatMul"] and report_in()["diagnosis"]["blame"] == "conversion"
+    assert [node["output"] for node in report_in()["fix"]["changes"][0]["nodes"]] == ["p80"] and result.trials < 15
+
+
+def test_a_name_that_now_holds_a_scaled_value_is_not_taken_for_the_fault():
+    def model(scale, shift):
+        text = "g (float[4] x) => (float[4] y) { a = Mul(x, up)\n b = Mul(a, down)\n y = Add(b, shift) }"
+        return parse(text, up=np.float32(scale), down=np.float32(1 / scale), shift=np.float32(shift))
+
+    reduce(model(8, 1), original=model(1, 2), fix=True)
+    assert [node["output"] for node in report_in()["fix"]["changes"][0]["nodes"]] == ["y"]
+
+
+@on_release("1.32.0")
+def test_a_fusion_that_an_offline_optimizer_got_wrong_is_undone_and_kept_from_coming_back():
+    original, options = save(wrong_matvec(1), "good.onnx"), ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "optimized.onnx"
+    ort.InferenceSession(original, options)
+    result = reduce("optimized.onnx", original=original, fix=True)
+    assert (result.faults[0].operators, report_in()["diagnosis"]["blame"]) == (["FusedMatMul"], "conversion")
+    assert [change["rewrite"] for change in report_in()["fix"]["changes"]] == ["restore_original", "barrier_after"]
+    feeds = {"input": noise(4, 6)}
+    got = ort.InferenceSession(FIXED).run(None, feeds)
+    np.testing.assert_allclose(got, ReferenceEvaluator(str(original)).run(None, feeds), rtol=1e-4)
+
+
+@on_release("1.32.0")
+def test_a_fault_of_the_runtime_is_not_blamed_on_the_conversion():
+    (fault,) = reduce(wrong_matvec(1), original=wrong_matvec(1)).faults
+    assert report_in()["diagnosis"]["blame"] == "optimizer" and fault.operators == ["Transpose", "MatMul"]
+
+
+def norm():
+    text = """g (float[2,8] x) => (float[2,8] y) { big = Mul(x, gain)\n square = Pow(big, two)
+        mean = ReduceMean<axes=[1]>(square)\n root = Sqrt(mean)
+        unit = Div(big, root)\n y = Tanh(unit) }"""
+    return parse(text, gain=np.float32(900), two=np.float32(2))
+
+
+def half_norm():
+    model = convert_float_to_float16(norm(), keep_io_types=True)
+    sort_nodes(model.graph)
+    return model
+
+
+def test_overflow_is_found_from_the_float16_model_alone():
+    result = reduce(half_norm())
+    assert not result.failed and "Pow '/net/Pow_1' reaches" in result.summary and "ends at 65,504" in result.summary
+    assert "overflows" not in reduce(convert_float_to_float16(deep(2)), overwrite=True).summary
+
+
+def test_a_mask_that_overflows_does_no_harm():
+    text = "g (float16[4] x) => (float16[4] y) { once = Add(x, mask)\n twice = Add(once, mask)\n y = Softmax(twice) }"
+    assert "overflows" not in reduce(parse(text, mask=np.float16([0, 0, -65504, 0]))).summary
+
+
+def test_widened_nodes_have_no_float16_between_them():
+    half = half_norm()
+    wide, _ = widened(half, halves_in(Case(half, [], Path())), lambda node: node.op_type not in ("Tanh", "Cast"))
+    broken, got, want = (ReferenceEvaluator(each).run(None, {"x": noise(2, 8)})[0] for each in (half, wide, norm()))
+    assert not broken.any()
+    np.testing.assert_allclose(got, want, atol=0.01)
+
+
+def test_a_provider_that_overflows_is_not_blamed_and_the_fix_has_no_cast_between_restored_nodes(gpu_double):
+    gpu_double(ops=["Pow"], does="strict")
+    half = half_norm()
+    result = reduce(half, ep="dml", original=norm(), fix=True)
+    assert report_in()["diagnosis"]["blame"] == "precision" and "and float16 ends at 65,504" in result.faults[0].cause
+    assert [node.op_type for node in repro_model().graph.node] == ["Pow", "Cast"]
+    assert report_in()["fix"]["restoration"]["converter_option"] == "node_block_list"
+    operators = " ".join(node.op_type for node in onnx.load(FIXED).graph.node)
+    assert "Pow ReduceMean Sqrt" in operators and "Tanh Cast" in operators
+
+
+def test_without_the_original_the_nodes_that_overflow_are_widened(gpu_double):
+    gpu_double(ops=["Pow"], does="strict")
+    result = reduce(half_norm(), ep="dml", fix=True)
+    assert report_in()["diagnosis"]["blame"] == "precision" and "no kernel is at fault" in result.faults[0].cause
+    (change,) = report_in()["fix"]["changes"]
+    assert [node["op_type"] for node in change["nodes"]] == ["Pow", "ReduceMean", "Sqrt"]
+    got, want = (ReferenceEvaluator(each).run(None, {"x": noise(2, 8)})[0] for each in (FIXED, norm()))
+    np.testing.assert_allclose(got, want, atol=0.01)
+
+
+def test_a_resumed_run_goes_on_to_the_fix_and_the_archive_is_anonymized():
+    first = reduce(INT8, original=ORIGINAL, anonymize=True)
+    assert first.fixed is None and "--original" in report_in()["conversion"]["command"]
+    assert run_attachment()[0] == 1 and "/net/" not in Path("out/issue.md").read_text(encoding="utf-8")
+    with zipfile.ZipFile("out/repro.zip") as archive:
+        assert not any(b"/net/" in archive.read(name) for name in archive.namelist())
+    assert reduce(INT8, original=ORIGINAL, anonymize=True, resume=True, fix=True).fixed
+    with pytest.raises(bisect_ort.BadInputError, match="the original"):
+        reduce(INT8, original=with_another_weight(), anonymize=True, resume=True)
+
+
+def with_another_weight():
+    model = with_an_outlier()
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(noise(32, 32), "w0"))
+    return model
+
+
+def test_check_takes_the_original_from_pyproject():
+    save(onnx.load(INT8), "project/models/int8.onnx")
+    save(onnx.load(ORIGINAL), "project/good.onnx")
+    Path("project/pyproject.toml").write_text('[tool.bisect-ort.models."models/int8.onnx"]\noriginal = "good.onnx"\n')
+    done = cli("check", "project/models", "--config", "project/pyproject.toml", "--ep", "cpu", "--out", "all")
+    (model,) = json.loads(Path("all/summary.json").read_bytes())["models"]
+    assert done.returncode == 1 and "8-bit step" in model["faults"][0]["cause"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("g (float[4] x, float[4] z) => (float[4] y) { y = Add(x, z) }", "only the original has 'z'"),
+        ("g (int64[4] x) => (float[4] y) { y = Cast<to=1>(x) }", r"'x' is int64\[4\] in the original"),
+        ("g (float[5] x) => (float[5] y) { y = Neg(x) }", r"'x' is float32\[5\] in the original"),
+        ("g (float[4] x) => (float[4] a, float[4] b) { a = Neg(x)\n b = Abs(x) }", "only the converted model has 'y'"),
+        ("g (float[4] x) => (float[4] y) { y = RandomUniformLike(x) }", "random numbers"),
+    ],
+)
+def test_models_that_cannot_be_matched_are_refused_with_the_reason(text, reason):
+    with pytest.raises(bisect_ort.BadInputError, match=reason):
+        reduce(parse("g (float[4] x) => (float[4] y) { y = Neg(x) }"), original=parse(text))
+
+
+def test_inputs_and_outputs_with_other_names_are_matched_in_order():
+    original = parse("g (float[4] y) => (float[4] z) { x = Neg(y)\n z = Sin(x) }", 13)
+    assert not reduce(parse("g (float16[4] x) => (float16[4] y) { z = Neg(x)\n y = Sin(z) }"), original=original).failed
