@@ -12,6 +12,7 @@ from bisect_ort.graph.edits import drop_dead_nodes
 from bisect_ort.graph.index import sort_nodes
 from bisect_ort.graph.walk import (
     copy_of,
+    declarations_in,
     defined_in,
     keep_items,
     nodes_in,
@@ -33,7 +34,8 @@ class Mixer:
     def __init__(self, pairing: Pairing, readings: Mapping[Region, Reading]) -> None:
         self._whole = pairing.converted.recorder.case
         self._original = copy_of(pairing.original.recorder.case.model)
-        self._taken = value_names(self._whole.model)
+        declared = {value.name for value in declarations_in(self._whole.model.graph)}  # also of values that are gone
+        self._taken = value_names(self._whole.model) | declared
         self._bridges: dict[str, tuple[NodeProto, NodeProto]] = {}  # towards the original's type, and back
         names = {value.name: value.name for value in self._whole.model.graph.input if value.name in self._whole.runs[0]}
         dtypes = {region.value: reading.original_dtype for region, reading in readings.items()}

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.slices import drop_unused_functions
-from bisect_ort.graph.types import dtype_of, shape_of
+from bisect_ort.graph.types import dtype_of, is_float, shape_of
 from bisect_ort.graph.walk import defined_in, graphs_in, is_constant, keep_items, reads_of
 
 _ANNOTATIONS = {
@@ -63,10 +63,10 @@ def constant_node(name: str, array: Array) -> NodeProto:
 
 
 def placeholder_for(value_type: TypeProto | None) -> Array | None:
-    """The least tensor of this type and rank."""
+    """The least tensor of this type and rank. A float is not zero, which an output that is never written may be too."""
     if value_type is None or not value_type.HasField("tensor_type") or (dtype := dtype_of(value_type)) is None:
         return None
-    return np.full([1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else 0, dtype)
+    return np.full([1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else int(is_float(dtype)), dtype)
 
 
 def strip_annotations(message: Message) -> None:
