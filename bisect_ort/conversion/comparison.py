@@ -77,7 +77,9 @@ class Comparison:
             trials, pairing, read_regions(trials, pairing, pairing.regions)
         )
         ways = Counter(matcher.ways[name] for name in self.pairing.matches)
-        self.matched = Matched(len(theirs.computed), ways["name"], ways["structure"], ways["values"])
+        self.matched = Matched(
+            len(theirs.computed), len(ours.computed), ways["name"], ways["structure"], ways["values"]
+        )
         self.mixer = Mixer(self.pairing, self.readings)
         self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
         self.ranking = Ranking(self.suspects, self.readings, self.pairing.extra_bytes, self.error_with)

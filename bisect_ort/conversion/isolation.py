@@ -1,16 +1,17 @@
 """Runs each region of the converted model on the original's values, so that no error reaches it from above."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto
 
-from bisect_ort.conversion.pairing import Pairing, Region
+from bisect_ort.conversion.pairing import Pairing, Region, reaching
 from bisect_ort.conversion.samples import Batches
 from bisect_ort.failure.distance import distance
 from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import is_float, type_of_feeds
 from bisect_ort.graph.walk import keep_items, unused_name, value_names
@@ -59,6 +60,22 @@ def isolated(pairing: Pairing, regions: Sequence[Region], values: Recorded) -> t
     keep_items(model.graph.value_info, lambda value: value.name not in results)
     model.graph.input.extend(ValueInfoProto(name=name, type=types.get(name)) for name in results)
     return whole.with_model(model, feeds), {each.value: results.get(each.value, each.value) for each in regions}
+
+
+def alone(pairing: Pairing, region: Region, values: Recorded) -> Case:
+    """One region for a repro, without nodes that belong to another and only hand it something on the side.
+
+    A fused embedding also gives every attention its mask, and would bring all its weights along.
+    """
+    recorder = pairing.converted.recorder
+    index = recorder.index
+    foreign = [p for p in region.nodes[:-1] if any(name in pairing.matches for name in index.writes[p])]
+    handed = [name for position in foreign for name in index.writes[position] if name not in pairing.matches]
+    if handed and (own := recorder.values(handed)):
+        nodes, sources = reaching(pairing.converted, region.value, {*pairing.matches, *handed})
+        region, values = replace(region, nodes=nodes, sources=sources), values | own
+    case = isolated(pairing, [region], values)[0]
+    return case.with_model(drop_unread(case.draft()))
 
 
 def _as_converted(pairing: Pairing, name: str, feed: Feed) -> Feed:

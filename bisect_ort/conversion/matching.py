@@ -21,7 +21,7 @@ _SUFFIX = re.compile(
     r"(_(QuantizeLinear_Input|DequantizeLinear_Output|quantized|cast_to_\w+|cast|fp16|float16|half))+$"
 )
 _CHANGE_ONLY_THE_TYPE = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")
-REACH = 24  # values, counted onwards from the nearest matched ones
+REACH = 128  # values, counted onwards from the nearest matched ones
 SAME_VALUE, ABOUT_AS_CLOSE, SAME_CONSTANT = 0.95, 1.2, 0.02  # as `Sample.distance` gives them
 
 

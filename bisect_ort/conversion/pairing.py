@@ -49,8 +49,8 @@ class Pairing:
         return Pairing(self.converted, self.original, kept)
 
     def _region(self, value: str) -> Region:
-        nodes, sources = _reaching(self.converted, value, self.matches.keys())
-        original_nodes, theirs = _reaching(self.original, self.matches[value], self._ours_for.keys())
+        nodes, sources = reaching(self.converted, value, self.matches.keys())
+        original_nodes, theirs = reaching(self.original, self.matches[value], self._ours_for.keys())
         return Region(value, nodes, sources, original_nodes, tuple(self._ours_for[name] for name in theirs))
 
     def extra_bytes(self, region: Region) -> int:
@@ -99,7 +99,8 @@ class Pairing:
         return converted
 
 
-def _reaching(side: Side, value: str, matched: Collection[str]) -> tuple[tuple[int, ...], tuple[str, ...]]:
+def reaching(side: Side, value: str, matched: Collection[str]) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The nodes that compute a value from matched ones, and those."""
     index = side.recorder.index
     nodes = sorted(index.ancestors([value], lambda name: name != value and name in matched))
     read = dict.fromkeys(name for position in nodes for name in index.reads[position])

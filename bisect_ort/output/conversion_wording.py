@@ -14,8 +14,9 @@ def comparison(conversion: Conversion) -> list[str]:
     if matched := conversion.matched:
         ways = {"by name": matched.by_name, "by structure": matched.by_structure, "by values": matched.by_values}
         how = ", ".join(f"{count:,} {way}" for way, count in ways.items() if count)
-        total = f"{sum(ways.values()):,} of the original's {counted(matched.values, 'value')}"
-        said.append(f"Matched {total} ({how}). The conversion changed {counted(conversion.changed_regions, 'region')}.")
+        among = f"{matched.converted_values:,} here and {matched.original_values:,} in the original"
+        said.append(f"Matched {counted(sum(ways.values()), 'value')} ({how}), of {among}.")
+        said.append(f"The conversion changed {counted(conversion.changed_regions, 'region')}.")
     if conversion.original_nodes:
         said.append(f"The repro stands for the original's {wording.some_of(conversion.original_nodes)}.")
     return said

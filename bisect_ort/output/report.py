@@ -244,9 +244,10 @@ class NoFix:
 
 @dataclass(frozen=True)
 class Matched:
-    """How many of the values that the original computes were found in the converted model."""
+    """How many values each model computes, and how many of them were matched in each way."""
 
-    values: int
+    original_values: int
+    converted_values: int
     by_name: int
     by_structure: int
     by_values: int

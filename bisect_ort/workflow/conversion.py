@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper
 
 from bisect_ort.conversion.comparison import Comparison, Yardstick
-from bisect_ort.conversion.isolation import isolated, original_values
+from bisect_ort.conversion.isolation import alone, original_values
 from bisect_ort.conversion.pairing import Region
 from bisect_ort.conversion.reasons import reason_for
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
@@ -18,7 +18,6 @@ from bisect_ort.failure.signature import Signature, signature_in
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.anonymize import anonymized
 from bisect_ort.graph.case import Case, Feed, Feeds
-from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
@@ -182,7 +181,7 @@ def _first_confirmed(
         if (values := original_values(comparison.pairing, [region])) is None:
             continue
         for case, expected in _repros(
-            comparison, region, values[region.value], isolated(comparison.pairing, [region], values)[0]
+            comparison, region, values[region.value], alone(comparison.pairing, region, values)
         ):
             if repro := _confirmed(trials, subject, case, expected, scratch / "repro", anonymize=anonymize):
                 blame, sentence = reason_for(comparison.pairing, region, readings[region], values)
@@ -206,7 +205,7 @@ def _repros(
     comparison: Comparison, region: Region, answers: Sequence[Feed], case: Case
 ) -> Iterator[tuple[Case, list[Feeds]]]:
     """The region with the original's answer. If its type cannot hold that: with a cast, or the nearest value."""
-    pairing, name, case = comparison.pairing, region.value, case.with_model(drop_unread(case.draft()))
+    pairing, name = comparison.pairing, region.value
     if (
         answers[0].shape is None
         or answers[0].dtype is None

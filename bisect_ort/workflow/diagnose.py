@@ -47,46 +47,48 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding, scratch: Path) ->
             evidence = gather_evidence(trials, exhibit)
     except BudgetSpentError:
         return replace(fault, notes=(*fault.notes, "A limit was reached before the diagnosis was finished."))
-    fault = _blaming_overflow(trials, replace(fault, diagnosis=conclude(exhibit, evidence), evidence=evidence))
-    assert fault.diagnosis
-    diagnosis = fault.diagnosis
+    fault = replace(fault, diagnosis=conclude(exhibit, evidence), evidence=evidence)
+    return _blaming_overflow(trials, _with_trigger(trials, fault, exhibit, scratch))
+
+
+def _with_trigger(trials: Trials, fault: Finding, exhibit: Exhibit, scratch: Path) -> Finding:
+    assert fault.diagnosis and fault.evidence
     try:
         with trials.within_budget():
-            trigger = find_trigger(trials, exhibit, evidence)
+            trigger = find_trigger(trials, exhibit, fault.evidence)
             for start, case in enumerate(trigger.twins):  # a condition whose twin does not hold is dropped
-                if twin := _confirmed_twin(trials, repro.oracle, case, scratch):
-                    return replace(
-                        fault, diagnosis=replace(diagnosis, trigger=list(trigger.conditions[start:])), twin=twin
-                    )
+                if twin := _confirmed_twin(trials, exhibit.oracle, case, scratch):
+                    diagnosis = replace(fault.diagnosis, trigger=list(trigger.conditions[start:]))
+                    return replace(fault, diagnosis=diagnosis, twin=twin)
     except BudgetSpentError:
         return replace(fault, notes=(*fault.notes, "A limit was reached before the trigger was found."))
     return fault
 
 
 def _blaming_overflow(trials: Trials, fault: Finding) -> Finding:
-    """A kernel is not at fault for a value that its type cannot hold. The reference only happens to hide that."""
-    assert fault.diagnosis and fault.evidence
+    """A kernel is not at fault for a value that its type cannot hold. The reference only happens to hide that.
+
+    The repro may also be a milder case of it: a sum that overflows inside, where others get values that already have.
+    """
+    assert fault.diagnosis and fault.evidence and fault.repro
     lead = fault.lead
-    if (
-        not lead.mismatch
-        or fault.evidence.unoptimized is Verdict.PASS
-        or not (overflow := find_overflow(trials, lead.whole))
-    ):
+    if not lead.mismatch or fault.evidence.unoptimized is Verdict.PASS:
         return fault
-    own = {name for node in all_nodes(lead.located.model) for name in (*node.input, *node.output)}
-    if (name := next((name for name in overflow.peaks if name in own), None)) is None:
+    if (overflow := find_overflow(trials, lead.whole)) is None:
         return fault
-    is_private = fault.repro is not None and fault.repro.names is not None
+    own = {name for node in all_nodes(lead.best.model) for name in (*node.input, *node.output)}
+    name = next((name for name in overflow.peaks if name in own), None)
+    readers = {node.op_type for node in all_nodes(lead.whole.model) if overflow.peaks.keys() & set(node.input)}
+    is_milder_case = {"type", "values"} <= set(fault.diagnosis.aspects) and not readers.isdisjoint(lead.best.operators)
+    if name is None and not is_milder_case:
+        return fault
     sentence = (
-        f"{overflow.sentence(name, is_named=not is_private)} "
         f"The model overflows in {counted(len(overflow.peaks), 'value')}. "
+        f"{overflow.sentence(name, is_named=fault.repro.names is None)} "
         "The reference hides that by computing in float32, so no kernel is at fault."
     )
-    return replace(
-        fault,
-        diagnosis=replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None),
-        overflow=overflow,
-    )
+    diagnosis = replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None)
+    return replace(fault, diagnosis=diagnosis, overflow=replace(overflow, at_risk=overflow.at_risk | own))
 
 
 def _confirmed_twin(trials: Trials, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:

@@ -1,7 +1,7 @@
 """`--original --fix`: takes the regions that cost the most from the original, and keeps the rest of the conversion."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisect_ort.conversion.choice import RUINED, fewest_that_reach
@@ -29,100 +29,128 @@ from bisect_ort.workflow.repair import AT_A_LIMIT, Repairer
 from bisect_ort.workflow.subject import Subject
 
 RESTORE = "restore_original", "Takes nodes and their weights from the original."
+ABOUT_EQUAL = 1.05  # of two errors
 ABOUT_AS_GOOD = 1.5  # optimizers round in their own way
+
+
+class _NoFixError(Exception):
+    def __init__(self, no_fix: NoFix) -> None:
+        self.no_fix = no_fix
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A restored model as a file, and how it does with the user's own settings."""
+
+    subject: Subject
+    folder: Path
+    changes: list[Change]
+    seen: Observation
 
 
 class Restorer:
     def __init__(self, trials: Trials, subject: Subject, options: Options, scratch: Path, publisher: Publisher) -> None:
         self._trials, self._subject, self._options, self._scratch = trials, subject, options, scratch
         self._publisher = publisher
+        self._findings = Findings()
 
     def restore(self, findings: Findings, comparison: Comparison) -> tuple[Findings, Remedies]:
+        """The findings with any further faults, and the fix or the reason why there is none."""
         self._trials.begin("fix")
+        self._findings = findings
         try:
             with self._trials.within_budget():
-                return self._restore(findings, comparison)
+                regions = self._chosen(comparison)
+                fixed = self._written(comparison, regions)
+                remedies = Remedies(fix=self._fix(comparison, regions, fixed), folders=(fixed.folder,))
         except BudgetSpentError:
-            return findings, Remedies(no_fix=NoFix(AT_A_LIMIT))
+            remedies = Remedies(no_fix=NoFix(AT_A_LIMIT))
+        except _NoFixError as error:
+            remedies = Remedies(no_fix=error.no_fix)
+        return self._findings, remedies
 
-    def _restore(self, findings: Findings, comparison: Comparison) -> tuple[Findings, Remedies]:
-        subject, first = self._subject, findings.faults[0]
+    def _chosen(self, comparison: Comparison) -> list[Region]:
+        """In running order."""
+        first, groups = self._findings.faults[0], comparison.ranking.groups
         assert first.conversion
         if first.lead.is_stopped:
             raise BudgetSpentError
-        summary = described(subject, comparison, first.conversion, with_steps=not self._trials.rules.tolerance)
-        findings = replace(findings, faults=(replace(first, conversion=summary),))
-        if not (regions := self._chosen(comparison)):
-            error = format_share(comparison.error_with(comparison.suspects))
-            reason = (
-                f"No choice of regions brings the model close enough. With all of them restored, it is off by {error}."
+        regions: Collection[Region] | None
+        if self._trials.rules.tolerance:
+            regions = fewest_that_reach(groups, lambda some: comparison.yardstick.is_close(comparison.seen_with(some)))
+        else:
+            summary = described(self._subject, comparison, first.conversion, with_steps=True)
+            self._findings = replace(self._findings, faults=(replace(first, conversion=summary),))
+            regions = _worth_restoring(comparison)
+        if not regions:
+            left = format_share(comparison.error_with(comparison.suspects))
+            raise _NoFixError(
+                NoFix(f"No regions bring the model close enough. With all restored, it is off by {left}.")
             )
-            return findings, Remedies(no_fix=NoFix(reason))
-        case, yardstick = comparison.mixer.with_restored(regions), comparison.yardstick
-        places = list(dict.fromkeys(place for region in regions for place in places_in(subject, comparison, region)[1]))
-        changes, aim = [Change(*RESTORE, places)], comparison.error_with(regions)
-        fixed, folder = written(subject, case, self._scratch / "restored")
-        if not self._holds(
-            yardstick, seen := yardstick.observe(fixed.untouched.with_runs(case.runs), subject.target, fresh=True), aim
-        ):
-            # The runtime's own optimizers may break the restored nodes just as the converter did.
-            repairer = Repairer(self._trials, fixed, self._options, self._scratch, self._publisher)
-            findings, remedies = repairer.go_on(findings, changes)
-            if not (remedies.fix and repairer.fixed):
-                return findings, remedies
-            fixed, folder, changes = repairer.fixed, remedies.folders[0], remedies.fix.changes
-            seen = yardstick.observe(fixed.untouched.with_runs(case.runs), subject.target, fresh=True)
-        whole = fixed.untouched.with_runs(case.runs)
-        if not self._holds(yardstick, seen, aim):
-            reason = f"With your settings, the restored model is off by {format_share(yardstick.error(seen))}."
-            return findings, Remedies(no_fix=NoFix(reason, changes=changes))
-        if not self._trials.uses_provider(whole, subject.target):
-            return findings, Remedies(no_fix=NoFix("The restored model falls back to the CPU provider."))
-        coverage, elsewhere = self._on_other_inputs(findings, fixed)
-        if elsewhere is not None and elsewhere >= 1:
-            return findings, Remedies(
-                no_fix=NoFix(
-                    "The restored model is right on these inputs, and fails on nearby ones. Give more --inputs.",
-                    changes=changes,
-                )
-            )
-        on_cpu = self._trials.placement(whole, subject.target).nodes.get(CPU, [])
-        verification = FixVerification("original", coverage, False, Threshold().worst(seen.differences), on_cpu)
-        nodes = comparison.pairing.converted.recorder.index.nodes
-        is_quantized = any(is_quantizing(nodes[position]) for region in regions for position in region.nodes)
-        is_narrowed = precision_of(yardstick.converted.model).name.endswith("float16")
+        return sorted(regions, key=lambda region: max(region.original_nodes))
+
+    def _written(self, comparison: Comparison, regions: list[Region]) -> _Written:
+        """The runtime's own optimizers may break the restored nodes as the converter did. That is repaired too."""
+        case, yardstick, aim = (
+            comparison.mixer.with_restored(regions),
+            comparison.yardstick,
+            comparison.error_with(regions),
+        )
+        places = (place for region in regions for place in places_in(self._subject, comparison, region)[1])
+
+        def run(subject: Subject, folder: Path, changes: list[Change]) -> _Written:
+            seen = yardstick.observe(subject.untouched.with_runs(case.runs), subject.target, fresh=True)
+            return _Written(subject, folder, changes, seen)
+
+        fixed = run(
+            *written(self._subject, case, self._scratch / "restored"), [Change(*RESTORE, list(dict.fromkeys(places)))]
+        )
+        if not self._holds(yardstick, fixed.seen, aim):
+            repairer = Repairer(self._trials, fixed.subject, self._options, self._scratch, self._publisher)
+            self._findings, remedies = repairer.go_on(self._findings, fixed.changes)
+            if remedies.no_fix:
+                raise _NoFixError(remedies.no_fix)
+            assert remedies.fix and repairer.fixed
+            fixed = run(repairer.fixed, remedies.folders[0], remedies.fix.changes)
+        if not self._holds(yardstick, fixed.seen, aim):
+            error = format_share(yardstick.error(fixed.seen))
+            raise _NoFixError(NoFix(f"With your settings, the restored model is off by {error}.", [], fixed.changes))
+        return fixed
+
+    def _fix(self, comparison: Comparison, regions: list[Region], fixed: _Written) -> Fix:
+        subject, runs = self._subject, comparison.yardstick.converted.runs
+        assert subject.source
+        placement = self._trials.placement(fixed.subject.untouched.with_runs(runs), subject.target)
+        if set(placement.node_counts) == {CPU}:
+            raise _NoFixError(NoFix("The restored model falls back to the CPU provider."))
+        coverage, elsewhere = self._on_other_inputs(fixed.subject)
+        if elsewhere == 1:
+            reason = "The restored model is right on these inputs, and fails on nearby ones. Give more --inputs."
+            raise _NoFixError(NoFix(reason, [], fixed.changes))
+        worst = Threshold().worst(fixed.seen.differences)
         restoration = Restoration(
             regions=len(regions),
-            error=yardstick.error(seen),
+            error=comparison.yardstick.error(fixed.seen),
             error_on_other_inputs=elsewhere,
             bytes_before=comparison.size_with(()),
-            bytes_after=sum(file.stat().st_size for file in folder.iterdir()),
-            converter_option="nodes_to_exclude" if is_quantized else "node_block_list" if is_narrowed else None,
-            node_names=[place.name for place in places if place.name],
+            bytes_after=sum(file.stat().st_size for file in fixed.folder.iterdir()),
+            converter_option=_converter_option(comparison, regions),
+            node_names=[place.name for place in fixed.changes[0].nodes if place.name],
         )
-        assert subject.source
-        source = replace(subject, untouched=subject.source.case)
-        time = measure_time(self._trials, source, fixed, case.runs[-1])
-        return findings, Remedies(fix=Fix(changes, verification, time, restoration=restoration), folders=(folder,))
-
-    def _chosen(self, comparison: Comparison) -> Collection[Region] | None:
-        yardstick, groups = comparison.yardstick, comparison.ranking.groups
-        if self._trials.rules.tolerance:
-            return fewest_that_reach(groups, lambda regions: yardstick.is_close(comparison.seen_with(regions)))
-        best = comparison.best_step
-        if not best.regions or best.error > RUINED:
-            return None
-        aim = max(best.error * 1.05, comparison.good_enough)
-        regions = fewest_that_reach(groups, lambda regions: comparison.error_with(regions) <= aim) or best.regions
-        return [*regions, *(each for each in _close_to_overflow(comparison) if each not in regions)]
+        return Fix(
+            fixed.changes,
+            FixVerification("original", coverage, False, worst, placement.nodes.get(CPU, [])),
+            measure_time(self._trials, replace(subject, untouched=subject.source.case), fixed.subject, runs[-1]),
+            restoration=restoration,
+        )
 
     def _holds(self, yardstick: Yardstick, seen: Observation, aim: float) -> bool:
         is_as_good = not self._trials.rules.tolerance and yardstick.error(seen) <= min(ABOUT_AS_GOOD * aim, 0.99)
         return yardstick.is_close(seen) or is_as_good
 
-    def _on_other_inputs(self, findings: Findings, fixed: Subject) -> tuple[Coverage, float | None]:
+    def _on_other_inputs(self, fixed: Subject) -> tuple[Coverage, float | None]:
         """What was tried, and the largest error on inputs that the choice was not made for."""
-        source, inputs = self._subject.source, findings.faults[0].lead.inputs
+        source, inputs = self._subject.source, self._findings.faults[0].lead.inputs
         assert source and inputs
         explorer, errors = Explorer(self._trials, replace(self._subject, original=source.case)), []
         list(explorer.given(inputs))
@@ -131,6 +159,22 @@ class Restorer:
             yardstick = Yardstick(self._trials, expected_of(self._trials, source.case.with_runs(others.runs)), whole)
             errors.append(yardstick.error(yardstick.observe(whole, fixed.target)))
         return explorer.coverage(), max(errors, default=None)
+
+
+def _worth_restoring(comparison: Comparison) -> Collection[Region]:
+    best = comparison.best_step
+    if not best.regions or best.error > RUINED:
+        return ()
+    aim = max(best.error * ABOUT_EQUAL, comparison.good_enough)
+    regions = fewest_that_reach(comparison.ranking.groups, lambda some: comparison.error_with(some) <= aim)
+    return dict.fromkeys([*(regions or best.regions), *_close_to_overflow(comparison)])
+
+
+def _converter_option(comparison: Comparison, regions: list[Region]) -> str | None:
+    nodes = comparison.pairing.converted.recorder.index.nodes
+    if any(is_quantizing(nodes[position]) for region in regions for position in region.nodes):
+        return "nodes_to_exclude"
+    return "node_block_list" if precision_of(comparison.yardstick.converted.model).name.endswith("float16") else None
 
 
 def _close_to_overflow(comparison: Comparison) -> list[Region]:
