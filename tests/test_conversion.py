@@ -201,6 +201,7 @@ def test_a_provider_that_overflows_is_not_blamed_and_the_fix_has_no_cast_between
     assert "Pow ReduceMean Sqrt" in operators and "Tanh Cast" in operators
 
 
+@pytest.mark.slow
 def test_without_the_original_the_nodes_that_overflow_are_widened(gpu_double):
     gpu_double(ops=["Pow"], does="strict")
     result = reduce(half_norm(), ep="dml", fix=True)
@@ -211,6 +212,7 @@ def test_without_the_original_the_nodes_that_overflow_are_widened(gpu_double):
     np.testing.assert_allclose(got, want, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_to_the_fix_and_the_archive_is_anonymized():
     first = reduce(INT8, original=ORIGINAL, anonymize=True)
     assert first.fixed is None and "--original" in report_in()["conversion"]["command"]
@@ -228,6 +230,7 @@ def with_another_weight():
     return model
 
 
+@pytest.mark.slow
 def test_check_takes_the_original_from_pyproject():
     save(onnx.load(INT8), "project/models/int8.onnx")
     save(onnx.load(ORIGINAL), "project/good.onnx")

@@ -87,6 +87,7 @@ def test_the_fixed_model_drops_in_and_only_the_node_at_fault_changes():
 
 
 @posix_only
+@pytest.mark.slow
 def test_the_suggested_command_repairs_the_model_without_searching_again():
     save(relu_clip(1), "my model.onnx")
     first = cli("my model.onnx", "--ep", "cpu", "--out", "out", "--shape", "input=4,8", "--max-trials", "900")
@@ -99,6 +100,7 @@ def test_the_suggested_command_repairs_the_model_without_searching_again():
 
 
 @on_release("1.32.0")
+@pytest.mark.slow
 def test_every_place_is_repaired_and_then_the_next_fault_and_each_keeps_its_repro():
     harmless = "narrow = Relu(B)\n C = Clip(narrow, least, most)\n"
     nodes = relu_clip_nodes("X", "A") + relu_clip_nodes("A", "B") + harmless + div_mul("C", "D") + relu_clip_nodes("D")
@@ -144,6 +146,7 @@ def test_external_data_stays_external_and_the_fix_stays_out_of_the_anonymized_ar
 
 
 @on_release("1.32.0")
+@pytest.mark.slow
 def test_a_model_without_a_fix_is_exit_5_and_check_says_which():
     np.savez("bad.npz", input=np.float32([1, 2, 9, 0]))
     save(bury("index = Cast<to=7>(X)\n Y = Gather(table, index)", "4", "4", 0, table=noise(5)), "bad.onnx")

@@ -88,7 +88,8 @@ def _blaming_overflow(trials: Trials, fault: Finding) -> Finding:
         "The reference hides that by computing in float32, so no kernel is at fault."
     )
     diagnosis = replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None)
-    return replace(fault, diagnosis=diagnosis, overflow=replace(overflow, at_risk=overflow.at_risk | own))
+    at_risk = overflow.at_risk if name else overflow.at_risk | own
+    return replace(fault, diagnosis=diagnosis, overflow=replace(overflow, at_risk=at_risk))
 
 
 def _confirmed_twin(trials: Trials, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
