@@ -54,7 +54,7 @@ def test_the_sample_is_located_explained_and_restored():
     report = report_in()
     assert report["diagnosis"]["blame"] == "precision" and "below one 8-bit step" in result.faults[0].cause
     assert "MatMulInteger" in result.faults[0].operators and run_attachment()[0] == 1
-    assert report["fix"]["restoration"]["node_names"] == ["/net/MatMul_5"]
+    assert report["fix"]["restoration"]["node_names"] == ["/net/MatMul_5"] and report["repro"]["runs"] == 1
     assert "nodes_to_exclude=['/net/MatMul_5']" in result.summary
     operators = [node.op_type for node in onnx.load(FIXED).graph.node]
     assert (operators.count("MatMul"), operators.count("MatMulInteger")) == (1, 3)

@@ -31,6 +31,7 @@ class Reading:
     overflows_on_entry: bool = False  # the original's values do not fit its inputs, so it is not the first to go wrong
     highest: float = 0  # of the original's values that it reads or gives
     original_dtype: np.dtype[Any] | None = None  # of its value
+    worst_run: int | None = None  # None if it fails, in whichever run
 
 
 def original_values(pairing: Pairing, regions: Sequence[Region]) -> Recorded | None:
@@ -133,7 +134,8 @@ def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: list[F
         got = run[result].load() if result in run else want.load()
         got = pairing.as_original(region.value, got) if isinstance(got, np.ndarray) else got
         errors.append(distance(got, want.load(), is_robust=True))
-    return Reading(1 if overflows else max(errors), outputs is None, overflows, highest, wanted[0].dtype)
+    worst_run = errors.index(max(errors)) if outputs else None
+    return Reading(1 if overflows else max(errors), outputs is None, overflows, highest, wanted[0].dtype, worst_run)
 
 
 def without_false_matches(

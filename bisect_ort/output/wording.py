@@ -77,8 +77,9 @@ def details(report: Report) -> list[str]:
     if report.unconfirmed_nodes:
         nodes = some_of(report.unconfirmed_nodes)
         said.append(f"A smaller case, in unconfirmed/, failed during the search but not in a new process: {nodes}.")
-    if report.generated_inputs and report.failing_inputs and report.failing_inputs.description != GENERATED:
-        said.append(f"The failure showed with {report.failing_inputs.description}.")
+    inputs = None if report.conversion else report.failing_inputs  # a conversion is run on all sets at once
+    if report.generated_inputs and inputs and inputs.description != GENERATED:
+        said.append(f"The failure showed with {inputs.description}.")
     if report.not_compared:
         said.append(not_compared(report.not_compared))
     if len(report.places) > 1:

@@ -180,9 +180,10 @@ def _first_confirmed(
     for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
         if (values := original_values(comparison.pairing, [region])) is None:
             continue
-        for case, expected in _repros(
-            comparison, region, values[region.value], alone(comparison.pairing, region, values)
-        ):
+        nodes, answers = alone(comparison.pairing, region, values), values[region.value]
+        if (run := readings[region].worst_run) is not None:
+            nodes, answers = nodes.with_runs([nodes.runs[run]]), [answers[run]]
+        for case, expected in _repros(comparison, region, answers, nodes):
             if repro := _confirmed(trials, subject, case, expected, scratch / "repro", anonymize=anonymize):
                 blame, sentence = reason_for(comparison.pairing, region, readings[region], values)
                 lead = Lead(
