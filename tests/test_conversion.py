@@ -95,6 +95,21 @@ def test_a_static_quantization_that_drops_its_relus(form):
     assert error_of(FIXED, original, r0=noise(1, 8, 6, 6)) < 0.1
 
 
+def test_both_branches_of_a_merged_model_are_searched_and_restored():
+    def merged(shift):
+        text = """g (float[4,4] x, bool go) => (float[4,4] y) { turned = Transpose(w)
+            y = If(go) <
+                then_branch = yes () => (float[4,4] r) { p = MatMul(x, turned)\n q = Add(p, shift)\n r = Sin(q) },
+                else_branch = no () => (float[4,4] r) { p = Mul(x, w)\n q = Sub(p, shift)\n r = Cos(q) }> }"""
+        return parse(text, w=noise(4, 4), shift=np.float32(shift))
+
+    original = save(merged(1), "good.onnx")
+    result = reduce(merged(2), original=original, fix=True)
+    assert result.faults[0].operators in (["Add"], ["Sub"])
+    assert sorted(node["op_type"] for node in report_in()["fix"]["changes"][0]["nodes"]) == ["Add", "Sub"]
+    assert all(error_of(FIXED, original, x=noise(4, 4, seed=3), go=np.array(go)) < 1e-6 for go in (True, False))
+
+
 def test_a_healthy_conversion_is_exit_1_with_its_error_and_inputs_are_given_once():
     save(deep(3), "good.onnx")
     save(convert_float_to_float16(deep(3)), "half.onnx")

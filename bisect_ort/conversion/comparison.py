@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from bisect_ort.conversion.branches import Part, closed, parts_of
 from bisect_ort.conversion.choice import RUINED, Choice, best_trade, trade_off
-from bisect_ort.conversion.isolation import read_regions, without_false_matches
+from bisect_ort.conversion.isolation import Reading, read_regions, without_false_matches
 from bisect_ort.conversion.matching import Matcher, Side
 from bisect_ort.conversion.mixture import Mixer
 from bisect_ort.conversion.pairing import Pairing, Region
@@ -17,7 +18,7 @@ from bisect_ort.failure.thresholds import Threshold, past_tolerance
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.facts import Facts
 from bisect_ort.graph.flatten import flattened
-from bisect_ort.graph.walk import tensors_in
+from bisect_ort.graph.walk import tensors_in, value_names
 from bisect_ort.graph.weights import extent_of, is_external
 from bisect_ort.output.report import Matched
 from bisect_ort.reduction.recorder import Recorder
@@ -67,36 +68,59 @@ class Comparison:
     def __init__(self, yardstick: Yardstick, original: Case, target: Target, *, may_infer: bool) -> None:
         self.yardstick, self._target = yardstick, replace(target, optimization_level="disable")
         trials, converted = yardstick.trials, yardstick.converted
+        self._whole = converted.with_model(flattened(converted.model).model)
+        self._original_size = _size_of(original)
+        self._pairings: dict[Region, Pairing] = {}
+        self._mixers: dict[str | None, tuple[Pairing, Mixer]] = {}  # by branch
+        self.readings: dict[Region, Reading] = {}
+        self._counts = Counter[str]()
+        for part in parts_of(trials, self._whole, original):
+            self._read(trials, part, may_infer=may_infer)
+        self.matched = Matched(*(self._counts[key] for key in ("original", "converted", "name", "structure", "values")))
+        self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
+        self.ranking = Ranking(
+            self.suspects, self.readings, lambda region: self.pairing_of(region).extra_bytes(region), self.error_with
+        )
+
+    def _read(self, trials: Trials, part: Part, *, may_infer: bool) -> None:
         ours, theirs = (
             Side(Recorder(case, trials.record, may_infer=may_infer), Facts(case, may_infer=may_infer))
-            for case in (converted.with_model(flattened(converted.model).model), original)
+            for case in (part.converted, part.original)
         )
         matcher = Matcher(ours, theirs)
-        pairing = Pairing(ours, theirs, matcher.matches)
-        self.pairing, self.readings = without_false_matches(
-            trials, pairing, read_regions(trials, pairing, pairing.regions)
-        )
-        ways = Counter(matcher.ways[name] for name in self.pairing.matches)
-        self.matched = Matched(
-            len(theirs.computed), len(ours.computed), ways["name"], ways["structure"], ways["values"]
-        )
-        self.mixer = Mixer(self.pairing, self.readings)
-        self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
-        self.ranking = Ranking(self.suspects, self.readings, self.pairing.extra_bytes, self.error_with)
+        pairing = Pairing(ours, theirs, matcher.matches).without(part.outer_values)
+        pairing, readings = without_false_matches(trials, pairing, read_regions(trials, pairing, pairing.regions))
+        self.readings |= readings
+        self._pairings |= dict.fromkeys(readings, pairing)
+        self._mixers[part.branch] = pairing, Mixer(pairing, readings, value_names(self._whole.model))
+        self._counts.update(matcher.ways[name] for name in pairing.matches)
+        self._counts.update(original=len(theirs.computed), converted=len(ours.computed))
+
+    def pairing_of(self, region: Region) -> Pairing:
+        return self._pairings[region]
 
     def _changes_its_type(self, region: Region) -> bool:
         """Such a region may be exact on its own, and still round what a restored one gives it."""
         dtype = self.readings[region].original_dtype
-        return dtype is not None and self.pairing.dtype(region.value, dtype) != dtype
+        return dtype is not None and self.pairing_of(region).dtype(region.value, dtype) != dtype
+
+    def with_restored(self, regions: Collection[Region]) -> Case:
+        mixed = {
+            branch: mixer.with_restored(own)
+            for branch, (pairing, mixer) in self._mixers.items()
+            if (own := [region for region in regions if self.pairing_of(region) is pairing])
+        }
+        branches = {branch: case for branch, case in mixed.items() if branch}
+        return closed(self._whole, branches) if branches else mixed.get(None, self._whole)
 
     def seen_with(self, restored: Collection[Region]) -> Observation:
-        return self.yardstick.observe(self.mixer.with_restored(restored), self._target)
+        return self.yardstick.observe(self.with_restored(restored), self._target)
 
     def error_with(self, restored: Collection[Region]) -> float:
         return self.yardstick.error(self.seen_with(restored))
 
     def size_with(self, restored: Collection[Region]) -> int:
-        return _size_of(self.mixer.with_restored(restored))
+        return _size_of(self.with_restored(restored))
 
     @property
     def is_the_cause(self) -> bool:
@@ -134,7 +158,7 @@ class Comparison:
 
     @property
     def best_step(self) -> Choice:
-        return best_trade(self.steps, self.good_enough, _size_of(self.pairing.original.recorder.case))
+        return best_trade(self.steps, self.good_enough, self._original_size)
 
     @property
     def has_few_culprits(self) -> bool:

@@ -1,6 +1,6 @@
 """The converted model with some of its regions taken from the original."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -31,11 +31,12 @@ class Mixer:
     So no float16 value is left between two restored nodes.
     """
 
-    def __init__(self, pairing: Pairing, readings: Mapping[Region, Reading]) -> None:
+    def __init__(self, pairing: Pairing, readings: Mapping[Region, Reading], reserved: Set[str]) -> None:
+        """No restored value gets a name in `reserved`."""
         self._whole = pairing.converted.recorder.case
         self._original = copy_of(pairing.original.recorder.case.model)
         declared = {value.name for value in declarations_in(self._whole.model.graph)}  # also of values that are gone
-        self._taken = value_names(self._whole.model) | declared
+        self._taken = value_names(self._whole.model) | declared | reserved
         self._bridges: dict[str, tuple[NodeProto, NodeProto]] = {}  # towards the original's type, and back
         names = {value.name: value.name for value in self._whole.model.graph.input if value.name in self._whole.runs[0]}
         dtypes = {region.value: reading.original_dtype for region, reading in readings.items()}
@@ -56,8 +57,6 @@ class Mixer:
         self._original_names = {ours: names[theirs] for ours, theirs in pairing.matches.items()}
 
     def with_restored(self, regions: Collection[Region]) -> Case:
-        if not regions:
-            return self._whole
         restored, model, taken = {region.value for region in regions}, self._whole.draft(), set(self._taken)
         graph, original = model.graph, copy_of(self._original.graph)
         kept = {theirs for ours, theirs in self._original_names.items() if ours not in restored}

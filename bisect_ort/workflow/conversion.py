@@ -9,7 +9,7 @@ from onnx import helper
 
 from bisect_ort.conversion.comparison import Comparison, Yardstick
 from bisect_ort.conversion.isolation import alone, original_values
-from bisect_ort.conversion.pairing import Region
+from bisect_ort.conversion.pairing import Pairing, Region
 from bisect_ort.conversion.reasons import reason_for
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.failure.compare import as_failure
@@ -138,7 +138,8 @@ def _as_failure(seen: Observation) -> Failure:
 def places_in(subject: Subject, comparison: Comparison, region: Region) -> tuple[list[Place], list[Place]]:
     """The nodes of a region in the converted model, and in the original."""
     assert subject.source
-    ours, theirs = (side.recorder.index.nodes for side in (comparison.pairing.converted, comparison.pairing.original))
+    pairing = comparison.pairing_of(region)
+    ours, theirs = (side.recorder.index.nodes for side in (pairing.converted, pairing.original))
     return (
         [subject.origins.place_of(ours[position]) for position in region.nodes],
         [subject.source.origins.place_of(theirs[position]) for position in region.original_nodes],
@@ -178,14 +179,15 @@ def _first_confirmed(
     readings, whole = comparison.readings, replace(comparison.yardstick.converted, file=None)
     ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
     for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
-        if (values := original_values(comparison.pairing, [region])) is None:
+        pairing = comparison.pairing_of(region)
+        if (values := original_values(pairing, [region])) is None:
             continue
-        nodes, answers = alone(comparison.pairing, region, values), values[region.value]
+        nodes, answers = alone(pairing, region, values), values[region.value]
         if (run := readings[region].worst_run) is not None:
             nodes, answers = nodes.with_runs([nodes.runs[run]]), [answers[run]]
-        for case, expected in _repros(comparison, region, answers, nodes):
+        for case, expected in _repros(pairing, region, answers, nodes):
             if repro := _confirmed(trials, subject, case, expected, scratch / "repro", anonymize=anonymize):
-                blame, sentence = reason_for(comparison.pairing, region, readings[region], values)
+                blame, sentence = reason_for(pairing, region, readings[region], values)
                 lead = Lead(
                     whole=whole,
                     failure=failure,
@@ -203,10 +205,10 @@ def _first_confirmed(
 
 
 def _repros(
-    comparison: Comparison, region: Region, answers: Sequence[Feed], case: Case
+    pairing: Pairing, region: Region, answers: Sequence[Feed], case: Case
 ) -> Iterator[tuple[Case, list[Feeds]]]:
     """The region with the original's answer. If its type cannot hold that: with a cast, or the nearest value."""
-    pairing, name = comparison.pairing, region.value
+    name = region.value
     if (
         answers[0].shape is None
         or answers[0].dtype is None

@@ -92,7 +92,7 @@ class Restorer:
     def _written(self, comparison: Comparison, regions: list[Region]) -> _Written:
         """The runtime's own optimizers may break the restored nodes as the converter did. That is repaired too."""
         case, yardstick, aim = (
-            comparison.mixer.with_restored(regions),
+            comparison.with_restored(regions),
             comparison.yardstick,
             comparison.error_with(regions),
         )
@@ -135,7 +135,7 @@ class Restorer:
             bytes_before=comparison.size_with(()),
             bytes_after=sum(file.stat().st_size for file in fixed.folder.iterdir()),
             converter_option=_converter_option(comparison, regions),
-            node_names=[place.name for place in fixed.changes[0].nodes if place.name],
+            node_names=list(dict.fromkeys(place.name for place in fixed.changes[0].nodes if place.name)),
         )
         return Fix(
             fixed.changes,
@@ -171,8 +171,8 @@ def _worth_restoring(comparison: Comparison) -> Collection[Region]:
 
 
 def _converter_option(comparison: Comparison, regions: list[Region]) -> str | None:
-    nodes = comparison.pairing.converted.recorder.index.nodes
-    if any(is_quantizing(nodes[position]) for region in regions for position in region.nodes):
+    nodes = (comparison.pairing_of(each).converted.recorder.index.nodes[p] for each in regions for p in each.nodes)
+    if any(map(is_quantizing, nodes)):
         return "nodes_to_exclude"
     return "node_block_list" if precision_of(comparison.yardstick.converted.model).name.endswith("float16") else None
 
@@ -182,7 +182,9 @@ def _close_to_overflow(comparison: Comparison) -> list[Region]:
     shares = {}
     for region, reading in comparison.readings.items():
         dtype = (
-            None if reading.original_dtype is None else comparison.pairing.dtype(region.value, reading.original_dtype)
+            None
+            if reading.original_dtype is None
+            else comparison.pairing_of(region).dtype(region.value, reading.original_dtype)
         )
         if dtype is not None and is_float(dtype):
             shares[region] = reading.highest / float(float_limits(dtype).max)
