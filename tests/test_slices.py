@@ -105,7 +105,7 @@ def backend_cases():
                 case = case_of(test.model, **dict(zip(names, values, strict=True)))
                 whole = slicer_of(case)
                 every_value = [name for position in whole.index.operators for name in whole.index.writes[position]]
-                record(whole.build(whole.index.operators, every_value))
+                assert record(whole.build(whole.index.operators, every_value))
             except Exception:  # ORT cannot run it, or cannot return its values to Python
                 continue
             if not random_nodes(whole.index):
