@@ -12,7 +12,7 @@ from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.types import frozen_inputs, inferred, tensor_type_of, types_in
 from bisect_ort.graph.walk import copy_of, graphs_in, is_constant, is_op, keep_items, nodes_in, unused_name, value_names
-from bisect_ort.graph.weights import read_tensor
+from bisect_ort.graph.weights import is_external, read_tensor
 
 LARGEST_COMPUTED = 256  # elements
 # Exporters build sizes, axes and pads from these. Each is cheap on small tensors, so they are evaluated here.
@@ -86,6 +86,8 @@ class Facts:
 
     def constant(self, name: str) -> Array | None:
         """The value, if it is stored in the model or is a small tensor that is built from such values."""
+        if (tensor := self.stored(name)) and is_external(tensor):
+            return self._work_out(name)  # it is mapped, and Windows cannot remove a file while a map of it is kept
         if name not in self._constants:
             self._constants[name] = self._work_out(name)
         return self._constants[name]

@@ -20,7 +20,7 @@ from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import format_share
-from bisect_ort.workflow.conversion import described, expected_of, places_in
+from bisect_ort.workflow.conversion import described, expected_of, original_places
 from bisect_ort.workflow.findings import Findings
 from bisect_ort.workflow.fix_check import measure_time, written
 from bisect_ort.workflow.input_sets import Explorer
@@ -96,7 +96,7 @@ class Restorer:
             comparison.yardstick,
             comparison.error_with(regions),
         )
-        places = (place for region in regions for place in places_in(self._subject, comparison, region)[1])
+        places = (place for region in regions for place in original_places(self._subject, comparison, region))
 
         def run(subject: Subject, folder: Path, changes: list[Change]) -> _Written:
             seen = yardstick.observe(subject.untouched.with_runs(case.runs), subject.target, fresh=True)
