@@ -1,6 +1,7 @@
-"""Sizes, durations and shapes as people write them."""
+"""Sizes, durations, shapes, versions and paths as people write them."""
 
 import re
+from pathlib import Path
 
 from bisect_ort.errors import BadInputError
 
@@ -57,3 +58,17 @@ def counted(number: int, noun: str) -> str:
 
 def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the other letters as they are."""
+    return text[0].upper() + text[1:]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and the minor number, to compare."""
+    return tuple(map(int, version.split(".")[:2]))
+
+
+def from_here(path: Path) -> str:
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)

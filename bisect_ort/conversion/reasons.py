@@ -12,7 +12,7 @@ from bisect_ort.graph.case import Array, arrays_in
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.reduction.recorder import Recorded
-from bisect_ort.units import format_share, listed
+from bisect_ort.units import capitalized, format_share, listed
 
 Reason = tuple[Literal["precision", "conversion"], str]
 MOSTLY_OUTLIERS = 0.8  # of a range
@@ -99,22 +99,18 @@ def _half_type(pairing: Pairing, region: Region, values: Recorded) -> np.dtype[A
     )
 
 
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]
-
-
 def _out_of_range(half: np.dtype[Any], tensors: list[_Tensor]) -> str | None:
     limits = float_limits(half)
     for words, elements, _ in tensors:
         if (peak := np.abs(elements).max(initial=0)) > float(limits.max):
-            return f"{_capital(words)} reaches {peak:.2g} here, and {half.name} ends at {float(limits.max):,.6g}."
+            return f"{capitalized(words)} reaches {peak:.2g} here, and {half.name} ends at {float(limits.max):,.6g}."
     for words, elements, _ in tensors:
         if (
             elements.any()
             and (usual := np.median(np.abs(elements[elements != 0]))) < float(limits.smallest_normal) / 16
         ):
             least = float(limits.smallest_subnormal)
-            return f"{_capital(words)} is about {usual:.2g} here, and {half.name} has steps of {least:.2g} there."
+            return f"{capitalized(words)} is about {usual:.2g} here, and {half.name} has steps of {least:.2g} there."
     return None
 
 
@@ -151,5 +147,5 @@ def _outliers(tensors: list[_Tensor]) -> str | None:
             )
         if (lost := np.mean(np.abs(elements[elements != 0]) < span / _STEPS / 2)) >= 0.5:
             below = f"{format_share(lost)} of its values are below one 8-bit step"
-            return f"{_capital(words)} reaches {peak:.3g}, so {below}."
+            return f"{capitalized(words)} reaches {peak:.3g}, so {below}."
     return None

@@ -171,7 +171,7 @@ def _in_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion:
             "unknown",
             f"The cause cannot be told, since the command has its own settings; the repro passes on {reference}.",
         )
-    if provider != CPU and set(evidence.log.node_counts) == {CPU}:
+    if provider != CPU and evidence.log.is_all_on_cpu:
         return (
             "unknown",
             f"The cause cannot be told: no node of the repro ran on {provider}, yet it passes on {reference}.",

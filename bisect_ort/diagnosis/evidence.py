@@ -15,6 +15,7 @@ from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import release_of
 
 FIRST_WITH_LAYOUT_LEVEL = (1, 23)
 
@@ -119,7 +120,7 @@ def _try_levels(experiments: Experiments, version: str) -> _Levels:
     """Goes up from no optimization until the repro fails."""
     target, levels = experiments.target, list(OPTIMIZATION_LEVELS)
     lower = levels[: levels.index(target.optimization_level)]
-    if "layout" in lower and tuple(map(int, version.split(".")[:2])) < FIRST_WITH_LAYOUT_LEVEL:
+    if "layout" in lower and release_of(version) < FIRST_WITH_LAYOUT_LEVEL:
         lower.remove("layout")
     unoptimized, highest_passing = Verdict.SAME, None
     for level in lower:

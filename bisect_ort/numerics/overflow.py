@@ -22,7 +22,7 @@ from bisect_ort.reduction.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.slicer import Slicer
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import counted, format_share
+from bisect_ort.units import capitalized, counted, format_share
 
 LARGEST_HALF, ROUNDS_TO_INFINITY = 65_504, 65_520
 HEADROOM = 8  # a value within this factor of the end would overflow on other inputs
@@ -42,7 +42,7 @@ class Overflow:
         name = name or max(self.peaks, key=self.peaks.__getitem__)
         node = self.places[name] if is_named else self.places[name].op_type
         reach = f"{node} reaches {self.peaks[name]:.2g}, and float16 ends at {LARGEST_HALF:,}."
-        return reach[0].upper() + reach[1:]
+        return capitalized(reach)
 
     @property
     def warning(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from bisect_ort.output import conversion_wording, fix_wording, wording
 from bisect_ort.output.report import Report, Repro
 from bisect_ort.output.text import inert, printable, shortened
-from bisect_ort.units import counted, format_share, format_size
+from bisect_ort.units import counted, format_share, format_size, from_here
 
 _LISTED, _COSTS_LISTED = 10, 5
 _LABEL_WIDTH = 12
@@ -75,10 +75,6 @@ def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
     return inert("\n\n".join([*parts, *_outcome_of_fix(faults[0][0], out)]))
 
 
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
-
-
 def _some(items: Sequence[object]) -> list[str]:
     lines = [str(item) for item in items[:_LISTED]]
     if len(items) > _LISTED:
@@ -89,7 +85,7 @@ def _some(items: Sequence[object]) -> list[str]:
 def _files(repro: Repro, folder: Path, *, is_for_a_report: bool) -> list[str]:
     size = format_size(repro.archive_bytes or 0)
     what = f"attach repro.zip ({size}), paste issue.md," if is_for_a_report else "there is no bug to report;"
-    lines = [f"{_shown(folder)}{os.sep}: {what} read report.html"]
+    lines = [f"{from_here(folder)}{os.sep}: {what} read report.html"]
     if repro.is_anonymized:
         lines.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
     return lines
@@ -99,14 +95,14 @@ def _fault(report: Report, folder: Path) -> str:
     assert report.failure and report.repro
     repro, message = report.repro, shortened(" ".join(report.failure.message.split()), 400) or "(an empty message)"
     if report.status != "reduced":
-        where = _shown(folder / "best-so-far")
+        where = from_here(folder / "best-so-far")
         lines = [
             f"{report.failure.headline}, but no repro could be confirmed in a new process.",
             f"The last candidate is in {where}: {wording.some_of(repro.nodes)}.",
         ]
         if report.unconfirmed_nodes:
             lines.append(
-                f"A smaller one is in {_shown(folder / 'unconfirmed')}: {wording.some_of(report.unconfirmed_nodes)}."
+                f"A smaller one is in {from_here(folder / 'unconfirmed')}: {wording.some_of(report.unconfirmed_nodes)}."
             )
         return _as_lines(lines)
     way_out, conversion = wording.without_workaround(report), report.conversion
@@ -147,7 +143,7 @@ def _blocks(rows: Mapping[str, Sequence[str]]) -> list[str]:
 def _outcome_of_fix(report: Report, out: Path) -> list[str]:
     """What `--fix` did concerns the whole model, so it follows the last fault."""
     if fix := report.fix:
-        headline = f"Fixed: {_shown(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
+        headline = f"Fixed: {from_here(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
         rows = {
             "Changes": list(map(fix_wording.change, fix.changes)),
             "Checked": fix_wording.verification(fix),

@@ -67,6 +67,6 @@ def _verify(trials: Trials, request: Request, target: Target, places: list[Place
     """A provider may ignore the setting without a word, so the session must show each node on the CPU provider."""
     logged = trials.placement(request.whole, target)
     on_cpu = "\n".join(logged.nodes.get(CPU, ()))
-    if set(logged.node_counts) != {CPU} and not all(place.name in on_cpu for place in places):
+    if not logged.is_all_on_cpu and not all(place.name in on_cpu for place in places):
         return Verification(Verdict.INVALID, "does not show them there")
     return verify(trials, Remedy(request.whole, target), request.oracle)

@@ -24,7 +24,7 @@ from bisect_ort.trials.verdict import Verdict
 MOST_SLICES, MOST_READERS = 40, 3
 LARGEST_PATTERN = 30
 _SHAPE_DEPTH = 3  # how far to follow the nodes that build a list of sizes
-Place = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
+PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
 
 
 class Places:
@@ -33,13 +33,13 @@ class Places:
     def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece) -> None:
         self._trials, self._suspect, self._whole = trials, suspect, whole
         counterparts = whole.counterparts(suspect.repro, suspect.located)
-        self.known: Place = {key: node for key, node in counterparts.items() if not bodies_of(node)}
+        self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
         self._slicers: dict[Scope, Slicer | None] = {}
         self._shows: dict[Hashable, bool | None] = {}
 
     def find(
-        self, is_wanted: Callable[[Place], bool] = lambda place: True, *, by_pattern_only: bool = False
-    ) -> list[Place]:
+        self, is_wanted: Callable[[PlaceNodes], bool] = lambda place: True, *, by_pattern_only: bool = False
+    ) -> list[PlaceNodes]:
         """The known place first."""
         if (pattern := self._pattern) is None:
             return [self.known]
@@ -53,7 +53,7 @@ class Places:
             others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
         return [self.known, *map(self._as_place, others)]
 
-    def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[Place]) -> list[Place]:
+    def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[PlaceNodes]) -> list[PlaceNodes]:
         """Other nodes like that of the repro's with this key, which fail among other neighbours until rewritten.
 
         A node that gives a wrong shape fails only in whatever reads it, so the rest of the pattern may be chance.
@@ -107,7 +107,7 @@ class Places:
                     return pattern
         return None
 
-    def _as_place(self, match: Match) -> Place:
+    def _as_place(self, match: Match) -> PlaceNodes:
         assert self._pattern
         return {key: match[self._pattern.nodes.index(node)] for key, node in self.known.items()}
 

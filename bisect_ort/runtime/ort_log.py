@@ -17,6 +17,10 @@ class LogFacts:
     node_counts: dict[str, int] = field(default_factory=dict)  # by provider
     nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider; logged only when there are several
 
+    @property
+    def is_all_on_cpu(self) -> bool:
+        return set(self.node_counts) == {CPU}
+
 
 def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
     """`assigned` is the session's own record of providers and nodes, for a runtime whose log cannot be caught."""

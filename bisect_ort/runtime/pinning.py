@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bisect_ort.runtime.providers import CPU, provider_named
 from bisect_ort.runtime.target import Target
+from bisect_ort.units import release_of
 
 BY_NAME_KEY = "session.name_based_layer_assignment"
 FIRST_WITH_KEY = (1, 28)  # older releases ignore it without a word
@@ -13,7 +14,7 @@ _SYNTAX = re.compile(r"[,;()\n]|^[=\s]|\s$")
 
 
 def _has_key(version: str) -> bool:
-    return tuple(map(int, version.split(".")[:2])) >= FIRST_WITH_KEY
+    return release_of(version) >= FIRST_WITH_KEY
 
 
 def can_pin(provider: str, version: str) -> bool:

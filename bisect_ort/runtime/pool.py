@@ -17,6 +17,7 @@ from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.sandbox import Sandbox, readable
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
+from bisect_ort.units import release_of
 
 WORKER = Path(__file__).with_name("worker.py")
 OLDEST_RUNTIME = (1, 17)
@@ -189,7 +190,7 @@ class Pool:
         if self._info is None:
             self.start_spares()
             info = self._spares[0].info()
-            if not self._arguments and tuple(map(int, info.version.split(".")[:2])) < OLDEST_RUNTIME:
+            if not self._arguments and release_of(info.version) < OLDEST_RUNTIME:
                 raise RuntimeUnusableError(f"{self.python} has ONNX Runtime {info.version}; 1.17 or later is needed.")
             self._info = info
         return self._info

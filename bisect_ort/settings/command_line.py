@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.settings.options import SETTINGS, Options
+from bisect_ort.units import from_here
 
 # A limit counts the trials that a resumed run replays, so it would end that run at the same point.
 _NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials")
@@ -17,8 +18,8 @@ def as_typed(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def _from_here(path: Path) -> str:
-    relative = str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
+def _as_argument(path: Path) -> str:
+    relative = from_here(path)
     return str(path) if relative.startswith("-") else relative
 
 
@@ -28,8 +29,8 @@ def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
         return None
     is_default_folder = out == Path(f"{model.stem}-repro").absolute()
     test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)
-    options, defaults = replace(options, out=None if is_default_folder else _from_here(out), test=test), Options()
-    words = ["bisect-ort", _from_here(model)]
+    options, defaults = replace(options, out=None if is_default_folder else _as_argument(out), test=test), Options()
+    words = ["bisect-ort", _as_argument(model)]
     for name, setting in SETTINGS.items():
         value = getattr(options, name)
         if name not in _NOT_REPEATED and value != getattr(defaults, name):

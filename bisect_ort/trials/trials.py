@@ -114,7 +114,7 @@ class Trials:
 
     def uses_provider(self, case: Case, target: Target) -> bool:
         """False if the provider leaves every node to the CPU provider, in which case a pass means nothing."""
-        return set(self.placement(case, target).node_counts) != {CPU}
+        return not self.placement(case, target).is_all_on_cpu
 
     def placement(self, case: Case, target: Target) -> LogFacts:
         """What the log says of a session that has a choice of providers. Empty for any other."""

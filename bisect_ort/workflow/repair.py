@@ -15,7 +15,7 @@ from bisect_ort.graph.walk import bodies_of, nodes_in
 from bisect_ort.numerics.overflow import with_room
 from bisect_ort.output.report import Change, Experiment, Fix, FixVerification, NoFix
 from bisect_ort.output.workspace import remove
-from bisect_ort.remedies.places import Place, Places
+from bisect_ort.remedies.places import PlaceNodes, Places
 from bisect_ort.remedies.repairs import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.remedies.suggestion import FIX_SHAPES
@@ -222,11 +222,11 @@ def _no_fix(draft: _Draft, reason: str, tried: list[Experiment] | None = None) -
     return Remedies(no_fix=NoFix(reason, tried or [], _merged(draft.changes)))
 
 
-def _is_proved(whole: Workpiece, repair: Repair, place: Place) -> bool:
+def _is_proved(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
     return any(whole.replacement(place[key], repair.rewrites) for key in repair.targets)
 
 
-def _targets(whole: Workpiece, repair: Repair, places: list[Place]) -> list[NodeProto]:
+def _targets(whole: Workpiece, repair: Repair, places: list[PlaceNodes]) -> list[NodeProto]:
     """In the order of the model."""
     keys = {key_of(place[key]) for place in places for key in repair.targets}
     return [node for key, node in whole.nodes.items() if key in keys]

@@ -121,7 +121,7 @@ class Restorer:
         subject, runs = self._subject, comparison.yardstick.converted.runs
         assert subject.source
         placement = self._trials.placement(fixed.subject.untouched.with_runs(runs), subject.target)
-        if set(placement.node_counts) == {CPU}:
+        if placement.is_all_on_cpu:
             raise _NoFixError(NoFix("The restored model falls back to the CPU provider."))
         coverage, elsewhere = self._on_other_inputs(fixed.subject)
         if elsewhere == 1:
