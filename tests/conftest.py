@@ -1,10 +1,12 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bisect_ort.commands.environments import Releases
 from bisect_ort.runtime import pacing
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -17,7 +19,8 @@ def own_folders(tmp_path, monkeypatch):
     """No test sees the user's cache, settings or CI summary."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path / ".cache"))
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    for name in ("GITHUB_STEP_SUMMARY", "VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
 
 
@@ -34,3 +37,10 @@ def gpu_double(tmp_path, monkeypatch):
         return state
 
     return install
+
+
+@pytest.fixture
+def environment_with(own_folders, tmp_path_factory, monkeypatch):
+    """Installs a release of a package, and others beside it, once for all tests. Gives that interpreter."""
+    monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path_factory.getbasetemp() / "releases"))
+    return lambda package, version, *others: Releases(package, list(others), sys.executable).python_of(version)

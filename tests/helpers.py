@@ -1,9 +1,12 @@
 import importlib.metadata
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 import zipfile
 from pathlib import Path
@@ -22,6 +25,7 @@ STORED = Path(__file__).with_name("data") / "format-1"
 COMMAND = [sys.executable, "-m", "bisect_ort"]
 RELEASE = importlib.metadata.version("onnxruntime-directml" if os.name == "nt" else "onnxruntime")
 IS_RIG = "WINECONFIGDIR" in os.environ
+START = "import numpy as np, onnxruntime as ort\nCPU = ['CPUExecutionProvider']\n"
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
 
 
@@ -48,6 +52,21 @@ def cli(*arguments, **environment):
     )
     assert "Traceback" not in done.stderr or arguments[0] == "capture", done.stderr
     return done
+
+
+def capture(program, *flags, python=sys.executable):
+    """The finished `capture` of a program, and the arguments of the first command that it prints."""
+    Path("app.py").write_text(START + program)
+    done = cli("capture", "--out", "saved", *flags, "--", python, "app.py")
+    command = re.search(r"(?m)^  bisect-ort (.*)", done.stdout)
+    return done, shlex.split(command[1], posix=os.name != "nt") if command else []
+
+
+def pasted_workaround(result, model_path):
+    """The session that the code in the summary makes."""
+    scope = {"model_path": model_path}
+    exec(textwrap.dedent(re.search(r"(?s) +import onnxruntime.*?InferenceSession.*?\n", result.summary)[0]), scope)
+    return scope["session"]
 
 
 def report_in(folder="out"):

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
 import build_samples
 from build_samples import bury, noise, parse
-from helpers import SAMPLES, bad_gather, healthy, on_release, reduce, report_in
+from helpers import SAMPLES, bad_gather, healthy, on_release, pasted_workaround, reduce, report_in
 from in_memory import MemoryRunner, chain, error, run_in_memory
 
 
@@ -118,10 +117,8 @@ def test_a_cure_adds_to_the_optimizers_that_the_user_disabled(own):
     from test_diagnosis import TWO_FAULTS
 
     result = reduce(TWO_FAULTS, **own)
-    scope = {"ort": ort, "model_path": TWO_FAULTS.SerializeToString()}
-    line = next(line.strip() for line in result.summary.splitlines() if "InferenceSession" in line)
-    exec(line, scope)
-    assert "['FuseReluClip', 'DivMulFusion']" in line and scope["session"].run(None, {"input": noise(4, 8)})
+    session = pasted_workaround(result, TWO_FAULTS.SerializeToString())
+    assert "['FuseReluClip', 'DivMulFusion']" in result.summary and session.run(None, {"input": noise(4, 8)})
 
 
 def test_anonymizing_keeps_the_blame_of_a_setting_and_hides_its_name():

@@ -7,12 +7,21 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from bisect_ort.output import snippets
-from bisect_ort.output.report import Workaround
 from bisect_ort.runtime import runtimes
 from bisect_ort.runtime.environment import Gpu
 from build_samples import bury, noise
-from helpers import DIV_MUL, RELU_CLIP, SAMPLES, div_mul, reduce, relu_clip_nodes, report_in, run_attachment, with_cosh
+from helpers import (
+    DIV_MUL,
+    RELU_CLIP,
+    SAMPLES,
+    div_mul,
+    pasted_workaround,
+    reduce,
+    relu_clip_nodes,
+    report_in,
+    run_attachment,
+    with_cosh,
+)
 
 TWO_FAULTS = bury(
     relu_clip_nodes("X", "A") + "B = Sin(A)\n" + div_mul("B", "Y"), "4,8", "4,8", 3, **RELU_CLIP, **DIV_MUL
@@ -27,17 +36,8 @@ def test_the_printed_workaround_runs_the_whole_model():
         "basic",
         ["FuseReluClip"],
     )
-    scope = {"ort": ort, "model_path": str(SAMPLES / "relu_clip.onnx")}
-    exec(next(line.strip() for line in result.summary.splitlines() if "InferenceSession" in line), scope)
-    assert scope["session"].run(None, {"input": noise(4, 8)})[0].shape == (4, 8)
-
-
-def test_cpp_and_csharp_separate_optimizers_with_semicolons():
-    workaround, target = Workaround(["B"], {"k": "1"}), {"provider": "P", "disabled_optimizers": ["A"]}
-    assert 'AddConfigEntry("optimization.disable_specified_optimizers", "A;B");' in snippets.cpp_snippet(
-        workaround, target
-    )
-    assert 'options.AddSessionConfigEntry("k", "1");' in snippets.csharp_snippet(workaround, target)
+    session = pasted_workaround(result, str(SAMPLES / "relu_clip.onnx"))
+    assert session.run(None, {"input": noise(4, 8)})[0].shape == (4, 8)
 
 
 def test_a_second_fault_is_pointed_out():

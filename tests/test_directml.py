@@ -1,5 +1,6 @@
 """The real DirectML.dll: on Windows with a GPU, or on the rig."""
 
+import contextlib
 import functools
 import os
 import runpy
@@ -11,10 +12,14 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+from bisect_ort.runtime.ort_log import read_log
+from bisect_ort.runtime.pool import Job, Pool
+from bisect_ort.runtime.target import Target
 from build_samples import bury, noise, parse
-from helpers import IS_RIG, SAMPLES, cli, healthy, on_release, reduce, report_in, repro_inputs, run_attachment
+from helpers import IS_RIG, SAMPLES, capture, cli, healthy, on_release, reduce, report_in, repro_inputs, run_attachment
 
 pytestmark = on_release("1.24.4")
+DML = "DmlExecutionProvider"
 CONV_TRANSPOSE = SAMPLES / "dml_conv_transpose.onnx"
 
 
@@ -82,6 +87,9 @@ def test_a_device_that_does_not_exist_is_never_a_pass():
 def test_a_machine_without_a_gpu():
     done = cli(CONV_TRANSPOSE, "--ep", "dml", WINPY_NO_GPU="1")
     assert done.returncode == 3 and "DirectX 12 GPU" in done.stderr and not Path("dml_conv_transpose-repro").exists()
+    assert "--ep cpu" in done.stderr
+    sample = runpy.run_path(str(SAMPLES.parent / "scripts/bootstrap.py"))["SAMPLE"]
+    assert cli(SAMPLES.parent / sample[0], *sample[1:], WINPY_NO_GPU="1").returncode == 0
 
 
 def test_a_stale_declared_shape_is_the_models_fault():
@@ -124,12 +132,58 @@ def test_80070057_is_repaired_at_the_nodes_that_have_it_and_at_no_others():
     np.testing.assert_allclose(got, want, atol=1e-3)
 
 
-@pytest.mark.skipif(not IS_RIG, reason="only the rig has Windows ML beside DirectML's own package")
-def test_windows_ml_keeps_the_failing_node_on_the_cpu_provider(monkeypatch):
-    windows_ml = Path(sys.prefix).parent / "ort" / "windowsml"
-    if not windows_ml.exists():
-        pytest.skip("needs `setup.sh DIR windowsml`")
-    monkeypatch.setenv("PYTHONPATH", str(windows_ml), prepend=os.pathsep)
+@pytest.fixture
+def windows_ml(monkeypatch):
+    folder = Path(sys.prefix).parent / "ort" / "windowsml"
+    if not folder.exists():
+        pytest.skip("needs the rig, with `setup.sh DIR windowsml`")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def test_the_log_of_windows_ml_names_the_optimizer(windows_ml):
+    (fault,) = reduce(SAMPLES / "layer_norm_fusion.onnx", ep="cpu").faults
+    assert fault.workaround["disabled_optimizers"][0].startswith("LayerNormFusion")
+
+
+def test_the_catalog_of_windows_ml_is_read(windows_ml):
+    done = cli("doctor")
+    assert "onnxruntime_windowsml-1.30" in done.stdout and "Warning" not in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not IS_RIG, reason="downloads several releases")
+def test_releases_find_the_fix_in_windows_ml():
+    reduce(CONV_TRANSPOSE, ep="dml", diagnose=False)
+    done = cli("releases", "out/repro.zip")
+    assert done.returncode == 0 and "It is fixed in Windows ML 1." in done.stdout and "That is a cure" in done.stdout
+
+
+def test_names_outside_ascii_come_through_the_log():
+    model = parse("g (float[2] X) => (double[2] Y) { wide = Cast<to=11>(X)\n Y = Sigmoid(wide) }")
+    model.graph.node[1].name = "激活é"
+    onnx.save(model, "model.onnx")
+    with contextlib.closing(Pool(sys.executable, Path.cwd())) as pool:
+        ending = pool.run("target", Job(Path("model.onnx").absolute(), Target(DML), [], 60, 2**32, log=True))
+    assert read_log(ending.log).nodes["CPUExecutionProvider"] == ["Sigmoid (激活é)"]
+
+
+@pytest.mark.parametrize(
+    "adding",
+    [
+        f"options.add_provider({DML!r}, {{'device_id': '0'}})",
+        f"options.add_provider_for_devices([each for each in ort.get_ep_devices() if each.ep_name == {DML!r}], {{}})",
+    ],
+    ids=["by name", "by device"],
+)
+def test_capture_records_a_provider_that_was_added_to_the_options(windows_ml, adding):
+    _, arguments = capture(
+        f"options = ort.SessionOptions()\n{adding}\nort.InferenceSession({str(CONV_TRANSPOSE)!r}, options)",
+        "--every-session",
+    )
+    assert arguments[1:] == ["--ep", "dml", "--provider-option", "device_id=0"]
+
+
+def test_windows_ml_keeps_the_failing_node_on_the_cpu_provider(windows_ml):
     (fault,) = reduce(bury("Y = Trilu(X)", "1,2,2,3,3", "1,2,2,3,3", 1), ep="dml").faults
     (node,) = fault.workaround["cpu_nodes"]
     assert node["op_type"] == "Trilu"

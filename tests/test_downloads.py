@@ -2,8 +2,6 @@
 
 import pytest
 
-from bisect_ort.commands.environments import Releases
-from bisect_ort.runtime.pool import find_python
 from build_samples import bury, noise
 from helpers import cli, reduce, report_in, run_attachment
 
@@ -20,9 +18,8 @@ def download(repository, file):
 
 
 @pytest.fixture
-def release(own_folders, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path_factory.getbasetemp() / "releases"))
-    return Releases("onnxruntime", [], find_python(None)).python_of
+def release(environment_with):
+    return lambda version: environment_with("onnxruntime", version)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,13 @@ def test_a_real_crash_is_named(run):
     assert (failure.kind, failure.code) == ("crash", "C0000005" if os.name == "nt" else "SIGSEGV")
 
 
+def test_a_program_that_dies_as_dotnet_does_keeps_the_runtimes_text(run):
+    text = "Unhandled exception. OnnxRuntimeException: [ErrorCode:Fail] a.cpp(1) tid(1f) 887A0006" + "\n   at A.B()" * 9
+    dying = "os._exit(0xE0434352 - 2**32)" if os.name == "nt" else "os.abort()"
+    failure = failure_of(run(f"import os; print({text!r}, flush=True); {dying}"), 60, GIGABYTE)
+    assert (failure.kind, failure.code) == ("device_lost", "887A0006")
+
+
 def test_a_timeout_ends_the_whole_tree(run, tmp_path):
     assert run(FAMILY, str(tmp_path / "pids"), seconds=4 if os.name == "nt" else 1.5).how == "hang"
     for pid in map(int, (tmp_path / "pids").read_text().split()):
@@ -52,6 +59,12 @@ def test_a_flood_of_bytes_that_are_not_utf8_does_no_harm(run):
     outcome = run("import os\nfor _ in range(500): os.write(1, b'\\xff\\xfe' * 32768)\nos.write(2, b'end')")
     assert outcome.how == "pass"
     assert outcome.text.endswith("\ufffdend") and len(outcome.text) <= KEPT_OUTPUT
+
+
+def test_endless_output_does_not_fill_the_disk(run, monkeypatch):
+    monkeypatch.setattr("bisect_ort.runtime.sandbox.MAX_OUTPUT", 1000)
+    code = "import os, time\nos.write(1, b'x' * 5000)\nwhile os.fstat(1).st_size: time.sleep(0.01)\nos.write(1, b'end')"
+    assert run(code).text == "end"
 
 
 def test_memory_is_capped(run):

@@ -14,8 +14,6 @@ from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import WorkerRunner
 from bisect_ort.version import VERSION
 
-_ADD_ONS = ("onnxruntime_ep_", "onnxruntime_extensions", "onnxruntime_genai", "onnxruntime_tools")
-
 
 def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
     """Yields what it has learned before it raises `RuntimeUnusableError`."""
@@ -27,14 +25,11 @@ def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
         yield f"Python        {runtimes.target.python}"
         info = runtimes.target.info()
         yield f"ONNX Runtime  {info.version} ({', '.join(info.packages) or 'no package'}), on Python {info.python}"
-        yield f"Providers     {', '.join(info.providers)}"
+        yield f"Providers     {', '.join(dict.fromkeys([*info.providers, *info.library_providers]))}"
         yield from [f"GPU {gpu.index:<10}{gpu.name}, driver {gpu.driver}" for gpu in list_gpus()] or [
             "GPUs          none found"
         ]
         yield from (f"Warning       The plugin {broken}. Reinstall it." for broken in info.broken_plugins)
-        builds = [name for name in info.packages if not name.startswith(_ADD_ONS)]
-        if len(builds) > 1:
-            yield f"Warning       {' and '.join(builds)} overwrite each other. Uninstall all, then install one."
-        target = choose_target(options, runtimes)
+        target = choose_target(options, runtimes, listener)
         WorkerRunner(runtimes.target, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
-        yield f"Result        {target.provider} runs a known-good model correctly."
+        yield f"Result        {' with '.join(target.chain)} runs a known-good model correctly."

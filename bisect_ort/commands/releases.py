@@ -12,26 +12,33 @@ from bisect_ort.commands.replay import Stored, replay
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.pool import find_python
-from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.providers import Successor, first_provider_in
 from bisect_ort.settings.options import Options
 
 Behaviour = Literal["fails", "fails differently", "passes", "not applicable"]
+_FIXED_IN = "It is fixed in "
 _TOO_NEW = re.compile(r"Unsupported model IR version|Opset \d+ is under development|official support for domain")
 
 
 def search_releases(stored: Stored, options: Options, package: str | None, listener: Listener) -> tuple[int, str]:
     """The exit code, which says whether the newest release fails, and the findings."""
-    packages = [package] if package else list(provider_named(options.ep or "").packages)
+    provider = first_provider_in(options.ep or "")
+    packages = [package] if package else list(provider.packages)
     if not packages:
         raise BadInputError(f"Name the package that brings {options.ep} with --package.")
-    releases = Releases(packages[0], packages[1:], find_python(options.python))
+    own = Releases(packages[0], packages[1:], find_python(options.python))
     listener.phase("list releases")
-    versions = releases.versions()
+    sources = {version: (own, version) for version in own.versions()}  # by the name that the user reads
+    successor = None if package else provider.successor
+    if successor:
+        sources |= _later_releases(successor, max(map(version_key, sources)), find_python(options.python), listener)
+    versions = list(sources)
 
     @functools.cache
     def behaviour_of(version: str) -> Behaviour:
-        listener.phase(f"try {releases.package} {version}")
-        python = releases.python_of(version)
+        releases, number = sources[version]
+        listener.phase(f"try {releases.package} {number}")
+        python = releases.python_of(number)
         try:
             replayed = replay(stored, replace(options, python=python), Listener())
         except RuntimeUnusableError as error:
@@ -47,7 +54,24 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
 
     findings = bisect_releases(versions, stored.manifest.onnxruntime, behaviour_of)
     code = {"passes": 0, "not applicable": 3}.get(behaviour_of(versions[-1]), 1)
-    return code, "\n".join([f"{releases.package}, {versions[0]} to {versions[-1]}", *findings])
+    if successor and findings[-1].startswith(_FIXED_IN + successor.title):
+        findings.append(
+            f"That is a cure: {successor.package} has the same provider, and takes the place of {own.package}."
+        )
+    return code, "\n".join([f"{own.package}, {versions[0]} to {versions[-1]}", *findings])
+
+
+def _later_releases(
+    successor: Successor, last: tuple[int, ...], python: str, listener: Listener
+) -> dict[str, tuple[Releases, str]]:
+    """Those that follow the last one of the provider's own package. A fourth number is only the date of a build."""
+    releases = Releases(successor.package, [], python)
+    try:
+        later = [version for version in releases.versions() if version_key(version)[:3] > last]
+    except RuntimeUnusableError as error:
+        listener.notice(f"{successor.title} is left out. {error}")
+        return {}
+    return {f"{successor.title} {'.'.join(version.split('.')[:3])}": (releases, version) for version in later}
 
 
 def bisect_releases(versions: Sequence[str], recorded: str, behaviour_of: Callable[[str], Behaviour]) -> list[str]:
@@ -79,4 +103,4 @@ def bisect_releases(versions: Sequence[str], recorded: str, behaviour_of: Callab
         return behaviour_of(versions[position]) == "passes"
 
     fixed = after if passes(after) else bisect.bisect_left(range(last), True, after, key=passes)
-    return [*lines, f"It is fixed in {versions[fixed]}."]
+    return [*lines, f"{_FIXED_IN}{versions[fixed]}."]

@@ -25,7 +25,7 @@ from bisect_ort.output.records import read_record
 from bisect_ort.output.repro_folder import read_case
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.command import parse_command
-from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
 from bisect_ort.settings.options import MAX_REPEATS, Options, options_from
 from bisect_ort.settings.session import choose_target, runtimes_for
@@ -65,7 +65,9 @@ class Replayed:
 def stored_repro(path: Path) -> Iterator[Stored]:
     with opened_repro(path) as folder:
         manifest = read_record(folder / "repro.json", Manifest, MANIFEST_VERSION)
-        if not isinstance(manifest.target.get("provider"), str):
+        followers = manifest.target.get("followers", [])
+        chain = [manifest.target.get("provider"), *(followers if isinstance(followers, list) else [None])]
+        if not all(isinstance(provider, str) for provider in chain):
             raise BadInputError(f"The repro.json of {path} is damaged: it names no provider.")
         case = read_case(folder)
         if not case.runs and not required_inputs(case.model):  # an archive holds no empty folder
@@ -86,8 +88,9 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         "memory_limit": manifest.memory_limit,
         "tries": min(manifest.tries, MAX_REPEATS),
     }
-    settings = vars(options_from(recorded | limits | {"ep": manifest.target["provider"], "reference": "none"})).copy()
-    if provider_named(flags.get("ep") or settings["ep"]).name != provider_named(settings["ep"]).name:
+    chain = ",".join([manifest.target["provider"], *manifest.target.get("followers", ())])
+    settings = vars(options_from(recorded | limits | {"ep": chain, "reference": "none"})).copy()
+    if first_provider_in(flags.get("ep") or chain).name != first_provider_in(chain).name:
         settings["provider_options"] = {}
     for table in ("provider_options", "session_config"):
         for key in [
@@ -97,6 +100,8 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
             del settings[table][key]
     if manifest.target.get("custom_ops") and not flags.get("custom_ops"):
         listener.notice("The repro was recorded with a custom-op library. If it needs one, give it with --custom-ops.")
+    if manifest.target.get("ep_library") and not flags.get("ep_library"):
+        listener.notice("The repro was recorded with a plugin provider's library. Give it with --ep-library.")
     if manifest.needs_command and not flags.get("test"):
         listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")
     for name, value in flags.items():
@@ -112,7 +117,7 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         runtimes.start()
         command = parse_command(options.test) if options.test else None
         launcher = Launcher(Path(scratch), min(options.memory_bytes or 2**62, default_memory_limit()))
-        target, manifest = choose_target(options, runtimes), stored.manifest
+        target, manifest = choose_target(options, runtimes, listener), stored.manifest
         backends = proven_backends(runtimes, launcher, target, command, listener)
         version = runtimes.target.info().version
         where = "the --test command" if command else f"{target.provider} of ONNX Runtime {version}"

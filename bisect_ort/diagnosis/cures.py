@@ -1,7 +1,7 @@
 """Changes of settings that may make a failure go away, and the search for the optimizers to disable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from bisect_ort.diagnosis.experiments import Experiments
@@ -54,14 +54,7 @@ class Cure:
         return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
-        target = target.without(self.removed)
-        return replace(
-            target.with_disabled(self.disabled_optimizers),
-            session_config={**target.session_config, **self.session_config},
-            provider_options={**target.provider_options, **self.provider_options},
-            optimization_level=self.optimization_level or target.optimization_level,
-            free_dimensions={**target.free_dimensions, **self.free_dimensions},
-        )
+        return self.as_workaround("not_compared").applied_to(target)
 
     def as_workaround(self, agreement: Agreement) -> Workaround:
         return Workaround(

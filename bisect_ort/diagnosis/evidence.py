@@ -151,7 +151,10 @@ def _on_gpu(gpu: Gpu) -> Cure:
 def _passing_gpus(experiments: Experiments, gpus: list[Gpu]) -> list[Gpu]:
     """Without a device id, DirectML picks by performance, so any of them may be the one that was used."""
     target = experiments.target
-    if len(gpus) < 2 or not target.facts.numbers_gpus:
+    if target.facts.device_numbering == "CUDA":  # only NVIDIA's cards, and in an order of its own
+        count = sum("nvidia" in gpu.name.lower() or gpu.name.startswith(("Tesla", "Quadro")) for gpu in gpus)
+        gpus = [Gpu(number, f"CUDA's device {number}", "") for number in range(count)]
+    if len(gpus) < 2 or target.facts.device_numbering not in ("DXGI", "CUDA"):
         return []
     others = [gpu for gpu in gpus if str(gpu.index) != target.provider_options.get("device_id")]
     return [

@@ -1,17 +1,22 @@
 """Says what kind of failure an error text or the end of a process is."""
 
 import re
+from dataclasses import replace
 
 from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure, Kind, Stage
 from bisect_ort.failure.messages import MAX_MESSAGE, is_from_onnxruntime, parse_message
 from bisect_ort.runtime.ending import Ending
+from bisect_ort.runtime.providers import PROVIDERS
 from bisect_ort.units import format_size
 
 _DEVICE_LOST = re.compile(
-    r"illegal memory access|unspecified launch failure|launch timed out|device-side assert|misaligned address"
-    r"|cudaError(IllegalAddress|LaunchFailure|LaunchTimeout)|device\W{0,2}(is |was |has been )?lost"
-    r"|DEVICE_(LOST|REMOVED|HUNG|RESET)",
+    "|".join(
+        [
+            r"device\W{0,2}(is |was |has been )?lost|DEVICE_(LOST|REMOVED|HUNG|RESET)",
+            *(provider.lost_device for provider in PROVIDERS if provider.lost_device),
+        ]
+    ),
     re.I,
 )
 _MEMORY = re.compile(
@@ -24,6 +29,9 @@ PATTERNS = {
 }
 _LACKS_A_KERNEL = re.compile(r"NOT_IMPLEMENTED|not implemented|No implementation for", re.I)
 _AT_CREATION = re.compile(r"during initialization|Load model from|invalid model|ShapeInferenceError", re.I)
+_UNCAUGHT = re.compile(r"^(Unhandled [Ee]xception|terminate called|libc\+\+abi: terminating)", re.M)
+_STACK_FRAME = re.compile(r"\s+(at \S|--- End of )")
+_DEATH = re.compile(r"The process died: ([^\n]+)\.\n")
 
 
 def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failure:
@@ -35,6 +43,16 @@ def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failur
     elif cause.hresult in codes.OUT_OF_MEMORY or _MEMORY.search(said):
         kind = "memory"
     return Failure(kind, stage, message.strip()[-MAX_MESSAGE:], code=cause.hresult or exit_name)
+
+
+def says_device_lost(text: str) -> bool:
+    return bool(_DEVICE_LOST.search(text))
+
+
+def death_in(failure: Failure) -> str | None:
+    """The signal or exit code with which the process died, if it did."""
+    death = _DEATH.match(failure.message)
+    return death[1] if death else None
 
 
 def is_lack_of_support(failure: Failure) -> bool:
@@ -59,11 +77,26 @@ def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | N
     name, is_crash = codes.name_exit(ending.exit_code or 0)
     if ending.activity == "command" and not is_crash:
         message = _telling_lines(ending.text)
-        return classify(message or name, "create" if _AT_CREATION.search(message) else "run", name)
-    last_words = "\n".join(ending.text.strip().splitlines()[-3:])[-1000:]
+        return classify(message or name, _stage_told_by(message), name)
+    uncaught = _uncaught_exception(ending.text) if ending.activity == "command" else ""
+    if is_from_onnxruntime(uncaught):  # the program died of an ordinary error, which its language had no handler for
+        failure = classify(uncaught, _stage_told_by(uncaught))
+        return replace(failure, message=f"The process died: {name}.\n{failure.message[-MAX_MESSAGE // 2 :]}")
+    last_words = (uncaught or "\n".join(ending.text.strip().splitlines()[-3:]))[-1000:]
     message = f"The process died: {name}.\n{last_words}".strip()
     kind = "memory" if name in codes.OUT_OF_MEMORY else classify(last_words, stage).kind
     return Failure("crash" if kind == "error" else kind, stage, message, code=name)
+
+
+def _stage_told_by(message: str) -> Stage:
+    return "create" if _AT_CREATION.search(message) else "run"
+
+
+def _uncaught_exception(output: str) -> str:
+    """What .NET or C++ printed of the exception that ended the program, without the stack frames below it."""
+    starts = list(_UNCAUGHT.finditer(output))
+    lines = output[starts[-1].start() :].splitlines() if starts else []
+    return "\n".join(line for line in lines if not _STACK_FRAME.match(line)).strip()
 
 
 def _telling_lines(output: str) -> str:

@@ -30,6 +30,7 @@ _MEANINGS = {
     "C0000374": "heap corruption",
     "C0000409": "fail-fast: the process ended itself, as abort() does",
     "E06D7363": "a C++ exception that nothing caught",
+    "E0434352": "a .NET exception that nothing caught",
     "SIGSEGV": "segmentation fault: the process used memory that it does not own",
     "SIGBUS": "bus error: a misaligned or vanished address",
     "SIGFPE": "integer division by zero, or the least integer divided by -1",
@@ -46,6 +47,7 @@ _SIGNALS_OF_WINDOWS_CRASHES = {
     "C0000374": "SIGABRT",
     "C0000409": "SIGABRT",
     "E06D7363": "SIGABRT",
+    "E0434352": "SIGABRT",
 }
 
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from bisect_ort.failure.classify import death_in, says_device_lost
 from bisect_ort.failure.failure import Failure, Kind, Sort, Stage
 from bisect_ort.failure.messages import parse_message
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import all_nodes, value_names
-from bisect_ort.runtime.providers import unfused
+from bisect_ort.runtime.providers import PROVIDERS, plain_operator
 
 MAX_WORDS = 40
 _IN_A_BODY = "TypeInferenceError Graph attribute inferencing failed"
@@ -26,10 +27,21 @@ class Signature:
     words: tuple[str, ...] = ()
     names: tuple[str, ...] = ()  # those of `words` that are also names in the model
     sort: Sort | None = None
+    marks: tuple[str, ...] | None = None  # a provider's own codes for the cause; None if stored without them
+    death: str | None = None  # the signal or exit code of a program that did not catch the error
 
     def matches(self, other: "Signature") -> bool:
+        """A signature that an earlier release stored says less, and only what it says is compared."""
+        if self.marks is not None and other.marks is not None:
+            if self.marks != other.marks:
+                return False
+        elif self._is_death_of(other) or other._is_death_of(self):
+            return True
         names = {*self.names, *other.names}
         return self._without(names) == other._without(names)
+
+    def _is_death_of(self, other: "Signature") -> bool:
+        return self.kind == "crash" and self.marks is None and other.death is not None and self.code == other.death
 
     def with_functions_renamed(self, new_names: Mapping[str, str]) -> "Signature":
         """The failing operator can be a local function."""
@@ -39,14 +51,16 @@ class Signature:
     def _without(self, names: set[str]) -> "Signature":
         """The signature without what only says where the failure is.
 
-        That is the given names, the If or Loop around a failing body, and an activation that was merged into the
-        failing kernel. They are taken out here and not when a signature is made, so that stored ones match too.
+        That is the given names, the If or Loop around a failing body, and what a provider adds to the type of a
+        node that it made. They are taken out here and not when a signature is made, so that stored ones match too.
         """
         sentence = " ".join(_before_host_name(self.words))
+        if self.kind == "error" and says_device_lost(sentence):  # stored before this loss was known as one
+            return Signature("device_lost", self.stage)
         is_about_a_body = _IN_A_BODY in sentence and self.op_type in ("If", "Loop", "Scan")
-        op_type = unfused(self.op_type) if self.op_type and not is_about_a_body else None
+        op_type = plain_operator(self.op_type) if self.op_type and not is_about_a_body else None
         words = tuple(word for word in sentence.replace(_IN_A_BODY, " ").split() if word not in names)
-        return replace(self, op_type=op_type, words=words, names=())
+        return replace(self, op_type=op_type, words=words, names=(), marks=None, death=None)
 
     @property
     def is_weak(self) -> bool:
@@ -70,12 +84,17 @@ def _plain_words(sentence: str) -> list[str]:
     return [token for token in tokens if token.isascii() and token.isalpha()][:MAX_WORDS]
 
 
+def _marks_in(message: str) -> tuple[str, ...]:
+    patterns = (pattern for provider in PROVIDERS for pattern in provider.cause_marks)
+    return tuple(sorted({mark for pattern in patterns for mark in re.findall(pattern, message)}))
+
+
 def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word: False) -> Signature:
     """`is_name` tells the words that are names in the model, which another slice may spell differently."""
     if failure.kind == "crash":
-        return Signature(failure.kind, failure.stage, code=failure.code)
+        return Signature(failure.kind, failure.stage, code=failure.code, marks=())
     if failure.kind != "error":  # the blamed node is only where the loss or the shortage came to light
-        return Signature(failure.kind, failure.stage, sort=failure.sort)
+        return Signature(failure.kind, failure.stage, sort=failure.sort, marks=(), death=death_in(failure))
     cause = parse_message(failure.message)
     words = [] if cause.hresult else _plain_words(cause.sentence)
     return Signature(
@@ -86,6 +105,8 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
         source=cause.source,
         words=_before_host_name(words),
         names=tuple(sorted(set(filter(is_name, _before_host_name(words))))),
+        marks=_marks_in(failure.message),
+        death=death_in(failure),
     )
 
 
@@ -95,4 +116,5 @@ def signature_in(case: Case, failure: Failure) -> Signature:
         return signature_of(failure)
     names = value_names(case.model) | {node.name for node in all_nodes(case.model)}
     names |= {name for function in case.model.functions for name in (function.name, function.domain)}
+    names |= set(_plain_words(case.model.graph.name))  # TensorRT names what it compiles after the graph
     return signature_of(failure, names.__contains__)

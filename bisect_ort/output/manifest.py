@@ -1,6 +1,6 @@
 """`repro.json`: what a repro was recorded with, so that it can be replayed without running its script."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bisect_ort.failure.failure import Failure
@@ -27,6 +27,7 @@ class Manifest:
     onnxruntime: str
     target: dict[str, Any]
     plugin: str | None  # the module that brings the provider
+    plugins: dict[str, str] = field(default_factory=dict)  # the same for each provider of the chain that has one
     failure: Failure
     signature: Signature
     threshold: StoredThreshold | None

@@ -41,7 +41,9 @@ def _without_path(value: str) -> str:
 
 
 def scrubbed_target(target: dict[str, Any]) -> dict[str, Any]:
+    library = {"ep_library": _without_path(target["ep_library"])} if target.get("ep_library") else {}
     return target | {
+        **library,
         "provider_options": {key: _without_path(value) for key, value in target["provider_options"].items()},
         "session_config": {key: _without_path(value) for key, value in target["session_config"].items()},
         "custom_ops": [_without_path(library) for library in target["custom_ops"]],

@@ -1,6 +1,6 @@
 """What `report.json` holds. A report is only ever output: no step of the work reads one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from bisect_ort.failure.compare import Difference
@@ -9,6 +9,7 @@ from bisect_ort.failure.signature import Signature
 from bisect_ort.graph.functions import Place
 from bisect_ort.result import Status
 from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.target import Target
 from bisect_ort.trials.counts import Phase
 from bisect_ort.trials.oracle import Flakiness
 
@@ -157,6 +158,17 @@ class Workaround:
     agreement: Agreement = "not_compared"
     removed_settings: list[list[str]] = field(default_factory=list)  # a field of the target, and an entry in it
     cpu_nodes: list[Place] = field(default_factory=list)  # those that these settings keep on the CPU provider
+
+    def applied_to(self, target: Target) -> Target:
+        """The one place where changes meet the user's settings, so what is printed is what was verified."""
+        target = target.without(self.removed_settings)
+        return replace(
+            target.with_disabled(self.disabled_optimizers),
+            session_config={**target.session_config, **self.session_config},
+            provider_options={**target.provider_options, **self.provider_options},
+            optimization_level=self.optimization_level or target.optimization_level,
+            free_dimensions={**target.free_dimensions, **self.free_dimensions},
+        )
 
 
 @dataclass(frozen=True)

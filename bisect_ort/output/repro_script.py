@@ -19,7 +19,9 @@ from bisect_ort.graph.types import dtype_of, is_float
 from bisect_ort.output.manifest import Manifest, StoredThreshold
 from bisect_ort.output.templating import render
 from bisect_ort.runtime import worker
-from bisect_ort.runtime.providers import unfused
+from bisect_ort.runtime.links import links_of
+from bisect_ort.runtime.providers import plain_operator
+from bisect_ort.runtime.target import Target
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,12 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and _is_foreign(dtype)})
+    target = Target(**manifest.target)
     script = render(
         "repro.py",
         manifest=manifest,
-        target=manifest.target,
-        plugin=manifest.plugin,
+        target=target,
+        links=links_of(target, manifest.plugins),
         recorded=_recorded(manifest),
         input_names=[list(run) for run in case.runs],
         output_names=list(expected[0]) if expected else [],
@@ -90,7 +93,9 @@ def _recorded(manifest: Manifest) -> Recorded:
         return Recorded([], [], endings)
     hresult = None if code is None or code.startswith("exit") else code  # an exit code is that of a --test command
     words = [word for word in signature.words if word not in signature.names]
-    parts = filter(None, [hresult, unfused(signature.op_type or ""), signature.source, *words])
+    parts = filter(
+        None, [hresult, plain_operator(signature.op_type or ""), signature.source, *words, *(signature.marks or ())]
+    )
     return Recorded([signature.stage], [re.escape(part) for part in dict.fromkeys(parts)], [])
 
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from onnx import ModelProto
@@ -12,13 +11,14 @@ from bisect_ort.graph.types import dtype_of
 from bisect_ort.graph.weights import save_self_contained
 from bisect_ort.output.repro_script import binding_source, has_foreign_types
 from bisect_ort.output.templating import render
+from bisect_ort.runtime.links import Plugins, links_of
 from bisect_ort.runtime.target import Target
 
 STAGES_VERSION = 1
 
 
 def write_stages(
-    folder: Path, whole: Case, stages: Sequence[tuple[ModelProto, bool]], target: Target, plugin: str | None
+    folder: Path, whole: Case, stages: Sequence[tuple[ModelProto, bool]], target: Target, plugins: Plugins
 ) -> Path:
     """Each stage is a model, and whether it runs on the CPU provider. Returns the script's path."""
     folder.mkdir()
@@ -32,5 +32,7 @@ def write_stages(
     script = folder / "run_stages.py"
     returns_bits = has_foreign_types(dtype_of(value.type) for model, _ in stages for value in model.graph.output)
     binding = binding_source() if returns_bits else ""
-    script.write_text(render("run_stages.py", target=asdict(target), plugin=plugin, binding=binding), encoding="utf-8")
+    script.write_text(
+        render("run_stages.py", target=target, links=links_of(target, plugins), binding=binding), encoding="utf-8"
+    )
     return script

@@ -119,7 +119,7 @@ def _fault(report: Report, folder: Path) -> str:
         "Fix": fix_wording.next_step(report),
         "Workaround": [
             wording.workaround_check(report.workaround),
-            *wording.workaround_code(report)["Python"].split("\n"),
+            *wording.python_workaround(report).split("\n"),
         ]
         if report.workaround
         else [],

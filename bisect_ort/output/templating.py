@@ -1,6 +1,7 @@
 """The templates, and the filters that keep a model's text plain in each language."""
 
 import functools
+import json
 import threading
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 import jinja2
 
 from bisect_ort.output import text
-from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.units import counted, format_size
 
@@ -25,7 +25,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "py": ascii,
-        "provider_facts": provider_named,
+        "json": json.dumps,  # its strings are those of C# and JavaScript too
+        "cpp": text.cpp_string,
         "level_constant": OPTIMIZATION_LEVELS.__getitem__,
         "md": text.markdown,
         "block": text.code_block,
@@ -43,7 +44,7 @@ def compile_ahead() -> None:
     """In the background, while the search waits for its workers."""
 
     def compile_all() -> None:
-        for name in ("repro.py", "session.py", "issue.md", "report.html"):
+        for name in ("repro.py", "session.py", "workaround.py", "issue.md", "report.html"):
             _environment().get_template(f"{name}.jinja")
 
     threading.Thread(target=compile_all, daemon=True).start()

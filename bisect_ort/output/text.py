@@ -42,3 +42,9 @@ def code_block(text: str, language: str = "text") -> str:
 
 def mermaid_label(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 ,./]", lambda letter: f"#{ord(letter[0])};", printable(text))
+
+
+def cpp_string(text: str) -> str:
+    """A literal with the UTF-8 bytes of `text`, whatever character set the compiler assumes."""
+    escaped = re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % byte[0][0], text.encode("utf-8", "replace"))
+    return f'"{escaped.decode()}"'

@@ -6,7 +6,7 @@ from bisect_ort.output import snippets
 from bisect_ort.output.report import GENERATED, Coverage, NotCompared, Report, Repro, Workaround
 from bisect_ort.runtime.pinning import runtime_that_pins
 from bisect_ort.runtime.providers import provider_named
-from bisect_ort.runtime.target import describe_setting
+from bisect_ort.runtime.target import Target, describe_setting
 from bisect_ort.units import counted, format_size, listed
 
 _NAMED_VALUES, _NAMED_ITEMS = 12, 5
@@ -143,15 +143,14 @@ def workaround_check(workaround: Workaround) -> str:
     )
 
 
-def workaround_code(report: Report) -> dict[str, str]:
-    """By language."""
-    if not (workaround := report.workaround):
-        return {}
-    return {
-        "Python": snippets.python_snippet(workaround, report.target, is_plugin=report.environment.plugin is not None),
-        "C++": snippets.cpp_snippet(workaround, report.target),
-        "C#": snippets.csharp_snippet(workaround, report.target),
-    }
+def python_workaround(report: Report) -> str:
+    assert report.workaround
+    return snippets.python_code(report.workaround.applied_to(Target(**report.target)), report.environment.plugins)
+
+
+def workaround_snippets(report: Report) -> list[snippets.Snippet]:
+    assert report.workaround
+    return snippets.snippets_for(report.workaround.applied_to(Target(**report.target)), report.environment.plugins)
 
 
 def without_workaround(report: Report) -> str | None:

@@ -9,6 +9,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import Flattened
 from bisect_ort.output.report import Experiment, Fix, NoFix, Split, SuggestedFix, Workaround
 from bisect_ort.remedies.workpiece import Suspect
+from bisect_ort.runtime.links import Plugins
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
 
@@ -27,7 +28,7 @@ class Request:
     culprits: frozenset[str]  # the outputs of the main graph's failing nodes
     options: Options
     onnxruntime: str
-    plugin: str | None
+    plugins: Plugins
     resume_command: str | None
     scratch: Path
 

@@ -47,7 +47,7 @@ def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedie
 
     folder = request.scratch / "split"
     is_on_cpu = [positions[0] in on_cpu for positions in stages]
-    path = write_stages(folder, case, list(zip(models, is_on_cpu, strict=True)), oracle.target, request.plugin)
+    path = write_stages(folder, case, list(zip(models, is_on_cpu, strict=True)), oracle.target, request.plugins)
     script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest())
     cut_short = Split(len(stages), places, False, "a limit ended the work before that could be told", is_cut_short=True)
     try:

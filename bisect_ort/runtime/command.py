@@ -50,12 +50,13 @@ def run_once(command: Sequence[str], scratch: Path, seconds: float, memory_limit
         stop = sandbox.wait(lambda: False, seconds, memory_limit)
     finally:
         sandbox.end()
+        text = sandbox.output()
         shutil.rmtree(folder, ignore_errors=True)
     code = sandbox.process.returncode if stop == "exited" else None
     return Ending(
         how="pass" if code == 0 or stop == "done" else stop,
         activity="command",
-        text=sandbox.output,
+        text=text,
         exit_code=code,
         seconds=time.monotonic() - started,
         peak_memory=sandbox.peak_memory,

@@ -1,6 +1,6 @@
 """The machine and the runtime that a run used, as `report.json` gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -21,3 +21,4 @@ class Environment:
     architecture: str
     gpus: list[Gpu]
     reference: str | None
+    plugins: dict[str, str] = field(default_factory=dict)  # `plugin` for each provider of the chain that has one

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bisect_ort.runtime.providers import CPU
 
-MAX_NAMED_NODES = 50
+MAX_NAMED_NODES, MAX_COMPLAINTS, LONGEST_COMPLAINT = 50, 4, 600
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,22 @@ class LogFacts:
     modifying: list[str] = field(default_factory=list)
     node_counts: dict[str, int] = field(default_factory=dict)  # by provider
     nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider; logged only when there are several
+    errors: list[str] = field(default_factory=list)  # the first that were logged
 
     @property
     def is_all_on_cpu(self) -> bool:
         return set(self.node_counts) == {CPU}
 
 
+def complaints_in(log: str, levels: str = "EW") -> list[str]:
+    """The first errors and warnings, without their time and their place in the source."""
+    lines = re.findall(rf"\[[{levels}]:onnxruntime:[^,\n]*, [^\]\n]*\] +(.+)", log)
+    plain = (line.rpartition("[ONNXRuntimeError] : ")[2].strip()[:LONGEST_COMPLAINT] for line in lines)
+    return list(dict.fromkeys(plain))[:MAX_COMPLAINTS]
+
+
 def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
-    """`assigned` is the session's own record of providers and nodes, for a runtime whose log cannot be caught."""
+    """`assigned` is the session's own record of providers and nodes, for a log that does not tell them."""
     passes = re.findall(r"GraphTransformer (\S+) modified: (\d)", log)
     counts: dict[str, int] = {}
     named: list[Sequence[str]] = []
@@ -44,4 +52,5 @@ def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
         node_counts=counts,
         # Those on the CPU provider are all kept, since a node that was pinned there is looked for.
         nodes={provider: own if provider == CPU else own[:MAX_NAMED_NODES] for provider, own in nodes.items()},
+        errors=complaints_in(log, "E"),
     )

@@ -25,7 +25,8 @@ def runtime_that_pins(provider: str, version: str) -> str | None:
     """What to move to, for a runtime that cannot pin nodes."""
     if provider == CPU or can_pin(provider, version):
         return None
-    package = provider_named(provider).newer_package or "ONNX Runtime"
+    successor = provider_named(provider).successor
+    package = successor.package if successor else "ONNX Runtime"
     return f"{package} {'.'.join(map(str, FIRST_WITH_KEY))} or later"
 
 

@@ -15,7 +15,9 @@ from typing import Any
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.ending import Ending
-from bisect_ort.runtime.sandbox import Sandbox, readable
+from bisect_ort.runtime.links import links_of
+from bisect_ort.runtime.ort_log import complaints_in
+from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
 from bisect_ort.units import release_of
 
@@ -24,7 +26,6 @@ OLDEST_RUNTIME = (1, 17)
 STARTUP_SECONDS = 120
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 LEAST_FREE_BYTES = 64 * 1024
-MAX_LOG_BYTES = 64 * 1024**2
 # What a worker keeps between trials counts against the later ones.
 RETIRE_ABOVE = 1024**3
 
@@ -51,6 +52,8 @@ class RuntimeInfo:
     packages: list[str] = field(default_factory=list)
     plugins: dict[str, str] = field(default_factory=dict)  # provider -> module
     broken_plugins: list[str] = field(default_factory=list)
+    library_providers: list[str] = field(default_factory=list)  # those that --ep-library brings, and has a device for
+    library_problem: str | None = None
 
 
 def find_python(python: str | os.PathLike[str] | None) -> str:
@@ -100,9 +103,9 @@ class Worker:
         """Waits for the imports, which no trial's time limit should pay for."""
         if self._info is None:
             if self._sandbox.wait(lambda: self._has_replied("ready"), STARTUP_SECONDS, sys.maxsize) != "done":
+                last = self._sandbox.output().strip().rpartition("\n")[2] or "it printed nothing"
                 self.end()
                 require_free_space(self._folder.parent)
-                last = self._sandbox.output.strip().rpartition("\n")[2] or "it printed nothing"
                 raise RuntimeUnusableError(
                     f"ONNX Runtime does not load in {self._python}: {last}. Install onnxruntime there "
                     "(onnxruntime-directml for DirectML), or name another interpreter with --python."
@@ -112,8 +115,7 @@ class Worker:
         return self._info
 
     def run(self, job: Job) -> Ending:
-        self.info()
-        log = self._folder / "log"
+        links = links_of(job.target, self.info().plugins)
         self._state = {"activity": "setup"}
         started = time.monotonic()
         request = {
@@ -122,10 +124,10 @@ class Worker:
             "level": OPTIMIZATION_LEVELS[job.target.optimization_level],
             "memory_pattern": job.target.facts.takes_memory_pattern,
             "target": asdict(job.target),
+            "links": [asdict(link) for link in links],
             "runs": job.runs,
             "outputs": job.outputs,
-            "log": log if job.log else None,
-            "log_severity": 0 if job.log else 3,
+            "log": job.log,
         }
         try:
             self._sandbox.send(json.dumps(request, default=str))
@@ -145,18 +147,24 @@ class Worker:
         ending = Ending(
             how=stop if stop != "done" else "error" if "error" in self._state else "pass",
             activity=self._state["activity"],
-            text=self._state.get("error", "") if stop == "done" else self._sandbox.output,
+            text=self._error_text() if stop == "done" else self._sandbox.output(),
             exit_code=self._sandbox.process.returncode if stop == "exited" else None,
             seconds=seconds,
             peak_memory=peak,
             outputs=self._state.get("outputs", ()),
             assigned=self._state.get("assigned", ()),
             fastest_run=self._state.get("fastest_run"),
-            log=_start_of(log) if job.log and log.exists() else "",
+            log=self._sandbox.output(MAX_OUTPUT) if job.log else "",
         )
         if stop != "done" or peak > job.memory_limit // 2 or self._sandbox.current_memory() > RETIRE_ABOVE:
             self.end()
         return ending
+
+    def _error_text(self) -> str:
+        """A provider that cannot start often raises nothing itself, and only the log has its reason."""
+        error = str(self._state.get("error", ""))
+        reasons = complaints_in(self._sandbox.output()) if error and self._state["activity"] == "setup" else []
+        return "\n".join([f"{error}. ONNX Runtime logged:", *reasons]) if reasons else error
 
     def end(self) -> None:
         self.alive = False
@@ -165,18 +173,14 @@ class Worker:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _start_of(log: Path) -> str:
-    with log.open("rb") as file:
-        return readable(file.read(MAX_LOG_BYTES))
-
-
 class Pool:
     """The workers of one interpreter. Each role keeps its own warm worker, and spares start ahead of need."""
 
-    def __init__(self, python: str, scratch: Path, *, onnx_reference: bool = False) -> None:
+    def __init__(self, python: str, scratch: Path, arguments: Sequence[str] = ()) -> None:
+        """The arguments are those of `worker.py`."""
         self.python = python
         self._scratch = scratch
-        self._arguments = ["onnx"] if onnx_reference else []
+        self._arguments = list(arguments)
         self._spares: list[Worker] = []
         self._warm: dict[str, Worker] = {}
         self._info: RuntimeInfo | None = None
@@ -190,7 +194,7 @@ class Pool:
         if self._info is None:
             self.start_spares()
             info = self._spares[0].info()
-            if not self._arguments and release_of(info.version) < OLDEST_RUNTIME:
+            if self._arguments != ["onnx"] and release_of(info.version) < OLDEST_RUNTIME:
                 raise RuntimeUnusableError(f"{self.python} has ONNX Runtime {info.version}; 1.17 or later is needed.")
             self._info = info
         return self._info

@@ -1,7 +1,9 @@
 """The one table of what differs between execution providers. A provider that is not in it gets the defaults."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 
@@ -9,77 +11,172 @@ CPU = "CPUExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 
 
+@dataclass(frozen=True)
+class Successor:
+    """The product in which a provider lives on after the last release of its own package."""
+
+    title: str
+    package: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Provider:
     """What this tool knows about one execution provider."""
 
-    name: str  # as --ep takes it: ONNX Runtime's own name in lower case, without its suffix
+    # Names and packages
+    stem: str  # ONNX Runtime's own name, without its suffix
     title: str  # in sentences
     aliases: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # the package with its releases, then those that must be installed beside it
     only_on: str | None = None  # the system that those packages need
+    successor: Successor | None = None
     is_default: bool = False  # chosen over the CPU provider when the runtime has it and the user names none
+    advice: str = "Check the provider's device, driver and options, or run `bisect-ort doctor`."
+
+    # Devices
     is_gpu: bool = True  # if so, trials take turns and resets are paced
     gpu_option: str | None = None  # the provider option whose value, unless it is "CPU", puts it on a GPU
-    numbers_gpus: bool = False  # `device_id` chooses among the machine's GPUs
-    compiles_graphs: bool = False  # it has no kernel for each operator
+    device_numbering: Literal["DXGI", "CUDA", "HIP", "QNN"] | None = None  # whose numbers its `device_id` takes
+    device_advice: str = "Use a --provider-option, if it has one for that."  # for one without a `device_id`
+    backend_options: tuple[str, ...] = ()  # those that choose its back end; the first takes a name from `backends`
+    backends: Mapping[str, str] = field(default_factory=dict)  # name -> kind of device; the default comes first
+
+    # Sessions
+    needs_cuda_libraries: bool = False  # which ORT finds in pip's packages only when it is asked to
     takes_memory_pattern: bool = True
-    fused_prefix: str | None = None  # of the type of an operator into which it has merged an activation
+    compiles_graphs: bool = False  # it has no kernel for each operator
     graph_fusion_off: Mapping[str, str] = field(default_factory=dict)  # session config
     vendor_kernels_off: Mapping[str, str] = field(default_factory=dict)  # provider options
     cpu_nodes_option: str | None = None  # the provider option that names nodes to leave alone, one to a line
-    newer_package: str | None = None  # the one that has this provider in releases after those of `packages`
-    advice: str = "Check the provider's device, driver and options, or run `bisect-ort doctor`."
+
+    # Error texts. All but the first are regular expressions.
+    fused_prefix: str | None = None  # of the type of an operator into which it has merged an activation
+    partition_type: str | None = None  # matches the type of a node that it compiled; the group is the constant part
+    cause_marks: tuple[str, ...] = ()  # each group is a code or a name that tells two of its errors apart
+    lost_device: str | None = None  # after such an error, the process can no longer use the device
+
+    # Other languages
+    native_name: str | None = None  # as `AppendExecutionProvider` takes it in C++ and C#
+    native_options_class: str | None = None  # or else the name in its own functions and options class
+    node_options: Mapping[str, str] | None = None  # option -> its name in onnxruntime-node; None: not in that package
+
+    @property
+    def name(self) -> str:
+        """As --ep takes it."""
+        return self.stem.lower()
+
+    @property
+    def full_name(self) -> str:
+        return self.stem + _SUFFIX
 
 
 PROVIDERS = (
     Provider(
-        name="dml",
+        stem="Dml",
         title="DirectML",
         aliases=("directml",),
         packages=("onnxruntime-directml",),
         only_on="Windows x64",
+        successor=Successor("Windows ML", "onnxruntime-windowsml"),
         is_default=True,
-        numbers_gpus=True,
+        advice="DirectML needs a DirectX 12 GPU and its driver. Check --device-id, or run `bisect-ort doctor`.",
+        device_numbering="DXGI",
         takes_memory_pattern=False,
-        fused_prefix="DmlFused",
         graph_fusion_off={"ep.dml.disable_graph_fusion": "1"},
         vendor_kernels_off={"disable_metacommands": "true"},
-        newer_package="onnxruntime-windowsml",
-        advice="DirectML needs a DirectX 12 GPU and its driver. Check --device-id, or run `bisect-ort doctor`.",
+        fused_prefix="DmlFused",
+        native_name="DML",
+        node_options={"device_id": "deviceId"},
     ),
-    Provider(name="cpu", title="CPU", packages=("onnxruntime",), is_gpu=False),
-    Provider(name="cuda", title="CUDA", packages=("onnxruntime-gpu",), numbers_gpus=True),
+    Provider(stem="CPU", title="CPU", packages=("onnxruntime",), is_gpu=False, node_options={}),
     Provider(
-        name="tensorrt",
+        stem="CUDA",
+        title="CUDA",
+        packages=("onnxruntime-gpu",),
+        advice='CUDA needs an NVIDIA GPU, its driver, and libraries: pip install "onnxruntime-gpu[cuda,cudnn]".',
+        device_numbering="CUDA",
+        needs_cuda_libraries=True,
+        # cuDNN 9 numbered its statuses anew, so only their names count.
+        cause_marks=(r"\b(CU[A-Z]+_STATUS_[A-Z_]+)", r"CUDNN_FE failure \d+: ([A-Z_]+)"),
+        # The errors that CUDA calls sticky: 700, 702, 710, 714 to 719, 214 and 220.
+        lost_device=r"illegal memory access|launch timed out|device-side assert|hardware stack error"
+        r"|illegal instruction was encountered|misaligned address|not supported on \S*\s?address space"
+        r"|invalid program counter|unspecified launch failure|uncorrectable (ECC|NVLink) error"
+        r"|cudaError(IllegalAddress|LaunchTimeout|Assert|HardwareStackError|IllegalInstruction|MisalignedAddress"
+        r"|InvalidAddressSpace|InvalidPc|LaunchFailure|ECCUncorrectable|NvlinkUncorrectable)",
+        native_options_class="CUDA",
+        node_options={"device_id": "deviceId"},
+    ),
+    Provider(
+        stem="Tensorrt",
         title="TensorRT",
         aliases=("trt",),
         packages=("onnxruntime-gpu",),
-        numbers_gpus=True,
+        device_numbering="CUDA",
+        needs_cuda_libraries=True,
         compiles_graphs=True,
+        partition_type=r"(TRTKernel)_",  # then the graph's name and a hash
+        native_options_class="TensorRT",
+        node_options={"device_id": "deviceId"},
     ),
     Provider(
-        name="openvino",
+        stem="OpenVINO",
         title="OpenVINO",
         packages=("onnxruntime-openvino",),
         gpu_option="device_type",
+        device_advice="Use --provider-option device_type=GPU.1, for example.",
         compiles_graphs=True,
+        native_name="OpenVINO",
     ),
     Provider(
-        name="webgpu",
+        stem="WebGpu",
         title="WebGPU",
         packages=("onnxruntime", "onnxruntime-ep-webgpu"),
+        device_advice="Use --provider-option powerPreference=low-power or high-performance.",
         cpu_nodes_option="forceCpuNodeNames",
+        cause_marks=(r'Invalid ShaderModule "(\w+)"',),
+        native_name="WebGPU",
+        node_options={name: name for name in ("forceCpuNodeNames", "preferredLayout", "validationMode")},
     ),
-    Provider(name="coreml", title="CoreML", packages=("onnxruntime",), only_on="macOS", compiles_graphs=True),
-    Provider(name="qnn", title="QNN", packages=("onnxruntime-qnn",), compiles_graphs=True),
-    Provider(name="nvtensorrtrtx", title="NvTensorRTRTX", compiles_graphs=True),
-    Provider(name="migraphx", title="MIGraphX", compiles_graphs=True),
-    Provider(name="vitisai", title="VitisAI", compiles_graphs=True),
-    Provider(name="dnnl", title="Dnnl", is_gpu=False),
-    Provider(name="xnnpack", title="Xnnpack", is_gpu=False),
-    Provider(name="acl", title="ACL", is_gpu=False),
-    Provider(name="azure", title="Azure", is_gpu=False),
+    Provider(
+        stem="CoreML",
+        title="CoreML",
+        packages=("onnxruntime",),
+        only_on="macOS",
+        device_advice="Use --provider-option MLComputeUnits=CPUAndGPU, for example.",
+        compiles_graphs=True,
+        partition_type=r"(?:\d+_)?(CoreML)(?:_|$)",  # between hashes of the model's path
+        native_name="CoreML",
+        node_options={},
+    ),
+    Provider(
+        stem="QNN",
+        title="QNN",
+        packages=("onnxruntime-qnn",),
+        device_numbering="QNN",
+        backend_options=("backend_type", "backend_path"),
+        backends={"htp": "NPU", "gpu": "GPU", "cpu": "CPU"},
+        compiles_graphs=True,
+        partition_type=r"(QNN)(?:ExecutionProvider)?(?:_|$)",
+        cause_marks=(r"QNN graph[^\n]{0,300}?[Cc]ode: (\d+)",),
+        lost_device=r"NPU crashed",
+        native_name="QNN",
+        node_options={"backend_type": "backendType", "backend_path": "backendPath"},
+    ),
+    Provider(stem="NvTensorRTRTX", title="NvTensorRTRTX", compiles_graphs=True),
+    Provider(
+        stem="MIGraphX",
+        title="MIGraphX",
+        device_numbering="HIP",
+        compiles_graphs=True,
+        partition_type=r"(MGXKernel)_",
+        native_name="MIGraphX",
+    ),
+    Provider(stem="VitisAI", title="VitisAI", compiles_graphs=True, native_name="VitisAI"),
+    Provider(stem="Dnnl", title="Dnnl", is_gpu=False),
+    Provider(stem="Xnnpack", title="Xnnpack", is_gpu=False, native_name="XNNPACK"),
+    Provider(stem="ACL", title="ACL", is_gpu=False),
+    Provider(stem="Azure", title="Azure", is_gpu=False, native_name="AZURE"),
 )
 INSTALLABLE = tuple(provider.name for provider in PROVIDERS if provider.packages)
 
@@ -90,12 +187,20 @@ def provider_named(spelling: str) -> Provider:
     for provider in PROVIDERS:
         if name in (provider.name, *provider.aliases):
             return provider
-    return Provider(name=name, title=spelling.removesuffix(_SUFFIX))
+    stem = spelling[: len(name)]
+    return Provider(stem=stem, title=stem)
 
 
-def unfused(op_type: str) -> str:
-    """The operator of the model that a provider's merged operator was made from."""
+def first_provider_in(chain: str) -> Provider:
+    """For the value of --ep."""
+    return provider_named(chain.partition(",")[0].strip())
+
+
+def plain_operator(op_type: str) -> str:
+    """The type of a node that a provider made, without what differs from one slice of a model to the next."""
     for provider in PROVIDERS:
+        if provider.partition_type and (partition := re.match(provider.partition_type, op_type)):
+            return partition[1]
         op_type = op_type.removeprefix(provider.fused_prefix or "")
     return op_type
 
@@ -110,12 +215,14 @@ def choose_provider(wanted: str | None, available: Sequence[str], version: str) 
             return name
     if not provider.packages and not wanted.lower().endswith(_SUFFIX.lower()):
         choices = ", ".join(INSTALLABLE)
-        raise BadInputError(f"Unknown provider {wanted!r}. Use one of {choices}, or a full provider name.")
+        here = f"This runtime has {', '.join(available)}."
+        raise BadInputError(f"Unknown provider {wanted!r}. Use one of {choices}, or a full provider name. {here}")
     what = " and ".join(provider.packages) or "a build that has it"
     if provider.only_on:
         what += f" ({provider.only_on} only)"
     raise RuntimeUnusableError(
         f"ONNX Runtime {version} has no provider {wanted!r}; it has {', '.join(available)}. "
         f"Install {what} in an environment of its own, since the ONNX Runtime "
-        "packages overwrite each other, and pass that environment's interpreter with --python."
+        "packages overwrite each other, and pass that environment's interpreter with --python. "
+        "A plugin provider's library can be given with --ep-library."
     )

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from bisect_ort.runtime.environment import Environment
@@ -16,10 +17,18 @@ Interpreter = str | os.PathLike[str] | None
 class Runtimes:
     """A pool of workers for the target, one for the reference, and one for onnx.reference. They may be the same."""
 
-    def __init__(self, scratch: Path, python: Interpreter, reference: str, reference_python: Interpreter) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        python: Interpreter,
+        reference: str,
+        reference_python: Interpreter,
+        library: Sequence[str] = (),
+    ) -> None:
+        """`library` is the name to register a plugin provider under, and its path."""
         self.scratch = scratch
-        self.target = Pool(find_python(python), scratch)
-        self.onnx = Pool(sys.executable, scratch, onnx_reference=True)
+        self.target = Pool(find_python(python), scratch, library)
+        self.onnx = Pool(sys.executable, scratch, ["onnx"])
         self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]
         if reference_python:
             self.reference = Pool(find_python(reference_python), scratch)
@@ -32,10 +41,13 @@ class Runtimes:
 
     def describe(self, target: Target) -> Environment:
         info = self.target.info()
+        packaged = target.followers if target.ep_library else target.chain
+        plugins = {provider: module for provider, module in info.plugins.items() if provider in packaged}
         return Environment(
             onnxruntime=info.version,
             packages=info.packages,
-            plugin=info.plugins.get(target.provider),
+            plugin=plugins.get(target.provider),
+            plugins=plugins,
             python=info.python,
             system=platform.system(),
             system_version=_system_version(),

@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,8 +17,10 @@ import psutil
 from bisect_ort.interrupts import uninterrupted
 
 KEPT_OUTPUT = 64 * 1024
+MAX_OUTPUT = 64 * 1024**2  # past this, the earlier output is dropped
 MEMORY_CHECK_SECONDS = 0.02
 Stop = Literal["done", "exited", "hang", "memory"]
+_WIDE_LINES = re.compile(rb"((?:[\x01-\x7f]\0){2}(?:..)*?(?:\n\0|\Z))", re.S)
 
 if sys.platform == "win32":
     from bisect_ort.runtime.job_object import CREATE_SUSPENDED, JobObject
@@ -52,9 +53,10 @@ else:
 
 
 def readable(output: bytes) -> str:
-    """On Windows, ORT logs in UTF-16 with colour codes, between Python's single bytes."""
-    text = output.replace(b"\0", b"").decode("utf-8", "replace").replace("\r", "")
-    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+    """On Windows, ORT logs whole lines in UTF-16 with colour codes, between Python's UTF-8."""
+    pieces = _WIDE_LINES.split(output)
+    text = "".join(piece.decode("utf-16-le" if at % 2 else "utf-8", "replace") for at, piece in enumerate(pieces))
+    return re.sub(r"\x1b\[[0-9;]*m|[\r\0]", "", text)
 
 
 def default_memory_limit() -> int:
@@ -84,13 +86,17 @@ class Sandbox:
     @uninterrupted()
     def __init__(self, command: Sequence[str], folder: Path, *, is_foreign: bool = False) -> None:
         """A foreign program has its core dumps turned off before it starts. Our own worker does that itself."""
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "own").mkdir(parents=True, exist_ok=True)
+        # A file from the start: it is whole even if the process dies, and a library with a C runtime of its own,
+        # as Windows ML has, would not follow a later redirection.
+        self._output_path = folder / "output"
+        self._output = self._output_path.open("wb", buffering=0)
         self.process = subprocess.Popen(
             command,
-            cwd=folder,
+            cwd=folder / "own",
             env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8:replace"},
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=self._output,
             stderr=subprocess.STDOUT,
             bufsize=0,
             start_new_session=True,
@@ -103,25 +109,22 @@ class Sandbox:
             self.process.kill()
             raise
         self._tree: list[psutil.Process] = []
-        self._tail = b""
-        self._reader = threading.Thread(target=self._drain, daemon=True)
-        self._reader.start()
         self.peak_memory = 0
 
-    def _drain(self) -> None:
-        assert self.process.stdout
-        with self.process.stdout as pipe:
-            while chunk := pipe.read(KEPT_OUTPUT):
-                self._tail = (self._tail + chunk)[-KEPT_OUTPUT:]
+    def output(self, most_bytes: int = KEPT_OUTPUT) -> str:
+        """The end of stdout and stderr together, since the last `send`."""
+        with self._output_path.open("rb") as file:
+            file.seek(max(0, self._output_path.stat().st_size - most_bytes))
+            return readable(file.read(most_bytes))
 
-    @property
-    def output(self) -> str:
-        """The end of stdout and stderr together."""
-        return readable(self._tail)
+    def _drop_output(self) -> None:
+        """The child shares this handle's position, so it too starts again."""
+        self._output.seek(0)
+        self._output.truncate()
 
     def send(self, line: str) -> None:
         assert self.process.stdin
-        self._tail = b""
+        self._drop_output()
         unsent = memoryview(line.encode() + b"\n")
         with contextlib.suppress(OSError):  # a dead process is noticed by `wait`
             while unsent:
@@ -160,6 +163,8 @@ class Sandbox:
             now = time.monotonic()
             if now - last_look > MEMORY_CHECK_SECONDS:
                 last_look = now
+                if self._output.tell() > MAX_OUTPUT:
+                    self._drop_output()
                 if not self._tree or now - last_census > 0.5:
                     last_census = now
                     self.find_descendants()
@@ -182,4 +187,4 @@ class Sandbox:
         self.close_input()
         with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in a driver dies late
             self.process.wait(30)
-        self._reader.join(2)
+        self._output.close()

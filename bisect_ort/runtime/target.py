@@ -1,7 +1,8 @@
 """The provider and session settings that a trial runs with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
 
@@ -37,16 +38,43 @@ class Target:
     disabled_optimizers: Sequence[str] = ()
     free_dimensions: Mapping[str, int] = field(default_factory=dict)
     custom_ops: Sequence[str] = ()
+    followers: Sequence[str] = ()  # the providers that get, in turn, the nodes that `provider` leaves
+    ep_library: str | None = None  # the plugin library that brings `provider`, if the user named one
 
     @property
     def facts(self) -> Provider:
         return provider_named(self.provider)
 
     @property
+    def chain(self) -> list[str]:
+        """The providers in their order. The CPU provider follows every chain, and is not listed after another."""
+        return [self.provider, *self.followers]
+
+    def options_of(self, provider: str) -> dict[str, str]:
+        """An option belongs to the first provider, unless its key starts with another's name, as in `cuda:KEY`."""
+        by_name = {provider_named(each).name: each for each in self.chain}
+        options = {}
+        for key, value in self.provider_options.items():
+            prefix, colon, rest = key.partition(":")
+            owner = by_name.get(provider_named(prefix).name) if colon else None
+            if (owner or self.provider) == provider:
+                options[rest if owner else key] = value
+        numbering = provider_named(provider).device_numbering
+        if numbering and numbering == self.facts.device_numbering and "device_id" in self.provider_options:
+            options.setdefault("device_id", self.provider_options["device_id"])  # a chain stays on one GPU
+        return options
+
+    @property
     def uses_gpu(self) -> bool:
-        if self.facts.gpu_option:
-            return self.provider_options.get(self.facts.gpu_option, "CPU") != "CPU"
-        return self.facts.is_gpu
+        return any(map(self._is_on_gpu, self.chain))
+
+    def _is_on_gpu(self, provider: str) -> bool:
+        facts = provider_named(provider)
+        return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU" if facts.gpu_option else facts.is_gpu
+
+    def as_stored(self) -> dict[str, Any]:
+        """The fields, as files hold them. Unused ones that the first release lacked go, so its journals still fit."""
+        return {name: value for name, value in asdict(self).items() if value or name not in ("followers", "ep_library")}
 
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
         """Disables these too. In ORT the list replaces the config entry, so that entry's names must move into it."""

@@ -1,4 +1,4 @@
-"""Runs models for the parent: `python worker.py REPLIES [onnx]`.
+"""Runs models for the parent: `python worker.py REPLIES [onnx | NAME LIBRARY]`, the last for a plugin provider.
 
 This is the only place that imports onnxruntime. It runs under the user's interpreter, so it stays one file
 that needs only numpy, on Python 3.8 and later. Jobs arrive as JSON lines on stdin. Replies are appended to a
@@ -7,7 +7,6 @@ file, because libraries write to stdout. Each activity is announced before it is
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import importlib
 import json
@@ -17,7 +16,7 @@ import runpy
 import sys
 import time
 from pathlib import Path
-from typing import Any, BinaryIO, Callable, Iterator
+from typing import Any, BinaryIO, Callable
 
 if __name__ == "__main__":
     # The files beside this one must not shadow the modules that numpy and onnxruntime import.
@@ -42,7 +41,8 @@ BIT_TYPES = {
     "uint2": (25, "tensor(uint2)", 2),
     "int2": (26, "tensor(int2)", 2),
 }
-PLUGIN_PREFIX = "onnxruntime_ep_"
+PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
+CATALOG = "windowsml"
 
 
 def write_value(file: BinaryIO, value: Any, dtype: str | None = None) -> None:
@@ -104,13 +104,14 @@ class OnnxReference:
 
 
 class Runtime:
-    def __init__(self) -> None:
+    def __init__(self, given_library: list[str]) -> None:
         import onnxruntime
 
         self.ort = onnxruntime
         onnxruntime.disable_telemetry_events()
-        self.plugins: dict[str, Any] = {}
+        self.given_library = given_library
         self.registered: set[str] = set()
+        self.has_cuda_libraries = False
 
         class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             # Before 1.23 nothing else stops the constructor from quietly retrying on the CPU.
@@ -119,45 +120,63 @@ class Runtime:
         self.session_class = Session
 
     def describe(self) -> dict[str, Any]:
-        installed = [name for folder in sys.path for name in entries_of(folder)]
-        broken = []
-        for name in sorted({name for name in installed if name.startswith(PLUGIN_PREFIX) and name.isidentifier()}):
+        installed = {name for folder in sys.path for name in entries_of(folder)}
+        built_in, plugins, broken = self.ort.get_available_providers(), {}, []
+        for name in sorted(filter(str.isidentifier, installed)):
             try:
-                plugin = importlib.import_module(name)
-                self.plugins[plugin.get_ep_name()] = plugin
+                if name == CATALOG or name.startswith(PLUGIN_PREFIXES):
+                    plugins.update({provider: name for provider in providers_of(name) if provider not in built_in})
             except Exception as error:
                 broken.append(f"{name}: {error}")
         packages = [n[: -len(".dist-info")] for n in installed if n.startswith("onnxruntime") and "dist-info" in n]
         return {
             "version": self.ort.__version__,
-            "providers": [*self.ort.get_available_providers(), *self.plugins],
-            "packages": sorted(set(packages)),
-            "plugins": {provider: module.__name__ for provider, module in self.plugins.items()},
+            "providers": [*built_in, *plugins],
+            "packages": sorted(packages),
+            "plugins": plugins,
             "broken_plugins": broken,
+            **(self.register_given_library() if self.given_library else {}),
         }
+
+    def register_given_library(self) -> dict[str, Any]:
+        """A library names its own providers, which show only as the devices that it adds."""
+        try:
+            if not hasattr(self.ort, "get_ep_devices"):
+                raise ValueError("plugin providers need ONNX Runtime 1.23 or later")
+            before = len(self.ort.get_ep_devices())
+            self.ort.register_execution_provider_library(*self.given_library)
+            added = self.ort.get_ep_devices()[before:]
+        except Exception as error:
+            return {"library_problem": message_of(error)}
+        return {"library_providers": list(dict.fromkeys(device.ep_name for device in added))}
 
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
         if job["script"]:
             return runpy.run_path(job["script"])["Stages"]  # type: ignore[no-any-return]
-        target = job["target"]
-        provider, options = target["provider"], self.session_options(job)
-        arguments: dict[str, Any] = {"disabled_optimizers": list(target["disabled_optimizers"])}
-        if provider in self.plugins and provider not in self.ort.get_available_providers():
-            self.add_plugin(options, provider, dict(target["provider_options"]))
+        links, options = job["links"], self.session_options(job)
+        if any(link["needs_cuda_libraries"] for link in links) and not self.has_cuda_libraries:
+            getattr(self.ort, "preload_dlls", lambda: None)()  # from 1.21
+            self.has_cuda_libraries = True
+        arguments: dict[str, Any] = {"disabled_optimizers": list(job["target"]["disabled_optimizers"])}
+        if any(link["module"] or link["library"] for link in links):  # `providers` would replace the plugins
+            for link in links:
+                self.add_provider(options, link)
         else:
-            arguments["providers"] = [(provider, target["provider_options"])]
+            arguments["providers"] = [(link["provider"], link["options"]) for link in links]
 
         def create() -> Any:
             session = self.session_class(job["model"], options, **arguments)
-            if provider not in session.get_providers():
-                raise FellBackError(f"{provider} is not in use: the session fell back to the CPU provider")
+            in_use = session.get_providers()
+            for link in links:
+                if link["provider"] not in in_use:
+                    raise FellBackError(f"{link['provider']} is not in use: the session fell back to {in_use[0]}")
             return session
 
         return create
 
     def session_options(self, job: dict[str, Any]) -> Any:
         target, level, options = job["target"], job["level"], self.ort.SessionOptions()
-        options.log_severity_level = job["log_severity"]
+        options.log_severity_level = 0 if job["log"] else 3
         options.enable_mem_pattern = job["memory_pattern"]
         if not hasattr(self.ort.GraphOptimizationLevel, level):
             raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
@@ -172,15 +191,19 @@ class Runtime:
             options.register_custom_ops_library(library)
         return options
 
-    def add_plugin(self, options: Any, provider: str, provider_options: dict[str, str]) -> None:
-        if provider not in self.registered:
-            self.ort.register_execution_provider_library(provider, self.plugins[provider].get_library_path())
+    def add_provider(self, options: Any, link: dict[str, Any]) -> None:
+        provider = link["provider"]
+        if not (link["module"] or link["library"]):
+            options.add_provider(provider, link["options"])
+            return
+        if link["module"] and provider not in self.registered:
+            self.ort.register_execution_provider_library(provider, library_of(link["module"], provider))
             self.registered.add(provider)
         devices = [device for device in self.ort.get_ep_devices() if device.ep_name == provider]
-        index = int(provider_options.pop("device_id", 0))
-        if index >= len(devices):
-            raise ValueError(f"{provider} has {len(devices)} devices here, so there is no device {index}")
-        options.add_provider_for_devices([devices[index]], provider_options)
+        devices.sort(key=lambda device: device.device.type.name != link["device_kind"])
+        if link["device"] >= len(devices):
+            raise ValueError(f"{provider} has {len(devices)} devices here, so there is no device {link['device']}")
+        options.add_provider_for_devices([devices[link["device"]]], link["options"])
 
     def from_bits(self, bits: Any, dtype: str) -> Any:
         try:
@@ -202,6 +225,27 @@ class Runtime:
 
 class FellBackError(Exception):
     pass
+
+
+def providers_of(module_name: str) -> list[str]:
+    module = importlib.import_module(module_name)
+    if module_name != CATALOG:
+        return [module.get_ep_name()]
+    with module.EpCatalog() as catalog:
+        return [entry.name for entry in catalog.find_all_providers()]
+
+
+def library_of(module_name: str, provider: str) -> str:
+    """The path of a plugin's library. A provider of the catalog that is not installed yet is never downloaded."""
+    module = importlib.import_module(module_name)
+    if module_name != CATALOG:
+        return str(module.get_library_path())
+    with module.EpCatalog() as catalog:
+        entry = next(entry for entry in catalog.find_all_providers() if entry.name == provider)
+        if entry.ready_state == module.EpReadyState.NotPresent:
+            raise ValueError(f"Windows ML has not downloaded {provider}. Let your application call ensure_ready() once")
+        entry.ensure_ready()
+        return str(entry.library_path)
 
 
 def entries_of(folder: str) -> list[str]:
@@ -264,29 +308,12 @@ def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]
     return {name: results[name] for name in types if name in results}
 
 
-@contextlib.contextmanager
-def native_log_in(path: str | None) -> Iterator[None]:
-    """A file, because it is whole even when the process dies while writing it."""
-    if path is None:
-        yield
-        return
-    saved = os.dup(2)
-    with Path(path).open("wb") as log:
-        os.dup2(log.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
-
 def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]) -> list[dict[str, str]]:
     """The activity `files` covers this script's own work, whose errors are no failure of the model."""
     reply(activity="setup")
     create = backend.prepare(job)
     reply(activity="create")
-    with native_log_in(job["log"]):
-        session = create()
+    session = create()
     if job["log"] and hasattr(session, "get_provider_graph_assignment_info"):  # from 1.24
         parts = session.get_provider_graph_assignment_info()
         reply(assigned=[[part.ep_name, f"{node.op_type} ({node.name})"] for part in parts for node in part.get_nodes()])
@@ -333,7 +360,7 @@ def main() -> None:
         def reply(**fields: Any) -> None:
             replies.write(json.dumps(fields).encode() + b"\n")
 
-        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else Runtime()
+        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else Runtime(sys.argv[2:])
         reply(ready=dict(backend.describe(), python=sys.version.split()[0]))
         for line in sys.stdin.buffer:
             try:

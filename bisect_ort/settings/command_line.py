@@ -29,10 +29,12 @@ def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
         return None
     is_default_folder = out == Path(f"{model.stem}-repro").absolute()
     test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)
-    options, defaults = replace(options, out=None if is_default_folder else _as_argument(out), test=test), Options()
-    words = ["bisect-ort", _as_argument(model)]
-    for name, setting in SETTINGS.items():
-        value = getattr(options, name)
-        if name not in _NOT_REPEATED and value != getattr(defaults, name):
-            words += setting.as_flags(value)
-    return as_typed([*words, "--resume"])
+    options = replace(options, out=None if is_default_folder else _as_argument(out), test=test)
+    return as_typed(["bisect-ort", _as_argument(model), *flags_for(options, _NOT_REPEATED), "--resume"])
+
+
+def flags_for(options: Options, left_out: Sequence[str] = ()) -> list[str]:
+    """The flags of the settings that differ from their defaults."""
+    defaults = Options()
+    changed = (name for name in SETTINGS if name not in left_out and getattr(options, name) != getattr(defaults, name))
+    return [word for name in changed for word in SETTINGS[name].as_flags(getattr(options, name))]

@@ -30,7 +30,8 @@ class Options:
 
     ep: Annotated[str | None, Setting(
         kinds.TEXT, EVERYDAY, "--ep NAME",
-        f"{', '.join(INSTALLABLE)} or a full provider name. Default: dml if the runtime has it, else cpu.",
+        f"{', '.join(INSTALLABLE)} or a full provider name, or a chain such as tensorrt,cuda. "
+        "Default: dml if the runtime has it, else cpu.",
         also_for=_RUN_ANY_MODEL,
     )] = None
     inputs: Annotated[Sequence[InputSource], Setting(
@@ -75,13 +76,18 @@ class Options:
     )] = False
 
     device_id: Annotated[int | None, Setting(
-        kinds.WHOLE_NUMBER, APPLICATION, "--device-id N", "The GPU to use.",
+        kinds.WHOLE_NUMBER, APPLICATION, "--device-id N", "The device to use, as the provider numbers them.",
         between=(0, 1024), also_for=_RUN_ANY_MODEL,
     )] = None
     provider_options: Annotated[Mapping[str, str], Setting(
-        kinds.PROVIDER_OPTIONS, APPLICATION, "--provider-option KEY=VALUE", "An option of the provider. Repeatable.",
+        kinds.PROVIDER_OPTIONS, APPLICATION, "--provider-option KEY=VALUE",
+        "An option of the provider, or with cuda:KEY of a later one in a chain. Repeatable.",
         also_for=_RUN_ANY_MODEL,
     )] = field(default_factory=dict)
+    ep_library: Annotated[PathLike | None, Setting(
+        kinds.FILE, APPLICATION, "--ep-library LIBRARY", "The library of a plugin provider, which is then used.",
+        also_for=_RUN_ANY_MODEL,
+    )] = None
     session_config: Annotated[Mapping[str, str], Setting(
         kinds.SESSION_CONFIG, APPLICATION, "--session-config KEY=VALUE", "A session config entry. Repeatable.",
         also_for=_RUN_A_REPRO,

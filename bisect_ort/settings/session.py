@@ -2,32 +2,89 @@
 
 from pathlib import Path
 
-from bisect_ort.errors import BadInputError
-from bisect_ort.runtime.providers import CPU, choose_provider
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.progress import Listener
+from bisect_ort.runtime.links import links_of
+from bisect_ort.runtime.pool import RuntimeInfo
+from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
-from bisect_ort.settings.options import Options
+from bisect_ort.settings.options import Options, PathLike
 
 
 def runtimes_for(options: Options, scratch: Path) -> Runtimes:
-    return Runtimes(scratch, options.python, options.reference, options.reference_python)
+    library = []
+    if options.ep_library:
+        path, wanted = _library(options.ep_library, "plugin"), _names_in(options.ep)
+        # Some libraries call their provider by the name that they are registered under.
+        library = [provider_named(wanted[0]).full_name if wanted else Path(path).stem, path]
+    return Runtimes(scratch, options.python, options.reference, options.reference_python, library)
 
 
-def choose_target(options: Options, runtimes: Runtimes) -> Target:
+def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> Target:
     info = runtimes.target.info()
-    provider = choose_provider(options.ep, info.providers, info.version)
-    provider_options = dict(options.provider_options)
-    if options.device_id is not None and provider != CPU:
-        provider_options["device_id"] = str(options.device_id)
-    for library in options.custom_ops:
-        if not Path(library).is_file():
-            raise BadInputError(f"The custom-op library {library} does not exist.")
-    return Target(
+    provider, *followers = _choose_chain(options, info)
+    target = Target(
         provider,
-        provider_options,
+        {**options.provider_options, **_device_option(options, provider, info, listener)},
         dict(options.session_config),
         options.optimization_level,
         tuple(options.disabled_optimizers),
         dict(options.free_dimensions),
-        tuple(str(Path(library).absolute()) for library in options.custom_ops),
+        tuple(_library(library, "custom-op") for library in options.custom_ops),
+        tuple(followers),
+        _library(options.ep_library, "plugin") if options.ep_library else None,
     )
+    links_of(target, info.plugins)  # refuses a device that is no number
+    return target
+
+
+def _library(path: PathLike, kind: str) -> str:
+    if not Path(path).is_file():
+        raise BadInputError(f"The {kind} library {path} does not exist.")
+    return str(Path(path).absolute())
+
+
+def _names_in(chain: str | None) -> list[str]:
+    return [] if chain is None else [name.strip() for name in chain.split(",")]
+
+
+def _choose_chain(options: Options, info: RuntimeInfo) -> list[str]:
+    names = _names_in(options.ep)
+    first, others = names[0] if names else None, names[1:]
+    chain = [_provider_of_library(options, first, info) if options.ep_library else _choose(first, info)]
+    chain += [_choose(name, info) for name in others]
+    if CPU in chain[:-1] or len(set(chain)) < len(chain):
+        raise BadInputError(f"--ep {options.ep}: name each provider once, and cpu last, since it takes every node.")
+    return chain[:-1] if others and chain[-1] == CPU else chain
+
+
+def _choose(wanted: str | None, info: RuntimeInfo) -> str:
+    try:
+        return choose_provider(wanted, info.providers, info.version)
+    except RuntimeUnusableError as error:
+        broken = "".join(f"\nA plugin that is installed does not load: {each}" for each in info.broken_plugins)
+        raise RuntimeUnusableError(f"{error}{broken}") from None
+
+
+def _provider_of_library(options: Options, wanted: str | None, info: RuntimeInfo) -> str:
+    if not info.library_providers:
+        problem = info.library_problem or "it finds no device here"
+        raise RuntimeUnusableError(f"The plugin library {options.ep_library} cannot be used: {problem}")
+    for provider in info.library_providers:
+        if wanted is None or provider_named(provider).name == provider_named(wanted).name:
+            return provider
+    raise BadInputError(f"{options.ep_library} brings {', '.join(info.library_providers)}, and not {wanted!r}.")
+
+
+def _device_option(options: Options, provider: str, info: RuntimeInfo, listener: Listener) -> dict[str, str]:
+    """A provider that has no such number would ignore it or fail on it, and the wrong device would be tested."""
+    facts = provider_named(provider)
+    if options.device_id is None:
+        return {}
+    if provider == CPU:  # one settings file often serves machines with and without a GPU
+        listener.notice("The CPU provider has no devices to choose from, so --device-id is left out.")
+        return {}
+    if not (facts.device_numbering or options.ep_library or provider in info.plugins):
+        raise BadInputError(f"The {facts.title} provider takes no --device-id. {facts.device_advice}")
+    return {"device_id": str(options.device_id)}

@@ -83,7 +83,7 @@ def _require_same(header: dict[str, Any], identity: Mapping[str, Any]) -> None:
         raise BadInputError(f"Cannot resume: the journal has version {header.get('version')}. Upgrade bisect-ort.")
     changes = [
         f"{name} changed" + ("" if name in ("the model", "the inputs") else f" from {earlier.get(name)} to {value}")
-        for name, value in identity.items()
+        for name, value in (dict.fromkeys(earlier) | dict(identity)).items()
         if earlier.get(name) != value
     ]
     if changes:

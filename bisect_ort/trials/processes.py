@@ -9,6 +9,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.pacing import Pacer
 from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
@@ -110,7 +111,10 @@ class WorkerRunner(DeviceRunner):
         return run
 
     def _complaint(self, target: Target, problem: str) -> str:
-        return f"{target.provider} fails even on a known-good model: {problem}\n{target.facts.advice}"
+        instead = "" if target.provider == CPU else " --ep cpu uses the CPU provider instead."
+        return (
+            f"{' with '.join(target.chain)} fails even on a known-good model: {problem}\n{target.facts.advice}{instead}"
+        )
 
 
 class CommandRunner(DeviceRunner):

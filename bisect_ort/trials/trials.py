@@ -253,7 +253,7 @@ ValueSource = Callable[[Case], list[Feeds] | None]
 
 def _identity(trial: Trial) -> dict[str, Any]:
     """What tells one trial of a case from another. This is part of the journal's format."""
-    fields = asdict(trial)
+    fields = asdict(trial) | {"target": trial.target.as_stored()}
     del fields["seconds"], fields["script"]
     return fields | {"script": trial.script.digest} if trial.script else fields
 

@@ -1,6 +1,6 @@
 """Builds `report.json` and `repro.json` from what was found. These are pure functions: they run and write nothing."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure
@@ -36,7 +36,7 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
         status=status,
         model=subject.name,
         original_nodes=subject.original.node_count,
-        target=asdict(subject.target),
+        target=subject.target.as_stored(),
         test_command=subject.command,
         environment=subject.environment,
         generated_inputs=subject.inputs.generated,
@@ -174,7 +174,7 @@ def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
     lead, repro = fault.lead, fault.repro
     case, oracle = (repro.case, repro.oracle) if repro else (lead.best, lead.oracle)
     failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
-    target, threshold = asdict(oracle.target), None
+    target, threshold = oracle.target.as_stored(), None
     if oracle.threshold:
         tolerance = rules.tolerance if oracle.threshold.needs_broken_tolerance else None
         threshold = StoredThreshold(
@@ -189,6 +189,7 @@ def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
         onnxruntime=subject.environment.onnxruntime,
         target=scrubbed_target(target) if repro and repro.names is not None else target,
         plugin=subject.environment.plugin,
+        plugins=subject.environment.plugins,
         failure=failure,
         signature=signature_in(case, repro.failure) if repro else oracle.signature,
         threshold=threshold,

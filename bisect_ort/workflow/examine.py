@@ -124,10 +124,14 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
 
 
 def require_provider(trials: Trials, subject: Subject) -> None:
-    if not trials.uses_provider(subject.untouched, subject.target):
+    logged = trials.placement(subject.untouched, subject.target)
+    if logged.is_all_on_cpu:
+        reason = "The provider may lack these operators, this opset or these data types."
+        if logged.errors:
+            reason = "\n".join(["ONNX Runtime logged:", *logged.errors])
         raise RuntimeUnusableError(
             f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
-            "nothing was tested. The provider may lack these operators, this opset or these data types."
+            f"nothing was tested. {reason}"
         )
 
 

@@ -119,7 +119,7 @@ class Findings:
             culprits=self.culprits,
             options=options,
             onnxruntime=subject.environment.onnxruntime,
-            plugin=subject.environment.plugin,
+            plugins=subject.environment.plugins,
             resume_command=subject.resume_command,
             scratch=scratch,
         )

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import math
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes
     except CannotGenerateError as error:
         inputs, input_problem = Inputs([], [], []), error
     original = Case(loaded.model, inputs.runs * options.runs, folder)
-    target = choose_target(options, runtimes)
+    target = choose_target(options, runtimes, listener)
     environment = runtimes.describe(target)
     if options.ep is None and not command:
         listener.notice(f"Using {target.provider} of ONNX Runtime {environment.onnxruntime}; --ep chooses another.")
@@ -126,7 +126,7 @@ def _identity(subject: Subject, options: Options) -> dict[str, Any]:
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
         "ONNX Runtime": subject.environment.onnxruntime,
         "the reference": subject.environment.reference,
-        **{f"the target's {name.replace('_', ' ')}": value for name, value in asdict(subject.target).items()},
+        **{f"the target's {name.replace('_', ' ')}": value for name, value in subject.target.as_stored().items()},
         **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
     }
 

@@ -22,7 +22,7 @@ from bisect_ort.inputs.files import split_source
 from bisect_ort.output.workspace import LOCK, files_in, is_own_file
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.pacing import cache_folder
-from bisect_ort.runtime.providers import provider_named
+from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.settings.options import InputSource, Options
 
 MAX_ATTEMPTS = 3
@@ -153,7 +153,7 @@ def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
         options = replace(options, original=options.original and str(folder / options.original))
         if device := os.environ.get("BISECT_ORT_DEVICE_ID"):
             options = replace(options, device_id=int(device))
-        needs_gpu = provider_named(options.ep or "").is_gpu
+        needs_gpu = first_provider_in(options.ep or "").is_gpu
         with (
             FileLock(cache_folder() / f"device-{options.device_id or 0}.lock")
             if needs_gpu

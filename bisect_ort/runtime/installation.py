@@ -1,0 +1,78 @@
+"""Which builds of ONNX Runtime an environment holds. They all install into one folder, and overwrite each other.
+
+This reads only the packages' records, so it costs no process and loads no runtime.
+"""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from bisect_ort.runtime.pool import find_python
+
+_DEFAULT_BUILDS = ("onnxruntime", "onnxruntime-directml")  # one of these comes with bisect-ort
+
+
+@dataclass(frozen=True, order=True)
+class Build:
+    package: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+def builds_in(site_packages: Path) -> list[Build]:
+    """Plugins and add-ons have similar names, but a folder of their own."""
+    builds = []
+    for record in site_packages.glob("onnxruntime*.dist-info/RECORD"):
+        if re.search(rb"(?m)^onnxruntime[/\\]__init__\.py,", record.read_bytes()):
+            name, _, version = record.parent.stem.partition("-")
+            builds.append(Build(name.replace("_", "-"), version))
+    return sorted(builds)
+
+
+def _builds_under(prefix: Path) -> list[Build]:
+    folders = [*prefix.glob("lib/python*/site-packages"), prefix / "Lib" / "site-packages"]
+    return next(filter(None, map(builds_in, folders)), [])
+
+
+def _own_builds() -> list[Build]:
+    spec = find_spec("onnxruntime")
+    return builds_in(Path(spec.origin).parents[1]) if spec and spec.origin else []
+
+
+def _clash(builds: list[Build], python: str) -> list[str]:
+    """Removing one build takes files of the other with it, so the repair removes both."""
+    if len(builds) < 2:
+        return []
+    wanted = max(builds, key=lambda build: (build.package not in _DEFAULT_BUILDS, build.package))
+    pip = f'"{python}" -m pip' if " " in python else f"{python} -m pip"
+    return [
+        f"Warning: {' and '.join(map(str, builds))} overwrite each other, so a provider may be missing or broken. "
+        f"To keep {wanted.package}, run `{pip} uninstall -y {' '.join(build.package for build in builds)}` "
+        f"and then `{pip} install {wanted.package}=={wanted.version}`."
+    ]
+
+
+def own_clash() -> list[str]:
+    """The warning, if any, for the environment that bisect-ort is installed in."""
+    return _clash(_own_builds(), sys.executable)
+
+
+def remarks_on_choice(python: str | os.PathLike[str] | None) -> list[str]:
+    """A clash in the environment that --python names, or without one, an active environment that would be missed."""
+    if python is not None:
+        program = find_python(python)
+        folder = Path(program).parent
+        builds = _builds_under(folder.parent if folder.name in ("bin", "Scripts") else folder)
+        return [] if builds == _own_builds() else _clash(builds, program)
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if not active or not (builds := _builds_under(Path(active))) or builds == (own := _own_builds()):
+        return []
+    return [
+        f"The active environment has {' and '.join(map(str, builds))}, but this runs on bisect-ort's own "
+        f"{' and '.join(map(str, own)) or 'runtime'}. To test yours, add --python {active}"
+    ]
