@@ -1,9 +1,7 @@
 """`capture` and `--test`."""
 
-import os
-import re
 import runpy
-import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,16 +13,7 @@ from bisect_ort import RuntimeUnusableError
 from bisect_ort.commands.capture.program import HOOK
 from bisect_ort.runtime.pool import WORKER
 from build_samples import noise, parse
-from helpers import SAMPLES, bad_gather, cli, healthy, reduce, report_in, save
-
-START = "import numpy as np, onnxruntime as ort\nCPU = ['CPUExecutionProvider']\n"
-
-
-def capture(program, *flags):
-    Path("app.py").write_text(START + program)
-    done = cli("capture", "--out", "saved", *flags, "--", sys.executable, "app.py")
-    command = re.search(r"(?m)^  bisect-ort (.*)", done.stdout)
-    return done, shlex.split(command[1], posix=os.name != "nt") if command else []
+from helpers import SAMPLES, START, bad_gather, capture, cli, endless_loop, healthy, reduce, report_in, save
 
 
 @pytest.mark.slow
@@ -100,8 +89,65 @@ os.remove("temporary.onnx")"""
     assert [node["op_type"] for node in report_in()["repro"]["nodes"]] == ["Transpose", "MatMul"]
 
 
+def test_the_provider_in_use_is_recorded_and_an_asynchronous_run_too():
+    save(bad_gather(0))
+    done, arguments = capture("""import threading
+options = ort.SessionOptions()
+options.intra_op_num_threads = 2
+session = ort.InferenceSession("model.onnx", options, providers=[("CUDAExecutionProvider", {"device_id": 1}), *CPU])
+ended, feeds = threading.Event(), {"input": np.full(4, 9, np.float32)}
+session.run_async(None, feeds, lambda results, data, error: (print(data, bool(error)), ended.set()), "told")
+ended.wait()""")
+    assert "told True" in done.stdout and "Run 1 of a session failed" in done.stdout
+    assert arguments[1:] == ["--inputs", "saved", "--ep", "cpu"]
+
+
+@pytest.mark.parametrize(
+    "giving",
+    [
+        "options.add_external_initializers(['table'], [value := ort.OrtValue.ortvalue_from_numpy(table)])",
+        "options.add_external_initializers_from_files_in_memory(['sub/weights'], [data], [len(data)])",
+        "options.add_session_config_entry('session.model_external_initializers_file_folder_path', 'elsewhere')",
+    ],
+    ids=["arrays", "buffers", "folder"],
+)
+def test_the_weights_of_a_model_from_memory_are_saved(giving):
+    table = noise(500)
+    model = parse("g (int64[1] X) => (float[1] Y) { Y = Gather(table, X) }", table=table)
+    Path("elsewhere/sub").mkdir(parents=True)
+    save(model, "elsewhere/model.onnx", save_as_external_data=True, location="sub/weights")
+    done, arguments = capture(f"""options = ort.SessionOptions()
+data = open("elsewhere/sub/weights", "rb").read()
+table = np.frombuffer(data, "f").copy()
+{giving}
+ort.InferenceSession(open("elsewhere/model.onnx", "rb").read(), options, providers=CPU).run(None, {{"X": [999]}})""")
+    assert "Run 1 of a session failed" in done.stdout and "--session-config" not in arguments
+    (saved,) = onnx.load("saved/model.onnx").graph.initializer
+    assert (onnx.numpy_helper.to_array(saved) == table).all()
+
+
+@pytest.mark.slow
+def test_ctrl_c_captures_a_hang():
+    """The signal is raised inside the process, since Windows can send Ctrl-C only to a whole console."""
+    save(endless_loop())
+    Path("app.py").write_text(
+        START + "ort.InferenceSession('model.onnx', providers=CPU).run(None, {'input': np.ones(2, 'f')})"
+    )
+    press_ctrl_c = """import glob, signal, threading, time
+from bisect_ort.cli.app import main
+def press():
+    while not glob.glob("saved/.sessions/*/busy-1"): time.sleep(0.05)
+    signal.raise_signal(signal.SIGINT)
+threading.Thread(target=press, daemon=True).start()
+main()"""
+    command = [sys.executable, "-c", press_ctrl_c, "capture", "--out", "saved", "--", sys.executable, "app.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "never returned: the program was interrupted" in done.stdout
+
+
 def test_the_kept_runs_stay_within_the_disk_limit(monkeypatch):
     monkeypatch.setenv("BISECT_ORT_WORKER", str(WORKER))
+    monkeypatch.syspath_prepend(HOOK)
     hook = runpy.run_path(str(HOOK / "bisect_ort_watch.py"))
     kept = hook["KeptRuns"]()
     for number in range(1, 100):

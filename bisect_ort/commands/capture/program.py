@@ -6,24 +6,19 @@ import math
 import os
 import shutil
 import subprocess
-import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from bisect_ort.commands.capture.saving import flags_of, save_model, save_run
 from bisect_ort.errors import BadInputError
 from bisect_ort.failure.codes import name_exit
 from bisect_ort.graph import test_data
-from bisect_ort.graph.case import Feed
-from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.output.text import shortened
 from bisect_ort.runtime.pool import WORKER
-from bisect_ort.runtime.providers import provider_named
-from bisect_ort.runtime.worker import read_value
 from bisect_ort.settings.command_line import as_typed
-from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.units import counted
 
 HOOK = Path(__file__).with_name("hook")
@@ -94,7 +89,9 @@ def _run(command: Sequence[str], sessions: Path, kept_sessions: int) -> int | No
     except OSError as error:
         raise BadInputError(f"Cannot start {command[0]}: {error.strerror}.") from error
     try:
-        return process.wait()
+        while process.poll() is None:  # on Windows, `wait` would not return on Ctrl-C
+            time.sleep(0.02)
+        return process.returncode
     except KeyboardInterrupt:
         try:
             process.wait(GRACE_SECONDS)
@@ -130,46 +127,20 @@ def _save(mark: Path, folder: Path, status: int | None) -> str:
     settings = json.loads((session / "session.json").read_text())
     folder.mkdir(exist_ok=True)
     try:
-        _save_model(session, settings["model"], folder)
+        save_model(session, settings, folder)
     except (BadInputError, OSError) as error:
         return f"{said}\nIts model could not be saved: {error}"
     runs = [run for run in test_data.numbered(session, "run-([0-9]+)") if int(run.name[4:]) <= last_run]
     saved = 0
     for run in runs:
-        saved += _save_run(run, folder / f"test_data_set_{saved}")
-    words = ["bisect-ort", str(folder / "model.onnx"), *(["--inputs", str(folder)] if saved else []), *_flags(settings)]
+        saved += save_run(run, folder / f"test_data_set_{saved}")
+    words = [
+        "bisect-ort",
+        str(folder / "model.onnx"),
+        *(["--inputs", str(folder)] if saved else []),
+        *flags_of(settings),
+    ]
     command = as_typed(words)
     model = Path(settings["model"]).name if settings["model"] else "its model"
     verb = "Check" if mark.name == "keep" else "Reduce"
     return f"{said}\nSaved {model} and {counted(saved, 'run')} in {folder}. {verb} it with:\n  {command}"
-
-
-def _save_model(session: Path, original: str | None, folder: Path) -> None:
-    copy = session / "model.onnx"
-    shutil.copyfile(copy if copy.exists() or not original else original, folder / "model.onnx")
-    for name in external_files(read_model(folder / "model.onnx"), Path(original or copy)):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(original or copy).parent / name, folder / name)
-
-
-def _save_run(run: Path, folder: Path) -> bool:
-    try:
-        with run.open("rb") as file:
-            values = {name: read_value(file) for name in json.loads(file.readline())}
-    except (ValueError, TypeError):  # it held something that is no tensor
-        return False
-    if feeds := {name: Feed.of(value) for name, value in values.items()}:
-        test_data.write_values(folder, "input", feeds)
-    return bool(feeds)
-
-
-def _flags(session: dict[str, Any]) -> list[str]:
-    """The flags that repeat a recorded session. The hook records its settings under their own names."""
-    provider, defaults = provider_named(session["ep"]), Options(python=sys.executable)
-    values = session | {"ep": provider.name if provider.packages else session["ep"]}
-    words = []
-    for name, setting in SETTINGS.items():
-        value = values.get(name)
-        if value and value != getattr(defaults, name):
-            words += setting.as_flags(value)
-    return words

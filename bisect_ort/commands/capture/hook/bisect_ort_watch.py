@@ -1,8 +1,8 @@
 """Records sessions inside the user's program. Everything is on disk before ORT is called, since that may crash.
 
-Each session has a folder: `session.json`, the inputs of some of its runs, a `busy-N` file for each call that is under
-way, `error.txt` once one has failed, and `keep` if it is to be saved whatever happens. The program must behave as it
-would without this.
+Each session has a folder: `session.json`, the weights that it was given in memory, the inputs of some of its runs,
+a `busy-N` file for each call that is under way, `error.txt` once one has failed, and `keep` if it is to be saved
+whatever happens. The program must behave as it would without this.
 """
 
 from __future__ import annotations
@@ -15,19 +15,18 @@ import itertools
 import json
 import os
 import shutil
-import sys
 import tempfile
 import threading
+import traceback
 import weakref
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
 import numpy as np
+from bisect_ort_settings import CPU, NOTED_METHODS, calls_on, note_call, settings_of, with_providers_in_use
 
 FIRST_RUNS, LAST_RUNS, MOST_SHAPES = 4, 8, 32
 MOST_BYTES = 512 * 1024**2  # of the inputs of one session
-_LEVELS = {0: "disable", 1: "basic", 2: "extended", 3: "layout"}
-_OPTION_METHODS = ("add_session_config_entry", "add_free_dimension_override_by_name", "register_custom_ops_library")
 
 
 def _load_worker() -> Any:
@@ -39,7 +38,6 @@ def _load_worker() -> Any:
 
 
 worker = _load_worker()
-option_calls: weakref.WeakKeyDictionary[Any, list[tuple[str, Any]]] = weakref.WeakKeyDictionary()
 recordings: weakref.WeakKeyDictionary[Any, Recording] = weakref.WeakKeyDictionary()
 bound_inputs: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -82,9 +80,27 @@ class Recording:
             (self.folder / "model.onnx").write_bytes(session._model_bytes)
         elif self.is_kept:  # it may be a temporary file
             shutil.copyfile(self.model, self.folder / "model.onnx")
-        (self.folder / "session.json").write_text(json.dumps(dict(settings, model=self.model), default=str))
+        self.save_settings(dict(settings, model=self.model))
+        with contextlib.suppress(Exception):
+            self.save_weights(session)
         (self.folder / "keep" if self.is_kept else root / "passed-over").touch()
         weakref.finalize(session, self.forget, os.getpid()).atexit = False
+
+    def save_settings(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+        (self.folder / "session.json").write_text(json.dumps(settings, default=str))
+
+    def save_weights(self, session: Any) -> None:
+        arrays = dict(calls_on(session, "add_initializer"))
+        for names, values in calls_on(session, "add_external_initializers"):
+            arrays.update(zip(names, values))
+        if arrays:
+            _write_values(self.folder / "initializers", {name: _as_arrays(value) for name, value in arrays.items()})
+        for call in calls_on(session, "add_external_initializers_from_files_in_memory"):
+            for name, buffer, length in zip(*call):
+                if not Path(name).anchor and ".." not in Path(name).parts:
+                    (self.folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+                    (self.folder / "files" / name).write_bytes(memoryview(buffer).cast("B")[:length])
 
     def forget(self, owner: int) -> None:
         if not (self.has_failed or self.is_kept) and os.getpid() == owner:
@@ -92,68 +108,78 @@ class Recording:
 
     def save_run(self, number: int, feeds: dict[str, Any]) -> None:
         values = {name: _as_arrays(value) for name, value in feeds.items()}
-        with (self.folder / f"run-{number}").open("wb") as file:
-            file.write(json.dumps(list(values)).encode() + b"\n")
-            for value in values.values():
-                worker.write_value(file, value)
-            size = file.tell()
+        size = _write_values(self.folder / f"run-{number}", values)
         shapes = repr(sorted((name, getattr(value, "shape", None)) for name, value in values.items()))
         with self.lock:
             dropped = self.runs.add(number, shapes, size)
         for old in dropped:
             (self.folder / f"run-{old}").unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def call(self, feeds: dict[str, Any] | None) -> Iterator[None]:
+    def begin(self, feeds: dict[str, Any] | None) -> int | None:
+        """The number of a call that is about to be made. Nothing is recorded after a failure."""
         if self.has_failed:
-            yield
-            return
+            return None
         number = next(self.numbers)
-        busy = self.folder / f"busy-{number}"
         with contextlib.suppress(Exception):
             if feeds is not None:
                 self.save_run(number, feeds)
         with contextlib.suppress(OSError):
-            busy.touch()
+            (self.folder / f"busy-{number}").touch()
+        return number
+
+    def end(self, number: int | None, error: str | None = None) -> None:
+        if number is None:
+            return
+        with contextlib.suppress(OSError):
+            (self.folder / f"busy-{number}").unlink()
+            if error is not None and not self.has_failed:
+                self.has_failed = True
+                (self.folder / "error.txt").write_text(f"{number}\n{error}", "utf-8", "replace")
+                if self.model:  # it may be a temporary file
+                    shutil.copyfile(self.model, self.folder / "model.onnx")
+
+    @contextlib.contextmanager
+    def call(self, feeds: dict[str, Any] | None) -> Iterator[None]:
+        number, message = self.begin(feeds), None
         try:
             yield
         except Exception as error:
-            self.has_failed = True
-            with contextlib.suppress(OSError):
-                (self.folder / "error.txt").write_text(f"{number}\n{worker.message_of(error)}", "utf-8", "replace")
-                if self.model:  # it may be a temporary file
-                    shutil.copyfile(self.model, self.folder / "model.onnx")
+            message = worker.message_of(error)
             raise
         finally:
-            with contextlib.suppress(OSError):
-                busy.unlink()
+            self.end(number, message)
+
+    @contextlib.contextmanager
+    def creation(self, session: Any) -> Iterator[None]:
+        """A provider that cannot start is dropped without an error, so only ORT's own session knows those in use."""
+        with self.call(None):
+            try:
+                yield
+            except Exception as error:
+                frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+                self.note_providers(frames[-1].f_locals.get("sess"))
+                raise
+            self.note_providers(session)
+
+    def note_providers(self, session: Any) -> None:
+        with contextlib.suppress(Exception):
+            if CPU in session.get_providers():  # it is added last, so the list is whole
+                self.save_settings(with_providers_in_use(self.settings, list(session.get_providers())))
+
+
+def _write_values(path: Path, values: dict[str, Any]) -> int:
+    """Returns the size of the file."""
+    with path.open("wb") as file:
+        file.write(json.dumps(list(values)).encode() + b"\n")
+        for value in values.values():
+            worker.write_value(file, value)
+        return file.tell()
 
 
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
         return value
     return None if value is None else np.asarray(value.numpy() if hasattr(value, "numpy") else value)
-
-
-def _settings(session: Any, providers: Any, provider_options: Any, disabled: Any) -> dict[str, Any]:
-    options = session._sess_options
-    calls = option_calls.get(options, []) if options else []
-    provider = providers[0] if providers else "CPUExecutionProvider"
-    name, own = provider if isinstance(provider, tuple) else (provider, provider_options[0] if provider_options else {})
-    for method, arguments in calls:
-        if method == "add_provider_for_devices" and not providers:
-            name, own = arguments[0][0].ep_name, arguments[1]
-    config, dimensions, libraries = ([arguments for method, arguments in calls if method == m] for m in _OPTION_METHODS)
-    return {
-        "ep": name,
-        "provider_options": {str(key): str(value) for key, value in own.items()},
-        "session_config": dict(config),
-        "free_dimensions": dict(dimensions),
-        "custom_ops": [str(Path(arguments[0]).absolute()) for arguments in libraries],
-        "optimization_level": _LEVELS.get(int(options.graph_optimization_level), "all") if options else "all",
-        "disabled_optimizers": sorted(disabled or []),
-        "python": sys.executable,
-    }
 
 
 def _around(owner: Any, method: str, guard: Callable[..., Any]) -> None:
@@ -195,12 +221,37 @@ def _watch_bindings(binding_class: Any) -> None:
     _around(binding_class, "clear_binding_inputs", lambda binding: bound_inputs.get(binding, {}).clear())
 
 
+def _watch_asynchronous_runs(session_class: Any) -> None:
+    """Such a run ends in its callback, which gets the error as text."""
+    original = getattr(session_class, "run_async", None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def run_async(session: Any, output_names: Any, input_feed: Any, callback: Any, *rest: Any, **keywords: Any) -> Any:
+        recording = recordings.get(session)
+        if recording is None:
+            return original(session, output_names, input_feed, callback, *rest, **keywords)
+        number = recording.begin(input_feed)
+
+        def finish(results: Any, user_data: Any, error: str) -> Any:
+            recording.end(number, error or None)
+            return callback(results, user_data, error)
+
+        try:
+            return original(session, output_names, input_feed, finish, *rest, **keywords)
+        except Exception as error:
+            recording.end(number, worker.message_of(error))
+            raise
+
+    session_class.run_async = run_async
+
+
 def watch(module: Any, root: Path) -> None:
     def create(session: Any, providers: Any, provider_options: Any, disabled_optimizers: Any = None) -> Any:
-        recordings[session] = Recording(
-            root, session, _settings(session, providers, provider_options, disabled_optimizers)
-        )
-        return recordings[session].call(None)
+        settings = settings_of(module.C, session, providers, provider_options, disabled_optimizers)
+        recordings[session] = Recording(root, session, settings)
+        return recordings[session].creation(session)
 
     def run(session: Any, output_names: Any, *feeds: Any, **keywords: Any) -> Any:
         given: Any = feeds[0] if feeds else keywords.get("input_feed", keywords.get("input_dict_ort_values"))
@@ -209,14 +260,12 @@ def watch(module: Any, root: Path) -> None:
     def run_bound(session: Any, iobinding: Any, run_options: Any = None) -> Any:
         return recordings[session].call(dict(bound_inputs.get(iobinding, {})))
 
-    def note_option(method: str, options: Any, *arguments: Any) -> None:
-        option_calls.setdefault(options, []).append((method, arguments))
-
     (root / "watching").touch()
     _around(module.InferenceSession, "_create_inference_session", create)
     _around(module.Session, "run", run)
     _around(module.Session, "run_with_ort_values", run)
     _around(module.Session, "run_with_iobinding", run_bound)
     _watch_bindings(module.IOBinding)
-    for method in (*_OPTION_METHODS, "add_provider_for_devices"):
-        _around(module.C.SessionOptions, method, functools.partial(note_option, method))
+    _watch_asynchronous_runs(module.Session)
+    for method in NOTED_METHODS:
+        _around(module.C.SessionOptions, method, functools.partial(note_call, method))
