@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from bisect_ort.interrupts import uninterrupted
 from bisect_ort.output.workspace import Workspace
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
+from bisect_ort.runtime.installation import own_clash
 from bisect_ort.runtime.pool import DISK_FULL
 from bisect_ort.settings.options import Options, PathLike, options_from
 from bisect_ort.settings.session import runtimes_for
@@ -29,6 +31,8 @@ def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
     The settings are the command line's options, with underscores: `ep`, `inputs`, `out` and so on. `inputs` takes a
     path, a mapping from names to arrays, or a list of those. Raises `BadInputError` or `RuntimeUnusableError`.
     """
+    for warning in own_clash():
+        warnings.warn(warning, stacklevel=2)
     return run(model, options_from(settings), Listener())
 
 

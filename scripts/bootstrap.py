@@ -6,24 +6,57 @@ python scripts/bootstrap.py test [ARGS]    run the tests; ARGS go to pytest
 
 import compileall
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+SAMPLE = ["samples/relu_clip.onnx", "--ep", "cpu", "--overwrite"]  # on the CPU provider, so that it needs no GPU
+
+
+def runtime_requirements(*, with_tests: bool) -> list[str]:
+    import tomllib  # here, so that an older Python gets to read that it is too old
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    requirements = project["optional-dependencies"]["test"] if with_tests else project["dependencies"]
+    return [requirement for requirement in requirements if requirement.startswith("onnxruntime")]
+
+
+def advice_on_python(python: Path, requirements: list[str]) -> str:
+    """The versions of Python that ONNX Runtime has wheels for, if this one is not among them. pip is asked for each."""
+    own = int(subprocess.check_output([python, "-c", "import sys; print(sys.version_info.minor)"]))
+
+    def has_wheels(minor: int) -> bool:
+        with tempfile.TemporaryDirectory() as unused:
+            flags = ["--dry-run", "--no-deps", "--only-binary=:all:", f"--python-version=3.{minor}", "--target", unused]
+            command = [python, "-m", "pip", "install", *flags, *requirements]
+            return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+    working = [] if has_wheels(own) else [f"3.{minor}" for minor in range(11, own + 3) if has_wheels(minor)]
+    if not working:
+        return ""
+    return f"ONNX Runtime has no wheel for Python 3.{own} here. Run this script with Python {' or '.join(working)}."
 
 
 def install(requirement: str) -> None:
     """An environment of its own, because the ONNX Runtime packages overwrite each other."""
-    if not PYTHON.exists():
+    is_new = not PYTHON.exists()
+    if is_new:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     print(f"Installing into {ENVIRONMENT}", flush=True)
     command = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", requirement]
     if subprocess.call(command, cwd=ROOT):
-        sys.exit("The installation failed.")
+        advice = advice_on_python(PYTHON, runtime_requirements(with_tests="[test]" in requirement))
+        if advice and is_new:  # it would tie the next attempt to this Python
+            shutil.rmtree(ENVIRONMENT, ignore_errors=True)
+        elif advice:
+            advice += f" Delete {ENVIRONMENT} first."
+        sys.exit(f"The installation failed. {advice}".strip())
     compileall.compile_dir(ROOT / "bisect_ort", quiet=1)  # pip does not compile an editable package
 
 
@@ -34,7 +67,7 @@ def main() -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if task == ["sample"]:
         install(".")
-        command = ["bisect_ort", "samples/relu_clip.onnx", "--overwrite"]
+        command = ["bisect_ort", *SAMPLE]
     else:
         install(".[test]")
         command = ["pytest", "--numprocesses", "auto", "--maxprocesses", "4", "--dist", "worksteal"]

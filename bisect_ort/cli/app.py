@@ -27,7 +27,11 @@ _SUBCOMMANDS = {
 def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> NoReturn:
+        from bisect_ort.runtime.installation import own_clash  # here, so that --help does not wait for it
+
         try:
+            for warning in own_clash():
+                say(warning, sys.stderr)
             code = command(**arguments)
         except (Exception, KeyboardInterrupt) as error:
             code, message = _explain(error, can_resume=command in (commands.reduce, commands.check))

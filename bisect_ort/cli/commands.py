@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bisect_ort.cli.flags import OTHER, with_flags
-from bisect_ort.cli.terminal import progress, say, show_result
+from bisect_ort.cli.terminal import PlainLines, progress, say, show_result
 from bisect_ort.errors import NOT_FIXED
 from bisect_ort.progress import Listener
-from bisect_ort.settings.options import options_from
+from bisect_ort.settings.options import PathLike, options_from
 
 if TYPE_CHECKING:
     from bisect_ort.settings.pyproject import SettingsFile
@@ -38,6 +39,13 @@ def _settings(config: Path | None, no_config: bool, listener: Listener) -> "Sett
     if settings.path:
         listener.notice(f"Using the settings in {settings.path}.")
     return settings
+
+
+def _remark_on(python: PathLike | None) -> None:
+    from bisect_ort.runtime.installation import remarks_on_choice
+
+    for remark in remarks_on_choice(python):
+        say(remark, sys.stderr)
 
 
 @contextlib.contextmanager
@@ -80,6 +88,7 @@ def reduce(
         options = _settings(config, no_config, listener).options_for(
             only_model_in(model) if model.is_dir() else model, flags
         )
+        _remark_on(options.python)
         result = api.run(model, options, listener, _one_blas_thread)
     show_result(result.summary)
     if result.status == "reduced" and options.wants_fix and not result.fixed:
@@ -109,6 +118,7 @@ def check(
 
     with progress(shows_phases=False) as listener:
         settings, outputs = _settings(config, no_config, listener), job.Outputs(junit, baseline, update_baseline)
+        _remark_on(settings.options_for(None, flags).python)
         code, table = job.check(paths, settings, flags, outputs, scheduler, listener)
     show_result(table)
     return code
@@ -123,6 +133,7 @@ def replay(repro: Repro, flags: Flags) -> int:
     """
     from bisect_ort.commands import replay as replaying
 
+    _remark_on(flags.get("python"))
     with progress() as listener, replaying.stored_repro(repro) as stored:
         replayed = replaying.replay(stored, replaying.replay_options(stored.manifest, flags, listener), listener)
     show_result(str(replayed))
@@ -173,6 +184,7 @@ def doctor(flags: Flags) -> int:
     """Shows the runtime, its providers and the GPUs, and runs a known-good model."""
     from bisect_ort.commands.doctor import examine_machine
 
-    for line in examine_machine(options_from(flags), Listener()):
+    _remark_on(flags.get("python"))
+    for line in examine_machine(options_from(flags), PlainLines(shows_phases=False)):
         say(line)
     return 0
