@@ -10,6 +10,8 @@ import pytest
 from onnx import numpy_helper
 
 import build_samples
+from bisect_ort.commands.check import reports
+from bisect_ort.commands.check.checked import Checked
 from bisect_ort.commands.check.discovery import find_models, folder_names
 from build_samples import CRASH_INPUTS, noise, parse
 from helpers import COMMAND, IS_RIG, bad_gather, cli, healthy, save, wait_until
@@ -153,3 +155,11 @@ def test_a_dask_cluster_that_loses_a_worker(zoo, tmp_path):
         for process in processes:
             process.kill()
             process.wait()
+
+
+def test_the_step_summary_stays_under_its_limit_and_keeps_the_failures():
+    results = [Checked(f"模型{number}.onnx", "", "passed", message="Tried all. " * 70) for number in range(2000)]
+    results.append(Checked("last.onnx", "", "error", 2, message="It is empty."))
+    text = reports.as_markdown(results, [], 2**20)
+    assert 0.99 * 2**20 < len(text.replace("\n", "\r\n").encode()) <= 2**20
+    assert "last.onnx" in text and f"{2001 - text.count('.onnx')} models did not fit" in text

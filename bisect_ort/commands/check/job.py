@@ -23,6 +23,7 @@ from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
 
 SUMMARY = "summary.json"
+MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 MiB
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs,
         write_report(outputs.junit, reports.as_junit(results, out))
     if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
-            file.write(reports.as_markdown(results, fixed))
+            file.write(reports.as_markdown(results, fixed, MAX_STEP_SUMMARY - file.tell()))
     return reports.as_table(results, fixed, out)
 
 

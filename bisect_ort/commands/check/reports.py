@@ -1,5 +1,7 @@
 """The results of `check` as a table, JUnit XML, JSON and Markdown."""
 
+import bisect
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -91,25 +93,28 @@ def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
     )
 
 
-def as_markdown(results: Sequence[Checked], fixed: Sequence[str]) -> str:
-    rows = [
-        "| "
-        + " | ".join(
-            map(
-                markdown,
-                (
-                    c.status,
-                    c.model,
-                    _what(c),
-                    ", ".join([*(p.as_posix() for p in _archives(c, Path())), *_fixed_models(c, Path())]),
-                ),
-            )
-        )
-        + " |"
-        for c in results
-    ]
+def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: int) -> str:
+    """If it does not all fit, the models that need attention stay."""
     head = [f"### bisect-ort, {_totals(results)}", "", "| Result | Model | Failure | Repro |", "|---|---|---|---|"]
-    return "\n".join([*head, *rows, "", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""])
+    remarks = ["", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""]
+    whole = "\n".join([*head, *map(_markdown_row, results), *remarks])
+    if _bytes_in(whole) <= most_bytes:
+        return whole
+    rows = [_markdown_row(checked) for checked in sorted(results, key=lambda checked: not checked.exit_code)]
+    ending = "\n{} did not fit here. summary.json has them all.\n"
+    room = most_bytes - sum(map(_bytes_in, [*head, ending.format(counted(len(rows), "model"))]))
+    fitting = bisect.bisect_right(list(itertools.accumulate(map(_bytes_in, rows))), room)
+    return "" if room < 0 else "\n".join([*head, *rows[:fitting], ending.format(counted(len(rows) - fitting, "model"))])
+
+
+def _bytes_in(text: str) -> int:
+    """As a line of a file on any system."""
+    return len(text.encode()) + text.count("\n") + 2
+
+
+def _markdown_row(checked: Checked) -> str:
+    files = [*(path.as_posix() for path in _archives(checked, Path())), *_fixed_models(checked, Path())]
+    return f"| {' | '.join(map(markdown, (checked.status, checked.model, _what(checked), ', '.join(files))))} |"
 
 
 def as_junit(results: Sequence[Checked], out: Path) -> str:
