@@ -31,6 +31,14 @@ def test_a_clash_and_its_repair_are_named_first(tmp_path, monkeypatch, command):
     assert first_line.endswith("install onnxruntime-windowsml==1.30.0`.")
 
 
+def test_an_environment_that_uv_made_is_repaired_with_uv(tmp_path, monkeypatch):
+    for package in ("onnxruntime-1.32.0", "onnxruntime_gpu-1.32.0"):
+        record(tmp_path / "site", package)
+        (tmp_path / f"site/{package}.dist-info/INSTALLER").write_text("uv")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    assert "run `uv pip uninstall --python" in cli("absent.onnx").stderr
+
+
 def test_an_active_environment_with_another_runtime_is_pointed_out(tmp_path, monkeypatch):
     record(tmp_path / "app/Lib/site-packages", "onnxruntime_gpu-1.20.1")
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "app"))

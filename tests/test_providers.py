@@ -134,6 +134,16 @@ def test_the_qnn_plugin_is_found_and_a_failure_of_its_simulator_is_reduced(qnn):
     assert run_attachment(python=qnn)[0] == cli("replay", "out/repro.zip", "--python", qnn).returncode == 1
     with pytest.raises(RuntimeUnusableError, match="Could not find device with ID = 3"):
         reduce(model, ep="qnn", python=qnn, device_id=3, overwrite=True)
+    for command in (["doctor", "--ep", "qnn"], ["replay", "out/repro.zip"]):
+        assert cli(*command, "--python", qnn, "--device-id", 3).returncode == 3
+    assert (
+        "Failed to parse"
+        in cli("doctor", "--ep", "qnn", "--python", qnn, "--provider-option", "backend_type=hpt").stderr
+    )
+    assert r"onnxruntime_qnn" in Path("out/issue.md").read_text().partition("It needs only")[2][:60]
+    assert "QNNExecutionProvider runs" in cli("doctor", "--ep-library", qnn_library(qnn)).stdout
+    with pytest.raises(RuntimeUnusableError, match="--free-dim"):
+        reduce(parse("g (float[N] X) => (float[N] Y) { Y = Exp(X) }"), ep="qnn", python=qnn, overwrite=True)
 
 
 @pytest.mark.extended

@@ -31,5 +31,8 @@ def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
         ]
         yield from (f"Warning       The plugin {broken}. Reinstall it." for broken in info.broken_plugins)
         target = choose_target(options, runtimes, listener)
-        WorkerRunner(runtimes.target, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
-        yield f"Result        {' with '.join(target.chain)} runs a known-good model correctly."
+        seen = WorkerRunner(runtimes.target, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
+        result = "runs a known-good model correctly."
+        if seen.facts.is_all_on_cpu:
+            result = "starts, but leaves the known-good model to the CPU provider."
+        yield f"Result        {' with '.join(target.chain)} {result}"

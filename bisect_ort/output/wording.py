@@ -122,6 +122,11 @@ def coverage(covered: Coverage) -> list[str]:
     return [*said, f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}."]
 
 
+def needs_of_script(report: Report) -> str:
+    library = ["the provider's library"] if report.target.get("ep_library") else []
+    return listed(["onnxruntime", "numpy", *dict.fromkeys(report.environment.plugins.values()), *library])
+
+
 def minimality(repro: Repro) -> str:
     return "1-minimal: no single node can go" if repro.is_one_minimal else "not known to be minimal"
 

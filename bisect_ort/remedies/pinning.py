@@ -68,5 +68,5 @@ def _verify(trials: Trials, request: Request, target: Target, places: list[Place
     logged = trials.placement(request.whole, target)
     on_cpu = "\n".join(logged.nodes.get(CPU, ()))
     if not logged.is_all_on_cpu and not all(place.name in on_cpu for place in places):
-        return Verification(Verdict.INVALID, "does not show them there")
+        return Verification(Verdict.INVALID, "runs them on the provider anyway, which ignores that setting")
     return verify(trials, Remedy(request.whole, target), request.oracle)

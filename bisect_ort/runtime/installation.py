@@ -6,7 +6,7 @@ This reads only the packages' records, so it costs no process and loads no runti
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +19,7 @@ _DEFAULT_BUILDS = ("onnxruntime", "onnxruntime-directml")  # one of these comes 
 class Build:
     package: str
     version: str
+    is_from_uv: bool = field(default=False, compare=False)  # its environment may have no pip
 
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
@@ -30,7 +31,9 @@ def builds_in(site_packages: Path) -> list[Build]:
     for record in site_packages.glob("onnxruntime*.dist-info/RECORD"):
         if re.search(rb"(?m)^onnxruntime[/\\]__init__\.py,", record.read_bytes()):
             name, _, version = record.parent.stem.partition("-")
-            builds.append(Build(name.replace("_", "-"), version))
+            installer = record.with_name("INSTALLER")
+            is_from_uv = installer.exists() and installer.read_bytes().strip() == b"uv"
+            builds.append(Build(name.replace("_", "-"), version, is_from_uv))
     return sorted(builds)
 
 
@@ -49,11 +52,14 @@ def _clash(builds: list[Build], python: str) -> list[str]:
     if len(builds) < 2:
         return []
     wanted = max(builds, key=lambda build: (build.package not in _DEFAULT_BUILDS, build.package))
-    pip = f'"{python}" -m pip' if " " in python else f"{python} -m pip"
+    python = f'"{python}"' if " " in python else python
+    uninstall, install = f"{python} -m pip uninstall -y", f"{python} -m pip install"
+    if all(build.is_from_uv for build in builds):
+        uninstall, install = f"uv pip uninstall --python {python}", f"uv pip install --python {python}"
     return [
         f"Warning: {' and '.join(map(str, builds))} overwrite each other, so a provider may be missing or broken. "
-        f"To keep {wanted.package}, run `{pip} uninstall -y {' '.join(build.package for build in builds)}` "
-        f"and then `{pip} install {wanted.package}=={wanted.version}`."
+        f"To keep {wanted.package}, run `{uninstall} {' '.join(build.package for build in builds)}` "
+        f"and then `{install} {wanted.package}=={wanted.version}`."
     ]
 
 

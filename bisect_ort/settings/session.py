@@ -17,7 +17,7 @@ def runtimes_for(options: Options, scratch: Path) -> Runtimes:
     if options.ep_library:
         path, wanted = _library(options.ep_library, "plugin"), _names_in(options.ep)
         # Some libraries call their provider by the name that they are registered under.
-        library = [provider_named(wanted[0]).full_name if wanted else Path(path).stem, path]
+        library = [provider_named(wanted[0] if wanted else Path(path).stem.rpartition("_")[2]).full_name, path]
     return Runtimes(scratch, options.python, options.reference, options.reference_python, library)
 
 
@@ -36,6 +36,9 @@ def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> T
         _library(options.ep_library, "plugin") if options.ep_library else None,
     )
     links_of(target, info.plugins)  # refuses a device that is no number
+    for key in target.options_of(provider):
+        if ":" in key and (other := provider_named(key.partition(":")[0])).packages:
+            listener.notice(f"--ep does not name {other.title}, so the option {key} goes to {provider} as it is.")
     return target
 
 

@@ -40,4 +40,6 @@ def problem_with(run: Run) -> str | None:
         return f"{failure.message} ({meaning})" if meaning else failure.message or failure.phrase
     if run.outputs and not np.allclose(np.asarray(run.outputs[0]["y"].load()), [[8, 12], [18, 26]], rtol=0.05):
         return "it gives wrong numbers"
+    if run.seen.facts.is_all_on_cpu and run.seen.facts.errors:  # a back end that cannot start just takes no node
+        return "\n".join(["it takes none of its nodes. ONNX Runtime logged:", *run.seen.facts.errors])
     return run.seen.obstacle

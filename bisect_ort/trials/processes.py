@@ -14,7 +14,7 @@ from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
 from bisect_ort.trials.launcher import Launcher
-from bisect_ort.trials.runner import Backends, Run, Trial
+from bisect_ort.trials.runner import Backends, Observation, Run, Trial
 from bisect_ort.units import format_size
 
 RECOVERY_SECONDS = 120
@@ -47,7 +47,7 @@ class DeviceRunner(ABC):
             self._await_recovery(self._lost)
         return self._in_turn(case, trial, "target")
 
-    def prove(self, target: Target) -> None:
+    def prove(self, target: Target) -> Observation:
         """Runs the known-good model. Its worker then serves as the reference, which saves starting one."""
         run = self._run_known_good(target, "reference")
         self._known_good_seconds = run.seen.seconds
@@ -56,6 +56,9 @@ class DeviceRunner(ABC):
             raise BadInputError(f"Even a known-good model needs more memory than {limit}. Raise --memory-limit.")
         if problem := problem_with(run):
             raise RuntimeUnusableError(self._complaint(target, problem))
+        for error in run.seen.facts.errors:  # as for an option that the provider could not read, and went on without
+            self._listener.notice(f"Even with a known-good model, ONNX Runtime logs: {error}")
+        return run.seen
 
     def require_fair_limit(self, target: Target, seconds: float) -> None:
         if self._known_good_seconds > seconds:
@@ -65,7 +68,7 @@ class DeviceRunner(ABC):
             raise BadInputError(f"--timeout {seconds:g} is too short: a known-good model of two nodes takes {taken}.")
 
     def _run_known_good(self, target: Target, role: str) -> Run:
-        trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True)
+        trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True, log=target.provider != CPU)
         return self._in_turn(known_good(self._launcher.folder), trial, role)
 
     def _await_recovery(self, target: Target) -> None:

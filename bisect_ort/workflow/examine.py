@@ -10,6 +10,7 @@ from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
+from bisect_ort.graph.types import frozen_inputs
 from bisect_ort.numerics.inquiry import Inconclusive
 from bisect_ort.numerics.overflow import find_overflow
 from bisect_ort.numerics.partial import comparable_part
@@ -127,6 +128,8 @@ def require_provider(trials: Trials, subject: Subject) -> None:
     logged = trials.placement(subject.untouched, subject.target)
     if logged.is_all_on_cpu:
         reason = "The provider may lack these operators, this opset or these data types."
+        if subject.target.facts.compiles_graphs and frozen_inputs(subject.untouched):
+            reason += " Or it takes only static shapes: try --free-dim NAME=SIZE."
         if logged.errors:
             reason = "\n".join(["ONNX Runtime logged:", *logged.errors])
         raise RuntimeUnusableError(
