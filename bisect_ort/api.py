@@ -19,7 +19,7 @@ from bisect_ort.result import Result
 from bisect_ort.runtime.installation import own_clash
 from bisect_ort.runtime.pool import DISK_FULL
 from bisect_ort.settings.options import Options, PathLike, options_from
-from bisect_ort.settings.session import runtimes_for
+from bisect_ort.settings.session import KeptRuntimes, runtimes_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -58,6 +58,7 @@ def run(
     options: Options,
     listener: Listener,
     while_importing: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    kept: KeptRuntimes | None = None,
 ) -> Result:
     path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
     if path is None and not hasattr(model, "SerializeToString"):
@@ -71,7 +72,7 @@ def run(
     try:
         with (
             Workspace(out, options, path) as workspace,
-            contextlib.closing(runtimes_for(options, workspace.scratch)) as runtimes,
+            kept.lent(options) if kept else contextlib.closing(runtimes_for(options, workspace.scratch)) as runtimes,
         ):
             runtimes.start()
             with while_importing(), uninterrupted():

@@ -9,10 +9,12 @@ import contextlib
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from types import FrameType
 
 RESEND_SECONDS = 0.01
+WAKE_SECONDS = 0.1  # for a wait on threads: on Windows, an endless one would not end on Ctrl-C
 
 
 class _Interrupts(threading.local):
@@ -21,9 +23,11 @@ class _Interrupts(threading.local):
     holds = 0
     is_held_back = False
     last_signal: int | None = None
+    has_stopped = False
 
 
 _interrupts = _Interrupts()
+_are_threads_stopping = threading.Event()
 
 
 @contextlib.contextmanager
@@ -37,6 +41,25 @@ def uninterrupted() -> Iterator[None]:
         if _interrupts.is_held_back and not _interrupts.holds:
             _interrupts.is_held_back = False
             raise KeyboardInterrupt
+
+
+def pause(seconds: float) -> None:
+    """Sleeps. This is where a thread other than the main one is interrupted, once, so that it can still tidy up."""
+    time.sleep(seconds)
+    is_main = threading.current_thread() is threading.main_thread()
+    if _are_threads_stopping.is_set() and not (is_main or _interrupts.has_stopped or _interrupts.holds):
+        _interrupts.has_stopped = True
+        raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def interrupting_threads() -> Iterator[None]:
+    """For the main thread, while it waits for the others to end."""
+    _are_threads_stopping.set()
+    try:
+        yield
+    finally:
+        _are_threads_stopping.clear()
 
 
 def was_interrupted() -> bool:

@@ -109,6 +109,9 @@ class MemoryRunner:
     def expect(self, new_processes):
         pass
 
+    def expect_trials(self, upcoming):
+        pass
+
     def require_fair_limit(self, target, seconds):
         pass
 
@@ -126,6 +129,9 @@ class MemoryReference:
         return Run(Observation(), compute(case, OPERATORS | (self.in_new_process(case) if fresh else {})))
 
     def expect(self):
+        pass
+
+    def expect_case(self, case, seconds):
         pass
 
 

@@ -93,7 +93,7 @@ def test_a_baseline_excuses_known_failures_and_reports_fixed_ones():
 
 
 def test_a_spent_budget_is_no_success(zoo):
-    done = cli("check", "zoo/raises.onnx", "zoo/healthy.onnx", *QUICK, "--max-time", "0.1")
+    done = cli("check", "zoo/raises.onnx", "zoo/healthy.onnx", *QUICK, "--max-time", "0.1", "--jobs", "1")
     assert (done.returncode, statuses()) == (1, {"raises": "failed", "healthy": "skipped"})
     assert Path("out/raises/repro.zip").exists()
 

@@ -273,3 +273,9 @@ def test_models_that_cannot_be_matched_are_refused_with_the_reason(text, reason)
 def test_inputs_and_outputs_with_other_names_are_matched_in_order():
     original = parse("g (float[4] y) => (float[4] z) { x = Neg(y)\n z = Sin(x) }", 13)
     assert not reduce(parse("g (float16[4] x) => (float16[4] y) { z = Neg(x)\n y = Sin(z) }"), original=original).failed
+
+
+def test_a_limit_that_cuts_the_inputs_short_is_no_healthy_conversion():
+    model = parse("g (float[batch,4] X) => (float[batch,4] Y) { Y = Sin(X) }")
+    assert reduce(model, original=model).status == "passes"
+    assert reduce(model, original=model, max_trials=1, overwrite=True).status == "inconclusive"

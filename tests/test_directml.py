@@ -163,7 +163,7 @@ def test_names_outside_ascii_come_through_the_log():
     model.graph.node[1].name = "激活é"
     onnx.save(model, "model.onnx")
     with contextlib.closing(Pool(sys.executable, Path.cwd())) as pool:
-        ending = pool.run("target", Job(Path("model.onnx").absolute(), Target(DML), [], 60, 2**32, log=True))
+        ending = pool.take("target").run(Job(Path("model.onnx").absolute(), Target(DML), [], 60, 2**32, log=True))
     assert read_log(ending.log).nodes["CPUExecutionProvider"] == ["Sigmoid (激活é)"]
 
 

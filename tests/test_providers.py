@@ -140,7 +140,7 @@ def test_the_qnn_plugin_is_found_and_a_failure_of_its_simulator_is_reduced(qnn):
         "Failed to parse"
         in cli("doctor", "--ep", "qnn", "--python", qnn, "--provider-option", "backend_type=hpt").stderr
     )
-    assert r"onnxruntime_qnn" in Path("out/issue.md").read_text().partition("It needs only")[2][:60]
+    assert "onnxruntime_qnn" in Path("out/issue.md").read_text().partition("It needs only")[2][:60]
     assert "QNNExecutionProvider runs" in cli("doctor", "--ep-library", qnn_library(qnn)).stdout
     with pytest.raises(RuntimeUnusableError, match="--free-dim"):
         reduce(parse("g (float[N] X) => (float[N] Y) { Y = Exp(X) }"), ep="qnn", python=qnn, overwrite=True)

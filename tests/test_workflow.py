@@ -56,15 +56,15 @@ def test_the_failure_is_said_and_written_before_the_search_starts(capsys):
 
 def test_a_scan_shows_its_parts_and_an_interrupt_in_it_leaves_the_difference(capsys):
     def behave(case, trial):
-        if "2 of 6 parts done" in listener.status():
+        if "16 of 62 parts done" in listener.status():
             raise KeyboardInterrupt
 
     listener = PlainLines(shows_phases=True)
     runner = MemoryRunner(behave, wrong={"Cosh": lambda values: np.cosh(values) * np.float32(1.002)})
     with pytest.raises(KeyboardInterrupt):
-        run_in_memory(chain("Cosh", *["Neg"] * 99), runner, listener=listener)
+        run_in_memory(chain("Cosh", *["Neg"] * 999), runner, listener=listener)
     said = capsys.readouterr().err
-    assert "Looking into a difference. Output 'v100' is off by" in said and "0 of 6 parts done" in said
+    assert "Looking into a difference. Output 'v1000' is off by" in said and "0 of 62 parts done" in said
     assert (report_in()["status"], report_in()["failure"]["kind"]) == ("interrupted", "mismatch")
 
 
@@ -111,7 +111,7 @@ def test_all_tells_faults_from_places():
     result = run_in_memory(model, runner, all=True, diagnose=False)
     assert [fault.operators for fault in result.faults] == [["Cosh"], ["Atan"]]
     assert [[place["output"] for place in report_in(f"out/{n}")["places"]] for n in (1, 2)] == [["v1", "v5"], ["v3"]]
-    assert [report_in(f"out/{n}")["history"][0][1] for n in (1, 2)] == [6, 5]
+    assert [report_in(f"out/{n}")["history"][0][1] for n in (1, 2)] == [6, 4]
 
 
 def test_a_failure_that_never_shows_in_a_new_process_is_unconfirmed():

@@ -62,12 +62,12 @@ class Index:
                 pending += self.reads[self.producer[name]]
         return found
 
-    def by_distance(self, starts: Collection[int], within: Collection[int]) -> list[int]:
-        """All of `within`, the nearest to `starts` first."""
+    def by_distance(self, starts: Collection[int], within: Collection[int], most: int | None = None) -> list[int]:
+        """All of `within`, or the `most` nearest, the nearest to `starts` first."""
         allowed, order = set(within), dict[int, None]()
         spread: set[str] = set()
         queue = sorted((0, -position) for position in starts)
-        while queue:
+        while queue and len(order) != most:
             distance, negated = heapq.heappop(queue)
             if -negated in order or -negated not in allowed:
                 continue
@@ -81,7 +81,7 @@ class Index:
                     step = _THROUGH_CONSTANT if name in self.constants else _TO_READER
                     for reader in readers:
                         heapq.heappush(queue, (distance + step + len(readers) // _WIDELY_SHARED * step, -reader))
-        return [*order, *sorted(allowed - order.keys(), reverse=True)]
+        return [*order, *sorted(allowed - order.keys(), reverse=True)][:most]
 
     def depth_first(self) -> list[int]:
         """A topological order in which a node comes soon after its producers, as fused patterns do."""

@@ -1,5 +1,6 @@
 """Decides whether a slice that differs from the reference is really at fault."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.failure.compare import Difference
@@ -27,14 +28,20 @@ class Conviction:
     first_divergence: str | None = None
 
 
-def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
-    threshold = gross(case.model)
-    worst = threshold.worst(replace(oracle, threshold=threshold).try_case(trials, case)[1].differences)
+def unexplained(trials: Trials, case: Case, differences: Sequence[Difference] | None) -> Difference | None:
+    """The worst of the differences, if it is a gross one that neither chance nor rounding explains."""
+    worst = gross(case.model).worst(differences)
     if worst is None or draws_random_numbers(case) or is_random(trials, case, worst):
         return None
     # One node gets the very same inputs on both sides, so only its own sums can have lost anything to rounding.
     may_be_rounding = case.node_count > 1 or has_long_sums(case.model) or is_only_in_small_values(case, worst)
-    if may_be_rounding and is_ill_conditioned(trials, case, worst):
+    return None if may_be_rounding and is_ill_conditioned(trials, case, worst) else worst
+
+
+def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
+    threshold = gross(case.model)
+    _, seen = replace(oracle, threshold=threshold).try_case(trials, case)
+    if (worst := unexplained(trials, case, seen.differences)) is None:
         return None
     # Later passes must not wear a large error down to one that barely counts.
     relative = max(threshold.relative, min(CLEARLY_WRONG, worst.relative / 2))

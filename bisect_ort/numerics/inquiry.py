@@ -86,13 +86,16 @@ def inquire(
     tracer, conviction, gap = Tracer(trials, oracle, whole, on_smaller), None, None
     try:
         with trials.within_budget():
-            if not (is_by_chance or suspicion.off_target):  # else no prefix behaves as the whole did
+            has_onset = not (is_by_chance or suspicion.off_target)  # else no prefix behaves as the whole did
+            is_scanned = tracer.is_long or not has_onset
+            conviction = tracer.scan(suspicion.off_target) if is_scanned else None
+            conviction = (tracer.at_onset(conviction) if has_onset else None) or conviction
+            may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
+            if may_be_flaky and _is_flaky(trials, oracle, whole, is_gross=is_gross):
+                oracle = calibrated(trials, oracle, whole)
+                tracer, is_scanned = Tracer(trials, oracle, whole, on_smaller), False
                 conviction = tracer.at_onset()
-                if not conviction and _is_flaky(trials, oracle, whole, is_gross=is_gross):
-                    oracle = calibrated(trials, oracle, whole)
-                    tracer = Tracer(trials, oracle, whole, on_smaller)
-                    conviction = tracer.at_onset()
-            conviction = conviction or tracer.scan(suspicion.off_target)
+            conviction = conviction or (None if is_scanned else tracer.scan())
     except BudgetSpentError:
         gap = LIMIT_REACHED
     if conviction:

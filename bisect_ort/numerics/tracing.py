@@ -7,18 +7,16 @@ from functools import partial
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import onset, possibly_gross, suspicious
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.walk import bodies_of, is_op
 from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned
-from bisect_ort.numerics.conviction import Conviction, convict, is_only_in_small_values
+from bisect_ort.numerics.conviction import Conviction, convict
+from bisect_ort.numerics.scan import Scan
 from bisect_ort.reduction.bodies import MAX_ITERATIONS, insides
 from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.search import LOCAL, find_anchor, gallop, trim
-from bisect_ort.reduction.sequences import minimize
+from bisect_ort.reduction.search import LOCAL, LONG, find_anchor, gallop, trim
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
-from bisect_ort.trials.verdict import Verdict
 
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
@@ -29,26 +27,44 @@ class Tracer:
     def __init__(self, trials: Trials, oracle: Oracle, whole: Case, on_smaller: Callable[[Case], None]) -> None:
         """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
         self.first_divergence: str | None = None
+        self.magnifies_rounding = False  # the reference itself moves as far where the difference starts
         self.untried: set[str] = set()  # nodes, by an output, that were not compared in full
         self._trials, self._whole, self._on_smaller = trials, whole, on_smaller
         self._onset, self._gross = oracle, replace(oracle, threshold=possibly_gross(whole.model))
-        self._diverging = Problem(whole, partial(oracle.judge, trials), trials.record, on_improvement=on_smaller)
+        self._diverging = Problem(
+            whole,
+            partial(oracle.judge, trials),
+            trials.record,
+            on_improvement=on_smaller,
+            expect=partial(oracle.expect, trials),
+        )
         self._wrong = Problem(whole, partial(self._gross.judge, trials), trials.record)
         self._faithful, self._frozen = slicers_for(self._diverging, whole)
         self._index = self._faithful.index
         self._opened: set[int] = set()
 
-    def at_onset(self) -> Conviction | None:
-        """Finds the first tensor that diverges, and tries the nodes around it."""
+    @property
+    def is_long(self) -> bool:
+        """If so, a scan costs less than the prefixes that it takes to find the onset."""
+        return len(self._index.operators) >= LONG
+
+    def at_onset(self, scanned: Conviction | None = None) -> Conviction | None:
+        """Finds the first tensor that diverges, and tries the nodes around it. A scan's result says where to look."""
         if not self._index.operators:
             return None
-        anchor = find_anchor(self._diverging, self._faithful)
+        outputs = [name for node in scanned.located.model.graph.node for name in node.output] if scanned else []
+        near = max((self._index.producer[name] for name in outputs if name in self._index.producer), default=None)
+        anchor = find_anchor(self._diverging, self._faithful, near=near, may_scout=False)
         self.first_divergence = self._diverging_output(anchor.position, anchor.nearest_first)
         slicer, nodes = self._faithful, gallop(self._wrong, self._faithful, anchor, 1, LOCAL)
         if not nodes:
             slicer, nodes = self._frozen, gallop(self._wrong, self._frozen, anchor, LOCAL // 4, LOCAL)
         # Where rounding is fine, a gross error that takes distant nodes is a fault too.
-        if not nodes and not precision_of(self._whole.model).drifts and self._is_wrong(anchor.nearest_first):
+        if (
+            not nodes
+            and not precision_of(self._whole.model).drifts
+            and self._is_wrong_beyond_rounding(anchor.nearest_first)
+        ):
             slicer = self._faithful
             nodes = gallop(self._wrong, slicer, anchor, 2 * LOCAL, len(anchor.nearest_first))
         if not nodes or not (conviction := self._judge(slicer, trim(self._wrong, slicer, nodes))):
@@ -85,44 +101,18 @@ class Tracer:
         for position in order:
             if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
                 return replace(conviction, first_divergence=None)
-        cleared = random_nodes(index)
-        starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
-        for done, start in enumerate(starts):
-            self._trials.show_parts(done, len(starts))
-            if conviction := self._scan_window(order[start : start + LOCAL], cleared):
-                return replace(conviction, first_divergence=None)
-        self._trials.show_parts(len(starts), len(starts))
-        return None
+        scan = Scan(self._trials, self._gross, self._faithful)
+        conviction = scan.run(order)
+        self.untried |= scan.untried
+        return conviction and replace(conviction, first_divergence=None)
 
-    def _scan_window(self, window: list[int], cleared: set[int]) -> Conviction | None:
-        """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""
-        while window := [position for position in window if position not in cleared]:
-            case = self._faithful.build(window)
-            differences = self._trials.observe(case, self._gross.trial()).differences if case else None
-            if case is None or differences is None:
-                return self._scan_halves(window, cleared)
-            assert self._gross.threshold
-            if not (worst := self._gross.threshold.worst(differences)):
-                return None
-            are_all_small = all(is_only_in_small_values(case, each) for each in differences)
-            if are_all_small and is_ill_conditioned(self._trials, case, worst):
-                return None
-            nodes = minimize(window, self._is_wrong, allow_empty=False)
-            if conviction := self._judge(self._faithful, nodes):
-                return conviction
-            cleared.add(nodes[-1])
-        return None
-
-    def _scan_halves(self, window: list[int], cleared: set[int]) -> Conviction | None:
-        """For a window that cannot be built, run or compared as a whole."""
-        if len(window) == 1:
-            self.untried.update(self._index.writes[window[0]][:1])
-            return None
-        middle = len(window) // 2
-        return self._scan_window(window[:middle], cleared) or self._scan_window(window[middle:], cleared)
-
-    def _is_wrong(self, nodes: list[int]) -> bool:
-        return self._wrong.probe(self._faithful.build(nodes)) is Verdict.SAME
+    def _is_wrong_beyond_rounding(self, nodes: list[int]) -> bool:
+        """The reference is asked first, since cutting down so many nodes takes many large trials."""
+        if (case := self._faithful.build(nodes)) is None or self._gross.threshold is None:
+            return False
+        worst = self._gross.threshold.worst(self._gross.try_case(self._trials, case)[1].differences)
+        self.magnifies_rounding = worst is not None and is_ill_conditioned(self._trials, case, worst)
+        return worst is not None and not self.magnifies_rounding
 
     def _judge(self, slicer: Slicer, nodes: list[int]) -> Conviction | None:
         """A fault inside a body comes first: by the time it reaches the body's outputs, it may look like another."""

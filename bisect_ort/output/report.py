@@ -85,7 +85,7 @@ class Repro:
     real_values: list[str]  # the tensors and attributes that still hold the user's values
     shape_constants: list[str]  # axes, sizes and the like, which are the user's too
     is_one_minimal: bool = False
-    is_tied: bool = False  # the original fails through the repro's last node, and not before it
+    is_tied: bool = False  # the original starts to fail at a node of the repro, or its error names one
     is_anonymized: bool = False
     archive_bytes: int | None = None
 

@@ -1,6 +1,6 @@
 """Turns a set of nodes inside an If, Loop or Scan into a case, leaving the owner where it is."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -34,6 +34,14 @@ class BodySlicer:
         around = graph_at(case.model, scope[:-1])
         self._owner = around.node[scope[-1][0]]
         self._read_later = {name for node in around.node for name in reads_of(node)}
+
+    def record_for(self, slices: Iterable[Collection[int]], before: int) -> None:
+        names = dict.fromkeys(name for kept in slices for name in cut(self.index, kept).inputs)
+        self._values.recorder.values([name for name in names if self.index.producer[name] < before])
+
+    def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]:
+        """None is, since even a prefix of a body may need values for its stubs."""
+        return iter(())
 
     def build(self, kept: Collection[int]) -> Case | None:
         index, types = self.index, self._values.recorder.types

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from onnx import NodeProto
+
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import bodies_of, nodes_in
 
@@ -19,16 +21,26 @@ def _possible_names(message: str) -> Iterator[str]:
             yield from (text[: end.start()] for end in reversed(list(re.finditer("(?<=.)(/|_token_)", text))))
 
 
-def hinted_node(index: Index, message: str) -> int | None:
-    """A name inside a body points at the node that owns the body."""
-    owners: dict[str, int] = {}
-    by_type: dict[str, set[int]] = {}
-    for position in reversed(index.operators if message else []):
+def _nodes_within(index: Index) -> Iterator[tuple[int, NodeProto]]:
+    """From the last to the first, each with the position of the node that it is, or that it lies in."""
+    for position in reversed(index.operators):
         node = index.nodes[position]
         for inner in (node, *(nested for body in bodies_of(node) for nested in nodes_in(body))):
-            owners |= dict.fromkeys(filter(None, (inner.name, *inner.output)), position)
-            by_type.setdefault(inner.op_type, set()).add(position)
-    if named := [owners[name] for name in _possible_names(message) if name in owners]:
-        return max(named)
-    mentioned = {position for word in re.findall(r"[A-Za-z0-9]+", message) for position in by_type.get(word, ())}
+            yield position, inner
+
+
+def named_node(index: Index, message: str) -> int | None:
+    """The node whose name or output the message holds. A name inside a body points at the node that owns the body."""
+    names, owners = set(_possible_names(message)) - {""}, dict[str, int]()
+    for position, node in _nodes_within(index) if names else ():
+        owners |= dict.fromkeys(names.intersection((node.name, *node.output)), position)
+    return max(owners.values(), default=None)
+
+
+def hinted_node(index: Index, message: str) -> int | None:
+    """The named node, or else one of a rare operator that the message mentions."""
+    if (named := named_node(index, message)) is not None or not message:
+        return named
+    words = set(re.findall(r"[A-Za-z0-9]+", message))
+    mentioned = {position for position, node in _nodes_within(index) if node.op_type in words}
     return max(mentioned) if 0 < len(mentioned) <= 2 else None

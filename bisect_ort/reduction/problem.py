@@ -1,6 +1,6 @@
 """Owns the best case so far. Passes propose, and the problem decides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from bisect_ort.graph.case import Case, Feeds
@@ -48,6 +48,8 @@ class Problem:
     traits: Traits = field(default_factory=Traits)
     record_on_target: Record | None = None
     on_improvement: Callable[[Case], None] = lambda case: None
+    # A hint that changes no result: these are judged after the next case, if that one does not fail.
+    expect: Callable[[Iterable[Case]], None] = lambda cases: None
     # An operator that must stay, because without it the failure could be any other that looks the same.
     anchor_op: str | None = None
 

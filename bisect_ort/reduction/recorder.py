@@ -1,7 +1,8 @@
 """Supplies the values that a cut really had, computing only what that cut needs."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 from onnx import TypeProto
 
@@ -20,16 +21,32 @@ class Recorder:
     def __init__(self, case: Case, record: Record, *, may_infer: bool) -> None:
         self.case = case
         self.index = Index(case.model.graph)
-        self.types: Mapping[str, TypeProto] = types_in(inferred(case.model) if may_infer else case.model)
+        self._types = cache(lambda: types_in(inferred(case.model) if may_infer else case.model))  # copies share it
         self._record = record
         self._known: Recorded = {}  # the least recently used first
         self._out_of_reach: list[set[int]] = []
         # Drawn once and never forgotten, so that all later values belong to one run.
         self._random = {name for position in random_nodes(self.index) for name in self.index.writes[position]}
 
+    @property
+    def types(self) -> Mapping[str, TypeProto]:
+        return self._types()
+
     def using(self, record: Record) -> "Recorder":
         other = copy.copy(self)
         other._record, other._known, other._out_of_reach = record, {}, []
+        return other
+
+    def knowing(self, names: Collection[str]) -> "Recorder":
+        """A copy that starts with only these of the known values."""
+        other = copy.copy(self)
+        other._known = {name: self._known[name] for name in (*names, *sorted(self._random)) if name in self._known}
+        return other
+
+    def as_it_is(self) -> "Recorder":
+        """A copy that gives the values that are known now, and computes no others."""
+        other = copy.copy(self)
+        other._known, other._out_of_reach = dict(self._known), [set()]  # every computation lies below that
         return other
 
     def values(self, names: Sequence[str]) -> Recorded | None:

@@ -1,13 +1,16 @@
-"""Finds a small failing set of nodes: the shortest failing prefix, then its end, then delta debugging."""
+"""Finds a small failing set of nodes: the shortest failing prefix, then its end, then delta debugging.
+
+If the error names a node, its neighbourhood is tried first, which takes no large trial.
+"""
 
 import bisect
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.reduction.hints import hinted_node
+from bisect_ort.reduction.hints import hinted_node, named_node
 from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import doubling, minimize, shortest_failing_prefix
 from bisect_ort.trials.verdict import Verdict
@@ -15,6 +18,7 @@ from bisect_ort.trials.verdict import Verdict
 LOCAL = 32  # more nodes than any fused pattern has
 LONG = 2000  # from here on, a prefix takes ORT long enough to load that scouting pays
 _SHARE_WHEN_COSTLY = 1 / 8
+_AFTER_A_NAMED_NODE = 8  # a fused node is named after one of its parts, which need not be the last
 
 
 class Builder(Protocol):
@@ -22,6 +26,10 @@ class Builder(Protocol):
     def index(self) -> Index: ...
 
     def build(self, kept: Collection[int]) -> Case | None: ...
+
+    def record_for(self, slices: Iterable[Collection[int]], before: int) -> None: ...
+
+    def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]: ...
 
 
 @dataclass(frozen=True)
@@ -32,18 +40,41 @@ class Anchor:
     nearest_first: list[int]  # that prefix
 
 
-def find_anchor(problem: Problem, builder: Builder) -> Anchor:
+def search(problem: Problem, builders: Sequence[Builder]) -> None:
+    if not around_named_node(problem, builders[0]):
+        close_in(problem, builders, find_anchor(problem, builders[0]))
+
+
+def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
+    """A few nodes that fail, among them the one that the message names, without which they do not."""
+    index = builder.index
+    if (named := named_node(index, problem.traits.message)) is None:
+        return None
+    within = index.operators[: bisect.bisect_right(index.operators, named) + _AFTER_A_NAMED_NODE]
+    aside = replace(problem, on_improvement=lambda case: None)  # a neighbour may have a fault that looks the same
+    if not (nodes := gallop(aside, builder, Anchor(named, index.by_distance([named], within, LOCAL)), 1, LOCAL)):
+        return None
+    nodes = trim(aside, builder, nodes)
+    if len(nodes) > 1 and aside.probe(builder.build(nodes[1:])) is Verdict.SAME:
+        return None
+    if aside.best is not problem.best:
+        problem.adopt(aside.best)
+    return nodes
+
+
+def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True) -> Anchor:
     """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing."""
     nodes = builder.index.operators
-    hint = hinted_node(builder.index, problem.traits.message)
+    hint = hinted_node(builder.index, problem.traits.message) if near is None else near
     guess = None if hint is None else bisect.bisect_right(nodes, hint)
-    if guess is None and len(nodes) >= LONG and not problem.traits.is_costly:
+    if guess is None and may_scout and len(nodes) >= LONG and not problem.traits.is_costly:
         guess = _scout(problem, builder)
     length = shortest_failing_prefix(
         len(nodes),
         lambda size: problem.probe(builder.build(nodes[:size])),
         guess=guess,
         share=_SHARE_WHEN_COSTLY if problem.traits.is_costly else 0.5,
+        expect=lambda sizes: problem.expect(builder.build_if_ready(nodes[:size] for size in sizes)),
     )
     return Anchor(nodes[length - 1], builder.index.by_distance([nodes[length - 1]], nodes[:length]))
 
@@ -62,7 +93,9 @@ def _scout(problem: Problem, builder: Builder) -> int:
 
 def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit: int) -> list[int] | None:
     """Growing neighbourhoods of the anchor, until one fails."""
-    for size in doubling(start, min(limit, len(anchor.nearest_first))):
+    sizes = list(doubling(start, min(limit, len(anchor.nearest_first))))
+    builder.record_for((anchor.nearest_first[:size] for size in sizes if size <= LOCAL), anchor.position)
+    for size in sizes:
         if problem.probe(builder.build(anchor.nearest_first[:size])) is Verdict.SAME:
             return anchor.nearest_first[:size]
     return None
@@ -70,7 +103,11 @@ def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit
 
 def trim(problem: Problem, builder: Builder, nodes: Sequence[int]) -> list[int]:
     """Keeps the first node, and of the others those that the failure needs."""
-    rest = minimize(nodes[1:], lambda kept: problem.probe(builder.build([nodes[0], *kept])) is Verdict.SAME)
+    rest = minimize(
+        nodes[1:],
+        lambda kept: problem.probe(builder.build([nodes[0], *kept])) is Verdict.SAME,
+        expect=lambda upcoming: problem.expect(builder.build_if_ready([nodes[0], *kept] for kept in upcoming)),
+    )
     return [nodes[0], *rest]
 
 

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bisect_ort.trials.verdict import Verdict
 
@@ -11,8 +11,21 @@ _STEPS_FROM_A_GUESS = (0, -1, 1, 3, 7)
 _STEPS_FROM_A_BAD_CUT = (1, -1, 3)
 
 
-def minimize(items: Sequence[T], accept: Callable[[list[T]], bool], *, allow_empty: bool = True) -> list[T]:
-    """Delta debugging: a subsequence that `accept` takes, from which no single item can go. Later items go first."""
+def _unheeded(upcoming: Iterator[Any]) -> None:
+    pass
+
+
+def minimize(
+    items: Sequence[T],
+    accept: Callable[[list[T]], bool],
+    *,
+    allow_empty: bool = True,
+    expect: Callable[[Iterator[list[T]]], None] = _unheeded,
+) -> list[T]:
+    """Delta debugging: a subsequence that `accept` takes, from which no single item can go. Later items go first.
+
+    Before each candidate, `expect` is told those that follow if it is refused.
+    """
     kept = list(items)
     if kept and allow_empty and accept([]):
         return []
@@ -20,17 +33,28 @@ def minimize(items: Sequence[T], accept: Callable[[list[T]], bool], *, allow_emp
     while len(kept) > 1:
         before = len(kept)
         for end in range(before, 0, -size):
-            candidate = kept[: max(0, end - size)] + kept[end:]
-            if candidate and accept(candidate):
-                kept = candidate
+            candidates = _without_a_piece(kept, end, size)
+            if candidate := next(candidates):
+                expect(filter(None, candidates))
+                kept = candidate if accept(candidate) else kept
         if size == 1 and len(kept) == before:
             break
         size = (min(size, len(kept)) + 1) // 2
     return kept
 
 
+def _without_a_piece(items: list[T], last_end: int, size: int) -> Iterator[list[T]]:
+    for end in range(last_end, 0, -size):
+        yield items[: max(0, end - size)] + items[end:]
+
+
 def shortest_failing_prefix(
-    length: int, probe: Callable[[int], Verdict], *, guess: int | None = None, share: float = 0.5
+    length: int,
+    probe: Callable[[int], Verdict],
+    *,
+    guess: int | None = None,
+    share: float = 0.5,
+    expect: Callable[[Iterator[int]], None] = _unheeded,
 ) -> int:
     """The whole fails. Finds a length that fails while the one before it does not.
 
@@ -44,11 +68,17 @@ def shortest_failing_prefix(
         nonlocal passing, failing
         passing, failing = (passing, size) if verdict is Verdict.SAME else (size, failing)
 
+    def sizes_after(size: int, limit: int) -> Iterator[int]:
+        """The probes to come, for as long as all pass."""
+        while limit - size > 1:
+            yield (size := size + max(1, int((limit - size) * share)))
+
     for step in _STEPS_FROM_A_GUESS if guess else ():
         if passing < (size := (guess or 0) + step) < failing:
             narrow(size, probe(size))
     while failing - passing > 1:
-        size = passing + max(1, int((failing - passing) * share))
+        size = next(upcoming := sizes_after(passing, failing))
+        expect(upcoming)
         verdict = probe(size)
         if moving_helps and verdict in (Verdict.OTHER, Verdict.INVALID):
             nearby = (size + step for step in _STEPS_FROM_A_BAD_CUT if passing < size + step < failing)

@@ -1,6 +1,6 @@
 """Turns a set of nodes of the main graph into a case that can be run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,6 +82,18 @@ class Slicer:
         if self.feeds_nothing or _is_packed(helper.np_dtype_to_tensor_dtype(first.dtype)):
             return True
         return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self._foldable)
+
+    def record_for(self, slices: Iterable[Collection[int]], before: int) -> None:
+        """Gets the values that these slices need from above a node in one run, and not in one for each."""
+        names = dict.fromkeys(name for kept in slices for name in cut(self.index, kept).inputs)
+        self.recorder.values([name for name in names if self.index.producer[name] < before])
+
+    def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]:
+        """The slices, up to the first that takes a value that is not yet known. This changes no later slice."""
+        for kept in slices:
+            if (case := replace(self, recorder=self.recorder.as_it_is(), may_invent=False).build(kept)) is None:
+                return
+            yield case
 
     def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
         piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case

@@ -1,6 +1,6 @@
 """Finds every place in the whole model that has a known fault: by the repro's pattern, and then by its own slice."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
 
 from onnx import NodeProto
@@ -14,6 +14,7 @@ from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
+from bisect_ort.numerics.conviction import unexplained
 from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.slicer import Slicer
 from bisect_ort.remedies.rewrites.registry import Rewrite
@@ -43,15 +44,34 @@ class Places:
         """The known place first."""
         if (pattern := self._pattern) is None:
             return [self.known]
-        own, aspects = tuple(pattern.nodes), self._suspect.diagnosis.aspects
-        matches = pattern.matches(
-            self._whole.nodes.values(), lambda ours, theirs: has_attributes_of(theirs, ours, aspects)
-        )
-        others = [match for match in matches if match != own and is_wanted(self._as_place(match))]
+        own = tuple(pattern.nodes)
+        others = [match for match in self._other_matches(pattern) if is_wanted(self._as_place(match))]
         if others and not by_pattern_only:
             is_telling = not self._suspect.oracle.is_costly and bool(self._slice_fails(own))
             others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
         return [self.known, *map(self._as_place, others)]
+
+    def failing_alike(self) -> Iterator[PlaceNodes]:
+        """The other places whose own slices fail in the same way. At creation no values count, so twins share one."""
+        oracle, known = self._suspect.oracle, dict[Hashable, bool]()
+        for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
+            details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
+            if details not in known:
+                case = self._slice(match)
+                known[details] = case is not None and oracle.judge(self._trials, case) is Verdict.SAME
+                if case and known[details] and oracle.threshold:
+                    known[details] = bool(
+                        unexplained(self._trials, case, oracle.try_case(self._trials, case)[1].differences)
+                    )
+            if known[details]:
+                yield self._as_place(match)
+
+    def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
+        own, aspects = tuple(pattern.nodes), self._suspect.diagnosis.aspects
+        matches = pattern.matches(
+            self._whole.nodes.values(), lambda ours, theirs: has_attributes_of(theirs, ours, aspects)
+        )
+        return (match for match in matches if match != own)
 
     def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[PlaceNodes]) -> list[PlaceNodes]:
         """Other nodes like that of the repro's with this key, which fail among other neighbours until rewritten.

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bisect_ort.interrupts import pause
 from bisect_ort.progress import Listener
 
 MAX_LOSSES = 3
@@ -47,7 +48,8 @@ class Pacer:
             while len(losses := self._recent_losses()) >= MAX_LOSSES:
                 wait = max(0.01, losses[-MAX_LOSSES] + WINDOW_SECONDS - time.time())
                 self._listener.notice(f"Waiting {math.ceil(wait)} s to let the GPU rest after {len(losses)} resets.")
-                time.sleep(wait)
+                for _ in range(math.ceil(wait)):
+                    pause(wait / math.ceil(wait))
             yield
 
     def note_loss(self) -> None:

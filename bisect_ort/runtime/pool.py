@@ -7,13 +7,14 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
+from bisect_ort.runtime.crowd import CrowdedOutError
 from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.ort_log import complaints_in
@@ -92,6 +93,7 @@ class Worker:
         self._state: dict[str, Any] = {}
         self._info: RuntimeInfo | None = None
         self.alive = True
+        self.has_failed = False
 
     def _has_replied(self, *keys: str) -> bool:
         *lines, self._unread = (self._unread + self._replies.read()).split(b"\n")
@@ -114,7 +116,19 @@ class Worker:
             self._info = RuntimeInfo(**self._state["ready"])
         return self._info
 
-    def run(self, job: Job) -> Ending:
+    def memory(self) -> int:
+        return self._sandbox.current_memory()
+
+    def run(
+        self, job: Job, must_leave: Callable[[], bool] = lambda: False, meanwhile: Callable[[], None] = lambda: None
+    ) -> Ending:
+        """`meanwhile` is called once the worker has its job. Raises `CrowdedOutError` as soon as it must leave."""
+
+        def is_done() -> bool:
+            if (has_replied := self._has_replied("outputs", "error")) or not must_leave():
+                return has_replied
+            raise CrowdedOutError
+
         links = links_of(job.target, self.info().plugins)
         self._state = {"activity": "setup"}
         started = time.monotonic()
@@ -131,7 +145,8 @@ class Worker:
         }
         try:
             self._sandbox.send(json.dumps(request, default=str))
-            stop = self._sandbox.wait(lambda: self._has_replied("outputs", "error"), job.seconds, job.memory_limit)
+            meanwhile()
+            stop = self._sandbox.wait(is_done, job.seconds, job.memory_limit)
         except BaseException:  # it is in the middle of this job, and must not be given another
             self.end()
             raise
@@ -156,6 +171,7 @@ class Worker:
             fastest_run=self._state.get("fastest_run"),
             log=self._sandbox.output(MAX_OUTPUT) if job.log else "",
         )
+        self.has_failed = self.has_failed or ending.how != "pass"
         if stop != "done" or peak > job.memory_limit // 2 or self._sandbox.current_memory() > RETIRE_ABOVE:
             self.end()
         return ending
@@ -174,7 +190,7 @@ class Worker:
 
 
 class Pool:
-    """The workers of one interpreter. Each role keeps its own warm worker, and spares start ahead of need."""
+    """The workers of one interpreter. Each role keeps its own warm workers, and spares start ahead of need."""
 
     def __init__(self, python: str, scratch: Path, arguments: Sequence[str] = ()) -> None:
         """The arguments are those of `worker.py`."""
@@ -182,7 +198,8 @@ class Pool:
         self._scratch = scratch
         self._arguments = list(arguments)
         self._spares: list[Worker] = []
-        self._warm: dict[str, Worker] = {}
+        self._warm: dict[str, list[Worker]] = {}
+        self._taken: set[Worker] = set()
         self._info: RuntimeInfo | None = None
 
     def start_spares(self, count: int = 1) -> None:
@@ -199,19 +216,37 @@ class Pool:
             self._info = info
         return self._info
 
-    def run(self, role: str, job: Job, *, fresh: bool = False) -> Ending:
+    def has_warm(self, role: str) -> bool:
+        return bool(self._warm.get(role))
+
+    def take(self, role: str, *, fresh: bool = False) -> Worker:
+        """A worker that is the caller's alone, until it is given back."""
         self.info()
-        if fresh or role not in self._warm or not self._warm[role].alive:
+        if fresh:
             self.retire(role)
+        if not self.has_warm(role):
             self.start_spares()
-            self._warm[role] = self._spares.pop(0)
-        return self._warm[role].run(job)
+        with uninterrupted():
+            worker = self._warm[role].pop() if self.has_warm(role) else self._spares.pop(0)
+            self._taken.add(worker)
+        return worker
+
+    def give_back(self, role: str, worker: Worker) -> None:
+        """Any thread may call this."""
+        if worker.alive:
+            self._warm.setdefault(role, []).append(worker)
+        self._taken.discard(worker)
 
     def retire(self, role: str) -> None:
-        if worker := self._warm.pop(role, None):
-            worker.end()
+        while self.has_warm(role):
+            with uninterrupted():
+                self._warm[role].pop().end()
+
+    def retire_the_tainted(self) -> None:
+        for role in [role for role, own in self._warm.items() if any(worker.has_failed for worker in own)]:
+            self.retire(role)
 
     def close(self) -> None:
-        for worker in [*self._spares, *self._warm.values()]:
+        for worker in [*self._spares, *self._taken, *(worker for own in self._warm.values() for worker in own)]:
             worker.end()
-        self._spares, self._warm = [], {}
+        self._spares, self._warm, self._taken = [], {}, set()

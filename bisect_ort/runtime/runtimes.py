@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.gpus import list_gpus
 from bisect_ort.runtime.pool import Pool, find_python
@@ -26,7 +27,9 @@ class Runtimes:
         library: Sequence[str] = (),
     ) -> None:
         """`library` is the name to register a plugin provider under, and its path."""
-        self.scratch = scratch
+        self.scratch, self.crowd = scratch, Crowd()
+        self.has_served = False  # another model, before this one
+        self.proofs: dict[str, float] = {}  # the targets that have run the known-good model, and in how many seconds
         self.target = Pool(find_python(python), scratch, library)
         self.onnx = Pool(sys.executable, scratch, ["onnx"])
         self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]
@@ -35,6 +38,8 @@ class Runtimes:
 
     def start(self) -> None:
         """Starts the first workers without waiting for them, so that their imports overlap with ours."""
+        if self.has_served:
+            return
         self.target.start_spares(2)
         if self.reference:
             self.reference.start_spares()
@@ -63,6 +68,12 @@ class Runtimes:
         if self.reference is self.onnx:
             return f"onnx.reference {version}"
         return f"the unoptimized CPU provider of ONNX Runtime {version}"
+
+    def end_model(self) -> None:
+        """Keeps for the next model only the workers in which nothing has failed."""
+        self.has_served = True
+        for pool in filter(None, (self.target, self.onnx, self.reference)):
+            pool.retire_the_tainted()
 
     def close(self) -> None:
         for pool in filter(None, (self.target, self.onnx, self.reference)):

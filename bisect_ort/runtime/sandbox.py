@@ -14,7 +14,7 @@ from typing import Literal
 
 import psutil
 
-from bisect_ort.interrupts import uninterrupted
+from bisect_ort.interrupts import pause, uninterrupted
 
 KEPT_OUTPUT = 64 * 1024
 MAX_OUTPUT = 64 * 1024**2  # past this, the earlier output is dropped
@@ -172,7 +172,7 @@ class Sandbox:
                     return "memory"
             if now - started > seconds:
                 return "hang"
-            time.sleep(min(0.005, 0.0002 + (now - started) / 20))
+            pause(min(0.005, 0.0002 + (now - started) / 20))
 
     @uninterrupted()
     def end(self) -> None:

@@ -167,6 +167,11 @@ class Options:
         "The memory limit of one trial, such as 2GB. Default: 80% of what is free.",
         between=(1, math.inf), also_for=_RUN_A_REPRO, changes_verdicts=True,
     )] = None
+    jobs: Annotated[int | None, Setting(
+        kinds.WHOLE_NUMBER, LIMITS, "--jobs N",
+        "How many models may run at once. It changes no result. Default: one for each core, up to 4.",
+        between=(1, 256),
+    )] = None
     diagnose: Annotated[bool, Setting(
         kinds.SWITCH, LIMITS, "--diagnose/--no-diagnose", "Look for the cause and a workaround. Default: on.",
     )] = True

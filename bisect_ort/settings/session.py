@@ -1,9 +1,12 @@
 """From the settings to the processes and the session that they describe."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
+from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.pool import RuntimeInfo
 from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
@@ -19,6 +22,32 @@ def runtimes_for(options: Options, scratch: Path) -> Runtimes:
         # Some libraries call their provider by the name that they are registered under.
         library = [provider_named(wanted[0] if wanted else Path(path).stem.rpartition("_")[2]).full_name, path]
     return Runtimes(scratch, options.python, options.reference, options.reference_python, library)
+
+
+class KeptRuntimes:
+    """Workers that serve one model after another, for as long as those need the same interpreters."""
+
+    def __init__(self, scratch: Path, crowd: Crowd) -> None:
+        self._scratch, self._crowd = scratch, crowd
+        self._runtimes: Runtimes | None = None
+        self._made_for: object = None
+
+    @contextlib.contextmanager
+    def lent(self, options: Options) -> Iterator[Runtimes]:
+        needs = (options.python, options.reference, options.reference_python, options.ep, options.ep_library)
+        if self._runtimes is None or needs != self._made_for:
+            self.close()
+            self._runtimes, self._made_for = runtimes_for(options, self._scratch), needs
+            self._runtimes.crowd = self._crowd
+        try:
+            yield self._runtimes
+        finally:
+            self._runtimes.end_model()
+
+    def close(self) -> None:
+        if self._runtimes:
+            self._runtimes.close()
+        self._runtimes = None
 
 
 def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> Target:

@@ -1,7 +1,8 @@
 """Puts a case on disk, hands it to another process, and reads back what happened."""
 
+import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.weights import inlined
 from bisect_ort.runtime.command import fill_in, run_once
+from bisect_ort.runtime.crowd import Crowd, CrowdedOutError, Seat
 from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.ort_log import read_log
-from bisect_ort.runtime.pool import Job, Pool
+from bisect_ort.runtime.pool import Job, Pool, Worker
+from bisect_ort.trials.ahead import RunsAhead
 from bisect_ort.trials.runner import Observation, Run, Trial
 from bisect_ort.trials.value_store import ValueStore
 
@@ -20,33 +23,82 @@ from bisect_ort.trials.value_store import ValueStore
 class Launcher:
     """The files that the target and the references share, so that a value is written only once."""
 
-    def __init__(self, scratch: Path, memory_limit: int) -> None:
+    def __init__(self, scratch: Path, memory_limit: int, jobs: int = 1, crowd: Crowd | None = None) -> None:
         self.folder = scratch / "candidate"  # each trial's model, beside the weights that all slices share
         self.folder.mkdir(exist_ok=True)
         self.memory_limit = memory_limit
         self._scratch = scratch
         self._values = ValueStore(scratch)
+        self._crowd = crowd or Crowd()
+        self._ahead = RunsAhead(jobs - 1)
 
-    def in_worker(self, pool: Pool, role: str, case: Case, trial: Trial) -> Run:
+    @property
+    def can_run_ahead(self) -> bool:
+        return self._ahead.has_free_lane
+
+    def in_worker(
+        self, pool: Pool, role: str, case: Case, trial: Trial, meanwhile: Callable[[], None] = lambda: None
+    ) -> Run:
+        for asked in (trial, replace(trial, compare=True)):  # outputs that are not needed do no harm
+            if run := self._ahead.collect(_key(pool, case, asked), trial.seconds):
+                return run
+        job = self._job(case, trial, case.file or _write_model(case))
+        seat = self._crowd.new_seat(trial.seconds, self.memory_limit)
+        while True:
+            with contextlib.suppress(CrowdedOutError):  # by another model of the same `check`
+                return self._run(pool, role, pool.take(role, fresh=trial.fresh), job, seat, meanwhile)
+            self._crowd.wait_for_room(seat)
+
+    def start_ahead(self, pool: Pool, role: str, case: Case, trial: Trial) -> None:
+        """Starts what `in_worker` is likely to be asked for, if a lane is free."""
+        key = _key(pool, case, trial)
+        if key in self._ahead or not self.can_run_ahead or not (case.file or case.folder == self.folder):
+            return
+        seat = self._crowd.new_seat(trial.seconds, self.memory_limit, is_ahead=True)
+        job = self._job(case, trial, case.file or _write_model(case, f"ahead-{seat.number}-model.onnx"))
+        worker = pool.take(role)
+
+        def work() -> Run:
+            try:
+                return self._run(pool, role, worker, job, seat)
+            finally:
+                if not case.file:  # this also keeps the case alive, and with it the files of its values
+                    job.model.unlink()
+
+        self._ahead.start(key, seat, work)
+
+    def close(self) -> None:
+        self._ahead.close()
+
+    def _job(self, case: Case, trial: Trial, model: Path) -> Job:
         runs = [] if trial.create_only else case.runs
-        files = [{name: self._values.file_of(feed) for name, feed in run.items()} for run in runs]
-        prefix = self._values.new_path() if trial.compare else None
-        job = Job(
-            model=case.file or _write_model(case),
+        return Job(
+            model=model,
             target=trial.target,
-            runs=files,
+            runs=[{name: self._values.file_of(feed) for name, feed in run.items()} for run in runs],
             seconds=trial.seconds,
             memory_limit=self.memory_limit,
-            outputs=prefix,
+            outputs=self._values.new_path() if trial.compare else None,
             log=trial.log,
             script=trial.script.path if trial.script else None,
         )
-        run = self._read(pool.run(role, job, fresh=trial.fresh), trial.seconds)
-        if run.seen.failure and run.seen.failure.kind != "error":
-            pool.retire(role)
-        if prefix and not run.outputs:
-            self._values.discard(prefix)
-        return run
+
+    def _run(
+        self, pool: Pool, role: str, worker: Worker, job: Job, seat: Seat, meanwhile: Callable[[], None] = lambda: None
+    ) -> Run:
+        run = None
+        try:
+            with self._crowd.seated(seat, worker.memory):
+                ending = worker.run(job, lambda: self._crowd.must_leave(seat), meanwhile)
+            text = ending.text.replace(f"ahead-{seat.number}-", "")  # a message must not depend on --jobs
+            run = self._read(replace(ending, text=text), job.seconds)
+            if run.seen.failure and run.seen.failure.kind != "error":
+                worker.end()
+            return run
+        finally:
+            pool.give_back(role, worker)
+            if job.outputs and not (run and run.outputs):
+                self._values.discard(job.outputs)
 
     def in_command(self, command: Sequence[str], case: Case, seconds: float) -> Run:
         words = fill_in(command, self._with_test_data(case))
@@ -83,7 +135,11 @@ class Launcher:
         return Run(seen, outputs)
 
 
-def _write_model(case: Case) -> Path:
-    path = case.folder / "model.onnx"
+def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
+    return pool, case.digest, repr(replace(trial, seconds=0))
+
+
+def _write_model(case: Case, name: str = "model.onnx") -> Path:
+    path = case.folder / name
     path.write_bytes(case.serialized)
     return path

@@ -1,6 +1,7 @@
 """Judges whether a candidate fails as the original did."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bisect_ort.failure.compare import as_failure
@@ -98,6 +99,11 @@ class Oracle:
         """The verdict on a slice or an edit, which must also be as sound as the original was."""
         verdict, _ = self.try_case(trials, case)
         return Verdict.INVALID if verdict is Verdict.SAME and not self.reference_accepts(trials, case) else verdict
+
+    def expect(self, trials: Trials, cases: Iterable[Case]) -> None:
+        """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""
+        if not (self.is_costly or self.isolated):
+            trials.expect_cases(cases, self.trial())
 
     def reference_accepts(self, trials: Trials, case: Case) -> bool:
         """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""

@@ -2,10 +2,12 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.graph.case import Case
+from bisect_ort.interrupts import pause
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.pacing import Pacer
 from bisect_ort.runtime.pool import Pool
@@ -18,6 +20,7 @@ from bisect_ort.trials.runner import Backends, Observation, Run, Trial
 from bisect_ort.units import format_size
 
 RECOVERY_SECONDS = 120
+WORTH_ANOTHER_WORKER_SECONDS = 0.1  # of a trial
 
 
 class DeviceRunner(ABC):
@@ -31,7 +34,8 @@ class DeviceRunner(ABC):
         self._listener = listener
         self._pacer: Pacer | None = None
         self._lost: Target | None = None
-        self._known_good_seconds = 0.0
+        self.known_good_seconds = 0.0
+        self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
 
     @abstractmethod
     def _launch(self, case: Case, trial: Trial, role: str) -> Run: ...
@@ -42,6 +46,9 @@ class DeviceRunner(ABC):
     @abstractmethod
     def expect(self, new_processes: int) -> None: ...
 
+    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
+        self._upcoming = upcoming
+
     def run(self, case: Case, trial: Trial) -> Run:
         if self._lost:
             self._await_recovery(self._lost)
@@ -50,7 +57,7 @@ class DeviceRunner(ABC):
     def prove(self, target: Target) -> Observation:
         """Runs the known-good model. Its worker then serves as the reference, which saves starting one."""
         run = self._run_known_good(target, "reference")
-        self._known_good_seconds = run.seen.seconds
+        self.known_good_seconds = run.seen.seconds
         if run.seen.peak_memory > self._launcher.memory_limit:
             limit = format_size(self._launcher.memory_limit)
             raise BadInputError(f"Even a known-good model needs more memory than {limit}. Raise --memory-limit.")
@@ -61,10 +68,10 @@ class DeviceRunner(ABC):
         return run.seen
 
     def require_fair_limit(self, target: Target, seconds: float) -> None:
-        if self._known_good_seconds > seconds:
+        if self.known_good_seconds > seconds:
             self.prove(target)  # the first start may have been a cold one
-        if self._known_good_seconds > seconds:
-            taken = f"{self._known_good_seconds:.2g} s"
+        if self.known_good_seconds > seconds:
+            taken = f"{self.known_good_seconds:.2g} s"
             raise BadInputError(f"--timeout {seconds:g} is too short: a known-good model of two nodes takes {taken}.")
 
     def _run_known_good(self, target: Target, role: str) -> Run:
@@ -77,7 +84,7 @@ class DeviceRunner(ABC):
             if time.monotonic() > deadline:
                 raise RuntimeUnusableError(f"The GPU has not recovered: {problem}\nRestart it, then use --resume.")
             self._listener.notice("Waiting for the GPU to recover.")
-            time.sleep(1)
+            pause(1)
         self._lost = None
 
     def _in_turn(self, case: Case, trial: Trial, role: str) -> Run:
@@ -102,16 +109,36 @@ class WorkerRunner(DeviceRunner):
     def __init__(self, pool: Pool, launcher: Launcher, listener: Listener) -> None:
         super().__init__(launcher, listener)
         self._pool = pool
+        self._may_borrow = pool.has_warm("target")  # from the model before, in `check`
         self._spares = 0
+        self._last_seconds = 0.0
 
     def expect(self, new_processes: int) -> None:
         self._spares = new_processes
         self._pool.start_spares(new_processes)
 
     def _launch(self, case: Case, trial: Trial, role: str) -> Run:
-        run = self._launcher.in_worker(self._pool, role, case, trial)
+        may_run_ahead = not trial.target.uses_gpu and self._last_seconds >= WORTH_ANOTHER_WORKER_SECONDS
+        upcoming, self._upcoming = self._upcoming if may_run_ahead else iter(()), iter(())
+
+        def start_upcoming() -> None:
+            while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
+                self._launcher.start_ahead(self._pool, "ahead", *pair)
+
+        run = self._in_borrowed_worker(case, trial) if self._may_borrow and role == "target" else None
+        run = run or self._launcher.in_worker(self._pool, role, case, trial, start_upcoming)
+        self._last_seconds = run.seen.seconds
         self._pool.start_spares(self._spares)
         return run
+
+    def _in_borrowed_worker(self, case: Case, trial: Trial) -> Run | None:
+        """A model's first trial saves its new process. But an error is not taken from a worker that others have used.
+
+        A lost GPU, a hang or a shortage of memory is too costly to repeat. Its repro is confirmed afresh anyway.
+        """
+        self._may_borrow = False
+        run = self._launcher.in_worker(self._pool, "target", case, replace(trial, fresh=False))
+        return None if trial.fresh and run.seen.failure and run.seen.failure.kind in ("error", "crash") else run
 
     def _complaint(self, target: Target, problem: str) -> str:
         instead = "" if target.provider == CPU else " --ep cpu uses the CPU provider instead."
@@ -150,10 +177,18 @@ class WorkerReference:
 
     def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run:
         trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh)
-        return self._launcher.in_worker(self._pool, "reference", case, trial)
+        return self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
 
     def expect(self) -> None:
         self._pool.start_spares()
+
+    def expect_case(self, case: Case, seconds: float) -> None:
+        trial = Trial(self._target, seconds, compare=True)
+        self._launcher.start_ahead(self._pool, "reference", self._repacked(case), trial)
+
+    def _repacked(self, case: Case) -> Case:
+        """Only the target needs the user's own file. The reference gets one form, which also loads faster."""
+        return replace(case, file=None) if case.file and case.folder == self._launcher.folder else case
 
 
 def proven_backends(
@@ -169,7 +204,11 @@ def proven_backends(
         runner, recorder = CommandRunner(command, launcher, listener), reference_in(runtimes.target)
     else:
         runner, recorder = WorkerRunner(runtimes.target, launcher, listener), None
-    runner.prove(target)
+    proof = repr((target, command, launcher.memory_limit))
+    if proof in runtimes.proofs:
+        runner.known_good_seconds = runtimes.proofs[proof]
+    else:
+        runtimes.proofs[proof] = runner.prove(target).seconds
     return Backends(
         runner=runner,
         reference=reference_in(runtimes.reference) if runtimes.reference else None,

@@ -11,10 +11,16 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
 
+def flat_form(untouched: Case) -> Case:
+    """The form that is tried first. It is not known to fail."""
+    whole = replace(untouched, file=None)
+    return whole if is_flat(whole.model) else whole.with_model(flattened(whole.model).model)
+
+
 def searchable_form(trials: Trials, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
     """The form of `untouched` that a search can start from, and the oracle, calibrated if the failure is flaky."""
     whole = replace(untouched, file=None)
-    forms = [whole] if is_flat(whole.model) else [whole.with_model(flattened(whole.model).model), whole]
+    forms = [whole] if is_flat(whole.model) else [flat_form(whole), whole]
     if len(forms) == 1 and untouched.file is None:
         return whole, oracle
     for form in forms:

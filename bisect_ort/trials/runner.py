@@ -4,6 +4,7 @@ These are protocols so that the workflow does not know about processes: `process
 have some that live in memory. The field names of `Trial` and `Observation` are the journal's format.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -85,6 +86,9 @@ class Runner(Protocol):
     def expect(self, new_processes: int) -> None:
         """A hint that the coming trials will use up processes, so that this many can start ahead of need."""
 
+    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
+        """A hint for the next `run`: these may follow it. They are made only as far as they can be run ahead."""
+
     def require_fair_limit(self, target: Target, seconds: float) -> None:
         """Refuses a time limit that even a trivial model misses, since every slice would then look like a hang."""
 
@@ -96,6 +100,9 @@ class Reference(Protocol):
 
     def expect(self) -> None:
         """A hint that it will be needed soon."""
+
+    def expect_case(self, case: Case, seconds: float) -> None:
+        """A hint that the outputs of this case will be asked for next, so that it can run beside the target."""
 
 
 @dataclass(frozen=True)

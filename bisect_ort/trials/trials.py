@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -23,6 +23,9 @@ from bisect_ort.trials.counts import Counts, Stopwatch
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Trial
+
+# Below these, a run is over before it could be started beside another.
+FEWEST_NODES_RUN_BESIDE, FEWEST_BYTES_RUN_BESIDE = 64, 4 * 1024**2
 
 
 class Trials:
@@ -57,6 +60,7 @@ class Trials:
         self._replayed = 0
         self._nodes_left = 0
         self._last_recording: tuple[str, Run] | None = None
+        self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
 
     # The target
 
@@ -77,6 +81,12 @@ class Trials:
 
         return self._once(case, _identity(trial) | {"against": "the original"}, trial.seconds, attempt)
 
+    def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
+        """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""
+        trial = replace(trial, compare=trial.compare and self.can_compare)
+        unknown = (case for case in cases if self._look_up(case, _identity(trial), trial.seconds)[1] is None)
+        self._upcoming = ((case, trial) for case in unknown)
+
     def _once(self, case: Case, how: object, seconds: float, attempt: Callable[[], Observation]) -> Observation:
         key, seen = self._look_up(case, how, seconds)
         if seen is None:
@@ -84,10 +94,14 @@ class Trials:
         elif key not in self._asked:
             self._replayed += 1
         self._asked.add(key)
+        self._upcoming = iter(())
         self.show_progress()
         return seen
 
     def _try(self, case: Case, trial: Trial) -> Observation:
+        if trial.compare and self._backends.reference and _is_large(case) and not self._is_recorded(case):
+            self._backends.reference.expect_case(case, self.rules.reference_seconds)
+        self._runner.expect_trials(self._upcoming if _is_large(case) else iter(()))
         run = self._run(case, trial)
         if not (trial.compare and run.seen.ran_through) or (expected := self.record(case)) is None:
             return run.seen
@@ -157,12 +171,15 @@ class Trials:
 
     def _ask(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
         """The last recording is kept, since the repeats of a trial all need it."""
-        if self._last_recording and self._last_recording[0] == case.content_digest:
+        if self._last_recording and self._is_recorded(case):
             return self._last_recording[1]
         run = reference.run(case, seconds, keep_outputs=keep_outputs)
         if keep_outputs and not run.seen.hung:
             self._last_recording = case.content_digest, run
         return run
+
+    def _is_recorded(self, case: Case) -> bool:
+        return self._last_recording is not None and self._last_recording[0] == case.content_digest
 
     def second_opinion(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
         """The outputs of onnx.reference, if it can run the case and is not the reference already."""
@@ -249,6 +266,10 @@ class Trials:
 
 
 ValueSource = Callable[[Case], list[Feeds] | None]
+
+
+def _is_large(case: Case) -> bool:
+    return case.node_count >= FEWEST_NODES_RUN_BESIDE or case.data_bytes >= FEWEST_BYTES_RUN_BESIDE
 
 
 def _identity(trial: Trial) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.units import format_share
 from bisect_ort.workflow.examine import in_one_session, require_provider
 from bisect_ort.workflow.findings import Finding
-from bisect_ort.workflow.input_sets import Explorer
+from bisect_ort.workflow.input_sets import INPUTS_CUT_SHORT, Explorer
 from bisect_ort.workflow.outcomes import Passes, Watcher
 from bisect_ort.workflow.region_repro import first_confirmed
 from bisect_ort.workflow.subject import Subject
@@ -65,6 +65,8 @@ def examine_conversion(
     summary = Conversion(original=subject.source.name, error=None if seen.failure else yardstick.error(seen))
     if yardstick.is_close(seen):
         require_provider(trials, subject)
+        if explorer.is_cut_short:
+            return Inconclusive(INPUTS_CUT_SHORT)
         notes = (overflow.warning,) if (overflow := find_overflow(trials, converted)) else ()
         return Passes(coverage=explorer.coverage(), conversion=summary, notes=notes)
     failure = seen.failure or _as_failure(seen)
@@ -83,6 +85,8 @@ def examine_conversion(
             is_ranked = comparison.rank(for_a_fix=options.wants_fix)
             if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
                 summary = described(subject, comparison, summary, with_steps=True)
+                if explorer.is_cut_short:
+                    return Inconclusive(INPUTS_CUT_SHORT)
                 return Passes("drift", coverage=explorer.coverage(), conversion=summary)
     except BudgetSpentError:
         return Inconclusive("It differs from the original, and a limit ended the search for the cause.")

@@ -1,6 +1,6 @@
 """Reproduces and locates: first in the user's model, then in what is left of it after each fault."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,11 +20,11 @@ from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import listed
 from bisect_ort.workflow.findings import LIMIT_NOTE
-from bisect_ort.workflow.input_sets import Explorer, InputSet
+from bisect_ort.workflow.input_sets import INPUTS_CUT_SHORT, Explorer, InputSet
 from bisect_ort.workflow.locate import locate
 from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
 from bisect_ort.workflow.reproduce import reproduce
-from bisect_ort.workflow.rest import without_fault
+from bisect_ort.workflow.rest import OtherPlace, without_fault
 from bisect_ort.workflow.subject import Subject
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
@@ -114,7 +114,7 @@ def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once
             return replace(outcome, inputs=inputs) if isinstance(outcome, Lead) else outcome
         passes.append(outcome)
     if explorer.is_cut_short:
-        return Inconclusive("A limit was reached before every kind of input had been tried.")
+        return Inconclusive(INPUTS_CUT_SHORT)
     if subject.input_problem:
         raise subject.input_problem
     require_provider(trials, subject)
@@ -138,14 +138,16 @@ def require_provider(trials: Trials, subject: Subject) -> None:
         )
 
 
-def examine_rest(trials: Trials, subject: Subject, lead: Lead, watch: Watcher) -> tuple[Lead | None, list[str]]:
+def examine_rest(
+    trials: Trials, subject: Subject, lead: Lead, others: Sequence[OtherPlace], watch: Watcher
+) -> tuple[Lead | None, list[str]]:
     """The next fault once that of `lead` is cut out, and notes on whatever could not be examined."""
     if lead.is_stopped:
         return None, [LIMIT_NOTE]
     trials.begin("reproduce")
     try:
         with trials.within_budget():
-            rest, notes = without_fault(trials, lead)
+            rest, notes = without_fault(trials, lead, others)
             outcome = examine_thoroughly(trials, subject, rest, watch) if rest else None
     except BudgetSpentError:
         return None, [LIMIT_NOTE]

@@ -18,6 +18,7 @@ from bisect_ort.remedies.workpiece import Suspect
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.workflow.outcomes import Lead
+from bisect_ort.workflow.rest import OtherPlace, outputs_at
 from bisect_ort.workflow.subject import Subject
 
 LIMIT_NOTE = "A limit was reached, so there may be further faults."
@@ -92,13 +93,19 @@ class Findings:
         placed = replace(fault, places=places_of(subject, fault.lead))
         return replace(self, faults=(*self.faults, placed), culprits=self.culprits | fault.lead.culprits)
 
-    def with_place(self, subject: Subject, lead: Lead) -> "Findings":
-        """Adds another place of a known fault, or nodes that only `--split` needs to know of."""
+    def with_place(self, subject: Subject, lead: Lead, others: Sequence[OtherPlace] = ()) -> "Findings":
+        """Adds further places of a known fault, or nodes that only `--split` needs to know of."""
         faults = list(self.faults)
         if number := self.number_of(lead):
-            places = tuple(dict.fromkeys(faults[number - 1].places + places_of(subject, lead)))
-            faults[number - 1] = replace(faults[number - 1], places=places)
-        return replace(self, faults=tuple(faults), culprits=self.culprits | lead.culprits)
+            new = (*places_of(subject, lead), *(subject.origins.place_of(place.anchor) for place in others))
+            faults[number - 1] = replace(
+                faults[number - 1], places=tuple(dict.fromkeys(faults[number - 1].places + new))
+            )
+        return replace(self, faults=tuple(faults), culprits=self.culprits | lead.culprits | outputs_at(others))
+
+    def diagnosis_of(self, lead: Lead) -> Diagnosis | None:
+        number = self.number_of(lead)
+        return self.faults[number - 1].diagnosis if number else None
 
     def with_notes(self, notes: Sequence[str]) -> "Findings":
         return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))

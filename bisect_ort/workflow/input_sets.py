@@ -29,6 +29,7 @@ from bisect_ort.workflow.input_search import (
 from bisect_ort.workflow.subject import Subject
 
 MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
+INPUTS_CUT_SHORT = "A limit was reached before every kind of input had been tried."
 
 
 @dataclass(frozen=True)

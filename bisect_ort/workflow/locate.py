@@ -8,13 +8,15 @@ from bisect_ort.graph.walk import bodies_of
 from bisect_ort.numerics.inquiry import Excused, Inconclusive, Suspicion, inquire
 from bisect_ort.output.report import SizeDependence
 from bisect_ort.reduction.passes.nodes import drop_runs
-from bisect_ort.reduction.search import Anchor, close_in, find_anchor
+from bisect_ort.reduction.passes.subgraphs import reduce_bodies
+from bisect_ort.reduction.search import LOCAL, Anchor, around_named_node, close_in, find_anchor
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.flakiness import calibrated, fails_steadily
+from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import format_size
-from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
+from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Unwatched, Watcher
 from bisect_ort.workflow.pursuit import Pursuit
 
 REPEATS = 3
@@ -26,15 +28,25 @@ def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Outcom
     trials.begin("search")
     if isinstance(symptom, Suspicion):
         return _locate_wrong_result(trials, symptom, watch)
+    whole = flat_form(symptom.whole)
     lead = Lead(
-        whole=symptom.whole,
+        whole=whole,
         failure=symptom.failure,
         reference_failure=symptom.reference_failure,
         oracle=symptom.oracle,
-        best=symptom.whole,
-        located=symptom.whole,
-        history=((trials.count, symptom.whole.node_count),),
+        best=whole,
+        located=whole,
+        history=((trials.count, whole.node_count),),
     )
+    pursuit = Pursuit(trials, lead, Unwatched())  # only the user's own form is known to fail so far
+    with pursuit.until_the_budget_ends():
+        slicer = _slicers(pursuit, whole)[0]
+        if nodes := around_named_node(pursuit.problem, slicer):
+            _tie(pursuit, slicer, max(nodes))
+    if pursuit.lead.anchor:
+        return _settle(trials, replace(pursuit.lead, located=pursuit.lead.best), watch, needs_search=False)
+    searchable, oracle = searchable_form(trials, symptom.oracle, symptom.whole)
+    lead = replace(lead, whole=searchable, best=searchable, located=searchable, oracle=oracle)
     return _settle(trials, lead, watch, needs_search=True)
 
 
@@ -87,6 +99,7 @@ def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -
     with pursuit.until_the_budget_ends():
         if needs_search:
             _search(trials, pursuit, lead.best)
+        _search_large_bodies(pursuit)
         trials.begin("repeat")
         if _is_newly_flaky(trials, pursuit.lead):
             for case in (lead.best, pursuit.lead.best):
@@ -97,7 +110,7 @@ def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -
                 _search(trials, pursuit, lead.best)
         if _reference_runs_only_the_slice(trials, pursuit.lead):
             pursuit.learn(oracle=replace(pursuit.lead.oracle, reference_reaches="run"))
-    return replace(pursuit.lead, located=pursuit.lead.best) if needs_search else pursuit.lead
+    return pursuit.lead
 
 
 def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
@@ -108,15 +121,34 @@ def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
     if len(whole.runs) > 2 and problem.best is whole and not pursuit.lead.oracle.is_costly:
         drop_runs(problem)  # each run makes every trial of the search slower
         whole = problem.best
-    slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
-    anchor = find_anchor(problem, slicers[0])
-    node = slicers[0].index.nodes[anchor.position]
-    is_call = any((each.domain, each.name) == (node.domain, node.op_type) for each in whole.model.functions)
-    must_stay = pursuit.lead.oracle.signature.is_weak and not (bodies_of(node) or is_call)
-    pursuit.learn(anchor=next(filter(None, node.output), None), anchor_op=node.op_type if must_stay else None)
-    nodes = close_in(problem, slicers, anchor)
+    slicers = _slicers(pursuit, whole)
+    try:
+        anchor = find_anchor(problem, slicers[0])
+        _tie(pursuit, slicers[0], anchor.position)
+        nodes = close_in(problem, slicers, anchor)
+    finally:
+        pursuit.learn(located=problem.best)
     if pursuit.lead.failure.kind in ("memory", "device_lost") and len(nodes) > 1:
         _measure_size_dependence(trials, pursuit, slicers[0], anchor, nodes)
+
+
+def _slicers(pursuit: Pursuit, whole: Case) -> list[Slicer]:
+    return [replace(slicer, returns_packed=False) for slicer in slicers_for(pursuit.problem, whole)]
+
+
+def _tie(pursuit: Pursuit, slicer: Slicer, position: int) -> None:
+    """Takes note of the node at which the failure starts."""
+    node, functions = slicer.index.nodes[position], slicer.recorder.case.model.functions
+    is_call = any((each.domain, each.name) == (node.domain, node.op_type) for each in functions)
+    must_stay = pursuit.lead.oracle.signature.is_weak and not (bodies_of(node) or is_call)
+    pursuit.learn(anchor=next(filter(None, node.output), None), anchor_op=node.op_type if must_stay else None)
+
+
+def _search_large_bodies(pursuit: Pursuit) -> None:
+    """One If may hold most of a model. Until it has been searched, every other trial would be a large one."""
+    best = pursuit.lead.best
+    if best.node_count - len(best.model.graph.node) > LOCAL and not pursuit.lead.size_dependence:
+        reduce_bodies(pursuit.problem)
 
 
 def _is_newly_flaky(trials: Trials, lead: Lead) -> bool:

@@ -31,7 +31,7 @@ class Passes:
 class Fails:
     """A whole model fails, and `oracle` recognises that failure in its slices."""
 
-    whole: Case
+    whole: Case  # as it was run, which may be from the user's own file
     oracle: Oracle
     failure: Failure
     reference_failure: Failure | None = None
@@ -77,7 +77,7 @@ class Lead:
 
     @property
     def is_tied(self) -> bool:
-        """Whether the best case still holds the node at which the original starts to fail."""
+        """Whether the best case still holds the node at which the original starts to fail, or that its error names."""
         return any(self.anchor in node.output for node in self.best.model.graph.node)
 
     @property
@@ -108,7 +108,7 @@ class Watcher(Protocol):
 
 
 class Unwatched:
-    """For the examination of a repaired model, when the user's repro has been written already."""
+    """For work that leaves nothing worth saving, such as the examination of a repaired model."""
 
     def sighted(self, failure: Failure) -> None:
         pass

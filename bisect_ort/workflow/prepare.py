@@ -24,8 +24,8 @@ from bisect_ort.output.workspace import Workspace
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
 from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.runtime.runtimes import Runtimes
-from bisect_ort.runtime.sandbox import default_memory_limit
 from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.session import choose_target
@@ -46,7 +46,12 @@ def prepare_and_run(
 ) -> Result:
     started = time.monotonic()
     listener.phase("load")
-    launcher = Launcher(workspace.scratch, options.memory_bytes or default_memory_limit())
+    launcher = Launcher(
+        workspace.scratch,
+        options.memory_bytes or runtimes.crowd.default_memory_limit,
+        options.jobs or default_jobs(),
+        runtimes.crowd,
+    )
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, options, runtimes, listener)
     if options.original is not None:
@@ -56,7 +61,10 @@ def prepare_and_run(
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
 
     workspace.discard_earlier_result()
-    with contextlib.closing(Journal(workspace.journal, _identity(subject, options))) as journal:
+    with (
+        contextlib.closing(Journal(workspace.journal, _identity(subject, options))) as journal,
+        contextlib.closing(launcher),
+    ):
         if len(journal):
             listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
         budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)

@@ -36,6 +36,7 @@ class Pursuit:
             _traits_of(lead, hide_values=hide_values),
             record_on_target=on_target if may_differ else None,
             on_improvement=self._improve,
+            expect=lambda cases: self.lead.oracle.expect(trials, cases),
             anchor_op=lead.anchor_op,
         )
         watch.keep_best(lead)

@@ -16,7 +16,6 @@ from bisect_ort.output.text import shortened
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.repacking import searchable_form
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.outcomes import Fails, Passes, Watcher
@@ -104,8 +103,7 @@ def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *,
 
     if has_passed_before:
         oracle = calibrated(trials, oracle, whole)
-    whole, oracle = searchable_form(trials, oracle, case)
-    return Fails(whole, oracle, failure, reference.failure if reference else None)
+    return Fails(case, oracle, failure, reference.failure if reference else None)
 
 
 def _stage_reached(reference: Observation, failure: Failure) -> Stage | None:

@@ -1,21 +1,64 @@
-"""Cuts a fault's nodes out of the model, and feeds their readers the real values."""
+"""Finds a fault's other places, cuts all its nodes out of the model, and feeds their readers the real values."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.hoist import unfolded, with_unique_names
 from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, scopes_in
+from bisect_ort.output.report import Diagnosis
 from bisect_ort.reduction.body_slicer import BodySlicer
 from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.slicer import Slicer
+from bisect_ort.remedies.places import Places
+from bisect_ort.remedies.workpiece import Suspect, Workpiece
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.outcomes import Lead
 
 
-def without_fault(trials: Trials, lead: Lead) -> tuple[Case | None, list[str]]:
+@dataclass(frozen=True)
+class OtherPlace:
+    """Nodes that have the pattern of a known fault, and that have failed in the same way."""
+
+    nodes: Sequence[NodeProto]
+    anchor: NodeProto  # the one that a report names
+
+
+def other_places(trials: Trials, lead: Lead, diagnosis: Diagnosis | None) -> list[OtherPlace]:
+    """Each takes one small trial at most, where finding it in the rest of the model would take a search."""
+    if lead.is_stopped or lead.size_dependence or (lead.mismatch and lead.mismatch.is_drift):
+        return []
+    suspect = Suspect(
+        repro=lead.best,
+        located=lead.located,
+        oracle=lead.oracle,
+        diagnosis=diagnosis or Diagnosis(),
+        needs_dynamic_shapes=False,
+        may_infer=lead.may_infer,
+    )
+    trials.begin("search")
+    places, found = Places(trials, suspect, Workpiece(trials, lead.whole, may_infer=lead.may_infer)), []
+    anchors = [key for key, node in places.known.items() if lead.anchor in node.output] or list(places.known)
+    with contextlib.suppress(BudgetSpentError), trials.within_budget():  # the examination of the rest reports a limit
+        for place in places.failing_alike() if anchors else ():
+            found.append(OtherPlace(list(place.values()), place[anchors[-1]]))
+    return found
+
+
+def outputs_at(places: Sequence[OtherPlace]) -> frozenset[str]:
+    return frozenset(name for place in places for node in place.nodes for name in node.output if name)
+
+
+def without_fault(trials: Trials, lead: Lead, others: Sequence[OtherPlace]) -> tuple[Case | None, list[str]]:
     """The rest of the model, if anything is left, and notes on what had to go with the fault."""
-    if rest := _without_inner_nodes(trials, lead):
+    if rest := _without_inner_nodes(trials, lead, others):
         return rest, []
     slicer = _slicer(trials, lead, lead.whole)
-    index, culprits = slicer.index, lead.culprits
+    index, culprits = slicer.index, lead.culprits | outputs_at(others)
     kept = [position for position in index.operators if culprits.isdisjoint(index.writes[position])]
     if not kept or len(kept) == len(index.operators) or lead.size_dependence:
         return None, []
@@ -35,16 +78,18 @@ def _slicer(trials: Trials, lead: Lead, case: Case) -> Slicer:
     return Slicer(Recorder(case, lead.oracle.value_source(trials), may_infer=lead.may_infer), may_invent=True)
 
 
-def _without_inner_nodes(trials: Trials, lead: Lead) -> Case | None:
+def _without_inner_nodes(trials: Trials, lead: Lead, others: Sequence[OtherPlace]) -> Case | None:
     """A merged decoder is one If, so cutting out the owner would leave nothing to examine."""
     if not any(map(bodies_of, lead.located.model.graph.node)):
         return None
     whole = lead.whole.with_model(with_unique_names(lead.whole.model))
     plain = (node for node in nodes_in(lead.best.model.graph) if not is_constant(node) and not bodies_of(node))
     needed = {(node.op_type, *node.output[:1]) for node in plain}
+    elsewhere = outputs_at(others)
     for scope, body in scopes_in(whole.model.graph):
         cut = {position for position, node in enumerate(body.node) if (node.op_type, *node.output[:1]) in needed}
         if scope and cut and (flat := unfolded(whole.model, scope)):
+            cut |= {position for position, node in enumerate(body.node) if not elsewhere.isdisjoint(node.output)}
             slicer = BodySlicer(whole, scope, _slicer(trials, lead, whole.with_model(flat)))
             rest = slicer.build([position for position in slicer.index.operators if position not in cut])
             return rest if rest and lead.oracle.reference_accepts(trials, rest) else None

@@ -16,6 +16,7 @@ from bisect_ort.workflow.minimize import minimize
 from bisect_ort.workflow.outcomes import Lead, Passes
 from bisect_ort.workflow.publish import Publisher
 from bisect_ort.workflow.repair import Repairer
+from bisect_ort.workflow.rest import other_places
 from bisect_ort.workflow.restore import Restorer
 from bisect_ort.workflow.subject import Subject
 
@@ -68,7 +69,9 @@ def _examine_by_itself(
             publisher.keep(findings)
             if not wants_every_place:
                 break
-            lead, notes = examine_rest(trials, subject, lead, publisher)
+            others = other_places(trials, lead, findings.diagnosis_of(lead))
+            publisher.keep(findings := findings.with_place(subject, lead, others))
+            lead, notes = examine_rest(trials, subject, lead, others, publisher)
             findings = findings.with_notes(notes)
 
         request, remedies = findings.request(subject, options, workspace.scratch), Remedies()

@@ -15,6 +15,7 @@ from bisect_ort.output.records import read_report
 from bisect_ort.progress import Listener
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
+from bisect_ort.settings.session import KeptRuntimes
 
 Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive"]
 
@@ -68,10 +69,10 @@ class Task:
         return Checked(self.name, Path(self.options.out or "").name, status, exit_code, message=message)
 
 
-def check_model(task: Task, listener: Listener) -> Checked:
+def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None) -> Checked:
     started = time.monotonic()
     try:
-        checked = _check(task, listener)
+        checked = _check(task, listener, kept)
     except UnconfirmedError as error:
         checked = task.record("failed", 1, str(error))
     except BisectError as error:
@@ -82,13 +83,13 @@ def check_model(task: Task, listener: Listener) -> Checked:
     return checked
 
 
-def _check(task: Task, listener: Listener) -> Checked:
-    result = api.run(task.model, task.options, listener)
+def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked:
+    result = api.run(task.model, task.options, listener, kept=kept)
     unexpected = None if result.failed else read_report(result.out).unexpected_outputs
     if unexpected and task.options.reference == "cpu" and not task.options.reference_python:
         # The CPU provider gives the same unexpected answer, so only another reference can find the node.
         listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
-        result = api.run(task.model, replace(task.options, reference="onnx"), listener)
+        result = api.run(task.model, replace(task.options, reference="onnx"), listener, kept=kept)
     if result.status == "inconclusive":
         return task.record("inconclusive", 4, result.summary)
     if result.fixed:

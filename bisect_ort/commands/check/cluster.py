@@ -6,7 +6,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,7 +56,9 @@ def connect(address: str) -> Iterator[Any]:
         yield client
 
 
-def check_on_cluster(client: Any, tasks: Sequence[Task], shares: TimeShares, listener: Listener) -> Iterator[Checked]:
+def check_on_cluster(
+    client: Any, tasks: Sequence[Task], shares: TimeShares, listener: Listener
+) -> Generator[Checked, None, None]:
     """One model is under way for each worker, and each result is fetched at once, so a lost worker takes only one."""
     waiting, running, attempts = deque(tasks), dict[Any, Task](), Counter[str]()
     while waiting or running:

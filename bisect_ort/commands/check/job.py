@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,14 +12,16 @@ from filelock import FileLock, Timeout
 
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
-from bisect_ort.commands.check.checked import Checked, Task, check_model
+from bisect_ort.commands.check.checked import Checked, Task
 from bisect_ort.commands.check.discovery import find_models, folder_names
+from bisect_ort.commands.check.local import check_here
 from bisect_ort.commands.check.time_shares import TimeShares, skipped
 from bisect_ort.discovery import CHECK_MARKER, inputs_beside
 from bisect_ort.errors import BadInputError
 from bisect_ort.output.files import write_report
 from bisect_ort.output.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove
 from bisect_ort.progress import Listener
+from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
 
@@ -60,11 +63,15 @@ def check(
 
             checks = check_on_cluster(stack.enter_context(connect(scheduler)), tasks, shares, listener)
         else:
-            checks = _check_here(tasks, shares, listener)
+            scratch = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True))
+            )
+            checks = check_here(tasks, common.jobs or default_jobs(), scratch, shares, listener)
         stack.enter_context(_claimed(out, common, [*models, *filter(None, [outputs.baseline])], outputs.junit))
         try:
-            for checked in checks:
-                results[checked.model] = checked
+            with contextlib.closing(checks):
+                for checked in checks:
+                    results[checked.model] = checked
         finally:
             table = _report(list(results.values()), baseline, outputs, out)
     return max(checked.exit_code for checked in results.values()), table
@@ -73,13 +80,6 @@ def check(
 def _task(model: Path, out: Path, settings: SettingsFile, flags: Mapping[str, Any]) -> Task:
     options = settings.options_for(model, flags)
     return Task(model.as_posix(), model, replace(options, out=out, inputs=options.inputs or inputs_beside(model)))
-
-
-def _check_here(tasks: Sequence[Task], shares: TimeShares, listener: Listener) -> Iterator[Checked]:
-    for number, task in enumerate(tasks):
-        listener.notice(f"[{number + 1}/{len(tasks)}] {task.name}")
-        granted = shares.grant(task, len(tasks) - number)
-        yield check_model(granted, listener) if granted else skipped(task)
 
 
 def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs, out: Path) -> str:

@@ -28,4 +28,9 @@ def remove_nodes(problem: Problem) -> None:
 
 
 def _remove_with(problem: Problem, slicer: Slicer) -> None:
-    minimize(slicer.index.operators, lambda kept: problem.probe(slicer.build(kept)) is Verdict.SAME, allow_empty=False)
+    minimize(
+        slicer.index.operators,
+        lambda kept: problem.probe(slicer.build(kept)) is Verdict.SAME,
+        allow_empty=False,
+        expect=lambda upcoming: problem.expect(slicer.build_if_ready(upcoming)),
+    )

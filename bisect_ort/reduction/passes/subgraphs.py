@@ -8,7 +8,7 @@ from bisect_ort.graph.walk import Scope, bodies_of, graph_at, is_op, reads_of, r
 from bisect_ort.reduction.bodies import branches_taken, iterations, owner_of, unfolded_slicer
 from bisect_ort.reduction.body_slicer import BodySlicer
 from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.search import LOCAL, close_in, find_anchor
+from bisect_ort.reduction.search import LOCAL, search
 from bisect_ort.reduction.sequences import minimize
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.verdict import Verdict
@@ -17,8 +17,7 @@ from bisect_ort.trials.verdict import Verdict
 def _search_again(problem: Problem) -> None:
     """What came out of a body may be most of the model."""
     if len(problem.best.model.graph.node) > LOCAL:
-        slicers = slicers_for(problem, problem.best)
-        close_in(problem, slicers, find_anchor(problem, slicers[0]))
+        search(problem, slicers_for(problem, problem.best))
 
 
 def inline_functions(problem: Problem) -> None:
@@ -126,4 +125,4 @@ def _reduce_body(problem: Problem, slicer: BodySlicer) -> None:
     if len(nodes) <= LOCAL:
         minimize(nodes, lambda kept: problem.probe(slicer.build(kept)) is Verdict.SAME)
     elif problem.probe(slicer.build([])) is not Verdict.SAME:
-        close_in(problem, [slicer], find_anchor(problem, slicer))
+        search(problem, [slicer])

@@ -1,0 +1,38 @@
+"""Puts small cases side by side in one model, so that one trial tries them all. They share no value."""
+
+from collections.abc import Collection, Sequence
+
+from onnx import ModelProto
+
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.types import tensor_type_of
+from bisect_ort.graph.walk import declarations_in, nodes_in, rename_values
+
+
+def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case:
+    """The cases must be slices of one model. A name in the pack is a case's own, after that case's number.
+
+    Dimensions are renamed too, or ORT would take two of one name for equal. Those with an override must be kept.
+    """
+    first = cases[0].model
+    pack = ModelProto(ir_version=first.ir_version, opset_import=first.opset_import, metadata_props=first.metadata_props)
+    runs: list[dict[str, Feed]] = [{} for _ in cases[0].runs]
+    for number, case in enumerate(cases):
+        prefix, graph = f"{number}:", case.draft().graph
+        rename_values(graph, prefix.__add__)
+        for node in (node for node in nodes_in(graph) if node.name):
+            node.name = prefix + node.name
+        for dimension in (each for value in declarations_in(graph) for each in tensor_type_of(value.type).shape.dim):
+            if dimension.dim_param and dimension.dim_param not in kept_dimensions:
+                dimension.dim_param = prefix + dimension.dim_param
+        pack.graph.MergeFrom(graph)
+        pack.functions.extend(function for function in case.model.functions if function not in pack.functions)
+        for run, feeds in zip(runs, case.runs, strict=True):
+            run |= {prefix + name: feed for name, feed in feeds.items()}
+    return Case(pack, runs, cases[0].folder)
+
+
+def owner_of(name: str) -> tuple[int, str]:
+    """For a value of a pack, the number of its case and its name there."""
+    number, _, own = name.partition(":")
+    return int(number), own

@@ -1,0 +1,86 @@
+"""The jobs that run at the same time. They share one memory limit, and none may change the result of another."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import psutil
+
+from bisect_ort.interrupts import pause
+from bisect_ort.runtime.sandbox import default_memory_limit
+
+MOST_DEFAULT_JOBS = 4  # each session spreads over the cores by itself, so only the making of sessions gains from more
+LOOK_EVERY_SECONDS = 0.02
+SHARED_PART_OF_A_TIME_LIMIT = 0.25
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
+    return min(cores or 1, MOST_DEFAULT_JOBS)
+
+
+class CrowdedOutError(Exception):
+    """A job was ended to make room. That says nothing about its model."""
+
+
+@dataclass(eq=False)
+class Seat:
+    """The place of one job in the crowd."""
+
+    number: int
+    seconds: float  # the job's limits
+    memory_limit: int
+    is_ahead: bool  # nobody has asked for its result yet
+    is_cancelled: bool = False
+    memory: Callable[[], int] = lambda: 0
+    started: float = field(default_factory=time.monotonic)
+    last_look: float = field(default_factory=time.monotonic)
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """The job with the lowest never makes room."""
+        return self.is_ahead, self.number
+
+    @property
+    def is_slow(self) -> bool:
+        return time.monotonic() - self.started > SHARED_PART_OF_A_TIME_LIMIT * self.seconds
+
+
+class Crowd:
+    """Each job may use the whole limit, so its verdict is the same as alone. If they do not all fit, some leave."""
+
+    def __init__(self) -> None:
+        self.default_memory_limit = default_memory_limit()  # measured before any of the jobs takes memory
+        self._numbers = itertools.count()
+        self._seats: list[Seat] = []
+
+    def new_seat(self, seconds: float, memory_limit: int, *, is_ahead: bool = False) -> Seat:
+        return Seat(next(self._numbers), seconds, memory_limit, is_ahead)
+
+    @contextlib.contextmanager
+    def seated(self, seat: Seat, memory: Callable[[], int]) -> Iterator[None]:
+        seat.memory, seat.started = memory, time.monotonic()
+        self._seats.append(seat)
+        try:
+            yield
+        finally:
+            self._seats.remove(seat)
+
+    def must_leave(self, seat: Seat) -> bool:
+        """A job that runs ahead also leaves the cores to one that is on its way to its time limit."""
+        if seat.is_cancelled or time.monotonic() - seat.last_look < LOOK_EVERY_SECONDS:
+            return seat.is_cancelled
+        seat.last_look, seniors = time.monotonic(), self._seniors_of(seat)
+        if seat.is_ahead and any(other.is_slow and not other.is_ahead for other in seniors):
+            return True
+        return bool(seniors) and sum(each.memory() for each in (seat, *seniors)) > seat.memory_limit
+
+    def wait_for_room(self, seat: Seat) -> None:
+        while self._seniors_of(seat):
+            pause(LOOK_EVERY_SECONDS)
+
+    def _seniors_of(self, seat: Seat) -> list[Seat]:
+        return [other for other in list(self._seats) if other.rank < seat.rank]
