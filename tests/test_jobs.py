@@ -1,5 +1,6 @@
 """Trials and models that run at the same time."""
 
+import functools
 import json
 import signal
 import subprocess
@@ -10,13 +11,14 @@ import numpy as np
 import pytest
 
 import build_samples
+import helpers
 from bisect_ort.commands.check import job
 from bisect_ort.progress import Listener
 from bisect_ort.runtime import crowd, pool
 from bisect_ort.settings.pyproject import SettingsFile
 from bisect_ort.trials import ahead, processes
 from bisect_ort.trials.journal import intact_records
-from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_only, reduce, save, wait_until, with_cosh
+from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_only, save, wait_until, with_cosh
 
 
 def journal_of(folder):
@@ -43,9 +45,10 @@ def collected(monkeypatch):
 
 @on_release("1.32.0")
 @pytest.mark.slow
-@pytest.mark.parametrize("sample", ["skip_layer_norm_rank", "wrong_matvec"])
+@pytest.mark.parametrize("sample", ["division_crash", "wrong_matvec"])
 def test_the_result_and_the_journal_are_the_same_for_any_jobs(collected, sample):
     model = getattr(build_samples, sample)(60)
+    reduce = functools.partial(helpers.reduce, inputs=build_samples.CRASH_INPUTS if "crash" in sample else None)
     alone = reduce(model, jobs=1, out="one_job")
     assert not collected
     together = reduce(model, jobs=3, out="three_jobs")
@@ -56,7 +59,7 @@ def test_the_result_and_the_journal_are_the_same_for_any_jobs(collected, sample)
 
 def test_only_the_reference_runs_beside_a_gpu(collected, gpu_double):
     gpu_double(ops=["Cosh"], does="wrong")
-    assert reduce(with_cosh(30), ep="dml", jobs=3, diagnose=False).faults[0].operators == ["Cosh"]
+    assert helpers.reduce(with_cosh(30), ep="dml", jobs=3, diagnose=False).faults[0].operators == ["Cosh"]
     assert collected and not any("Dml" in key for key in collected)
 
 

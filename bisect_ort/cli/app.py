@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import typer
+import click
 
 from bisect_ort.cli import commands
 from bisect_ort.cli.flags import HelpUnderHeadings
@@ -61,12 +61,10 @@ def main() -> None:
         say(f"bisect-ort {VERSION}")
         return
     name = arguments.pop(0) if arguments and arguments[0] in _SUBCOMMANDS else ""
-    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     style = {
         "help_option_names": ["-h", "--help"],
         "max_content_width": 120,
         "allow_interspersed_args": name != "capture",
     }
-    register = app.command(cls=HelpUnderHeadings, context_settings=style, no_args_is_help=not name)
-    register(_exiting(_SUBCOMMANDS.get(name, commands.reduce)))
-    app(arguments, prog_name=f"bisect-ort {name}".strip())
+    as_command = click.command(cls=HelpUnderHeadings, context_settings=style, no_args_is_help=not name)
+    as_command(_exiting(_SUBCOMMANDS.get(name, commands.reduce)))(arguments, prog_name=f"bisect-ort {name}".strip())

@@ -1,15 +1,16 @@
 """The commands. Each returns its exit code, and imports its work late so that `--help` is quick."""
 
 import contextlib
+import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from bisect_ort.cli.flags import OTHER, with_flags
+from bisect_ort.cli.flags import OTHER, Command, HeadedOption, with_flags
 from bisect_ort.cli.terminal import PlainLines, progress, say, show_result
 from bisect_ort.errors import NOT_FIXED
 from bisect_ort.progress import Listener
@@ -19,17 +20,14 @@ if TYPE_CHECKING:
     from bisect_ort.settings.pyproject import SettingsFile
 
 Flags = dict[str, Any]
-Config = Annotated[
-    Path | None,
-    typer.Option(
-        "--config",
-        metavar="FILE",
-        help="Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml.",
-        rich_help_panel=OTHER,
-    ),
-]
-NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.", rich_help_panel=OTHER)]
-Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro folder, or repro.zip.", show_default=False)]
+PATH = click.Path(path_type=Path, readable=False)  # the commands say what is wrong with one
+
+
+def _with_settings_file(command: Command) -> Command:
+    option = functools.partial(click.option, cls=HeadedOption, heading=OTHER)
+    where = "Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml."
+    option("--no-config", is_flag=True, help="Read no settings file.")(command)
+    return option("--config", type=PATH, metavar="FILE", help=where)(command)
 
 
 def _settings(config: Path | None, no_config: bool, listener: Listener) -> "SettingsFile":
@@ -60,15 +58,12 @@ def _one_blas_thread() -> Iterator[None]:
 
 
 @with_flags
-def reduce(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="An .onnx file, or a folder that holds one.", show_default=False)
-    ],
-    flags: Flags,
-    config: Config = None,
-    no_config: NoConfig = False,
-) -> int:
+@_with_settings_file
+@click.argument("model", type=PATH)
+def reduce(model: Path, flags: Flags, config: Path | None, no_config: bool) -> int:
     """Finds the smallest part of MODEL that fails in ONNX Runtime, and writes a repro, the cause and a way to ship.
+
+    MODEL is an .onnx file, or a folder that holds one.
 
     \b
     Other commands, each with its own --help:
@@ -97,19 +92,23 @@ def reduce(
 
 
 @with_flags
+@_with_settings_file
+@click.argument("paths", type=PATH, metavar="PATH...", nargs=-1, required=True)
+@click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML.")
+@click.option("--baseline", type=PATH, metavar="FILE", help="Known failures, which do not fail the job.")
+@click.option("--update-baseline", is_flag=True, help="Write today's failures into it.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 def check(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Models and folders.", show_default=False)],
+    paths: Sequence[Path],
     flags: Flags,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
-    baseline: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Known failures, which do not fail the job.")
-    ] = None,
-    update_baseline: Annotated[bool, typer.Option("--update-baseline", help="Write today's failures into it.")] = False,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    config: Config = None,
-    no_config: NoConfig = False,
+    junit: Path | None,
+    baseline: Path | None,
+    update_baseline: bool,
+    scheduler: str | None,
+    config: Path | None,
+    no_config: bool,
 ) -> int:
-    """Checks every model, and reduces those that fail. --max-time is for the whole job.
+    """Checks the models in these files and folders, and reduces those that fail. --max-time is for the whole job.
 
     Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used, 4 a limit ended the
     check of a model that may be wrong, 5 --fix found no fix for a model. The highest wins.
@@ -125,8 +124,9 @@ def check(
 
 
 @with_flags
-def replay(repro: Repro, flags: Flags) -> int:
-    """Says whether a repro still fails the same way, fails differently, or is fixed.
+@click.argument("repro", type=PATH)
+def replay(repro: Path, flags: Flags) -> int:
+    """Says whether REPRO, a folder or repro.zip, still fails the same way, fails differently, or is fixed.
 
     It runs with the recorded provider and settings, unless flags say otherwise. The script in the repro is never run.
     Exit codes: 0 fixed, 1 fails.
@@ -141,12 +141,10 @@ def replay(repro: Repro, flags: Flags) -> int:
 
 
 @with_flags
-def releases(
-    repro: Repro,
-    flags: Flags,
-    package: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the provider's usual package.")] = None,
-) -> int:
-    """Finds the ONNX Runtime release in which a repro starts to fail, and the one that fixes it.
+@click.argument("repro", type=PATH)
+@click.option("--package", metavar="NAME", help="Default: the provider's usual package.")
+def releases(repro: Path, flags: Flags, package: str | None) -> int:
+    """Finds the ONNX Runtime release in which REPRO, a folder or repro.zip, starts to fail, and the one that fixes it.
 
     Downloads releases into cached environments, made from --python. Exit codes: 0 the newest passes, 1 it fails.
     """
@@ -159,16 +157,13 @@ def releases(
     return code
 
 
-def capture(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="A Python program.", show_default=False)
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-ort-capture"),
-    every_session: Annotated[
-        bool, typer.Option("--every-session", help="Also save sessions that did not fail, as wrong results never do.")
-    ] = False,
-) -> int:
-    """Runs your program, and saves the model, settings and inputs of each session that fails or crashes in it.
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option(
+    "--out", type=PATH, metavar="DIR", default="bisect-ort-capture", show_default=True, help="A new or empty folder."
+)
+@click.option("--every-session", is_flag=True, help="Also save sessions that did not fail, as wrong results never do.")
+def capture(command: Sequence[str], out: Path, every_session: bool) -> int:
+    """Runs your Python program, and saves the model, settings and inputs of each session that fails or crashes in it.
 
     Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing was.
     """

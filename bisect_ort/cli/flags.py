@@ -1,12 +1,10 @@
 """Makes the flags of a command from the declared settings, and lists them under headings."""
 
 import functools
-import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.settings.options import SETTINGS
@@ -17,29 +15,27 @@ _TAKE_EVERY_SETTING = ("reduce", "check")
 OTHER = "Other options"
 
 
-class HelpUnderHeadings(TyperCommand):
-    """Groups the plain help text. Typer itself does that only through rich, which is slow to import."""
+class HeadedOption(click.Option):
+    def __init__(self, *arguments: Any, heading: str, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.heading = heading
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        order = ["Arguments", "Options", *(heading.value for heading in Heading), OTHER]
+
+class HelpUnderHeadings(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        order = ["Options", *(heading.value for heading in Heading), OTHER]
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in order}
         for parameter in self.get_params(ctx):
-            if row := parameter.get_help_record(ctx):
-                sections[_heading_of(parameter)].append(row)
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections[OTHER if "--help" in parameter.opts else getattr(parameter, "heading", "Options")].append(row)
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
 
 
-def _heading_of(parameter: Any) -> str:
-    if parameter.param_type_name == "argument":
-        return "Arguments"
-    return OTHER if "--help" in parameter.opts else parameter.rich_help_panel or "Options"
-
-
 def with_flags(command: Command) -> Command:
-    """Shows typer the command's settings in place of its parameter `flags`, which then gets those that were given."""
+    """Gives the command an option for each of its settings. Its parameter `flags` gets those that were given."""
     settings = {
         name: setting
         for name, setting in SETTINGS.items()
@@ -49,27 +45,33 @@ def with_flags(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> int:
         given = {name: arguments.pop(name) for name in settings}
-        flags = {name: _read(settings[name], value) for name, value in given.items() if value not in (None, [])}
+        flags = {name: _read(settings[name], value) for name, value in given.items() if value not in (None, ())}
         return command(**arguments, flags=flags)
 
-    own = inspect.signature(command).parameters.values()
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own if parameter.name != "flags"]
-    parameters += [_parameter(name, setting) for name, setting in settings.items()]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    for name, setting in reversed(settings.items()):
+        _option(name, setting)(wrapper)
     return wrapper
 
 
-def _parameter(name: str, setting: Setting) -> inspect.Parameter:
-    option = typer.Option(
+def _option(name: str, setting: Setting) -> Callable[[Command], Command]:
+    flag_type = setting.kind.flag_type
+    how = (
+        {"is_flag": True}
+        if flag_type is bool
+        else {"multiple": True}
+        if flag_type == list[str]
+        else {"type": flag_type}
+    )
+    return click.option(
         setting.spelling,
+        name,
+        cls=HeadedOption,
+        heading=setting.heading.value,
         metavar=setting.placeholder,
         help=setting.help,
-        show_default=False,
-        rich_help_panel=setting.heading.value,
+        default=None,
+        **how,
     )
-    annotation = Annotated[setting.kind.flag_type | None, option]  # type: ignore[name-defined]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _read(setting: Setting, given: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors
@@ -38,6 +38,7 @@ class Facts:
     def __init__(self, case: Case, *, may_infer: bool = True, evaluate: Evaluate | None = None) -> None:
         model = case.model
         self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self._ir_version, self._opset_imports = max(model.ir_version, 4), model.opset_import
         self.declared = types_in(model)
         self.evaluate = evaluate
         self._folder = case.folder
@@ -105,7 +106,7 @@ class Facts:
                 return None
             if is_op(node, "ConstantOfShape") and np.prod(inputs[node.input[0]], dtype=float) > LARGEST_COMPUTED:
                 return None
-            return _computed(node, inputs, self.opsets)
+            return self._computed(node, inputs)
         except Exception:  # a malformed tensor or node may be the very fault, and proves nothing
             return None
 
@@ -118,14 +119,17 @@ class Facts:
             return False
         return any(self.surely_holds(source, element) for source in node.input[: None if is_op(node, "Concat") else 1])
 
+    def _computed(self, node: NodeProto, inputs: dict[str, Array]) -> Array:
+        """By the reference's worker if it can, since onnx.reference is slow to import."""
+        stored = [numpy_helper.from_array(value, name) for name, value in inputs.items()]
+        graph = helper.make_graph([node], "constant", [], [ValueInfoProto(name=name) for name in node.output], stored)
+        model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opset_imports)
+        if self.evaluate and (values := self.evaluate(model)):
+            return values[node.output[0]]
+        from onnx.reference import ReferenceEvaluator
 
-def _computed(node: NodeProto, inputs: dict[str, Any], opsets: dict[str, int]) -> Array:
-    from onnx.reference import ReferenceEvaluator  # it is slow to import, and few models need it
-
-    declared = [[helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.output)]
-    graph = helper.make_graph([node], "constant", declared[0], declared[1])
-    results: Any = ReferenceEvaluator(graph, opsets=opsets).run(None, inputs)
-    return np.asarray(results[0])
+        results: Any = ReferenceEvaluator(graph, opsets=self.opsets).run(None, {})
+        return np.asarray(results[0])
 
 
 def _without_claims(original: ModelProto) -> ModelProto:

@@ -13,11 +13,12 @@ from bisect_ort.numerics.conviction import Conviction, convict
 from bisect_ort.numerics.scan import Scan
 from bisect_ort.reduction.bodies import MAX_ITERATIONS, insides
 from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.search import LOCAL, LONG, find_anchor, gallop, trim
+from bisect_ort.reduction.search import LOCAL, find_anchor, gallop, trim
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
+LONG = 2000  # nodes
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
 

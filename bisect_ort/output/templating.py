@@ -1,5 +1,6 @@
 """The templates, and the filters that keep a model's text plain in each language."""
 
+import contextlib
 import functools
 import json
 import threading
@@ -9,14 +10,31 @@ from typing import Any
 import jinja2
 
 from bisect_ort.output import text
+from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.units import counted, format_size
+from bisect_ort.version import VERSION
+
+
+class _Cache(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates would take a tenth of a short run. A full disk only loses that gain."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with contextlib.suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _cache() -> _Cache | None:
+    with contextlib.suppress(OSError):
+        return _Cache(str(cache_folder("templates")), f"{VERSION}-%s")
+    return None
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        bytecode_cache=_cache(),
         autoescape=lambda name: ".html" in (name or ""),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -16,7 +16,7 @@ from bisect_ort.reduction.sequences import doubling, minimize, shortest_failing_
 from bisect_ort.trials.verdict import Verdict
 
 LOCAL = 32  # more nodes than any fused pattern has
-LONG = 2000  # from here on, a prefix takes ORT long enough to load that scouting pays
+WORTH_SCOUTING = 400  # nodes: from here on, a prefix takes ORT long enough to load
 _SHARE_WHEN_COSTLY = 1 / 8
 _AFTER_A_NAMED_NODE = 8  # a fused node is named after one of its parts, which need not be the last
 
@@ -67,7 +67,7 @@ def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, 
     nodes = builder.index.operators
     hint = hinted_node(builder.index, problem.traits.message) if near is None else near
     guess = None if hint is None else bisect.bisect_right(nodes, hint)
-    if guess is None and may_scout and len(nodes) >= LONG and not problem.traits.is_costly:
+    if guess is None and may_scout and len(nodes) >= WORTH_SCOUTING and not problem.traits.is_costly:
         guess = _scout(problem, builder)
     length = shortest_failing_prefix(
         len(nodes),
@@ -79,7 +79,7 @@ def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, 
     return Anchor(nodes[length - 1], builder.index.by_distance([nodes[length - 1]], nodes[:length]))
 
 
-def _scout(problem: Problem, builder: Builder) -> int:
+def _scout(problem: Problem, builder: Builder) -> int | None:
     """Guesses the shortest failing prefix. What has passed is left out, so each probe is half the size of the last."""
     nodes = builder.index.operators
     passing, failing = 0, len(nodes)
@@ -88,7 +88,7 @@ def _scout(problem: Problem, builder: Builder) -> int:
         window = builder.build(nodes[max(0, passing - LOCAL) : middle])
         fails = window is not None and problem.judge(window) is Verdict.SAME
         passing, failing = (passing, middle) if fails else (middle, failing)
-    return failing
+    return failing if failing < len(nodes) else None  # if no window failed, the nodes may lie far apart
 
 
 def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit: int) -> list[int] | None:

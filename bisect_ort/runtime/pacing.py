@@ -15,10 +15,12 @@ MAX_LOSSES = 3
 WINDOW_SECONDS = 60.0
 
 
-def cache_folder() -> Path:
+def cache_folder(*inner: str) -> Path:
     import platformdirs
 
-    folder = Path(os.environ.get("BISECT_ORT_CACHE") or platformdirs.user_cache_dir("bisect-ort", appauthor=False))
+    folder = Path(
+        os.environ.get("BISECT_ORT_CACHE") or platformdirs.user_cache_dir("bisect-ort", appauthor=False), *inner
+    )
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -8,6 +8,7 @@ file, because libraries write to stdout. Each activity is announced before it is
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import json
 import math
@@ -23,6 +24,7 @@ if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
     if sys.argv[2:] != ["onnx"]:  # ORT never uses numpy's BLAS, whose idle threads would double the cost of starting
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()  # until the imports are done, which make no garbage
 
 import numpy as np
 
@@ -361,6 +363,8 @@ def main() -> None:
             replies.write(json.dumps(fields).encode() + b"\n")
 
         backend = OnnxReference() if sys.argv[2:] == ["onnx"] else Runtime(sys.argv[2:])
+        gc.freeze()
+        gc.enable()
         reply(ready=dict(backend.describe(), python=sys.version.split()[0]))
         for line in sys.stdin.buffer:
             try:

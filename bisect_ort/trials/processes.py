@@ -173,7 +173,8 @@ class WorkerReference:
     def __init__(self, pool: Pool, launcher: Launcher, target: Target) -> None:
         self._pool = pool
         self._launcher = launcher
-        self._target = target.as_reference()
+        # Its idle threads would otherwise spin, on the cores that the target needs beside it.
+        self._target = replace(target.as_reference(), session_config={"session.intra_op.allow_spinning": "0"})
 
     def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run:
         trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh)

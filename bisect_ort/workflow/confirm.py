@@ -96,7 +96,7 @@ def _attempt(trials: Trials, lead: Lead, folder: Path, watch: Watcher, *, anonym
     trials.begin("confirm")
     remove(folder)
     write_case(folder, case)
-    trials.expect_new_processes(oracle.processes_to_expect if oracle.threshold else oracle.processes_to_expect - 1)
+    trials.expect_new_processes(oracle.processes_to_expect)
     trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, fresh=True, plot=True, create_only=False)
     verdict, seen = oracle.try_case(trials, read_case(folder), trial)
     if verdict is not Verdict.SAME or (failure := oracle.failure_in(seen)) is None:

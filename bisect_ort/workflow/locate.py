@@ -16,7 +16,7 @@ from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import format_size
-from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Unwatched, Watcher
+from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
 from bisect_ort.workflow.pursuit import Pursuit
 
 REPEATS = 3
@@ -38,16 +38,11 @@ def locate(trials: Trials, symptom: Fails | Suspicion, watch: Watcher) -> Outcom
         located=whole,
         history=((trials.count, whole.node_count),),
     )
-    pursuit = Pursuit(trials, lead, Unwatched())  # only the user's own form is known to fail so far
-    with pursuit.until_the_budget_ends():
-        slicer = _slicers(pursuit, whole)[0]
-        if nodes := around_named_node(pursuit.problem, slicer):
-            _tie(pursuit, slicer, max(nodes))
-    if pursuit.lead.anchor:
-        return _settle(trials, replace(pursuit.lead, located=pursuit.lead.best), watch, needs_search=False)
-    searchable, oracle = searchable_form(trials, symptom.oracle, symptom.whole)
-    lead = replace(lead, whole=searchable, best=searchable, located=searchable, oracle=oracle)
-    return _settle(trials, lead, watch, needs_search=True)
+    found = _searched(trials, lead, watch, is_known_to_fail=False)
+    if found.best is whole:  # no slice has shown that this form fails as the user's own does
+        whole, oracle = searchable_form(trials, symptom.oracle, symptom.whole)
+        found = _searched(trials, replace(lead, whole=whole, best=whole, located=whole, oracle=oracle), watch)
+    return _settle(trials, found, watch, searched_from=whole)
 
 
 def locate_again(trials: Trials, lead: Lead, start: Case, watch: Watcher) -> Lead:
@@ -59,7 +54,7 @@ def locate_again(trials: Trials, lead: Lead, start: Case, watch: Watcher) -> Lea
     if is_located:
         return pursuit.lead
     afresh = replace(pursuit.lead, anchor=None, size_dependence=None, largest_passing=None)
-    return _settle(trials, afresh, watch, needs_search=True)
+    return _settle(trials, _searched(trials, afresh, watch), watch, searched_from=afresh.best)
 
 
 def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -> Outcome:
@@ -90,50 +85,59 @@ def _locate_wrong_result(trials: Trials, suspicion: Suspicion, watch: Watcher) -
         notes=outcome.notes,
         history=tuple(history),
     )
-    return _settle(trials, lead, watch, needs_search=conviction is None)
+    if conviction:
+        return _settle(trials, lead, watch, searched_from=None)
+    return _settle(trials, _searched(trials, lead, watch), watch, searched_from=lead.best)
 
 
-def _settle(trials: Trials, lead: Lead, watch: Watcher, *, needs_search: bool) -> Lead:
-    """Searches, and does so again if the failure proves flaky: the first search took chance passes for real ones."""
+def _searched(trials: Trials, lead: Lead, watch: Watcher, *, is_known_to_fail: bool = True) -> Lead:
     pursuit = Pursuit(trials, lead, watch)
     with pursuit.until_the_budget_ends():
-        if needs_search:
-            _search(trials, pursuit, lead.best)
+        _search(trials, pursuit, lead.best, is_known_to_fail=is_known_to_fail)
+    return replace(pursuit.lead, located=pursuit.lead.best)
+
+
+def _settle(trials: Trials, lead: Lead, watch: Watcher, *, searched_from: Case | None) -> Lead:
+    """Searches again if the failure proves flaky, since the first search took chance passes for real ones."""
+    pursuit = Pursuit(trials, lead, watch)
+    if lead.is_stopped:
+        return lead
+    with pursuit.until_the_budget_ends():
         _search_large_bodies(pursuit)
         trials.begin("repeat")
         if _is_newly_flaky(trials, pursuit.lead):
-            for case in (lead.best, pursuit.lead.best):
+            for case in (searched_from or lead.best, pursuit.lead.best):
                 if not pursuit.lead.oracle.flakiness:
                     pursuit.learn(oracle=calibrated(trials, pursuit.lead.oracle, case))
-            if needs_search:
+            if searched_from:
                 trials.begin("search")
-                _search(trials, pursuit, lead.best)
+                _search(trials, pursuit, searched_from)
+                pursuit.learn(located=pursuit.lead.best)
         if _reference_runs_only_the_slice(trials, pursuit.lead):
             pursuit.learn(oracle=replace(pursuit.lead.oracle, reference_reaches="run"))
     return pursuit.lead
 
 
-def _search(trials: Trials, pursuit: Pursuit, whole: Case) -> None:
-    problem = pursuit.problem
+def _search(trials: Trials, pursuit: Pursuit, whole: Case, *, is_known_to_fail: bool = True) -> None:
+    """If the whole is not known to fail, the search ends when no smaller case does."""
+    problem, start = pursuit.problem, whole
     if not whole.node_count:
         return
     pursuit.learn(anchor_op=None)
     if len(whole.runs) > 2 and problem.best is whole and not pursuit.lead.oracle.is_costly:
         drop_runs(problem)  # each run makes every trial of the search slower
         whole = problem.best
-    slicers = _slicers(pursuit, whole)
-    try:
-        anchor = find_anchor(problem, slicers[0])
-        _tie(pursuit, slicers[0], anchor.position)
-        nodes = close_in(problem, slicers, anchor)
-    finally:
-        pursuit.learn(located=problem.best)
+    slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
+    if nodes := around_named_node(problem, slicers[0]):
+        _tie(pursuit, slicers[0], max(nodes))
+        return
+    anchor = find_anchor(problem, slicers[0])
+    if problem.best is start and not is_known_to_fail:
+        return
+    _tie(pursuit, slicers[0], anchor.position)
+    nodes = close_in(problem, slicers, anchor)
     if pursuit.lead.failure.kind in ("memory", "device_lost") and len(nodes) > 1:
         _measure_size_dependence(trials, pursuit, slicers[0], anchor, nodes)
-
-
-def _slicers(pursuit: Pursuit, whole: Case) -> list[Slicer]:
-    return [replace(slicer, returns_packed=False) for slicer in slicers_for(pursuit.problem, whole)]
 
 
 def _tie(pursuit: Pursuit, slicer: Slicer, position: int) -> None:

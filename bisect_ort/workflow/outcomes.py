@@ -108,7 +108,7 @@ class Watcher(Protocol):
 
 
 class Unwatched:
-    """For work that leaves nothing worth saving, such as the examination of a repaired model."""
+    """For the examination of a repaired model, when the user's repro has been written already."""
 
     def sighted(self, failure: Failure) -> None:
         pass

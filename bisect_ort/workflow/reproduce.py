@@ -93,6 +93,8 @@ def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *,
         trials.require_fair_limit(target)
 
     reference = trials.on_reference(whole, oracle.reference_seconds) if trials.has_reference else None
+    if reference and reference.failure:
+        trials.expect_second_opinion()
     if reference:
         oracle = replace(oracle, reference_reaches=_stage_reached(reference, failure))
     if seen.hung:
