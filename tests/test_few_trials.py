@@ -29,6 +29,7 @@ def test_a_named_node_is_tried_before_any_further_large_trial():
     result = run_in_memory(chain(*["Neg"] * 200, "Cosh", *["Neg"] * 100), runner, diagnose=False)
     assert result.faults[0].operators == ["Cosh"] and report_in()["repro"]["is_tied"]
     assert [size for size in sizes_asked(runner) if size > 1] == [301]
+    assert {name: 1 for name, phase in report_in()["phases"].items() if phase["large_trials"]} == {"reproduce": 1}
 
 
 def test_a_neighbour_that_fails_alike_does_not_take_the_named_nodes_place():

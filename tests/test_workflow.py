@@ -105,6 +105,15 @@ def test_a_cure_of_the_repro_alone_is_no_workaround():
     assert run_in_memory(MODEL, MemoryRunner(behave)).faults[0].workaround is None
 
 
+def test_leftover_memory_that_happens_to_be_right_is_no_cure():
+    def behave(case, trial):
+        is_right_by_chance = not trial.fresh and trial.target.optimization_level != "all"
+        runner.wrong = {} if is_right_by_chance else {"Cosh": np.zeros_like}
+
+    run_in_memory(MODEL, runner := MemoryRunner(behave))
+    assert (report_in()["diagnosis"]["blame"], report_in()["workaround"]) == ("kernel", None)
+
+
 def test_all_tells_faults_from_places():
     model = chain("Cosh", "Neg", "Atan", "Neg", "Cosh", "Neg")
     runner = MemoryRunner(lambda case, trial: error() if {"Cosh", "Atan"} & set(case.operators) else None)

@@ -121,6 +121,7 @@ class Trials:
     def _run(self, case: Case, trial: Trial) -> Run:
         if self._is_within_budget and self.is_spent:
             raise BudgetSpentError
+        self._stopwatch.note_run(case.node_count)
         return self._runner.run(case, trial)
 
     def record_on_target(self, case: Case, target: Target, seconds: float) -> list[Feeds] | None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.diagnosis.conclusion import conclude
-from bisect_ort.diagnosis.evidence import gather_evidence
+from bisect_ort.diagnosis.cures import is_cured
+from bisect_ort.diagnosis.evidence import Evidence, gather_evidence
 from bisect_ort.diagnosis.exhibit import Exhibit
 from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.diagnosis.trigger import find_trigger
@@ -45,10 +46,20 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding, scratch: Path) ->
     try:
         with trials.within_budget():
             evidence = gather_evidence(trials, exhibit)
+            if _is_cured_by_chance(trials, exhibit, evidence):
+                exhibit = replace(exhibit, oracle=replace(exhibit.oracle, isolated=True))
+                evidence = gather_evidence(trials, exhibit)
     except BudgetSpentError:
         return replace(fault, notes=(*fault.notes, "A limit was reached before the diagnosis was finished."))
     fault = replace(fault, diagnosis=conclude(exhibit, evidence), evidence=evidence)
     return _blaming_overflow(trials, _with_trigger(trials, fault, exhibit, scratch))
+
+
+def _is_cured_by_chance(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> bool:
+    """An output that is never written can hold the right numbers, left there by an earlier trial of the same worker."""
+    if not exhibit.oracle.threshold or exhibit.oracle.isolated or not evidence.cures:
+        return False
+    return not is_cured(Experiments(trials, replace(exhibit.oracle, isolated=True), exhibit.case), evidence.cures[0])
 
 
 def _with_trigger(trials: Trials, fault: Finding, exhibit: Exhibit, scratch: Path) -> Finding:
@@ -95,6 +106,7 @@ def _blaming_overflow(trials: Trials, fault: Finding) -> Finding:
 def _confirmed_twin(trials: Trials, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
     folder = Path(tempfile.mkdtemp(dir=scratch)) / "twin"
     write_case(folder, case)
+    trials.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
     afresh = replace(oracle, isolated=True, seconds=trials.rules.full_seconds)
     if Experiments(trials, afresh, read_case(folder)).outcome(oracle.target)[0] is not Verdict.PASS:
         return None
