@@ -73,7 +73,7 @@ def test_python_values_of_any_fitting_type_are_taken():
 
 def test_help_lists_every_setting_under_its_heading_and_the_everyday_ones_first():
     sections = dict(re.findall(r"(?ms)^(\w[\w ]+):\n(.*?)(?=^\w|\Z)", cli("--help").stdout))
-    assert list(sections)[:2] == ["Arguments", "Everyday options"]
+    assert list(sections)[:2] == ["Everyday options", "Matching your application"]
     for setting in SETTINGS.values():
         assert f"\n  {setting.spelling.partition('/')[0]} " in "\n" + sections[setting.heading.value]
 

@@ -157,8 +157,8 @@ def test_a_large_weight_becomes_small():
 
 def test_limits_stop_with_a_confirmed_repro_and_resume_finishes_it(monkeypatch):
     monkeypatch.setattr(describe, "LARGEST_ATTACHMENT", 1000)
-    result = reduce(SAMPLES / "relu_clip.onnx", max_trials=7)
-    assert result.status == "reduced" and result.trials == 7 and 2 < len(result.faults[0].operators) < 88
+    result = reduce(SAMPLES / "relu_clip.onnx", max_trials=6)
+    assert result.status == "reduced" and result.trials == 6 and 2 < len(result.faults[0].operators) < 88
     assert not report_in()["repro"]["is_one_minimal"] and "GitHub takes attachments of 25 MB" in result.summary
     assert reduce(SAMPLES / "relu_clip.onnx", resume=True).faults[0].operators == ["Relu", "Clip"]
     assert report_in()["repro"]["is_one_minimal"]

@@ -178,9 +178,9 @@ def search_chain(needed, length):
 
 
 @settings(max_examples=15)
-@given(st.sets(st.integers(0, 119), min_size=1, max_size=3), st.sampled_from([1, search.LONG]))
+@given(st.sets(st.integers(0, 119), min_size=1, max_size=3), st.sampled_from([1, search.WORTH_SCOUTING]))
 def test_the_search_finds_exactly_the_nodes_that_a_predicate_needs(needed, long):
-    with mock.patch.object(search, "LONG", long):
+    with mock.patch.object(search, "WORTH_SCOUTING", long):
         assert search_chain(needed, 120)[0] == needed
 
 
