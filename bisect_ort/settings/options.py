@@ -169,7 +169,7 @@ class Options:
     )] = None
     jobs: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, LIMITS, "--jobs N",
-        "How many models may run at once. It changes no result. Default: one for each core, up to 4.",
+        "How many sessions may run at once. It changes no result. Default: one for each core, up to 4.",
         between=(1, 256),
     )] = None
     diagnose: Annotated[bool, Setting(
