@@ -101,6 +101,13 @@ def test_check_blames_no_model_for_the_one_before_it(gpu_double):
 
 
 @pytest.mark.slow
+def test_check_blames_no_model_for_the_gpu_that_another_lost(gpu_double):
+    gpu_double(ops=["Cosh"], does="device-lost-run", down_for=1)
+    models = [save(with_cosh(0), "0.onnx"), *(save(healthy(number), f"{number}.onnx") for number in range(1, 5))]
+    assert "1 failed, 4 passed" in check(*models, ep="dml", jobs=2, diagnose=False)[1]
+
+
+@pytest.mark.slow
 def test_two_models_that_each_fit_the_memory_limit_both_pass():
     text = "g (float[1] X) => (float Y) { wide = Expand(X, size)\n bent = Sin(wide)\n Y = ReduceMax<keepdims=0>(bent) }"
     models = [save(build_samples.parse(text, size=np.int64([40_000_000 + n])), f"{n}.onnx") for n in (0, 1)]

@@ -36,12 +36,17 @@ class Pacer:
         self._record = cache_folder() / "gpu-losses.json"
         self._warned = False
 
-    def _recent_losses(self) -> list[float]:
+    def _losses(self) -> list[float]:
         try:
-            losses = sorted(float(moment) for moment in json.loads(self._record.read_text())["losses"])
+            return sorted(float(moment) for moment in json.loads(self._record.read_text())["losses"])
         except (OSError, ValueError, KeyError, TypeError):
             return []
-        return [moment for moment in losses if abs(time.time() - moment) < WINDOW_SECONDS]
+
+    def _recent_losses(self) -> list[float]:
+        return [moment for moment in self._losses() if abs(time.time() - moment) < WINDOW_SECONDS]
+
+    def was_lost_since(self, moment: float) -> bool:
+        return any(moment < loss <= time.time() for loss in self._losses())
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

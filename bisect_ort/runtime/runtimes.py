@@ -29,7 +29,8 @@ class Runtimes:
         """`library` is the name to register a plugin provider under, and its path."""
         self.scratch, self.crowd = scratch, Crowd()
         self.has_served = False  # another model, before this one
-        self.proofs: dict[str, float] = {}  # the targets that have run the known-good model, and in how many seconds
+        # For each target that has run the known-good model: in how many seconds, and when.
+        self.proofs: dict[str, tuple[float, float]] = {}
         self.target = Pool(find_python(python), scratch, library)
         self.onnx = Pool(sys.executable, scratch, ["onnx"])
         self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]

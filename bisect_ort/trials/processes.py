@@ -1,9 +1,11 @@
 """The real runners and references, which use sandboxed processes."""
 
+import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.graph.case import Case
@@ -32,8 +34,8 @@ class DeviceRunner(ABC):
         self.runs = 0
         self._launcher = launcher
         self._listener = listener
-        self._pacer: Pacer | None = None
         self._lost: Target | None = None
+        self.gpu_seen_at = time.time()  # a loss after this may have spoiled the workers
         self.known_good_seconds = 0.0
         self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
 
@@ -50,13 +52,21 @@ class DeviceRunner(ABC):
         self._upcoming = upcoming
 
     def run(self, case: Case, trial: Trial) -> Run:
-        if self._lost:
-            self._await_recovery(self._lost)
-        return self._in_turn(case, trial, "target")
+        while True:
+            if self._lost:
+                self._await_recovery(self._lost)
+            with self._turn(trial.target):
+                if not self._was_lost_by_another(trial.target):
+                    return self._run_now(case, trial, "target")
+            self._lost = trial.target
 
     def prove(self, target: Target) -> Observation:
         """Runs the known-good model. Its worker then serves as the reference, which saves starting one."""
         run = self._run_known_good(target, "reference")
+        if problem_with(run) and target.uses_gpu and self._pacer.was_lost_since(time.time() - RECOVERY_SECONDS):
+            self._lost = target
+            self._await_recovery(target)
+            run = self._run_known_good(target, "reference")
         self.known_good_seconds = run.seen.seconds
         if run.seen.peak_memory > self._launcher.memory_limit:
             limit = format_size(self._launcher.memory_limit)
@@ -76,7 +86,8 @@ class DeviceRunner(ABC):
 
     def _run_known_good(self, target: Target, role: str) -> Run:
         trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True, log=target.provider != CPU)
-        return self._in_turn(known_good(self._launcher.folder), trial, role)
+        with self._turn(target):
+            return self._run_now(known_good(self._launcher.folder), trial, role)
 
     def _await_recovery(self, target: Target) -> None:
         deadline = time.monotonic() + RECOVERY_SECONDS
@@ -87,17 +98,25 @@ class DeviceRunner(ABC):
             pause(1)
         self._lost = None
 
-    def _in_turn(self, case: Case, trial: Trial, role: str) -> Run:
+    @cached_property
+    def _pacer(self) -> Pacer:
+        return Pacer(self._listener)
+
+    def _turn(self, target: Target) -> contextlib.AbstractContextManager[None]:
+        return self._pacer.turn() if target.uses_gpu else contextlib.nullcontext()
+
+    def _was_lost_by_another(self, target: Target) -> bool:
+        """By another model of the same `check`, or another invocation. This model must not be blamed for that."""
+        return target.uses_gpu and self._pacer.was_lost_since(self.gpu_seen_at)
+
+    def _run_now(self, case: Case, trial: Trial, role: str) -> Run:
         self.runs += 1
-        if not trial.target.uses_gpu:
-            return self._launch(case, trial, role)
-        self._pacer = self._pacer or Pacer(self._listener)
-        with self._pacer.turn():
-            run = self._launch(case, trial, role)
-            if run.seen.failure and run.seen.failure.kind in ("device_lost", "hang"):
-                if not self._lost:  # a GPU that is still down has not been reset again
-                    self._pacer.note_loss()
-                self._lost = trial.target
+        run = self._launch(case, trial, role)
+        if trial.target.uses_gpu and run.seen.failure and run.seen.failure.kind in ("device_lost", "hang"):
+            if not self._lost:  # a GPU that is still down has not been reset again
+                self._pacer.note_loss()
+            self._lost = trial.target
+        self.gpu_seen_at = time.time()
         return run
 
 
@@ -137,6 +156,8 @@ class WorkerRunner(DeviceRunner):
         A lost GPU, a hang or a shortage of memory is too costly to repeat. Its repro is confirmed afresh anyway.
         """
         self._may_borrow = False
+        if self._lost:
+            return None
         run = self._launcher.in_worker(self._pool, "target", case, replace(trial, fresh=False))
         return None if trial.fresh and run.seen.failure and run.seen.failure.kind in ("error", "crash") else run
 
@@ -200,16 +221,18 @@ def proven_backends(
     def reference_in(pool: Pool) -> WorkerReference:
         return WorkerReference(pool, launcher, target)
 
+    proof = repr((target, command, launcher.memory_limit))
+    if proof not in runtimes.proofs:
+        runtimes.target.retire("target")  # one that served another target is not vouched for
     runner: DeviceRunner
     if command:
         runner, recorder = CommandRunner(command, launcher, listener), reference_in(runtimes.target)
     else:
         runner, recorder = WorkerRunner(runtimes.target, launcher, listener), None
-    proof = repr((target, command, launcher.memory_limit))
     if proof in runtimes.proofs:
-        runner.known_good_seconds = runtimes.proofs[proof]
+        runner.known_good_seconds, runner.gpu_seen_at = runtimes.proofs[proof]
     else:
-        runtimes.proofs[proof] = runner.prove(target).seconds
+        runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
     return Backends(
         runner=runner,
         reference=reference_in(runtimes.reference) if runtimes.reference else None,
