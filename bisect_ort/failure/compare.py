@@ -15,6 +15,7 @@ from bisect_ort.graph.types import is_float
 from bisect_ort.units import format_share
 
 _PLOTTED = 400
+SEARCHED_FOR_A_PLOT = 1 << 20  # elements
 _INFINITE = 1e300  # stands for an infinite error, which JSON cannot hold
 
 
@@ -166,7 +167,7 @@ def sample_pairs(got: Value, want: Value) -> list[list[float]]:
     if want.dtype.kind in "Oc" or got.dtype != want.dtype or not want.size:
         return []
     ours, theirs = got.reshape(-1), want.reshape(-1)
-    worst = int(_gaps(ours[:CHUNK], theirs[:CHUNK], 0).argmax())
+    worst = int(_gaps(ours[:SEARCHED_FOR_A_PLOT], theirs[:SEARCHED_FOR_A_PLOT], 0).argmax())
     chosen = sorted({worst, *range(0, ours.size, math.ceil(ours.size / _PLOTTED))})
     pairs = [[float(theirs[position]), float(ours[position])] for position in chosen]
     return [pair for pair in pairs if all(map(math.isfinite, pair))]

@@ -11,7 +11,7 @@ import numpy as np
 
 from bisect_ort.graph.case import Array
 
-CHUNK = 1 << 20
+CHUNK = 1 << 15  # elements; the temporary arrays of one step then stay in the cache
 SPREAD = 8  # how far above the usual value the large ones of a single group lie
 # Gaps in powers of two. In a smooth distribution, one gap in 4,000 is that wide by chance.
 GAP, GAP_ABOVE_ONE_VALUE = 6, 12
