@@ -21,7 +21,6 @@ BLOCKS = 175
 FAILURES = {  # Polygraphy must be told what to look for
     "relu_clip": "Unexpected data type for Clip",
     "layer_norm_fusion": "running LayerNormalization node",
-    "lost_edge": "is not a graph input, initializer, or output",
 }
 # As lean as a check can be. `polygraphy run` would take longer to start.
 CHECK = """import sys, numpy, onnxruntime

@@ -197,3 +197,19 @@ def test_an_attribute_stays_if_the_declared_output_would_be_false_without_it():
     diagnosis = report_in()["diagnosis"]
     assert (diagnosis["blame"], diagnosis["trigger"][0]["aspect"]) == ("kernel", "attribute:keep_aspect_ratio_policy")
     assert result.fixed
+
+
+@pytest.mark.slow
+def test_an_if_with_many_outputs_is_searched_inside_at_once_and_its_kernel_is_blamed():
+    """An empty output leaves others unwritten. Were their stubs all alike, leftover memory would often be right."""
+    names = [f"v{number}" for number in range(1, 41)]
+    nodes = " ".join(f"v{number + 1} = Sin(v{number})" for number in range(40))
+    declared = ", ".join(f"float[4,8] {name}" for name in names[-8:])
+    model = parse(f"""g (float[4,8] v0, bool go) => (float[?,8] rest, {declared.replace(" v", " y")}) {{
+        rest, {", ".join(names[-8:]).replace("v", "y")} = If(go) <
+            then_branch = t () => (float[?,8] none, {declared}) {{ none = Constant<value=float[1]{{0}}>() {nodes} }},
+            else_branch = e () => (float[4,8] some, {declared}) {{ some = Neg(v0) {nodes} }}> }}""")
+    model.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(noise(0, 8)))
+    (fault,) = reduce(model, ep="dml", inputs={"v0": noise(4, 8), "go": np.array(True)}).faults
+    assert (fault.operators[0], report_in()["diagnosis"]["blame"]) == ("If", "kernel")
+    assert sum(phase["large_trials"] for phase in report_in()["phases"].values()) <= 8

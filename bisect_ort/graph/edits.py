@@ -62,11 +62,16 @@ def constant_node(name: str, array: Array) -> NodeProto:
     return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
 
 
-def placeholder_for(value_type: TypeProto | None) -> Array | None:
-    """The least tensor of this type and rank. A float is not zero, which an output that is never written may be too."""
+def placeholder_for(value_type: TypeProto | None, position: int = 0) -> Array | None:
+    """The least tensor of this type and rank, for the output at this position.
+
+    An output that is never written may hold zero, or the value of another, so each float gets a number of its own.
+    """
     if value_type is None or not value_type.HasField("tensor_type") or (dtype := dtype_of(value_type)) is None:
         return None
-    return np.full([1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else int(is_float(dtype)), dtype)
+    return np.full(
+        [1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else (position + 1) * is_float(dtype), dtype
+    )
 
 
 def strip_annotations(message: Message) -> None:

@@ -68,9 +68,16 @@ class Inconclusive:
 
 
 def inquire(
-    trials: Trials, suspicion: Suspicion, on_smaller: Callable[[Case], None] = lambda case: None
+    trials: Trials,
+    suspicion: Suspicion,
+    on_smaller: Callable[[Case], None] = lambda case: None,
+    *,
+    is_verdict_enough: bool = False,
 ) -> Wrong | Excused | Inconclusive:
-    """Looks for a slice that is grossly wrong when it is fed the reference's values."""
+    """Looks for a slice that is grossly wrong when it is fed the reference's values.
+
+    If the verdict is enough, a fault that takes distant nodes is not cut down, which would take many large trials.
+    """
     worst, whole = suspicion.worst, replace(suspicion.whole, file=None)
     is_by_chance = worst.output in random_values(Index(whole.model.graph)) or is_random(trials, whole, worst)
     is_gross = worst.relative > precision_of(whole.model).gross and not is_by_chance
@@ -89,12 +96,14 @@ def inquire(
             has_onset = not (is_by_chance or suspicion.off_target)  # else no prefix behaves as the whole did
             is_scanned = tracer.is_long or not has_onset
             conviction = tracer.scan(suspicion.off_target) if is_scanned else None
-            conviction = (tracer.at_onset(conviction) if has_onset else None) or conviction
+            conviction = (
+                tracer.at_onset(conviction, is_verdict_enough=is_verdict_enough) if has_onset else None
+            ) or conviction
             may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
             if may_be_flaky and _is_flaky(trials, oracle, whole, is_gross=is_gross):
                 oracle = calibrated(trials, oracle, whole)
                 tracer, is_scanned = Tracer(trials, oracle, whole, on_smaller), False
-                conviction = tracer.at_onset()
+                conviction = tracer.at_onset(is_verdict_enough=is_verdict_enough)
             conviction = conviction or (None if is_scanned else tracer.scan())
     except BudgetSpentError:
         gap = LIMIT_REACHED

@@ -49,7 +49,7 @@ class Tracer:
         """If so, a scan costs less than the prefixes that it takes to find the onset."""
         return len(self._index.operators) >= LONG
 
-    def at_onset(self, scanned: Conviction | None = None) -> Conviction | None:
+    def at_onset(self, scanned: Conviction | None = None, *, is_verdict_enough: bool = False) -> Conviction | None:
         """Finds the first tensor that diverges, and tries the nodes around it. A scan's result says where to look."""
         if not self._index.operators:
             return None
@@ -66,6 +66,8 @@ class Tracer:
             and not precision_of(self._whole.model).drifts
             and self._is_wrong_beyond_rounding(anchor.nearest_first)
         ):
+            if is_verdict_enough:
+                return self._judge(self._faithful, anchor.nearest_first)
             slicer = self._faithful
             nodes = gallop(self._wrong, slicer, anchor, 2 * LOCAL, len(anchor.nearest_first))
         if not nodes or not (conviction := self._judge(slicer, trim(self._wrong, slicer, nodes))):

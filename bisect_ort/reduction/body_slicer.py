@@ -77,7 +77,8 @@ class BodySlicer:
         if is_op(self._owner, "Loop") and number == 0:
             array = np.array(False)  # the loop must still end
         elif result is not None and result not in self._read_later:
-            array = placeholder_for(value.type if is_known(value.type) else self._values.recorder.types.get(value.name))
+            value_type = value.type if is_known(value.type) else self._values.recorder.types.get(value.name)
+            array = placeholder_for(value_type, number)
             for declared in declarations_in(model.graph):
                 if declared.name == result:
                     _forget_sizes(declared.type)
@@ -93,7 +94,7 @@ class BodySlicer:
     def _return_too(self, model: ModelProto, value: ValueInfoProto, taken: set[str]) -> None:
         """Without this, a node whose reader is gone would be dead code."""
         owner: NodeProto = graph_at(model, self._scope[:-1]).node[self._scope[-1][0]]
-        placeholder = placeholder_for(value.type)
+        placeholder = placeholder_for(value.type, len(owner.output))
         has_axes = any(attribute.name.startswith("scan_output") for attribute in owner.attribute)
         if placeholder is None or has_axes or not is_op(owner, "If", "Loop", "Scan"):
             return

@@ -80,7 +80,7 @@ def _compare_in_part(trials: Trials, remedy: Remedy, oracle: Oracle) -> Verifica
 
 def _weigh(trials: Trials, suspicion: Suspicion, oracle: Oracle) -> Verification:
     try:
-        outcome = inquire(trials, suspicion)
+        outcome = inquire(trials, suspicion, is_verdict_enough=True)
     except UnconfirmedError:
         return Verification(Verdict.INVALID, "gave a wrong result once, and not again")
     if isinstance(outcome, Wrong) and oracle.signature.matches(outcome.oracle.signature):
