@@ -114,6 +114,14 @@ def test_leftover_memory_that_happens_to_be_right_is_no_cure():
     assert (report_in()["diagnosis"]["blame"], report_in()["workaround"]) == ("kernel", None)
 
 
+def test_a_wrong_result_that_only_a_warm_worker_hides_gets_new_processes_and_not_many_tries():
+    def behave(case, trial):
+        runner.wrong = {} if not trial.fresh and trial.attempt % 2 else {"Cosh": np.zeros_like}
+
+    result = run_in_memory(MODEL, runner := MemoryRunner(behave))
+    assert (result.faults[0].operators, report_in()["flakiness"]) == (["Cosh"], None) and result.trials < 50
+
+
 def test_all_tells_faults_from_places():
     model = chain("Cosh", "Neg", "Atan", "Neg", "Cosh", "Neg")
     runner = MemoryRunner(lambda case, trial: error() if {"Cosh", "Atan"} & set(case.operators) else None)

@@ -12,6 +12,7 @@ from bisect_ort.reduction.passes.subgraphs import reduce_bodies
 from bisect_ort.reduction.search import LOCAL, Anchor, around_named_node, close_in, find_anchor
 from bisect_ort.reduction.slicer import Slicer, slicers_for
 from bisect_ort.trials.flakiness import calibrated, fails_steadily
+from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -19,7 +20,7 @@ from bisect_ort.units import format_size
 from bisect_ort.workflow.outcomes import Fails, Lead, Outcome, Passes, Watcher
 from bisect_ort.workflow.pursuit import Pursuit
 
-REPEATS = 3
+REPEATS, REPEATS_IN_NEW_PROCESSES = 3, 8
 FEWEST_NODES_OF_A_SIZE_FAULT = 4
 
 
@@ -105,7 +106,10 @@ def _settle(trials: Trials, lead: Lead, watch: Watcher, *, searched_from: Case |
     with pursuit.until_the_budget_ends():
         _search_large_bodies(pursuit)
         trials.begin("repeat")
-        if _is_newly_flaky(trials, pursuit.lead):
+        is_flaky = _is_newly_flaky(trials, pursuit.lead)
+        if is_flaky and (afresh := _steady_in_new_processes(trials, pursuit.lead)):
+            pursuit.learn(oracle=afresh)
+        elif is_flaky:
             for case in (searched_from or lead.best, pursuit.lead.best):
                 if not pursuit.lead.oracle.flakiness:
                     pursuit.learn(oracle=calibrated(trials, pursuit.lead.oracle, case))
@@ -162,6 +166,20 @@ def _is_newly_flaky(trials: Trials, lead: Lead) -> bool:
     if lead.oracle.is_costly:  # a single node cannot be too large a result
         repeats = 1 if lead.best.node_count > 1 else 0
     return not fails_steadily(trials, lead.oracle, lead.best, repeats)
+
+
+def _steady_in_new_processes(trials: Trials, lead: Lead) -> Oracle | None:
+    """An output that is never written is often right in a warm worker, by what earlier trials left there.
+
+    A new process for each trial then costs far less than the many tries of a flaky failure. There, the leftovers may
+    read as NaN or as numbers.
+    """
+    threshold = lead.oracle.threshold
+    if threshold is None or threshold.sort == "shape" or lead.oracle.isolated:
+        return None
+    afresh = replace(lead.oracle, isolated=True, threshold=replace(threshold, sort=None))
+    trials.expect_new_processes(afresh.processes_to_expect)
+    return afresh if fails_steadily(trials, afresh, lead.best, REPEATS_IN_NEW_PROCESSES) else None
 
 
 def _reference_runs_only_the_slice(trials: Trials, lead: Lead) -> bool:
