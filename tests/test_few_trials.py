@@ -53,6 +53,7 @@ def test_a_fault_behind_the_drift_of_a_long_model_is_found_in_its_pack():
     assert result.faults[0].operators == ["Atan"]
 
 
+@pytest.mark.slow
 def test_many_slices_that_only_magnify_rounding_share_their_trials():
     steps = "\n".join(f"a{n} = Mul(X, one)\n f{n} = Floor(a{n})\n s{n + 1} = Add(s{n}, f{n})" for n in range(60))
     model = parse(f"g (float[4] X) => (float[4] s60) {{ s0 = Neg(X)\n {steps} }}", one=np.float32(1))

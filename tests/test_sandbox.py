@@ -67,6 +67,12 @@ def test_endless_output_does_not_fill_the_disk(run, monkeypatch):
     assert run(code).text == "end"
 
 
+def test_watching_a_program_loses_none_of_its_output(run, monkeypatch):
+    """On Windows, ORT writes its log one letter at a time."""
+    monkeypatch.setattr("bisect_ort.runtime.sandbox.MEMORY_CHECK_SECONDS", 0)
+    assert len(run("import os\nfor _ in range(50_000): os.write(1, b'x')").text) == 50_000
+
+
 def test_memory_is_capped(run):
     outcome = run("import time; data = b'x' * 300_000_000; time.sleep(600)", memory=150 * 1024**2)
     assert outcome.how == "memory"

@@ -163,7 +163,8 @@ class Sandbox:
             now = time.monotonic()
             if now - last_look > MEMORY_CHECK_SECONDS:
                 last_look = now
-                if self._output.tell() > MAX_OUTPUT:
+                # Not `tell`: on Windows it sets the shared position again, and the child's next write would be lost.
+                if os.fstat(self._output.fileno()).st_size > MAX_OUTPUT:
                     self._drop_output()
                 if not self._tree or now - last_census > 0.5:
                     last_census = now
