@@ -32,7 +32,7 @@ def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case
     return Case(pack, runs, cases[0].folder)
 
 
-def owner_of(name: str) -> tuple[int, str]:
+def origin_in_pack(name: str) -> tuple[int, str]:
     """For a value of a pack, the number of its case and its name there."""
     number, _, own = name.partition(":")
     return int(number), own

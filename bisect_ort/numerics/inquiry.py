@@ -95,16 +95,17 @@ def inquire(
         with trials.within_budget():
             has_onset = not (is_by_chance or suspicion.off_target)  # else no prefix behaves as the whole did
             is_scanned = tracer.is_long or not has_onset
-            conviction = tracer.scan(suspicion.off_target) if is_scanned else None
-            conviction = (
-                tracer.at_onset(conviction, is_verdict_enough=is_verdict_enough) if has_onset else None
-            ) or conviction
+            if is_scanned:
+                conviction = tracer.scan(suspicion.off_target)
+            if has_onset:
+                conviction = tracer.at_onset(conviction, is_verdict_enough=is_verdict_enough) or conviction
             may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
             if may_be_flaky and _is_flaky(trials, oracle, whole, is_gross=is_gross):
                 oracle = calibrated(trials, oracle, whole)
                 tracer, is_scanned = Tracer(trials, oracle, whole, on_smaller), False
                 conviction = tracer.at_onset(is_verdict_enough=is_verdict_enough)
-            conviction = conviction or (None if is_scanned else tracer.scan())
+            if not conviction and not is_scanned:
+                conviction = tracer.scan()
     except BudgetSpentError:
         gap = LIMIT_REACHED
     if conviction:

@@ -8,7 +8,7 @@ from functools import partial
 from bisect_ort.failure.compare import Difference
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
-from bisect_ort.graph.packs import owner_of, packed
+from bisect_ort.graph.packs import origin_in_pack, packed
 from bisect_ort.graph.slices import cut
 from bisect_ort.numerics.conditioning import is_ill_conditioned
 from bisect_ort.numerics.conviction import Conviction, convict, is_only_in_small_values, unexplained
@@ -137,7 +137,7 @@ class Scan:
                 self._try(pack[len(pack) // 2 :])
                 return
             for difference in differences or ():
-                number, output = owner_of(difference.output)
+                number, output = origin_in_pack(difference.output)
                 shown[number].append(replace(difference, output=output))
         for (window, nodes, _), own in zip(pack, shown, strict=True):
             window.shown[nodes] = None if differences is None else own

@@ -14,7 +14,7 @@ from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
-from bisect_ort.numerics.conviction import unexplained
+from bisect_ort.numerics.conviction import convict
 from bisect_ort.reduction.recorder import Recorder
 from bisect_ort.reduction.slicer import Slicer
 from bisect_ort.remedies.rewrites.registry import Rewrite
@@ -58,13 +58,15 @@ class Places:
             details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
             if details not in known:
                 case = self._slice(match)
-                known[details] = case is not None and oracle.judge(self._trials, case) is Verdict.SAME
-                if case and known[details] and oracle.threshold:
-                    known[details] = bool(
-                        unexplained(self._trials, case, oracle.try_case(self._trials, case)[1].differences)
-                    )
+                known[details] = case is not None and self._fails_alike(case)
             if known[details]:
                 yield self._as_place(match)
+
+    def _fails_alike(self, case: Case) -> bool:
+        oracle = self._suspect.oracle
+        if oracle.judge(self._trials, case) is not Verdict.SAME:
+            return False
+        return oracle.threshold is None or convict(self._trials, oracle, case) is not None
 
     def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
         own, aspects = tuple(pattern.nodes), self._suspect.diagnosis.aspects

@@ -172,7 +172,7 @@ class Worker:
             log=self._sandbox.output(MAX_OUTPUT) if job.log else "",
         )
         self.has_failed = self.has_failed or ending.how != "pass"
-        if stop != "done" or peak > job.memory_limit // 2 or self._sandbox.current_memory() > RETIRE_ABOVE:
+        if stop != "done" or peak > job.memory_limit // 2 or self.memory() > RETIRE_ABOVE:
             self.end()
         return ending
 

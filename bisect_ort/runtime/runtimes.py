@@ -27,7 +27,7 @@ class Runtimes:
         library: Sequence[str] = (),
     ) -> None:
         """`library` is the name to register a plugin provider under, and its path."""
-        self.scratch, self.crowd = scratch, Crowd()
+        self.crowd = Crowd()
         self.has_served = False  # another model, before this one
         # For each target that has run the known-good model: in how many seconds, and when.
         self.proofs: dict[str, tuple[float, float]] = {}
