@@ -90,6 +90,19 @@ def test_providers_go_by_any_spelling():
         choose_provider("gpu", available, "1")
 
 
+@pytest.mark.parametrize(
+    ("provider", "installed", "advice"),
+    [
+        ("cuda", ["onnxruntime-1.32.0"], "Install onnxruntime-gpu"),
+        ("cuda", ["onnxruntime-1.32.0", "onnxruntime_gpu-1.32.0"], "onnxruntime-gpu is installed there"),
+        ("coreml", ["onnxruntime-1.32.0"], "Install onnxruntime .macOS only"),
+    ],
+)
+def test_nobody_is_told_to_install_a_package_that_is_there(provider, installed, advice):
+    with pytest.raises(RuntimeUnusableError, match=advice):
+        choose_provider(provider, ["CPUExecutionProvider"], "1.32.0", installed)
+
+
 @posix_only
 def test_a_provider_that_takes_no_node_is_never_a_pass():
     with pytest.raises(RuntimeUnusableError, match="took no node"):

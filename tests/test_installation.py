@@ -57,7 +57,7 @@ def test_the_repair_of_a_real_clash_works():
     for package in ("onnxruntime-openvino", "onnxruntime"):
         subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", package], check=True)
     done = cli("doctor", "--ep", "openvino", "--python", python)
-    assert done.returncode == 3
+    assert done.returncode == 3 and "onnxruntime-openvino is installed there" in done.stderr.splitlines()[-1]
     for command in done.stderr.splitlines()[0].split("`")[1::2]:
         subprocess.run(command, shell=True, check=True)
     done = cli("doctor", "--ep", "openvino", "--python", python)

@@ -205,8 +205,11 @@ def plain_operator(op_type: str) -> str:
     return op_type
 
 
-def choose_provider(wanted: str | None, available: Sequence[str], version: str) -> str:
-    """The full name of the provider that the user wants, among those that their runtime has."""
+def choose_provider(wanted: str | None, available: Sequence[str], version: str, installed: Sequence[str] = ()) -> str:
+    """The full name of the provider that the user wants, among those that their runtime has.
+
+    `installed` holds the runtime's packages as their records spell them, such as onnxruntime_gpu-1.20.1.
+    """
     if wanted is None:
         return next((name for name in available if provider_named(name).is_default), CPU)
     provider = provider_named(wanted)
@@ -217,11 +220,23 @@ def choose_provider(wanted: str | None, available: Sequence[str], version: str) 
         choices = ", ".join(INSTALLABLE)
         here = f"This runtime has {', '.join(available)}."
         raise BadInputError(f"Unknown provider {wanted!r}. Use one of {choices}, or a full provider name. {here}")
+    raise RuntimeUnusableError(
+        f"ONNX Runtime {version} has no provider {wanted!r}; it has {', '.join(available)}. "
+        f"{_how_to_get(provider, installed)}"
+    )
+
+
+def _how_to_get(provider: Provider, installed: Sequence[str]) -> str:
+    names = {record.partition("-")[0].replace("_", "-") for record in installed}
+    if own := next((name for name in provider.packages if name in names and name != "onnxruntime"), None):
+        return (
+            f"{own} is installed there, but does not work. If another ONNX Runtime package has overwritten it, "
+            f"uninstall both, and then install {own} again."
+        )
     what = " and ".join(provider.packages) or "a build that has it"
     if provider.only_on:
         what += f" ({provider.only_on} only)"
-    raise RuntimeUnusableError(
-        f"ONNX Runtime {version} has no provider {wanted!r}; it has {', '.join(available)}. "
+    return (
         f"Install {what} in an environment of its own, since the ONNX Runtime "
         "packages overwrite each other, and pass that environment's interpreter with --python. "
         "A plugin provider's library can be given with --ep-library."

@@ -93,7 +93,7 @@ def _choose_chain(options: Options, info: RuntimeInfo) -> list[str]:
 
 def _choose(wanted: str | None, info: RuntimeInfo) -> str:
     try:
-        return choose_provider(wanted, info.providers, info.version)
+        return choose_provider(wanted, info.providers, info.version, info.packages)
     except RuntimeUnusableError as error:
         broken = "".join(f"\nA plugin that is installed does not load: {each}" for each in info.broken_plugins)
         raise RuntimeUnusableError(f"{error}{broken}") from None
