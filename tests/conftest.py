@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from bisect_ort.commands.environments import Releases
 from bisect_ort.runtime import pacing
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A background job ignores Ctrl-C and hands that on to what it starts, where the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 

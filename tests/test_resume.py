@@ -1,7 +1,6 @@
 """Nothing is lost to Ctrl-C, a kill or a full disk."""
 
 import errno
-import functools
 import gc
 import os
 import random
@@ -51,12 +50,11 @@ def trials_by_phase(out):
     return {name: phase["trials"] for name, phase in report_in(out)["phases"].items() if name != "repeat"}
 
 
-def start(*arguments, **options):
+def start(*arguments):
     return subprocess.Popen(
         [*COMMAND, *map(str, arguments), "--out", "out"],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        **options,
     )
 
 
@@ -83,9 +81,7 @@ def test_kills_at_random_moments_repeat_no_trial_and_reach_the_same_repro():
 @pytest.mark.slow
 def test_an_interrupt_in_a_hang_writes_the_best_repro_and_ends_the_workers(number):
     model = save(endless_loop(5))
-    # A background job inherits an ignored SIGINT, which the tool respects.
-    heed = functools.partial(signal.signal, number, signal.SIG_DFL)
-    process = start(model, "--ep", "cpu", "--timeout", "0.5", "--reference", "none", preexec_fn=heed)
+    process = start(model, "--ep", "cpu", "--timeout", "0.5", "--reference", "none")
     wait_until(lambda: JOURNAL.exists() and JOURNAL.read_text().count('"hang"') >= 3)
     time.sleep(0.2)
     workers = psutil.Process(process.pid).children(recursive=True)
