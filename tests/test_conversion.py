@@ -168,6 +168,19 @@ def test_a_fusion_that_an_offline_optimizer_got_wrong_is_undone_and_kept_from_co
 
 
 @on_release("1.32.0")
+def test_a_fault_of_the_runtime_in_the_operators_that_were_converted_wrongly_is_a_fault_of_its_own():
+    def model(nodes):
+        return parse(f"g (float[4,4] x) => (float[4] y) {{ {nodes} }}", v=noise(4, seed=1))
+
+    original = model("flipped = Transpose<perm=[1,0]>(x)\n y = MatMul(flipped, v)")
+    result = reduce(model("same = Transpose(v)\n y = MatMul(x, same)"), original=original, fix=True)
+    assert [fault.operators for fault in result.faults] == [["Transpose", "MatMul"]] * 2
+    assert [change["rewrite"] for change in report_in()["fix"]["changes"]] == ["restore_original", "barrier_after"]
+    (got,) = ort.InferenceSession(FIXED).run(None, {"x": noise(4, 4)})
+    np.testing.assert_allclose(got, noise(4, 4).T @ noise(4, seed=1), rtol=1e-4)
+
+
+@on_release("1.32.0")
 def test_a_fault_of_the_runtime_is_not_blamed_on_the_conversion():
     (fault,) = reduce(wrong_matvec(1), original=wrong_matvec(1)).faults
     assert report_in()["diagnosis"]["blame"] == "optimizer" and fault.operators == ["Transpose", "MatMul"]

@@ -134,6 +134,8 @@ class Findings:
 
 def _is_same_fault(fault: Finding, other: Lead) -> bool:
     """A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger."""
+    if fault.conversion:  # that is a difference from the original, and `other` is one from the reference
+        return False
     known, aspects = fault.lead, fault.diagnosis.aspects if fault.diagnosis else []
     if not (known.oracle.signature.matches(other.oracle.signature) and _operator_sets(known) & _operator_sets(other)):
         return False
