@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from bisect_ort.commands.environments import Releases
 from bisect_ort.runtime import pacing
+from proving import open_workshop
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A background job ignores Ctrl-C and hands that on to what it starts, where the tests of Ctrl-C would wait for ever.
@@ -47,3 +48,9 @@ def environment_with(own_folders, tmp_path_factory, monkeypatch):
     """Installs a release of a package, and others beside it, once for all tests. Gives that interpreter."""
     monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path_factory.getbasetemp() / "releases"))
     return lambda package, version, *others: Releases(package, list(others), sys.executable).python_of(version)
+
+
+@pytest.fixture(scope="module")
+def workshop(tmp_path_factory):
+    with open_workshop(tmp_path_factory.mktemp("workshop")) as opened:
+        yield opened

@@ -18,7 +18,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.journal import Journal
-from bisect_ort.trials.runner import Backends, Observation, Run
+from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run
 from bisect_ort.trials.trials import Trials
 from bisect_ort.workflow.prepare import rules_for
 from bisect_ort.workflow.run import run
@@ -143,7 +143,8 @@ def trials_for(runner, case, journal=None, reference=None, listener=None, **sett
     options = Options(**settings)
     budget = Budget(max_trials=options.max_trials or np.inf)
     journal = Journal() if journal is None else journal
-    backends = Backends(runner, reference or MemoryReference())
+    reference = reference or MemoryReference()
+    backends = Backends(runner, reference, [Evaluator(reference, "numpy")])
     return Trials(backends, rules_for(case, options, 2**40), journal, listener or Listener(), budget)
 
 

@@ -13,6 +13,7 @@ from bisect_ort.graph.case import Case, Feed
 from bisect_ort.remedies.rewrites import operators as groups
 
 MAKERS = {}
+OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 17, 18, 18, 19, 21, 21, 23)
 FLOATS = ("float32", "float32", "float16", "float64")
 NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
 ANY = (*NUMBERS, "bool", "int16")
@@ -26,9 +27,9 @@ class Stored:
 
 
 class Draw(random.Random):
-    def __init__(self, seed, op_type):
+    def __init__(self, seed, op_type, opsets):
         super().__init__(f"{op_type} {seed}")
-        self.op_type, self.opset = op_type, self.choice([11, 13, 14, 18, 19, 21, 23])
+        self.op_type, self.opset = op_type, self.choice(opsets)
         self.may_be_empty, self.may_be_odd = self.random() < 0.25, self.random() < 0.25
         self.numpy = np.random.default_rng(seed)
 
@@ -85,12 +86,14 @@ def makes(*op_types):
     return register
 
 
-def random_case(op_type, seed):
-    """Each size of an input is declared or not by chance, so a rewrite must hold for sizes that it cannot see."""
-    draw = Draw(seed, op_type)
-    inputs, settings = MAKERS[op_type](draw)
-    outputs, domain = settings.pop("outputs", ["y"]), settings.pop("domain", "")
-    if not domain and onnx.defs.has(op_type) and op_type != "SimplifiedLayerNormalization":
+def random_case(operator, seed, opsets=OPSETS):
+    """Each size of an input is declared, left open or written as -1, so a rewrite must hold for sizes it cannot see."""
+    domain, _, op_type = operator.rpartition(".")
+    draw = Draw(seed, op_type, opsets)
+    draw.domain = domain
+    inputs, settings = MAKERS[operator](draw)
+    outputs = settings.pop("outputs", ["y"])
+    if not domain and onnx.defs.has(op_type):
         draw.since(next(opset for opset in range(draw.opset, 30) if onnx.defs.has(op_type, opset)))
         formal = [each.name for each in onnx.defs.get_schema(op_type, draw.opset).inputs]
         for name in [name for name in formal if name in settings]:
@@ -103,7 +106,7 @@ def random_case(op_type, seed):
         helper.make_tensor_value_info(
             name,
             helper.np_dtype_to_tensor_dtype(array.dtype),
-            [None if draw.random() < dynamic else size for size in array.shape],
+            [draw.choice([None, -1, "N"]) if draw.random() < dynamic else size for size in array.shape],
         )
         for name, array in feeds.items()
     ]
@@ -113,8 +116,8 @@ def random_case(op_type, seed):
     graph = helper.make_graph(
         [node], "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored
     )
-    opsets = [helper.make_opsetid("", draw.opset), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    imports = [helper.make_opsetid("", draw.opset), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=imports, ir_version=10)
     return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], Path())
 
 
@@ -135,13 +138,15 @@ def _(draw):
     return [draw.values(draw.shape(), draw.choice(FLOATS), draw.choice([2, 100]))], settings
 
 
-@makes("Gelu", "BiasGelu", "FastGelu", "QuickGelu")
+@makes("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
 def _(draw):
-    data = draw.values([*draw.shape(1, 2), 3])
-    if draw.op_type == "Gelu":
+    data = draw.values([*draw.shape(1, 2), 3], draw.choice(FLOATS))
+    if not draw.domain:
         return [data], draw.perhaps(approximate="tanh")
     has_bias = draw.op_type == "BiasGelu" or (draw.op_type == "FastGelu" and draw.flag())
-    return [data] + [draw.finite([3])] * has_bias, {"domain": "com.microsoft"}
+    return [data] + [draw.finite([3], data.dtype)] * has_bias, draw.perhaps(
+        alpha=1.5
+    ) if draw.op_type == "QuickGelu" else {}
 
 
 @makes("Pow")
@@ -156,6 +161,8 @@ def _(draw):
 @makes("Clip")
 def _(draw):
     dtype = draw.choice(NUMBERS)
+    if draw.opset < 11:
+        return [draw.values(draw.shape(), draw.choice(FLOATS))], draw.perhaps(min=-0.5, max=1.5)
     return [draw.values(draw.shape(), dtype), *(draw.choice([None, draw.finite([], dtype, 0, 4)]) for _ in "ab")], {}
 
 
@@ -176,11 +183,13 @@ def _(draw):
     return [draw.values(shape, draw.choice(ANY))], {"shape": target, "allowzero": 1}
 
 
-@makes("Flatten", "Shape", "Transpose", "Tile", "Trilu", "Det")
+@makes("Flatten", "Shape", "Transpose", "Tile", "Trilu", "com.microsoft.Trilu", "Det")
 def _(draw):
     shape = draw.shape(2, 6)
     if draw.op_type == "Det":
         return [draw.finite([*shape[2:], 2, 2])], {}
+    if draw.domain:
+        return [draw.values(shape, draw.choice(ANY)), *[draw.integers(-1)] * draw.flag()], draw.perhaps(upper=0)
     draw.since(15 if draw.op_type == "Shape" else 0)
     settings = {
         "Flatten": {"axis": draw.axis(len(shape))},
@@ -225,6 +234,7 @@ def _(draw):
     shape = [size * 2 for size in draw.shape(1, 4)]
     axes = draw.axes(len(shape))
     bounds = {name: [draw.randint(-7, 7) for _ in axes] for name in ("starts", "ends")}
+    draw.since(10)
     others = draw.perhaps(axes=axes, steps=[draw.choice([1, 2, -1, -2]) for _ in axes])
     return [draw.values(shape, draw.choice(ANY))], bounds | others
 
@@ -271,22 +281,25 @@ def _(draw):
     settings = draw.perhaps(keepdims=0, axes=draw.axes(len(shape), 0))
     if draw.opset >= 18:
         settings |= draw.perhaps(noop_with_empty_axes=1)
-    dtype = draw.choice(NUMBERS if draw.op_type in ("ReduceMax", "ReduceMin") else FLOATS)
+    dtype = draw.choice(FLOATS if "Log" in draw.op_type else NUMBERS)
     return [draw.values(shape, dtype, 100 if draw.op_type == "ReduceLogSumExp" else 1)], settings
 
 
 @makes(*groups.SEARCHES, *groups.SOFTMAXES, "CumSum", "TopK", "LpNormalization")
 def _(draw):
     shape = draw.shape(1)
-    settings, dtype = {"axis": draw.axis(len(shape))}, draw.choice(FLOATS)
+    axis = draw.axis(len(shape))
+    settings, dtype = {"axis": axis}, draw.choice(FLOATS)
+    if draw.op_type == "CumSum":
+        settings["axis"], dtype = draw.choice([axis, [axis]]), draw.choice(NUMBERS)
     if draw.op_type in (*groups.SEARCHES, "TopK", "Hardmax"):
-        draw.since(13)
+        draw.since(11 if draw.op_type == "Hardmax" else 12)
         draw.may_be_odd, dtype = False, "float32" if draw.op_type == "Hardmax" else draw.choice(NUMBERS)
     if draw.op_type in groups.SEARCHES:
         settings |= draw.perhaps(keepdims=0, select_last_index=1)
     settings |= {
         "CumSum": draw.perhaps(reverse=1, exclusive=1),
-        "TopK": {"K": [min(shape[settings["axis"]], 2)], "outputs": ["y", "indices"]},
+        "TopK": {"K": [min(shape[axis], 2)], "outputs": ["y", "indices"]},
         "LpNormalization": draw.perhaps(p=1),
     }.get(draw.op_type, {})
     return [draw.values(shape, dtype)], settings
@@ -294,23 +307,24 @@ def _(draw):
 
 @makes("MatMul")
 def _(draw):
-    batch, (rows, inner, columns), dtype = draw.shape(0, 4), draw.shape(3, 3), draw.choice((*FLOATS, "int32"))
+    batch, (rows, inner, columns), dtype = draw.shape(0, 4), draw.shape(3, 3), draw.choice((*FLOATS, "int32", "int64"))
     left = [inner] if draw.random() < 0.2 else [*draw.broadcastable(batch), rows, inner]
     right = [inner] if draw.random() < 0.2 else [*draw.broadcastable(batch), inner, columns]
     return [draw.values(left, dtype), draw.values(right, dtype)], {}
 
 
-@makes("Gemm", "FusedMatMul")
+@makes("Gemm", "com.microsoft.FusedMatMul")
 def _(draw):
     (rows, inner, columns), settings = draw.shape(3, 3), draw.perhaps(transA=1, transB=1, alpha=0.5)
     left, right = (
         [rows, inner][:: -1 if "transA" in settings else 1],
         [inner, columns][:: -1 if "transB" in settings else 1],
     )
+    dtype = draw.choice(FLOATS)
     if draw.op_type == "FusedMatMul":
-        return [draw.values([2, *left]), draw.values(right)], settings | {"domain": "com.microsoft"}
-    bias = [draw.values(draw.broadcastable([rows, columns]))] * draw.flag()
-    return [draw.values(left), draw.values(right), *bias], settings | draw.perhaps(beta=2.0)
+        return [draw.values([2, *left], dtype), draw.values(right, dtype)], settings
+    bias = [draw.values(draw.broadcastable([rows, columns]), dtype)] * draw.flag()
+    return [draw.values(left, dtype), draw.values(right, dtype), *bias], settings | draw.perhaps(beta=2.0)
 
 
 @makes("Einsum")
@@ -320,13 +334,14 @@ def _(draw):
     used = sorted(set("".join(terms)))
     dots, batch = ("...", draw.shape(0, 2)) if draw.flag() else ("", [])
     result = f"->{dots}{''.join(draw.sample(used, draw.randint(0, len(used))))}" if draw.random() < 0.8 else ""
-    inputs = [draw.finite([*batch, *map(lengths.get, term)]) for term in terms]
+    dtype = draw.choice((*FLOATS, "int64"))
+    inputs = [draw.finite([*batch, *map(lengths.get, term)], dtype, -3, 3) for term in terms]
     return inputs, {"equation": ",".join(dots + term for term in terms) + result}
 
 
 @makes("Conv", "ConvTranspose", *groups.POOLS)
 def _(draw):
-    draw.since(19)
+    draw.since(draw.choice([11, 19, 19]))
     count, groups_count = draw.randint(1, 3), draw.randint(1, 3)
     kernel, spatial = [draw.randint(2, 3) for _ in range(count)], [draw.randint(5, 8) for _ in range(count)]
     settings = draw.perhaps(
@@ -363,11 +378,11 @@ def _(draw):
     return [draw.values(shape, dtype, 300), *weights], {"axis": axis, "outputs": outputs} | draw.perhaps(epsilon=0.1)
 
 
-@makes("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+@makes("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 def _(draw):
     shape, most = [*draw.shape(2, 2), 4], 3 if draw.op_type == "SkipLayerNormalization" else 2
     weights = [draw.finite([4]) for _ in range(draw.randint(1, most))]
-    settings = {"domain": "com.microsoft", "epsilon": 1e-5} | draw.perhaps(outputs=["y", "", "", "total"])
+    settings = draw.perhaps(epsilon=1e-5, outputs=["y", "", "", "total"])
     return [draw.values(shape), draw.values(shape), *weights], settings
 
 
@@ -386,13 +401,13 @@ def _(draw):
     return [draw.finite([draw.size(), 2, *(size + 1 for size in draw.shape(1, 3))])], {}
 
 
-@makes("Attention", "MultiHeadAttention")
+@makes("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
 def _(draw):
     batch, length = draw.randint(1, 3), draw.randint(2, 4)
     flags = np.maximum(draw.numpy.integers(0, 2, [batch, length]), np.arange(length) == 0).astype(np.int32)
     mask = draw.choice([None, flags, flags.sum(axis=1, dtype=np.int32)])
     bias = draw.choice([None, draw.finite([batch, 2, length, length])])
-    settings = {"domain": "com.microsoft", "num_heads": 2} | draw.perhaps(scale=0.3)
+    settings = {"num_heads": 2} | draw.perhaps(scale=0.3)
     if draw.op_type == "Attention":
         weights = [Stored(draw.finite(shape)) for shape in ([4, 18], [18])]
         return [draw.finite([batch, length, 4]), *weights, mask, None, bias], settings
@@ -404,17 +419,19 @@ def scale_and_zero(draw, shape, dtype):
     return [draw.finite(shape, low=0.05, high=0.5), draw.values(shape, dtype)]
 
 
-@makes(*groups.QUANTIZERS)
+@makes(*groups.QUANTIZERS, *(f"com.microsoft.{name}" for name in groups.QUANTIZERS))
 def _(draw):
     draw.since(13)
     shape, dtype = draw.shape(1), draw.choice(["int8", "uint8", *["int16"] * (draw.opset >= 21)])
     axis, settings = draw.axis(len(shape)), {}
     sizes = draw.choice([[], [shape[axis]]])
-    if draw.opset >= 21 and draw.flag():
+    if draw.opset >= 21 and not draw.domain and draw.flag():
         settings["block_size"] = 2
         sizes = [math.ceil(size / 2) if each == axis % len(shape) else size for each, size in enumerate(shape)]
     data = draw.finite(shape, low=-40, high=40) if draw.op_type == "QuantizeLinear" else draw.values(shape, dtype)
-    return [data, *scale_and_zero(draw, sizes, dtype)[: 1 + draw.flag()]], settings | {"axis": axis}
+    return [data, *scale_and_zero(draw, sizes, dtype)[: 1 + draw.flag()]], settings | (
+        {} if axis == 1 and draw.flag() else {"axis": axis}
+    )
 
 
 @makes("DynamicQuantizeLinear")
@@ -440,8 +457,8 @@ def _(draw):
 def _(draw):
     draw.since(19)
     shape, mode = (
-        [draw.randint(1, 2), 2, draw.randint(3, 7), draw.randint(3, 7)],
-        draw.choice(["nearest", "linear", "cubic"]),
+        [draw.randint(1, 2), 2, draw.randint(1, 7), draw.randint(3, 30)],
+        draw.choice(["nearest", "nearest", "linear", "cubic"]),
     )
     positions = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners"]
     settings = {"mode": mode, "coordinate_transformation_mode": draw.choice([*positions, "tf_crop_and_resize"])}
@@ -450,12 +467,14 @@ def _(draw):
         settings["nearest_mode"] = draw.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
     else:
         settings |= draw.perhaps(antialias=1) | (draw.perhaps(exclude_outside=1) if mode == "cubic" else {})
-    data, unchanged = draw.finite(shape), 0 if "axes" in settings else 2
+    data, unchanged = draw.finite(shape, draw.choice(FLOATS)), 0 if "axes" in settings else 2
     is_cropped = settings["coordinate_transformation_mode"] == "tf_crop_and_resize"
     roi = np.float32([*[0] * unchanged, 0.13, 0.21, *[1] * unchanged, 0.83, 1.17]) if is_cropped else None
     if not is_cropped and draw.flag():
-        scales = np.float32([1] * unchanged + [draw.choice([0.5, 0.75, 2, 1.25]) for _ in "ab"])
+        scales = np.float32(
+            [1] * unchanged + [draw.choice([0.3, 0.5, 0.6, 0.75, 1, 1.1, 1.25, 2, 3, 7 / 3]) for _ in "ab"]
+        )
         return [data, roi, draw.choice([scales, Stored(scales)])], settings
     if "axes" in settings:
         settings |= draw.perhaps(keep_aspect_ratio_policy=draw.choice(["not_larger", "not_smaller"]))
-    return [data, roi, None, draw.integers(shape[:unchanged] + [draw.randint(1, 9) for _ in "ab"])], settings
+    return [data, roi, None, draw.integers([*shape[:unchanged], draw.randint(1, 9), draw.randint(1, 40)])], settings

@@ -1,7 +1,9 @@
 """`--fix`: one model that drops in for the original, or a plain statement that there is none."""
 
 import json
+import re
 import shlex
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -9,9 +11,15 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from onnx.reference import ReferenceEvaluator
 
+from bisect_ort.graph import facts
+from bisect_ort.graph.types import types_in
 from bisect_ort.graph.walk import all_nodes
+from bisect_ort.output.report import Proof
+from bisect_ort.remedies import repairs
 from bisect_ort.trials.journal import Journal
+from bisect_ort.workflow import repair
 from build_samples import bury, noise, parse, relu_clip
 from helpers import (
     DIV_MUL,
@@ -138,7 +146,7 @@ def test_external_data_stays_external_and_the_fix_stays_out_of_the_anonymized_ar
     model = bury("secret = MatMul(X, W)\n" + relu_clip_nodes("secret"), "4,64", "4,64", 1, W=noise(64, 64), **RELU_CLIP)
     path = save(model, "ours/model.onnx", save_as_external_data=True, location="weights")
     assert reduce(path, fix=True, anonymize=True).fixed
-    assert sorted(file.name for file in Path("out/fixed").iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert sorted(file.suffix for file in Path("out/fixed").iterdir()) == [".data", ".onnx"]
     assert_drops_in(path, {"input": noise(4, 64)})
     with zipfile.ZipFile("out/repro.zip") as archive:
         assert not any("fixed" in name or b"/net/" in archive.read(name) for name in archive.namelist())
@@ -176,7 +184,8 @@ def test_a_rewrite_that_helps_only_the_repro_is_taken_back_and_named():
 def test_a_rewrite_that_changes_the_result_is_refused(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
     assert run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True).fixed is None
-    assert {"change": "barrier_after", "result": "the reference gives another result"} in report_in()["no_fix"]["tried"]
+    results = [each["result"] for each in report_in()["no_fix"]["tried"] if each["change"] == "barrier_after"]
+    assert re.search("Tanh .* gives .* in place of .* on the model's own values", " ".join(results))
 
 
 def test_a_second_fault_without_a_fix_leaves_no_model():
@@ -220,3 +229,74 @@ def test_a_fix_for_the_shapes_seen_is_offered_and_never_the_default():
     result = run_in_memory(model, failing_when(is_faulty), fix_for_shapes=True)
     assert "takes only these shapes: x [4]" in result.summary
     assert onnx.load(FIXED).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
+
+
+def dilated_same_convolution(size, beside="Z = Neg(B)", **weights):
+    """Valid ONNX that the CPU provider refuses. The pads that suit an odd size are wrong for an even one."""
+    text = f"""g (float[1,1,{size}] X, float[2] B) => (float[1,1,?] Y, float[2] Z) {{ framed = Pad(X, frame)
+        Y = Conv<auto_pad="SAME_UPPER", strides=[2], dilations=[2]>(framed, W)\n {beside} }}"""
+    return parse(text, 19, frame=np.int64([0, 0, 1, 0, 0, 1]), W=noise(1, 1, 3), **weights)
+
+
+@pytest.mark.parametrize("beside", ["Z = Neg(B)", "half = Cast<to=10>(B)\n Z = Cast<to=1>(half)"])
+def test_pads_for_one_size_are_no_fix_for_a_size_of_minus_one(beside):
+    result = reduce(dilated_same_convolution(-1, beside), inputs={"X": noise(1, 1, 9), "B": noise(2)}, fix=True)
+    assert result.failed
+    assert result.fixed is None
+
+
+def test_a_model_that_the_cpu_provider_cannot_run_is_proved_by_onnx_reference():
+    model, feeds = dilated_same_convolution(9), {"X": noise(1, 1, 9), "B": noise(2)}
+    result = reduce(model, inputs=feeds, fix=True)
+    fix = report_in()["fix"]
+    assert [change["proof"]["evaluated_by"] for change in fix["changes"]] == [["onnx.reference"]]
+    assert fix["verification"]["equals_original"]
+    assert "At 1 changed place, the new nodes give what the old ones do" in result.summary
+    want = ReferenceEvaluator(model).run(None, feeds)[0]
+    np.testing.assert_allclose(outputs_of(FIXED, feeds, optimized=True)[0], want, rtol=1e-5)
+
+
+def test_a_guard_that_believed_a_false_rank_is_caught_by_the_proof(monkeypatch):
+    monkeypatch.setattr(facts, "provable_types", types_in)
+    text = """g (double[N,2,3,4] X) => (double[?] Y) <double[2,3,4] squeezed, double[2,3,1] pooled> {
+        squeezed = Squeeze(X)\n pooled = GlobalAveragePool(squeezed)\n Y = Reshape(pooled, flat) }"""
+    result = reduce(parse(text, flat=np.int64([-1])), inputs={"X": noise(1, 2, 3, 4).astype(np.float64)}, fix=True)
+    assert result.fixed is None
+    assert "on inputs in which N is 2" in result.summary
+
+
+def test_the_check_of_the_whole_model_is_not_switched_off_by_a_float16_value(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
+    for module in (repair, repairs):
+        monkeypatch.setattr(module, "prove", lambda *arguments: Proof(1, 1, ["nothing"], 0))
+    model = chain("Neg", "Tanh", "Cosh")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1]), "unread"))
+    assert run_in_memory(model, failing_when(fused), fix=True).fixed is None
+    assert any("no longer computes the same" in each["result"] for each in report_in()["no_fix"]["tried"])
+
+
+def test_an_axis_of_one_element_does_not_end_the_run():
+    model = parse("g (int8[2,3] X) => (int8[2,3] Y) { Y = CumSum(X, axis) }", axis=np.int64([1]))
+    values = np.int8([[1, 2, 3], [100, 100, -6]])
+    assert reduce(model, inputs={"X": values}, fix=True).fixed
+    np.testing.assert_array_equal(outputs_of(FIXED, {"X": values}, optimized=True)[0], values.cumsum(1, np.int8))
+
+
+@pytest.mark.parametrize("names", [("encoder.onnx", "decoder.onnx"), ("model.onnx", "model.onnx")])
+def test_two_fixed_models_can_share_a_folder_with_each_other_and_with_their_originals(names):
+    originals = []
+    for number, name in enumerate(names):
+        nodes = "mixed = MatMul(X, W)\n" + relu_clip_nodes("mixed")
+        model = bury(nodes, "4,64", "4,64", 0, W=noise(64, 64, seed=number), **RELU_CLIP)
+        originals.append(save(model, f"{number}/{name}", save_as_external_data=True, location=f"{name}.data"))
+        fixed = reduce(originals[-1], fix=True, overwrite=True).fixed
+        (weights,) = fixed.parent.glob("*.data")
+        assert weights.name.startswith(name)
+        assert weights.name != f"{name}.data"
+        shutil.copytree(fixed.parent, "app", dirs_exist_ok=True)
+        Path("app/model.onnx").rename(f"app/{number}.onnx")
+    for number, original in enumerate(originals):
+        got, want = (
+            outputs_of(each, {"input": noise(4, 64)}, optimized=False) for each in (f"app/{number}.onnx", original)
+        )
+        np.testing.assert_array_equal(got, want)

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.facts import Facts
@@ -14,10 +16,16 @@ from bisect_ort.graph.types import shape_of
 from bisect_ort.remedies.rewrites.apply import replacement_for
 from bisect_ort.remedies.rewrites.registry import MENDS, REWRITES
 from bisect_ort.remedies.rewrites.widen import join_widened_nodes
+from bisect_ort.units import release_of
 from build_samples import noise, parse
-from helpers import on_release
+from proving import agree
 from random_nodes import MAKERS, random_case
-from test_rewrites import agree, attempt, on_cpu
+
+HAS_SOUND_CONVERTER = release_of(onnx.__version__) >= (1, 24)
+
+
+def on_cpu(model, feeds):
+    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]).run(None, feeds)
 
 
 def mended(name, model, *suspects, variant=""):
@@ -33,22 +41,58 @@ def rewritten(name, model, *positions):
     return with_nodes_replaced(model, model, made) if all(made.values()) else None
 
 
-@on_release("1.32.0")
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "variant"), [("lower_opset", 17), ("lower_opset", 20), ("raise_opset", 13), ("lower_ir_version", "")]
+    ("name", "variant", "opsets"),
+    [
+        ("lower_opset", 17, (18, 19, 21, 23)),
+        ("lower_opset", 20, (21, 23)),
+        ("raise_opset", 13, (7, 9, 10, 11, 12)),
+        ("raise_opset", 7, (1, 6)),
+    ],
 )
-def test_another_version_computes_the_same(name, variant):
-    compared = 0
-    for seed, op_type in enumerate(4 * [each for each in MAKERS if each != "Einsum"]):
-        case = random_case(op_type, seed)
-        feeds = {key: feed.load() for key, feed in case.runs[0].items()}
-        model = mended(name, case.model, variant=variant)
-        if model in (None, case.model) or isinstance(want := attempt(on_cpu, case.model, feeds), Exception):
-            continue
-        if not isinstance(got := attempt(on_cpu, model, feeds), Exception):  # else the search refuses it
-            assert agree(got, want), f"seed {seed}: {case.model.graph.node[0]}"
-            compared += 1
-    assert compared >= 20
+def test_another_version_computes_the_same(workshop, name, variant, opsets):
+    if name == "raise_opset" and not HAS_SOUND_CONVERTER:
+        pytest.skip("the mend does not use this converter")
+    proved, wrong = 0, []
+    for seed, operator in enumerate(MAKERS):
+        case = random_case(operator, seed, opsets)
+        if after := workshop.mended(name, case, variant):
+            proof = workshop.proof(case, after)
+            proved += not isinstance(proof, str)
+            wrong += [f"seed {seed}: {proof}"] if isinstance(proof, str) and " gives " in proof else []
+    assert wrong == []
+    assert proved >= 30
+
+
+@pytest.mark.parametrize(
+    ("opset", "text"),
+    [
+        (9, 'g (float[1,1,3,4] X) => (float[1,1,6,8] Y) { Y = Upsample<mode="linear">(X, scales) }'),
+        (10, 'g (float[1,1,3,4] X) => (float[1,1,6,8] Y) { Y = Resize<mode="linear">(X, scales) }'),
+        (11, "g (float[1,1,3,4] X) => (float[1,1,3,4] Y) { Y = Hardmax(X) }"),
+        (11, "g (float[1,1,3,4] X) => (float[1,1,3,4] Y) <float[1,12] A> { A = Neg(X)\n Y = Softmax(A) }"),
+    ],
+    ids=["Upsample", "Resize", "Hardmax", "a stale rank"],
+)
+def test_raising_the_opset_keeps_what_old_operators_mean_with_any_release_of_onnx(workshop, opset, text):
+    case = workshop.case(parse(text, opset, scales=np.float32([1, 1, 2, 2])), X=noise(1, 1, 3, 4))
+    after = workshop.mended("raise_opset", case, 13)
+    assert bool(after) == HAS_SOUND_CONVERTER
+    assert after is None or workshop.proof(case, after).comparisons
+
+
+def test_the_opset_of_an_old_prelu_is_not_raised(workshop):
+    model = parse("g (float[1,3,3] X) => (float[1,3,3] Y) { Y = PRelu(X, slopes) }", 6, slopes=noise(3))
+    assert workshop.mended("raise_opset", workshop.case(model, X=noise(1, 3, 3)), 7) is None
+
+
+def test_a_lower_version_of_the_format_changes_no_node(workshop):
+    case = workshop.case(parse("g (float[2] X) => (float[2] Y) { Y = Neg(X) }"), X=noise(2))
+    case.model.ir_version = 11
+    after = workshop.mended("lower_ir_version", case)
+    assert after.model.ir_version == 8
+    assert workshop.proof(case, after).places == 0
 
 
 def test_only_sizes_that_do_not_follow_from_the_inputs_are_forgotten():
@@ -62,13 +106,33 @@ def test_only_sizes_that_do_not_follow_from_the_inputs_are_forgotten():
     ]
 
 
-def test_a_wrong_declared_type_is_forgotten_or_cast_to():
+def test_a_wrong_declared_type_is_forgotten():
     model = parse("g (float[2] X) => (float[2] Y) <float16[2] inner> { inner = Neg(X)\n Y = Abs(inner) }")
-    assert isinstance(attempt(on_cpu, model, {"X": noise(2)}), Exception)
+    with pytest.raises(Exception, match="does not match expected type"):
+        on_cpu(model, {"X": noise(2)})
     assert agree(on_cpu(mended("forget_declared_types", model, "inner"), {"X": noise(2)}), [abs(noise(2))])
-    model = parse("g (int32[2] X) => (float16[2] Y) { Y = Cast<to=1>(X) }")
-    assert agree(on_cpu(rewritten("cast_as_declared", model, 0), {"X": np.int32([1, 2])}), [np.float16([1, 2])])
-    assert rewritten("cast_as_declared", parse("g (int32[2] X) => (float[2] Y) { Y = Cast<to=1>(X) }"), 0) is None
+
+
+def test_a_cast_that_a_converter_left_behind_gives_the_declared_type(workshop):
+    text = "g (float16[2] X) => (float16[2] Y) <float16[2] kept> { kept = Cast<to=1>(X)\n Y = Mul(kept, X) }"
+    case = workshop.case(parse(text), X=np.float16([2, 3]))
+    after = workshop.rewritten("cast_as_declared", case)
+    assert agree(workshop.outputs(after), [np.float16([4, 9])])
+    assert workshop.proof(case, after).places == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[2] X) => (float[2] Y) <float[2] whole> { whole = Cast<to=6>(X)\n Y = Cast<to=1>(whole) }",
+        "g (int32[2] X) => (float16[2] Y) { Y = Cast<to=1>(X) }",
+        "g (float16[2] X) => (float[2] Y) <float16[2] wide> { wide = Cast<to=1>(X)\n Y = Mul(wide, wide) }",
+        "g (int32[2] X) => (float[2] Y) { Y = Cast<to=1>(X) }",
+    ],
+    ids=["it truncates", "the declared type loses numbers", "its readers want it as it is", "nothing is wrong"],
+)
+def test_any_other_cast_stays(text):
+    assert rewritten("cast_as_declared", parse(text), 0) is None
 
 
 def test_constants_become_raw_data_and_functions_are_inlined():
@@ -86,16 +150,4 @@ def test_no_narrow_value_is_left_between_two_widened_nodes():
     wide = rewritten("in_float32", model, 0, 1)
     join_widened_nodes(wide.graph, {"X", "square", "Y"})
     assert [node.op_type for node in wide.graph.node if node.input[0] != "X"] == ["Mul", "Sqrt", "Cast"]
-    assert agree(onnx.reference.ReferenceEvaluator(wide).run(None, {"X": np.float16([900])}), [np.float16([900])])
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "g (float[N,4] X, int64[2] S) => (float[A,B] Y) { Y = Reshape<allowzero=1>(X, S) }",
-        "g (float[N,4] X, int64[2] S) => (float[A,B] Y) <int64[2] S = {2, -1}> { Y = Reshape<allowzero=1>(X, S) }",
-    ],
-    ids=["an input", "a default that a caller may replace"],
-)
-def test_a_guard_is_not_proved_from_what_may_change(text):
-    assert rewritten("drop_allowzero", parse(text), 0) is None
+    assert agree(ReferenceEvaluator(wide).run(None, {"X": np.float16([900])}), [np.float16([900])])

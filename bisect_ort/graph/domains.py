@@ -60,7 +60,7 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     if node.op_type == "ConvTranspose":
         wanted = attribute_of(node, "output_shape", [])[-rank:]
         axes = zip(wanted, sizes, strides, windows, strict=False)
-        return all(output < stride * size + window for output, size, stride, window in axes)
+        return all(sizes) and all(output < stride * size + window for output, size, stride, window in axes)
     if any(attribute.name == "auto_pad" and attribute.s.startswith(b"SAME") for attribute in node.attribute):
         return True
     pads = attribute_of(node, "pads", [0] * 2 * rank)

@@ -10,8 +10,18 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, 
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.types import frozen_inputs, inferred, tensor_type_of, types_in
-from bisect_ort.graph.walk import copy_of, graphs_in, is_constant, is_op, keep_items, nodes_in, unused_name, value_names
+from bisect_ort.graph.provable import provable_types, without_claims
+from bisect_ort.graph.types import frozen_inputs, is_valid, types_in
+from bisect_ort.graph.walk import (
+    graphs_in,
+    is_constant,
+    is_op,
+    keep_items,
+    nodes_in,
+    opsets_of,
+    unused_name,
+    value_names,
+)
 from bisect_ort.graph.weights import is_external, read_tensor
 
 LARGEST_COMPUTED = 256  # elements
@@ -20,33 +30,27 @@ _BUILD_SHAPES = (
     *("Constant", "Identity", "Cast", "Neg", "Add", "Sub", "Mul", "Concat", "Reshape", "Squeeze", "Unsqueeze"),
     *("Transpose", "Slice", "Gather", "Shape", "ConstantOfShape"),
 )
-# ONNX cannot infer through ONNX Runtime's own operators. The first output of these has the type of their first input.
-_KEEP_THEIR_TYPE = {
-    *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "BiasSoftmax", "BiasAdd", "GroupNorm", "RotaryEmbedding"),
-    *("SimplifiedLayerNormalization", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
-}
 Evaluate = Callable[[ModelProto], dict[str, Array] | None]  # runs a model that has no inputs
 
 
 class Facts:
     """The types and the constants of a flattened model.
 
-    A size is a fact only if it follows from the model's inputs, whose declarations ONNX Runtime enforces. Those of
-    inner values are often left over from the export, so only their element types and ranks are taken.
+    A size or a rank is a fact only if it follows from the model's inputs, as `provable.py` works out.
     """
 
     def __init__(self, case: Case, *, may_infer: bool = True, evaluate: Evaluate | None = None) -> None:
         model = case.model
-        self.opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+        self.opsets = opsets_of(model)
         self._ir_version, self._opset_imports = max(model.ir_version, 4), model.opset_import
         self.declared = types_in(model)
         self.evaluate = evaluate
-        self._folder = case.folder
+        self._model, self._folder, self._may_infer = model, case.folder, may_infer
         self._names = value_names(model) | {node.name for node in nodes_in(model.graph)}
         self._producers = {name: node for node in nodes_in(model.graph) for name in node.output}
-        provable = _without_claims(model)
+        provable = without_claims(model)
         self._tensors = {tensor.name: tensor for graph in graphs_in(provable.graph) for tensor in graph.initializer}
-        self.types: dict[str, TypeProto] = types_in(inferred(provable) if may_infer else provable)
+        self.types: dict[str, TypeProto] = provable_types(model) if may_infer else types_in(provable)
         self._constants: dict[str, Array | None] = {}
 
     @classmethod
@@ -59,6 +63,14 @@ class Facts:
                 keep_items(model.graph.initializer, lambda stored: stored.name != tensor.name)  # noqa: B023
                 add_initializer(model, tensor.name, np.asarray(case.runs[-1][tensor.name].load()))
         return cls(case.with_model(model), may_infer=may_infer, evaluate=evaluate)
+
+    @property
+    def has_clashing_types(self) -> bool:
+        """Whether the nodes disagree on a type even without what the file declares for inner values."""
+        model = without_claims(self._model)
+        for graph in graphs_in(model.graph):
+            del graph.value_info[:]
+        return self._may_infer and not is_valid(model)
 
     def fork(self) -> "Facts":
         """A copy to make nodes with, so that an attempt that is dropped uses up no names."""
@@ -130,19 +142,3 @@ class Facts:
 
         results: Any = ReferenceEvaluator(graph, opsets=self.opsets).run(None, {})
         return np.asarray(results[0])
-
-
-def _without_claims(original: ModelProto) -> ModelProto:
-    """A copy for shape inference, without the sizes and the default values that nothing enforces."""
-    model = copy_of(original)
-    if model.ir_version >= 4:
-        fed = {value.name for value in model.graph.input}
-        keep_items(model.graph.initializer, lambda tensor: tensor.name not in fed)
-    for number, graph in enumerate(graphs_in(model.graph)):
-        for value in (*graph.output, *graph.value_info, *(graph.input if number else ())):
-            for dimension in tensor_type_of(value.type).shape.dim:
-                dimension.Clear()
-        for node in graph.node:
-            if node.op_type in _KEEP_THEIR_TYPE and node.input and node.output:
-                node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output[:1]))
-    return model

@@ -70,6 +70,11 @@ def rounds_its_result(node: NodeProto) -> bool:
     return node.op_type in _ROUND_THEIR_RESULT
 
 
+def draws_numbers(node: NodeProto) -> bool:
+    """Whether its operator can. A Dropout does so only in training."""
+    return is_op(node, *_RANDOM, "Dropout")
+
+
 def random_nodes(index: Index) -> set[int]:
     """The nodes that draw random numbers, themselves or in a body."""
     switched_off = functools.cache(lambda: _constants_that_are_false(index.graph))

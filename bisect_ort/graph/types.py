@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, TypeProto, helper
+from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, helper
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.walk import copy_of, declarations_in, graphs_in
@@ -17,7 +17,7 @@ Dimension = int | str | None
 def inferred(model: ModelProto) -> ModelProto:
     """The model with the value_info that ONNX can work out, or as it is if ONNX rejects it."""
     try:
-        result = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        result = onnx.shape_inference.infer_shapes(_without_negative_sizes(model), data_prop=True)
     except Exception:  # ONNX raises several unrelated classes for a model that ORT may still load
         return model
     for value in declarations_in(result.graph):
@@ -25,6 +25,19 @@ def inferred(model: ModelProto) -> ModelProto:
             if dimension.dim_param.startswith("unk__"):
                 dimension.ClearField("dim_param")
     return result
+
+
+def _without_negative_sizes(model: ModelProto) -> ModelProto:
+    """Some exporters write -1 for a dynamic size. ONNX would calculate with it, and a margin of 2 would make it 1."""
+
+    def negative_in(each: ModelProto) -> list[TensorShapeProto.Dimension]:
+        shapes = (tensor_type_of(value.type).shape for value in declarations_in(each.graph))
+        return [dimension for shape in shapes for dimension in shape.dim if dimension.dim_value < 0]
+
+    if negative_in(model):
+        for dimension in negative_in(model := copy_of(model)):
+            dimension.Clear()
+    return model
 
 
 def types_in(model: ModelProto) -> dict[str, TypeProto]:

@@ -9,6 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 # (node position, number of the body among the node's bodies), from the main graph inwards.
 Scope = tuple[tuple[int, int], ...]
 M = TypeVar("M", bound=Message)
+RUNTIME_DOMAIN = "com.microsoft"  # of ONNX Runtime's own operators
 
 
 def copy_of(message: M) -> M:
@@ -32,6 +33,16 @@ def keep_items(field: Any, is_wanted: Callable[[Any], bool]) -> None:
 
 def is_op(node: NodeProto, *op_types: str) -> bool:
     return node.op_type in op_types and node.domain in ("", "ai.onnx")
+
+
+def operator_of(node: NodeProto) -> str:
+    """Its type, after its domain unless that is ONNX's own: Trilu and com.microsoft.Trilu are two operators."""
+    return node.op_type if is_op(node, node.op_type) else f"{node.domain}.{node.op_type}"
+
+
+def opsets_of(model: ModelProto) -> dict[str, int]:
+    """By domain. ONNX's own has two names, of which this has the empty one."""
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
 
 
 def is_constant(node: NodeProto) -> bool:

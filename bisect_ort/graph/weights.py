@@ -1,7 +1,9 @@
 """Large tensors are written once, into one file that every slice refers to."""
 
 import contextlib
+import hashlib
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -125,13 +127,39 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
     return numpy_helper.to_array(packed)
 
 
-def save_self_contained(model: ModelProto, folder: Path, path: Path, *, with_external_data: bool = False) -> None:
-    """One file, unless a second is asked for, or protobuf's limit of 2 GB forces one."""
-    if with_external_data or sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT:
+def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
+    """One file, unless protobuf's limit of 2 GB forces a second."""
+    if _is_too_large(model):
         repack(model := copy_of(model), folder, path.with_name(path.name + ".data"))
         path.write_bytes(model.SerializeToString(deterministic=True))
     else:
         _write_piece_by_piece(model, folder, path)
+
+
+def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *, has_external_data: bool) -> None:
+    """For a model that is going to be renamed, and to share a folder with others.
+
+    A model finds its weights by their file's name, and takes whatever bytes are there. So that name is the user's own
+    with a digest of the weights: two models called model.onnx, or a fixed one and its original, never mix them up.
+    """
+    if not (has_external_data or _is_too_large(model)):
+        save_self_contained(model, folder, path)
+        return
+    repack(model := copy_of(model), folder, draft := path.with_name(WEIGHTS_FILE))
+    plain_name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "_", users_name, flags=re.ASCII)).strip(".")[:100]
+    weights = draft.rename(path.with_name(f"{plain_name}.{short_digest(draft)}.data"))
+    for tensor in filter(is_external, tensors_in(model)):
+        _point_to(tensor, weights.name, *extent_of(tensor)[1:])
+    path.write_bytes(model.SerializeToString(deterministic=True))
+
+
+def short_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+
+
+def _is_too_large(model: ModelProto) -> bool:
+    return sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT
 
 
 def _write_piece_by_piece(model: ModelProto, folder: Path, path: Path) -> None:

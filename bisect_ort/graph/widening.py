@@ -54,7 +54,7 @@ def _widen_in(
         results = {name: unused_name(f"{name}_float32", taken) for name in node.output if name in halves}
         node.input[:] = [wide.get(name, name) for name in node.input]
         node.output[:] = [results.get(name, name) for name in node.output]
-        _widen_attributes(node)
+        widen_attributes(node)
         nodes += [node, *(_cast(result, name, TensorProto.FLOAT16) for name, result in results.items())]
         wide |= results
         given |= results
@@ -69,7 +69,7 @@ def _cast(source: str, result: str, to: int) -> NodeProto:
     return helper.make_node("Cast", [source], [result], f"{result}/Cast", to=to)
 
 
-def _widen_attributes(node: NodeProto) -> None:
+def widen_attributes(node: NodeProto) -> None:
     for attribute in node.attribute:
         if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
             attribute.i = TensorProto.FLOAT

@@ -1,5 +1,6 @@
 """Inputs that differ a little from given ones, to show that a repaired model does not pass only on those."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -32,18 +33,31 @@ def with_other_values(feeds: Feeds) -> Feeds | None:
 
 
 def with_other_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, list[Feeds]]]:
-    """For each dynamic dimension that is not named in `fixed`: its name, and candidates with another size."""
+    """For the first dynamic dimensions that are not named in `fixed`: its name, and candidates with another size."""
+    for name, size, axes in itertools.islice(_dimensions(model, feeds, fixed), MOST_DIMENSIONS):
+        sizes = [size - 1, size // 2] if size > 2 else [size + 1, 2 * size]
+        yield name, [_resized(feeds, axes, each) for each in dict.fromkeys(sizes)]
+
+
+def with_telling_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, Feeds]]:
+    """Each dynamic dimension as odd if it is even and the other way round, as one and as zero. With name and size."""
+    for name, size, axes in _dimensions(model, feeds, fixed):
+        for other in dict.fromkeys([size - 1 if size > 2 else size + 1, 1, 0]):
+            if other != size:
+                yield name, other, _resized(feeds, axes, other)
+
+
+def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, list[Axis]]]:
+    """The name, the present size and the axes of each."""
     groups: dict[object, list[Axis]] = {}
     for axis in dynamic_axes(model):
         shape = feeds[axis.input].shape if axis.input in feeds else None
         if shape and shape[axis.position] and not axis.needed and axis.name not in fixed:
             groups.setdefault(axis.name or (axis.position, shape[axis.position]), []).append(axis)
-    for axes in list(groups.values())[:MOST_DIMENSIONS]:
+    for axes in groups.values():
         first = axes[0]
         size = (feeds[first.input].shape or ())[first.position]
-        sizes = [size - 1, size // 2] if size > 2 else [size + 1, 2 * size]
-        name = first.name or f"axis {first.position} of {first.input}"
-        yield name, [_resized(feeds, axes, each) for each in dict.fromkeys(sizes)]
+        yield first.name or f"axis {first.position} of {first.input}", size, axes
 
 
 def _resized(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:

@@ -1,7 +1,7 @@
 """The sentences about a fix that the summary and the page share."""
 
 from bisect_ort.output import conversion_wording, wording
-from bisect_ort.output.report import Change, Fix, FixVerification, NoFix, Report, SuggestedFix
+from bisect_ort.output.report import Change, Fix, FixVerification, NoFix, Proof, Report, SuggestedFix
 from bisect_ort.units import counted, format_share, listed
 
 _NOTABLY_SLOWER = 1.2
@@ -61,9 +61,22 @@ def _agreement(checked: FixVerification) -> str:
     return f"{said} There is no difference." if checked.agreement == "agrees" else said
 
 
+def _proof(proof: Proof) -> str:
+    if not proof.places:
+        return "Every node and every constant is as it was."
+    said = (
+        f"At {counted(proof.places, 'changed place')}, the new nodes give what the old ones do, in "
+        f"{counted(proof.comparisons, 'comparison')} on {listed(proof.evaluated_by)}."
+    )
+    unreached = f" No inputs reach {proof.unreached_places:,} of those places, so the values there were made up."
+    return said + unreached * bool(proof.unreached_places)
+
+
 def verification(fix: Fix) -> list[str]:
     checked = fix.verification
     lines = conversion_wording.restoration(fix.restoration) if fix.restoration else [_agreement(checked)]
+    if proofs := [made.proof for made in fix.changes if made.proof]:
+        lines.append(_proof(Proof.of_all(proofs)))
     lines += [*checked.notes, " ".join(wording.coverage(checked.coverage))]
     if on_cpu := checked.cpu_nodes:
         lines.append(

@@ -1,5 +1,6 @@
 """What `report.json` holds. A report is only ever output: no step of the work reads one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -181,6 +182,25 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """How the old nodes of a change were compared with the new ones."""
+
+    places: int  # none if the change left every node and constant as it was
+    comparisons: int  # the sets of values on which both were run, at all places together
+    evaluated_by: list[str]  # what ran the old nodes
+    unreached_places: int  # no inputs got there, so their values were made up
+
+    @classmethod
+    def of_all(cls, proofs: Sequence["Proof"]) -> "Proof":
+        return cls(
+            places=sum(each.places for each in proofs),
+            comparisons=sum(each.comparisons for each in proofs),
+            evaluated_by=list(dict.fromkeys(name for each in proofs for name in each.evaluated_by)),
+            unreached_places=sum(each.unreached_places for each in proofs),
+        )
+
+
+@dataclass(frozen=True)
 class Change:
     """One rewrite, and the nodes of the user's model that it was applied to."""
 
@@ -188,6 +208,7 @@ class Change:
     description: str
     nodes: list[Place]
     fault: int = 1  # the number of the fault that it repairs
+    proof: Proof | None = None  # None for nodes from the original, which are meant to compute something else
 
 
 @dataclass(frozen=True)
@@ -196,7 +217,7 @@ class FixVerification:
 
     agreement: Agreement  # of the fixed model on the target with the reference
     coverage: Coverage
-    equals_original: bool  # on the reference; False if that could not be measured
+    equals_original: bool  # True only if that was measured for every change
     difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
     cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves to the CPU provider, as logged
     notes: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ _MODEL_FOLDER = (
 )
 _OWN_FILE = re.compile(
     rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
-    r"|fixed/model\.onnx(\.data)?"
+    r"|fixed/(model\.onnx(\.data)?|[\w.-]*\.[0-9a-f]{8}\.data)"
     rf"|split/(stage_\d+\.onnx(\.data)?|stages\.json|run_stages\.py)|{JOURNAL}|{MARKER}|{LOCK}"
     r"|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
 )

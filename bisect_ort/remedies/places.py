@@ -115,8 +115,9 @@ class Places:
         case, oracle = self._slice(group), self._suspect.oracle
         assert case
         piece = Workpiece(self._trials, case, may_infer=self._suspect.may_infer, is_as_fed=True)
-        rewritten, changed = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
-        return bool(changed) and Experiments(self._trials, oracle, rewritten).outcome(oracle.target)[0] is Verdict.PASS
+        edited = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
+        experiments = Experiments(self._trials, oracle, edited.case)
+        return bool(edited.nodes) and experiments.outcome(oracle.target)[0] is Verdict.PASS
 
     @cached_property
     def _pattern(self) -> Pattern | None:

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from bisect_ort.diagnosis.experiments import Experiments
-from bisect_ort.failure.thresholds import gross
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of, is_constant
-from bisect_ort.numerics.conditioning import draws_random_numbers
 from bisect_ort.output.report import Experiment
+from bisect_ort.remedies.proof.bench import NotProvedError
+from bisect_ort.remedies.proof.prove import prove
 from bisect_ort.remedies.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
-from bisect_ort.remedies.workpiece import Suspect, Workpiece, key_of
+from bisect_ort.remedies.workpiece import Edited, Suspect, Workpiece, key_of
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
@@ -60,41 +59,35 @@ def why_no_rewrite_helps(suspect: Suspect) -> str | None:
     }.get(suspect.diagnosis.blame)
 
 
-class _Bench:
+class _FailingCase:
     """A small case that fails, on which repairs are tried."""
 
     def __init__(self, trials: Trials, suspect: Suspect, case: Case) -> None:
-        self._trials, self._suspect, self._case = trials, suspect, case
+        self._trials, self._oracle = trials, suspect.oracle
         self._experiments = Experiments(trials, suspect.oracle, case)
         # A slice is often fed what the whole model has as a constant, and there the guard has been proved already.
         self._pieces = [Workpiece(trials, case, may_infer=suspect.may_infer, is_as_fed=fed) for fed in (False, True)]
 
-    def repaired(self, repair: Repair, keys: Sequence[str]) -> Case | None:
+    def repaired(self, repair: Repair, keys: Sequence[str]) -> tuple[Workpiece, Edited] | None:
         for piece in self._pieces:
             nodes = [piece.nodes[key] for key in keys if key in piece.nodes]
             if repair.mend:
-                return piece.mended(nodes or piece.nodes.values(), repair.mend)
-            case, changed = piece.rewritten(nodes, repair.rewrites)
-            if changed and len(changed) == len(keys):
-                return case
+                mended = piece.mended(nodes or piece.nodes.values(), repair.mend)
+                return (piece, mended) if mended else None
+            edited = piece.rewritten(nodes, repair.rewrites)
+            if edited.nodes and len(edited.nodes) == len(keys):
+                return piece, edited
         return None
 
-    def complaint(self, case: Case) -> str | None:
-        """None if the repaired case passes on the target, and the reference gives for it what it gave before."""
-        verdict, _ = self._experiments.outcome(self._experiments.target, case)
-        if verdict is not Verdict.PASS:
-            return _RESULTS[verdict]
-        if self._expected is None or draws_random_numbers(self._case):
-            return None
-        if (got := self._trials.record(case, self._suspect.oracle.reference_seconds)) is None:
-            return "the reference cannot run the repro"
-        is_changed = gross(self._case.model).worst(self._trials.differences(case, got, self._expected))
-        return "the reference gives another result" if is_changed else None
+    def verdict_on(self, edited: Edited) -> Verdict:
+        return self._experiments.outcome(self._experiments.target, edited.case)[0]
 
-    @cached_property
-    def _expected(self) -> list[Feeds] | None:
-        oracle = self._suspect.oracle
-        return self._trials.record(self._case, oracle.reference_seconds) if oracle.has_expected_outputs else None
+    def why_unproved(self, piece: Workpiece, edited: Edited) -> str | None:
+        try:
+            prove(self._trials, piece, edited.flat, self._oracle.reference_seconds)
+        except NotProvedError as error:
+            return str(error)
+        return None
 
 
 class RepairSearch:
@@ -103,7 +96,7 @@ class RepairSearch:
     def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece, *, was_asked_for: bool) -> None:
         self.tried: list[Experiment] = []
         self._suspect, self._whole = suspect, whole
-        self._repro, self._located = (_Bench(trials, suspect, case) for case in (suspect.repro, suspect.located))
+        self._repro, self._located = (_FailingCase(trials, suspect, case) for case in (suspect.repro, suspect.located))
         self._counterparts = whole.counterparts(suspect.repro, suspect.located)
         self._limits = MOST_FAILURES
         if suspect.oracle.is_costly:
@@ -116,22 +109,28 @@ class RepairSearch:
         groups = (usual, self._pairs(usual), [repair for repair in singles if self._is_last_resort(repair)])
         for group, failures_left in zip(groups, self._limits, strict=True):
             for repair in group if failures_left else ():
-                if (case := self._repro.repaired(repair, repair.targets)) is None:
+                if (repaired := self._repro.repaired(repair, repair.targets)) is None:
                     continue
-                if complaint := self._repro.complaint(case) or self._complaint_before_shrinking(repair):
+                if complaint := self._complaint(repair, *repaired):
                     self.tried.append(Experiment(repair.name, complaint))
                     if not (failures_left := failures_left - 1):
                         break
                 else:
                     yield repair
 
-    def _complaint_before_shrinking(self, repair: Repair) -> str | None:
-        """A repair may work only at the sizes to which the repro has shrunk."""
-        if self._suspect.located is self._suspect.repro:
-            return None
-        case = self._located.repaired(repair, [key_of(self._counterparts[key]) for key in repair.targets])
-        is_useless = case is not None and self._located.complaint(case)
-        return "the repro passes, but not the nodes as the model has them" if is_useless else None
+    def _complaint(self, repair: Repair, piece: Workpiece, edited: Edited) -> str | None:
+        """None if the repaired repro passes and computes the same.
+
+        A repair may work only at the sizes to which the repro has shrunk, so the nodes as the model has them count too.
+        """
+        if (verdict := self._repro.verdict_on(edited)) is not Verdict.PASS:
+            return _RESULTS[verdict]
+        keys = [key_of(self._counterparts[key]) for key in repair.targets]
+        if self._suspect.located is self._suspect.repro or not (located := self._located.repaired(repair, keys)):
+            return self._repro.why_unproved(piece, edited)
+        if self._located.verdict_on(located[1]) is not Verdict.PASS:
+            return "the repro passes, but not the nodes as the model has them"
+        return self._located.why_unproved(*located)
 
     def _singles(self) -> Iterator[Repair]:
         for mend in MENDS:

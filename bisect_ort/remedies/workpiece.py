@@ -15,7 +15,7 @@ from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
 from bisect_ort.numerics.overflow import Overflow
 from bisect_ort.output.report import Diagnosis
-from bisect_ort.remedies.rewrites.apply import replacement_for
+from bisect_ort.remedies.rewrites.apply import mended_model, replacement_for
 from bisect_ort.remedies.rewrites.registry import Mend, Rewrite
 from bisect_ort.remedies.rewrites.widen import WIDEN_FLOATS, join_widened_nodes
 from bisect_ort.trials.oracle import Oracle
@@ -38,6 +38,19 @@ class Suspect:
     needs_dynamic_shapes: bool
     may_infer: bool
     overflow: Overflow | None = None  # if that is the cause
+
+
+@dataclass(frozen=True)
+class Edited:
+    """A workpiece after a change."""
+
+    case: Case
+    flat: Case  # with the names of the workpiece's own flattened form, so that the two can be compared
+    nodes: Sequence[NodeProto] = ()  # those of the workpiece that were rewritten
+
+    @classmethod
+    def of(cls, case: Case) -> "Edited":
+        return cls(case, case.with_model(flattened(case.model).model))
 
 
 class Workpiece:
@@ -81,20 +94,26 @@ class Workpiece:
         """What the rewrites would make of a node. None if their guards cannot be proved for it."""
         return replacement_for(node, self.facts.fork(), rewrites) if rewrites[0].is_for(node) else None
 
-    def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> tuple[Case, list[NodeProto]]:
-        """The case with the rewrites applied to each of `nodes` that they can be, and those nodes."""
+    def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
+        """With the rewrites applied to each of `nodes` that they can be."""
         facts = self.facts.fork()
         made = {key_of(node): replacement_for(node, facts, rewrites) for node in nodes}
         replacements: Mapping[str, list[NodeProto]] = {key: each for key, each in made.items() if each}
-        model = with_nodes_replaced(self.case.model, self.flat.model, replacements)
-        if all(rewrite.name in WIDEN_FLOATS for rewrite in rewrites):
-            originals = value_names(self.case.model)
-            for graph in graphs_in(model.graph):
-                join_widened_nodes(graph, originals)
-        return self.case.with_model(model), [self.nodes[key] for key in replacements]
 
-    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Case | None:
+        def spliced(case: Case) -> Case:
+            model = with_nodes_replaced(case.model, self.flat.model, replacements)
+            if all(rewrite.name in WIDEN_FLOATS for rewrite in rewrites):
+                originals = value_names(case.model)
+                for graph in graphs_in(model.graph):
+                    join_widened_nodes(graph, originals)
+            return case.with_model(model)
+
+        case = spliced(self.case)
+        flat = case if self.flat.model is self.case.model else spliced(self.flat)
+        return Edited(case, flat, [self.nodes[key] for key in replacements])
+
+    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited | None:
         """None if the mend changes nothing."""
         values = {name for node in nodes for name in (*node.input, *node.output)}
-        model = mend.edit(self.case, self.facts, values)
-        return None if model is None or model == self.case.model else self.case.with_model(model)
+        model = mended_model(self.case, self.facts, values, mend)
+        return None if model is None or model == self.case.model else Edited.of(self.case.with_model(model))

@@ -18,7 +18,7 @@ from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
 from bisect_ort.trials.launcher import Launcher
-from bisect_ort.trials.runner import Backends, Observation, Run, Trial
+from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run, Trial
 from bisect_ort.units import format_size
 
 RECOVERY_SECONDS = 120
@@ -233,9 +233,13 @@ def proven_backends(
         runner.known_good_seconds, runner.gpu_seen_at = runtimes.proofs[proof]
     else:
         runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
+    is_onnx_first = runtimes.reference is runtimes.onnx
+    on_cpu = reference_in(runtimes.target if is_onnx_first else runtimes.reference or runtimes.target)
+    evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(reference_in(runtimes.onnx), "onnx.reference", True)]
     return Backends(
         runner=runner,
         reference=reference_in(runtimes.reference) if runtimes.reference else None,
-        second_opinion=None if runtimes.reference is runtimes.onnx else reference_in(runtimes.onnx),
+        evaluators=evaluators[::-1] if is_onnx_first else evaluators,
+        second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),
         recorder=recorder,
     )

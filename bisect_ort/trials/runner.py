@@ -4,7 +4,7 @@ These are protocols so that the workflow does not know about processes: `process
 have some that live in memory. The field names of `Trial` and `Observation` are the journal's format.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -106,10 +106,20 @@ class Reference(Protocol):
 
 
 @dataclass(frozen=True)
+class Evaluator:
+    """A reference by which a change is proved."""
+
+    reference: Reference
+    title: str
+    is_onnx_reference: bool = False
+
+
+@dataclass(frozen=True)
 class Backends:
     """Everything that can run a case during one call."""
 
     runner: Runner
     reference: Reference | None
+    evaluators: Sequence[Evaluator]  # the most trusted first. There are some even if the user wants no reference.
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot

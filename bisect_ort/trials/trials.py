@@ -47,6 +47,7 @@ class Trials:
         self.rules = rules
         self.has_reference = backends.reference is not None
         self.has_second_opinion = backends.second_opinion is not None
+        self.evaluators = backends.evaluators
         self.sees_inside = backends.runner.is_transparent  # settings can be changed, and outputs and logs read
         self.can_compare = self.has_reference and self.sees_inside
         self._backends = backends

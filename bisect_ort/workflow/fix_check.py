@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from bisect_ort.errors import UnconfirmedError
 from bisect_ort.failure.compare import Difference, describe
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import Threshold, gross
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.weights import save_self_contained
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.weights import save_to_ship
+from bisect_ort.graph.widening import widened
 from bisect_ort.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
 from bisect_ort.numerics.inquiry import Inconclusive
+from bisect_ort.numerics.overflow import halves_in
 from bisect_ort.output.report import Agreement, FixVerification, RunTime
 from bisect_ort.remedies.verify import Remedy, verify
 from bisect_ort.runtime.providers import CPU
@@ -26,6 +30,12 @@ from bisect_ort.workflow.outcomes import Lead, Passes, Unwatched
 from bisect_ort.workflow.subject import Subject
 
 TIMED_RUNS = 3
+Comparison = Literal["same", "no answer", "magnifies rounding"]  # of the fixed model with the original, as wholes
+_NOTES = {
+    "no answer": "The original as a whole gives no result to compare with, so it was compared only where it changed.",
+    "magnifies rounding": "On the reference it differs from the original, which moves as far when its values are "
+    "off by a few roundings. Where it changed, it computes the same.",
+}
 
 
 @dataclass(frozen=True)
@@ -37,15 +47,19 @@ def written(subject: Subject, case: Case, parent: Path) -> tuple[Subject, Path]:
     """Writes a repaired model in a new folder in `parent`. The subject runs that file as it did the user's own."""
     folder, case = parent / "fixed", case.with_runs(subject.original.runs)
     folder.mkdir(parents=True)
-    save_self_contained(case.model, case.folder, folder / "model.onnx", with_external_data=subject.has_external_data)
-    untouched = case if subject.command else replace(case, file=folder / "model.onnx")
+    path = folder / "model.onnx"
+    save_to_ship(case.model, case.folder, path, subject.name, has_external_data=subject.has_external_data)
+    untouched = case if subject.command else replace(case, file=path)
     return replace(subject, original=case, untouched=untouched), folder
 
 
 def check_fix(
     trials: Trials, original: Subject, fixed: Subject, first: Lead, *, is_for_shapes: bool
 ) -> FixVerification | Lead | Refused:
-    """`first` is the fault that the original showed. A lead is a fault that is left."""
+    """For a model whose every change has been proved. `first` is the fault that the original showed.
+
+    A lead is a fault that is left.
+    """
     try:
         return _check(trials, original, fixed, first, is_for_shapes=is_for_shapes)
     except UnconfirmedError:
@@ -58,7 +72,7 @@ def _check(
     assert first.inputs
     if not first.inputs.runs:
         return Refused("cannot be run, for lack of inputs")
-    explorer, passes, comparisons = Explorer(trials, fixed), list[Passes](), list[bool]()
+    explorer, passes, comparisons = Explorer(trials, fixed), list[Passes](), list[Comparison]()
     for inputs in _input_sets(explorer, first.inputs, is_for_shapes=is_for_shapes):
         case = fixed.untouched.with_runs(inputs.runs)
         outcome = examine_thoroughly(trials, fixed, case, Unwatched(), is_repeated=not passes)
@@ -68,11 +82,11 @@ def _check(
             if trials.is_spent:
                 raise BudgetSpentError
             return Refused("differs from the reference, and not every part of it could be checked")
-        equality = _equals_original(trials, original.untouched.with_runs(inputs.runs), case, first)
-        if isinstance(equality, Difference):
-            return Refused(f"no longer computes the same: {describe(equality, 'the original')}".removesuffix("."))
+        comparison = _compare_with_original(trials, original.untouched.with_runs(inputs.runs), case, first)
+        if isinstance(comparison, Difference):
+            return Refused(f"no longer computes the same: {describe(comparison, 'the original')}".removesuffix("."))
         passes.append(outcome)
-        comparisons.append(equality)
+        comparisons.append(comparison)
     if explorer.is_cut_short:
         raise BudgetSpentError
     case, agreement = fixed.untouched.with_runs(first.inputs.runs), _agreement(weakest(passes))
@@ -85,15 +99,12 @@ def _check(
     if agreement == "not_compared" and first.oracle.threshold:
         return Refused("runs, but cannot be compared with the reference")
     notes = [note for each in passes for note in each.notes]
-    if not all(comparisons):
-        notes.append(
-            "The original gives no result to compare with, so only the rewrites vouch that it computes the same."
-        )
-    before = original.untouched.with_runs(first.inputs.runs) if comparisons[0] else case
+    notes += [_NOTES[each] for each in comparisons if each in _NOTES]
+    before = case if comparisons[0] == "no answer" else original.untouched.with_runs(first.inputs.runs)
     difference = _largest_difference(trials, before, case, fixed.target) if agreement != "random" else None
     on_cpu = trials.placement(case, fixed.target).nodes.get(CPU, [])
-    coverage = explorer.coverage()
-    return FixVerification(agreement, coverage, all(comparisons), difference, on_cpu, list(dict.fromkeys(notes)))
+    coverage, is_equal = explorer.coverage(), "magnifies rounding" not in comparisons
+    return FixVerification(agreement, coverage, is_equal, difference, on_cpu, list(dict.fromkeys(notes)))
 
 
 def _input_sets(explorer: Explorer, failing: InputSet, *, is_for_shapes: bool) -> Iterator[InputSet]:
@@ -116,24 +127,34 @@ def _expected(trials: Trials, original: Case) -> list[Feeds] | None:
     return trials.record(original)
 
 
-def _equals_original(trials: Trials, original: Case, fixed: Case, first: Lead) -> bool | Difference:
-    """On the reference. False if that cannot be told.
+def _compare_with_original(trials: Trials, original: Case, fixed: Case, first: Lead) -> Comparison | Difference:
+    """On the reference. A gross difference is excused only by a measurement, and never by the model's types.
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """
     if first.reference_failure or draws_random_numbers(original) or not trials.has_reference:
-        return False
+        return "no answer"
     got, want = trials.record(fixed), _expected(trials, original)
     if want is None:
-        return False
+        return "no answer"
     if got is None:
         return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
-    worst = gross(original.model).worst(trials.differences(original, got, want))
-    if worst is None or (worst.sort == "values" and precision_of(original.model).drifts):
-        return True
+    threshold = gross(original.model)
+    if (worst := threshold.worst(trials.differences(original, got, want))) is None:
+        return "same"
+    if (exact := _in_float32(trials, original)) and not threshold.worst(trials.differences(original, got, exact)):
+        return "same"
     if is_random(trials, original, worst):
-        return False
-    return is_ill_conditioned(trials, replace(original, file=None), worst) or worst
+        return "no answer"
+    return "magnifies rounding" if is_ill_conditioned(trials, replace(original, file=None), worst) else worst
+
+
+def _in_float32(trials: Trials, original: Case) -> list[Feeds] | None:
+    """What a float16 model gives if nothing in it overflows. The reference may overflow where a fix has made room."""
+    if precision_of(original.model).name != "float16":
+        return None
+    flat = original.with_model(flattened(original.model).model)
+    return trials.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
 
 
 def _largest_difference(trials: Trials, original: Case, fixed: Case, target: Target) -> Difference | None:

@@ -5,6 +5,7 @@ import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from onnx import NodeProto
@@ -12,14 +13,18 @@ from onnx import NodeProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import frozen_inputs, shape_of
 from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.inputs import nearby
 from bisect_ort.numerics.overflow import with_room
-from bisect_ort.output.report import Change, Experiment, Fix, FixVerification, NoFix
+from bisect_ort.output.report import Change, Experiment, Fix, FixVerification, NoFix, Proof
 from bisect_ort.output.workspace import remove
 from bisect_ort.remedies.places import PlaceNodes, Places
+from bisect_ort.remedies.proof.bench import NotProvedError
+from bisect_ort.remedies.proof.probes import Probe
+from bisect_ort.remedies.proof.prove import prove
 from bisect_ort.remedies.repairs import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.remedies.suggestion import FIX_SHAPES
-from bisect_ort.remedies.workpiece import Suspect, Workpiece, key_of
+from bisect_ort.remedies.workpiece import Edited, Suspect, Workpiece, key_of
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
@@ -28,6 +33,7 @@ from bisect_ort.workflow.confirm import confirm
 from bisect_ort.workflow.diagnose import diagnose
 from bisect_ort.workflow.findings import Finding, Findings
 from bisect_ort.workflow.fix_check import Refused, check_fix, measure_time, written
+from bisect_ort.workflow.input_sets import Explorer
 from bisect_ort.workflow.minimize import minimize
 from bisect_ort.workflow.outcomes import Lead, Unwatched
 from bisect_ort.workflow.publish import Publisher
@@ -77,7 +83,9 @@ class Repairer:
                 remedies = self._repair_fault(_Draft(whole), first, 1)
                 if not remedies.fix and self._options.fix_for_shapes and (frozen := frozen_inputs(whole)):
                     self._attempts = 0
-                    remedies = self._repair_fault(_Draft(frozen, (Change(*FIX_SHAPES, []),), True), first, 1)
+                    before = Workpiece(self._trials, whole, may_infer=first.lead.may_infer)
+                    change = Change(*FIX_SHAPES, [], proof=prove(self._trials, before, Edited.of(frozen).flat))
+                    remedies = self._repair_fault(_Draft(frozen, (change,), True), first, 1)
         except BudgetSpentError:
             remedies = Remedies(no_fix=NoFix(AT_A_LIMIT))
         return self._findings, remedies
@@ -123,39 +131,60 @@ class Repairer:
         if number > 1 and fault.lead.inputs and fault.lead.inputs != self._findings.faults[0].lead.inputs:
             what += f", with {fault.lead.inputs.description}"
         why = (
-            "No rewrite that was tried repairs it" if has_tried else "No rewrite can be proved to hold for those nodes"
+            "No rewrite that was tried repairs it and is proved right"
+            if has_tried
+            else "No rewrite can be proved to hold for those nodes"
         )
         return f"This still fails: {what}. {why}."
 
     def _attempts_on(
         self, draft: _Draft, whole: Workpiece, suspect: Suspect, search: RepairSearch, number: int
     ) -> Iterator[_Attempt]:
+        """Only those that are proved. The others join what `search` has tried."""
         places = Places(self._trials, suspect, whole)
         if draft.is_for_shapes and suspect.needs_dynamic_shapes and len(draft.changes) == 1:
             yield _Attempt(FIX_SHAPES[0], draft, frozenset(map(key_of, places.known.values())))
+        for change, edited, found in self._changes_to(draft, whole, suspect, search, places, number):
+            where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
+            self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
+            try:
+                change = replace(change, proof=self._proof(whole, edited, suspect))
+            except NotProvedError as error:
+                search.tried.append(Experiment(change.rewrite, str(error)))
+                continue
+            touched = frozenset(key_of(node) for place in found for node in place.values())
+            yield _Attempt(change.rewrite, replace(draft, case=edited.case, changes=(*draft.changes, change)), touched)
+
+    def _changes_to(
+        self, draft: _Draft, whole: Workpiece, suspect: Suspect, search: RepairSearch, places: Places, number: int
+    ) -> Iterator[tuple[Change, Edited, list[PlaceNodes]]]:
+        """Each with the model that it makes, and the places of the fault that it is meant for."""
         if suspect.overflow:
             wide, widened = with_room(draft.case, suspect.overflow)
-            self._trials.notice(f"Trying {WIDEN[0]} at {counted(len(widened), 'node')} of the whole model.")
-            changes = (*draft.changes, Change(*WIDEN, widened, number))
-            yield _Attempt(
-                WIDEN[0], replace(draft, case=wide, changes=changes), frozenset(map(key_of, places.known.values()))
-            )
+            yield Change(*WIDEN, widened, number), Edited.of(wide), [places.known]
         has_come_back = any(change.fault == number and change.nodes for change in draft.changes)
         for repair in search.repairs():
-            found, nodes = [places.known], list[NodeProto]()
+            found = [places.known]
             if repair.mend:
-                case = whole.mended(whole.counterparts(suspect.repro, suspect.located).values(), repair.mend)
+                edited = whole.mended(whole.counterparts(suspect.repro, suspect.located).values(), repair.mend)
             else:
-                found = places.find(lambda place: _is_proved(whole, repair, place), by_pattern_only=has_come_back)  # noqa: B023
+                found = places.find(partial(_guard_holds, whole, repair), by_pattern_only=has_come_back)
                 if len(repair.targets) == 1:
                     found += places.also_cured(repair.targets[0], repair.rewrites, found)
-                case, nodes = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
-            assert case
-            where = f"at {counted(len(nodes), 'node')} of" if nodes else "on"
-            self._trials.notice(f"Trying {repair.name} {where} the whole model.")
-            change = Change(repair.name, repair.description, list(map(whole.origins.place_of, nodes)), number)
-            touched = frozenset(key_of(node) for place in found for node in place.values())
-            yield _Attempt(repair.name, replace(draft, case=case, changes=(*draft.changes, change)), touched)
+                edited = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
+            assert edited
+            nodes = list(map(whole.origins.place_of, edited.nodes))
+            yield Change(repair.name, repair.description, nodes, number), edited, found
+
+    def _proof(self, whole: Workpiece, edited: Edited, suspect: Suspect) -> Proof:
+        fixed_dimensions = frozenset(self._subject.target.free_dimensions)
+        resized = (
+            Probe(f"inputs in which {name} is {size}", feeds)
+            for run in whole.case.runs[-1:]
+            for name, size, feeds in nearby.with_telling_sizes(whole.case.model, run, fixed_dimensions)
+        )
+        further = (run for inputs in Explorer(self._trials, self._subject).sets() for run in inputs.runs)
+        return prove(self._trials, whole, edited.flat, suspect.oracle.reference_seconds, resized, further)
 
     def _follow(self, attempt: _Attempt, fault: Finding, number: int) -> Remedies | Refused:
         """What comes of an attempt, through all the faults that lie behind this one."""
@@ -222,7 +251,7 @@ def _no_fix(draft: _Draft, reason: str, tried: list[Experiment] | None = None) -
     return Remedies(no_fix=NoFix(reason, tried or [], _merged(draft.changes)))
 
 
-def _is_proved(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
+def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
     return any(whole.replacement(place[key], repair.rewrites) for key in repair.targets)
 
 
@@ -236,8 +265,8 @@ def _merged(changes: tuple[Change, ...]) -> list[Change]:
     """A rewrite that reached the places of one fault in several rounds is one change."""
     merged: dict[tuple[str, int], Change] = {}
     for change in changes:
-        earlier = merged.get((change.description, change.fault))
-        merged[change.description, change.fault] = (
-            replace(change, nodes=[*earlier.nodes, *change.nodes]) if earlier else change
-        )
+        if earlier := merged.get((change.description, change.fault)):
+            proof = earlier.proof and change.proof and Proof.of_all([earlier.proof, change.proof])
+            change = replace(change, nodes=[*earlier.nodes, *change.nodes], proof=proof)
+        merged[change.description, change.fault] = change
     return list(merged.values())

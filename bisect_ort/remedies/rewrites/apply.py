@@ -1,14 +1,17 @@
 """Runs rewrites on nodes, and joins what they make to the rest of the graph."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Sequence, Set
 
-from onnx import NodeProto, helper
+from onnx import ModelProto, NodeProto, helper
 
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.facts import Facts
 from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.walk import bodies_of, copy_of, is_constant
-from bisect_ort.remedies.rewrites.registry import Rewrite
-from bisect_ort.remedies.rewrites.site import Site, Unproven
+from bisect_ort.remedies.rewrites.registry import Mend, Rewrite
+from bisect_ort.remedies.rewrites.site import Site, require
 
 
 def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
@@ -26,18 +29,44 @@ def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) 
 
 
 def _rewritten(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto] | None:
-    if not rewrite.is_for(node) or bodies_of(node) or not place_of(node).output:
-        return None
-    site = Site(node, facts)
+    if rewrite.is_for(node) and not bodies_of(node) and place_of(node).output:
+        with _giving_up_on_errors():
+            return built(node, facts, rewrite)
+    return None
+
+
+def mended_model(case: Case, facts: Facts, suspects: Set[str], mend: Mend) -> ModelProto | None:
+    with _giving_up_on_errors():
+        return mend.edit(case, facts, suspects)
+    return None
+
+
+@contextlib.contextmanager
+def _giving_up_on_errors() -> Iterator[None]:
+    """A malformed node can make a rewrite raise anything, and may be the very fault. Other rewrites may still help."""
     try:
-        results = rewrite.build(site)
-    except (Unproven, IndexError, ValueError):  # the last two come from a malformed node, which may be the very fault
-        return None
-    results = [results] if isinstance(results, str) else list(results or ())
-    if not results or any(node.output[len(results) :]):
-        return None
+        yield
+    except (BisectError, OSError):  # these come from running a model, and concern the whole run
+        raise
+    except Exception:
+        return
+
+
+def built(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto]:
+    """What one rewrite makes of a node. Raises `Unproven` if it does not apply.
+
+    A rewrite that repeats the node hands its attributes on. Any other must have looked at each one that is set.
+    """
+    site = Site(node, facts)
+    require(not rewrite.operators or site.has_only_known_attributes)
+    results = rewrite.build(site)
+    results = list(map(site.narrowed, [results] if isinstance(results, str) else results or ()))
+    require(results and not any(node.output[len(results) :]))
+    is_repeated = any(site.repeats.intersection(each.output) for each in needed_for(results, site.made))
+    require(is_repeated or not site.has_overlooked_an_attribute)
     nodes = _giving(node.output, results, site.made, facts)
-    return None if nodes == [node] else nodes
+    require(nodes != [node])
+    return nodes
 
 
 def _giving(outputs: Sequence[str], results: Sequence[str], made: Sequence[NodeProto], facts: Facts) -> list[NodeProto]:

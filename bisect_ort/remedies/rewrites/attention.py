@@ -9,11 +9,13 @@ from bisect_ort.remedies.rewrites.registry import Results, rewrite
 from bisect_ort.remedies.rewrites.site import Site, require
 
 
-@rewrite("Attention", "MultiHeadAttention")
+@rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
 def attention_as_products(site: Site) -> Results:
     """Computes fused attention with MatMul and Softmax."""
-    require(site.node.domain == "com.microsoft" and site.gives_only_first_output() and not any(site.inputs[6:]))
+    require(site.gives_only_first_output() and not any(site.inputs[6:]))
     require(not site.attribute("unidirectional") and not site.attribute("do_rotary"))
+    site.widen_halves()
+    site.disregard("mask_filter_value")  # unless there is a mask
     if site.op_type == "Attention":
         require(not site.input(4))
         packed = site.op("MatMul", *site.inputs[:2])
@@ -43,7 +45,7 @@ def _attend(site: Site, parts: list[str], widths: list[int], mask: str) -> str:
     if site.input(5):
         scores = site.op("Add", scores, site.input(5))
     if mask:
-        penalty = np.array(site.attribute("mask_filter_value", -10000), site.dtype(scores))
+        penalty = np.array(site.attribute("mask_filter_value"), site.dtype(scores))
         is_hidden = _hidden_keys(site, mask, sizes.sizes_of(site, key))
         scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
     mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), sizes.transpose(site, value, [0, 2, 1, 3]))

@@ -5,11 +5,12 @@ import itertools
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, TypeProto, helper
+from onnx import FunctionProto, TensorProto, TypeProto, helper
 
+from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedies.rewrites import sizes
-from bisect_ort.remedies.rewrites.operators import SEARCHES
+from bisect_ort.remedies.rewrites.operators import QUANTIZERS, REDUCTIONS, SEARCHES
 from bisect_ort.remedies.rewrites.registry import Results, rewrite
 from bisect_ort.remedies.rewrites.site import Site, Unproven, require
 from bisect_ort.remedies.rewrites.sizes import product, reshape, sizes_of
@@ -19,6 +20,7 @@ _MOST_INPUTS = 4
 _DEFINED_NAIVELY = (
     *("LayerNormalization", "GroupNormalization", "MeanVarianceNormalization", "Softplus", "ReduceLogSumExp"),
     "DynamicQuantizeLinear",
+    "Clip",  # it lets infinity through where there is no bound
 )
 
 
@@ -27,6 +29,7 @@ def split_as_slices(site: Site) -> Results:
     """Takes each part of a Split with a Slice."""
     data, count = site.input(0), len(site.node.output)
     axis = site.axis(data, site.attribute("axis"))
+    require(site.attribute("num_outputs", count) == count)
     if site.input(1) and site.facts.constant(site.input(1)) is None:
         lengths: list[Any] = [site.op("Gather", site.input(1), [part]) for part in range(count)]
     elif given := site.setting("split"):
@@ -51,6 +54,8 @@ def concat_without_empty_inputs(site: Site) -> Results:
 @rewrite("Concat", "Sum", "Max", "Min")
 def few_inputs_at_a_time(site: Site) -> Results:
     """Joins many inputs a few at a time."""
+    if site.op_type == "Sum":
+        site.widen_halves()
     values, most = site.inputs, _MOST_INPUTS if site.op_type == "Concat" else 2
     require(len(values) > most)
     while len(values) > 1:
@@ -112,7 +117,7 @@ def tile_as_expand(site: Site) -> Results:
     return result
 
 
-@rewrite("Trilu", helps_with="attribute:upper")
+@rewrite("Trilu", "com.microsoft.Trilu", helps_with="attribute:upper")
 def triangle_as_mask(site: Site) -> Results:
     """Keeps a triangle with a mask."""
     data = site.input(0)
@@ -149,7 +154,7 @@ def search_backwards(site: Site) -> Results:
 def plain_running_sum(site: Site) -> Results:
     """Leaves `reverse` and `exclusive` to Slice and Pad."""
     require(site.attribute("reverse") or site.attribute("exclusive"))
-    data, axis = site.input(0), site.axis(site.input(0), int(site.constant(site.input(1)).item()))
+    data, axis = site.input(0), site.running_axis()
     flip = functools.partial(site.op, "Slice", starts=[-1], ends=[-sizes.END], axes=[axis], steps=[-1])
     result = site.again(flip(data) if site.attribute("reverse") else data, reverse=None, exclusive=None)[0]
     if site.attribute("exclusive"):
@@ -161,7 +166,8 @@ def plain_running_sum(site: Site) -> Results:
 def _definition_of(site: Site) -> FunctionProto:
     """For the model's opset, or else for the first later one. Whether its nodes exist is checked as they are made."""
     schema: Any = site.schema
-    require(schema and site.op_type not in _DEFINED_NAIVELY)
+    require(schema and site.has_only_known_attributes and site.op_type not in _DEFINED_NAIVELY)
+    site.disregard(*schema.attributes)  # the definition is made from them
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     require(versions)
     version = max((each for each in versions if each <= site.opset), default=min(versions))
@@ -178,6 +184,10 @@ def _definition_of(site: Site) -> FunctionProto:
 @rewrite()
 def by_definition(site: Site) -> Results:
     """Puts in the nodes by which ONNX itself defines the operator."""
+    dtypes = [site.dtype(name) for name in site.inputs if name]
+    require(site.op_type not in REDUCTIONS or is_float(dtypes[0]))  # kernels add integers in float64
+    if site.op_type not in ("CastLike", *QUANTIZERS):
+        site.widen_halves()
     definition = _definition_of(site)
     require(definition.node)
     values = dict(zip(definition.input, site.inputs, strict=False))
@@ -188,6 +198,8 @@ def by_definition(site: Site) -> Results:
             for each in node.attribute
         }
         inputs = [values.get(name, "") for name in node.input]
+        if node.op_type == "Cast" and site.dtype(inputs[0]) == np.float64:
+            require(settings["to"] == TensorProto.DOUBLE)  # some definitions calculate in float32 whatever they get
         if node.op_type == "CastLike":
             results = [site.cast(inputs[0], site.dtype(inputs[1]))]
         elif node.op_type == "Constant" and "value" not in settings:  # older opsets have only that attribute

@@ -4,8 +4,9 @@ import functools
 import math
 
 import numpy as np
+from onnx import helper
 
-from bisect_ort.graph.types import is_float
+from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.remedies.rewrites import sizes
 from bisect_ort.remedies.rewrites.operators import REDUCTIONS
 from bisect_ort.remedies.rewrites.plain import reduced_axes
@@ -19,9 +20,10 @@ _NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.in
 @rewrite("ReduceLogSumExp", helps_with="values")
 def stable_log_sum_exp(site: Site) -> Results:
     """Subtracts the maximum before the exponential, and adds it afterwards."""
+    site.widen_halves()
     data, axes = site.input(0), reduced_axes(site)
     require(axes and is_float(site.dtype(data)))
-    largest = float(np.finfo(site.dtype(data)).max)  # so that an infinite maximum is not subtracted from itself
+    largest = float(float_limits(site.dtype(data)).max)  # so that an infinite maximum is not subtracted from itself
     top = site.op("Max", site.op("Min", site.op("ReduceMax", data, axes=axes), largest), -largest)
     total = site.op("ReduceSum", site.op("Exp", site.op("Sub", data, top)), axes=axes)
     result = site.op("Add", site.op("Log", total), top)
@@ -57,11 +59,14 @@ def pool_as_reduction(site: Site) -> Results:
 
 @rewrite("Clip")
 def clip_as_comparisons(site: Site) -> Results:
-    """Clips with one comparison for each bound."""
-    result = site.input(0)
+    """Clips with one comparison for each bound.
+
+    A bound that is left out is the end of the type's range, so no infinity gets past it.
+    """
+    result, dtype = site.input(0), site.dtype(site.input(0))
     for position, (name, beyond) in enumerate((("min", "Less"), ("max", "Greater")), start=1):
-        if site.input(position) or site.has(name):
-            bound = site.input(position) or site.attribute(name)
+        end = float(getattr(float_limits(dtype), name)) if is_float(dtype) else None
+        if (bound := site.input(position) or site.attribute(name, end)) is not None:
             result = site.op("Where", site.op(beyond, result, bound), bound, result)
     return result
 
@@ -77,17 +82,23 @@ def slope_as_selection(site: Site) -> Results:
 
 @rewrite("Softplus", helps_with="values")
 def stable_softplus(site: Site) -> Results:
-    """Takes the exponential of negative values only."""
+    """Takes the exponential of negative values only.
+
+    Adding one rounds most of a small exponential away, which is then the whole result. So what was lost is added back.
+    """
+    site.widen_halves()
     data = site.input(0)
     small = site.op("Exp", site.op("Neg", site.op("Abs", data)))
-    return site.op("Add", site.op("Max", data, 0), site.op("Log", site.op("Add", small, 1)))
+    total = site.op("Add", small, 1)
+    lost = site.op("Div", site.op("Sub", small, site.op("Sub", total, 1)), total)
+    return site.op("Add", site.op("Max", data, 0), site.op("Add", site.op("Log", total), lost))
 
 
 @rewrite("Tanh", "Sigmoid", helps_with="values")
 def clip_before_saturating(site: Site) -> Results:
     """Clips the input to where the result no longer changes, since a kernel's exponential may overflow past that."""
     data, is_tanh = site.input(0), site.op_type == "Tanh"
-    limits = np.finfo(site.dtype(data))
+    limits = float_limits(site.dtype(data))
     high = math.ceil(-math.log(limits.eps / 4) / (2 if is_tanh else 1))
     low = -high if is_tanh else math.floor(math.log(limits.smallest_subnormal))
     return site.again(site.op("Clip", data, min=float(low), max=float(high)))
@@ -104,7 +115,8 @@ def power_as_product(site: Site) -> Results:
 @rewrite("Cast", helps_with="type attribute:to")
 def cast_as_comparison(site: Site) -> Results:
     """Compares with zero in place of a cast to bool, and selects in place of a cast from it."""
-    data, wanted = site.input(0), site.dtype(site.node.output[0])
+    data, wanted = site.input(0), helper.tensor_dtype_to_np_dtype(site.attribute("to"))
+    site.disregard("saturate", "round_mode")  # they concern only the 8-bit floats
     if site.dtype(data).kind == "b" and wanted.kind in "iuf":
         return site.op("Where", data, np.ones((), wanted), np.zeros((), wanted))
     require(wanted.kind == "b" and site.dtype(data).kind in "iuf")
@@ -121,12 +133,14 @@ def cast_in_two_steps(site: Site) -> Results:
     return site.again(site.cast(site.input(0), np.float32))
 
 
-@rewrite("Gelu", "BiasGelu", "FastGelu", "QuickGelu")
+@rewrite("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
 def gelu_as_arithmetic(site: Site) -> Results:
     """Computes a GELU from Erf, Tanh or Sigmoid."""
+    require(site.dtype(site.input(0)) != np.float64)  # ONNX defines each with constants that are only float32
+    site.widen_halves()
     data = site.op("Add", *site.inputs) if site.input(1) else site.input(0)
     if site.op_type == "QuickGelu":
-        return site.op("Mul", data, site.op("Sigmoid", site.op("Mul", data, site.attribute("alpha", 1.702))))
+        return site.op("Mul", data, site.op("Sigmoid", site.op("Mul", data, site.attribute("alpha"))))
     if site.op_type == "FastGelu" or site.attribute("approximate") == "tanh":
         cubic = site.op("Mul", data, site.op("Add", site.op("Mul", site.op("Mul", data, data), 0.044715), 1))
         gate = site.op("Tanh", site.op("Mul", cubic, math.sqrt(2 / math.pi)))

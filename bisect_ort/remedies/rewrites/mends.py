@@ -3,18 +3,19 @@
 import contextlib
 from collections.abc import Set
 
+import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.facts import Facts
 from bisect_ort.graph.functions import with_functions_inlined
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.provable import without_claims
 from bisect_ort.graph.types import dtype_of, is_valid, shape_of, tensor_type_of
 from bisect_ort.graph.walk import (
     all_nodes,
-    copy_of,
     declarations_in,
     graphs_in,
     is_constant,
@@ -22,18 +23,21 @@ from bisect_ort.graph.walk import (
     keep_items,
     nodes_in,
     reads_of,
+    replace_items,
     tensors_in,
+    value_names,
 )
 from bisect_ort.graph.weights import is_external
+from bisect_ort.remedies.rewrites.operators import REDEFINED_IN
 from bisect_ort.remedies.rewrites.registry import VERSION, Results, mend, rewrite
 from bisect_ort.remedies.rewrites.site import Site, require
+from bisect_ort.units import release_of
 
 _LARGEST_FOLDED = 16 * 1024**2  # bytes
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 9, 10
+_FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
 # The last element type that each version of the file format knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
-# From these opsets on, an operator means something else with the same inputs and attributes.
-_REDEFINED_IN = {"GroupNormalization": 21, "GridSample": 20}
 
 
 def _at_and_below(model: ModelProto, values: Set[str]) -> set[str]:
@@ -81,11 +85,17 @@ def forget_declared_types(case: Case, facts: Facts, suspects: Set[str]) -> Model
 
 @rewrite("Cast", helps_with="declared_shape attribute:to")
 def cast_as_declared(site: Site) -> Results:
-    """Makes a Cast give the type that the model declares for its result."""
-    declared = site.facts.declared.get(site.node.output[0])
-    require(declared and dtype_of(declared) is not None and declared.tensor_type.elem_type != site.attribute("to"))
-    assert declared
-    return site.again(to=declared.tensor_type.elem_type)
+    """Makes a Cast give the float type that the model declares for its result, where that changes no number.
+
+    If the model is sound without its declarations, the declaration is what is wrong, and not the Cast.
+    """
+    source, given = site.dtype(site.input(0)), helper.tensor_dtype_to_np_dtype(site.attribute("to"))
+    declared = dtype_of(site.facts.declared.get(site.node.output[0], TypeProto()))
+    require(declared is not None and declared != given and declared.kind == given.kind == "f")
+    assert declared is not None
+    require(np.can_cast(source, declared) and np.can_cast(source, given) and source.itemsize <= 4)
+    require(site.facts.has_clashing_types)
+    return site.again(to=helper.np_dtype_to_tensor_dtype(declared))
 
 
 @mend(helps_with="constant type")
@@ -105,6 +115,8 @@ def constants_as_raw_data(case: Case, facts: Facts, suspects: Set[str]) -> Model
 @rewrite(helps_with="constant", is_last_resort=True)
 def fold_constants(site: Site) -> Results:
     """Stores the result of a node whose inputs are all constants, as the reference computes it."""
+    require(site.has_only_known_attributes)
+    site.disregard(*(each.name for each in site.node.attribute))  # the node itself is run
     inputs = {name: site.constant(name) for name in site.inputs if name}
     require(sum(array.nbytes for array in inputs.values()) <= _LARGEST_FOLDED)
     outputs = [ValueInfoProto(name=name) for name in site.node.output if name]
@@ -155,7 +167,7 @@ def _fit_to_opset(node: NodeProto, current: int, wanted: int) -> bool:
     keep_items(node.attribute, lambda each: each.name in old.attributes or each != defaults[0].get(each.name))
     used = [[each.name for each in schema.inputs][: len(node.input)] for schema in (new, old)]
     return (
-        not wanted < _REDEFINED_IN.get(node.op_type, 0) <= current
+        not wanted < REDEFINED_IN.get(node.op_type, 0) <= current
         and used[0] == used[1]
         and all(each.name in old.attributes for each in node.attribute)
         and all(defaults[0].get(name, default) == default for name, default in defaults[1].items())
@@ -182,16 +194,15 @@ def lower_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> M
 @mend(helps_with=VERSION, variants=(7, 13))
 def raise_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto | None:
     """Converts the model to opset {} with ONNX's own converter, since runtimes lack kernels for the oldest ones."""
-    if not 0 < facts.opsets.get("", 0) < variant or case.model.functions:
+    current = facts.opsets.get("", 0)
+    if not 0 < current < variant or case.model.functions or release_of(onnx.__version__) < _FIRST_SOUND_CONVERTER:
         return None
-    try:
-        converted = onnx.version_converter.convert_version(case.model, variant)
-    except Exception:  # ONNX raises several unrelated classes
-        return None
-    model = copy_of(case.model)
-    for field in ("node", "initializer", "input"):
-        del getattr(model.graph, field)[:]
-        getattr(model.graph, field).extend(getattr(converted.graph, field))
-    del model.opset_import[:]
-    model.opset_import.extend(converted.opset_import)
+    if current < REDEFINED_IN["PRelu"] and any(is_op(node, "PRelu") for node in all_nodes(case.model)):
+        return None  # the converter keeps its slopes as they are, which then belong to the last axis
+    converted = onnx.version_converter.convert_version(without_claims(case.model), variant)
+    model, known = case.draft(), value_names(case.model)
+    replace_items(model.graph.node, converted.graph.node)
+    model.graph.initializer.extend(each for each in converted.graph.initializer if each.name not in known)
+    model.graph.input.extend(each for each in converted.graph.input if each.name not in known)
+    replace_items(model.opset_import, converted.opset_import)
     return model

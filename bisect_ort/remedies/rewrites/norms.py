@@ -9,7 +9,6 @@ from bisect_ort.remedies.rewrites.registry import Results, rewrite
 from bisect_ort.remedies.rewrites.site import Site, require
 
 _FIRST_WITH_A_SCALE_PER_CHANNEL = 21
-_EPSILON_OF_FUSED_NORMS = 1e-12
 
 
 def _wide(site: Site, value: str) -> str:
@@ -38,15 +37,15 @@ def _scaled(site: Site, data: str, scale: str, bias: str, like: str) -> str:
 def layer_norm_as_arithmetic(site: Site) -> Results:
     """Computes a layer norm or an RMS norm from means."""
     data, is_centred = site.input(0), site.op_type == "LayerNormalization"
-    axis = site.attribute("axis", -1)
+    axis = site.attribute("axis")
     axes = range(axis if axis < 0 else axis - site.rank(data), 0)
-    result, *statistics = _standardized(site, data, axes, site.attribute("epsilon", 1e-5), is_centred=is_centred)
+    result, *statistics = _standardized(site, data, axes, site.attribute("epsilon"), is_centred=is_centred)
     result = _scaled(site, result, site.input(1), site.input(2), like=data if is_centred else site.input(1))
     require(site.attribute("stash_type", 1) == 1 or site.gives_only_first_output())
     return [result, *(site.cast(each, np.float32) for each in statistics if each)]
 
 
-@rewrite("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+@rewrite("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_norm_as_arithmetic(site: Site) -> Results:
     """Computes a norm with a residual from sums and means."""
     data, is_centred = site.input(0), site.op_type == "SkipLayerNormalization"
@@ -54,8 +53,7 @@ def skip_norm_as_arithmetic(site: Site) -> Results:
     total = site.op("Add", _wide(site, data), _wide(site, site.input(1)))
     if bias := site.input(4 if is_centred else 3):
         total = site.op("Add", total, _wide(site, bias))
-    epsilon = site.attribute("epsilon", _EPSILON_OF_FUSED_NORMS)
-    result = _standardized(site, total, [-1], epsilon, is_centred=is_centred)[0]
+    result = _standardized(site, total, [-1], site.attribute("epsilon"), is_centred=is_centred)[0]
     result = _scaled(site, result, site.input(2), site.input(3) if is_centred else "", like=data)
     return [result, "", "", site.cast(total, site.dtype(data))]
 
@@ -83,6 +81,7 @@ def channel_norm_as_arithmetic(site: Site) -> Results:
 def batch_norm_as_arithmetic(site: Site) -> Results:
     """Computes a batch norm from its stored statistics."""
     require(site.gives_only_first_output() and not site.attribute("training_mode") and site.attribute("spatial", 1))
+    site.disregard("momentum")  # it concerns only training
     data = _wide(site, site.input(0))
     scale, bias, mean, variance = (
         sizes.along(site, site.cast(each, site.dtype(data)), 1, site.rank(data)) for each in site.inputs[1:]
@@ -98,7 +97,8 @@ def variance_norm_as_arithmetic(site: Site) -> Results:
     data, axes = _wide(site, site.input(0)), site.attribute("axes")
     centred = site.op("Sub", data, site.op("ReduceMean", data, axes=axes))
     deviation = site.op("Sqrt", site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes))
-    return site.cast(site.op("Div", centred, site.op("Add", deviation, 1e-9)), site.dtype(site.input(0)))
+    deviation = site.op("Add", deviation, site.attribute("epsilon", 1e-9))
+    return site.cast(site.op("Div", centred, deviation), site.dtype(site.input(0)))
 
 
 @rewrite("LpNormalization", helps_with="values")

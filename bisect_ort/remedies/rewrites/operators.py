@@ -29,3 +29,18 @@ SELECTING = (
 )
 FIRST_WITH_ONE_SOFTMAX_AXIS = 13  # before, all axes from `axis` on count as one
 FIRST_WITH_NUMPY_BROADCASTING = 7
+EXACT_ON_INTEGERS = (*SELECTING, *SEARCHES, *COMPARISONS, "Sign", "NonZero")
+INTEGER_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Abs", "Neg", "CumSum")  # kernels saturate a ReduceSum
+# From these opsets on, an operator means something else with the same inputs and attributes.
+REDEFINED_IN = {
+    **dict.fromkeys(SOFTMAXES, FIRST_WITH_ONE_SOFTMAX_AXIS),
+    "Concat": 4,
+    "Tile": 6,
+    "PRelu": 7,
+    "Scan": 9,
+    "Resize": 11,
+    "RoiAlign": 16,
+    "GridSample": 20,
+    "DFT": 20,
+    "GroupNormalization": 21,
+}

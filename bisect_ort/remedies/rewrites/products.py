@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter
 
+from bisect_ort.graph.types import is_float
 from bisect_ort.remedies.rewrites import sizes
 from bisect_ort.remedies.rewrites.registry import Results, rewrite
 from bisect_ort.remedies.rewrites.site import Site, require
@@ -14,10 +15,14 @@ from bisect_ort.remedies.rewrites.windows import padded_input, window_of, with_t
 _MOST_PIECES = 64
 
 
-@rewrite("Gemm", "FusedMatMul", helps_with="attribute:transA attribute:transB attribute:alpha attribute:beta")
+@rewrite(
+    "Gemm", "com.microsoft.FusedMatMul", helps_with="attribute:transA attribute:transB attribute:alpha attribute:beta"
+)
 def as_plain_matmul(site: Site) -> Results:
     """Leaves the transposing, the scaling and the bias of a product to nodes of their own."""
     require(not site.attribute("transBatchA") and not site.attribute("transBatchB"))
+    if site.input(2) or site.attribute("alpha", 1) != 1:
+        site.widen_halves()
     factors = []
     for factor, flag in zip(site.inputs, ("transA", "transB"), strict=False):
         order = list(range(site.rank(factor))) if site.attribute(flag) else []
@@ -49,7 +54,7 @@ def product_with_a_zero_term(site: Site) -> Results:
 def vector_product_as_sum(site: Site) -> Results:
     """Multiplies by a vector element by element, and sums."""
     left, right = site.inputs
-    require(site.rank(right) == 1 and site.dtype(left).itemsize >= 4)
+    require(site.rank(right) == 1 and site.dtype(left).name in ("float32", "float64"))  # ReduceSum rounds integers
     return site.op("ReduceSum", site.op("Mul", left, right), axes=[site.rank(left) - 1], keepdims=0)
 
 
@@ -70,6 +75,7 @@ def _labels_of(site: Site) -> tuple[list[str], str]:
 def _arranged(site: Site, value: str, labels: str, wanted: str) -> str:
     """Sums over the axes that are not wanted, and puts the others in that order."""
     if summed := [axis for axis, label in enumerate(labels) if label not in wanted]:
+        require(is_float(site.dtype(value)))  # ReduceSum rounds large integers
         value = site.op("ReduceSum", value, axes=summed, keepdims=0)
     kept = [label for label in labels if label in wanted]
     return sizes.transpose(site, value, [kept.index(label) for label in wanted])
@@ -80,6 +86,8 @@ def einsum_as_matmul(site: Site) -> Results:
     """Computes an Einsum of one or two inputs with Transpose, ReduceSum and a MatMul of three axes."""
     terms, result = _labels_of(site)
     require(len(terms) <= 2 and all(len(set(term)) == len(term) for term in terms))
+    if any(label not in result and "".join(terms).count(label) == 1 for label in "".join(terms)):  # summed beforehand
+        site.widen_halves()
     if len(terms) == 1:
         return _arranged(site, site.input(0), terms[0], result)
     shared = [label for label in terms[0] if label in terms[1]]
@@ -138,6 +146,9 @@ def pool_as_slices(site: Site) -> Results:
     window, is_maximum = window_of(site), site.op_type == "MaxPool"
     require(math.prod(window.kernel) <= _MOST_PIECES and site.gives_only_first_output())
     require(not site.attribute("ceil_mode"))
+    site.disregard("storage_order")  # it concerns only the indices
+    if not is_maximum:
+        site.widen_halves()
 
     def joined(padded: str) -> str:
         pieces = []

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from bisect_ort.remedies.rewrites import sizes
 from bisect_ort.remedies.rewrites.registry import Results, rewrite
@@ -40,11 +40,12 @@ def _saturated(site: Site, steps: str, zero: Operand | None, dtype: np.dtype[Any
 
 def _quantized(site: Site, data: str, scale: str, zero: str, axis: int) -> str:
     steps = site.op("Div", site.cast(data, np.float32), _spread(site, scale, data, axis))
-    dtype = site.dtype(zero) if zero else helper.tensor_dtype_to_np_dtype(site.attribute("output_dtype") or 2)
+    stated = helper.tensor_dtype_to_np_dtype(site.attribute("output_dtype") or TensorProto.UINT8)
+    dtype = site.dtype(zero) if zero else stated
     return _saturated(site, steps, _spread(site, zero, data, axis) if zero else None, dtype)
 
 
-@rewrite("DequantizeLinear", helps_with=_HELPS_WITH)
+@rewrite("DequantizeLinear", "com.microsoft.DequantizeLinear", helps_with=_HELPS_WITH)
 def dequantize_as_arithmetic(site: Site) -> Results:
     """Dequantizes with a cast, a subtraction and a product."""
     result = _dequantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
@@ -52,9 +53,10 @@ def dequantize_as_arithmetic(site: Site) -> Results:
     return site.cast(result, helper.tensor_dtype_to_np_dtype(code) if code else site.dtype(site.input(1)))
 
 
-@rewrite("QuantizeLinear", helps_with=_HELPS_WITH)
+@rewrite("QuantizeLinear", "com.microsoft.QuantizeLinear", helps_with=_HELPS_WITH)
 def quantize_as_arithmetic(site: Site) -> Results:
     """Quantizes with a division, rounding and a cast."""
+    site.disregard("saturate")  # it concerns only the 8-bit floats
     return _quantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
 
 

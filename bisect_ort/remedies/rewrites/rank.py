@@ -57,7 +57,7 @@ def vector_as_matrix(site: Site) -> Results:
     return sizes.squeeze(site, result, [rank - 2] * is_row + [rank - 1] * is_column)
 
 
-@rewrite("Trilu", "Det", helps_with="rank")
+@rewrite("Trilu", "com.microsoft.Trilu", "Det", helps_with="rank")
 def fold_stack_of_matrices(site: Site) -> Results:
     """Folds all axes but the last two into one."""
     *batch, rows, columns = sizes_of(site, site.input(0))
@@ -76,8 +76,7 @@ def _around(site: Site, value: str, first: int, last: int) -> tuple[str, list[Si
 @rewrite(*SOFTMAXES, *QUANTIZERS, "CumSum", "LpNormalization", "TopK", "Split", helps_with="rank attribute:axis")
 def fold_around_axis(site: Site) -> Results:
     """Folds the axes before and after the one that the operator works along."""
-    data = site.input(0)
-    axis = site.axis(data, site.setting("axis", 1))
+    data, axis = site.input(0), site.running_axis()
     require(site.op_type not in SOFTMAXES or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS or axis == site.rank(data) - 1)
     require(not site.attribute("block_size") and (site.rank(data), axis) != (3, 1))
     require(site.op_type not in QUANTIZERS or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
@@ -121,7 +120,7 @@ def fold_copied_axes(site: Site) -> Results:
 def fold_normalized_axes(site: Site) -> Results:
     """Normalizes the rows of a matrix, with vectors for the scale and the bias."""
     data = site.input(0)
-    shape, axis = sizes_of(site, data), site.axis(data, site.attribute("axis", -1))
+    shape, axis = sizes_of(site, data), site.axis(data, site.attribute("axis"))
     require(site.gives_only_first_output() and any(site.rank(each) > 1 for each in site.inputs[1:]) | (len(shape) != 2))
     width, weights = product(site, shape[axis:]), []
     for weight in filter(None, site.inputs[1:]):

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.facts import Facts
+from bisect_ort.graph.walk import operator_of
 from bisect_ort.remedies.rewrites.site import Site
 
 Results = str | Sequence[str] | None  # the values that stand for the node's outputs; None if the rewrite does not apply
@@ -30,12 +31,11 @@ class _Described:
 class Rewrite(_Described):
     """Replaces one node by others that compute the same for every input. It knows ONNX, and no bug or provider."""
 
-    operators: tuple[str, ...]  # empty: any
+    operators: tuple[str, ...]  # one of another domain than ONNX's is written after that domain. Empty: any
     build: Callable[[Site], Results]
 
     def is_for(self, node: NodeProto) -> bool:
-        is_known = node.domain in ("", "ai.onnx", "com.microsoft")
-        return not self.operators or (node.op_type in self.operators and is_known)
+        return not self.operators or operator_of(node) in self.operators
 
 
 @dataclass(frozen=True)

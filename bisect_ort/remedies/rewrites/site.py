@@ -13,9 +13,11 @@ from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.facts import LARGEST_COMPUTED, Facts
 from bisect_ort.graph.types import Dimension, dtype_of, shape_of
 from bisect_ort.graph.walk import copy_of, is_op, keep_items
+from bisect_ort.remedies.rewrites.known import known_attributes
 
 # The name of a value, or a constant. A list holds int64, and a number gets the type of the value that it is used with.
 Operand = str | Array | Sequence[int] | float
+HALVES = ("float16", "bfloat16")
 
 
 class Unproven(Exception):
@@ -39,6 +41,10 @@ class Site:
         self.op_type, self.inputs = node.op_type, list(node.input)
         self.opset = facts.opsets.get("", 0)
         self.made: list[NodeProto] = []
+        self.repeats: set[str] = set()  # the outputs of the nodes that `again` has made
+        self._defaults = known_attributes(node, self.opset)
+        self._half: np.dtype[Any] | None = None
+        self._considered: set[str] = set()  # the attributes that the rewrite has asked for
 
     # The node
 
@@ -50,15 +56,29 @@ class Site:
         return not any(self.node.output[1:])
 
     def has(self, attribute: str) -> bool:
+        self._considered.add(attribute)
         return any(each.name == attribute for each in self.node.attribute)
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Its value, else the operator's own default, else `default`."""
-        found = [each for each in self.node.attribute if each.name == name]
-        if not found and (schema := self.schema) and name in schema.attributes:
-            found = [each for each in [schema.attributes[name].default_value] if each.type]
-        value = helper.get_attribute_value(found[0]) if found else default
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
+        self._considered.add(name)
+        given = (helper.get_attribute_value(each) for each in self.node.attribute if each.name == name)
+        value = next(given, (self._defaults or {}).get(name))
+        return default if value is None else value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def disregard(self, *attributes: str) -> None:
+        """States that the new nodes are right whatever these are."""
+        self._considered.update(attributes)
+
+    @property
+    def has_only_known_attributes(self) -> bool:
+        return self._defaults is not None and all(each.name in self._defaults for each in self.node.attribute)
+
+    @property
+    def has_overlooked_an_attribute(self) -> bool:
+        """Whether the node sets one to something else than its default, and the rewrite never asked for it."""
+        unasked = (each for each in self.node.attribute if each.name not in self._considered)
+        return any(helper.get_attribute_value(each) != (self._defaults or {}).get(each.name) for each in unasked)
 
     def setting(self, name: str, default: Any = None) -> Any:
         """An attribute, or the constant input that it has become in a later opset, such as `axes` or `pads`."""
@@ -66,6 +86,12 @@ class Site:
         if name in names and (source := self.input(names.index(name))):
             return self.constant(source).tolist()
         return self.attribute(name, default)
+
+    def running_axis(self) -> int:
+        """The `axis`, from the front. Runtimes also take a vector of one element for that of a CumSum."""
+        axis = np.array(self.setting("axis", 1))
+        require(axis.size == 1)
+        return self.axis(self.input(0), int(axis.item()))
 
     @property
     def schema(self) -> OpSchema | None:
@@ -119,12 +145,32 @@ class Site:
         node = copy_of(self.node)
         if any(each.name == node.name for each in self.made):
             node.name = self.facts.new_name(self._stem)
-        return self._add(node, [*inputs, *self.inputs[len(inputs) :]], list(self.node.output), settings)
+        results = self._add(node, [*inputs, *self.inputs[len(inputs) :]], list(self.node.output), settings)
+        self.repeats.update(filter(None, results))
+        return results
 
     def cast(self, value: str, dtype: Any) -> str:
         if self.dtype(value) == dtype:
             return value
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def widen_halves(self) -> None:
+        """From here on the node's half-precision inputs are float32, and its results get their type back in the end.
+
+        A kernel keeps its sums and products in float32. Between separate nodes they would overflow and lose digits.
+        """
+        for position, name in enumerate(self.inputs):
+            if name and self.dtype(name).name in HALVES:
+                self._half = self.dtype(name)
+                self.inputs[position] = self.cast(name, np.float32)
+
+    def narrowed(self, result: str) -> str:
+        """A result in the type that the node's inputs had before `widen_halves`."""
+        return (
+            self.cast(result, self._half)
+            if self._half is not None and result and self.dtype(result) == np.float32
+            else result
+        )
 
     def value(self, operand: Operand, like: str | None = None) -> str:
         """The name of an operand, which for a constant takes a node."""

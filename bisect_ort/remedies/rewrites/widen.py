@@ -8,21 +8,19 @@ from onnx import GraphProto, helper
 
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import is_float
-from bisect_ort.graph.walk import is_op, keep_items
-from bisect_ort.remedies.rewrites.operators import COMPARISONS, QUANTIZERS, SEARCHES, SELECTING
+from bisect_ort.graph.walk import RUNTIME_DOMAIN, is_op, keep_items
+from bisect_ort.remedies.rewrites.operators import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
 from bisect_ort.remedies.rewrites.plain import reduced_axes
 from bisect_ort.remedies.rewrites.registry import Results, rewrite
-from bisect_ort.remedies.rewrites.site import Site, require
+from bisect_ort.remedies.rewrites.site import HALVES, Site, require
 
 WIDEN_FLOATS = ("in_float32", "in_float64")  # integers are not joined, since they wrap around in the narrow type
-_HALVES = ("float16", "bfloat16")
-_EXACT_ON_INTEGERS = (*SELECTING, *SEARCHES, *COMPARISONS, "Sign", "NonZero")
-_INTEGER_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Abs", "Neg", "CumSum", "ReduceSum", "ReduceProd")
 # The type is part of what these compute.
 _TYPE_MATTERS = ("Cast", "CastLike", "BitCast", "Shape", "Size", "Range", "Dropout", "Bernoulli", "Multinomial")
 
 
 def _computed_in(site: Site, wide: Any, positions: Collection[int]) -> Results:
+    require(site.node.domain in ("", "ai.onnx", RUNTIME_DOMAIN))  # a custom operator may mean anything by a type
     require(positions and site.op_type not in _TYPE_MATTERS and not site.op_type.startswith("Random"))
     inputs = [site.cast(each, wide) if position in positions else each for position, each in enumerate(site.inputs)]
     results = []
@@ -44,10 +42,10 @@ def _inputs_of(site: Site, types: Collection[str]) -> list[int]:
 def in_float32(site: Site) -> Results:
     """Computes a float16 or bfloat16 node in float32."""
     require(site.op_type not in QUANTIZERS)
-    return _computed_in(site, np.float32, _inputs_of(site, _HALVES))
+    return _computed_in(site, np.float32, _inputs_of(site, HALVES))
 
 
-@rewrite(*_EXACT_ON_INTEGERS, *_INTEGER_ARITHMETIC, helps_with="type", variants=("int32", "int64", "float32"))
+@rewrite(*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, helps_with="type", variants=("int32", "int64", "float32"))
 def integers_in(site: Site, variant: str) -> Results:
     """Computes on narrower integers in {}."""
     require(site.schema)
@@ -55,7 +53,7 @@ def integers_in(site: Site, variant: str) -> Results:
     first, formal, wide = int(site.op_type == "Where"), site.schema.inputs, np.dtype(variant)
     narrow = site.dtype(site.input(first))
     require(narrow.kind in "iub" and narrow.itemsize < wide.itemsize)
-    require(site.op_type in _EXACT_ON_INTEGERS or not is_float(wide))
+    require(site.op_type in EXACT_ON_INTEGERS or not is_float(wide))
     if site.op_type in ("ReduceMax", "ReduceMin"):  # of nothing, they give the end of the type's range
         require(all(site.size(site.input(0), axis) for axis in reduced_axes(site)))
     kinds = [formal[min(position, len(formal) - 1)].type_str for position in range(len(site.inputs))]
@@ -66,7 +64,7 @@ def integers_in(site: Site, variant: str) -> Results:
 def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""
     require(site.schema and site.op_type not in QUANTIZERS)
-    return _computed_in(site, np.float64, _inputs_of(site, (*_HALVES, "float32")))
+    return _computed_in(site, np.float64, _inputs_of(site, (*HALVES, "float32")))
 
 
 def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:

@@ -35,6 +35,7 @@ def window_of(site: Site) -> Window:
     weight = site.input(3 if site.op_type == "QLinearConv" else 1)
     kernel = site.attribute("kernel_shape") or [site.size(weight, axis) for axis in range(2, site.rank(weight))]
     count, mode = len(kernel), site.attribute("auto_pad", "NOTSET")
+    require(mode == "NOTSET" or not any(site.attribute("pads", [])))
     pads = site.attribute("pads", [0] * 2 * count) if mode == "NOTSET" else [0] * 2 * count
     strides, dilations = (site.attribute(name, [1] * count) for name in ("strides", "dilations"))
     window = Window(kernel, strides, dilations, pads[:count], pads[count:])
@@ -48,7 +49,7 @@ def window_of(site: Site) -> Window:
 def _total_padding(site: Site, window: Window, axis: int) -> int:
     span, stride, count = window.spans[axis], window.strides[axis], len(window.kernel)
     if site.op_type != "ConvTranspose":
-        require(site.op_type != "MaxPool" or window.dilations[axis] == 1)  # there ONNX Runtime departs from ONNX
+        require(site.op_type not in POOLS or window.dilations[axis] == 1)  # there ONNX Runtime departs from ONNX
         total = span - ((site.size(site.input(0), 2 + axis) - 1) % stride + 1 if stride > 1 else 1)
         require(total >= 0 or site.op_type not in POOLS)
         return max(total, 0)

@@ -1,0 +1,82 @@
+"""Proofs of small models, in real workers: sizes that an operator does not define can crash its kernel."""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.progress import Listener
+from bisect_ort.remedies.proof.bench import NotProvedError
+from bisect_ort.remedies.proof.prove import prove
+from bisect_ort.remedies.rewrites.registry import MENDS, REWRITES
+from bisect_ort.remedies.workpiece import Edited, Workpiece
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.processes import proven_backends
+from bisect_ort.trials.rules import Rules
+from bisect_ort.trials.trials import Trials
+
+
+def agree(got, want):
+    """A plain comparison that shares nothing with the proof's own. Where the old nodes give no number, any will do."""
+    for ours, theirs in zip(got, want, strict=True):
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            return False
+        tolerance = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}.get(theirs.dtype.name, 0)
+        counts = np.isfinite(theirs)
+        if not np.allclose(ours[counts].astype(float), theirs[counts].astype(float), tolerance, tolerance):
+            return False
+    return True
+
+
+class Workshop:
+    """Changes models, and proves the changes as `--fix` does."""
+
+    def __init__(self, trials, folder):
+        self.trials, self.folder = trials, folder
+
+    def case(self, model, **feeds):
+        return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], self.folder)
+
+    def workpiece(self, case):
+        return Workpiece(self.trials, replace(case, folder=self.folder), may_infer=True)
+
+    def rewritten(self, name, case):
+        """With every node rewritten that can be. None if there is none."""
+        piece = self.workpiece(case)
+        edited = piece.rewritten(piece.nodes.values(), [next(each for each in REWRITES if each.name == name)])
+        return edited.case if edited.nodes else None
+
+    def mended(self, name, case, variant=""):
+        piece = self.workpiece(case)
+        mend = next(each for each in MENDS if each.name == name and str(variant) in each.description)
+        edited = piece.mended(piece.nodes.values(), mend)
+        return edited and edited.case
+
+    def proof(self, before, after, **keywords):
+        """The proof that two cases compute the same, or the text that says why there is none."""
+        try:
+            return prove(
+                self.trials, self.workpiece(before), Edited.of(replace(after, folder=self.folder)).flat, **keywords
+            )
+        except NotProvedError as error:
+            return str(error)
+
+    def outputs(self, case):
+        """Those of the CPU provider. None if it fails."""
+        outputs = self.trials.record(replace(case, folder=self.folder))
+        return outputs and [feed.load() for feed in outputs[0].values()]
+
+
+@contextlib.contextmanager
+def open_workshop(scratch):
+    with (
+        contextlib.closing(Runtimes(scratch, None, "cpu", None)) as runtimes,
+        contextlib.closing(Launcher(scratch, 2 * 1024**3)) as launcher,
+    ):
+        backends = proven_backends(runtimes, launcher, Target(CPU), None, Listener())
+        yield Workshop(Trials(backends, Rules(), Journal(), Listener()), launcher.folder)
