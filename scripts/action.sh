@@ -2,6 +2,11 @@
 # The work of action.yml. Its inputs arrive as variables, so that none of them is read as shell code.
 set -euo pipefail
 environment="$RUNNER_TEMP/bisect-ort" # of its own, so that the job's ONNX Runtime is not overwritten
+# setup-python's Linux builds find their libpython only in the hosted runners' tool cache, unless they are told where.
+libraries="$(dirname "$(dirname "$BASE_PYTHON")")/lib"
+if compgen -G "$libraries/libpython*.so*" >/dev/null; then
+    export LD_LIBRARY_PATH="$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+fi
 "$BASE_PYTHON" -m venv "$environment"
 python="$environment/bin/python"
 [ -e "$python" ] || python="$environment/Scripts/python.exe"

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import bisect_ort
+from bisect_ort.settings.command_line import as_typed
 from build_samples import bury, noise
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -52,6 +53,12 @@ def cli(*arguments, **environment):
     )
     assert "Traceback" not in done.stderr or arguments[0] == "capture", done.stderr
     return done
+
+
+def paste(command):
+    """Runs a printed command in the system's own shell."""
+    line = command.replace("bisect-ort", as_typed(COMMAND), 1)
+    return subprocess.run(line, shell=True, capture_output=True, text=True, errors="replace", timeout=300)
 
 
 def capture(program, *flags, python=sys.executable):

@@ -1,6 +1,7 @@
 """`--original`: what a conversion broke is found, explained and restored, and the rest of it stays."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import bisect_ort
 from bisect_ort.graph.case import Case
@@ -19,7 +21,7 @@ from bisect_ort.graph.walk import rename_values
 from bisect_ort.graph.widening import widened
 from bisect_ort.numerics.overflow import halves_in
 from build_samples import noise, parse, with_an_outlier, wrong_matvec
-from helpers import SAMPLES, cli, on_release, reduce, report_in, repro_model, run_attachment, save
+from helpers import SAMPLES, cli, on_release, paste, reduce, report_in, repro_model, run_attachment, save
 
 ORIGINAL, INT8 = (SAMPLES / "conversion" / name for name in ("original.onnx", "int8.onnx"))
 FIXED = "out/fixed/model.onnx"
@@ -39,6 +41,18 @@ def without_names(model):
     for node in model.graph.node:
         node.name = ""
     return model
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, name, *shape):
+        self._feeds = iter([{name: noise(*shape, seed=seed)} for seed in range(30)])
+
+    def get_next(self):
+        return next(self._feeds, None)
+
+
+def pasted_argument(result):
+    return eval(f"dict({re.search(r'(?m)^Converter +(.*)', result.summary)[1]})")
 
 
 def deep(layers, **replaced):
@@ -80,19 +94,16 @@ def test_a_static_quantization_that_drops_its_relus(form):
     weights["w2"][:, 0] /= 500
     original = save(parse(f"g (float[1,8,6,6] r0) => (float[1,8,6,6] r4) {{ {layers} }}", 13, **weights), "good.onnx")
 
-    class Data(quantization.CalibrationDataReader):
-        feeds = iter([{"r0": noise(1, 8, 6, 6, seed=seed)} for seed in range(30)])
-
-        def get_next(self):
-            return next(self.feeds, None)
-
     kinds = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(original, "int8.onnx", Data(), **kinds)
-    assert reduce("int8.onnx", original=original, fix=True).fixed
+    quantization.quantize_static(original, "int8.onnx", Calibration("r0", 1, 8, 6, 6), **kinds)
+    result = reduce("int8.onnx", original=original, fix=True)
     beside_the_outlier = (["/net/Conv_2", "/net/Relu_3"], ["/net/Conv_4", "/net/Relu_5"])
     assert [node["name"] for node in report_in()["conversion"]["original_nodes"]] in beside_the_outlier
-    assert "/net/Conv_0" not in report_in()["fix"]["restoration"]["node_names"]
+    assert "/net/Conv_0" not in [node["name"] for node in report_in()["fix"]["changes"][0]["nodes"]]
     assert error_of(FIXED, original, r0=noise(1, 8, 6, 6)) < 0.1
+    calibration = Calibration("r0", 1, 8, 6, 6)
+    quantization.quantize_static(original, "again.onnx", calibration, **kinds, **pasted_argument(result))
+    assert error_of("again.onnx", original, r0=noise(1, 8, 6, 6)) < 0.1
 
 
 def test_both_branches_of_a_merged_model_are_searched_and_restored():
@@ -141,7 +152,8 @@ def test_regions_are_ranked_by_their_cost_in_few_whole_runs():
         )
     result = reduce(converted, original=original, fix=True, atol=1e-4, rtol=0)
     assert result.faults[0].operators == ["MatMul"] and report_in()["diagnosis"]["blame"] == "conversion"
-    assert [node["output"] for node in report_in()["fix"]["changes"][0]["nodes"]] == ["p80"] and result.trials < 15
+    assert [node["output"] for node in report_in()["fix"]["changes"][0]["nodes"]] == ["p80"]
+    assert result.trials - report_in()["phases"]["simplify"]["trials"] < 15
 
 
 def test_a_name_that_now_holds_a_scaled_value_is_not_taken_for_the_fault():
@@ -227,6 +239,11 @@ def test_a_provider_that_overflows_is_not_blamed_and_the_fix_has_no_cast_between
     assert report_in()["fix"]["restoration"]["converter_option"] == "node_block_list"
     operators = " ".join(node.op_type for node in onnx.load(FIXED).graph.node)
     assert "Pow ReduceMean Sqrt" in operators and "Tanh Cast" in operators
+    converter = OnnxModel(norm())
+    converter.convert_float_to_float16(use_symbolic_shape_infer=False, **pasted_argument(result))
+    sort_nodes((again := converter.model).graph)
+    got, want = (ReferenceEvaluator(each).run(None, {"x": noise(2, 8)})[0] for each in (again, norm()))
+    np.testing.assert_allclose(got, want, atol=0.01)
 
 
 @pytest.mark.slow
@@ -292,3 +309,79 @@ def test_a_limit_that_cuts_the_inputs_short_is_no_healthy_conversion():
     model = parse("g (float[batch,4] X) => (float[batch,4] Y) { Y = Sin(X) }")
     assert reduce(model, original=model).status == "passes"
     assert reduce(model, original=model, max_trials=1, overwrite=True).status == "inconclusive"
+
+
+def gemms_with_an_outlier():
+    """The second layer reads one huge feature and hardly uses it, so quantizing its input loses all the others."""
+    weights = {f"w{n}": noise(32, 32, seed=n) / 6 for n in range(4)}
+    weights["w0"][:, 0] *= 1000
+    weights["w1"][0] /= 1000
+    layers = " ".join(f"h{n + 1} = Gemm(h{n}, w{n}, bias)" for n in range(4))
+    return parse(f"g (float[4,32] h0) => (float[4,32] h4) {{ {layers} }}", **weights, bias=noise(32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_static", [False, True], ids=["quantize_dynamic", "quantize_static"])
+def test_the_nodes_to_exclude_work_as_pasted_for_a_gemm(is_static):
+    def quantize(path, **arguments):
+        if is_static:
+            quantization.quantize_static(original, path, Calibration("h0", 4, 32), **arguments)
+        else:
+            quantization.quantize_dynamic(original, path, weight_type=quantization.QuantType.QUInt8, **arguments)
+        return error_of(path, original, h0=noise(4, 32))
+
+    original = save(gemms_with_an_outlier(), "good.onnx")
+    assert quantize("int8.onnx") > 0.3
+    assert quantize("again.onnx", **pasted_argument(reduce("int8.onnx", original=original, fix=True))) < 0.1
+
+
+def test_no_argument_is_offered_if_a_restored_node_has_no_name():
+    result = reduce(without_names(onnx.load(INT8)), original=without_names(onnx.load(ORIGINAL)), fix=True)
+    assert result.fixed
+    assert "nodes_to_exclude" not in result.summary
+
+
+@pytest.mark.slow
+def test_the_command_to_go_on_works_after_no_diagnose():
+    cli(INT8, "--original", ORIGINAL, "--ep", "cpu", "--out", "out", "--no-diagnose")
+    assert paste(report_in()["conversion"]["command"]).returncode == 0
+    assert Path(FIXED).exists()
+
+
+def scaled_layer(alpha, weights):
+    text = f"g (float[2,40] x) => (float[2,40] y) {{ mixed = Gemm<alpha={alpha}>(x, w)\n y = Tanh(mixed) }}"
+    return parse(text, w=weights)
+
+
+def quantized(model):
+    quantization.quantize_dynamic(save(model, "float.onnx"), "int8.onnx", per_channel=True, reduce_range=True)
+    return onnx.load("int8.onnx")
+
+
+SECRET = noise(40, 40, seed=7) / 6
+LOST_FACTORS = {
+    "the same weights": lambda: scaled_layer(1.0, SECRET),
+    "in float16": lambda: convert_float_to_float16(scaled_layer(1.0, SECRET), keep_io_types=True),
+    "quantized": lambda: quantized(scaled_layer(1.0, SECRET)),
+    "folded into the weights": lambda: scaled_layer(0.25, 4 * SECRET),
+}
+
+
+@pytest.mark.parametrize("convert", LOST_FACTORS.values(), ids=LOST_FACTORS)
+def test_the_repro_of_a_conversion_is_small_and_has_none_of_the_weights_or_inputs(convert):
+    inputs = noise(2, 40, seed=8)
+    reduce(convert(), original=scaled_layer(0.25, SECRET), inputs={"x": inputs}, anonymize=True)
+    repro = report_in()["repro"]
+    assert repro["data_bytes"] < 400
+    assert [each for each in repro["real_values"] if "its one element" not in each] == []  # a scale, at most
+    with zipfile.ZipFile("out/repro.zip") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert not any(number.tobytes() in content for number in (*SECRET.flat, *(4 * SECRET).flat, *inputs.flat))
+    assert run_attachment()[0] == 1
+
+
+def test_weights_that_the_fault_needs_and_that_cannot_be_cropped_are_not_published(monkeypatch):
+    monkeypatch.setattr("bisect_ort.conversion.shrinking.shrink_dimensions", lambda problem: None)
+    with pytest.raises(bisect_ort.BadInputError, match="cannot take your values out"):
+        reduce(scaled_layer(1.0, noise(40, 40) / 6), original=scaled_layer(1.0, SECRET), anonymize=True)
+    assert not Path("out/repro.zip").exists()

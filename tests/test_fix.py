@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -28,7 +27,7 @@ from helpers import (
     cli,
     div_mul,
     on_release,
-    posix_only,
+    paste,
     reduce,
     relu_clip_nodes,
     report_in,
@@ -94,15 +93,14 @@ def test_the_fixed_model_drops_in_and_only_the_node_at_fault_changes():
     assert "barrier_after" in result.summary and "barrier_after" in Path("out/report.html").read_text(encoding="utf-8")
 
 
-@posix_only
 @pytest.mark.slow
 def test_the_suggested_command_repairs_the_model_without_searching_again():
-    save(relu_clip(1), "my model.onnx")
-    first = cli("my model.onnx", "--ep", "cpu", "--out", "out", "--shape", "input=4,8", "--max-trials", "900")
+    save(relu_clip(1), "R&D(1).onnx")
+    first = cli("R&D(1).onnx", "--ep", "cpu", "--out", "out", "--shape", "input=4,8", "--max-trials", "900")
     command = report_in()["suggested_fix"]["command"]
     assert command in first.stdout and not Path("out/fixed").exists() and "--max-trials" not in command
     journal = Path("out/journal.jsonl").read_text().splitlines()
-    second = cli(*shlex.split(command)[1:])
+    second = paste(command)
     assert second.returncode == 0 and Path(FIXED).exists() and report_in()["suggested_fix"] is None
     assert len(Path("out/journal.jsonl").read_text().splitlines()) - len(journal) < len(journal) / 2
 
@@ -300,3 +298,40 @@ def test_two_fixed_models_can_share_a_folder_with_each_other_and_with_their_orig
             outputs_of(each, {"input": noise(4, 64)}, optimized=False) for each in (f"app/{number}.onnx", original)
         )
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.slow
+def test_the_suggested_command_works_where_a_flag_has_undone_a_setting_of_the_project():
+    Path("pyproject.toml").write_text("[tool.bisect-ort]\nseed = 3\nmax-trials = 2\ndiagnose = false\n")
+    cli(SAMPLES / "relu_clip.onnx", "--ep", "cpu", "--out", "out", "--seed", "0", "--diagnose", "--max-trials", "900")
+    assert paste(report_in()["suggested_fix"]["command"]).returncode == 0
+    assert Path(FIXED).exists()
+
+
+def test_a_plain_resume_keeps_the_fix_and_its_report():
+    reduce(SAMPLES / "relu_clip.onnx", fix=True)
+    before = Path(FIXED).read_bytes()
+    assert reduce(SAMPLES / "relu_clip.onnx", resume=True).fixed.read_bytes() == before
+    assert report_in()["fix"]["changes"]
+    assert not Path("out/earlier").exists()
+
+
+@pytest.mark.parametrize("settings", [{"diagnose": False}, {"max_trials": 3}], ids=["no diagnosis", "a limit"])
+def test_a_resumed_run_that_makes_no_fix_sets_the_earlier_one_aside(settings):
+    reduce(SAMPLES / "relu_clip.onnx", fix=True)
+    before = Path(FIXED).read_bytes()
+    result = reduce(SAMPLES / "relu_clip.onnx", resume=True, **settings)
+    assert (report_in()["fix"], Path("out/fixed").exists()) == (None, False)
+    assert Path("out/twin").exists() == bool(report_in()["diagnosis"])
+    assert Path("out/earlier/fixed/model.onnx").read_bytes() == before
+    assert "earlier/fixed/ is from an earlier run" in " ".join(report_in()["notes"])
+    assert result.fixed is None
+    assert reduce(SAMPLES / "relu_clip.onnx", resume=True).fixed
+    assert not Path("out/earlier").exists()
+
+
+def test_a_plain_resume_keeps_the_stages_and_their_report():
+    reduce(SAMPLES / "relu_clip.onnx", split=True)
+    reduce(SAMPLES / "relu_clip.onnx", resume=True)
+    assert report_in()["split"]["is_verified"]
+    assert Path("out/split/run_stages.py").exists()

@@ -61,7 +61,7 @@ def test_another_version_computes_the_same(workshop, name, variant, opsets):
             proof = workshop.proof(case, after)
             proved += not isinstance(proof, str)
             wrong += [f"seed {seed}: {proof}"] if isinstance(proof, str) and " gives " in proof else []
-    assert wrong == []
+    assert not wrong, "\n".join(wrong)
     assert proved >= 30
 
 

@@ -49,11 +49,13 @@ def rewritten_nodes(workshop, rewrite, first_seed):
 
 def is_beyond_the_evaluators(rewrite, case, reason):
     """Whether a proof fails for what runs the nodes, and not for the rewrite. `--fix` then goes on to another."""
-    operator, is_double = case.operators[0], any(feed.dtype == np.float64 for feed in case.runs[0].values())
+    operator, dtype = case.operators[0], next(iter(case.runs[0].values())).dtype if case.runs[0] else None
     return (
         "nothing here can" in reason
-        or (operator == "Clip" and is_double and "inf" in reason)  # onnx.reference lets infinity past a missing bound
-        or (operator == "Softplus" and is_double)  # the CPU provider, and onnx.reference in 1.19, take Log(1 + Exp(x))
+        # Where the CPU provider has no kernel of that type, infinity gets past a missing bound.
+        or (operator == "Clip" and dtype != np.float32 and "in place of inf" in reason.replace("-", ""))
+        # The CPU provider has other formulas for float64 than for float32, and so has onnx.reference in 1.19.
+        or (operator in ("Softplus", "LogSoftmax") and dtype == np.float64)
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
@@ -62,7 +64,7 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
     """Each is proved as in `--fix`, on hostile values and at other sizes, and compared once more without that code."""
     proved, wrong = 0, []
     for seed, case, after in rewritten_nodes(workshop, rewrite, first_seed):
-        proof, about = workshop.proof(case, after), f"seed {seed}, {onnx.printer.to_text(case.model)[-400:]}"
+        proof, about = workshop.proof(case, after), f"seed {seed}, {onnx.printer.to_text(case.model.graph)[-400:]}"
         if isinstance(proof, str):
             wrong += [] if is_beyond_the_evaluators(rewrite, case, proof) else [f"{about}: {proof}"]
             continue
@@ -71,7 +73,7 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
         wrong += [f"{about}: gave {got}, not {want}"] if got and want and not agree(got, want) else []
         if (proved := proved + 1) == wanted:
             break
-    assert wrong == []
+    assert not wrong, "\n".join(wrong)
     assert proved >= min(wanted, 10)
 
 

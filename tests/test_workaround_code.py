@@ -15,12 +15,13 @@ from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from helpers import SAMPLES, reduce
 
-CPP, NODE = Path(sys.prefix, "cpp"), Path(sys.prefix, "node")
+CPP, NODE, OLD_NODE = (Path(sys.prefix, name) for name in ("cpp", "node", "old-node"))
 RELU_CLIP = str(SAMPLES / "relu_clip.onnx")
 ODD = 'a"b\\c??/\n*/ é😀\x01'
 FAILING = Target(CPU, session_config={"own": ODD}, disabled_optimizers=["ConstantSharing"])
 CURED = Workaround(["FuseReluClip"]).applied_to(FAILING)
 QNN_PLUGIN = {"QNNExecutionProvider": "onnxruntime_qnn"}
+SECOND_GPU = Target("DmlExecutionProvider", {"device_id": "1"})
 TARGETS = [
     CURED,
     Target("DmlExecutionProvider", {"disable_metacommands": "true"}, free_dimensions={ODD: 2}, custom_ops=[ODD]),
@@ -31,8 +32,12 @@ TARGETS = [
 ]
 
 
-def code_in(language, target, plugins=QNN_PLUGIN):
-    return next(snippet.code for snippet in snippets_for(target, plugins) if snippet.language == language)
+def snippet_in(language, target, release="1.32.0"):
+    return next(snippet for snippet in snippets_for(target, QNN_PLUGIN, release) if snippet.language == language)
+
+
+def code_in(language, target, release="1.32.0"):
+    return snippet_in(language, target, release).code
 
 
 def run(*command, **keywords):
@@ -74,6 +79,40 @@ def test_the_javascript_form_cures_the_model():
 
 
 @pytest.mark.extended
+@pytest.mark.skipif(not (OLD_NODE.exists() and shutil.which("node")), reason="needs onnxruntime-node 1.20")
+def test_the_javascript_form_stops_a_release_that_would_ignore_its_settings():
+    def create(target):
+        calling = f"createSession({json.dumps(RELU_CLIP)}).then(session => console.log(session.inputNames[0]))"
+        return run("node", "-e", f"{code_in('JavaScript', target)}\n{calling}", cwd=OLD_NODE)
+
+    assert "Error: These settings need onnxruntime-node 1.21 or later" in create(CURED).stderr
+    assert create(Target(CPU, optimization_level="disable")).stdout == "input\n"
+
+
+@pytest.mark.parametrize(
+    ("language", "target", "remark"),
+    [
+        ("JavaScript", Target(CPU, optimization_level="basic"), "not run"),
+        ("JavaScript", CURED, "not run; needs 1.21 or later"),
+        ("JavaScript", Target(CPU, optimization_level="layout"), "not run; needs 1.23 or later"),
+        ("JavaScript", Target("QNNExecutionProvider"), "not run; needs 1.22 or later"),
+        ("JavaScript", Target("WebGpuExecutionProvider", {"forceCpuNodeNames": "a"}), "not run; needs 1.24 or later"),
+        ("C#", TARGETS[1], "not run; needs 1.21 or later"),
+        ("C++", TARGETS[1], "not run"),
+        ("C++", CURED, "not run; needs 1.18 or later"),
+        ("C++", Target("MIGraphXExecutionProvider"), "not run; needs 1.23 or later"),
+    ],
+)
+def test_a_form_names_the_first_release_that_takes_it(language, target, remark):
+    assert snippet_in(language, target).remark == remark
+
+
+def test_the_csharp_form_adds_directml_as_the_tested_release_can():
+    assert "AppendExecutionProvider_DML(1);" in code_in("C#", SECOND_GPU, "1.20.1")
+    assert 'AppendExecutionProvider("DML"' in code_in("C#", SECOND_GPU, "1.21.1")
+
+
+@pytest.mark.extended
 @pytest.mark.skipif(not (CPP.exists() and shutil.which("g++")), reason="needs onnxruntime-cpp and g++")
 def test_the_cpp_forms_compile_and_one_cures_the_model():
     forms = [code_in("C++", target) for target in [FAILING, *TARGETS]]
@@ -97,8 +136,8 @@ def test_the_cpp_forms_compile_and_one_cures_the_model():
 @pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("mcs"), reason="needs Mono's C# compiler")
 def test_the_csharp_forms_compile_against_a_stand_in_for_the_api():
-    for number, target in enumerate(TARGETS):
-        Path(f"{number}.cs").write_text(code_in("C#", target).replace("class Workaround", f"class Form{number}"))
+    for number, code in enumerate([code_in("C#", SECOND_GPU, "1.20.1"), *(code_in("C#", each) for each in TARGETS)]):
+        Path(f"{number}.cs").write_text(code.replace("class Workaround", f"class Form{number}"))
     built = run(
         "mcs",
         "-target:library",

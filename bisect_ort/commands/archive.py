@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from bisect_ort.errors import BadInputError
+from bisect_ort.output.workspace import CONTEXT_FILE
 from bisect_ort.units import format_size
 
 MAX_MEMBERS = 50_000
 ALWAYS_REASONABLE = 1024**3
 MAX_GROWTH = 10
-_DATA = r"repro\.json|model\.onnx(\.data)?|test_data_set_[0-9]{1,9}/((in|out)put_[0-9]{1,9}\.pb)?"
+_DATA = r"repro\.json|model\.onnx(\.data)?|test_data_set_[0-9]{1,9}/((in|out)put_[0-9]{1,9}\.pb)?|" + CONTEXT_FILE
 
 
 @contextlib.contextmanager

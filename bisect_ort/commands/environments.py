@@ -10,6 +10,7 @@ from filelock import FileLock
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.pool import OLDEST_RUNTIME, find_python
+from bisect_ort.runtime.providers import Provider
 
 FIRST_FOR_NUMPY_2 = (1, 19)
 
@@ -30,10 +31,12 @@ def _find_uv() -> str:
 
 
 class Releases:
-    def __init__(self, package: str, companions: list[str], python: str) -> None:
+    def __init__(self, package: str, companions: list[str], python: str, provider: Provider | None = None) -> None:
+        """With a `provider`, each release is installed with the libraries that this needs, as far as it has extras."""
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package, re.ASCII):
             raise BadInputError(f"--package {package!r} is not the name of a package.")
         self.package, self._companions, self._python, self._uv = package, companions, python, _find_uv()
+        self._provider = provider
 
     def _run(self, *arguments: str, given: str = "") -> subprocess.CompletedProcess[str]:
         command = [self._uv, "--quiet", *arguments]
@@ -56,7 +59,11 @@ class Releases:
                 raise RuntimeUnusableError(f"Cannot list the releases of {self.package}: {done.stderr.strip()}")
 
     def python_of(self, version: str) -> str:
-        folder = cache_folder() / "releases" / "+".join([f"{self.package}-{version}", *self._companions])
+        provider, extras = self._provider, ""
+        if provider and self.package in provider.packages[:1] and version_key(version) >= provider.first_with_extras:
+            extras = provider.extras
+        parts = [f"{self.package}-{version}", *re.findall(r"\w+", extras), *self._companions]
+        folder = cache_folder() / "releases" / "+".join(parts)
         folder.parent.mkdir(exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not (folder / "ready").exists() or not any(
@@ -64,7 +71,7 @@ class Releases:
             ):
                 shutil.rmtree(folder, ignore_errors=True)
                 numpy = "numpy" if version_key(version) >= FIRST_FOR_NUMPY_2 else "numpy<2"
-                packages = [f"{self.package}=={version}", numpy, *self._companions]
+                packages = [f"{self.package}{extras}=={version}", numpy, *self._companions]
                 for step in (
                     ["venv", "--python", self._python, str(folder)],
                     ["pip", "install", "--python", str(folder), "--only-binary", ":all:", *packages],

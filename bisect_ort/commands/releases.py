@@ -26,7 +26,7 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
     packages = [package] if package else list(provider.packages)
     if not packages:
         raise BadInputError(f"Name the package that brings {options.ep} with --package.")
-    own = Releases(packages[0], packages[1:], find_python(options.python))
+    own = Releases(packages[0], packages[1:], find_python(options.python), provider)
     listener.phase("list releases")
     sources = {version: (own, version) for version in own.versions()}  # by the name that the user reads
     successor = None if package else provider.successor

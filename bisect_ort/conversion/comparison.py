@@ -67,6 +67,7 @@ class Comparison:
 
     def __init__(self, yardstick: Yardstick, original: Case, target: Target, *, may_infer: bool) -> None:
         self.yardstick, self._target = yardstick, replace(target, optimization_level="disable")
+        self.may_infer = may_infer
         trials, converted = yardstick.trials, yardstick.converted
         self._whole = converted.with_model(flattened(converted.model).model)
         self._original_size = _size_of(original)

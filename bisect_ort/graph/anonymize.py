@@ -9,6 +9,7 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from bisect_ort.graph.case import Array, Case
+from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.edits import strip_annotations
 from bisect_ort.graph.functions import callee_of, functions_of
@@ -135,6 +136,7 @@ def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[st
         elif part := _real_part(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
             real.append(f"{'input' if tensor.is_fed else 'weight'} {tensor.name} ({part})")
     real += [f"attribute {attribute.name} of {owner}" for owner, attribute in _attributes_with_data(case.model)]
+    real += [f"the compiled context {name}, with all its weights" for name in context_files(case.model)]
     local = functions_of(case.model)
     custom = (n for n in all_nodes(case.model) if n.domain not in _STANDARD_DOMAINS and callee_of(n) not in local)
     real += dict.fromkeys(f"the custom operator {node.domain}.{node.op_type} with its attributes" for node in custom)

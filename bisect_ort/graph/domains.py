@@ -13,12 +13,13 @@ from bisect_ort.graph.walk import all_nodes, is_op
 _LARGEST_READ = 1 << 20  # elements
 _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
 _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
+_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 
 
 def violations(case: Case, *, may_infer: bool) -> set[str]:
     """The values that are out of their operator's domain, and the outputs of nodes whose sizes do not fit."""
     nodes = list(all_nodes(case.model))
-    sized = [node for node in nodes if is_op(node, *_SLIDING, "ConvTranspose") and node.input and node.output]
+    sized = [node for node in nodes if is_op(node, *_SLIDING, "ConvTranspose", *_NORMS) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
     if sized and may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
@@ -51,7 +52,13 @@ def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
 
 
 def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
-    """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`."""
+    """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`.
+
+    The weights of a norm must be broadcast to its input, and not the input to them.
+    """
+    if node.op_type in _NORMS:
+        data, *weights = (shapes.get(name, [])[::-1] for name in node.input)
+        return all(own in (1, size) for weight in weights for own, size in zip(weight, data, strict=False))
     sizes = shapes.get(node.input[0], [])[2:]
     weight = shapes.get(node.input[1], []) if len(node.input) > 1 else []
     kernel, rank = attribute_of(node, "kernel_shape", weight[2:]), len(sizes)

@@ -1,6 +1,8 @@
 """Reads a user's model, and says exactly what is wrong with one that cannot be read."""
 
 import os
+import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -8,10 +10,19 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from bisect_ort.errors import BadInputError
+from bisect_ort.graph.contexts import context_files, context_names
 from bisect_ort.graph.index import sort_nodes
 from bisect_ort.graph.limits import refuse_past_limits
 from bisect_ort.graph.walk import copy_of, graphs_in, tensors_in
-from bisect_ort.graph.weights import PROTOBUF_LIMIT, WEIGHTS_FILE, byte_size, extent_of, is_external, repack
+from bisect_ort.graph.weights import (
+    PROTOBUF_LIMIT,
+    WEIGHTS_FILE,
+    byte_size,
+    extent_of,
+    is_external,
+    repack,
+    short_digest,
+)
 
 MAX_FILE_BYTES = 2**31 - 1
 
@@ -62,7 +73,7 @@ def _link_target_folder(path: Path) -> str | None:
 
 def external_files(model: ModelProto, path: Path) -> list[str]:
     """Refuses a file outside the model's folder, since its bytes would end up in a public attachment."""
-    needed: dict[str, int] = {}
+    needed = dict.fromkeys(context_files(model), 0)
     for tensor in filter(is_external, tensors_in(model)):
         try:
             location, offset, length = extent_of(tensor)
@@ -94,7 +105,7 @@ def external_files(model: ModelProto, path: Path) -> list[str]:
 
 def save_given_model(model: ModelProto, folder: Path) -> Path:
     """For a model that the caller holds in memory."""
-    if any(map(is_external, tensors_in(model))):
+    if any(map(is_external, tensors_in(model))) or context_files(model):
         raise BadInputError("The ModelProto refers to external data. Give the model's path, or load it with its data.")
     folder.mkdir()
     if sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT:
@@ -105,10 +116,24 @@ def save_given_model(model: ModelProto, folder: Path) -> Path:
 
 def load_model(path: Path, scratch: Path, weights: str = WEIGHTS_FILE) -> LoadedModel:
     model = read_model(path)
-    files = external_files(model, path)
+    files, has_external_data = external_files(model, path), any(map(is_external, tensors_in(model)))
+    _take_context_files(model, path.parent, scratch)
     repack(model, path.parent, scratch / weights)
     # A protobuf frees memory only as a whole, so the weights go only with a new one.
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):
         sort_nodes(graph)
-    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), bool(files))
+    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), has_external_data)
+
+
+def _take_context_files(model: ModelProto, folder: Path, scratch: Path) -> None:
+    """Copies them beside the slices, under names that say nothing of the user's and that no other context has."""
+    names = {}
+    for name in context_files(model):
+        suffix = Path(name).suffix.lower()
+        names[name] = (
+            f"context.{short_digest(folder / name)}{suffix if re.fullmatch(r'[.][a-z]{1,8}', suffix) else '.bin'}"
+        )
+        shutil.copyfile(folder / name, scratch / names[name])
+    for attribute in context_names(model):
+        attribute.s = names[attribute.s.decode(errors="replace")].encode()

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
+from bisect_ort.graph.contexts import copy_context_files
 from bisect_ort.graph.walk import copy_of, tensors_in
 
 WEIGHTS_FILE = "weights.bin"
@@ -128,7 +129,8 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
 
 
 def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
-    """One file, unless protobuf's limit of 2 GB forces a second."""
+    """One file, unless it is a compiled context, or protobuf's limit of 2 GB forces a second."""
+    copy_context_files(model, folder, path.parent)
     if _is_too_large(model):
         repack(model := copy_of(model), folder, path.with_name(path.name + ".data"))
         path.write_bytes(model.SerializeToString(deterministic=True))
@@ -145,6 +147,7 @@ def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *
     if not (has_external_data or _is_too_large(model)):
         save_self_contained(model, folder, path)
         return
+    copy_context_files(model, folder, path.parent)
     repack(model := copy_of(model), folder, draft := path.with_name(WEIGHTS_FILE))
     plain_name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "_", users_name, flags=re.ASCII)).strip(".")[:100]
     weights = draft.rename(path.with_name(f"{plain_name}.{short_digest(draft)}.data"))

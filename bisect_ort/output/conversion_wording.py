@@ -4,6 +4,11 @@ from bisect_ort.output import wording
 from bisect_ort.output.report import Conversion, Fix, RegionCost, Restoration, TradeOff
 from bisect_ort.units import counted, format_share, format_size
 
+_FOR_WHICH_CONVERTER = (
+    "For convert_float_to_float16 of onnxconverter-common, or of ONNX Runtime's OnnxModel. "
+    "ONNX Runtime's plain function of that name leaves float16 between those nodes."
+)
+
 
 def error(share: float) -> str:
     return "100% or more" if share >= 1 else format_share(share)
@@ -45,11 +50,10 @@ def restoration(restored: Restoration) -> list[str]:
 def converter_argument(fix: Fix) -> list[str]:
     """To convert the model again without the nodes that were restored."""
     restored = fix.restoration
-    return (
-        [f"{restored.converter_option}={restored.node_names!a}"]
-        if restored and restored.converter_option and restored.node_names
-        else []
-    )
+    if not (restored and restored.converter_option and restored.node_names):
+        return []
+    argument = f"{restored.converter_option}={restored.node_names!a}"
+    return [argument, _FOR_WHICH_CONVERTER] if restored.converter_option == "node_block_list" else [argument]
 
 
 def how_to_fix(conversion: Conversion) -> list[str]:

@@ -1,6 +1,6 @@
 """The one writer of the output folder. Files are made in the scratch folder, and moved in when they are whole."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bisect_ort.graph.anonymize import NameMap
@@ -12,7 +12,7 @@ from bisect_ort.output.manifest import Manifest
 from bisect_ort.output.report import Report
 from bisect_ort.output.repro_folder import write_case, write_script
 from bisect_ort.output.sketch import Sketch
-from bisect_ort.output.workspace import remove
+from bisect_ort.output.workspace import EARLIER, FIXED, SPLIT, remove
 
 NAMES_VERSION = 1
 
@@ -61,7 +61,30 @@ class OutputFolder:
         remove(self.path / name)
         self._writer.replace_folder(staging, self.path / name)
 
+    def set_aside(self, name: str) -> None:
+        """Moves an earlier run's result out of the way, so that nobody takes it for this run's, and nothing is lost."""
+        if (self.path / name).exists():
+            remove(self.path / EARLIER / name)
+            (self.path / EARLIER).mkdir(exist_ok=True)
+            (self.path / name).rename(self.path / EARLIER / name)
+
+    def keep_only(self, names: Collection[str]) -> list[str]:
+        """Sets aside the other remedies and faults, and drops the earlier form of these. Returns what is left aside."""
+        for name in (FIXED, SPLIT, *(entry.name for entry in self.path.glob("[0-9]*"))):
+            if name not in names:
+                self.set_aside(name)
+        for name in names:
+            remove(self.path / EARLIER / name)
+        if not (aside := sorted(entry.name for entry in self.path.glob(f"{EARLIER}/*"))):
+            remove(self.path / EARLIER)
+        return aside
+
     def write_json(self, report: Report) -> None:
+        """No model to ship stays beside a report that does not describe it."""
+        if not report.fix:
+            self.set_aside(FIXED)
+        if not (report.split and report.split.is_verified):
+            self.set_aside(SPLIT)
         self._writer.write_json(self.path / "report.json", report)
 
     def write_pages(self, report: Report, published: Case, sketch: Sketch, twin: Case | None) -> None:

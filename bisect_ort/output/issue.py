@@ -12,9 +12,11 @@ from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import sketch_of
 from bisect_ort.output.templating import render
 from bisect_ort.output.text import shortened
+from bisect_ort.runtime.providers import provider_named
 
 LARGEST_PRINTED_TENSOR = 256
 LONGEST_TEXT = 12_000  # GitHub takes 65,536 characters in all
+_OTHER = "Other / Unknown"  # in each list of the form
 _ARCHITECTURES = {"amd64": "X64", "x86_64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86"}
 
 
@@ -35,6 +37,10 @@ def _as_text(case: Case) -> str:
 def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     report = publishable(report)
     assert report.failure
+    provider = provider_named(report.target["provider"])
+    # The form has one line for this. A provider that its list lacks is named here too.
+    library = [provider.title] * (provider.in_issue_form is None)
+    library += [f"GPU {gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in report.environment.gpus]
     return render(
         "issue.md",
         report=report,
@@ -44,5 +50,7 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
         constants=listing.small_constants(case),
         twin_difference=shortened(listing.as_diff(case, twin), LONGEST_TEXT) if twin else None,
         model_text=_as_text(case),
-        architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), report.environment.architecture),
+        provider_in_form=provider.in_issue_form or _OTHER,
+        library_version="; ".join(library),
+        architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), _OTHER),
     )

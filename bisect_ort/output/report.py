@@ -242,7 +242,7 @@ class Restoration:
     bytes_before: int
     bytes_after: int
     converter_option: str | None  # the argument in which a converter takes `node_names`
-    node_names: list[str]  # the original's
+    node_names: list[str]  # those that the converter must leave alone, as it names them
 
 
 @dataclass(frozen=True)

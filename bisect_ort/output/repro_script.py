@@ -17,9 +17,9 @@ from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values
 from bisect_ort.graph.types import dtype_of, is_float
 from bisect_ort.output.manifest import Manifest, StoredThreshold
+from bisect_ort.output.snippets import for_a_script
 from bisect_ort.output.templating import render
 from bisect_ort.runtime import worker
-from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.providers import plain_operator
 from bisect_ort.runtime.target import Target
 
@@ -51,12 +51,10 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and _is_foreign(dtype)})
-    target = Target(**manifest.target)
     script = render(
         "repro.py",
         manifest=manifest,
-        target=target,
-        links=links_of(target, manifest.plugins),
+        **for_a_script(Target(**manifest.target), manifest.plugins),
         recorded=_recorded(manifest),
         input_names=[list(run) for run in case.runs],
         output_names=list(expected[0]) if expected else [],

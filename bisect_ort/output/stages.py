@@ -10,8 +10,9 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import dtype_of
 from bisect_ort.graph.weights import save_self_contained
 from bisect_ort.output.repro_script import binding_source, has_foreign_types
+from bisect_ort.output.snippets import for_a_script
 from bisect_ort.output.templating import render
-from bisect_ort.runtime.links import Plugins, links_of
+from bisect_ort.runtime.links import Plugins
 from bisect_ort.runtime.target import Target
 
 STAGES_VERSION = 1
@@ -32,7 +33,5 @@ def write_stages(
     script = folder / "run_stages.py"
     returns_bits = has_foreign_types(dtype_of(value.type) for model, _ in stages for value in model.graph.output)
     binding = binding_source() if returns_bits else ""
-    script.write_text(
-        render("run_stages.py", target=target, links=links_of(target, plugins), binding=binding), encoding="utf-8"
-    )
+    script.write_text(render("run_stages.py", binding=binding, **for_a_script(target, plugins)), encoding="utf-8")
     return script

@@ -155,7 +155,8 @@ def python_workaround(report: Report) -> str:
 
 def workaround_snippets(report: Report) -> list[snippets.Snippet]:
     assert report.workaround
-    return snippets.snippets_for(report.workaround.applied_to(Target(**report.target)), report.environment.plugins)
+    target, environment = report.workaround.applied_to(Target(**report.target)), report.environment
+    return snippets.snippets_for(target, environment.plugins, environment.onnxruntime)
 
 
 def without_workaround(report: Report) -> str | None:

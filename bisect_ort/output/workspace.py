@@ -1,10 +1,12 @@
 """Claims the output folder, so that nothing of the user's is overwritten and no two runs share it."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -14,16 +16,21 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.settings.options import Options
 
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
+FIXED, SPLIT, EARLIER = "fixed", "split", "earlier"  # the last has what a resumed run has not made again
 RESERVE_BYTES = 1024**2
+CONTEXT_FILE = r"context\.[0-9a-f]{8}\.[a-z]{1,8}"  # of a compiled model
 _MODEL_FOLDER = (
     r"(repro|\.repro\.old|best-so-far|\.best-so-far\.old|largest-passing|unconfirmed|twin)/"
-    r"(model\.onnx(\.data)?|repro\.(py|json)|(inputs|expected|allowed)_\d+\.npz|test_data_set_\d+/(in|out)put_\d+\.pb)"
+    rf"(model\.onnx(\.data)?|{CONTEXT_FILE}|repro\.(py|json)|(inputs|expected|allowed)_\d+\.npz"
+    r"|test_data_set_\d+/(in|out)put_\d+\.pb)"
+)
+_RESULT = (
+    rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
+    rf"|{FIXED}/(model\.onnx(\.data)?|[\w.-]*\.[0-9a-f]{{8}}\.data|{CONTEXT_FILE})"
+    rf"|{SPLIT}/(stage_\d+\.onnx(\.data)?|{CONTEXT_FILE}|stages\.json|run_stages\.py)"
 )
 _OWN_FILE = re.compile(
-    rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
-    r"|fixed/(model\.onnx(\.data)?|[\w.-]*\.[0-9a-f]{8}\.data)"
-    rf"|split/(stage_\d+\.onnx(\.data)?|stages\.json|run_stages\.py)|{JOURNAL}|{MARKER}|{LOCK}"
-    r"|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
+    rf"({EARLIER}/)?({_RESULT})|{JOURNAL}|{MARKER}|{LOCK}|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
 )
 
 
@@ -119,6 +126,21 @@ class Workspace:
             )
         if not self.journal.exists():
             raise BadInputError(f"Cannot resume: {self.journal} is missing. Start again with --overwrite.")
+
+    def with_earlier_aims(self, options: Options) -> Options:
+        """A resumed run goes on to the fixed model or the stages that the earlier one wrote, and checks them again."""
+
+        def has(name: str) -> bool:
+            return options.resume and ((self.out / name).exists() or (self.out / EARLIER / name).exists())
+
+        if has(SPLIT) and not (options.test or options.original is not None):
+            options = replace(options, split=True)
+        if not has(FIXED) or options.wants_fix or not options.diagnose:
+            return options
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            if json.loads((self.out / "report.json").read_bytes())["fix"]["only_for_shapes"]:
+                return replace(options, fix_for_shapes=True)
+        return replace(options, fix=True)
 
     def discard_earlier_result(self) -> None:
         """Called once the new run is known to be possible, so that a typing error costs nothing."""

@@ -11,7 +11,6 @@ from bisect_ort.remedies.request import Remedies, Request
 from bisect_ort.remedies.verify import Remedy, Verification, verify
 from bisect_ort.remedies.workpiece import Workpiece, key_of
 from bisect_ort.runtime.pinning import can_pin, pinning_settings
-from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
@@ -51,7 +50,9 @@ def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remed
         note = "The failing nodes cannot be kept on the CPU provider by a setting: it could not name each of them."
         return replace(remedies, notes=(*remedies.notes, note))
     cure = Cure(session_config=settings[0], provider_options=settings[1])
-    verified = _verify(trials, request, cure.applied_to(request.oracle.target), places)
+    pinned = cure.applied_to(request.oracle.target)
+    verified = _verify(trials, request, pinned, places)
+    places += _also_pinned(trials, request, pinned, whole, places) if cure.session_config else []
     experiment = Experiment(
         f"the whole model, {counted(len(places), 'node')} kept on the CPU provider", verified.result
     )
@@ -63,10 +64,18 @@ def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remed
     )
 
 
+def _also_pinned(
+    trials: Trials, request: Request, target: Target, whole: Workpiece, places: list[Place]
+) -> list[Place]:
+    """The session's key takes every name that holds one of those given, so that Conv_1 takes Conv_10 along."""
+    on_cpu, given = trials.placement(request.whole, target).names_on_cpu, {place.name for place in places}
+    others = (whole.origins.place_of(node) for node in whole.nodes.values())
+    return [each for each in others if each.name in on_cpu - given and any(name in each.name for name in given)]
+
+
 def _verify(trials: Trials, request: Request, target: Target, places: list[Place]) -> Verification:
     """A provider may ignore the setting without a word, so the session must show each node on the CPU provider."""
     logged = trials.placement(request.whole, target)
-    on_cpu = "\n".join(logged.nodes.get(CPU, ()))
-    if not logged.is_all_on_cpu and not all(place.name in on_cpu for place in places):
+    if not logged.is_all_on_cpu and not logged.names_on_cpu.issuperset(place.name for place in places):
         return Verification(Verdict.INVALID, "runs them on the provider anyway, which ignores that setting")
     return verify(trials, Remedy(request.whole, target), request.oracle)

@@ -22,6 +22,11 @@ class LogFacts:
     def is_all_on_cpu(self) -> bool:
         return set(self.node_counts) == {CPU}
 
+    @property
+    def names_on_cpu(self) -> set[str]:
+        """The log writes a node as `Type (name)`."""
+        return {node.partition(" (")[2].removesuffix(")") for node in self.nodes.get(CPU, ())}
+
 
 def complaints_in(log: str, levels: str = "EW") -> list[str]:
     """The first errors and warnings, without their time and their place in the source."""

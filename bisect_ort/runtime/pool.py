@@ -14,6 +14,7 @@ from typing import Any
 
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
+from bisect_ort.runtime.confinement import confined
 from bisect_ort.runtime.crowd import CrowdedOutError
 from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.links import links_of
@@ -129,7 +130,12 @@ class Worker:
                 return has_replied
             raise CrowdedOutError
 
-        links = links_of(job.target, self.info().plugins)
+        plugins, written = self.info().plugins, self._folder / "written"
+        target = confined(job.target, lambda name: str(written / name))
+        if target != job.target:
+            shutil.rmtree(written, ignore_errors=True)
+            written.mkdir(exist_ok=True)
+        links = links_of(target, plugins)
         self._state = {"activity": "setup"}
         started = time.monotonic()
         request = {
@@ -137,7 +143,7 @@ class Worker:
             "script": job.script,
             "level": OPTIMIZATION_LEVELS[job.target.optimization_level],
             "memory_pattern": job.target.facts.takes_memory_pattern,
-            "target": asdict(job.target),
+            "target": asdict(target),
             "links": [asdict(link) for link in links],
             "runs": job.runs,
             "outputs": job.outputs,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
@@ -26,8 +26,12 @@ class Provider:
     # Names and packages
     stem: str  # ONNX Runtime's own name, without its suffix
     title: str  # in sentences
+    variant: str = ""  # follows the full name, as in OpenVINOExecutionProvider.AUTO
+    in_issue_form: str | None = None  # as the list in ONNX Runtime's issue form spells it, if that has it
     aliases: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # the package with its releases, then those that must be installed beside it
+    extras: str = ""  # of the first of those, which bring the vendor's libraries
+    first_with_extras: tuple[int, ...] = ()
     only_on: str | None = None  # the system that those packages need
     successor: Successor | None = None
     is_default: bool = False  # chosen over the CPU provider when the runtime has it and the user names none
@@ -38,6 +42,7 @@ class Provider:
     gpu_option: str | None = None  # the provider option whose value, unless it is "CPU", puts it on a GPU
     device_numbering: Literal["DXGI", "CUDA", "HIP", "QNN"] | None = None  # whose numbers its `device_id` takes
     device_advice: str = "Use a --provider-option, if it has one for that."  # for one without a `device_id`
+    not_for_a_plugin: Mapping[str, str] = field(default_factory=dict)  # options that it then refuses, and what to use
     backend_options: tuple[str, ...] = ()  # those that choose its back end; the first takes a name from `backends`
     backends: Mapping[str, str] = field(default_factory=dict)  # name -> kind of device; the default comes first
 
@@ -57,23 +62,25 @@ class Provider:
 
     # Other languages
     native_name: str | None = None  # as `AppendExecutionProvider` takes it in C++ and C#
+    first_by_native_name: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # the release, by language
     native_options_class: str | None = None  # or else the name in its own functions and options class
     node_options: Mapping[str, str] | None = None  # option -> its name in onnxruntime-node; None: not in that package
 
     @property
     def name(self) -> str:
         """As --ep takes it."""
-        return self.stem.lower()
+        return (self.stem + self.variant).lower()
 
     @property
     def full_name(self) -> str:
-        return self.stem + _SUFFIX
+        return self.stem + _SUFFIX + self.variant
 
 
 PROVIDERS = (
     Provider(
         stem="Dml",
         title="DirectML",
+        in_issue_form="DirectML",
         aliases=("directml",),
         packages=("onnxruntime-directml",),
         only_on="Windows x64",
@@ -86,13 +93,19 @@ PROVIDERS = (
         vendor_kernels_off={"disable_metacommands": "true"},
         fused_prefix="DmlFused",
         native_name="DML",
+        first_by_native_name={"C#": (1, 21)},
         node_options={"device_id": "deviceId"},
     ),
-    Provider(stem="CPU", title="CPU", packages=("onnxruntime",), is_gpu=False, node_options={}),
+    Provider(
+        stem="CPU", title="CPU", in_issue_form="Default CPU", packages=("onnxruntime",), is_gpu=False, node_options={}
+    ),
     Provider(
         stem="CUDA",
         title="CUDA",
+        in_issue_form="CUDA",
         packages=("onnxruntime-gpu",),
+        extras="[cuda,cudnn]",
+        first_with_extras=(1, 21),
         advice='CUDA needs an NVIDIA GPU, its driver, and libraries: pip install "onnxruntime-gpu[cuda,cudnn]".',
         device_numbering="CUDA",
         needs_cuda_libraries=True,
@@ -110,8 +123,13 @@ PROVIDERS = (
     Provider(
         stem="Tensorrt",
         title="TensorRT",
+        in_issue_form="TensorRT",
         aliases=("trt",),
         packages=("onnxruntime-gpu",),
+        extras="[cuda,cudnn]",
+        first_with_extras=(1, 21),
+        advice='TensorRT needs an NVIDIA GPU, its driver, pip install "onnxruntime-gpu[cuda,cudnn]", and TensorRT '
+        "itself, which no extra brings, on the path of libraries.",
         device_numbering="CUDA",
         needs_cuda_libraries=True,
         compiles_graphs=True,
@@ -122,11 +140,18 @@ PROVIDERS = (
     Provider(
         stem="OpenVINO",
         title="OpenVINO",
+        in_issue_form="OpenVINO",
         packages=("onnxruntime-openvino",),
         gpu_option="device_type",
         device_advice="Use --provider-option device_type=GPU.1, for example.",
+        not_for_a_plugin={
+            **dict.fromkeys(("device_type", "device_luid"), "Choose its device with --device-id."),
+            "precision": "Set INFERENCE_PRECISION_HINT in the option load_config.",
+            "cache_dir": "Set CACHE_DIR in the option load_config.",
+        },
         compiles_graphs=True,
         native_name="OpenVINO",
+        first_by_native_name={"C#": (1, 21)},
     ),
     Provider(
         stem="WebGpu",
@@ -136,17 +161,20 @@ PROVIDERS = (
         cpu_nodes_option="forceCpuNodeNames",
         cause_marks=(r'Invalid ShaderModule "(\w+)"',),
         native_name="WebGPU",
+        first_by_native_name={"C#": (1, 21)},
         node_options={name: name for name in ("forceCpuNodeNames", "preferredLayout", "validationMode")},
     ),
     Provider(
         stem="CoreML",
         title="CoreML",
+        in_issue_form="CoreML",
         packages=("onnxruntime",),
         only_on="macOS",
         device_advice="Use --provider-option MLComputeUnits=CPUAndGPU, for example.",
         compiles_graphs=True,
         partition_type=r"(?:\d+_)?(CoreML)(?:_|$)",  # between hashes of the model's path
         native_name="CoreML",
+        first_by_native_name={"C#": (1, 21), "C++": (1, 21)},
         node_options={},
     ),
     Provider(
@@ -167,13 +195,22 @@ PROVIDERS = (
     Provider(
         stem="MIGraphX",
         title="MIGraphX",
+        in_issue_form="MIGraphX",
         device_numbering="HIP",
         compiles_graphs=True,
         partition_type=r"(MGXKernel)_",
         native_name="MIGraphX",
+        first_by_native_name={"C#": (1, 23), "C++": (1, 23)},
     ),
-    Provider(stem="VitisAI", title="VitisAI", compiles_graphs=True, native_name="VitisAI"),
-    Provider(stem="Dnnl", title="Dnnl", is_gpu=False),
+    Provider(
+        stem="VitisAI",
+        title="VitisAI",
+        in_issue_form="Vitis AI",
+        compiles_graphs=True,
+        native_name="VitisAI",
+        first_by_native_name={"C#": (1, 21)},
+    ),
+    Provider(stem="Dnnl", title="Dnnl", in_issue_form="oneDNN", is_gpu=False),
     Provider(stem="Xnnpack", title="Xnnpack", is_gpu=False, native_name="XNNPACK"),
     Provider(stem="ACL", title="ACL", is_gpu=False),
     Provider(stem="Azure", title="Azure", is_gpu=False, native_name="AZURE"),
@@ -183,6 +220,9 @@ INSTALLABLE = tuple(provider.name for provider in PROVIDERS if provider.packages
 
 def provider_named(spelling: str) -> Provider:
     """The provider that a short name, an alias or a full name stands for, in any letter case."""
+    base, dot, variant = spelling.partition(".")
+    if dot:
+        return replace(provider_named(base), variant=dot + variant)
     name = spelling.lower().removesuffix(_SUFFIX.lower())
     for provider in PROVIDERS:
         if name in (provider.name, *provider.aliases):
@@ -233,7 +273,8 @@ def _how_to_get(provider: Provider, installed: Sequence[str]) -> str:
             f"{own} is installed there, but does not work. If another ONNX Runtime package has overwritten it, "
             f"uninstall both, and then install {own} again."
         )
-    what = " and ".join(provider.packages) or "a build that has it"
+    packages = [*(first + provider.extras for first in provider.packages[:1]), *provider.packages[1:]]
+    what = " and ".join(packages) or "a build that has it"
     if provider.only_on:
         what += f" ({provider.only_on} only)"
     return (

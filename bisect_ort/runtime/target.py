@@ -40,6 +40,7 @@ class Target:
     custom_ops: Sequence[str] = ()
     followers: Sequence[str] = ()  # the providers that get, in turn, the nodes that `provider` leaves
     ep_library: str | None = None  # the plugin library that brings `provider`, if the user named one
+    plugins: Sequence[str] = ()  # the providers of the chain that are plugins. This follows from the runtime.
 
     @property
     def facts(self) -> Provider:
@@ -69,12 +70,16 @@ class Target:
         return any(map(self._is_on_gpu, self.chain))
 
     def _is_on_gpu(self, provider: str) -> bool:
+        """A plugin gets its device from a list and not from an option, so it may be on one."""
         facts = provider_named(provider)
-        return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU" if facts.gpu_option else facts.is_gpu
+        if facts.gpu_option is None or provider in self.plugins:
+            return facts.is_gpu
+        return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU"
 
     def as_stored(self) -> dict[str, Any]:
         """The fields, as files hold them. Unused ones that the first release lacked go, so its journals still fit."""
-        return {name: value for name, value in asdict(self).items() if value or name not in ("followers", "ep_library")}
+        fields = {name: value for name, value in asdict(self).items() if name != "plugins"}
+        return {name: value for name, value in fields.items() if value or name not in ("followers", "ep_library")}
 
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
         """Disables these too. In ORT the list replaces the config entry, so that entry's names must move into it."""

@@ -1,21 +1,33 @@
 """From settings back to a command line that a user can paste."""
 
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bisect_ort.errors import BadInputError
 from bisect_ort.settings.options import SETTINGS, Options
+from bisect_ort.settings.pyproject import load_settings
 from bisect_ort.units import from_here
 
 # A limit counts the trials that a resumed run replays, so it would end that run at the same point.
-_NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials")
+# The run goes on to a fix, which needs the diagnosis.
+_NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials", "diagnose")
+_READ_BY_A_SHELL = re.compile(r"[&|<>^();{}'@#]")  # by cmd or PowerShell, outside quotation marks
 
 
 def as_typed(words: Sequence[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(_for_windows, words)) if os.name == "nt" else shlex.join(words)
+
+
+def _for_windows(word: str) -> str:
+    """Python quotes a word only for a space in it, so one is lent."""
+    if _READ_BY_A_SHELL.search(word):
+        return subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1)
+    return subprocess.list2cmdline([word])
 
 
 def _as_argument(path: Path) -> str:
@@ -24,13 +36,24 @@ def _as_argument(path: Path) -> str:
 
 
 def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
-    """None if inputs or the original were given in memory."""
+    """None if inputs or the original were given in memory.
+
+    It spells out every setting. So it must not read `pyproject.toml`, which could bring back one that a flag undid.
+    """
     if hasattr(options.original, "SerializeToString") or any(isinstance(source, Mapping) for source in options.inputs):
         return None
     is_default_folder = out == Path(f"{model.stem}-repro").absolute()
     test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)
     options = replace(options, out=None if is_default_folder else _as_argument(out), test=test)
-    return as_typed(["bisect-ort", _as_argument(model), *flags_for(options, _NOT_REPEATED), "--resume"])
+    flags = [*flags_for(options, _NOT_REPEATED), *["--no-config"] * _would_read_settings()]
+    return as_typed(["bisect-ort", _as_argument(model), *flags, "--resume"])
+
+
+def _would_read_settings() -> bool:
+    try:
+        return load_settings(None).path is not None
+    except BadInputError:
+        return True
 
 
 def flags_for(options: Options, left_out: Sequence[str] = ()) -> list[str]:

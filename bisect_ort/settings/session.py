@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
+from bisect_ort.runtime.confinement import addresses_in, confined, without_addresses
 from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.pool import RuntimeInfo
@@ -53,10 +55,12 @@ class KeptRuntimes:
 def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> Target:
     info = runtimes.target.info()
     provider, *followers = _choose_chain(options, info)
+    for key in addresses_in({**options.provider_options, **options.session_config}):
+        listener.notice(f"The setting {key} is left out: an address means nothing in another process.")
     target = Target(
         provider,
-        {**options.provider_options, **_device_option(options, provider, info, listener)},
-        dict(options.session_config),
+        {**without_addresses(options.provider_options), **_device_option(options, provider, info, listener)},
+        without_addresses(options.session_config),
         options.optimization_level,
         tuple(options.disabled_optimizers),
         dict(options.free_dimensions),
@@ -64,11 +68,17 @@ def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> T
         tuple(followers),
         _library(options.ep_library, "plugin") if options.ep_library else None,
     )
-    links_of(target, info.plugins)  # refuses a device that is no number
+    links = links_of(target, info.plugins)  # refuses a device that is no number
+    for link in (link for link in links if link.is_plugin):
+        for key in link.options.keys() & link.facts.not_for_a_plugin.keys():
+            advice = link.facts.not_for_a_plugin[key]
+            raise BadInputError(f"{link.facts.title} is a plugin here, and as one it does not take {key}. {advice}")
+    if confined(target, str) != target:
+        listener.notice("Trials keep no cache, and write into a folder of their own whatever these settings name.")
     for key in target.options_of(provider):
         if ":" in key and (other := provider_named(key.partition(":")[0])).packages:
             listener.notice(f"--ep does not name {other.title}, so the option {key} goes to {provider} as it is.")
-    return target
+    return replace(target, plugins=tuple(link.provider for link in links if link.is_plugin))
 
 
 def _library(path: PathLike, kind: str) -> str:

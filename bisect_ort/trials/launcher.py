@@ -9,6 +9,7 @@ from pathlib import Path
 from bisect_ort.failure.classify import failure_of
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.contexts import copy_context_files
 from bisect_ort.graph.weights import inlined
 from bisect_ort.runtime.command import fill_in, run_once
 from bisect_ort.runtime.crowd import Crowd, CrowdedOutError, Seat
@@ -109,6 +110,7 @@ class Launcher:
         if case.file and case.file.is_relative_to(self._scratch) and case.file.parent == case.folder:
             return case.file  # a repro that is being confirmed
         if case.folder != self.folder:  # a stored repro
+            copy_context_files(case.model, case.folder, self.folder)
             case = replace(case, model=inlined(case.model, case.folder), folder=self.folder)
         for old in test_data.data_sets_in(self.folder):
             shutil.rmtree(old)

@@ -69,8 +69,13 @@ class Trials:
         trial = replace(trial, compare=trial.compare and self.can_compare)
         return self._once(case, _identity(trial), trial.seconds, lambda: self._try(case, trial))
 
-    def observe_against(self, case: Case, trial: Trial, expected: Sequence[Feeds]) -> Observation:
-        """Compares with the answers of another model, whose types may differ, in place of the reference's."""
+    def observe_against(
+        self, case: Case, trial: Trial, expected: Sequence[Feeds], whose: str = "the original"
+    ) -> Observation:
+        """Compares with the answers of another model, whose types may differ, in place of the reference's.
+
+        `whose` tells the answers of one model from those of another in the journal.
+        """
 
         def attempt() -> Observation:
             seen, outputs = self._run(case, trial)
@@ -80,7 +85,7 @@ class Trials:
             seen = self._compared(case, trial, Run(seen, outputs), expected)
             return replace(seen, distance=largest_distance(outputs, expected))
 
-        return self._once(case, _identity(trial) | {"against": "the original"}, trial.seconds, attempt)
+        return self._once(case, _identity(trial) | {"against": whose}, trial.seconds, attempt)
 
     def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
         """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""

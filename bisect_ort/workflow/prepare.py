@@ -11,12 +11,14 @@ from typing import Any
 from onnx import ModelProto
 
 from bisect_ort.conversion.interface import aligned
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.failure.compare import Tolerance
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.contexts import is_context
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.load import load_model, save_given_model
+from bisect_ort.graph.walk import all_nodes
 from bisect_ort.graph.weights import WEIGHTS_FILE
 from bisect_ort.inputs.gather import Inputs, gather_inputs
 from bisect_ort.inputs.generate import CannotGenerateError, Steering
@@ -46,6 +48,7 @@ def prepare_and_run(
 ) -> Result:
     started = time.monotonic()
     listener.phase("load")
+    options = workspace.with_earlier_aims(options)
     launcher = Launcher(
         workspace.scratch,
         options.memory_bytes or runtimes.crowd.default_memory_limit,
@@ -84,6 +87,11 @@ def prepare_and_run(
 def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes, listener: Listener) -> Subject:
     command = parse_command(options.test) if options.test is not None else None
     loaded = load_model(path, folder)
+    if options.anonymize and any(map(is_context, all_nodes(loaded.model))):
+        raise BadInputError(
+            f"{path.name} is a compiled context (EPContext), whose weights --anonymize cannot take out. "
+            "Give the model that it was compiled from."
+        )
     try:
         steering = Steering(options.shapes, options.dims, options.seed, options.free_dimensions)
         inputs, input_problem = gather_inputs(loaded.model, options.inputs, steering, listener.notice), None

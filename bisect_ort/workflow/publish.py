@@ -16,7 +16,7 @@ from bisect_ort.output.summary import summarize, summarize_without_repro
 from bisect_ort.output.templating import compile_ahead
 from bisect_ort.output.text import shortened
 from bisect_ort.output.wording import coverage, not_compared
-from bisect_ort.output.workspace import Workspace
+from bisect_ort.output.workspace import EARLIER, FIXED, Workspace
 from bisect_ort.remedies.request import Remedies
 from bisect_ort.result import Fault, Result, Status
 from bisect_ort.settings.options import Options
@@ -134,9 +134,16 @@ class Publisher:
         self._trials.begin("write")
         for staging in remedies.folders:
             self._top.move_in(staging, staging.name)
-        if remedies.no_fix:
-            self._top.withdraw("fixed")
-        remedies = replace(remedies, notes=remedies.notes + findings.notes)
+        folders = (self._folder_of(number + 1) for number in range(len(findings.faults)))
+        own = [
+            *(each.name for each in remedies.folders),
+            *(each.path.name for each in folders if each is not self._top),
+        ]
+        notes = [
+            f"{EARLIER}/{name}/ is from an earlier run. This one has not made it again, and does not vouch for it."
+            for name in self._top.keep_only(own)
+        ]
+        remedies = replace(remedies, notes=(*remedies.notes, *findings.notes, *notes))
         written = []
         for number, fault in enumerate(findings.faults, start=1):
             folder, report = self._folder_of(number), self._report(number, fault, remedies)
@@ -146,12 +153,14 @@ class Publisher:
                 folder.write_pages(report, repro.case, sketch, fault.twin.case if fault.twin else None)
             if fault.twin and fault.twin.folder.exists():
                 folder.move_in(fault.twin.folder, "twin")
+            elif not fault.twin:
+                folder.withdraw("twin")
             folder.write_json(report)
             written.append((report, folder.path))
             remedies = replace(remedies, suggested_fix=None)  # it was tried on the first repro
         if self._options.all or len(written) > 1:
-            folders = [path.relative_to(self._top.path).as_posix() for _, path in written]
-            self._top.write_json(replace(written[0][0], faults=folders))
+            paths = [path.relative_to(self._top.path).as_posix() for _, path in written]
+            self._top.write_json(replace(written[0][0], faults=paths))
         confirmed = [_public_fault(report, path) for report, path in written if report.status == "reduced"]
         return Result(
             status="reduced" if len(confirmed) == len(written) else "unconfirmed",
@@ -159,7 +168,7 @@ class Publisher:
             trials=self._trials.count,
             out=self._top.path,
             summary=summarize(written, self._top.path),
-            fixed=self._top.path / "fixed" / "model.onnx" if remedies.fix else None,
+            fixed=self._top.path / FIXED / "model.onnx" if remedies.fix else None,
         )
 
     def _folder_of(self, number: int) -> OutputFolder:

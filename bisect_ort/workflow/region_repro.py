@@ -1,6 +1,8 @@
 """Makes a repro of a converted region, with the original's answer as its expected output."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,20 +13,28 @@ from bisect_ort.conversion.comparison import Comparison
 from bisect_ort.conversion.isolation import alone, original_values
 from bisect_ort.conversion.pairing import Pairing, Region
 from bisect_ort.conversion.reasons import reason_for
+from bisect_ort.conversion.shrinking import Counterparts, Shrinker
+from bisect_ort.errors import BadInputError
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature, signature_in
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.anonymize import anonymized
 from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.walk import unused_name, value_names
 from bisect_ort.output.report import Diagnosis, Mismatch
 from bisect_ort.output.repro_folder import read_case, write_case
 from bisect_ort.output.workspace import remove
+from bisect_ort.reduction.slicer import Slicer
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import listed
 from bisect_ort.workflow.findings import Confirmed, Finding
 from bisect_ort.workflow.input_sets import InputSet
 from bisect_ort.workflow.outcomes import Lead
@@ -32,6 +42,7 @@ from bisect_ort.workflow.subject import Subject
 
 MOST_REGIONS_TRIED = 6
 CLEARLY_WRONG = 0.1
+MOST_REAL_VALUES = 256  # in an anonymized repro
 _CONVERTER = "the converter that wrote the model"
 
 
@@ -46,7 +57,6 @@ def first_confirmed(
     anonymize: bool,
 ) -> tuple[Finding, Region] | None:
     """The costliest region that is wrong from its written files, in a new process."""
-    trials.begin("confirm")
     readings, whole = comparison.readings, replace(comparison.yardstick.converted, file=None)
     ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
     for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
@@ -54,9 +64,13 @@ def first_confirmed(
         if (values := original_values(pairing, [region])) is None:
             continue
         nodes, answers = alone(pairing, region, values), values[region.value]
-        if (run := readings[region].worst_run) is not None:
-            nodes, answers = nodes.with_runs([nodes.runs[run]]), [answers[run]]
-        for case, expected in _repros(pairing, region, answers, nodes):
+        runs = range(len(answers)) if (worst := readings[region].worst_run) is None else [worst]
+        real = _repros(
+            pairing, region, [answers[run] for run in runs], nodes.with_runs([nodes.runs[run] for run in runs])
+        )
+        shrunk = _shrunk(trials, subject.target, comparison, region, nodes, runs, anonymize=anonymize)
+        trials.begin("confirm")
+        for case, expected in itertools.chain(shrunk, real):
             if repro := _confirmed(trials, subject, case, expected, scratch / "repro", anonymize=anonymize):
                 blame, sentence = reason_for(pairing, region, readings[region], values)
                 lead = Lead(
@@ -73,6 +87,83 @@ def first_confirmed(
                 )
                 return Finding(lead, repro, diagnosis), region
     return None
+
+
+def _shrunk(
+    trials: Trials,
+    target: Target,
+    comparison: Comparison,
+    region: Region,
+    nodes: Case,
+    runs: Iterable[int],
+    *,
+    anonymize: bool,
+) -> list[tuple[Case, list[Feeds]]]:
+    """The region's repro with small sizes and made-up values, as far as it stays as wrong.
+
+    There is none if no run is wrong alone. Privacy is not traded for the limits.
+    """
+    trials.begin("simplify")
+    pairing = comparison.pairing_of(region)
+    slicer = Slicer(pairing.original.recorder, may_invent=False)
+    if (original := slicer.build(region.original_nodes, [pairing.matches[region.value]])) is None:
+        return []
+    for run in runs:
+        start = Counterparts(*(each.with_runs([each.runs[run]]) for each in (nodes, original)))
+        judge = _Judge(trials, target, pairing, region)
+        if judge.repro_of(start):
+            shrinker = Shrinker(start, lambda each: bool(judge.repro_of(each)), may_infer=comparison.may_infer)  # noqa: B023
+            with (
+                contextlib.suppress(BudgetSpentError),
+                contextlib.nullcontext() if anonymize else trials.within_budget(),
+            ):
+                shrinker.shrink()
+            return list(filter(None, [judge.repro_of(shrinker.best)]))
+    return []
+
+
+class _Judge:
+    """The first difference that it is shown is the fault. A later one must fail alike, or be about as far off."""
+
+    def __init__(self, trials: Trials, target: Target, pairing: Pairing, region: Region) -> None:
+        self._trials, self._target, self._pairing, self._region = trials, target, pairing, region
+        self._oracle: Oracle | None = None
+        self._least_distance = 0.0
+
+    def repro_of(self, sides: Counterparts) -> tuple[Case, list[Feeds]] | None:
+        if not (outputs := self._trials.record(sides.original)):
+            return None
+        trial = Trial(self._target, self._trials.rules.full_seconds, compare=True)
+        for case, expected in _repros(self._pairing, self._region, list(outputs[0].values()), sides.converted):
+            seen = self._trials.observe_against(case, trial, expected, sides.original.digest)
+            if self._oracle is None:
+                self._oracle = _oracle_for(self._target, case, seen, trial.seconds)
+                self._least_distance = (seen.distance or 0) / 2
+            is_same = self._oracle is not None and self._oracle.verdict_on(case, seen) is Verdict.SAME
+            if is_same and (seen.distance or 0) >= self._least_distance:
+                return case, expected
+        return None
+
+
+def _oracle_for(target: Target, case: Case, seen: Observation, seconds: float) -> Oracle | None:
+    """None if the region gives the original's answer."""
+    if seen.failure:
+        return Oracle(target, signature_in(case, seen.failure), seconds)
+    if worst := Threshold().worst(seen.differences):
+        threshold = Threshold(worst.sort, min(CLEARLY_WRONG, worst.relative / 2))
+        return Oracle(target, Signature("mismatch", "run", sort=worst.sort), seconds, threshold)
+    return None
+
+
+def _refuse_to_publish_real_values(case: Case) -> None:
+    """A few that the fault needs may stay, as in any repro, and the summary lists them. A layer's weights may not."""
+    names = [tensor.name for tensor in data_tensors(case) if tensor.name not in case.synthetic]
+    real = sum(np.count_nonzero(array) for arrays in read_data(case, names).values() for array in arrays)
+    if real > MOST_REAL_VALUES:
+        raise BadInputError(
+            f"--anonymize cannot take your values out of the repro of {listed(case.operators[:5])}: with others, the "
+            f"conversion's fault does not show. {real:,} would stay. Leave --anonymize out, and do not share the repro."
+        )
 
 
 def _repros(
@@ -118,20 +209,18 @@ def _confirmed(
     seen = trials.observe_against(
         read_case(folder), Trial(target, seconds, compare=True, fresh=True, plot=True), expected
     )
-    if seen.failure:
-        failure, mismatch, oracle = seen.failure, None, Oracle(target, signature_in(case, seen.failure), seconds)
-    elif worst := Threshold().worst(seen.differences):
-        failure, mismatch = as_failure(worst, "the original"), Mismatch(worst, pairs=seen.pairs)
-        threshold = Threshold(worst.sort, min(CLEARLY_WRONG, worst.relative / 2))
-        oracle = Oracle(target, Signature("mismatch", "run", sort=worst.sort), seconds, threshold)
-    else:
+    worst = Threshold().worst(seen.differences)
+    failure = seen.failure or (as_failure(worst, "the original") if worst else None)
+    if failure is None or (oracle := _oracle_for(target, case, seen, seconds)) is None:
         return None
+    if anonymize:
+        _refuse_to_publish_real_values(case)
     return Confirmed(
         case=case,
         folder=folder,
         oracle=oracle,
         failure=failure,
-        mismatch=mismatch,
+        mismatch=Mismatch(worst, pairs=seen.pairs) if worst else None,
         expected=expected,
         reference_failure=None,
         names=names,

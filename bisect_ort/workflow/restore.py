@@ -6,10 +6,9 @@ from pathlib import Path
 
 from bisect_ort.conversion.choice import RUINED, fewest_that_reach
 from bisect_ort.conversion.comparison import Comparison, Yardstick
+from bisect_ort.conversion.exclusions import converter_argument
 from bisect_ort.conversion.pairing import Region
-from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import Threshold
-from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.numerics.overflow import HEADROOM
 from bisect_ort.output.report import Change, Coverage, Fix, FixVerification, NoFix, Restoration
@@ -128,14 +127,15 @@ class Restorer:
             reason = "The restored model is right on these inputs, and fails on nearby ones. Give more --inputs."
             raise _NoFixError(NoFix(reason, [], fixed.changes))
         worst = Threshold().worst(fixed.seen.differences)
+        option, names = converter_argument(comparison, regions)
         restoration = Restoration(
             regions=len(regions),
             error=comparison.yardstick.error(fixed.seen),
             error_on_other_inputs=elsewhere,
             bytes_before=comparison.size_with(()),
             bytes_after=sum(file.stat().st_size for file in fixed.folder.iterdir()),
-            converter_option=_converter_option(comparison, regions),
-            node_names=list(dict.fromkeys(place.name for place in fixed.changes[0].nodes if place.name)),
+            converter_option=option,
+            node_names=names,
         )
         return Fix(
             fixed.changes,
@@ -168,13 +168,6 @@ def _worth_restoring(comparison: Comparison) -> Collection[Region]:
     aim = max(best.error * ABOUT_EQUAL, comparison.good_enough)
     regions = fewest_that_reach(comparison.ranking.groups, lambda some: comparison.error_with(some) <= aim)
     return dict.fromkeys([*(regions or best.regions), *_close_to_overflow(comparison)])
-
-
-def _converter_option(comparison: Comparison, regions: list[Region]) -> str | None:
-    nodes = (comparison.pairing_of(each).converted.recorder.index.nodes[p] for each in regions for p in each.nodes)
-    if any(map(is_quantizing, nodes)):
-        return "nodes_to_exclude"
-    return "node_block_list" if precision_of(comparison.yardstick.converted.model).name.endswith("float16") else None
 
 
 def _close_to_overflow(comparison: Comparison) -> list[Region]:

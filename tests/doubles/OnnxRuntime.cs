@@ -29,6 +29,7 @@ namespace Microsoft.ML.OnnxRuntime
         public void RegisterCustomOpLibrary(string path) { }
         public void AppendExecutionProvider(string name, Dictionary<string, string> options = null) { }
         public void AppendExecutionProvider(OrtEnv env, IReadOnlyList<OrtEpDevice> devices, IReadOnlyDictionary<string, string> options) { }
+        public void AppendExecutionProvider_DML(int deviceId = 0) { }
         public void AppendExecutionProvider_CUDA(OrtCUDAProviderOptions options) { }
         public void AppendExecutionProvider_Tensorrt(OrtTensorRTProviderOptions options) { }
     }

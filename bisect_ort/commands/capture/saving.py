@@ -10,9 +10,11 @@ from onnx import numpy_helper
 
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Feed
+from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.graph.walk import tensors_in
 from bisect_ort.graph.weights import repack
+from bisect_ort.runtime.confinement import without_addresses
 from bisect_ort.runtime.providers import CPU, provider_named
 from bisect_ort.runtime.worker import read_value
 from bisect_ort.settings.command_line import flags_for
@@ -38,9 +40,9 @@ def save_model(session: Path, settings: dict[str, Any], folder: Path) -> None:
     if arrays:
         repack(model, home.parent, folder / "model.onnx.data")
         (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return
-    shutil.copyfile(source, folder / "model.onnx")
-    for name in files:
+    else:
+        shutil.copyfile(source, folder / "model.onnx")
+    for name in context_files(model) if arrays else files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(home.parent / name, folder / name)
 
@@ -70,12 +72,13 @@ def flags_of(settings: dict[str, Any]) -> list[str]:
         for position, provider in enumerate(chain)
         for key, value in _options_of(provider).items()
     }
+    config = {key: value for key, value in settings["session_config"].items() if key != _DATA_FOLDER_KEY}
     same = ("free_dimensions", "custom_ops", "optimization_level", "disabled_optimizers")
     given = {name: settings[name] for name in same} | {
         "ep": ",".join(_short_name(provider["name"]) for provider in chain) or "cpu",
         "ep_library": chain[0].get("library") if chain else None,
-        "provider_options": options,
-        "session_config": {key: value for key, value in settings["session_config"].items() if key != _DATA_FOLDER_KEY},
+        "provider_options": without_addresses(options),
+        "session_config": without_addresses(config),
         "python": None if settings["python"] == sys.executable else settings["python"],
     }
     return flags_for(options_from(given))
@@ -91,6 +94,7 @@ def _options_of(provider: dict[str, Any]) -> dict[str, str]:
     facts, options = provider_named(provider["name"]), dict(provider["options"])
     if not provider.get("is_plugin"):
         return options
+    options = {key: value for key, value in options.items() if key not in facts.not_for_a_plugin}  # they had no effect
     if not facts.backends:
         return options | ({"device_id": str(provider["device"])} if provider["device"] else {})
     backend = next((name for name, kind in facts.backends.items() if kind == provider["device_kind"]), None)

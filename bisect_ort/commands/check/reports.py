@@ -132,12 +132,6 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
     for checked in results:
         case = ElementTree.SubElement(suite, "testcase", classname="bisect-ort", name=printable(checked.model))
         case.set("time", str(checked.seconds))
-        limits = {"not_compared": checked.not_compared, "coverage": checked.coverage}
-        if said := {name: printable(text) for name, text in limits.items() if text}:
-            properties = ElementTree.SubElement(case, "properties")
-            for name, text in said.items():
-                ElementTree.SubElement(properties, "property", name=name, value=text)
-            ElementTree.SubElement(case, "system-out").text = "\n".join(said.values())
         if tag := tags.get(checked.status):
             what = f"Known. {_what(checked)}" if checked.status == "known" else _what(checked)
             detail = ElementTree.SubElement(case, tag, message=printable(what))
@@ -152,5 +146,7 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
                     ]
                 ).strip()
             )
+        if said := [printable(text) for text in (checked.not_compared, checked.coverage) if text]:
+            ElementTree.SubElement(case, "system-out").text = "\n".join(said)  # Jenkins takes no `properties` here
     ElementTree.indent(suites)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suites, encoding="unicode") + "\n"

@@ -83,6 +83,8 @@ def _beyond_rounding(got: Array, want: Array, rounding: Rounding, moved: Sequenc
             if rounding.may_saturate:
                 ours, theirs = (np.clip(each, float(limits.min), float(limits.max)) for each in (ours, theirs))
             movement = np.max([magnitudes_of(each - theirs) for each in others or [theirs]], axis=0)
+            if rounding.terms > 1 and movement.any():  # a kernel's own error comes in steps, which a nudge may miss
+                movement = np.maximum(movement, np.median(movement[movement > 0]))
             allowed = floor + share * scales.of(magnitudes_of(theirs)) + TIMES_THE_MOVEMENT * movement
             is_right = (ours == theirs) | (np.abs(ours - theirs) <= allowed) | (np.isnan(ours) & np.isnan(theirs))
             for each in others:  # a result at the very end of its type overflows or not by one rounding

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -19,10 +20,13 @@ from bisect_ort.remedies.proof.agreement import Rounding, disagreement, epsilon_
 from bisect_ort.remedies.proof.changes import ChangedPlace
 from bisect_ort.remedies.proof.evaluation import Evaluation, meanings_of, ways_to_run
 from bisect_ort.remedies.proof.probes import Probe, data_inputs, works_element_by_element
+from bisect_ort.trials.rules import SHORTEST_LIMIT
 from bisect_ort.trials.runner import Evaluator
 
 BATCH_BYTES = 32 * 1024**2
+TIMES_THE_USUAL = 30  # for a batch of probes, of the time that the real values took
 NUDGES, NUDGE_IN_ROUNDINGS, NUDGE_IN_HALF_ROUNDINGS = 4, 8, 2
+LOST_DIGITS = 2**-11  # a kernel may round as much as if it calculated in float16
 _SATURATING = ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Resize")
 Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
 
@@ -45,7 +49,7 @@ class Bench:
         self._is_random = any(map(draws_numbers, nodes_in(old.graph)))
         self._all_meanings = list(meanings_of(old, self._old.folder, evaluators))
         self._all_ways = list(ways_to_run(new, self._old.folder, evaluators))
-        self._takes_real = functools.cache(lambda evaluation: bool(self._run([evaluation], [real])[0]))
+        self._seconds_on_real: dict[Evaluation, float | None] = {}
         self._meanings = next((each for each in self._all_meanings if any(map(self._takes_real, each))), [])
 
     @property
@@ -63,7 +67,7 @@ class Bench:
                 wrong = got and self._wrong_by_every_meaning(probe.feeds, got, want)
                 if got and not wrong:
                     self.compared += 1
-                elif not self._is_left_open(probe.feeds, want[1], has_run=bool(got)):
+                elif not self._is_left_open(probe.feeds, got, want):
                     what = f"gives {wrong}" if got else "no longer runs"
                     raise NotProvedError(f"{self._name} {what} on {probe.description}")
 
@@ -73,34 +77,47 @@ class Bench:
             raise NotProvedError(f"nothing here can run the nodes that take the place of {self._name}")
         return way
 
+    def _takes_real(self, way: Evaluation) -> bool:
+        if way not in self._seconds_on_real:
+            started = time.monotonic()
+            (results,) = way.results([self._real], self._seconds)
+            self._seconds_on_real[way] = None if results is None else time.monotonic() - started
+        return self._seconds_on_real[way] is not None
+
+    def _limit_for(self, way: Evaluation) -> float:
+        """A size that a kernel does not expect can make it hang."""
+        usual = self._seconds_on_real.get(way)
+        return self._seconds if usual is None else min(self._seconds, SHORTEST_LIMIT + TIMES_THE_USUAL * usual)
+
     def _run(self, ways: Sequence[Evaluation], runs: Sequence[Feeds]) -> list[Evaluated | None]:
         """For each run, the first of the ways that takes it, and its results."""
         found: list[Evaluated | None] = [None] * len(runs)
         for way in ways:
             missing = [number for number, result in enumerate(found) if result is None]
-            results = way.results([runs[number] for number in missing], self._seconds) if missing else []
+            results = way.results([runs[number] for number in missing], self._limit_for(way)) if missing else []
             for number, result in zip(missing, results, strict=True):
                 found[number] = None if result is None else (way, result)
         return found
 
-    def _is_left_open(self, feeds: Feeds, results: Feeds, *, has_run: bool) -> bool:
-        """Whether a difference lies where ONNX defines no result, so that it tells of a kernel and not of the change.
+    def _is_left_open(self, feeds: Feeds, got: Evaluated | None, want: Evaluated) -> bool:
+        """Whether a difference tells of the evaluator's kernel and not of the change.
 
-        Kernels do not check every size, leave the sum of nothing unwritten, and differ in what infinity makes of a sum.
-        There the other evaluator is asked. It must refuse the old nodes, or find the new ones equal to them.
+        Kernels do not check every size, leave the sum of nothing unwritten, differ in what infinity makes of a sum, and
+        lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
         """
         if violations(self._old.with_runs([feeds]), may_infer=True) - violations(self._old, may_infer=True):
             return True
-        is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *results.values()))
-        is_apart, is_finite = works_element_by_element(self._place.old.nodes), _is_finite(feeds)
-        if has_run and not is_empty and (is_apart if not is_finite else _is_finite(results)):
+        is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
+        has_overflowed = _is_finite(feeds) and not _is_finite(want[1])
+        sums_infinities = not (_is_finite(feeds) or works_element_by_element(self._place.old.nodes))
+        if got and not (is_empty or has_overflowed or sums_infinities) and self._wrong(feeds, got, want, LOST_DIGITS):
             return False
         for meaning in filter(self._takes_real, itertools.chain(*self._all_meanings)):
-            if (want := self._run([meaning], [feeds])[0]) is None:
+            if (old := self._run([meaning], [feeds])[0]) is None:
                 return True
             if meaning.evaluator is not self._way.evaluator:
                 ways = [way for way in self._all_ways if way.evaluator is meaning.evaluator]
-                if (got := self._run(ways, [feeds])[0]) and not self._wrong(feeds, got, want):
+                if (new := self._run(ways, [feeds])[0]) and not self._wrong(feeds, new, old):
                     return True
         return False
 
@@ -110,7 +127,7 @@ class Bench:
             return self._wrong(feeds, got, other) and wrong
         return wrong
 
-    def _wrong(self, feeds: Feeds, new: Evaluated, old: Evaluated) -> str | None:
+    def _wrong(self, feeds: Feeds, new: Evaluated, old: Evaluated, least_rounding: float = 0) -> str | None:
         (way, got), (meaning, want) = new, old
         if way.is_wider:
             (got,) = in_types_of([got], [want])
@@ -121,14 +138,14 @@ class Bench:
         def nudged() -> list[Feeds]:
             batches = _batches(self._nudged(feeds), one_by_one=self._is_random)
             runs = ([probe.feeds for probe in batch] for batch in batches)
-            results = [result for each in runs for result in meaning.results(each, self._seconds) if result]
+            results = [result for each in runs for result in meaning.results(each, self._limit_for(meaning)) if result]
             return in_types_of(results, [like] * len(results))
 
         def nudged_values(name: str) -> list[Value]:
             return [each[name].load() for each in nudged()]
 
         for name in (name for name in want if got[name].digest != want[name].digest):
-            rounding, moved = self._rounding(feeds, want), functools.partial(nudged_values, name)
+            rounding, moved = self._rounding(feeds, want, least_rounding), functools.partial(nudged_values, name)
             if wrong := disagreement(got[name].load(), want[name].load(), rounding, moved):
                 return wrong
         return None
@@ -138,12 +155,12 @@ class Bench:
         declared = dtype_of(self._facts.declared.get(name, TypeProto()))
         return declared is not None and is_float(declared) and result.dtype == declared
 
-    def _rounding(self, feeds: Feeds, results: Feeds) -> Rounding:
+    def _rounding(self, feeds: Feeds, results: Feeds, least: float) -> Rounding:
         values, nodes = [*feeds.values(), *results.values()], self._place.old.nodes
         floats = [each.dtype for each in values if each.dtype is not None and is_float(each.dtype)]
         sizes = [*(each.shape or () for each in feeds.values()), *(each.dims for each in tensors_in(self._old.model))]
         return Rounding(
-            coarsest=max((epsilon_of(each) for each in floats if each.itemsize > 1), default=0),
+            coarsest=max([least, *(epsilon_of(each) for each in floats if each.itemsize > 1)]),
             terms=1 if works_element_by_element(nodes) else max(2, *map(math.prod, sizes), 0),
             is_approximated=has_approximations(self._old.model) and nodes[0].op_type != "Softplus",
             is_quantizing=any(map(is_quantizing, nodes)),

@@ -42,7 +42,8 @@ def resize_by_gathering(site: Site) -> Results:
     if not is_nearest:
         site.widen_halves()
     result = site.input(0)
-    require(site.opset >= _FIRST_WITH_MODES and (is_nearest or site.dtype(result) == np.float32))  # as the weights are
+    require(site.opset >= _FIRST_WITH_MODES and (is_nearest or site.dtype(result) == np.float32))
+    require(site.dtype(result) != np.float64)  # the positions and the weights are only float32
     site.disregard(*_READ_WHERE_THEY_MATTER)
     for axis in _axes_of(site):
         sources, last = _source_positions(site, axis), site.op("Sub", axis.old, 1)
