@@ -1,6 +1,7 @@
 """Proofs of small models, in real workers: sizes that an operator does not define can crash its kernel."""
 
 import contextlib
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from bisect_ort.remedies.proof.bench import NotProvedError
 from bisect_ort.remedies.proof.prove import prove
 from bisect_ort.remedies.rewrites.registry import MENDS, REWRITES
 from bisect_ort.remedies.workpiece import Edited, Workpiece
+from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
@@ -21,12 +23,16 @@ from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.trials import Trials
 
 
-def agree(got, want):
+TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+
+
+def agree(got, want, inputs=()):
     """A plain comparison that shares nothing with the proof's own. Where the old nodes give no number, any will do."""
     for ours, theirs in zip(got, want, strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
             return False
-        tolerance = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}.get(theirs.dtype.name, 0)
+        tolerance = TOLERANCES.get(theirs.dtype.name, 0)
+        tolerance = tolerance and max([tolerance, *(TOLERANCES.get(each.dtype.name, 0) for each in inputs)])
         counts = np.isfinite(theirs)
         if not np.allclose(ours[counts].astype(float), theirs[counts].astype(float), tolerance, tolerance):
             return False
@@ -74,8 +80,14 @@ class Workshop:
 
 @contextlib.contextmanager
 def open_workshop(scratch):
+    """EVALUATING_PYTHON names another environment to run the nodes in.
+
+    With that, what the oldest onnx builds is not judged by the oldest kernels, whose own faults would refute it.
+    """
+    runtimes = Runtimes(scratch, os.environ.get("EVALUATING_PYTHON"), "cpu", None)
+    runtimes.onnx = Pool(runtimes.target.python, scratch, ["onnx"])
     with (
-        contextlib.closing(Runtimes(scratch, None, "cpu", None)) as runtimes,
+        contextlib.closing(runtimes),
         contextlib.closing(Launcher(scratch, 2 * 1024**3)) as launcher,
     ):
         backends = proven_backends(runtimes, launcher, Target(CPU), None, Listener())

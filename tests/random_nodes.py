@@ -449,7 +449,7 @@ def _(draw):
         right[1:] = draw.finite([3], low=0.05, high=0.5), np.full(3, 2, np.uint8)
     if draw.op_type == "MatMulInteger":
         return [left[0], right[0], left[2], right[2]][: draw.randint(2, 4)], {}
-    bias = [draw.values([3], "int32")] * (is_conv and draw.flag())
+    bias = [Stored(draw.values([3], "int32"))] * (is_conv and draw.flag())
     return [*left, *right, *scale_and_zero(draw, [], "uint8"), *bias], {"pads": [1, 0, 1, 1]} if is_conv else {}
 
 

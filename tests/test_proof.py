@@ -57,8 +57,8 @@ WRONG = {
         "huge values",
     ),
     "in large integers": (
-        "Y = MatMul(X, X)",
-        "squares = Mul(X, X)\n Y = ReduceSum<keepdims=0>(squares)",
+        "Y = Neg(X)",
+        "real = Cast<to=11>(X)\n negated = Neg(real)\n Y = Cast<to=7>(negated)",
         np.int64([1, 2, 3]),
         {},
         "huge values",

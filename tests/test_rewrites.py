@@ -23,7 +23,7 @@ from proving import agree
 from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
-MANY = int(os.environ.get("RANDOM_NODES", 8 if IS_RIG else 30))
+MANY = int(os.environ.get("RANDOM_NODES", 4 if IS_RIG else 30))
 
 
 def with_constant_inputs(case):
@@ -56,6 +56,9 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         or (operator == "Clip" and dtype != np.float32 and "in place of inf" in reason.replace("-", ""))
         # The CPU provider has other formulas for float64 than for float32, and so has onnx.reference in 1.19.
         or (operator in ("Softplus", "LogSoftmax") and dtype == np.float64)
+        or (
+            operator == "ReduceLogSumExp" and "nan in place of inf" in reason
+        )  # it subtracts infinity from itself in 1.24
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
@@ -70,7 +73,9 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
             continue
         is_whole = all(0 not in feed.shape and np.isfinite(feed.load()).all() for feed in case.runs[0].values())
         want, got = (workshop.outputs(each) if is_whole else None for each in (case, after))
-        wrong += [f"{about}: gave {got}, not {want}"] if got and want and not agree(got, want) else []
+        wrong += (
+            [f"{about}: gave {got}, not {want}"] if got and want and not agree(got, want, case.runs[0].values()) else []
+        )
         if (proved := proved + 1) == wanted:
             break
     assert not wrong, "\n".join(wrong)

@@ -102,15 +102,17 @@ class Bench:
     def _is_left_open(self, feeds: Feeds, got: Evaluated | None, want: Evaluated) -> bool:
         """Whether a difference tells of the evaluator's kernel and not of the change.
 
-        Kernels do not check every size, leave the sum of nothing unwritten, differ in what infinity makes of a sum, and
+        Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
         lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
         """
         if violations(self._old.with_runs([feeds]), may_infer=True) - violations(self._old, may_infer=True):
             return True
         is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
-        has_overflowed = _is_finite(feeds) and not _is_finite(want[1])
-        sums_infinities = not (_is_finite(feeds) or works_element_by_element(self._place.old.nodes))
-        if got and not (is_empty or has_overflowed or sums_infinities) and self._wrong(feeds, got, want, LOST_DIGITS):
+        if _holds(feeds, np.isinf) or _holds(feeds, np.isnan):
+            is_at_an_edge = _holds(want[1], np.isnan) or not works_element_by_element(self._place.old.nodes)
+        else:
+            is_at_an_edge = _holds(want[1], np.isinf) or _holds(want[1], np.isnan)
+        if got and not (is_empty or is_at_an_edge) and self._wrong(feeds, got, want, LOST_DIGITS):
             return False
         for meaning in filter(self._takes_real, itertools.chain(*self._all_meanings)):
             if (old := self._run([meaning], [feeds])[0]) is None:
@@ -174,9 +176,9 @@ class Bench:
             yield Probe("nudged values", {**feeds, **{name: _nudged(feeds[name], random) for name in floats}})
 
 
-def _is_finite(values: Feeds) -> bool:
+def _holds(values: Feeds, is_such: np.ufunc) -> bool:
     arrays = (array for feed in values.values() for array in arrays_in(feed.load()) if is_float(array.dtype))
-    return all(np.isfinite(array).all() for array in arrays)
+    return any(is_such(array).any() for array in arrays)
 
 
 def _nudged(feed: Feed, random: np.random.Generator) -> Feed:
