@@ -22,7 +22,6 @@ from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.trials import Trials
 
-
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 
 
