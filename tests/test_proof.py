@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 from bisect_ort.graph.flatten import flattened
@@ -133,6 +134,12 @@ def test_there_is_no_proof_if_nothing_can_say_what_the_old_nodes_mean(workshop, 
 def test_an_old_attribute_without_effect_leaves_onnx_reference_its_say(workshop):
     cases = pair(workshop, "Y = Add<broadcast=1>(X, W)", "Y = Add(X, W)", noise(2, 3), opsets=(6, 7), W=noise(3))
     assert workshop.proof(*cases).evaluated_by == ["onnx.reference"]
+
+
+def test_a_cast_to_the_declared_type_is_refuted_if_that_loses_numbers(workshop):
+    before, after = pair(workshop, "Y = Cast<to=1>(X)", "Y = Cast<to=10>(X)", noise(6))
+    before.model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    assert " gives " in workshop.proof(before, after)
 
 
 def test_another_order_of_a_long_sum_that_cancels_is_only_rounding(workshop):

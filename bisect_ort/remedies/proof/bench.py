@@ -133,8 +133,9 @@ class Bench:
         (way, got), (meaning, want) = new, old
         if way.is_wider:
             (got,) = in_types_of([got], [want])
-        like = {name: feed for name, feed in got.items() if meaning.is_wider or self._is_retyped(name, feed)}
+        like = got if meaning.is_wider else {}
         (want,) = in_types_of([want], [like])
+        (got,) = in_types_of([got], [{name: want[name] for name in got if self._is_retyped(name, got, want)}])
 
         @functools.cache
         def nudged() -> list[Feeds]:
@@ -152,10 +153,11 @@ class Bench:
                 return wrong
         return None
 
-    def _is_retyped(self, name: str, result: Feed) -> bool:
+    def _is_retyped(self, name: str, got: Feeds, want: Feeds) -> bool:
         """A Cast may be made to give the float type that the file declares for its result, if the numbers stay."""
         declared = dtype_of(self._facts.declared.get(name, TypeProto()))
-        return declared is not None and is_float(declared) and result.dtype == declared
+        are_floats = all(each is not None and is_float(each) for each in (declared, want[name].dtype))
+        return are_floats and got[name].dtype == declared
 
     def _rounding(self, feeds: Feeds, results: Feeds, least: float) -> Rounding:
         values, nodes = [*feeds.values(), *results.values()], self._place.old.nodes
