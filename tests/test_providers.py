@@ -92,7 +92,7 @@ def test_releases_go_on_from_directml_into_windows_ml(monkeypatch):
         "onnxruntime-windowsml": ["1.24.4.7", "1.28.3.8", "1.30.0.9"],
     }
 
-    def releases_of(package, companions, python):
+    def releases_of(package, companions, python, provider=None):
         return SimpleNamespace(package=package, versions=lambda: listed[package], python_of=lambda version: version)
 
     def replay(stored, options, listener):
