@@ -48,7 +48,7 @@ class Workshop:
         return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], self.folder)
 
     def workpiece(self, case):
-        return Workpiece(self.trials, replace(case, folder=self.folder), may_infer=True)
+        return Workpiece(self.trials, replace(case, folder=self.folder))
 
     def rewritten(self, name, case):
         """With every node rewritten that can be. None if there is none."""

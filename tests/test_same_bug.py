@@ -38,7 +38,7 @@ def test_no_edit_makes_a_scale_zero():
 )
 def test_an_input_that_the_attributes_do_not_allow_is_out_of_the_domain(node, smallest):
     model = parse(f"g (float[1,1,N] x) => (float[1,1,?] y) {{ y = {node} }}", w=noise(1, 1, 3))
-    found = [violations(case_of(model, x=noise(1, 1, size)), may_infer=True) for size in (smallest - 1, smallest)]
+    found = [violations(case_of(model, x=noise(1, 1, size))) for size in (smallest - 1, smallest)]
     assert found == [{"y"}, set()]
 
 

@@ -44,7 +44,7 @@ def case_of(model, **feeds):
 
 
 def slicer_of(case):
-    return Slicer(Recorder(case, record, may_infer=True), may_invent=False)
+    return Slicer(Recorder(case, record), may_invent=False)
 
 
 def assert_slice_agrees(case, kept, check):

@@ -28,7 +28,7 @@ def parts_of(trials: Trials, converted: Case, original: Case) -> list[Part]:
     """Both cases are flattened."""
     ours, theirs = (_final_if(case.model) for case in (converted, original))
     conditions = (
-        Recorder(original, trials.record, may_infer=False).values(theirs.input[:1]) if ours and theirs else None
+        Recorder(original, trials.record, is_for_values_only=True).values(theirs.input[:1]) if ours and theirs else None
     )
     if not (ours and theirs and conditions):
         return [Part(converted, original)]

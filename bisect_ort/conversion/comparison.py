@@ -65,9 +65,8 @@ class Yardstick:
 class Comparison:
     """Whole runs are made on the target without optimizers, which could break a restored region again."""
 
-    def __init__(self, yardstick: Yardstick, original: Case, target: Target, *, may_infer: bool) -> None:
+    def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
         self.yardstick, self._target = yardstick, replace(target, optimization_level="disable")
-        self.may_infer = may_infer
         trials, converted = yardstick.trials, yardstick.converted
         self._whole = converted.with_model(flattened(converted.model).model)
         self._original_size = _size_of(original)
@@ -76,18 +75,15 @@ class Comparison:
         self.readings: dict[Region, Reading] = {}
         self._counts = Counter[str]()
         for part in parts_of(trials, self._whole, original):
-            self._read(trials, part, may_infer=may_infer)
+            self._read(trials, part)
         self.matched = Matched(*(self._counts[key] for key in ("original", "converted", "name", "structure", "values")))
         self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
         self.ranking = Ranking(
             self.suspects, self.readings, lambda region: self.pairing_of(region).extra_bytes(region), self.error_with
         )
 
-    def _read(self, trials: Trials, part: Part, *, may_infer: bool) -> None:
-        ours, theirs = (
-            Side(Recorder(case, trials.record, may_infer=may_infer), Facts(case, may_infer=may_infer))
-            for case in (part.converted, part.original)
-        )
+    def _read(self, trials: Trials, part: Part) -> None:
+        ours, theirs = (Side(Recorder(case, trials.record), Facts(case)) for case in (part.converted, part.original))
         matcher = Matcher(ours, theirs)
         pairing = Pairing(ours, theirs, matcher.matches).without(part.outer_values)
         pairing, readings = without_false_matches(trials, pairing, read_regions(trials, pairing, pairing.regions))

@@ -16,7 +16,7 @@ from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import keep_items, rename_values, unused_name, value_names
 from bisect_ort.reduction.passes.dimensions import shrink_dimensions
 from bisect_ort.reduction.passes.values import MAX_PIECES
-from bisect_ort.reduction.problem import Problem, Traits
+from bisect_ort.reduction.problem import Problem
 from bisect_ort.reduction.sequences import minimize
 from bisect_ort.trials.verdict import Verdict
 
@@ -38,11 +38,11 @@ class Shrinker:
     `best` can be read at any time, as after a limit has ended the work.
     """
 
-    def __init__(self, start: Counterparts, differ: Callable[[Counterparts], bool], *, may_infer: bool) -> None:
+    def __init__(self, start: Counterparts, differ: Callable[[Counterparts], bool]) -> None:
         self._start, self._differ = start, differ
         taken = value_names(start.converted.model)
         self._own_names = {unused_name(name, taken): name for name in sorted(value_names(start.original.model))}
-        self._problem = Problem(self._joined(), self._judge, lambda case: None, Traits(may_infer=may_infer))
+        self._problem = Problem(self._joined(), self._judge, lambda case: None)
 
     @property
     def best(self) -> Counterparts:

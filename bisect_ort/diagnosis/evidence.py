@@ -8,7 +8,7 @@ from bisect_ort.diagnosis.cures import Cure, broad_cures, culpable_optimizers, s
 from bisect_ort.diagnosis.exhibit import Exhibit
 from bisect_ort.diagnosis.experiments import Experiments
 from bisect_ort.failure.classify import is_lack_of_support
-from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, with_refreshed_shapes
+from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.output.report import Experiment
 from bisect_ort.runtime.environment import Gpu
 from bisect_ort.runtime.ort_log import LogFacts
@@ -139,7 +139,7 @@ def _do_static_shapes_help(experiments: Experiments) -> bool:
     frozen = frozen_inputs(experiments.case)
     if (changed := frozen or dynamic_inputs(experiments.case)) is None:
         return False
-    changed = changed.with_model(with_refreshed_shapes(changed.model, may_infer=False))
+    changed = changed.with_model(without_computed_sizes(changed.model))
     verdict = experiments.run("static shapes" if frozen else "dynamic shapes", experiments.target, changed)
     return frozen is not None and verdict is Verdict.PASS
 

@@ -26,4 +26,3 @@ class Exhibit:
     named_case: Case
     named_oracle: Oracle
     producer: str | None  # the tool that wrote the model, if that is known and may be told
-    may_infer: bool

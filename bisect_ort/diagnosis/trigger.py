@@ -39,7 +39,7 @@ def find_trigger(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> Trigge
     is_drift = exhibit.mismatch and exhibit.mismatch.is_drift
     if evidence.unsupported_version or evidence.harmful_settings or exhibit.size_dependence or is_drift:
         return Trigger()
-    if not exhibit.may_infer or exhibit.case.data_bytes > LARGEST_VARIED:
+    if not exhibit.case.may_infer or exhibit.case.data_bytes > LARGEST_VARIED:
         return Trigger()
     found = list(_passing_variations(_Judge(trials, exhibit), exhibit.case, evidence))[:MOST_CONDITIONS]
     return Trigger(tuple(_condition(each, exhibit.case) for each in found), tuple(each.case for each in found))
@@ -60,7 +60,7 @@ class _Judge:
         self._experiments = Experiments(trials, exhibit.oracle, exhibit.case)
         self._failures_left = MOST_COSTLY_FAILURES if exhibit.oracle.is_costly else MOST_FAILURES
         self._must_be_valid = is_valid(exhibit.case.model)
-        self._violations = violations(exhibit.case, may_infer=True)
+        self._violations = violations(exhibit.case)
 
     def verdict(self, case: Case) -> Verdict:
         if self._failures_left <= 0 or case.digest == self._repro.digest or not self._is_sound(case):
@@ -75,9 +75,7 @@ class _Judge:
         return Verdict.PASS if is_compared and self._stays_on_the_provider(case) else Verdict.INVALID
 
     def _is_sound(self, case: Case) -> bool:
-        return (is_valid(case.model) or not self._must_be_valid) and violations(
-            case, may_infer=True
-        ) <= self._violations
+        return (is_valid(case.model) or not self._must_be_valid) and violations(case) <= self._violations
 
     def _stays_on_the_provider(self, case: Case) -> bool:
         """A variation for which the provider has no kernel passes on the CPU provider, which says nothing."""
@@ -112,7 +110,7 @@ def _size_bound(judge: _Judge, case: Case) -> Variation | None:
     passing, failing, twin = size // 2 - 1, size, None
     attempt = size // 2
     while passing < attempt < failing:
-        smaller = resized(case, Move({size: attempt}), may_infer=True)
+        smaller = resized(case, Move({size: attempt}))
         verdict = judge.verdict(smaller) if smaller else Verdict.INVALID
         if verdict is Verdict.PASS:
             passing, twin = attempt, smaller

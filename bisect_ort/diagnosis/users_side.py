@@ -70,7 +70,7 @@ def harmful_settings(trials: Trials, exhibit: Exhibit, record: list[Experiment])
 
 def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
     """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
-    if not exhibit.may_infer or not (complaint := checker_complaint(exhibit.case)):
+    if not exhibit.case.may_infer or not (complaint := checker_complaint(exhibit.case)):
         return None
     loads_elsewhere = exhibit.reference_failure is None or exhibit.reference_failure.stage == "run"
     if loads_elsewhere and any(words in complaint for words in _UNKNOWN_TO_THE_CHECKER):
@@ -84,7 +84,7 @@ def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
 def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> list[FalseDeclaration]:
     """The declared types that the real values contradict, if the repro passes without those declarations."""
     case = exhibit.case
-    if exhibit.oracle.is_costly or not exhibit.may_infer:
+    if exhibit.oracle.is_costly or not exhibit.case.may_infer:
         return []
     found = contradictions(case, lambda undeclared: trials.record(undeclared, exhibit.oracle.reference_seconds))
     if not found:

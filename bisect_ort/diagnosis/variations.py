@@ -59,11 +59,12 @@ def _data(case: Case) -> list[DataTensor]:
     return [tensor for tensor in data_tensors(case) if tensor.name not in shapes and not tensor.is_sparse]
 
 
-def _without_declared_shapes(model: ModelProto) -> ModelProto:
+def _without_declared_shapes(case: Case) -> Case:
+    model = case.draft()
     for graph in graphs_in(model.graph):
         for value in (*graph.output, *graph.value_info):
             tensor_type_of(value.type).ClearField("shape")
-    return with_refreshed_shapes(model, may_infer=True)
+    return with_refreshed_shapes(case.with_model(model))
 
 
 def _reshaped(
@@ -80,7 +81,7 @@ def _reshaped(
     for node in all_nodes(model) if edit_node else ():
         assert edit_node
         edit_node(node)
-    return case.with_model(_without_declared_shapes(model))
+    return _without_declared_shapes(case.with_model(model))
 
 
 def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -115,7 +116,7 @@ def with_default_attributes(case: Case) -> Variations:
                 continue
             model = case.draft()
             keep_items(list(all_nodes(model))[position].attribute, lambda each: each != attribute)  # noqa: B023
-            varied = case.with_model(_without_declared_shapes(model))
+            varied = _without_declared_shapes(case.with_model(model))
             if attribute.name == "group" and is_op(node, "Conv", "ConvTranspose"):
                 repeat = lambda weight: np.concatenate([weight] * attribute.i, axis=1)  # noqa: B023, E731
                 varied = _reshaped(varied, {node.input[1]: repeat})
@@ -220,14 +221,14 @@ def without_negative_integers(case: Case) -> Variations:
                 continue
             filler, failing = 0, f"with a negative number in {name!r}"
             if is_op(node, "Reshape"):
-                shape = shape_of(Facts.as_fed(case, may_infer=True).types.get(node.output[0], onnx.TypeProto())) or []
+                shape = shape_of(Facts.as_fed(case).types.get(node.output[0], onnx.TypeProto())) or []
                 inferred = [size for size, given in zip(shape, arrays[name][-1], strict=False) if given < 0]
                 if not inferred or not isinstance(inferred[0], int):
                     continue
                 filler, failing = inferred[0], "with a -1 in its shape"
             edit = lambda _, array: np.where(array < 0, filler, array).astype(array.dtype)  # noqa: B023, E731
             if varied := edit_data(case, {name}, edit):
-                varied = varied.with_model(_without_declared_shapes(varied.draft()))
+                varied = _without_declared_shapes(varied)
                 yield Variation("values", varied, failing, f"with {filler} there", node.op_type)
 
 
@@ -235,7 +236,7 @@ def with_other_dynamism(case: Case) -> Variations:
     frozen = frozen_inputs(case)
     if changed := frozen or dynamic_inputs(case):
         words = ("with dynamic shapes", "with static ones") if frozen else ("with static shapes", "with dynamic ones")
-        yield Variation("dynamic_shape", changed.with_model(_without_declared_shapes(changed.draft())), *words)
+        yield Variation("dynamic_shape", _without_declared_shapes(changed), *words)
 
 
 def with_other_constants(case: Case) -> Variations:

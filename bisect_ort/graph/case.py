@@ -56,6 +56,9 @@ class Case:
     folder: Path  # where the model's external data lies
     synthetic: frozenset[str] = field(default_factory=frozenset)  # tensors that hold none of the user's values
     file: Path | None = None  # run this file, untouched, in place of `model`
+    # Whether ONNX's shape inference may run on it in this process. ORT uses that too, so if the reference died loading
+    # the model, it may be what killed it. Slices and edits inherit this.
+    may_infer: bool = True
 
     def draft(self) -> ModelProto:
         return copy_of(self.model)

@@ -16,12 +16,12 @@ _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 
 
-def violations(case: Case, *, may_infer: bool) -> set[str]:
+def violations(case: Case) -> set[str]:
     """The values that are out of their operator's domain, and the outputs of nodes whose sizes do not fit."""
     nodes = list(all_nodes(case.model))
     sized = [node for node in nodes if is_op(node, *_SLIDING, "ConvTranspose", *_NORMS) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
-    if sized and may_infer:
+    if sized and case.may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
         shapes = {name: shape_of(value_type) or [] for name, value_type in types.items()}
         known = {

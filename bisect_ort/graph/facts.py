@@ -39,22 +39,22 @@ class Facts:
     A size or a rank is a fact only if it follows from the model's inputs, as `provable.py` works out.
     """
 
-    def __init__(self, case: Case, *, may_infer: bool = True, evaluate: Evaluate | None = None) -> None:
+    def __init__(self, case: Case, *, evaluate: Evaluate | None = None) -> None:
         model = case.model
         self.opsets = opsets_of(model)
         self._ir_version, self._opset_imports = max(model.ir_version, 4), model.opset_import
         self.declared = types_in(model)
         self.evaluate = evaluate
-        self._model, self._folder, self._may_infer = model, case.folder, may_infer
+        self._model, self._folder, self._may_infer = model, case.folder, case.may_infer
         self._names = value_names(model) | {node.name for node in nodes_in(model.graph)}
         self._producers = {name: node for node in nodes_in(model.graph) for name in node.output}
         provable = without_claims(model)
         self._tensors = {tensor.name: tensor for graph in graphs_in(provable.graph) for tensor in graph.initializer}
-        self.types: dict[str, TypeProto] = provable_types(model) if may_infer else types_in(provable)
+        self.types: dict[str, TypeProto] = provable_types(model) if case.may_infer else types_in(provable)
         self._constants: dict[str, Array | None] = {}
 
     @classmethod
-    def as_fed(cls, case: Case, *, may_infer: bool, evaluate: Evaluate | None = None) -> "Facts":
+    def as_fed(cls, case: Case, *, evaluate: Evaluate | None = None) -> "Facts":
         """What holds for the inputs of this case. A repro is often fed what the user's model has as a constant."""
         model = (frozen_inputs(case) or case).draft()
         for tensor in data_tensors(case):
@@ -62,7 +62,7 @@ class Facts:
             if is_steady and tensor.looks_like_shape and case.runs[-1][tensor.name].shape is not None:
                 keep_items(model.graph.initializer, lambda stored: stored.name != tensor.name)  # noqa: B023
                 add_initializer(model, tensor.name, np.asarray(case.runs[-1][tensor.name].load()))
-        return cls(case.with_model(model), may_infer=may_infer, evaluate=evaluate)
+        return cls(case.with_model(model), evaluate=evaluate)
 
     @property
     def has_clashing_types(self) -> bool:

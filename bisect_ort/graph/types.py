@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, helper
+from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.walk import copy_of, declarations_in, graphs_in
@@ -109,18 +109,32 @@ def fits(value_type: TypeProto, feed: Feed) -> bool:
     )
 
 
-def with_refreshed_shapes(model: ModelProto, *, may_infer: bool) -> ModelProto:
-    """After sizes have changed: forgets the declared sizes of computed values, and infers them anew."""
+def known_types(case: Case) -> dict[str, TypeProto]:
+    """The types of a case's values: inferred where that is safe, and else as declared."""
+    return types_in(inferred(case.model) if case.may_infer else case.model)
+
+
+def without_computed_sizes(model: ModelProto) -> ModelProto:
+    """A copy that declares only the ranks of computed values."""
     model = copy_of(model)
-    declared = [value for graph in graphs_in(model.graph) for value in (*graph.output, *graph.value_info)]
-    for value in declared:
+    for value in _computed_declarations(model):
         for dimension in tensor_type_of(value.type).shape.dim:
             dimension.ClearField("dim_value")
-    types = types_in(inferred(model)) if may_infer else {}
-    for value in declared:
+    return model
+
+
+def with_refreshed_shapes(case: Case) -> Case:
+    """After sizes have changed: forgets the declared sizes of computed values, and infers them anew."""
+    model = without_computed_sizes(case.model)
+    types = known_types(case.with_model(model))
+    for value in _computed_declarations(model) if case.may_infer else ():
         if value.name in types:
             value.type.CopyFrom(types[value.name])
-    return model
+    return case.with_model(model)
+
+
+def _computed_declarations(model: ModelProto) -> list[ValueInfoProto]:
+    return [value for graph in graphs_in(model.graph) for value in (*graph.output, *graph.value_info)]
 
 
 def is_valid(model: ModelProto) -> bool:

@@ -104,7 +104,7 @@ def _with_branches_opened(trials: Trials, case: Case) -> Case:
         position = next((number for number, node in enumerate(case.model.graph.node) if is_op(node, "If")), None)
         if position is None:
             break
-        slicer = Slicer(Recorder(case, trials.record, may_infer=False), may_invent=False)
+        slicer = Slicer(Recorder(case, trials.record, is_for_values_only=True), may_invent=False)
         if not (taken := branches_taken(slicer, position)):
             break
         runs = [run for run, branch in zip(case.runs, taken, strict=True) if branch == taken[-1]]

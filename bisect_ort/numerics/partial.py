@@ -34,7 +34,7 @@ def comparable_part(trials: Trials, whole: Case, target: Target) -> Part:
         return Part(None, [])
     on_target = partial(trials.record_on_target, target=target, seconds=trials.rules.full_seconds)
     while True:
-        slicer = Slicer(Recorder(case, on_target, may_infer=True), may_invent=False)
+        slicer = Slicer(Recorder(case, on_target), may_invent=False)
         failing = _failing_on_reference(trials, slicer)
         if (opened := _with_an_if_opened(slicer, failing)) is None:
             break

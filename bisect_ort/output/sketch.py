@@ -7,7 +7,7 @@ from onnx import GraphProto, NodeProto
 
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.types import describe_type, inferred, types_in
+from bisect_ort.graph.types import describe_type, known_types
 from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, nodes_in, required_inputs
 from bisect_ort.output.text import printable
 
@@ -45,8 +45,8 @@ def _in_running_order(graph: GraphProto) -> list[NodeProto]:
     return [each for node in graph.node for each in (*(n for b in bodies_of(node) for n in _in_running_order(b)), node)]
 
 
-def sketch_of(case: Case, original: Case | None = None, *, may_infer: bool = False) -> Sketch:
-    graph, types = case.model.graph, types_in(inferred(case.model) if may_infer else case.model)
+def sketch_of(case: Case, original: Case | None = None) -> Sketch:
+    graph, types = case.model.graph, known_types(case)
     nodes = [node for node in _in_running_order(graph) if not is_constant(node)]
     sketch = Sketch(omitted=max(0, len(nodes) - MAX_NODES))
     nodes = nodes[-MAX_NODES:]

@@ -22,7 +22,6 @@ class Traits:
     is_costly: bool = False
     # The reference fails too and there is no message, so nothing would expose a look-alike that an edit made.
     is_blind: bool = False
-    may_infer: bool = True  # whether ONNX's shape inference is safe to run in this process
     hides_values: bool = False
 
 
@@ -68,7 +67,7 @@ class Problem:
 
     def consider_any(self, case: Case) -> bool:
         """Tries an edit whatever its size. An edit must not break a model that was sound."""
-        if self.traits.may_infer and not is_valid(case.model) and is_valid(self.best.model):
+        if case.may_infer and not is_valid(case.model) and is_valid(self.best.model):
             return False
         if self._loses_anchor(case) or self._leaves_a_domain(case) or self.judge(case) is not Verdict.SAME:
             return False
@@ -85,9 +84,8 @@ class Problem:
         return size_of(case) < size_of(self.best)
 
     def _leaves_a_domain(self, case: Case) -> bool:
-        may_infer = self.traits.may_infer
-        after = violations(case, may_infer=may_infer)
-        return bool(after and after - violations(self.best, may_infer=may_infer))
+        after = violations(case)
+        return bool(after and after - violations(self.best))
 
     def _loses_anchor(self, case: Case) -> bool:
         return bool(self.anchor_op) and all(node.op_type != self.anchor_op for node in nodes_in(case.model.graph))

@@ -10,7 +10,7 @@ from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.slices import cut, slice_model
-from bisect_ort.graph.types import inferred, type_of_feeds, types_in
+from bisect_ort.graph.types import known_types, type_of_feeds, types_in
 from bisect_ort.reduction.problem import Record
 
 KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
@@ -18,10 +18,11 @@ Recorded = dict[str, Sequence[Feed]]  # one feed for each run
 
 
 class Recorder:
-    def __init__(self, case: Case, record: Record, *, may_infer: bool) -> None:
+    def __init__(self, case: Case, record: Record, *, is_for_values_only: bool = False) -> None:
+        """With `is_for_values_only`, `types` are the declared ones, which saves inferring those of a large model."""
         self.case = case
         self.index = Index(case.model.graph)
-        self._types = cache(lambda: types_in(inferred(case.model) if may_infer else case.model))  # copies share it
+        self._types = cache(lambda: types_in(case.model) if is_for_values_only else known_types(case))  # shared
         self._record = record
         self._known: Recorded = {}  # the least recently used first
         self._out_of_reach: list[set[int]] = []

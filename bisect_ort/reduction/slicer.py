@@ -113,7 +113,7 @@ class Slicer:
 def slicers_for(problem: Problem, case: Case) -> list[Slicer]:
     """The faithful way of cutting, then the ways to try when that loses the failure."""
     traits = problem.traits
-    faithful = Slicer(Recorder(case, problem.record, may_infer=traits.may_infer), may_invent=traits.at_creation)
+    faithful = Slicer(Recorder(case, problem.record), may_invent=traits.at_creation)
     slicers = [faithful, replace(faithful, frozen=True)]
     if problem.record_on_target:
         slicers.append(replace(faithful, recorder=faithful.recorder.using(problem.record_on_target)))

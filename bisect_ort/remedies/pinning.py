@@ -39,7 +39,7 @@ def pin_nodes(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
 
 
 def _with_pinning(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
-    whole = Workpiece(trials, request.whole, may_infer=request.suspects[0].may_infer)
+    whole = Workpiece(trials, request.whole)
     found = (place for suspect in request.suspects for place in Places(trials, suspect, whole).find())
     nodes = {key_of(node): node for place in found for node in place.values()}
     places = [whole.origins.place_of(node) for node in nodes.values()]

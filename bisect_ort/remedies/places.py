@@ -114,7 +114,7 @@ class Places:
     def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
         case, oracle = self._slice(group), self._suspect.oracle
         assert case
-        piece = Workpiece(self._trials, case, may_infer=self._suspect.may_infer, is_as_fed=True)
+        piece = Workpiece(self._trials, case, is_as_fed=True)
         edited = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
         experiments = Experiments(self._trials, oracle, edited.case)
         return bool(edited.nodes) and experiments.outcome(oracle.target)[0] is Verdict.PASS
@@ -176,7 +176,7 @@ class Places:
             self._slicers[scope] = None
             if model := unfolded(flat.model, scope):
                 source = oracle.value_source(self._trials)
-                recorder = Recorder(flat.with_model(model), source, may_infer=self._suspect.may_infer)
+                recorder = Recorder(flat.with_model(model), source)
                 self._slicers[scope] = Slicer(recorder, may_invent=oracle.signature.stage == "create")
         return self._slicers[scope]
 

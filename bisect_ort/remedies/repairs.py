@@ -66,7 +66,7 @@ class _FailingCase:
         self._trials, self._oracle = trials, suspect.oracle
         self._experiments = Experiments(trials, suspect.oracle, case)
         # A slice is often fed what the whole model has as a constant, and there the guard has been proved already.
-        self._pieces = [Workpiece(trials, case, may_infer=suspect.may_infer, is_as_fed=fed) for fed in (False, True)]
+        self._pieces = [Workpiece(trials, case, is_as_fed=fed) for fed in (False, True)]
 
     def repaired(self, repair: Repair, keys: Sequence[str]) -> tuple[Workpiece, Edited] | None:
         for piece in self._pieces:

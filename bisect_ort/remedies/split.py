@@ -36,7 +36,7 @@ def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedie
     trials.begin("split")
     oracle = request.oracle
     case = request.whole.with_model(request.whole.model if request.needs_functions else request.origins.model)
-    slicer = Slicer(Recorder(case, oracle.value_source(trials), may_infer=True), may_invent=False)
+    slicer = Slicer(Recorder(case, oracle.value_source(trials)), may_invent=False)
     index = slicer.index
     on_cpu = [position for position in index.operators if not request.culprits.isdisjoint(index.writes[position])]
     places = [request.origins.place_of(index.nodes[position]) for position in on_cpu]

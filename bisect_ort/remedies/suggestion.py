@@ -40,5 +40,5 @@ def suggest_fix(trials: Trials, request: Request, remedies: Remedies) -> Remedie
 
 
 def _first_repair(trials: Trials, suspect: Suspect, whole: Case) -> tuple[str, str] | None:
-    search = RepairSearch(trials, suspect, Workpiece(trials, whole, may_infer=suspect.may_infer), was_asked_for=False)
+    search = RepairSearch(trials, suspect, Workpiece(trials, whole), was_asked_for=False)
     return next(((repair.name, repair.description) for repair in search.repairs()), None)

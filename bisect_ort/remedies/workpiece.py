@@ -36,7 +36,6 @@ class Suspect:
     oracle: Oracle
     diagnosis: Diagnosis
     needs_dynamic_shapes: bool
-    may_infer: bool
     overflow: Overflow | None = None  # if that is the cause
 
 
@@ -56,17 +55,17 @@ class Edited:
 class Workpiece:
     """A case with its flattened form, in which rewrites find their nodes and prove their guards."""
 
-    def __init__(self, trials: Trials, case: Case, *, may_infer: bool, is_as_fed: bool = False) -> None:
+    def __init__(self, trials: Trials, case: Case, *, is_as_fed: bool = False) -> None:
         """With `is_as_fed`, guards may rely on the inputs of the case. That is only for trying a rewrite out."""
         self.case, self.origins = case, flattened(case.model)
         self.flat = case.with_model(self.origins.model)
         self.nodes = {key_of(node): node for node in nodes_in(self.flat.model.graph) if not is_constant(node)}
-        self._trials, self._may_infer, self._is_as_fed = trials, may_infer, is_as_fed
+        self._trials, self._is_as_fed = trials, is_as_fed
 
     @cached_property
     def facts(self) -> Facts:
         make = Facts.as_fed if self._is_as_fed else Facts
-        return make(self.flat, may_infer=self._may_infer, evaluate=self._evaluate)
+        return make(self.flat, evaluate=self._evaluate)
 
     def _evaluate(self, model: ModelProto) -> dict[str, Array] | None:
         outputs = self._trials.record(Case(model, [{}], self.case.folder))

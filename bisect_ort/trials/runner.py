@@ -59,6 +59,10 @@ class Observation:
         return not self.failure and not self.obstacle
 
     @property
+    def died_loading(self) -> bool:
+        return self.failure is not None and self.failure.stage == "create" and self.failure.kind != "error"
+
+    @property
     def hung(self) -> bool:
         return self.failure is not None and self.failure.kind == "hang"
 

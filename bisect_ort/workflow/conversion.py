@@ -77,8 +77,9 @@ def examine_conversion(
     try:
         with trials.within_budget():
             trials.begin("match")
-            may_infer = reference.failure is None or reference.failure.kind == "error"
-            comparison = Comparison(yardstick, original, subject.target, may_infer=may_infer)
+            if reference.died_loading:
+                yardstick = replace(yardstick, converted=replace(converted, may_infer=False))
+            comparison = Comparison(yardstick, original, subject.target)
             trials.begin("search")
             if not comparison.is_the_cause:
                 return _innocent(summary)

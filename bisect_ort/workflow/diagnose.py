@@ -41,7 +41,6 @@ def diagnose(trials: Trials, subject: Subject, fault: Finding, scratch: Path) ->
         named_case=fault.lead.best,
         named_oracle=fault.lead.oracle,
         producer=subject.producer if repro.names is None else None,
-        may_infer=fault.lead.may_infer,
     )
     try:
         with trials.within_budget():

@@ -69,7 +69,6 @@ class Finding:
             oracle=self.lead.oracle,
             diagnosis=self.diagnosis,
             needs_dynamic_shapes=self.evidence.static_helps,
-            may_infer=self.lead.may_infer,
             overflow=self.overflow,
         )
 
@@ -116,7 +115,9 @@ class Findings:
         runs = first.inputs.runs if first.inputs else subject.untouched.runs
         needs_second_run = len(first.whole.runs) > len(runs)
         return Request(
-            whole=subject.untouched.with_runs([*runs, *runs] if needs_second_run else runs),
+            whole=replace(
+                subject.untouched, runs=[*runs, *runs] if needs_second_run else runs, may_infer=first.whole.may_infer
+            ),
             origins=subject.origins,
             needs_functions=bool(first.whole.model.functions),
             is_cut_short=LIMIT_NOTE in self.notes,

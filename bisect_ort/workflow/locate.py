@@ -119,6 +119,9 @@ def _settle(trials: Trials, lead: Lead, watch: Watcher, *, searched_from: Case |
                 pursuit.learn(located=pursuit.lead.best)
         if _reference_runs_only_the_slice(trials, pursuit.lead):
             pursuit.learn(oracle=replace(pursuit.lead.oracle, reference_reaches="run"))
+            if not pursuit.lead.best.may_infer:
+                safe = replace(pursuit.lead.best, may_infer=True)
+                pursuit.learn(best=safe, located=safe)
     return pursuit.lead
 
 

@@ -81,13 +81,6 @@ class Lead:
         return any(self.anchor in node.output for node in self.best.model.graph.node)
 
     @property
-    def may_infer(self) -> bool:
-        """ORT uses ONNX's shape inference too. If the reference died loading the model, that may be what killed it."""
-        failure = self.reference_failure
-        died_loading = failure is not None and failure.stage == "create" and failure.kind != "error"
-        return self.oracle.reference_reaches == "run" or not died_loading
-
-    @property
     def culprits(self) -> frozenset[str]:
         """Outputs of the nodes of the whole model's main graph that the failure needs."""
         nodes = (node for node in self.located.model.graph.node if not is_constant(node))

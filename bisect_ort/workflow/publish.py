@@ -149,7 +149,7 @@ class Publisher:
             folder, report = self._folder_of(number), self._report(number, fault, remedies)
             if repro := fault.repro:
                 original = self._subject.original.with_model(self._subject.origins.model)
-                sketch = sketch_of(fault.lead.best, original, may_infer=repro.reference_failure is None)
+                sketch = sketch_of(fault.lead.best, original)
                 folder.write_pages(report, repro.case, sketch, fault.twin.case if fault.twin else None)
             if fault.twin and fault.twin.folder.exists():
                 folder.move_in(fault.twin.folder, "twin")

@@ -88,6 +88,5 @@ def _traits_of(lead: Lead, *, hide_values: bool) -> Traits:
         at_creation=failure.stage == "create",
         is_costly=oracle.is_costly,
         is_blind=oracle.reference_reaches is None and failure.kind not in ("error", "mismatch"),
-        may_infer=lead.may_infer,
         hides_values=hide_values,
     )

@@ -112,7 +112,7 @@ def _shrunk(
         start = Counterparts(*(each.with_runs([each.runs[run]]) for each in (nodes, original)))
         judge = _Judge(trials, target, pairing, region)
         if judge.repro_of(start):
-            shrinker = Shrinker(start, lambda each: bool(judge.repro_of(each)), may_infer=comparison.may_infer)  # noqa: B023
+            shrinker = Shrinker(start, lambda each: bool(judge.repro_of(each)))  # noqa: B023
             with (
                 contextlib.suppress(BudgetSpentError),
                 contextlib.nullcontext() if anonymize else trials.within_budget(),

@@ -77,13 +77,13 @@ class Repairer:
         """The findings with any further faults, and the fix or the reason why there is none."""
         self._findings, first = findings, findings.faults[0]
         assert first.lead.inputs
-        whole = self._subject.original.with_runs(first.lead.inputs.runs)
+        whole = replace(self._subject.original, runs=first.lead.inputs.runs, may_infer=first.lead.whole.may_infer)
         try:
             with self._trials.within_budget():
                 remedies = self._repair_fault(_Draft(whole), first, 1)
                 if not remedies.fix and self._options.fix_for_shapes and (frozen := frozen_inputs(whole)):
                     self._attempts = 0
-                    before = Workpiece(self._trials, whole, may_infer=first.lead.may_infer)
+                    before = Workpiece(self._trials, whole)
                     change = Change(*FIX_SHAPES, [], proof=prove(self._trials, before, Edited.of(frozen).flat))
                     remedies = self._repair_fault(_Draft(frozen, (change,), True), first, 1)
         except BudgetSpentError:
@@ -108,7 +108,7 @@ class Repairer:
             return _no_fix(draft, f"Fault {number} has no confirmed repro to try rewrites on.")
         if reason := why_no_rewrite_helps(suspect):
             return _no_fix(draft, reason)
-        whole = Workpiece(self._trials, draft.case, may_infer=suspect.may_infer)
+        whole = Workpiece(self._trials, draft.case)
         search = RepairSearch(self._trials, suspect, whole, was_asked_for=True)
         for attempt in itertools.islice(
             self._attempts_on(draft, whole, suspect, search, number), MOST_ATTEMPTS_FOR_A_FAULT
@@ -200,7 +200,7 @@ class Repairer:
             remove(folder)
         if isinstance(outcome, Refused):
             return outcome
-        after = Workpiece(self._trials, draft.case, may_infer=outcome.may_infer)
+        after = Workpiece(self._trials, replace(draft.case, may_infer=outcome.whole.may_infer))
         if not self._is_at_the_same_nodes(outcome, after, attempt, fault):
             outcome = minimize(self._trials, outcome, Unwatched(), hide_values=self._options.anonymize)
         if self._is_at_the_same_nodes(outcome, after, attempt, fault):

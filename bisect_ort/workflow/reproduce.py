@@ -105,6 +105,8 @@ def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *,
 
     if has_passed_before:
         oracle = calibrated(trials, oracle, whole)
+    if reference and reference.died_loading:
+        case = replace(case, may_infer=False)
     return Fails(case, oracle, failure, reference.failure if reference else None)
 
 

@@ -38,10 +38,9 @@ def other_places(trials: Trials, lead: Lead, diagnosis: Diagnosis | None) -> lis
         oracle=lead.oracle,
         diagnosis=diagnosis or Diagnosis(),
         needs_dynamic_shapes=False,
-        may_infer=lead.may_infer,
     )
     trials.begin("search")
-    places, found = Places(trials, suspect, Workpiece(trials, lead.whole, may_infer=lead.may_infer)), []
+    places, found = Places(trials, suspect, Workpiece(trials, lead.whole)), []
     anchors = [key for key, node in places.known.items() if lead.anchor in node.output] or list(places.known)
     with contextlib.suppress(BudgetSpentError), trials.within_budget():  # the examination of the rest reports a limit
         for place in places.failing_alike() if anchors else ():
@@ -75,7 +74,7 @@ def without_fault(trials: Trials, lead: Lead, others: Sequence[OtherPlace]) -> t
 
 
 def _slicer(trials: Trials, lead: Lead, case: Case) -> Slicer:
-    return Slicer(Recorder(case, lead.oracle.value_source(trials), may_infer=lead.may_infer), may_invent=True)
+    return Slicer(Recorder(case, lead.oracle.value_source(trials)), may_invent=True)
 
 
 def _without_inner_nodes(trials: Trials, lead: Lead, others: Sequence[OtherPlace]) -> Case | None:

@@ -78,12 +78,11 @@ def _sizes(case: Case) -> list[int]:
 
 
 def _try(problem: Problem, move: Move) -> bool:
-    traits = problem.traits
-    smaller = resized(problem.best, move, may_infer=traits.may_infer, edits_shapes=not traits.is_blind)
+    smaller = resized(problem.best, move, edits_shapes=not problem.traits.is_blind)
     return smaller is not None and problem.consider(smaller)
 
 
-def resized(case: Case, move: Move, *, may_infer: bool, edits_shapes: bool = True) -> Case | None:
+def resized(case: Case, move: Move, *, edits_shapes: bool = True) -> Case | None:
     """The case with its data cropped. With `edits_shapes`, constants that look like shapes follow."""
     tensors = [tensor for tensor in data_tensors(case) if not tensor.is_sparse]
     cropped = {
@@ -118,11 +117,10 @@ def resized(case: Case, move: Move, *, may_infer: bool, edits_shapes: bool = Tru
             attribute.ints[:] = [move.sizes.get(size, size) for size in attribute.ints]
         elif move.only is None and attribute.HasField("i"):
             attribute.i = move.sizes.get(attribute.i, attribute.i)
-    return edited.with_model(with_refreshed_shapes(model, may_infer=may_infer))
+    return with_refreshed_shapes(edited.with_model(model))
 
 
 def freeze_dimensions(problem: Problem) -> None:
     """Static shapes start fusions and move errors to session creation, so this is a trial like any other."""
     if (frozen := frozen_inputs(problem.best)) is not None:
-        model = with_refreshed_shapes(frozen.model, may_infer=problem.traits.may_infer)
-        problem.consider(frozen.with_model(model))
+        problem.consider(with_refreshed_shapes(frozen))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from onnx import ModelProto
 
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.types import dtype_of, inferred, types_in, with_refreshed_shapes
+from bisect_ort.graph.types import dtype_of, known_types, with_refreshed_shapes
 from bisect_ort.graph.walk import graphs_in
 from bisect_ort.reduction.problem import Problem
 
@@ -18,16 +19,15 @@ def bypass_nodes(problem: Problem) -> None:
     case = problem.best
     if problem.traits.is_blind or case.node_count > MAX_NODES:
         return
-    for source, result in _shortcuts(case.model, may_infer=problem.traits.may_infer):
+    for source, result in _shortcuts(case):
         if (model := _rewired(problem.best.model, source, result)) is not None:
-            model = with_refreshed_shapes(drop_unread(model), may_infer=problem.traits.may_infer)
-            problem.consider(problem.best.with_model(model))
+            problem.consider(with_refreshed_shapes(problem.best.with_model(drop_unread(model))))
 
 
-def _shortcuts(model: ModelProto, *, may_infer: bool) -> Iterator[tuple[str, str]]:
+def _shortcuts(case: Case) -> Iterator[tuple[str, str]]:
     """An input and an output of one node, of one element type, where another node reads the output."""
-    types = {name: dtype_of(t) for name, t in types_in(inferred(model) if may_infer else model).items()}
-    for index in map(Index, graphs_in(model.graph)):
+    types = {name: dtype_of(t) for name, t in known_types(case).items()}
+    for index in map(Index, graphs_in(case.model.graph)):
         for position in index.operators:
             results = [name for name in index.writes[position] if name in index.readers]
             for source in dict.fromkeys(index.nodes[position].input) if len(results) == 1 else ():

@@ -105,7 +105,7 @@ class Bench:
         Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
         lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
         """
-        if violations(self._old.with_runs([feeds]), may_infer=True) - violations(self._old, may_infer=True):
+        if violations(self._old.with_runs([feeds])) - violations(self._old):
             return True
         is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
         if _holds(feeds, np.isinf) or _holds(feeds, np.isnan):

@@ -41,7 +41,9 @@ class RealValues:
                 whole = side.version.case.with_runs([self._feeds])
                 model = unfolded(whole.model, side.scope) if side.scope else whole.model
                 record = partial(self._record, evaluators)
-                self._recorders[key] = Recorder(whole.with_model(model), record, may_infer=False) if model else None
+                self._recorders[key] = (
+                    Recorder(whole.with_model(model), record, is_for_values_only=True) if model else None
+                )
             if recorder := self._recorders[key]:
                 yield recorder
 
