@@ -3,25 +3,21 @@
 import atexit
 import functools
 import gc
+import os
 import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import click
+import typer
 
 from bisect_ort.cli import commands
-from bisect_ort.cli.flags import HelpUnderHeadings
 from bisect_ort.cli.terminal import say, tolerate_any_encoding
 from bisect_ort.errors import BisectError
 from bisect_ort.interrupts import handle_interrupts, was_interrupted
 from bisect_ort.version import VERSION
 
 INTERRUPTED = 130
-_SUBCOMMANDS = {
-    command.__name__: command
-    for command in (commands.check, commands.replay, commands.releases, commands.capture, commands.doctor)
-}
 
 
 def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
@@ -56,15 +52,21 @@ def main() -> None:
     handle_interrupts()
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # and at exit nothing is worth collecting
-    arguments = sys.argv[1:]
-    if arguments == ["--version"]:
-        say(f"bisect-ort {VERSION}")
-        return
-    name = arguments.pop(0) if arguments and arguments[0] in _SUBCOMMANDS else ""
-    style = {
-        "help_option_names": ["-h", "--help"],
-        "max_content_width": 120,
-        "allow_interspersed_args": name != "capture",
-    }
-    as_command = click.command(cls=HelpUnderHeadings, context_settings=style, no_args_is_help=not name)
-    as_command(_exiting(_SUBCOMMANDS.get(name, commands.reduce)))(arguments, prog_name=f"bisect-ort {name}".strip())
+    _app_for(_words())(prog_name="bisect-ort")
+
+
+def _words() -> list[str]:
+    """What follows the program's name. A shell that asks for a completion gives the line in a variable."""
+    line = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
+    return sys.argv[1:] or line.split()[1:]
+
+
+def _app_for(words: list[str]) -> typer.Typer:
+    """The main command has no name of its own, which a group of commands in typer cannot express."""
+    app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
+    if words and words[0] in commands.SUBCOMMANDS:
+        for name, command in commands.SUBCOMMANDS.items():
+            app.command(context_settings={"allow_interspersed_args": name != "capture"})(_exiting(command))
+    else:
+        app.command(no_args_is_help=True)(_exiting(commands.reduce))
+    return app

@@ -1,33 +1,52 @@
 """The commands. Each returns its exit code, and imports its work late so that `--help` is quick."""
 
 import contextlib
-import functools
+import difflib
+import glob
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+import typer
 
-from bisect_ort.cli.flags import OTHER, Command, HeadedOption, with_flags
+from bisect_ort.cli.flags import with_flags
 from bisect_ort.cli.terminal import PlainLines, progress, say, show_result
 from bisect_ort.errors import NOT_FIXED
 from bisect_ort.progress import Listener
 from bisect_ort.settings.options import PathLike, options_from
+from bisect_ort.version import VERSION
 
 if TYPE_CHECKING:
     from bisect_ort.settings.pyproject import SettingsFile
 
 Flags = dict[str, Any]
-PATH = click.Path(path_type=Path, readable=False)  # the commands say what is wrong with one
+Config = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Read the settings from here. Default: the nearest pyproject.toml."),
+]
+NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.")]
+Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro's folder, or repro.zip.", readable=False)]
 
 
-def _with_settings_file(command: Command) -> Command:
-    option = functools.partial(click.option, cls=HeadedOption, heading=OTHER)
-    where = "Read [tool.bisect-ort] from here. Default: the nearest pyproject.toml."
-    option("--no-config", is_flag=True, help="Read no settings file.")(command)
-    return option("--config", type=PATH, metavar="FILE", help=where)(command)
+def _show_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        say(f"bisect-ort {VERSION}")
+        raise typer.Exit
+
+
+def _commands_and_paths(incomplete: str) -> list[str]:
+    """What the shell offers for the first word."""
+    paths = glob.glob(f"{glob.escape(incomplete)}*")  # noqa: PTH207
+    return [*SUBCOMMANDS, *paths] if any(name.startswith(incomplete) for name in SUBCOMMANDS) else []
+
+
+def _refuse_mistyped_command(model: Path) -> Path:
+    close = difflib.get_close_matches(str(model), SUBCOMMANDS, 1)
+    if close and not model.suffix and not model.exists():
+        raise typer.BadParameter(f"There is no file or command {str(model)!r}. Did you mean `bisect-ort {close[0]}`?")
+    return model
 
 
 def _settings(config: Path | None, no_config: bool, listener: Listener) -> "SettingsFile":
@@ -58,23 +77,48 @@ def _one_blas_thread() -> Iterator[None]:
 
 
 @with_flags
-@_with_settings_file
-@click.argument("model", type=PATH)
-def reduce(model: Path, flags: Flags, config: Path | None, no_config: bool) -> int:
+def reduce(
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="An .onnx file, or a folder that holds one.",
+            readable=False,
+            callback=_refuse_mistyped_command,
+            autocompletion=_commands_and_paths,
+        ),
+    ],
+    *,
+    flags: Flags,
+    config: Config = None,
+    no_config: NoConfig = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> int:
     """Finds the smallest part of MODEL that fails in ONNX Runtime, and writes a repro, the cause and a way to ship.
 
-    MODEL is an .onnx file, or a folder that holds one.
+    \b
+    Examples:
+      bisect-ort model.onnx --ep dml                    a repro and the cause
+      bisect-ort model.onnx --ep dml --fix              also a model that runs
+      bisect-ort model.onnx --inputs inputs.npz --all   every fault
+      bisect-ort int8.onnx --original float32.onnx      what a conversion broke
 
     \b
     Other commands, each with its own --help:
       bisect-ort check PATH...             check many models, for CI
       bisect-ort replay REPRO              does a repro still fail?
-      bisect-ort releases REPRO            which release broke it, and which fixed it?
-      bisect-ort capture -- python app.py  save the model and inputs that fail in a program
+      bisect-ort releases REPRO            which release broke or fixed it?
+      bisect-ort capture -- python app.py  save what fails in a program
       bisect-ort doctor                    can this machine run the provider?
 
-    Exit codes: 0 a repro was written, 1 the model does not fail, 2 bad input, 3 the provider cannot be used, 4 no
-    repro could be confirmed or a limit ended the check, 5 --fix found no fix, 130 interrupted.
+    \b
+    Exit codes:
+      0 a repro was written       3 the provider cannot be used
+      1 the model does not fail   4 unconfirmed, or a limit ended the check
+      2 bad input                 5 --fix found no fix
+      130 interrupted
     """
     from bisect_ort import api
     from bisect_ort.discovery import only_model_in
@@ -92,26 +136,33 @@ def reduce(model: Path, flags: Flags, config: Path | None, no_config: bool) -> i
 
 
 @with_flags
-@_with_settings_file
-@click.argument("paths", type=PATH, metavar="PATH...", nargs=-1, required=True)
-@click.option("--junit", type=PATH, metavar="FILE", help="Write JUnit XML.")
-@click.option("--baseline", type=PATH, metavar="FILE", help="Known failures, which do not fail the job.")
-@click.option("--update-baseline", is_flag=True, help="Write today's failures into it.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 def check(
-    paths: Sequence[Path],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Models, folders or wildcards.", readable=False)
+    ],
+    *,
     flags: Flags,
-    junit: Path | None,
-    baseline: Path | None,
-    update_baseline: bool,
-    scheduler: str | None,
-    config: Path | None,
-    no_config: bool,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Known failures, which do not fail the job.")
+    ] = None,
+    update_baseline: Annotated[bool, typer.Option("--update-baseline", help="Write today's failures into it.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    config: Config = None,
+    no_config: NoConfig = False,
 ) -> int:
     """Checks the models in these files and folders, and reduces those that fail. --max-time is for the whole job.
 
-    Exit codes: 0 nothing fails, 1 something fails, 2 bad input, 3 the provider cannot be used, 4 a limit ended the
-    check of a model that may be wrong, 5 --fix found no fix for a model. The highest wins.
+    \b
+    Examples:
+      bisect-ort check models --ep dml --junit junit.xml --max-time 20m
+      bisect-ort check models --baseline known.json --update-baseline
+
+    \b
+    Exit codes, of which the highest wins:
+      0 nothing fails     3 the provider cannot be used
+      1 something fails   4 a limit ended the check of a model
+      2 bad input         5 --fix found no fix for a model
     """
     from bisect_ort.commands.check import job
 
@@ -124,11 +175,13 @@ def check(
 
 
 @with_flags
-@click.argument("repro", type=PATH)
-def replay(repro: Path, flags: Flags) -> int:
-    """Says whether REPRO, a folder or repro.zip, still fails the same way, fails differently, or is fixed.
+def replay(repro: Repro, flags: Flags) -> int:
+    """Says whether REPRO still fails the same way, fails differently, or is fixed.
 
     It runs with the recorded provider and settings, unless flags say otherwise. The script in the repro is never run.
+
+    Example: bisect-ort replay model-repro/repro.zip --python new/.venv
+
     Exit codes: 0 fixed, 1 fails.
     """
     from bisect_ort.commands import replay as replaying
@@ -141,12 +194,19 @@ def replay(repro: Path, flags: Flags) -> int:
 
 
 @with_flags
-@click.argument("repro", type=PATH)
-@click.option("--package", metavar="NAME", help="Default: the provider's usual package.")
-def releases(repro: Path, flags: Flags, package: str | None) -> int:
-    """Finds the ONNX Runtime release in which REPRO, a folder or repro.zip, starts to fail, and the one that fixes it.
+def releases(
+    repro: Repro,
+    *,
+    flags: Flags,
+    package: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the provider's usual package.")] = None,
+) -> int:
+    """Finds the ONNX Runtime release in which REPRO starts to fail, and the one that fixes it.
 
-    Downloads releases into cached environments, made from --python. Exit codes: 0 the newest passes, 1 it fails.
+    Downloads releases into cached environments, made from --python.
+
+    Example: bisect-ort releases model-repro/repro.zip
+
+    Exit codes: 0 the newest passes, 1 it fails.
     """
     from bisect_ort.commands.releases import search_releases
     from bisect_ort.commands.replay import replay_options, stored_repro
@@ -157,15 +217,20 @@ def releases(repro: Path, flags: Flags, package: str | None) -> int:
     return code
 
 
-@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
-@click.option(
-    "--out", type=PATH, metavar="DIR", default="bisect-ort-capture", show_default=True, help="A new or empty folder."
-)
-@click.option("--every-session", is_flag=True, help="Also save sessions that did not fail, as wrong results never do.")
-def capture(command: Sequence[str], out: Path, every_session: bool) -> int:
+def capture(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="How to start the program.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-ort-capture"),
+    every_session: Annotated[
+        bool, typer.Option("--every-session", help="Also save sessions that did not fail, as wrong results never do.")
+    ] = False,
+) -> int:
     """Runs your Python program, and saves the model, settings and inputs of each session that fails or crashes in it.
 
-    Press Ctrl-C to capture a hang. Exit codes: 0 something was saved, 1 nothing was.
+    Press Ctrl-C to capture a hang.
+
+    Example: bisect-ort capture -- python app.py
+
+    Exit codes: 0 something was saved, 1 nothing was.
     """
     from bisect_ort.commands.capture.program import capture
 
@@ -176,10 +241,16 @@ def capture(command: Sequence[str], out: Path, every_session: bool) -> int:
 
 @with_flags
 def doctor(flags: Flags) -> int:
-    """Shows the runtime, its providers and the GPUs, and runs a known-good model."""
+    """Shows the runtime, its providers and the GPUs, and runs a known-good model.
+
+    Example: bisect-ort doctor --ep dml
+    """
     from bisect_ort.commands.doctor import examine_machine
 
     _remark_on(flags.get("python"))
     for line in examine_machine(options_from(flags), PlainLines(shows_phases=False)):
         say(line)
     return 0
+
+
+SUBCOMMANDS = {command.__name__: command for command in (check, replay, releases, capture, doctor)}

@@ -1,37 +1,18 @@
-"""Makes the flags of a command from the declared settings, and lists them under headings."""
+"""Makes the flags of a command from the declared settings, so that each is declared once."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-import click
+import typer
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.settings.options import SETTINGS
-from bisect_ort.settings.setting import Heading, Setting
+from bisect_ort.settings.setting import Setting
 
 Command = Callable[..., int]
 _TAKE_EVERY_SETTING = ("reduce", "check")
-OTHER = "Other options"
-
-
-class HeadedOption(click.Option):
-    def __init__(self, *arguments: Any, heading: str, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self.heading = heading
-
-
-class HelpUnderHeadings(click.Command):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        order = ["Options", *(heading.value for heading in Heading), OTHER]
-        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in order}
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
-                sections[OTHER if "--help" in parameter.opts else getattr(parameter, "heading", "Options")].append(row)
-        for title, rows in sections.items():
-            if rows:
-                with formatter.section(title):
-                    formatter.write_dl(rows)
 
 
 def with_flags(command: Command) -> Command:
@@ -45,33 +26,28 @@ def with_flags(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> int:
         given = {name: arguments.pop(name) for name in settings}
-        flags = {name: _read(settings[name], value) for name, value in given.items() if value not in (None, ())}
+        flags = {name: _read(settings[name], value) for name, value in given.items() if value not in (None, [])}
         return command(**arguments, flags=flags)
 
-    for name, setting in reversed(settings.items()):
-        _option(name, setting)(wrapper)
+    # typer reads a command's options from its signature.
+    own = [each for name, each in inspect.signature(command).parameters.items() if name != "flags"]
+    parameters = [*own, *(_parameter(name, setting) for name, setting in settings.items())]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return wrapper
 
 
-def _option(name: str, setting: Setting) -> Callable[[Command], Command]:
-    flag_type = setting.kind.flag_type
-    how = (
-        {"is_flag": True}
-        if flag_type is bool
-        else {"multiple": True}
-        if flag_type == list[str]
-        else {"type": flag_type}
-    )
-    return click.option(
+def _parameter(name: str, setting: Setting) -> inspect.Parameter:
+    """Its default is None, so that a flag that is not given leaves the settings file in force."""
+    option = typer.Option(
         setting.spelling,
-        name,
-        cls=HeadedOption,
-        heading=setting.heading.value,
-        metavar=setting.placeholder,
+        metavar=setting.placeholder or " ",  # typer would show <bool>, as if a switch took a value
         help=setting.help,
-        default=None,
-        **how,
+        rich_help_panel=setting.heading.value,
+        show_default=False,
+        autocompletion=(lambda: list(setting.choices)) if setting.choices else None,
     )
+    annotation = Annotated[setting.kind.flag_type | None, option]  # type: ignore[name-defined]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _read(setting: Setting, given: Any) -> Any:
