@@ -155,7 +155,7 @@ def subject_of(case, inputs=None):
         untouched=case,
         inputs=inputs or Inputs(case.runs, [], []),
         target=Target(PROVIDER),
-        environment=Environment("1.99.0", [], None, "3.11", "Linux", "", "x86_64", [], "numpy"),
+        environment=Environment("1.99.0", [], "3.11", "Linux", "", "x86_64", [], "numpy"),
     )
 
 

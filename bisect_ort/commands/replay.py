@@ -65,10 +65,6 @@ class Replayed:
 def stored_repro(path: Path) -> Iterator[Stored]:
     with opened_repro(path) as folder:
         manifest = read_record(folder / "repro.json", Manifest, MANIFEST_VERSION)
-        followers = manifest.target.get("followers", [])
-        chain = [manifest.target.get("provider"), *(followers if isinstance(followers, list) else [None])]
-        if not all(isinstance(provider, str) for provider in chain):
-            raise BadInputError(f"The repro.json of {path} is damaged: it names no provider.")
         case = read_case(folder)
         if not case.runs and not required_inputs(case.model):  # an archive holds no empty folder
             case = case.with_runs([{}])
@@ -82,13 +78,13 @@ def stored_repro(path: Path) -> Iterator[Stored]:
 
 def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Listener) -> Options:
     """A recorded path could make ORT load a library or write a file, so only the user can give one."""
-    recorded = {name: manifest.target.get(name) for name in _RECORDED}
+    recorded = {name: getattr(manifest.target, name) for name in _RECORDED}
     limits = {
         "timeout": manifest.timeout,
         "memory_limit": manifest.memory_limit,
         "tries": min(manifest.tries, MAX_REPEATS),
     }
-    chain = ",".join([manifest.target["provider"], *manifest.target.get("followers", ())])
+    chain = ",".join(manifest.target.chain)
     settings = vars(options_from(recorded | limits | {"ep": chain, "reference": "none"})).copy()
     if first_provider_in(flags.get("ep") or chain).name != first_provider_in(chain).name:
         settings["provider_options"] = {}
@@ -98,9 +94,9 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         ]:
             listener.notice(f"The recorded {key!r} names a path, so it is left out. Give it yourself if it is needed.")
             del settings[table][key]
-    if manifest.target.get("custom_ops") and not flags.get("custom_ops"):
+    if manifest.target.custom_ops and not flags.get("custom_ops"):
         listener.notice("The repro was recorded with a custom-op library. If it needs one, give it with --custom-ops.")
-    if manifest.target.get("ep_library") and not flags.get("ep_library"):
+    if manifest.target.ep_library and not flags.get("ep_library"):
         listener.notice("The repro was recorded with a plugin provider's library. Give it with --ep-library.")
     if manifest.needs_command and not flags.get("test"):
         listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")

@@ -1,5 +1,7 @@
 """`report.html`: one file that works offline, with no script."""
 
+from dataclasses import asdict
+
 from bisect_ort.graph.case import Case
 from bisect_ort.output import charts, conversion_wording, fix_wording, layout, listing, wording
 from bisect_ort.output.report import Report
@@ -11,6 +13,7 @@ def render_html(report: Report, sketch: Sketch, repro: Case, twin: Case | None =
     return render(
         "report.html",
         report=report,
+        settings=asdict(report.target),
         wording=wording,
         fix_wording=fix_wording,
         beside_twin=listing.side_by_side(repro, twin) if twin else [],

@@ -12,7 +12,6 @@ from bisect_ort.output.report import Report
 from bisect_ort.output.sketch import sketch_of
 from bisect_ort.output.templating import render
 from bisect_ort.output.text import shortened
-from bisect_ort.runtime.providers import provider_named
 
 LARGEST_PRINTED_TENSOR = 256
 LONGEST_TEXT = 12_000  # GitHub takes 65,536 characters in all
@@ -37,7 +36,7 @@ def _as_text(case: Case) -> str:
 def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     report = publishable(report)
     assert report.failure
-    provider = provider_named(report.target["provider"])
+    provider = report.target.facts
     # The form has one line for this. A provider that its list lacks is named here too.
     library = [provider.title] * (provider.in_issue_form is None)
     library += [f"GPU {gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in report.environment.gpus]

@@ -1,12 +1,12 @@
 """`repro.json`: what a repro was recorded with, so that it can be replayed without running its script."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature
+from bisect_ort.runtime.target import Target
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2  # 1 also named the first provider's module a second time, as `plugin`
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,8 @@ class Manifest:
     version: int = MANIFEST_VERSION
     tool_version: str
     onnxruntime: str
-    target: dict[str, Any]
-    plugin: str | None  # the module that brings the provider
-    plugins: dict[str, str] = field(default_factory=dict)  # the same for each provider of the chain that has one
+    target: Target
+    plugins: dict[str, str] = field(default_factory=dict)  # for each provider of the chain that is one, its module
     failure: Failure
     signature: Signature
     threshold: StoredThreshold | None

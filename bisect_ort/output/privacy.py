@@ -7,11 +7,10 @@ import socket
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from bisect_ort.graph.functions import Place
 from bisect_ort.output.report import Diagnosis, Report
-from bisect_ort.runtime.target import describe_setting
+from bisect_ort.runtime.target import Target, describe_setting
 
 # A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
 _FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
@@ -40,15 +39,15 @@ def _without_path(value: str) -> str:
     return f"file{PureWindowsPath(value).suffix}" if is_path(value) else scrubbed(value)
 
 
-def scrubbed_target(target: dict[str, Any]) -> dict[str, Any]:
-    library = {"ep_library": _without_path(target["ep_library"])} if target.get("ep_library") else {}
-    return target | {
-        **library,
-        "provider_options": {key: _without_path(value) for key, value in target["provider_options"].items()},
-        "session_config": {key: _without_path(value) for key, value in target["session_config"].items()},
-        "custom_ops": [_without_path(library) for library in target["custom_ops"]],
-        "free_dimensions": {},
-    }
+def scrubbed_target(target: Target) -> Target:
+    return replace(
+        target,
+        ep_library=target.ep_library and _without_path(target.ep_library),
+        provider_options={key: _without_path(value) for key, value in target.provider_options.items()},
+        session_config={key: _without_path(value) for key, value in target.session_config.items()},
+        custom_ops=[_without_path(library) for library in target.custom_ops],
+        free_dimensions={},
+    )
 
 
 def _without_dimension_names(diagnosis: Diagnosis, dimensions: Iterable[str]) -> Diagnosis:
@@ -75,7 +74,7 @@ def publishable(report: Report) -> Report:
         workaround = replace(workaround, removed_settings=removed)
     return replace(
         report,
-        diagnosis=report.diagnosis and _without_dimension_names(report.diagnosis, report.target["free_dimensions"]),
+        diagnosis=report.diagnosis and _without_dimension_names(report.diagnosis, report.target.free_dimensions),
         model="",
         target=scrubbed_target(report.target),
         test_command=report.test_command and [_without_path(word) for word in report.test_command],

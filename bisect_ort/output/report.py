@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
@@ -323,7 +323,7 @@ class Report:
     status: Status
     model: str
     original_nodes: int
-    target: dict[str, Any]
+    target: Target
     test_command: list[str] | None = None
     environment: Environment
     generated_inputs: list[str]

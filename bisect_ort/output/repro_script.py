@@ -21,7 +21,6 @@ from bisect_ort.output.snippets import for_a_script
 from bisect_ort.output.templating import render
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.providers import plain_operator
-from bisect_ort.runtime.target import Target
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     script = render(
         "repro.py",
         manifest=manifest,
-        **for_a_script(Target(**manifest.target), manifest.plugins),
+        **for_a_script(manifest.target, manifest.plugins),
         recorded=_recorded(manifest),
         input_names=[list(run) for run in case.runs],
         output_names=list(expected[0]) if expected else [],

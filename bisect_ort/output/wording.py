@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from bisect_ort.output import snippets
 from bisect_ort.output.report import GENERATED, Coverage, NotCompared, Report, Repro, Workaround
 from bisect_ort.runtime.pinning import runtime_that_pins
-from bisect_ort.runtime.providers import provider_named
-from bisect_ort.runtime.target import Target, describe_setting
+from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_size, listed
 
 _NAMED_VALUES, _NAMED_ITEMS = 12, 5
 
 
 def provider_name(report: Report) -> str:
-    return provider_named(report.target["provider"]).title
+    return report.target.facts.title
 
 
 def title(report: Report) -> str:
@@ -123,7 +122,7 @@ def coverage(covered: Coverage) -> list[str]:
 
 
 def needs_of_script(report: Report) -> str:
-    library = ["the provider's library"] if report.target.get("ep_library") else []
+    library = ["the provider's library"] if report.target.ep_library else []
     return listed(["onnxruntime", "numpy", *dict.fromkeys(report.environment.plugins.values()), *library])
 
 
@@ -150,12 +149,12 @@ def workaround_check(workaround: Workaround) -> str:
 
 def python_workaround(report: Report) -> str:
     assert report.workaround
-    return snippets.python_code(report.workaround.applied_to(Target(**report.target)), report.environment.plugins)
+    return snippets.python_code(report.workaround.applied_to(report.target), report.environment.plugins)
 
 
 def workaround_snippets(report: Report) -> list[snippets.Snippet]:
     assert report.workaround
-    target, environment = report.workaround.applied_to(Target(**report.target)), report.environment
+    target, environment = report.workaround.applied_to(report.target), report.environment
     return snippets.snippets_for(target, environment.plugins, environment.onnxruntime)
 
 
@@ -175,6 +174,6 @@ def without_workaround(report: Report) -> str | None:
         return None
     could_split = not report.reference_failure and not is_cpu_kernel
     advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
-    if could_split and (newer := runtime_that_pins(report.target["provider"], report.environment.onnxruntime)):
+    if could_split and (newer := runtime_that_pins(report.target.provider, report.environment.onnxruntime)):
         advice += f" A newer runtime, {newer}, can keep them there within one session."
     return f"No setting that was tried makes the whole model pass.{advice}"

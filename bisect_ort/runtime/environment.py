@@ -14,11 +14,10 @@ class Gpu:
 class Environment:
     onnxruntime: str
     packages: list[str]
-    plugin: str | None  # the module that brings the provider
     python: str
     system: str
     system_version: str
     architecture: str
     gpus: list[Gpu]
     reference: str | None
-    plugins: dict[str, str] = field(default_factory=dict)  # `plugin` for each provider of the chain that has one
+    plugins: dict[str, str] = field(default_factory=dict)  # for each provider of the chain that is one, its module

@@ -52,7 +52,6 @@ class Runtimes:
         return Environment(
             onnxruntime=info.version,
             packages=info.packages,
-            plugin=plugins.get(target.provider),
             plugins=plugins,
             python=info.python,
             system=platform.system(),

@@ -1,8 +1,7 @@
 """The provider and session settings that a trial runs with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
 
@@ -40,7 +39,8 @@ class Target:
     custom_ops: Sequence[str] = ()
     followers: Sequence[str] = ()  # the providers that get, in turn, the nodes that `provider` leaves
     ep_library: str | None = None  # the plugin library that brings `provider`, if the user named one
-    plugins: Sequence[str] = ()  # the providers of the chain that are plugins. This follows from the runtime.
+    # The providers of the chain that are plugins. This follows from the runtime.
+    plugins: Sequence[str] = field(default=(), metadata={"not_in_key": True})
 
     @property
     def facts(self) -> Provider:
@@ -75,11 +75,6 @@ class Target:
         if facts.gpu_option is None or provider in self.plugins:
             return facts.is_gpu
         return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU"
-
-    def as_stored(self) -> dict[str, Any]:
-        """The fields, as files hold them. Unused ones that the first release lacked go, so its journals still fit."""
-        fields = {name: value for name, value in asdict(self).items() if name != "plugins"}
-        return {name: value for name, value in fields.items() if value or name not in ("followers", "ep_library")}
 
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
         """Disables these too. In ORT the list replaces the config entry, so that entry's names must move into it."""

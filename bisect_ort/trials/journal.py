@@ -33,8 +33,16 @@ def intact_records(data: bytes) -> Iterator[dict[str, Any]]:
 class Journal:
     """An append-only table from keys to JSON values. Without a path, it lives in memory."""
 
-    def __init__(self, path: Path | None = None, identity: Mapping[str, Any] | None = None) -> None:
-        """`identity` is all that verdicts depend on. An existing journal must have the same."""
+    def __init__(
+        self,
+        path: Path | None = None,
+        identity: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`identity` is all that verdicts depend on. An existing journal must have the same.
+
+        `defaults` stand for what that journal does not mention, as it may be older than a setting.
+        """
         self._entries: dict[str, Any] = {}
         self._path, self._file = path, None
         if path is None:
@@ -42,7 +50,7 @@ class Journal:
         identity = json.loads(json.dumps(identity or {}))
         records = list(intact_records(path.read_bytes())) if path.exists() else []
         if records:
-            _require_same(records[0], identity or {})
+            _require_same(records[0], identity or {}, json.loads(json.dumps(defaults or {})))
             self._entries = {str(r["key"]): r["value"] for r in records[1:] if {"key", "value"} <= r.keys()}
         self._file = path.open("ab", buffering=0)
         self._append(b"\n" if records else b"\n" + _line({"version": JOURNAL_VERSION, "identity": identity}))
@@ -74,13 +82,14 @@ class Journal:
             self._path.unlink(missing_ok=True)
 
 
-def _require_same(header: dict[str, Any], identity: Mapping[str, Any]) -> None:
+def _require_same(header: dict[str, Any], identity: Mapping[str, Any], defaults: dict[str, Any]) -> None:
     advice = "Run as before, or start again with --overwrite."
     earlier = header.get("identity")
     if not isinstance(earlier, dict):
         raise BadInputError("Cannot resume: the start of the journal is damaged. Start again with --overwrite.")
     if header.get("version") != JOURNAL_VERSION:
         raise BadInputError(f"Cannot resume: the journal has version {header.get('version')}. Upgrade bisect-ort.")
+    earlier = defaults | earlier
     changes = [
         f"{name} changed" + ("" if name in ("the model", "the inputs") else f" from {earlier.get(name)} to {value}")
         for name, value in (dict.fromkeys(earlier) | dict(identity)).items()

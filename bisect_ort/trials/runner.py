@@ -1,7 +1,8 @@
 """The two things that can run a case, what they are asked, and what they answer.
 
 These are protocols so that the workflow does not know about processes: `processes.py` has the real ones, and the tests
-have some that live in memory. The field names of `Trial` and `Observation` are the journal's format.
+have some that live in memory. The field names of `Trial` and `Observation` are the journal's format, so a new field
+needs a default.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from bisect_ort.runtime.target import Target
 class Script:
     """A written `run_stages.py`, which runs a case's inputs through stages in place of one session."""
 
-    path: Path
+    path: Path = field(metadata={"not_in_key": True})
     digest: str  # of how the model was split
 
 
@@ -29,7 +30,7 @@ class Trial:
     """How to run a case on the target, once."""
 
     target: Target
-    seconds: float  # the time limit
+    seconds: float = field(metadata={"not_in_key": True})  # the time limit
     compare: bool = False  # with the reference; the runner then returns the outputs
     create_only: bool = False
     fresh: bool = False  # in a new process

@@ -1,12 +1,9 @@
 """The one door through which the workflow runs anything."""
 
 import contextlib
-import hashlib
-import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 import msgspec
 
@@ -21,6 +18,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget, BudgetSpentError
 from bisect_ort.trials.counts import Counts, Stopwatch
 from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.keys import identity_of, key_of_question
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Trial
 
@@ -67,7 +65,7 @@ class Trials:
 
     def observe(self, case: Case, trial: Trial) -> Observation:
         trial = replace(trial, compare=trial.compare and self.can_compare)
-        return self._once(case, _identity(trial), trial.seconds, lambda: self._try(case, trial))
+        return self._once(case, identity_of(trial), trial.seconds, lambda: self._try(case, trial))
 
     def observe_against(
         self, case: Case, trial: Trial, expected: Sequence[Feeds], whose: str = "the original"
@@ -85,12 +83,12 @@ class Trials:
             seen = self._compared(case, trial, Run(seen, outputs), expected)
             return replace(seen, distance=largest_distance(outputs, expected))
 
-        return self._once(case, _identity(trial) | {"against": whose}, trial.seconds, attempt)
+        return self._once(case, identity_of(trial) | {"against": whose}, trial.seconds, attempt)
 
     def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
         """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""
         trial = replace(trial, compare=trial.compare and self.can_compare)
-        unknown = (case for case in cases if self._look_up(case, _identity(trial), trial.seconds)[1] is None)
+        unknown = (case for case in cases if self._look_up(case, identity_of(trial), trial.seconds)[1] is None)
         self._upcoming = ((case, trial) for case in unknown)
 
     def _once(self, case: Case, how: object, seconds: float, attempt: Callable[[], Observation]) -> Observation:
@@ -215,10 +213,10 @@ class Trials:
         The time limit is not part of the key, since a run that ended would end the same under any limit. But a hang
         says only that the run outlasted the time that it was given, so under a longer limit it is a new question.
         """
-        key = _key(case, how)
+        key = key_of_question(case, how)
         seen = self._stored(key)
         if seen and seen.hung and seen.seconds < seconds:
-            key = _key(case, [how, seconds])
+            key = key_of_question(case, [how, seconds])
             seen = self._stored(key)
         return key, seen
 
@@ -277,14 +275,3 @@ ValueSource = Callable[[Case], list[Feeds] | None]
 
 def _is_large(case: Case) -> bool:
     return case.node_count >= FEWEST_NODES_RUN_BESIDE or case.data_bytes >= FEWEST_BYTES_RUN_BESIDE
-
-
-def _identity(trial: Trial) -> dict[str, Any]:
-    """What tells one trial of a case from another. This is part of the journal's format."""
-    fields = asdict(trial) | {"target": trial.target.as_stored()}
-    del fields["seconds"], fields["script"]
-    return fields | {"script": trial.script.digest} if trial.script else fields
-
-
-def _key(case: Case, how: object) -> str:
-    return hashlib.sha256((case.digest + json.dumps(how, sort_keys=True)).encode()).hexdigest()[:32]

@@ -36,7 +36,7 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
         status=status,
         model=subject.name,
         original_nodes=subject.original.node_count,
-        target=subject.target.as_stored(),
+        target=subject.target,
         test_command=subject.command,
         environment=subject.environment,
         generated_inputs=subject.inputs.generated,
@@ -174,7 +174,7 @@ def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
     lead, repro = fault.lead, fault.repro
     case, oracle = (repro.case, repro.oracle) if repro else (lead.best, lead.oracle)
     failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
-    target, threshold = oracle.target.as_stored(), None
+    target, threshold = oracle.target, None
     if oracle.threshold:
         tolerance = rules.tolerance if oracle.threshold.needs_broken_tolerance else None
         threshold = StoredThreshold(
@@ -188,7 +188,6 @@ def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
         tool_version=VERSION,
         onnxruntime=subject.environment.onnxruntime,
         target=scrubbed_target(target) if repro and repro.names is not None else target,
-        plugin=subject.environment.plugin,
         plugins=subject.environment.plugins,
         failure=failure,
         signature=signature_in(case, repro.failure) if repro else oracle.signature,

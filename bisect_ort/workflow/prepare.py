@@ -28,11 +28,13 @@ from bisect_ort.result import Result
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.target import Target
 from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.session import choose_target
 from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.keys import identity_of
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
@@ -65,7 +67,7 @@ def prepare_and_run(
 
     workspace.discard_earlier_result()
     with (
-        contextlib.closing(Journal(workspace.journal, _identity(subject, options))) as journal,
+        contextlib.closing(_journal_for(subject, options, workspace.journal)) as journal,
         contextlib.closing(launcher),
     ):
         if len(journal):
@@ -131,8 +133,21 @@ def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
     return Rules(tolerance, options.tries, options.match, options.timeout_seconds, memory_limit, loading_seconds)
 
 
-def _identity(subject: Subject, options: Options) -> dict[str, Any]:
-    """All that verdicts depend on. The keys are part of the journal's format, and are shown to the user."""
+def _journal_for(subject: Subject, options: Options, path: Path) -> Journal:
+    return Journal(
+        path, _identity(subject) | _settings_of(subject.target, options), _settings_of(Target(""), Options())
+    )
+
+
+def _settings_of(target: Target, options: Options) -> dict[str, Any]:
+    return {
+        **{f"the target's {name.replace('_', ' ')}": value for name, value in identity_of(target).items()},
+        **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
+    }
+
+
+def _identity(subject: Subject) -> dict[str, Any]:
+    """What verdicts depend on, beside the settings. The keys are part of the journal's format, and users see them."""
     original = subject.original
     source = {"the original": _digest(subject.source.case, ORIGINAL_WEIGHTS_FILE)} if subject.source else {}
     feeds = [[(name, feed.digest) for name, feed in run.items()] for run in original.runs]
@@ -142,8 +157,6 @@ def _identity(subject: Subject, options: Options) -> dict[str, Any]:
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
         "ONNX Runtime": subject.environment.onnxruntime,
         "the reference": subject.environment.reference,
-        **{f"the target's {name.replace('_', ' ')}": value for name, value in subject.target.as_stored().items()},
-        **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
     }
 
 
