@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from bisect_ort.discovery import inputs_beside, only_model_in
 from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.interrupts import uninterrupted
-from bisect_ort.output.workspace import Workspace
 from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.runtime.installation import own_clash
 from bisect_ort.runtime.pool import DISK_FULL
@@ -76,7 +76,7 @@ def run(
         ):
             runtimes.start()
             with while_importing(), uninterrupted():
-                from bisect_ort.workflow.prepare import prepare_and_run  # onnx loads while the workers start
+                from bisect_ort.prepare import prepare_and_run  # onnx loads while the workers start
 
             return prepare_and_run(path or model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
     except OSError as error:

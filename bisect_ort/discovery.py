@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.output.workspace import MARKER
+from bisect_ort.report.workspace import MARKER
 from bisect_ort.units import counted
 
 CHECK_MARKER = ".bisect-ort-check"

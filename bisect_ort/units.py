@@ -72,3 +72,12 @@ def release_of(version: str) -> tuple[int, ...]:
 
 def from_here(path: Path) -> str:
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def shortened(text: str, limit: int) -> str:
+    """The end of a message is its innermost cause, so most of what is kept comes from there."""
+    return text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-(limit - limit // 3) :]}"
+
+
+def one_line(message: str, limit: int) -> str:
+    return shortened(" ".join(message.split()), limit)

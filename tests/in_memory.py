@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
+from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.inputs.gather import Inputs
-from bisect_ort.output.workspace import Workspace
+from bisect_ort.prepare import rules_for
 from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import Workspace
+from bisect_ort.run import run
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
@@ -20,9 +23,6 @@ from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run
 from bisect_ort.trials.trials import Trials
-from bisect_ort.workflow.prepare import rules_for
-from bisect_ort.workflow.run import run
-from bisect_ort.workflow.subject import Subject
 from build_samples import noise, parse
 
 PROVIDER = "ImaginaryExecutionProvider"

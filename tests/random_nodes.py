@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bisect_ort.graph.case import Case, Feed
-from bisect_ort.remedies.rewrites import operators as groups
+from bisect_ort.remedy.rewrites import operator_groups as groups
 
 MAKERS = {}
 OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 17, 18, 18, 19, 21, 21, 23)

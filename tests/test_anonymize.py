@@ -10,7 +10,7 @@ import pytest
 import build_samples
 from bisect_ort.graph.anonymize import anonymized
 from bisect_ort.graph.walk import all_nodes, rename_values
-from bisect_ort.output.privacy import scrubbed
+from bisect_ort.report.privacy import scrubbed
 from build_samples import bury, noise
 from helpers import SAMPLES, reduce, report_in, run_attachment, save
 from test_slices import case_of, record

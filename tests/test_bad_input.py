@@ -8,7 +8,7 @@ import pytest
 
 from bisect_ort import BadInputError, RuntimeUnusableError
 from bisect_ort.graph.load import load_model
-from bisect_ort.output.workspace import Workspace
+from bisect_ort.report.workspace import Workspace
 from bisect_ort.runtime.providers import choose_provider
 from bisect_ort.settings.options import Options
 from build_samples import bury, noise, parse

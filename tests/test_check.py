@@ -12,7 +12,7 @@ from onnx import numpy_helper
 import build_samples
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.checked import Checked
-from bisect_ort.commands.check.discovery import find_models, folder_names
+from bisect_ort.commands.check.models import find_models, folder_names
 from build_samples import CRASH_INPUTS, noise, parse
 from helpers import COMMAND, IS_RIG, bad_gather, cli, healthy, save, wait_until
 

@@ -19,10 +19,10 @@ from bisect_ort import BisectError
 from bisect_ort.failure.classify import classify
 from bisect_ort.failure.signature import signature_of
 from bisect_ort.graph.anonymize import anonymized, remaining_values
-from bisect_ort.output.privacy import scrubbed
 from bisect_ort.reduction.driver import is_one_minimal
-from bisect_ort.reduction.problem import Problem, Traits
+from bisect_ort.report.privacy import scrubbed
 from bisect_ort.runtime import pool
+from bisect_ort.slicing.problem import Problem, Traits
 from bisect_ort.trials.verdict import Verdict
 from build_samples import bury, noise, parse
 from helpers import RELU_CLIP, SAMPLES, bad_gather, endless_loop, posix_only, reduce, relu_clip_nodes, report_in, save

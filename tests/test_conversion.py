@@ -15,11 +15,11 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 import bisect_ort
+from bisect_ort.examine.numerics.overflow import halves_in
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import sort_nodes
 from bisect_ort.graph.walk import rename_values
 from bisect_ort.graph.widening import widened
-from bisect_ort.numerics.overflow import halves_in
 from build_samples import noise, parse, with_an_outlier, wrong_matvec
 from helpers import SAMPLES, cli, on_release, paste, reduce, report_in, repro_model, run_attachment, save
 
@@ -381,7 +381,7 @@ def test_the_repro_of_a_conversion_is_small_and_has_none_of_the_weights_or_input
 
 
 def test_weights_that_the_fault_needs_and_that_cannot_be_cropped_are_not_published(monkeypatch):
-    monkeypatch.setattr("bisect_ort.conversion.shrinking.shrink_dimensions", lambda problem: None)
+    monkeypatch.setattr("bisect_ort.reduction.regions.shrink_dimensions", lambda problem: None)
     with pytest.raises(bisect_ort.BadInputError, match="cannot take your values out"):
         reduce(scaled_layer(1.0, noise(40, 40) / 6), original=scaled_layer(1.0, SECRET), anonymize=True)
     assert not Path("out/repro.zip").exists()

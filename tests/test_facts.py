@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.facts import Facts
 from bisect_ort.graph.types import shape_of
+from bisect_ort.graph.value_facts import Facts
 from build_samples import noise, parse
 
 

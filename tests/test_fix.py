@@ -12,13 +12,13 @@ import onnxruntime as ort
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from bisect_ort.graph import facts
+from bisect_ort.facts.fix import Proof
+from bisect_ort.graph import value_facts as facts
 from bisect_ort.graph.types import types_in
 from bisect_ort.graph.walk import all_nodes
-from bisect_ort.output.report import Proof
-from bisect_ort.remedies import repairs
+from bisect_ort.remedy import repair
+from bisect_ort.remedy import rewriting as repairs
 from bisect_ort.trials.journal import Journal
-from bisect_ort.workflow import repair
 from build_samples import bury, noise, parse, relu_clip
 from helpers import (
     DIV_MUL,

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bisect_ort import BadInputError
+from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.failure.classify import classify
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.coverage import bodies_in, with_counters
@@ -15,7 +16,6 @@ from bisect_ort.inputs.axes import evaluate
 from bisect_ort.inputs.gather import gather_inputs
 from bisect_ort.inputs.generate import Steering
 from bisect_ort.trials.runner import Observation, Run
-from bisect_ort.workflow.input_sets import Explorer
 from build_samples import noise, parse
 from helpers import SAMPLES, cli, reduce, report_in, save
 from in_memory import MemoryRunner, subject_of, trials_for

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from bisect_ort.graph.flatten import flattened
-from bisect_ort.remedies.proof.changes import changed_places
-from bisect_ort.remedies.proof.probes import Probe
+from bisect_ort.remedy.proof.changes import changed_places
+from bisect_ort.remedy.proof.probes import Probe
 from build_samples import noise, parse
 
 ELEMENTS = {"float32": "float", "float64": "double"}

@@ -14,8 +14,8 @@ from bisect_ort import BadInputError, RuntimeUnusableError
 from bisect_ort.commands import releases
 from bisect_ort.commands.replay import Replayed
 from bisect_ort.failure.failure import Failure
-from bisect_ort.output.snippets import python_code
 from bisect_ort.progress import Listener
+from bisect_ort.render.snippets import python_code
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.pool import RuntimeInfo

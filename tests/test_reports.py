@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import build_samples
 from bisect_ort.graph.walk import rename_values
-from bisect_ort.output import text
-from bisect_ort.output.layout import lay_out
-from bisect_ort.output.sketch import Sketch
+from bisect_ort.render import text
+from bisect_ort.report.layout import lay_out
+from bisect_ort.report.sketch import Sketch
 from helpers import SAMPLES, reduce, run_attachment
 
 MARKUP = '<script>alert(1)</script>\n::error::x\n```\n"]) --> @someone [a](b) \x1b[2J \'\'\'""" ##vso[task] {{7*7}}'

@@ -16,9 +16,9 @@ import pytest
 import build_samples
 from bisect_ort import BadInputError, BisectError
 from bisect_ort.graph.case import Feed
+from bisect_ort.report import publish
 from bisect_ort.trials.journal import Journal, intact_records
 from bisect_ort.trials.value_store import ValueStore
-from bisect_ort.workflow import publish
 from build_samples import noise
 from helpers import (
     COMMAND,

@@ -12,7 +12,7 @@ from bisect_ort import BadInputError
 from bisect_ort.graph.domains import violations
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.load import load_model
-from bisect_ort.reduction.sequences import last_that_holds
+from bisect_ort.slicing.sequences import last_that_holds
 from build_samples import noise, parse
 from helpers import on_release, reduce, report_in, repro_inputs, save
 from in_memory import MemoryReference, MemoryRunner, chain, error, run_in_memory

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisect_ort.reduction.sequences import minimize, shortest_failing_prefix
+from bisect_ort.slicing.sequences import minimize, shortest_failing_prefix
 from bisect_ort.trials.verdict import Verdict
 
 

@@ -72,10 +72,10 @@ def test_python_values_of_any_fitting_type_are_taken():
 
 
 def test_help_lists_every_setting_under_its_heading_and_the_everyday_ones_first():
-    sections = dict(re.findall(r"(?ms)^(\w[\w ]+):\n(.*?)(?=^\w|\Z)", cli("--help").stdout))
-    assert list(sections)[:2] == ["Everyday options", "Matching your application"]
+    sections = dict(re.findall(r"(?ms)^\S\S (\w[\w ]+) \S+\n(.*?)^\S+$", cli("--help", PYTHONUTF8="1").stdout))
+    assert list(sections)[2:4] == ["Everyday options", "Matching your application"]
     for setting in SETTINGS.values():
-        assert f"\n  {setting.spelling.partition('/')[0]} " in "\n" + sections[setting.heading.value]
+        assert f" {setting.spelling.partition('/')[0]}  " in sections[setting.heading.value]
 
 
 def test_the_command_reads_the_file():

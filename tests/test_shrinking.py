@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 from bisect_ort.reduction.driver import simplify
-from bisect_ort.reduction.problem import Problem, Traits
+from bisect_ort.report import describe
+from bisect_ort.slicing.problem import Problem, Traits
 from bisect_ort.trials.verdict import Verdict
-from bisect_ort.workflow import describe
 from build_samples import bury, noise, parse
 from helpers import (
     DIV_MUL,

@@ -17,11 +17,11 @@ from bisect_ort.graph.index import Index, sort_nodes
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.slices import assign_stages
 from bisect_ort.graph.walk import required_inputs
-from bisect_ort.reduction import search
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.recorder import Recorder
-from bisect_ort.reduction.search import close_in, find_anchor
-from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.slicing import search
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.search import close_in, find_anchor
+from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.verdict import Verdict
 from build_samples import noise, parse
 

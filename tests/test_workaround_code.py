@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from bisect_ort.output.report import Workaround
-from bisect_ort.output.snippets import snippets_for
+from bisect_ort.facts.changed_settings import Workaround
+from bisect_ort.render.snippets import snippets_for
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from helpers import SAMPLES, reduce

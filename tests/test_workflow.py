@@ -10,7 +10,7 @@ import pytest
 from bisect_ort import BadInputError
 from bisect_ort.cli.terminal import PlainLines
 from bisect_ort.failure.signature import signature_of
-from bisect_ort.remedies.verify import Remedy, verify
+from bisect_ort.remedy.verify import Remedy, verify
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.journal import Journal

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from bisect_ort.output.text import inert, printable
 from bisect_ort.progress import Listener
+from bisect_ort.render.text import inert, printable
 from bisect_ort.units import counted
 
 HEARTBEAT_SECONDS = 30

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.output.workspace import CONTEXT_FILE
+from bisect_ort.report.workspace import CONTEXT_FILE
 from bisect_ort.units import format_size
 
 MAX_MEMBERS = 50_000

@@ -16,14 +16,14 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Threshold, beyond_drift, past_tolerance
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.case_files import read_case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.walk import required_inputs
-from bisect_ort.output.manifest import MANIFEST_VERSION, Manifest
-from bisect_ort.output.privacy import is_path
-from bisect_ort.output.records import read_record
-from bisect_ort.output.repro_folder import read_case
 from bisect_ort.progress import Listener
+from bisect_ort.report.manifest import MANIFEST_VERSION, Manifest
+from bisect_ort.report.privacy import is_path
+from bisect_ort.report.records import read_record
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit

@@ -15,7 +15,7 @@ from onnx import ModelProto, ValueInfoProto
 from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.graph import test_data
 from bisect_ort.graph.walk import required_inputs
-from bisect_ort.inputs.matching import Notice, Values, by_name
+from bisect_ort.inputs.naming import Notice, Values, by_name
 from bisect_ort.settings.options import InputSource
 from bisect_ort.units import listed
 

@@ -1,1 +1,1 @@
-"""Searches and passes. They see only a predicate."""
+"""Takes a fault from a failing model to a confirmed repro: locate, minimize, confirm."""

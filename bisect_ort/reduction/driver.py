@@ -2,8 +2,8 @@
 
 from bisect_ort.graph.walk import scopes_in
 from bisect_ort.reduction.passes import dimensions, finishing, nodes, rewiring, subgraphs, trimming, values
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.slicer import slicers_for
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.slicer import slicers_for
 from bisect_ort.trials.verdict import Verdict
 
 # Those that remove nodes. They run to a fixed point first, while the values are still the real ones.

@@ -16,10 +16,9 @@ from bisect_ort.commands.capture.saving import flags_of, save_model, save_run
 from bisect_ort.errors import BadInputError
 from bisect_ort.failure.codes import name_exit
 from bisect_ort.graph import test_data
-from bisect_ort.output.text import shortened
 from bisect_ort.runtime.pool import WORKER
 from bisect_ort.settings.command_line import as_typed
-from bisect_ort.units import counted
+from bisect_ort.units import counted, one_line
 
 HOOK = Path(__file__).with_name("hook")
 MAX_CAPTURES = 10
@@ -115,7 +114,7 @@ def _what_happened(mark: Path, status: int | None) -> tuple[str, float]:
         return "A session raised no error.", math.inf
     if mark.name == "error.txt":
         number, _, message = mark.read_text("utf-8").partition("\n")
-        what = f"failed: {shortened(' '.join(message.split()), 400)}"
+        what = f"failed: {one_line(message, 400)}"
     else:
         ending = "was interrupted" if status is None else f"died ({name_exit(status)[0]})"
         number, what = mark.name.removeprefix("busy-"), f"never returned: the program {ending}."

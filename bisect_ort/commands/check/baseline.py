@@ -8,8 +8,8 @@ from pathlib import Path
 from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.errors import BadInputError
 from bisect_ort.failure.signature import Signature
-from bisect_ort.output.files import to_json, write_report
-from bisect_ort.output.records import read_record
+from bisect_ort.report.records import read_record
+from bisect_ort.report.writer import to_json, write_report
 
 BASELINE_VERSION = 1
 

@@ -10,9 +10,9 @@ from typing import Literal
 from bisect_ort import api
 from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.failure.signature import Signature
-from bisect_ort.output import conversion_wording
-from bisect_ort.output.records import read_report
 from bisect_ort.progress import Listener
+from bisect_ort.report import conversion_wording
+from bisect_ort.report.records import read_report
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes

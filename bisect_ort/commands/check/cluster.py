@@ -19,8 +19,8 @@ from bisect_ort.commands.check.time_shares import TimeShares, skipped
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.inputs.files import split_source
-from bisect_ort.output.workspace import LOCK, files_in, is_own_file
 from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import LOCK, files_in, is_own_file
 from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.settings.options import InputSource, Options

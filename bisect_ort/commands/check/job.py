@@ -13,14 +13,14 @@ from filelock import FileLock, Timeout
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
 from bisect_ort.commands.check.checked import Checked, Task
-from bisect_ort.commands.check.discovery import find_models, folder_names
 from bisect_ort.commands.check.local import check_here
+from bisect_ort.commands.check.models import find_models, folder_names
 from bisect_ort.commands.check.time_shares import TimeShares, skipped
 from bisect_ort.discovery import CHECK_MARKER, inputs_beside
 from bisect_ort.errors import BadInputError
-from bisect_ort.output.files import write_report
-from bisect_ort.output.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove
 from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove
+from bisect_ort.report.writer import write_report
 from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile

@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bisect_ort.commands.check.checked import Checked, FaultRecord
-from bisect_ort.output.files import to_json
-from bisect_ort.output.text import inert, markdown, printable, printable_lines, shortened
-from bisect_ort.units import counted
+from bisect_ort.render.text import inert, markdown, printable, printable_lines
+from bisect_ort.report.writer import to_json
+from bisect_ort.units import counted, one_line
 
 SUMMARY_VERSION = 1
 
@@ -47,7 +47,7 @@ def _reason(fault: FaultRecord) -> str:
 
 
 def _what(checked: Checked) -> str:
-    said = ["; ".join(map(_reason, checked.faults)), shortened(" ".join(checked.message.split()), 800)]
+    said = ["; ".join(map(_reason, checked.faults)), one_line(checked.message, 800)]
     return ". ".join(filter(None, said))
 
 

@@ -3,7 +3,7 @@
 from bisect_ort.graph.types import is_known, shape_of, type_of_feeds
 from bisect_ort.graph.walk import tensors_in
 from bisect_ort.graph.weights import inlined, is_external
-from bisect_ort.reduction.problem import Problem
+from bisect_ort.slicing.problem import Problem
 
 LARGEST_INLINED = 8 * 1024**2
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.sequences import minimize
-from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.sequences import minimize
+from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.verdict import Verdict
 
 

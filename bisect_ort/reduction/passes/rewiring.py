@@ -9,7 +9,7 @@ from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import dtype_of, known_types, with_refreshed_shapes
 from bisect_ort.graph.walk import graphs_in
-from bisect_ort.reduction.problem import Problem
+from bisect_ort.slicing.problem import Problem
 
 MAX_NODES = 200
 

@@ -5,12 +5,12 @@ from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.functions import with_functions_inlined
 from bisect_ort.graph.hoist import take_branch, take_first_iteration, with_unique_names
 from bisect_ort.graph.walk import Scope, bodies_of, graph_at, is_op, reads_of, rename_values, scopes_in
-from bisect_ort.reduction.bodies import branches_taken, iterations, owner_of, unfolded_slicer
-from bisect_ort.reduction.body_slicer import BodySlicer
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.search import LOCAL, search
-from bisect_ort.reduction.sequences import minimize
-from bisect_ort.reduction.slicer import Slicer, slicers_for
+from bisect_ort.slicing.bodies import branches_taken, iterations, owner_of, unfolded_slicer
+from bisect_ort.slicing.body_slicer import BodySlicer
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.search import LOCAL, search
+from bisect_ort.slicing.sequences import minimize
+from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.verdict import Verdict
 
 

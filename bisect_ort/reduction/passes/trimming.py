@@ -11,8 +11,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread, strip_annotations
 from bisect_ort.graph.validity import contradictions
 from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.sequences import minimize
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.sequences import minimize
 
 T = TypeVar("T", bound=Hashable)
 

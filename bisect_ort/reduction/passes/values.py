@@ -11,8 +11,8 @@ from bisect_ort.graph.case import Array
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import is_float
-from bisect_ort.reduction.problem import Problem
-from bisect_ort.reduction.sequences import minimize
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.sequences import minimize
 
 MAX_ELEMENTS = 16 * 1024**2
 MAX_PIECES = 32

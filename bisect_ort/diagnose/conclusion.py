@@ -1,0 +1,191 @@
+"""Says in one sentence where the fault lies. Each clause stands on an experiment."""
+
+from bisect_ort.diagnose.exhibit import Exhibit
+from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
+from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
+from bisect_ort.graph.walk import all_nodes
+from bisect_ort.runtime.ort_log import MAX_NAMED_NODES
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import counted, listed, shortened
+
+Conclusion = tuple[Blame, str]
+_MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED = 6, 3
+
+
+def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
+    blame, sentence = (
+        _with_the_user(evidence, exhibit)
+        or _outside_the_provider(evidence, exhibit)
+        or _in_a_setting(evidence, exhibit)
+        or _in_the_provider(evidence, exhibit)
+    )
+    return Diagnosis(
+        blame=blame,
+        sentence=sentence,
+        lowest_failing_level=evidence.lowest_failing_level,
+        optimizers=list(evidence.optimizers),
+        placement=evidence.log.node_counts,
+        placed_nodes={provider: nodes[:MAX_NAMED_NODES] for provider, nodes in evidence.log.nodes.items()},
+        experiments=list(evidence.experiments),
+        each_optimizer_cures=evidence.each_optimizer_cures,
+        report_to=_addressee(blame, evidence, exhibit),
+    )
+
+
+def _writer(exhibit: Exhibit) -> str:
+    tool = "the exporter or converter that wrote the model"
+    return f"{tool} (which names {exhibit.producer} as its producer)" if exhibit.producer else tool
+
+
+def _addressee(blame: Blame, evidence: Evidence, exhibit: Exhibit) -> str | None:
+    """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
+    if blame == "model":
+        return _writer(exhibit)
+    is_rightly_refused = exhibit.failure.kind == "error" and not evidence.onnx_reference_runs
+    lacks_an_operator = blame == "unknown" and is_unregistered_operator(exhibit.failure)
+    if blame == "version" or lacks_an_operator or (blame in ("settings", "inputs") and is_rightly_refused):
+        return None
+    return ONNX_RUNTIME
+
+
+def _with_the_user(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+    if version := evidence.unsupported_version:
+        return "version", (
+            f"No node is at fault: ONNX Runtime {exhibit.environment.onnxruntime} does not take {version}, even in a "
+            "known-good model. Use a runtime that does, or export the model for a version that this one takes."
+        )
+    if cure := evidence.harmful_settings:
+        return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
+    if is_unregistered_operator(exhibit.failure) and any(node.domain for node in all_nodes(exhibit.case.model)):
+        return "unknown", (
+            "This runtime does not know an operator of the model. If it comes from a library, give that with "
+            "--custom-ops; if it is one of ONNX Runtime's own, it needs another release or build."
+        )
+    reasons = [
+        f"it declares {each.name!r} as {each.declared}, but the value is {each.real}"
+        for each in evidence.false_declarations[:_MOST_DECLARATIONS_NAMED]
+    ]
+    if evidence.invalidity:
+        reasons.append(f"onnx's checker rejects it ({shortened(evidence.invalidity, 300)})")
+    elif reasons:
+        reasons.append("the repro passes without such declarations")
+    if reasons:
+        return (
+            "model",
+            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(exhibit)}; report it there.",
+        )
+    return None
+
+
+def _name_operators(operators: list[str]) -> str:
+    distinct = list(dict.fromkeys(operators))
+    if len(distinct) == 1:
+        return distinct[0]
+    return f"one of {listed(distinct)}" if len(distinct) <= _MOST_OPERATORS_NAMED else "one of its operators"
+
+
+def _outside_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+    if size := exhibit.size_dependence:
+        return "size", (
+            f"The failure depends on size, not on one node: a slice of {counted(size.failing_nodes, 'node')} fails, "
+            f"one of {size.passing_nodes:,} passes, and {size.evidence}."
+        )
+    if exhibit.mismatch and exhibit.mismatch.is_drift:
+        return "unknown", "This is drift: it breaks your tolerance, but no small slice is grossly wrong on its own."
+    if exhibit.mismatch and exhibit.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
+        return "reference", "onnx.reference sides with the target, so the reference may be the one that is wrong."
+    failure = exhibit.reference_failure
+    if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:
+        return None
+    is_onnx = (exhibit.environment.reference or "").startswith("onnx.reference")
+    too = f"{'onnx.reference' if is_onnx else 'The unoptimized CPU provider'} fails as well"
+    though = "onnx.reference runs the repro, though, which points to ONNX Runtime itself."
+    if what := evidence.other_inputs_that_pass:
+        sentence = f"{too}, and the whole model passes on other inputs: the {what} of these cause this."
+        if exhibit.inputs_were_generated:
+            sentence += " They were generated, so give real ones with --inputs."
+        elif what == "shapes":
+            sentence += " The model declares such shapes, so if it should take them, its exporter has fixed a size."
+        else:
+            sentence += " Check what the model is fed."
+        if evidence.onnx_reference_runs:
+            sentence += " onnx.reference does get through them, so the way ONNX Runtime fails may be worth a report."
+        return "inputs", sentence
+    if exhibit.inputs_were_generated and failure.stage == "run":
+        return "unknown", f"{too}, and the inputs were generated, so they are the first suspect; give real ones."
+    if evidence.onnx_reference_runs:
+        return "unknown", f"{too}, so the model or its inputs may be at fault. {though}"
+    also = ", and other inputs do not help" if failure.stage == "run" else ""
+    return "model", f"{too}{also}, so the fault is probably in {_writer(exhibit)}; report it there."
+
+
+def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+    names = list(evidence.optimizers)
+    if len(names) > 1 and evidence.each_optimizer_cures:
+        return "optimizer", (
+            f"The fault is in one of the optimizers {listed(names)}, or in how they work together: the repro fails "
+            f"from optimization level {evidence.lowest_failing_level} up, and passes without any one of them."
+        )
+    if names:
+        what, it = (f"the optimizers {listed(names)}", "them") if names[1:] else (f"the optimizer {names[0]}", "it")
+        return "optimizer", (
+            f"The fault is in {what}, or in the nodes made by {it}: the repro fails from optimization level "
+            f"{evidence.lowest_failing_level} up, and passes without {it}."
+        )
+    if evidence.without_vendor_kernels is Verdict.PASS:
+        return "driver", "The fault is in the GPU driver's own kernels: the repro passes with metacommands disabled."
+    if evidence.without_graph_fusion is Verdict.PASS:
+        title = exhibit.oracle.target.facts.title
+        return (
+            "graph_compiler",
+            f"The fault is in {title}'s graph compiler: the repro passes with graph fusion disabled.",
+        )
+    if evidence.unoptimized is Verdict.PASS:
+        return "optimizer", (
+            f"The fault is in an optimization of level {evidence.lowest_failing_level} that cannot be disabled by "
+            "name: the repro passes with optimizations off."
+        )
+    if evidence.passing_gpus:
+        gpus = listed([gpu.name for gpu in evidence.passing_gpus])
+        return "driver", f"The fault depends on the GPU or its driver: the repro passes on {gpus}."
+    return None
+
+
+def _in_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion:
+    provider, reference = exhibit.oracle.target.provider, exhibit.environment.reference
+    if is_lack_of_support(exhibit.failure):
+        subject = _name_operators(exhibit.case.operators)
+        return "kernel", f"This runtime has no kernel for {subject} with these types, attributes or opset."
+    if exhibit.reference_failure and is_lack_of_support(exhibit.reference_failure):
+        return "unknown", f"The cause cannot be told: {reference} lacks what it takes to run the repro."
+    if reference is None:
+        return (
+            "unknown",
+            "The cause cannot be told: with no reference, the model may be at fault as well as the provider.",
+        )
+    if not evidence.could_change_settings:
+        return (
+            "unknown",
+            f"The cause cannot be told, since the command has its own settings; the repro passes on {reference}.",
+        )
+    if provider != CPU and evidence.log.is_all_on_cpu:
+        return (
+            "unknown",
+            f"The cause cannot be told: no node of the repro ran on {provider}, yet it passes on {reference}.",
+        )
+    if evidence.unoptimized is not Verdict.SAME:
+        return "unknown", "The cause cannot be told: with optimizations off, the repro fails in another way."
+    subject = _name_operators(exhibit.case.operators)
+    off = "optimizations off"
+    if evidence.without_graph_fusion in (Verdict.SAME, Verdict.OTHER):
+        off += " and with graph fusion off"
+    because = f"the repro fails with {off}, and passes on {reference}"
+    if exhibit.oracle.target.facts.compiles_graphs:
+        if exhibit.failure.stage == "create":
+            return (
+                "graph_compiler",
+                f"The fault is in the graph compiler of {provider}: at session creation, {because}.",
+            )
+        return "kernel", f"The fault is in what {provider} compiles for {subject}: {because}."
+    return "kernel", f"The fault is in the kernel of {provider} for {subject}: {because}."

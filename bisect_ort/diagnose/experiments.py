@@ -1,0 +1,57 @@
+"""Runs the repro with one thing changed, and keeps a record of what happened."""
+
+from dataclasses import replace
+
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.failure.thresholds import beyond_drift, gross
+from bisect_ort.graph.case import Case
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.runner import Observation
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+
+class Experiments:
+    """The experiments on one case. Those that go through `run` are listed in the report."""
+
+    def __init__(self, trials: Trials, oracle: Oracle, case: Case) -> None:
+        self.case, self.target = case, oracle.target
+        self.record: list[Experiment] = []
+        self._trials, self._oracle = trials, oracle
+
+    def outcome(self, target: Target, case: Case | None = None) -> tuple[Verdict, Observation]:
+        """A change that turns an error into a wrong result cures nothing."""
+        oracle, case = self._oracle, case or self.case
+        trial = replace(
+            oracle.trial(),
+            target=target,
+            compare=oracle.has_expected_outputs,
+            create_only=oracle.reference_reaches == "create",
+        )
+        verdict, seen = oracle.try_case(self._trials, case, trial)
+        threshold = gross(case.model) if oracle.threshold else beyond_drift(case.model)
+        if verdict is Verdict.PASS and threshold and threshold.worst(seen.differences):
+            return Verdict.OTHER, seen
+        return verdict, seen
+
+    def run(self, change: str, target: Target, case: Case | None = None) -> Verdict:
+        verdict, seen = self.outcome(target, case)
+        results = {
+            Verdict.SAME: "fails the same way",
+            Verdict.PASS: "passes",
+            Verdict.OTHER: f"fails differently: {seen.failure.phrase if seen.failure else 'a wrong result'}",
+            Verdict.INVALID: "cannot be run",
+        }
+        self.record.append(Experiment(change, results[verdict]))
+        return verdict
+
+    def runs_on_onnx_reference(self) -> bool:
+        runs = self._trials.second_opinion(self.case, self._oracle.reference_seconds) is not None
+        self.record.append(Experiment("onnx.reference", "runs it" if runs else "cannot run it"))
+        return runs
+
+    def log_of(self, case: Case) -> LogFacts:
+        trial = replace(self._oracle.trial(), compare=False, create_only=True, log=True)
+        return self._trials.observe(case, trial).facts

@@ -1,0 +1,139 @@
+"""The experiments that every confirmed repro goes through."""
+
+from dataclasses import dataclass, replace
+
+from bisect_ort.diagnose import users_side
+from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, single_optimizers
+from bisect_ort.diagnose.exhibit import Exhibit
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.diagnosis import Evidence
+from bisect_ort.failure.classify import is_lack_of_support
+from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
+from bisect_ort.runtime.environment import Gpu
+from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import release_of
+
+FIRST_WITH_LAYOUT_LEVEL = (1, 23)
+
+
+@dataclass(frozen=True)
+class _Levels:
+    unoptimized: Verdict
+    lowest_failing: str
+    highest_passing: str | None
+
+
+def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
+    experiments = Experiments(trials, exhibit.oracle, exhibit.case)
+    evidence = Evidence(
+        could_change_settings=trials.sees_inside,
+        unsupported_version=users_side.unsupported_version(experiments, exhibit),
+        experiments=experiments.record,
+    )
+    if evidence.unsupported_version:
+        return evidence
+    evidence = replace(
+        evidence,
+        harmful_settings=users_side.harmful_settings(trials, exhibit, experiments.record)
+        if trials.sees_inside
+        else None,
+        invalidity=users_side.invalidity(experiments, exhibit),
+        false_declarations=users_side.false_declarations(trials, experiments, exhibit),
+    )
+    if (failure := exhibit.reference_failure) and not is_lack_of_support(failure):
+        onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
+        passes = users_side.other_inputs_that_pass(trials, experiments, exhibit) if failure.stage == "run" else None
+        evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
+    return _with_runtime_experiments(experiments, exhibit, evidence) if trials.sees_inside else evidence
+
+
+def _with_runtime_experiments(experiments: Experiments, exhibit: Exhibit, evidence: Evidence) -> Evidence:
+    target = experiments.target
+    cures = [evidence.harmful_settings] if evidence.harmful_settings else []
+
+    def try_cure(cure: Cure) -> Verdict | None:
+        if cure == Cure():  # as for a switch that this provider does not have
+            return None
+        verdict = experiments.run(str(cure), cure.applied_to(target))
+        if verdict is Verdict.PASS:
+            cures.append(cure)
+        return verdict
+
+    log = experiments.log_of(experiments.case)
+    levels = _try_levels(experiments, exhibit.environment.onnxruntime)
+    optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
+    singles = single_optimizers(experiments, optimizers) if optimizers else []
+    for names in [[name] for name in singles] or [optimizers]:
+        try_cure(Cure(disabled_optimizers=tuple(names)))
+    without_graph_fusion = try_cure(Cure(session_config=target.facts.graph_fusion_off))
+    without_vendor_kernels = try_cure(Cure(provider_options=target.facts.vendor_kernels_off))
+    if levels.highest_passing:
+        cures.append(Cure(optimization_level=levels.highest_passing))
+    if not cures and (without_graph_fusion or without_vendor_kernels):
+        try_cure(broad_cures(target)[-1])
+    static_helps = _do_static_shapes_help(experiments)
+    passing_gpus = _passing_gpus(experiments, exhibit.environment.gpus)
+    return replace(
+        evidence,
+        unoptimized=levels.unoptimized,
+        lowest_failing_level=levels.lowest_failing,
+        optimizers=singles or optimizers,
+        each_optimizer_cures=bool(singles),
+        without_graph_fusion=without_graph_fusion,
+        without_vendor_kernels=without_vendor_kernels,
+        static_helps=static_helps,
+        passing_gpus=passing_gpus,
+        log=log,
+        cures=[*cures, *map(_on_gpu, passing_gpus)],
+    )
+
+
+def _try_levels(experiments: Experiments, version: str) -> _Levels:
+    """Goes up from no optimization until the repro fails."""
+    target, levels = experiments.target, list(OPTIMIZATION_LEVELS)
+    lower = levels[: levels.index(target.optimization_level)]
+    if "layout" in lower and release_of(version) < FIRST_WITH_LAYOUT_LEVEL:
+        lower.remove("layout")
+    unoptimized, highest_passing = Verdict.SAME, None
+    for level in lower:
+        verdict = experiments.run(f"optimization level {level}", replace(target, optimization_level=level))
+        if level == "disable":
+            unoptimized = verdict
+        if verdict is Verdict.SAME:
+            return _Levels(unoptimized, level, highest_passing)
+        if verdict is Verdict.PASS:
+            highest_passing = level
+    return _Levels(unoptimized, target.optimization_level, highest_passing)
+
+
+def _do_static_shapes_help(experiments: Experiments) -> bool:
+    """A repro whose shapes are static already is tried with dynamic ones, for the record."""
+    frozen = frozen_inputs(experiments.case)
+    if (changed := frozen or dynamic_inputs(experiments.case)) is None:
+        return False
+    changed = changed.with_model(without_computed_sizes(changed.model))
+    verdict = experiments.run("static shapes" if frozen else "dynamic shapes", experiments.target, changed)
+    return frozen is not None and verdict is Verdict.PASS
+
+
+def _on_gpu(gpu: Gpu) -> Cure:
+    return Cure(provider_options={"device_id": str(gpu.index)})
+
+
+def _passing_gpus(experiments: Experiments, gpus: list[Gpu]) -> list[Gpu]:
+    """Without a device id, DirectML picks by performance, so any of them may be the one that was used."""
+    target = experiments.target
+    if target.facts.device_numbering == "CUDA":  # only NVIDIA's cards, and in an order of its own
+        count = sum("nvidia" in gpu.name.lower() or gpu.name.startswith(("Tesla", "Quadro")) for gpu in gpus)
+        gpus = [Gpu(number, f"CUDA's device {number}", "") for number in range(count)]
+    if len(gpus) < 2 or target.facts.device_numbering not in ("DXGI", "CUDA"):
+        return []
+    others = [gpu for gpu in gpus if str(gpu.index) != target.provider_options.get("device_id")]
+    return [
+        gpu
+        for gpu in others
+        if experiments.run(f"GPU {gpu.index}, {gpu.name}", _on_gpu(gpu).applied_to(target)) is Verdict.PASS
+    ]

@@ -1,0 +1,133 @@
+"""Finds what it is about the repro's nodes that makes them fail, by changing one aspect at a time."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from bisect_ort.diagnose import variations
+from bisect_ort.diagnose.exhibit import Exhibit
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.diagnose.variations import Variation
+from bisect_ort.facts.diagnosis import Condition, Evidence
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.domains import violations
+from bisect_ort.graph.resizing import Move, resized
+from bisect_ort.graph.types import is_valid
+from bisect_ort.graph.validity import without_declarations
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+MOST_CONDITIONS = 6
+MOST_FAILURES, MOST_COSTLY_FAILURES = 30, 3
+LARGEST_VARIED = 64 * 1024**2  # bytes
+_LEAST_BOUND = 8  # a smaller size is what the shrinking happened to leave
+_MOST_OPERATORS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Trigger:
+    conditions: tuple[Condition, ...] = ()  # the most telling first
+    twins: tuple[Case, ...] = ()  # for each, the variation that passed
+
+
+def find_trigger(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> Trigger:
+    """Nothing about the nodes is to blame for a version, a setting, or the size of a whole model."""
+    is_drift = exhibit.mismatch and exhibit.mismatch.is_drift
+    if evidence.unsupported_version or evidence.harmful_settings or exhibit.size_dependence or is_drift:
+        return Trigger()
+    if not exhibit.case.may_infer or exhibit.case.data_bytes > LARGEST_VARIED:
+        return Trigger()
+    found = list(_passing_variations(_Judge(trials, exhibit), exhibit.case, evidence))[:MOST_CONDITIONS]
+    return Trigger(tuple(_condition(each, exhibit.case) for each in found), tuple(each.case for each in found))
+
+
+def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[str]) -> bool:
+    """Whether a node shares the attributes of a failing one that its trigger names. Any group or axis counts as one."""
+    own = {attribute.name: attribute for attribute in node.attribute}
+    named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
+    return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)
+
+
+class _Judge:
+    """Says whether a variation passes for a reason that tells something about the fault."""
+
+    def __init__(self, trials: Trials, exhibit: Exhibit) -> None:
+        self._trials, self._oracle, self._repro = trials, exhibit.oracle, exhibit.case
+        self._experiments = Experiments(trials, exhibit.oracle, exhibit.case)
+        self._failures_left = MOST_COSTLY_FAILURES if exhibit.oracle.is_costly else MOST_FAILURES
+        self._must_be_valid = is_valid(exhibit.case.model)
+        self._violations = violations(exhibit.case)
+
+    def verdict(self, case: Case) -> Verdict:
+        if self._failures_left <= 0 or case.digest == self._repro.digest or not self._is_sound(case):
+            return Verdict.INVALID
+        verdict, seen = self._experiments.outcome(self._oracle.target, case)
+        if verdict is not Verdict.PASS:
+            self._failures_left -= 1
+            return verdict
+        is_compared = seen.differences is not None or not (
+            self._oracle.has_expected_outputs and self._trials.can_compare
+        )
+        return Verdict.PASS if is_compared and self._stays_on_the_provider(case) else Verdict.INVALID
+
+    def _is_sound(self, case: Case) -> bool:
+        return (is_valid(case.model) or not self._must_be_valid) and violations(case) <= self._violations
+
+    def _stays_on_the_provider(self, case: Case) -> bool:
+        """A variation for which the provider has no kernel passes on the CPU provider, which says nothing."""
+        if self._oracle.target.provider == CPU or not self._trials.sees_inside:
+            return True
+        before, after = (self._experiments.log_of(each).node_counts for each in (self._repro, case))
+        return set(after) != {CPU} and after.get(CPU, 0) <= before.get(CPU, 0)
+
+
+def _passing_variations(judge: _Judge, case: Case, evidence: Evidence) -> Iterator[Variation]:
+    if false := evidence.false_declarations:
+        mended = case.with_model(without_declarations(case.draft(), {each.name for each in false}))
+        failing = f"with {false[0].name!r} declared as {false[0].declared} while it is {false[0].real}"
+        yield Variation("declared_shape", mended, failing, "without that declaration")
+        return
+    if bound := _size_bound(judge, case):
+        yield bound
+    for kind in variations.KINDS:
+        settled = set[str]()
+        for variation in kind(case):
+            if variation.aspect not in settled and judge.verdict(variation.case) is Verdict.PASS:
+                settled.add(variation.aspect)
+                yield variation
+
+
+def _size_bound(judge: _Judge, case: Case) -> Variation | None:
+    """Bisects the largest size that the shrinking could not halve, for the last that passes."""
+    sizes = [(size, tensor.name, axis) for tensor in data_tensors(case) for axis, size in enumerate(tensor.shape)]
+    size, name, axis = max(sizes, default=(0, "", 0))
+    if size <= _LEAST_BOUND:
+        return None
+    passing, failing, twin = size // 2 - 1, size, None
+    attempt = size // 2
+    while passing < attempt < failing:
+        smaller = resized(case, Move({size: attempt}))
+        verdict = judge.verdict(smaller) if smaller else Verdict.INVALID
+        if verdict is Verdict.PASS:
+            passing, twin = attempt, smaller
+        elif verdict is Verdict.SAME and twin:
+            failing = attempt
+        else:
+            break
+        attempt = (passing + failing) // 2
+    where = f"with a size of {failing:,} along axis {axis} of {name!r}"
+    return Variation("size", twin, where, f"with {passing:,}") if twin else None
+
+
+def _subject(operators: Collection[str]) -> str:
+    distinct = list(dict.fromkeys(operators))
+    return " + ".join(distinct) if 0 < len(distinct) <= _MOST_OPERATORS_NAMED else "The repro"
+
+
+def _condition(variation: Variation, repro: Case) -> Condition:
+    subject = variation.operator or _subject(repro.operators)
+    text = f"{subject} fails {variation.failing}, and passes {variation.passing}."
+    return Condition(variation.aspect, text, variation.failing)

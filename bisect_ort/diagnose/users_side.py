@@ -1,0 +1,120 @@
+"""The explanations that lie with the user's own files and settings. They are cheap, and are tested first."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bisect_ort.diagnose.cures import removals
+from bisect_ort.diagnose.exhibit import Exhibit
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.errors import BadInputError
+from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
+from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.validity import (
+    checker_complaint,
+    contradictions,
+    without_declarations,
+)
+from bisect_ort.graph.walk import required_inputs
+from bisect_ort.inputs.generate import Steering, generate_inputs
+from bisect_ort.trials.known_good import with_versions_of
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+# ONNX Runtime knows operators and versions that the installed onnx package may not.
+_UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
+
+
+def unsupported_version(experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """What the model declares that this runtime refuses even in a known-good model."""
+    case, failure = exhibit.case, exhibit.failure
+
+    def is_refused(*, ir_version: bool, opsets: bool) -> bool:
+        good = with_versions_of(case, ir_version=ir_version, opsets=opsets)
+        return experiments.outcome(experiments.target, good)[0] is Verdict.SAME
+
+    if (failure.kind, failure.stage) != ("error", "create") or not is_refused(ir_version=True, opsets=True):
+        return None
+    if is_refused(ir_version=True, opsets=False):
+        what = f"IR version {case.model.ir_version}"
+    else:
+        opsets = (f"{each.domain} opset {each.version}".strip() for each in case.model.opset_import)
+        what = " with ".join(opsets)
+    experiments.record.append(Experiment(f"a known-good model with {what}", "fails the same way"))
+    return what
+
+
+def harmful_settings(trials: Trials, exhibit: Exhibit, record: list[Experiment]) -> Cure | None:
+    """The removal of one of the user's own settings with which the repro passes, or else of all."""
+    experiments = Experiments(trials, exhibit.named_oracle, exhibit.named_case)
+    experiments.record = record
+    singles = removals(experiments.target)
+    together = Cure()
+    for cure in singles:
+        together |= cure
+    for cure in singles if len(singles) < 2 else [*singles, together]:
+        if experiments.run(str(cure), cure.applied_to(experiments.target)) is Verdict.PASS:
+            return cure
+    return None
+
+
+def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
+    if not exhibit.case.may_infer or not (complaint := checker_complaint(exhibit.case)):
+        return None
+    loads_elsewhere = exhibit.reference_failure is None or exhibit.reference_failure.stage == "run"
+    if loads_elsewhere and any(words in complaint for words in _UNKNOWN_TO_THE_CHECKER):
+        return None
+    if not checker_complaint(exhibit.original):
+        return None
+    experiments.record.append(Experiment("onnx's full checker", "rejects it"))
+    return complaint
+
+
+def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> list[FalseDeclaration]:
+    """The declared types that the real values contradict, if the repro passes without those declarations."""
+    case = exhibit.case
+    if exhibit.oracle.is_costly or not exhibit.case.may_infer:
+        return []
+    found = contradictions(case, lambda undeclared: trials.record(undeclared, exhibit.oracle.reference_seconds))
+    if not found:
+        return []
+    mended = case.with_model(without_declarations(case.draft(), set(found)))
+    verdict = experiments.run("without the declared types that are wrong", experiments.target, mended)
+    return [FalseDeclaration(name, *both) for name, both in found.items()] if verdict is Verdict.PASS else []
+
+
+def other_inputs_that_pass(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> str | None:
+    """Whether other "values" or other "shapes" pass.
+
+    The whole model is tried, since the repro's inputs are often values that the model itself computed.
+    """
+    trial = Trial(exhibit.named_oracle.target, exhibit.named_oracle.seconds)
+    for what, feeds in _other_inputs(exhibit):
+        if trials.observe(exhibit.original.with_runs([feeds]), trial).ran_through:
+            experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
+            return what
+    experiments.record.append(Experiment("the whole model on other inputs", "fails"))
+    return None
+
+
+def _other_inputs(exhibit: Exhibit) -> Iterator[tuple[str, Feeds]]:
+    """Other values in the same shapes, all ones, and then other shapes."""
+    case: Case = exhibit.original
+    shapes = {name: feed.shape for run in case.runs[:1] for name, feed in run.items() if feed.shape is not None}
+    steering = Steering(seed=1, overrides=exhibit.named_oracle.target.free_dimensions)
+    wanted = required_inputs(case.model)
+    with contextlib.suppress(BadInputError):
+        values = generate_inputs(case.model, wanted, replace(steering, shapes=shapes), {})
+        yield "values", {name: Feed.of(value) for name, value in values.items()}
+        are_numbers = {
+            name for name, value in values.items() if isinstance(value, np.ndarray) and value.dtype != object
+        }
+        ones = {name: np.ones_like(values[name]) for name in are_numbers}
+        yield "values", {name: Feed.of(value) for name, value in (values | ones).items()}
+        values = generate_inputs(case.model, wanted, steering, {})
+        yield "shapes", {name: Feed.of(value) for name, value in values.items()}

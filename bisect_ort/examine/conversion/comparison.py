@@ -1,0 +1,168 @@
+"""One comparison of a converted model with its original: how far it is off, and which regions cause that."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from bisect_ort.examine.conversion.branches import Part, closed, parts_of
+from bisect_ort.examine.conversion.choice import RUINED, Choice, best_trade, trade_off
+from bisect_ort.examine.conversion.isolation import Reading, read_regions, without_false_matches
+from bisect_ort.examine.conversion.matching import Matcher, Side
+from bisect_ort.examine.conversion.mixture import Mixer
+from bisect_ort.examine.conversion.pairing import Pairing, Region
+from bisect_ort.examine.conversion.ranking import Ranking, suspects_among
+from bisect_ort.facts.costs import Matched
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.thresholds import Threshold, past_tolerance
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import tensors_in, value_names
+from bisect_ort.graph.weights import extent_of, is_external
+from bisect_ort.runtime.target import Target
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Observation, Trial
+from bisect_ort.trials.trials import Trials
+
+HEALTHY_WHEN_QUANTIZED = 0.05
+FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the error
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """The original's answers, and what counts as close to them."""
+
+    trials: Trials
+    expected: Sequence[Feeds]
+    converted: Case
+
+    def observe(self, case: Case, target: Target, *, fresh: bool = False) -> Observation:
+        trial = Trial(target, self.trials.rules.full_seconds, compare=True, fresh=fresh)
+        return self.trials.observe_against(case, trial, self.expected)
+
+    def error(self, seen: Observation) -> float:
+        """Where nothing was meant to round, one wrong element counts in full."""
+        if seen.distance is None:
+            return 1
+        worst = None if precision_of(self.converted.model).drifts else Threshold().worst(seen.differences)
+        return min(1, max(seen.distance, worst.relative if worst else 0))
+
+    @cached_property
+    def healthy(self) -> float:
+        """An error that a conversion to these types may well have."""
+        precision = precision_of(self.converted.model)
+        return max(precision.gross, HEALTHY_WHEN_QUANTIZED if precision.is_quantized else 0)
+
+    def is_close(self, seen: Observation) -> bool:
+        if self.trials.rules.tolerance:
+            return seen.distance is not None and not past_tolerance().worst(seen.differences)
+        return self.error(seen) <= self.healthy
+
+
+class Comparison:
+    """Whole runs are made on the target without optimizers, which could break a restored region again."""
+
+    def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
+        self.yardstick, self._target = yardstick, replace(target, optimization_level="disable")
+        trials, converted = yardstick.trials, yardstick.converted
+        self._whole = converted.with_model(flattened(converted.model).model)
+        self._original_size = _size_of(original)
+        self._pairings: dict[Region, Pairing] = {}
+        self._mixers: dict[str | None, tuple[Pairing, Mixer]] = {}  # by branch
+        self.readings: dict[Region, Reading] = {}
+        self._counts = Counter[str]()
+        for part in parts_of(trials, self._whole, original):
+            self._read(trials, part)
+        self.matched = Matched(*(self._counts[key] for key in ("original", "converted", "name", "structure", "values")))
+        self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
+        self.ranking = Ranking(
+            self.suspects, self.readings, lambda region: self.pairing_of(region).extra_bytes(region), self.error_with
+        )
+
+    def _read(self, trials: Trials, part: Part) -> None:
+        ours, theirs = (Side(Recorder(case, trials.record), Facts(case)) for case in (part.converted, part.original))
+        matcher = Matcher(ours, theirs)
+        pairing = Pairing(ours, theirs, matcher.matches).without(part.outer_values)
+        pairing, readings = without_false_matches(trials, pairing, read_regions(trials, pairing, pairing.regions))
+        self.readings |= readings
+        self._pairings |= dict.fromkeys(readings, pairing)
+        self._mixers[part.branch] = pairing, Mixer(pairing, readings, value_names(self._whole.model))
+        self._counts.update(matcher.ways[name] for name in pairing.matches)
+        self._counts.update(original=len(theirs.computed), converted=len(ours.computed))
+
+    def pairing_of(self, region: Region) -> Pairing:
+        return self._pairings[region]
+
+    def _changes_its_type(self, region: Region) -> bool:
+        """Such a region may be exact on its own, and still round what a restored one gives it."""
+        dtype = self.readings[region].original_dtype
+        return dtype is not None and self.pairing_of(region).dtype(region.value, dtype) != dtype
+
+    def with_restored(self, regions: Collection[Region]) -> Case:
+        mixed = {
+            branch: mixer.with_restored(own)
+            for branch, (pairing, mixer) in self._mixers.items()
+            if (own := [region for region in regions if self.pairing_of(region) is pairing])
+        }
+        branches = {branch: case for branch, case in mixed.items() if branch}
+        return closed(self._whole, branches) if branches else mixed.get(None, self._whole)
+
+    def seen_with(self, restored: Collection[Region]) -> Observation:
+        return self.yardstick.observe(self.with_restored(restored), self._target)
+
+    def error_with(self, restored: Collection[Region]) -> float:
+        return self.yardstick.error(self.seen_with(restored))
+
+    def size_with(self, restored: Collection[Region]) -> int:
+        return _size_of(self.with_restored(restored))
+
+    @property
+    def is_the_cause(self) -> bool:
+        """Whether the model is off without optimizers too, and restoring the changed regions ends that."""
+        if not self.suspects or self.yardstick.is_close(self.seen_with(())):
+            return False
+        restored = self.seen_with(self.suspects)
+        return self.yardstick.is_close(restored) or self.yardstick.error(restored) < self.error_with(()) / CLEAR_GAIN
+
+    def rank(self, *, for_a_fix: bool) -> bool:
+        """False if a limit ended that."""
+        with contextlib.suppress(BudgetSpentError):
+            negligible = min(self.error_with(()) / 20, self.yardstick.healthy / 2)
+            self.ranking.refine(negligible, for_a_fix=for_a_fix or not self.is_beyond_doubt)
+            return True
+        return False
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        """Whether the error is a failure even if it is spread over the whole model."""
+        is_lossy = precision_of(self.yardstick.converted.model).drifts
+        return not is_lossy or self.yardstick.trials.rules.tolerance is not None or self.error_with(()) > RUINED
+
+    @cached_property
+    def steps(self) -> list[Choice]:
+        return trade_off(self.ranking.groups, self.error_with, self.size_with, self.good_enough)
+
+    @property
+    def good_enough(self) -> float:
+        return (
+            self.yardstick.healthy
+            if precision_of(self.yardstick.converted.model).drifts
+            else self.yardstick.healthy / 10
+        )
+
+    @property
+    def best_step(self) -> Choice:
+        return best_trade(self.steps, self.good_enough, self._original_size)
+
+    @property
+    def has_few_culprits(self) -> bool:
+        best = self.best_step
+        is_few = len(best.regions) <= max(1, FEW * len(self.suspects))
+        return is_few and best.error <= self.steps[0].error / CLEAR_GAIN
+
+
+def _size_of(case: Case) -> int:
+    return len(case.serialized) + sum(extent_of(tensor)[2] for tensor in tensors_in(case.model) if is_external(tensor))

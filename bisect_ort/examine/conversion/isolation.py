@@ -1,0 +1,169 @@
+"""Runs each region of the converted model on the original's values, so that no error reaches it from above."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from bisect_ort.examine.conversion.pairing import Pairing, Region, reaching
+from bisect_ort.examine.conversion.samples import Batches
+from bisect_ort.failure.distance import distance
+from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.edits import drop_unread
+from bisect_ort.graph.slices import cut, slice_model
+from bisect_ort.graph.types import is_float, type_of_feeds
+from bisect_ort.graph.walk import keep_items, unused_name, value_names
+from bisect_ort.slicing.recorder import Recorded
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.trials import Trials
+
+GROSS = 0.2  # a region that is this far off, and feeds others that are, may only have been matched wrongly
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one region does on its own."""
+
+    error: float  # 1 if it fails
+    fails: bool = False
+    overflows_on_entry: bool = False  # the original's values do not fit its inputs, so it is not the first to go wrong
+    highest: float = 0  # of the original's values that it reads or gives
+    original_dtype: np.dtype[Any] | None = None  # of its value
+    worst_run: int | None = None  # None if it fails, in whichever run
+
+
+def original_values(pairing: Pairing, regions: Sequence[Region]) -> Recorded | None:
+    """By the converted model's names, what these regions should read and give."""
+    names = list(dict.fromkeys(name for region in regions for name in (*region.sources, region.value)))
+    values = pairing.original.recorder.values([pairing.matches[name] for name in names])
+    return values and {name: values[pairing.matches[name]] for name in names}
+
+
+def isolated(pairing: Pairing, regions: Sequence[Region], values: Recorded) -> tuple[Case, dict[str, str]]:
+    """The regions side by side, each fed from `values`, and the output that stands for each region's value."""
+    recorder = pairing.converted.recorder
+    index, whole = recorder.index, recorder.case
+    sources = list(dict.fromkeys(name for region in regions for name in region.sources))
+    feeds = {name: [_as_converted(pairing, name, feed) for feed in values[name]] for name in sources}
+    types = {name: fed for name in sources if (fed := type_of_feeds(feeds[name], static=len(regions) == 1))}
+    piece = cut(index, {position for region in regions for position in region.nodes}, [each.value for each in regions])
+    declared = {name: recorder.types[name] for name in piece.outputs if name in recorder.types}
+    model, taken = slice_model(whole.model, index, piece, declared | types), value_names(whole.model)
+    results = {name: unused_name(f"{name}_converted", taken) for name in sources if name not in piece.inputs}
+    for node in model.graph.node:
+        node.output[:] = [results.get(name, name) for name in node.output]
+    for value in model.graph.output:
+        value.name = results.get(value.name, value.name)
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    keep_items(model.graph.value_info, lambda value: value.name not in results)
+    model.graph.input.extend(ValueInfoProto(name=name, type=types.get(name)) for name in results)
+    return whole.with_model(model, feeds), {each.value: results.get(each.value, each.value) for each in regions}
+
+
+def alone(pairing: Pairing, region: Region, values: Recorded) -> Case:
+    """One region for a repro, without nodes that belong to another and only hand it something on the side.
+
+    A fused embedding also gives every attention its mask, and would bring all its weights along.
+    """
+    recorder = pairing.converted.recorder
+    index = recorder.index
+    foreign = [p for p in region.nodes[:-1] if any(name in pairing.matches for name in index.writes[p])]
+    handed = [name for position in foreign for name in index.writes[position] if name not in pairing.matches]
+    if handed and (own := recorder.values(handed)):
+        nodes, sources = reaching(pairing.converted, region.value, {*pairing.matches, *handed})
+        region, values = replace(region, nodes=nodes, sources=sources), values | own
+    case = isolated(pairing, [region], values)[0]
+    return case.with_model(drop_unread(case.draft()))
+
+
+def _as_converted(pairing: Pairing, name: str, feed: Feed) -> Feed:
+    if feed.shape is None or feed.dtype is None or pairing.dtype(name, feed.dtype) == feed.dtype:
+        return feed
+    return Feed.of(pairing.as_converted(name, np.asarray(feed.load())))
+
+
+def read_regions(trials: Trials, pairing: Pairing, regions: Sequence[Region]) -> dict[Region, Reading]:
+    """On the reference, many at a time. That takes about as long as one run of each model."""
+    readings, batches = dict[Region, Reading](), Batches()
+    for batch in batches.of(regions):
+        if trials.is_spent:
+            raise BudgetSpentError
+        trials.show_parts(len(readings), len(regions))
+        if values := original_values(pairing, batch):
+            batches.took(list(values.values()))
+        readings |= _read_together(trials, pairing, batch, values)
+    trials.show_parts(len(regions), len(regions))
+    return readings
+
+
+def _read_together(
+    trials: Trials, pairing: Pairing, regions: Sequence[Region], values: Recorded | None
+) -> dict[Region, Reading]:
+    """A batch that fails is halved. A region whose values Python cannot fetch gets no reading."""
+    values = values or original_values(pairing, regions)
+    case, results = isolated(pairing, regions, values) if values else (None, {})
+    outputs = trials.record(case) if case else None
+    if values and (outputs or len(regions) == 1):
+        return {each: _reading(pairing, each, values, outputs, results[each.value]) for each in regions}
+    halves = (regions[: len(regions) // 2], regions[len(regions) // 2 :]) if len(regions) > 1 else ()
+    return {
+        region: reading for half in halves for region, reading in _read_together(trials, pairing, half, values).items()
+    }
+
+
+def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: list[Feeds] | None, result: str) -> Reading:
+    wanted, overflows, highest = values[region.value], False, 0.0
+    for name in (*region.sources, region.value):
+        for feed in values[name]:
+            if (
+                feed.shape is not None
+                and feed.dtype is not None
+                and is_float(feed.dtype)
+                and pairing.dtype(name, feed.dtype) != feed.dtype
+            ):
+                array = np.asarray(feed.load())
+                high = float(array.max(initial=0, where=np.isfinite(array)))
+                highest = max(highest, high)
+                is_lost = not np.isfinite(pairing.as_converted(name, np.array(high, feed.dtype)))
+                overflows = overflows or (is_lost and name != region.value)
+    errors = [1.0] if outputs is None else []
+    for run, want in zip(outputs or (), wanted, strict=False):
+        got = run[result].load() if result in run else want.load()
+        got = pairing.as_original(region.value, got) if isinstance(got, np.ndarray) else got
+        errors.append(distance(got, want.load(), is_robust=True))
+    worst_run = errors.index(max(errors)) if outputs else None
+    return Reading(1 if overflows else max(errors), outputs is None, overflows, highest, wanted[0].dtype, worst_run)
+
+
+def without_false_matches(
+    trials: Trials, pairing: Pairing, readings: dict[Region, Reading]
+) -> tuple[Pairing, dict[Region, Reading]]:
+    """A converter may keep a name and change what it holds, as by moving a scale into the next weights.
+
+    Then the region that gives it and those that read it all look wrong, and are right when they are taken together.
+    """
+    readers: dict[str, list[Region]] = {}
+    for region in readings:
+        for source in region.sources:
+            readers.setdefault(source, []).append(region)
+
+    def is_off(region: Region) -> bool:
+        return readings[region].error > GROSS and not readings[region].overflows_on_entry
+
+    outputs = {value.name for value in pairing.converted.recorder.case.model.graph.output}
+    in_doubt = {
+        each.value for each in readings if is_off(each) and any(map(is_off, readers.get(each.value, ())))
+    } - outputs
+    in_doubt = {each.value for each in readings if each.value in in_doubt and in_doubt.isdisjoint(each.sources)}
+    if not in_doubt:
+        return pairing, readings
+    merged = pairing.without(in_doubt)
+    again = read_regions(trials, merged, [region for region in merged.regions if region not in readings])
+    still_off = {position for region, reading in again.items() if reading.error > GROSS for position in region.nodes}
+    false = {name for name in in_doubt if pairing.converted.recorder.index.producer[name] not in still_off}
+    pairing, known = pairing.without(false), readings | again
+    known |= read_regions(trials, pairing, [region for region in pairing.regions if region not in known])
+    return pairing, {region: known[region] for region in pairing.regions if region in known}

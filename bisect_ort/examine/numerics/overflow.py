@@ -1,0 +1,130 @@
+"""Finds the values of a float16 model that overflow, with no GPU and no original.
+
+The CPU provider computes many float16 nodes in float32, which hides overflow. So the whole model is widened and run
+once on the reference, and gives the extremes of each value beside its outputs.
+"""
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from bisect_ort.facts.measurements import LARGEST_HALF, ROUNDS_TO_INFINITY, Overflow
+from bisect_ort.failure.distance import largest_distance
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.edits import constant_node
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.functions import Place
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import copy_of, is_op, replace_items, unused_name, value_names
+from bisect_ort.graph.widening import half_values, widened
+from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.trials import Trials
+
+HEADROOM = 8  # a value within this factor of the end would overflow on other inputs
+MOST_BRANCHES_OPENED = 4
+
+
+def halves_in(case: Case) -> set[str]:
+    facts = Facts(case)
+    return half_values(facts.declared) | half_values(facts.types)
+
+
+def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
+    """None also for one that does no harm, as when a mask becomes minus infinity."""
+    if precision_of(whole.model).name != "float16" or not trials.has_reference or not whole.runs:
+        return None
+    origins = flattened(whole.model)
+    case = _with_branches_opened(trials, whole.with_model(origins.model))
+    model, wide_names = widened(case.model, halves_in(case), lambda node: True)
+    computed = {name for node in model.graph.node for name in node.output}
+    watched = {wide: name for name, wide in wide_names.items() if wide in computed}
+    if not watched or (exact := trials.record(case.with_model(_with_extremes(model, list(watched))))) is None:
+        return None
+    extremes = np.array([np.asarray(run[_EXTREMES].load()).reshape(-1, 2) for run in exact])
+    highs, lows = np.nan_to_num(np.abs(extremes), posinf=0).max(axis=0).T
+    peaks = {wide: max(high, low) for wide, high, low in zip(watched, highs, lows, strict=True)}
+    over = [wide for wide, peak in peaks.items() if peak >= ROUNDS_TO_INFINITY]
+    if (
+        not over
+        or (error := _error_with_infinities(trials, case.with_model(model), over, exact))
+        <= precision_of(whole.model).gross
+    ):
+        return None
+    is_close = np.nan_to_num(extremes[..., 0], posinf=0).max(axis=0) > LARGEST_HALF / HEADROOM  # masks are negative
+    at_risk = {watched[wide] for wide, close in zip(watched, is_close, strict=True) if close or wide in over}
+    named = {watched[wide]: float(peaks[wide]) for wide in over}
+    return Overflow(named, {name: origins.places[name] for name in named}, frozenset(at_risk), error)
+
+
+def with_room(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
+    """The case with every node that gives or reads a value at risk in float32, and those nodes."""
+    origins, places = flattened(case.model), list[Place]()
+
+    def is_chosen(node: NodeProto) -> bool:
+        if is_at_risk := not overflow.at_risk.isdisjoint([*node.input, *node.output]):
+            places.append(origins.place_of(node))
+        return is_at_risk
+
+    flat = case.with_model(origins.model)
+    return case.with_model(widened(flat.model, halves_in(flat), is_chosen)[0]), places
+
+
+def _with_branches_opened(trials: Trials, case: Case) -> Case:
+    """A merged decoder lies wholly in the branches of one If. Those of the last run are moved out."""
+    for _ in range(MOST_BRANCHES_OPENED):
+        position = next((number for number, node in enumerate(case.model.graph.node) if is_op(node, "If")), None)
+        if position is None:
+            break
+        slicer = Slicer(Recorder(case, trials.record, is_for_values_only=True), may_invent=False)
+        if not (taken := branches_taken(slicer, position)):
+            break
+        runs = [run for run, branch in zip(case.runs, taken, strict=True) if branch == taken[-1]]
+        case = with_branch_moved_out(case.with_runs(runs), position, taken[-1])
+    return case
+
+
+_EXTREMES = "extremes of every float16 value"
+
+
+def _with_extremes(wide: ModelProto, names: list[str]) -> ModelProto:
+    """Each value is reduced as soon as it is made, so that none is kept for that."""
+    model, taken, wanted = copy_of(wide), value_names(wide), set(names)
+    flat, zero = unused_name("flat", taken), unused_name("zero", taken)
+    nodes = [constant_node(flat, np.array([-1], np.int64)), constant_node(zero, np.zeros(1, np.float32))]
+    results: dict[str, list[str]] = {}
+    for node in model.graph.node:
+        nodes.append(node)
+        for name in wanted.intersection(node.output):
+            vector, filled, *results[name] = (
+                unused_name(f"{name}/{step}", taken) for step in ("vector", "filled", "high", "low")
+            )
+            nodes += [
+                helper.make_node("Reshape", [name, flat], [vector]),
+                helper.make_node("Concat", [vector, zero], [filled], axis=0),  # an empty tensor has no extremes
+                helper.make_node("ReduceMax", [filled], results[name][:1]),
+                helper.make_node("ReduceMin", [filled], results[name][1:]),
+            ]
+    nodes.append(helper.make_node("Concat", [each for name in names for each in results[name]], [_EXTREMES], axis=0))
+    replace_items(model.graph.node, nodes)
+    model.graph.output.append(
+        ValueInfoProto(name=_EXTREMES, type=helper.make_tensor_type_proto(TensorProto.FLOAT, None))
+    )
+    return model
+
+
+def _error_with_infinities(trials: Trials, wide: Case, names: list[str], exact: list[Feeds]) -> float:
+    """Scaled up so that float32 ends where float16 does, and down again, a value overflows as it would there."""
+    model, taken, wanted = wide.draft(), value_names(wide.model), set(names)
+    factor = unused_name("factor", taken)
+    nodes = [constant_node(factor, np.array(2.0**112, np.float32))]
+    for node in model.graph.node:
+        nodes.append(node)
+        for position, name in [(position, name) for position, name in enumerate(node.output) if name in wanted]:
+            node.output[position], scaled = unused_name(f"{name}/exact", taken), unused_name(f"{name}/scaled", taken)
+            nodes.append(helper.make_node("Mul", [node.output[position], factor], [scaled]))
+            nodes.append(helper.make_node("Div", [scaled, factor], [name]))
+    replace_items(model.graph.node, nodes)
+    outputs = trials.record(wide.with_model(model))
+    return largest_distance(outputs, exact) if outputs else 1

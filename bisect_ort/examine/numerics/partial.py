@@ -1,0 +1,72 @@
+"""Finds the part of a model that can be compared when the reference cannot run all of it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from onnx import NodeProto
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.walk import is_op
+from bisect_ort.runtime.target import Target
+from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.sequences import shortest_failing_prefix
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.known_good import with_versions_of
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Part:
+    """A model without the nodes that the reference cannot run. Their readers get the values that the target gave."""
+
+    case: Case | None  # None if nothing is left
+    left_out: list[NodeProto]
+
+
+def comparable_part(trials: Trials, whole: Case, target: Target) -> Part:
+    """For a model that runs on the target. Only the reference is searched, which costs no trial on the target."""
+    case = replace(whole, file=None).with_model(flattened(whole.model).model)
+    if not trials.on_reference(with_versions_of(case)).ran_through:  # then it can run no slice at all
+        return Part(None, [])
+    on_target = partial(trials.record_on_target, target=target, seconds=trials.rules.full_seconds)
+    while True:
+        slicer = Slicer(Recorder(case, on_target), may_invent=False)
+        failing = _failing_on_reference(trials, slicer)
+        if (opened := _with_an_if_opened(slicer, failing)) is None:
+            break
+        case = opened
+    kept = [position for position in slicer.index.operators if position not in failing]
+    return Part(slicer.build(kept) if failing else None, [slicer.index.nodes[position] for position in sorted(failing)])
+
+
+def _failing_on_reference(trials: Trials, slicer: Slicer) -> set[int]:
+    def verdict_on(nodes: list[int]) -> Verdict:
+        if trials.is_spent:
+            raise BudgetSpentError
+        case = slicer.build(nodes)
+        return Verdict.PASS if case and trials.on_reference(case).ran_through else Verdict.SAME
+
+    index, kept, failing = slicer.index, slicer.index.operators, set[int]()
+    while kept and verdict_on(kept) is Verdict.SAME:
+        length = shortest_failing_prefix(len(kept), lambda size: verdict_on(kept[:size]))  # noqa: B023
+        failing.add(kept[length - 1])
+        # What the reference lacks in one layer, it probably lacks in each.
+        alike = [
+            other for other in kept[length:] if index.nodes[other].op_type == index.nodes[kept[length - 1]].op_type
+        ]
+        failing.update(other for other in alike if verdict_on([other]) is Verdict.SAME)
+        kept = [position for position in kept if position not in failing]
+    return failing
+
+
+def _with_an_if_opened(slicer: Slicer, failing: set[int]) -> Case | None:
+    """A merged decoder is one If, so leaving that out would leave nothing to compare."""
+    for position in sorted(failing):
+        taken = branches_taken(slicer, position) if is_op(slicer.index.nodes[position], "If") else None
+        if taken and len(set(taken)) == 1:
+            return with_branch_moved_out(slicer.recorder.case, position, taken[0])
+    return None

@@ -1,0 +1,184 @@
+"""Tries every part of a model on its own, fed the reference's values. Many parts share one trial."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from bisect_ort.examine.numerics.conditioning import is_ill_conditioned
+from bisect_ort.examine.numerics.conviction import Conviction, convict, is_only_in_small_values, unexplained
+from bisect_ort.failure.compare import Difference
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.packs import origin_in_pack, packed
+from bisect_ort.graph.slices import cut
+from bisect_ort.slicing.search import LOCAL
+from bisect_ort.slicing.sequences import minimize
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+
+PACKS_FOR_A_LARGE_MODEL = 8
+NODES_OF_A_SMALL_PACK, MOST_BYTES_OF_A_PACK = 512, 256 * 1024**2
+MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
+ASKED_AHEAD = 7
+Nodes = tuple[int, ...]
+
+
+@dataclass
+class _Window:
+    """Some neighbouring nodes, and what their slices have shown. None stands for one that could not be compared."""
+
+    nodes: Nodes
+    slicer: Slicer
+    shown: dict[Nodes, list[Difference] | None] = field(default_factory=dict)
+    wanted: list[Nodes] = field(default_factory=list)  # the slices to try in the next round
+
+    def differences(self, nodes: Sequence[int]) -> list[Difference] | None:
+        if tuple(nodes) not in self.shown:
+            self.wanted.insert(0, tuple(nodes))
+            raise _NotYetKnownError
+        return self.shown[tuple(nodes)]
+
+    def expect(self, upcoming: Iterator[list[int]]) -> None:
+        self.wanted = [tuple(nodes) for nodes in itertools.islice(upcoming, ASKED_AHEAD)]
+
+
+class _NotYetKnownError(Exception):
+    """The examination of a window needs a slice that has not been tried. It starts again after the next round."""
+
+
+_Question = tuple[_Window, Nodes, Case]
+
+
+class Scan:
+    """Windows overlap by half. In each round, the slices that all open windows want are tried in a few packs."""
+
+    def __init__(self, trials: Trials, oracle: Oracle, slicer: Slicer) -> None:
+        """`oracle` recognises a difference that may be a gross one."""
+        assert oracle.threshold
+        self.untried: set[str] = set()  # nodes, by an output, that could not be compared
+        self._trials, self._oracle, self._threshold, self._slicer = trials, oracle, oracle.threshold, slicer
+        self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
+        self._random = random_nodes(slicer.index)
+        self._is_rounding: dict[Nodes, bool] = {}
+        self._acquitted: set[Nodes] = set()
+
+    def run(self, order: Sequence[int]) -> Conviction | None:
+        starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
+        windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
+        still_open, held_bytes, done = list[_Window](), 0, 0
+        self._trials.show_parts(done, len(starts))
+        for pack in self._packs_of(self._first_question(nodes, still_open) for nodes in windows):
+            self._try(pack)
+            for window, nodes, case in pack:
+                if window.shown[nodes] is None or self._threshold.worst(window.shown[nodes]):
+                    still_open.append(window)
+                    held_bytes += case.fed_bytes
+            self._trials.show_parts(done := done + len(pack), len(starts))
+            if held_bytes > MOST_BYTES_OF_OPEN_WINDOWS:
+                if conviction := self._settle(still_open):
+                    return conviction
+                still_open[:], held_bytes = [], 0
+        self._trials.show_parts(len(starts), len(starts))
+        return self._settle(still_open)
+
+    def _first_question(self, nodes: Nodes, still_open: list[_Window]) -> _Question | None:
+        """A window keeps its own inputs, so its slices never need the model above it to run again."""
+        case, recorder = self._slicer.build(nodes), self._slicer.recorder
+        window = _Window(nodes, replace(self._slicer, recorder=recorder.knowing(cut(recorder.index, nodes).inputs)))
+        if case is None:
+            window.shown[nodes] = None
+            still_open.append(window)
+            return None
+        return window, nodes, case
+
+    def _settle(self, windows: Sequence[_Window]) -> Conviction | None:
+        while windows:
+            waiting = []
+            for window in windows:
+                try:
+                    if conviction := self._examine(window, window.nodes, set()):
+                        return conviction
+                except _NotYetKnownError:
+                    waiting.append(window)
+            for pack in self._packs_of(question for window in waiting for question in self._questions_of(window)):
+                self._try(pack)
+            windows = waiting
+        return None
+
+    def _questions_of(self, window: _Window) -> Iterator[_Question]:
+        wanted, window.wanted = window.wanted, []
+        for nodes in dict.fromkeys(nodes for nodes in wanted if nodes not in window.shown):
+            if case := window.slicer.build(nodes):
+                yield window, nodes, case
+            else:
+                window.shown[nodes] = None
+
+    def _packs_of(self, questions: Iterable[_Question | None]) -> Iterator[list[_Question]]:
+        pack, nodes, size = list[_Question](), 0, 0
+        for question in filter(None, questions):
+            pack.append(question)
+            nodes, size = nodes + question[2].node_count, size + question[2].data_bytes
+            if nodes >= self._pack_nodes or size >= MOST_BYTES_OF_A_PACK:
+                yield pack
+                pack, nodes, size = [], 0, 0
+        if pack:
+            yield pack
+
+    def _try(self, pack: Sequence[_Question]) -> None:
+        """One slice that cannot be run spoils its pack, which is then halved. A flaky fault gets all its tries."""
+        case = packed([case for _, _, case in pack], self._oracle.target.free_dimensions)
+        shown: list[list[Difference]] = [[] for _ in pack]
+        for attempt in range(self._oracle.tries):
+            differences = self._trials.observe(case, self._oracle.trial(attempt)).differences
+            if differences is None and len(pack) > 1:
+                self._try(pack[: len(pack) // 2])
+                self._try(pack[len(pack) // 2 :])
+                return
+            for difference in differences or ():
+                number, output = origin_in_pack(difference.output)
+                shown[number].append(replace(difference, output=output))
+        for (window, nodes, _), own in zip(pack, shown, strict=True):
+            window.shown[nodes] = None if differences is None else own
+
+    def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
+        """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""
+        while nodes := [position for position in nodes if position not in cleared]:
+            if (differences := window.differences(nodes)) is None:
+                return self._examine_halves(window, nodes, cleared)
+            if not self._threshold.worst(differences) or self._only_rounds(window, tuple(nodes), differences):
+                return None
+            wrong = minimize(nodes, partial(self._is_wrong, window), allow_empty=False, expect=window.expect)
+            if conviction := self._judge(window, tuple(wrong)):
+                return conviction
+            cleared.add(wrong[-1])
+        return None
+
+    def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
+        """For nodes that cannot be built, run or compared together."""
+        if len(nodes) == 1:
+            self.untried.update(self._slicer.index.writes[nodes[0]][:1])
+            return None
+        first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
+        return self._examine(window, first, cleared) or self._examine(window, second, cleared)
+
+    def _is_wrong(self, window: _Window, nodes: Sequence[int]) -> bool:
+        return self._threshold.worst(window.differences(nodes)) is not None
+
+    def _only_rounds(self, window: _Window, nodes: Nodes, differences: list[Difference]) -> bool:
+        if nodes not in self._is_rounding:
+            case, worst = window.slicer.build(nodes), self._threshold.worst(differences)
+            assert case and worst
+            are_all_small = all(is_only_in_small_values(case, each) for each in differences)
+            self._is_rounding[nodes] = are_all_small and is_ill_conditioned(self._trials, case, worst)
+        return self._is_rounding[nodes]
+
+    def _judge(self, window: _Window, nodes: Nodes) -> Conviction | None:
+        """The reference alone can acquit a slice. To be convicted, it must be wrong in a trial of its own too."""
+        if nodes in self._acquitted or (case := window.slicer.build(nodes)) is None:
+            return None
+        self._acquitted.add(nodes)
+        return (
+            convict(self._trials, self._oracle, case) if unexplained(self._trials, case, window.shown[nodes]) else None
+        )

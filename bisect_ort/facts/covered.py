@@ -1,0 +1,60 @@
+"""The inputs that a model is tried on, and what a pass does and does not cover."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bisect_ort.graph.case import Feeds
+from bisect_ort.graph.functions import Place
+
+GENERATED = "generated inputs"
+
+Agreement = Literal["agrees", "drift", "random", "partly", "not_compared", "original"]  # the last: see `Restoration`
+
+
+@dataclass(frozen=True)
+class NotCompared:
+    """What a pass does not cover, because the reference gave no answer to compare it with."""
+
+    reason: str
+    is_everything: bool = True
+    nodes: list[Place] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class InputsTried:
+    description: str
+    shapes: list[dict[str, list[int]]]  # for the first runs of one session
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """A branch or a loop's body that never ran."""
+
+    owner: Place
+    body: str
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a pass covers."""
+
+    inputs: list[InputsTried]
+    never_ran: list[Unreached] | None  # None if that could not be measured
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """The inputs of one session."""
+
+    description: str
+    runs: Sequence[Feeds]
+    rejection: str | None = None  # how the reference failed on these and on every other candidate
+    advice: str | None = None  # which sizes to give, if other sizes might still pass
+
+    def as_tried(self) -> InputsTried:
+        shapes = [{name: list(feed.shape or ()) for name, feed in run.items()} for run in self.runs[:8]]
+        return InputsTried(self.description, shapes)

@@ -1,0 +1,92 @@
+"""The experiments on a repro, and the cause and the trigger that they show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.runtime.environment import Gpu
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.trials.verdict import Verdict
+
+ONNX_RUNTIME = "ONNX Runtime"
+
+Blame = Literal[
+    "kernel",
+    "graph_compiler",
+    "optimizer",
+    "driver",
+    "model",
+    "inputs",
+    "size",
+    "reference",
+    "version",
+    "settings",
+    "precision",
+    "conversion",
+    "unknown",
+]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    change: str
+    result: str
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One part of a trigger: an aspect of the repro that, changed alone, makes it pass."""
+
+    aspect: str
+    text: str
+    failing: str = ""  # completes "It fails ...", for a title
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    blame: Blame = "unknown"
+    sentence: str = ""
+    lowest_failing_level: str | None = None
+    optimizers: list[str] = field(default_factory=list)
+    placement: dict[str, int] = field(default_factory=dict)
+    placed_nodes: dict[str, list[str]] = field(default_factory=dict)
+    experiments: list[Experiment] = field(default_factory=list)
+    each_optimizer_cures: bool = False  # else it takes disabling all of `optimizers`
+    report_to: str | None = ONNX_RUNTIME  # None if the user can only change something themselves
+    trigger: list[Condition] = field(default_factory=list)  # the most telling first, which the twin shows
+
+    @property
+    def aspects(self) -> list[str]:
+        return [condition.aspect for condition in self.trigger]
+
+
+@dataclass(frozen=True)
+class FalseDeclaration:
+    name: str
+    declared: str
+    real: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """The results of the experiments. None stands for one that was not run."""
+
+    could_change_settings: bool = True
+    unsupported_version: str | None = None
+    harmful_settings: Cure | None = None
+    invalidity: str | None = None
+    false_declarations: Sequence[FalseDeclaration] = ()
+    other_inputs_that_pass: str | None = None
+    unoptimized: Verdict | None = None
+    lowest_failing_level: str | None = None
+    optimizers: Sequence[str] = ()
+    each_optimizer_cures: bool = False  # else it takes disabling all of them
+    without_graph_fusion: Verdict | None = None
+    without_vendor_kernels: Verdict | None = None
+    static_helps: bool = False
+    passing_gpus: Sequence[Gpu] = ()
+    onnx_reference_runs: bool = False
+    log: LogFacts = field(default_factory=LogFacts)
+    cures: Sequence[Cure] = ()  # of the repro, the narrowest first
+    experiments: Sequence[Experiment] = ()

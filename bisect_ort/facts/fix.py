@@ -1,0 +1,128 @@
+"""The ways to ship a model that fails: a fixed file or stages, and why there is none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bisect_ort.facts.changed_settings import Workaround
+from bisect_ort.facts.covered import Agreement, Coverage
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.failure.compare import Difference
+from bisect_ort.graph.functions import Place
+
+
+@dataclass(frozen=True)
+class Split:
+    stages: int
+    cpu_nodes: list[Place]
+    is_verified: bool
+    result: str
+    is_cut_short: bool = False  # by a limit, so it is not known whether splitting helps
+
+
+@dataclass(frozen=True)
+class Proof:
+    """How the old nodes of a change were compared with the new ones."""
+
+    places: int  # none if the change left every node and constant as it was
+    comparisons: int  # the sets of values on which both were run, at all places together
+    evaluated_by: list[str]  # what ran the old nodes
+    unreached_places: int  # no inputs got there, so their values were made up
+
+    @classmethod
+    def of_all(cls, proofs: Sequence["Proof"]) -> "Proof":
+        return cls(
+            places=sum(each.places for each in proofs),
+            comparisons=sum(each.comparisons for each in proofs),
+            evaluated_by=list(dict.fromkeys(name for each in proofs for name in each.evaluated_by)),
+            unreached_places=sum(each.unreached_places for each in proofs),
+        )
+
+
+@dataclass(frozen=True)
+class Change:
+    """One rewrite, and the nodes of the user's model that it was applied to."""
+
+    rewrite: str  # several that were combined are joined by " + "
+    description: str
+    nodes: list[Place]
+    fault: int = 1  # the number of the fault that it repairs
+    proof: Proof | None = None  # None for nodes from the original, which are meant to compute something else
+
+
+@dataclass(frozen=True)
+class FixVerification:
+    """How the written file was checked."""
+
+    agreement: Agreement  # of the fixed model on the target with the reference
+    coverage: Coverage
+    equals_original: bool  # True only if that was measured for every change
+    difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
+    cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves to the CPU provider, as logged
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunTime:
+    """The fastest of three runs in one session. None stands for one that could not be measured."""
+
+    fixed_seconds: float | None = None
+    cpu_seconds: float | None = None  # of the original on the CPU provider
+    is_cpu_optimized: bool = True
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """What a fix from the original achieved. The errors are those of `Conversion`."""
+
+    regions: int
+    error: float
+    error_on_other_inputs: float | None
+    bytes_before: int
+    bytes_after: int
+    converter_option: str | None  # the argument in which a converter takes `node_names`
+    node_names: list[str]  # those that the converter must leave alone, as it names them
+
+
+@dataclass(frozen=True)
+class Fix:
+    """What `fixed/model.onnx` is."""
+
+    changes: list[Change]
+    verification: FixVerification
+    time: RunTime
+    only_for_shapes: dict[str, list[int | str | None]] | None = None  # the inputs whose dimensions were fixed
+    restoration: Restoration | None = None
+
+
+@dataclass(frozen=True)
+class SuggestedFix:
+    """A rewrite that makes the repro pass. It has not been tried on the whole model."""
+
+    rewrite: str
+    description: str
+    command: str | None  # None if the model or its inputs were given in memory
+    is_for_shapes: bool = False
+
+
+@dataclass(frozen=True)
+class NoFix:
+    """Why `--fix` left no model."""
+
+    reason: str
+    tried: list[Experiment] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """The remedies that have been found, and what was tried."""
+
+    workaround: Workaround | None = None
+    split: Split | None = None
+    fix: Fix | None = None
+    no_fix: NoFix | None = None
+    suggested_fix: SuggestedFix | None = None
+    folders: tuple[Path, ...] = ()  # verified files, still in the scratch folder, to publish under the same names
+    experiments: tuple[Experiment, ...] = ()
+    notes: tuple[str, ...] = ()

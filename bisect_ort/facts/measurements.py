@@ -1,0 +1,56 @@
+"""What is measured of a failure on the way to its repro."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bisect_ort.failure.compare import Difference
+from bisect_ort.graph.functions import Place
+from bisect_ort.units import capitalized, counted, format_share
+
+Side = Literal["target", "reference", "neither"]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    worst: Difference
+    first_divergence: str | None = None
+    is_drift: bool = False
+    onnx_reference_sides_with: Side | None = None
+    pairs: list[list[float]] = field(default_factory=list)  # (reference, target)
+    first_diverging_node: Place | None = None
+
+
+@dataclass(frozen=True)
+class SizeDependence:
+    failing_nodes: int
+    failing_bytes: int
+    passing_nodes: int
+    passing_bytes: int
+    evidence: str
+
+
+LARGEST_HALF, ROUNDS_TO_INFINITY = 65_504, 65_520
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """Values that leave float16's range, and that change the outputs by it."""
+
+    peaks: dict[str, float]  # by their names in the flattened model, in running order
+    places: dict[str, Place]
+    at_risk: frozenset[str]  # those, and the values that come close
+    error: float  # of the outputs, if each becomes infinite
+
+    def sentence(self, name: str | None = None, *, is_named: bool = True) -> str:
+        name = name or max(self.peaks, key=self.peaks.__getitem__)
+        node = self.places[name] if is_named else self.places[name].op_type
+        reach = f"{node} reaches {self.peaks[name]:.2g}, and float16 ends at {LARGEST_HALF:,}."
+        return capitalized(reach)
+
+    @property
+    def warning(self) -> str:
+        effect = "ruins the outputs" if self.error >= 1 else f"puts the outputs off by {format_share(self.error)}"
+        return (
+            f"Float16 overflows in {counted(len(self.peaks), 'value')} on these inputs. {self.sentence()} "
+            f"This run does not show it, but where such values become infinite, as on a GPU, that {effect}."
+        )

@@ -1,0 +1,30 @@
+"""A case as the files of ONNX's test data: `model.onnx`, and a folder for each run."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisect_ort.graph import test_data
+from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.load import external_files, read_model
+from bisect_ort.graph.weights import save_self_contained
+
+
+def write_case(folder: Path, case: Case) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    save_self_contained(case.model, case.folder, folder / "model.onnx")
+    test_data.write_inputs(folder, case)
+
+
+def read_case(folder: Path) -> Case:
+    path = folder / "model.onnx"
+    model = read_model(path)
+    external_files(model, path)
+    runs = [test_data.read_values(each, "input", list(model.graph.input)) for each in test_data.data_sets_in(folder)]
+    return Case(model, [{name: Feed.of(value) for name, value in run.items()} for run in runs], folder, file=path)
+
+
+def write_expected(folder: Path, expected: Sequence[Feeds] | None) -> None:
+    for number, run in enumerate(expected or ()):
+        test_data.write_values(folder / f"test_data_set_{number}", "output", run)

@@ -1,1 +1,0 @@
-"""The stored formats, the output folder and the reports."""

@@ -1,0 +1,165 @@
+"""Builds what the workflow needs from the user's files and real processes, and runs it."""
+
+import contextlib
+import hashlib
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from bisect_ort.errors import BadInputError, BisectError
+from bisect_ort.examine.conversion.interface import aligned
+from bisect_ort.facts.subject import Source, Subject
+from bisect_ort.failure.compare import Tolerance
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.contexts import is_context
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.load import load_model, save_given_model
+from bisect_ort.graph.walk import all_nodes
+from bisect_ort.graph.weights import WEIGHTS_FILE
+from bisect_ort.inputs.gather import Inputs, gather_inputs
+from bisect_ort.inputs.generate import CannotGenerateError, Steering
+from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import Workspace
+from bisect_ort.result import Result
+from bisect_ort.run import run
+from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.crowd import default_jobs
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.target import Target
+from bisect_ort.settings.command_line import command_to_resume
+from bisect_ort.settings.options import SETTINGS, Options
+from bisect_ort.settings.session import choose_target
+from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.keys import identity_of
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.processes import proven_backends
+from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
+from bisect_ort.trials.trials import Trials
+
+ORIGINAL_WEIGHTS_FILE = "original-weights.bin"
+
+
+def prepare_and_run(
+    model: Path | ModelProto, options: Options, workspace: Workspace, runtimes: Runtimes, listener: Listener
+) -> Result:
+    started = time.monotonic()
+    listener.phase("load")
+    options = workspace.with_earlier_aims(options)
+    launcher = Launcher(
+        workspace.scratch,
+        options.memory_bytes or runtimes.crowd.default_memory_limit,
+        options.jobs or default_jobs(),
+        runtimes.crowd,
+    )
+    path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
+    subject = _load_subject(path, launcher.folder, options, runtimes, listener)
+    if options.original is not None:
+        subject = replace(subject, source=_load_source(options.original, subject.original, workspace.scratch))
+    if isinstance(model, Path):
+        subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
+    backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
+
+    workspace.discard_earlier_result()
+    with (
+        contextlib.closing(_journal_for(subject, options, workspace.journal)) as journal,
+        contextlib.closing(launcher),
+    ):
+        if len(journal):
+            listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
+        budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
+        rules = rules_for(subject.original, options, launcher.memory_limit)
+        try:
+            result = run(Trials(backends, rules, journal, listener, budget, started), subject, options, workspace)
+        except BisectError:
+            if not options.resume and workspace.holds_no_case():
+                journal.discard()  # it would only make the corrected command ask for --overwrite
+                workspace.discard_earlier_result()
+            raise
+        if not result.failed:
+            journal.discard()
+        return result
+
+
+def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes, listener: Listener) -> Subject:
+    command = parse_command(options.test) if options.test is not None else None
+    loaded = load_model(path, folder)
+    if options.anonymize and any(map(is_context, all_nodes(loaded.model))):
+        raise BadInputError(
+            f"{path.name} is a compiled context (EPContext), whose weights --anonymize cannot take out. "
+            "Give the model that it was compiled from."
+        )
+    try:
+        steering = Steering(options.shapes, options.dims, options.seed, options.free_dimensions)
+        inputs, input_problem = gather_inputs(loaded.model, options.inputs, steering, listener.notice), None
+    except CannotGenerateError as error:
+        inputs, input_problem = Inputs([], [], []), error
+    original = Case(loaded.model, inputs.runs * options.runs, folder)
+    target = choose_target(options, runtimes, listener)
+    environment = runtimes.describe(target)
+    if options.ep is None and not command:
+        listener.notice(f"Using {target.provider} of ONNX Runtime {environment.onnxruntime}; --ep chooses another.")
+    return Subject(
+        name=path.name,
+        original=original,
+        untouched=original if loaded.has_linked_data or command else replace(original, file=path),
+        inputs=inputs,
+        input_problem=input_problem,
+        target=target,
+        command=command,
+        environment=environment,
+        has_external_data=loaded.has_external_data,
+    )
+
+
+def _load_source(given: str | ModelProto, converted: Case, scratch: Path) -> Source:
+    path = Path(given).absolute() if isinstance(given, str) else save_given_model(given, scratch / "original")
+    model = load_model(path, converted.folder, ORIGINAL_WEIGHTS_FILE).model
+    name = path.name if isinstance(given, str) else "the original"
+    return Source(name, converted.with_model(aligned(model, converted.model)), flattened(model))
+
+
+def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
+    tolerance = None
+    if options.rtol is not None or options.atol is not None:
+        usual = precision_of(original.model).tolerance
+        tolerance = Tolerance(*(usual if given is None else given for given in (options.rtol, options.atol)))
+    loading_seconds = original.weight_bytes // BYTES_PER_SECOND
+    return Rules(tolerance, options.tries, options.match, options.timeout_seconds, memory_limit, loading_seconds)
+
+
+def _journal_for(subject: Subject, options: Options, path: Path) -> Journal:
+    return Journal(
+        path, _identity(subject) | _settings_of(subject.target, options), _settings_of(Target(""), Options())
+    )
+
+
+def _settings_of(target: Target, options: Options) -> dict[str, Any]:
+    return {
+        **{f"the target's {name.replace('_', ' ')}": value for name, value in identity_of(target).items()},
+        **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
+    }
+
+
+def _identity(subject: Subject) -> dict[str, Any]:
+    """What verdicts depend on, beside the settings. The keys are part of the journal's format, and users see them."""
+    original = subject.original
+    source = {"the original": _digest(subject.source.case, ORIGINAL_WEIGHTS_FILE)} if subject.source else {}
+    feeds = [[(name, feed.digest) for name, feed in run.items()] for run in original.runs]
+    return {
+        "the model": _digest(original, WEIGHTS_FILE),
+        **source,
+        "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
+        "ONNX Runtime": subject.environment.onnxruntime,
+        "the reference": subject.environment.reference,
+    }
+
+
+def _digest(case: Case, weights_file: str) -> str:
+    with (case.folder / weights_file).open("rb") as weights:
+        return hashlib.file_digest(weights, lambda: hashlib.sha256(case.serialized)).hexdigest()

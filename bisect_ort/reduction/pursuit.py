@@ -1,0 +1,92 @@
+"""Joins a search, which sees only a `Problem`, to the trials."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from bisect_ort.diagnose.cures import is_cured
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.facts.fault import Lead, Watcher
+from bisect_ort.graph.case import Case
+from bisect_ort.slicing.problem import Problem, Traits
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+TRAIL_BYTES = 64 * 1024**2
+
+
+class Pursuit:
+    """A lead while one step works on it. `lead` follows the problem's best case, and is that step's result."""
+
+    def __init__(self, trials: Trials, lead: Lead, watch: Watcher, *, hide_values: bool = False) -> None:
+        self.lead = lead
+        self._trials, self._watch = trials, watch
+        oracle = lead.oracle
+        # The target's own values can show a failure that the reference's lose.
+        may_differ = lead.failure.stage == "run" and lead.failure.kind != "mismatch" and trials.can_compare
+        on_target = partial(trials.record_on_target, target=oracle.target, seconds=oracle.seconds)
+        self.problem = Problem(
+            lead.best,
+            self._judge,
+            oracle.value_source(trials),
+            _traits_of(lead, hide_values=hide_values),
+            record_on_target=on_target if may_differ else None,
+            on_improvement=self._improve,
+            expect=lambda cases: self.lead.oracle.expect(trials, cases),
+            anchor_op=lead.anchor_op,
+        )
+        watch.keep_best(lead)
+
+    def learn(self, **facts: Any) -> None:
+        self.lead = replace(self.lead, **facts)
+        self.problem.anchor_op = self.lead.anchor_op
+
+    def go_back(self, case: Case, **facts: Any) -> None:
+        """Makes an earlier case the best one again, and forgets those that followed it."""
+        earlier = tuple(itertools.takewhile(lambda other: other is not case, self.lead.trail))
+        self.problem.adopt(case)
+        self.learn(trail=earlier, **facts)
+
+    @contextlib.contextmanager
+    def until_the_budget_ends(self) -> Iterator[None]:
+        try:
+            with self._trials.within_budget():
+                yield
+        except BudgetSpentError:
+            self.learn(is_stopped=True)
+
+    def _judge(self, case: Case) -> Verdict:
+        self._watch.keep_best(self.lead)
+        oracle, cure = self.lead.oracle, self.lead.cure
+        verdict = oracle.judge(self._trials, case)
+        if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
+            return Verdict.OTHER
+        return verdict
+
+    def _improve(self, case: Case) -> None:
+        trail = _within_memory((*self.lead.trail, self.lead.best))
+        self.learn(best=case, trail=trail, history=(*self.lead.history, (self._trials.count, case.node_count)))
+        self._trials.show_progress(case.node_count)
+        self._watch.keep_best(self.lead)
+
+
+def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:
+    """The oldest cases are the largest, and go first. The whole model is always there to go back to."""
+    while trail and sum(len(case.serialized) + case.fed_bytes for case in trail) > TRAIL_BYTES:
+        trail = trail[1:]
+    return trail
+
+
+def _traits_of(lead: Lead, *, hide_values: bool) -> Traits:
+    failure, oracle = lead.failure, lead.oracle
+    return Traits(
+        message=failure.message if failure.kind == "error" else "",
+        at_creation=failure.stage == "create",
+        is_costly=oracle.is_costly,
+        is_blind=oracle.reference_reaches is None and failure.kind not in ("error", "mismatch"),
+        hides_values=hide_values,
+    )

@@ -1,0 +1,201 @@
+"""Finds every place in the whole model that has a known fault: by the repro's pattern, and then by its own slice."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+
+from onnx import NodeProto
+
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.diagnose.trigger import has_attributes_of
+from bisect_ort.examine.numerics.conviction import convict
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import LONGEST_SHAPE
+from bisect_ort.graph.hoist import unfolded
+from bisect_ort.graph.patterns import Match, Pattern
+from bisect_ort.graph.types import describe_type, dtype_of, shape_of
+from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
+from bisect_ort.graph.weights import byte_size
+from bisect_ort.remedy.rewrites.registry import Rewrite
+from bisect_ort.remedy.workpiece import Suspect, Workpiece, key_of
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+MOST_SLICES, MOST_READERS = 40, 3
+LARGEST_PATTERN = 30
+_SHAPE_DEPTH = 3  # how far to follow the nodes that build a list of sizes
+PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
+
+
+class Places:
+    """The places of one fault. Matches that look alike in every detail share one trial."""
+
+    def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece) -> None:
+        self._trials, self._suspect, self._whole = trials, suspect, whole
+        counterparts = whole.counterparts(suspect.repro, suspect.located)
+        self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
+        self._slicers: dict[Scope, Slicer | None] = {}
+        self._shows: dict[Hashable, bool | None] = {}
+
+    def find(
+        self, is_wanted: Callable[[PlaceNodes], bool] = lambda place: True, *, by_pattern_only: bool = False
+    ) -> list[PlaceNodes]:
+        """The known place first."""
+        if (pattern := self._pattern) is None:
+            return [self.known]
+        own = tuple(pattern.nodes)
+        others = [match for match in self._other_matches(pattern) if is_wanted(self._as_place(match))]
+        if others and not by_pattern_only:
+            is_telling = not self._suspect.oracle.is_costly and bool(self._slice_fails(own))
+            others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
+        return [self.known, *map(self._as_place, others)]
+
+    def failing_alike(self) -> Iterator[PlaceNodes]:
+        """The other places whose own slices fail in the same way. At creation no values count, so twins share one."""
+        oracle, known = self._suspect.oracle, dict[Hashable, bool]()
+        for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
+            details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
+            if details not in known:
+                case = self._slice(match)
+                known[details] = case is not None and self._fails_alike(case)
+            if known[details]:
+                yield self._as_place(match)
+
+    def _fails_alike(self, case: Case) -> bool:
+        oracle = self._suspect.oracle
+        if oracle.judge(self._trials, case) is not Verdict.SAME:
+            return False
+        return oracle.threshold is None or convict(self._trials, oracle, case) is not None
+
+    def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
+        own, aspects = tuple(pattern.nodes), self._suspect.diagnosis.aspects
+        matches = pattern.matches(
+            self._whole.nodes.values(), lambda ours, theirs: has_attributes_of(theirs, ours, aspects)
+        )
+        return (match for match in matches if match != own)
+
+    def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[PlaceNodes]) -> list[PlaceNodes]:
+        """Other nodes like that of the repro's with this key, which fail among other neighbours until rewritten.
+
+        A node that gives a wrong shape fails only in whatever reads it, so the rest of the pattern may be chance.
+        """
+        own, done = self.known[key], {key_of(place[key]) for place in found}
+        if len(self.known) == 1 or not rewrites[0].operators or self._suspect.oracle.is_costly:
+            return []
+        alike = [
+            node
+            for other, node in self._whole.nodes.items()
+            if other not in done and node.op_type == own.op_type
+            if has_attributes_of(node, own, self._suspect.diagnosis.aspects) and self._whole.replacement(node, rewrites)
+        ]
+        is_cured: dict[Hashable, bool] = {}
+        places = []
+        for node in alike:
+            group = (node, *self._neighbours(node))
+            details = tuple(map(self._details, group))
+            if details not in is_cured and len(is_cured) < MOST_SLICES:
+                is_cured[details] = bool(self._try(group)) and self._passes_rewritten(group, rewrites)
+            places += [{key: node}] if is_cured.get(details) else []
+        return places
+
+    def _neighbours(self, node: NodeProto) -> list[NodeProto]:
+        if (slicer := self._slicer(self._scopes[key_of(node)])) is None:
+            return []
+        index, position = slicer.index, slicer.index.producer[key_of(node)]
+        readers = [reader for name in index.writes[position] for reader in index.readers.get(name, ())]
+        near = (index.nodes[each] for each in dict.fromkeys([*index.producers_for(position), *readers[:MOST_READERS]]))
+        return [
+            each
+            for each in near
+            if each.op_type != node.op_type and key_of(each) in self._scopes and not bodies_of(each)
+        ]
+
+    def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
+        case, oracle = self._slice(group), self._suspect.oracle
+        assert case
+        piece = Workpiece(self._trials, case, is_as_fed=True)
+        edited = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
+        experiments = Experiments(self._trials, oracle, edited.case)
+        return bool(edited.nodes) and experiments.outcome(oracle.target)[0] is Verdict.PASS
+
+    @cached_property
+    def _pattern(self) -> Pattern | None:
+        """The repro's nodes, unless an edit has passed by some that lie between them."""
+        located = [node for node in self._whole.counterparts(self._suspect.located).values() if not bodies_of(node)]
+        for nodes in (list(self.known.values()), located):
+            if 0 < len(nodes) <= LARGEST_PATTERN and all(node in nodes for node in self.known.values()):
+                pattern = Pattern(nodes[::-1], lambda name: self._whole.facts.stored(name) is not None)
+                if pattern.is_connected:
+                    return pattern
+        return None
+
+    def _as_place(self, match: Match) -> PlaceNodes:
+        assert self._pattern
+        return {key: match[self._pattern.nodes.index(node)] for key, node in self.known.items()}
+
+    def _has_fault(self, match: Match, own: Match, *, are_slices_telling: bool) -> bool:
+        """Where no slice can tell, a match counts if it has the types and ranks of the known place."""
+        is_alike = list(map(self._outline, match)) == list(map(self._outline, own))
+        suspect = self._suspect
+        if is_alike and suspect.oracle.threshold and "values" in suspect.diagnosis.aspects:
+            return True  # its slice may pass only on these inputs
+        fails = self._slice_fails(match) if are_slices_telling else None
+        return is_alike if fails is None else fails
+
+    def _slice_fails(self, match: Match) -> bool | None:
+        """None if that cannot be told."""
+        details = tuple(map(self._details, match))
+        if self._shows.get(details) is None and len(self._shows) < MOST_SLICES:
+            self._shows[details] = self._try(match)
+        return self._shows.get(details)
+
+    def _slice(self, match: Match) -> Case | None:
+        keys = list(map(key_of, match))
+        slicer = self._slicer(max((self._scopes[key] for key in keys), key=len))
+        if slicer is None or any(key not in slicer.index.producer for key in keys):
+            return None
+        return slicer.build([slicer.index.producer[key] for key in keys])
+
+    def _try(self, match: Match) -> bool | None:
+        oracle = self._suspect.oracle
+        if (case := self._slice(match)) is None:
+            return None
+        verdict, _ = Experiments(self._trials, oracle, case).outcome(oracle.target)
+        if verdict is Verdict.PASS:
+            return False
+        return True if verdict is not Verdict.INVALID and oracle.reference_accepts(self._trials, case) else None
+
+    @cached_property
+    def _scopes(self) -> dict[str, Scope]:
+        return {key_of(node): scope for scope, graph in scopes_in(self._whole.flat.model.graph) for node in graph.node}
+
+    def _slicer(self, scope: Scope) -> Slicer | None:
+        if scope not in self._slicers:
+            flat, oracle = self._whole.flat, self._suspect.oracle
+            self._slicers[scope] = None
+            if model := unfolded(flat.model, scope):
+                source = oracle.value_source(self._trials)
+                recorder = Recorder(flat.with_model(model), source)
+                self._slicers[scope] = Slicer(recorder, may_invent=oracle.signature.stage == "create")
+        return self._slicers[scope]
+
+    def _outline(self, node: NodeProto) -> Sequence[object]:
+        """The element type and the rank of each input."""
+        types = [self._whole.facts.types.get(name) for name in node.input]
+        return [each and (dtype_of(each), None if (shape := shape_of(each)) is None else len(shape)) for each in types]
+
+    def _details(self, node: NodeProto, depth: int = _SHAPE_DEPTH) -> Hashable:
+        """All that is known of a node without running the model, apart from names and weights."""
+        facts, inputs = self._whole.facts, list[Hashable]()
+        for name in node.input:
+            stored, source, described = facts.stored(name), facts.producer(name), describe_type(facts.types.get(name))
+            if stored is not None:
+                small = facts.constant(name) if byte_size(stored) <= 8 * LONGEST_SHAPE else None
+                inputs.append((described, "stored" if small is None else str(small.tolist())))
+            elif source and depth and described.startswith("int64") and "," not in described:
+                inputs.append((described, self._details(source, depth - 1)))
+            else:
+                inputs.append(described)
+        attributes = tuple(each.SerializeToString() for each in node.attribute if not each.HasField("g"))
+        return node.op_type, attributes, tuple(inputs), len(node.output)

@@ -1,0 +1,218 @@
+"""One changed place, set up so that its old and its new nodes can be run on the same values."""
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from onnx import ModelProto, TypeProto, helper
+
+from bisect_ort.failure.distance import in_types_of
+from bisect_ort.graph.case import Case, Feed, Feeds, Value, arrays_in
+from bisect_ort.graph.domains import violations
+from bisect_ort.graph.operators import draws_numbers, has_approximations, is_quantizing
+from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in
+from bisect_ort.remedy.proof.agreement import Rounding, disagreement, epsilon_of
+from bisect_ort.remedy.proof.changes import ChangedPlace
+from bisect_ort.remedy.proof.evaluation import Evaluation, meanings_of, ways_to_run
+from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
+from bisect_ort.trials.rules import SHORTEST_LIMIT
+from bisect_ort.trials.runner import Evaluator
+
+BATCH_BYTES = 32 * 1024**2
+TIMES_THE_USUAL = 30  # for a batch of probes, of the time that the real values took
+NUDGES, NUDGE_IN_ROUNDINGS, NUDGE_IN_HALF_ROUNDINGS = 4, 8, 2
+LOST_DIGITS = 2**-11  # a kernel may round as much as if it calculated in float16
+_SATURATING = ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Resize")
+Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
+
+
+class NotProvedError(Exception):
+    """The text says why, and completes "With this change, ..."."""
+
+
+class Bench:
+    """The first evaluator that runs the old nodes on `real` says what they mean, on every other probe too."""
+
+    def __init__(
+        self, place: ChangedPlace, name: str, real: Feeds, facts: Facts, evaluators: Sequence[Evaluator], seconds: float
+    ) -> None:
+        self.compared = 0  # the probes on which both sides have given the same
+        self._place, self._name, self._real, self._facts, self._seconds = place, name, real, facts, seconds
+        types = {name: _plain_type(feed, facts.types.get(name, TypeProto())) for name, feed in real.items()}
+        old, new = (_seeded(side.as_model(types)) for side in (place.old, place.new))
+        self._old = Case(old, [real], place.old.version.case.folder)
+        self._is_random = any(map(draws_numbers, nodes_in(old.graph)))
+        self._all_meanings = list(meanings_of(old, self._old.folder, evaluators))
+        self._all_ways = list(ways_to_run(new, self._old.folder, evaluators))
+        self._seconds_on_real: dict[Evaluation, float | None] = {}
+        self._meanings = next((each for each in self._all_meanings if any(map(self._takes_real, each))), [])
+
+    @property
+    def evaluated_by(self) -> str | None:
+        """None if nothing can evaluate the old nodes."""
+        return next((each.title for each in self._meanings if self._takes_real(each)), None)
+
+    def compare(self, probes: Iterable[Probe]) -> None:
+        """Raises `NotProvedError` at the first difference. A probe that the old nodes do not take says nothing."""
+        for batch in _batches(probes, one_by_one=self._is_random):
+            wanted = self._run(self._meanings, [probe.feeds for probe in batch])
+            taken = [(probe, want) for probe, want in zip(batch, wanted, strict=True) if want]
+            given = self._run([self._way], [probe.feeds for probe, _ in taken])
+            for (probe, want), got in zip(taken, given, strict=True):
+                wrong = got and self._wrong_by_every_meaning(probe.feeds, got, want)
+                if got and not wrong:
+                    self.compared += 1
+                elif not self._is_left_open(probe.feeds, got, want):
+                    what = f"gives {wrong}" if got else "no longer runs"
+                    raise NotProvedError(f"{self._name} {what} on {probe.description}")
+
+    @functools.cached_property
+    def _way(self) -> Evaluation:
+        if (way := next(filter(self._takes_real, self._all_ways), None)) is None:
+            raise NotProvedError(f"nothing here can run the nodes that take the place of {self._name}")
+        return way
+
+    def _takes_real(self, way: Evaluation) -> bool:
+        if way not in self._seconds_on_real:
+            started = time.monotonic()
+            (results,) = way.results([self._real], self._seconds)
+            self._seconds_on_real[way] = None if results is None else time.monotonic() - started
+        return self._seconds_on_real[way] is not None
+
+    def _limit_for(self, way: Evaluation) -> float:
+        """A size that a kernel does not expect can make it hang."""
+        usual = self._seconds_on_real.get(way)
+        return self._seconds if usual is None else min(self._seconds, SHORTEST_LIMIT + TIMES_THE_USUAL * usual)
+
+    def _run(self, ways: Sequence[Evaluation], runs: Sequence[Feeds]) -> list[Evaluated | None]:
+        """For each run, the first of the ways that takes it, and its results."""
+        found: list[Evaluated | None] = [None] * len(runs)
+        for way in ways:
+            missing = [number for number, result in enumerate(found) if result is None]
+            results = way.results([runs[number] for number in missing], self._limit_for(way)) if missing else []
+            for number, result in zip(missing, results, strict=True):
+                found[number] = None if result is None else (way, result)
+        return found
+
+    def _is_left_open(self, feeds: Feeds, got: Evaluated | None, want: Evaluated) -> bool:
+        """Whether a difference tells of the evaluator's kernel and not of the change.
+
+        Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
+        lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
+        """
+        if violations(self._old.with_runs([feeds])) - violations(self._old):
+            return True
+        is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
+        if _holds(feeds, np.isinf) or _holds(feeds, np.isnan):
+            is_at_an_edge = _holds(want[1], np.isnan) or not works_element_by_element(self._place.old.nodes)
+        else:
+            is_at_an_edge = _holds(want[1], np.isinf) or _holds(want[1], np.isnan)
+        if got and not (is_empty or is_at_an_edge) and self._wrong(feeds, got, want, LOST_DIGITS):
+            return False
+        for meaning in filter(self._takes_real, itertools.chain(*self._all_meanings)):
+            if (old := self._run([meaning], [feeds])[0]) is None:
+                return True
+            if meaning.evaluator is not self._way.evaluator:
+                ways = [way for way in self._all_ways if way.evaluator is meaning.evaluator]
+                if (new := self._run(ways, [feeds])[0]) and not self._wrong(feeds, new, old):
+                    return True
+        return False
+
+    def _wrong_by_every_meaning(self, feeds: Feeds, got: Evaluated, want: Evaluated) -> str | None:
+        wrong = self._wrong(feeds, got, want)
+        if wrong and (other := self._run(self._meanings[self._meanings.index(want[0]) + 1 :], [feeds])[0]):
+            return self._wrong(feeds, got, other) and wrong
+        return wrong
+
+    def _wrong(self, feeds: Feeds, new: Evaluated, old: Evaluated, least_rounding: float = 0) -> str | None:
+        (way, got), (meaning, want) = new, old
+        if way.is_wider:
+            (got,) = in_types_of([got], [want])
+        like = got if meaning.is_wider else {}
+        (want,) = in_types_of([want], [like])
+        (got,) = in_types_of([got], [{name: want[name] for name in got if self._is_retyped(name, got, want)}])
+
+        @functools.cache
+        def nudged() -> list[Feeds]:
+            batches = _batches(self._nudged(feeds), one_by_one=self._is_random)
+            runs = ([probe.feeds for probe in batch] for batch in batches)
+            results = [result for each in runs for result in meaning.results(each, self._limit_for(meaning)) if result]
+            return in_types_of(results, [like] * len(results))
+
+        def nudged_values(name: str) -> list[Value]:
+            return [each[name].load() for each in nudged()]
+
+        for name in (name for name in want if got[name].digest != want[name].digest):
+            rounding, moved = self._rounding(feeds, want, least_rounding), functools.partial(nudged_values, name)
+            if wrong := disagreement(got[name].load(), want[name].load(), rounding, moved):
+                return wrong
+        return None
+
+    def _is_retyped(self, name: str, got: Feeds, want: Feeds) -> bool:
+        """A Cast may be made to give the float type that the file declares for its result, if the numbers stay."""
+        declared = dtype_of(self._facts.declared.get(name, TypeProto()))
+        are_floats = all(each is not None and is_float(each) for each in (declared, want[name].dtype))
+        return are_floats and got[name].dtype == declared
+
+    def _rounding(self, feeds: Feeds, results: Feeds, least: float) -> Rounding:
+        values, nodes = [*feeds.values(), *results.values()], self._place.old.nodes
+        floats = [each.dtype for each in values if each.dtype is not None and is_float(each.dtype)]
+        sizes = [*(each.shape or () for each in feeds.values()), *(each.dims for each in tensors_in(self._old.model))]
+        return Rounding(
+            coarsest=max([least, *(epsilon_of(each) for each in floats if each.itemsize > 1)]),
+            terms=1 if works_element_by_element(nodes) else max(2, *map(math.prod, sizes), 0),
+            is_approximated=has_approximations(self._old.model) and nodes[0].op_type != "Softplus",
+            is_quantizing=any(map(is_quantizing, nodes)),
+            may_saturate=any(is_op(node, *_SATURATING) for node in nodes),
+        )
+
+    def _nudged(self, feeds: Feeds) -> Iterator[Probe]:
+        random, names = np.random.default_rng(0), data_inputs(self._place, feeds, self._facts)
+        floats = [name for name in names if is_float(np.dtype(feeds[name].dtype))]
+        for _ in range(NUDGES if floats else 0):
+            yield Probe("nudged values", {**feeds, **{name: _nudged(feeds[name], random) for name in floats}})
+
+
+def _holds(values: Feeds, is_such: np.ufunc) -> bool:
+    arrays = (array for feed in values.values() for array in arrays_in(feed.load()) if is_float(array.dtype))
+    return any(is_such(array).any() for array in arrays)
+
+
+def _nudged(feed: Feed, random: np.random.Generator) -> Feed:
+    array = np.asarray(feed.load())
+    nudge = epsilon_of(array.dtype) * (NUDGE_IN_ROUNDINGS if array.itemsize > 2 else NUDGE_IN_HALF_ROUNDINGS)
+    with np.errstate(all="ignore"):
+        return Feed.of(np.asarray(array * (1 + random.uniform(-nudge, nudge, array.shape))).astype(array.dtype))
+
+
+def _plain_type(feed: Feed, known: TypeProto) -> TypeProto:
+    """Without a shape, so that a probe of any size fits."""
+    result = TypeProto()
+    result.CopyFrom(known if known.HasField("optional_type") else type_of_feeds([feed], static=False) or known)
+    tensor_type_of(result).ClearField("shape")
+    return result
+
+
+def _seeded(model: ModelProto) -> ModelProto:
+    """So that both sides draw the same numbers."""
+    for node in filter(draws_numbers, nodes_in(model.graph)):
+        keep_items(node.attribute, lambda each: each.name != "seed")
+        node.attribute.append(helper.make_attribute("seed", 1 if node.op_type == "Dropout" else 1.0))
+    return model
+
+
+def _batches(probes: Iterable[Probe], *, one_by_one: bool) -> Iterator[list[Probe]]:
+    """As many probes as may be held at once. A session draws other random numbers in each run."""
+    batch: list[Probe] = []
+    for probe in probes:
+        batch.append(probe)
+        if one_by_one or sum(feed.nbytes for each in batch for feed in each.feeds.values()) > BATCH_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,109 @@
+"""Evaluates the nodes at a changed place off the target, by the first means that can."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, NodeProto
+
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.retyping import with_halves_rounded, with_wider_floats, with_wider_integers
+from bisect_ort.graph.walk import is_op, nodes_in, opsets_of
+from bisect_ort.remedy.rewrites.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, REDEFINED_IN
+from bisect_ort.trials.runner import Evaluator
+
+# The attributes of the oldest opsets that change no result, or none with this value.
+_WITHOUT_EFFECT = {"consumed_inputs": None, "broadcast": None, "is_test": 1, "spatial": 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The nodes of one side in a form that an evaluator may be able to run."""
+
+    evaluator: Evaluator
+    model: ModelProto
+    folder: Path
+    is_wider: bool = False  # its results then have wider types than those of the nodes themselves
+
+    @property
+    def title(self) -> str:
+        return f"{self.evaluator.title} with wider types" if self.is_wider else self.evaluator.title
+
+    def results(self, runs: Sequence[Feeds], seconds: float) -> list[Feeds | None]:
+        """None stands for a run that fails. The runs share a session, unless one of them does."""
+        case = Case(self.model, runs, self.folder)
+        seen, outputs = self.evaluator.reference.run(case, seconds, keep_outputs=True)
+        if seen.ran_through:
+            return [each if len(each) == len(self.model.graph.output) else None for each in outputs]
+        if len(runs) == 1 or (seen.failure and seen.failure.stage == "create"):
+            return [None] * len(runs)
+        return [result for run in runs for result in self.results([run], seconds)]
+
+
+def meanings_of(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[list[Evaluation]]:
+    """The ways to evaluate old nodes, the most trusted first. Those in one list are equally right.
+
+    A half-precision node may be computed in float32, and most are on the CPU provider, so both results count.
+    """
+    wider_floats = with_wider_floats(model)
+    for evaluator in _trusted(evaluators, model):
+        yield [Evaluation(evaluator, each, folder, each is not model) for each in (model, wider_floats) if each]
+    yield from ([each] for each in _in_wider_types(model, folder, evaluators, _with_wider_integers))
+
+
+def ways_to_run(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[Evaluation]:
+    """The ways to evaluate new nodes, the most trusted first.
+
+    Each float16 value between them is really rounded, as on a GPU. The CPU provider would hide that one overflows.
+    """
+    rounded = with_halves_rounded(model)
+    yield from (Evaluation(evaluator, rounded, folder) for evaluator in _trusted(evaluators, model))
+    for widen in (with_wider_floats, _with_wider_integers):
+        yield from _in_wider_types(model, folder, evaluators, widen)
+
+
+def _in_wider_types(
+    model: ModelProto, folder: Path, evaluators: Sequence[Evaluator], widen: Callable[[ModelProto], ModelProto | None]
+) -> Iterator[Evaluation]:
+    if wider := widen(model):
+        yield from (Evaluation(each, wider, folder, True) for each in evaluators if not each.is_onnx_reference)
+
+
+def _with_wider_integers(model: ModelProto) -> ModelProto | None:
+    """Only for operators whose result in the narrow type is the wide one, wrapped around."""
+    is_exact = all(
+        node.op_type in (*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, "Constant") for node in nodes_in(model.graph)
+    )
+    return with_wider_integers(model) if is_exact else None
+
+
+def _trusted(evaluators: Sequence[Evaluator], model: ModelProto) -> Iterator[Evaluator]:
+    opset = opsets_of(model).get("", 0)
+    for evaluator in evaluators:
+        if not evaluator.is_onnx_reference or all(_is_read_in_full(node, opset) for node in nodes_in(model.graph)):
+            yield evaluator
+
+
+def _is_read_in_full(node: NodeProto, opset: int) -> bool:
+    """Whether onnx.reference knows what a node means.
+
+    For most operators it has only today's definition, and passes over any attribute that this lacks. So it adds the
+    `axis` of an Add of opset 6 at the wrong end, and takes an old PRelu's slopes for the last axis.
+    """
+    if not is_op(node, node.op_type) or not onnx.defs.has(node.op_type):
+        return True  # it refuses those that it lacks
+    if opset < REDEFINED_IN.get(node.op_type, 0):
+        return False
+    return all(
+        each.name in _names_today(node.op_type) or _WITHOUT_EFFECT.get(each.name, -1) in (None, each.i)
+        for each in node.attribute
+    )
+
+
+@functools.cache
+def _names_today(op_type: str) -> set[str]:
+    """Where an attribute has become an input, onnx.reference has both forms."""
+    schema = onnx.defs.get_schema(op_type)
+    return {*schema.attributes, *(each.name.lower() for each in schema.inputs), *{"Pad": ["value"]}.get(op_type, [])}

@@ -1,0 +1,107 @@
+"""The order of a proof: each changed place on its real values, on hostile ones, and at other sizes."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from bisect_ort.facts.fix import Proof
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.walk import is_constant
+from bisect_ort.remedy.proof.bench import Bench, NotProvedError
+from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
+from bisect_ort.remedy.proof.likeness import kind_of
+from bisect_ort.remedy.proof.probes import Probe, hostile_values, other_sizes
+from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
+from bisect_ort.remedy.workpiece import Workpiece
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.trials import Trials
+
+
+def prove(
+    trials: Trials,
+    before: Workpiece,
+    after: Case,
+    seconds: float | None = None,
+    resized: Iterable[Probe] = (),
+    further_inputs: Iterable[Feeds] = (),
+) -> Proof:
+    """Raises `NotProvedError` unless the flattened model `after` computes the same wherever it differs from `before`.
+
+    `resized` has inputs of the whole model in other sizes. They show which shapes can reach a place, whatever the guard
+    of a rewrite believed. `further_inputs` are made only if the model's own do not reach every place.
+    """
+    prover = _Prover(trials, before, seconds or trials.rules.reference_seconds)
+    if not (places := changed_places(before.flat, after)):
+        return prover.summary(0, 0)
+    runs = before.flat.runs
+    for feeds in [*runs[:1], *runs[1:][-1:]]:
+        prover.on_inputs(places, feeds)
+    for feeds in further_inputs if prover.unproved(places) else ():
+        prover.on_inputs(prover.unproved(places), feeds)
+        if not prover.unproved(places):
+            break
+    unreached = prover.unproved(places)
+    for place in unreached:
+        prover.on_made_up_values(place)
+    for inputs in resized:
+        prover.on_resized_inputs(places, inputs)
+    return prover.summary(len(places), len(unreached))
+
+
+class _Prover:
+    """Every place is compared on its real values. Of places of one kind, the first is probed for all."""
+
+    def __init__(self, trials: Trials, before: Workpiece, seconds: float) -> None:
+        self._trials, self._before, self._seconds = trials, before, seconds
+        self._benches: dict[ChangedPlace, list[Bench]] = {}
+        self._probed_kinds: set[Hashable] = set()
+
+    def unproved(self, places: Sequence[ChangedPlace]) -> list[ChangedPlace]:
+        return [place for place in places if place not in self._benches]
+
+    def on_inputs(self, places: Sequence[ChangedPlace], feeds: Feeds) -> None:
+        for place, real in self._reached(places, feeds):
+            self._probe_around(place, Probe("the model's own values", real))
+
+    def on_made_up_values(self, place: ChangedPlace) -> None:
+        if (values := made_up_values(place, self._before.facts)) is not None:
+            self._probe_around(place, Probe("made-up values", values))
+        if place not in self._benches:
+            raise NotProvedError(f"there is no proof, since nothing here can evaluate {self._name_of(place)}")
+
+    def on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
+        for place, real in self._reached(places, inputs.feeds):
+            if self._is_new_kind(place, real, is_resized=True):
+                self._benches[place][0].compare([Probe(inputs.description, real)])
+
+    def summary(self, places: int, unreached: int) -> Proof:
+        benches = [bench for own in self._benches.values() for bench in own]
+        evaluators = dict.fromkeys(filter(None, (bench.evaluated_by for bench in benches)))
+        return Proof(places, sum(bench.compared for bench in benches), list(evaluators), unreached)
+
+    def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
+        values = RealValues(feeds, self._trials.evaluators, self._seconds)
+        for place in places:
+            if self._trials.is_spent:
+                raise BudgetSpentError
+            if (real := values.at(place)) is not None:
+                yield place, real
+
+    def _probe_around(self, place: ChangedPlace, start: Probe) -> None:
+        facts = self._before.facts
+        bench = Bench(place, self._name_of(place), start.feeds, facts, self._trials.evaluators, self._seconds)
+        if bench.evaluated_by is None:
+            return
+        self._benches.setdefault(place, []).append(bench)
+        bench.compare([start])
+        if self._is_new_kind(place, start.feeds, is_resized=False):
+            bench.compare(hostile_values(place, start.feeds, facts))
+            bench.compare(other_sizes(place, start.feeds, facts))
+
+    def _is_new_kind(self, place: ChangedPlace, values: Feeds, *, is_resized: bool) -> bool:
+        kind = kind_of(place, values, self._before.facts), is_resized
+        is_new = kind not in self._probed_kinds
+        self._probed_kinds.add(kind)
+        return is_new
+
+    def _name_of(self, place: ChangedPlace) -> str:
+        operators = [node for node in place.old.nodes if not is_constant(node)]
+        return str(self._before.origins.place_of(operators[-1])) if operators else repr(place.old.outputs[0])

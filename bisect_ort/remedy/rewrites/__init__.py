@@ -1,0 +1,22 @@
+"""The rewrites, with a file for each family. Importing a family registers it, so the plainest come first here."""
+
+# isort: off
+from bisect_ort.remedy.rewrites import plain, windows, rank, widen, fusions, mends
+from bisect_ort.remedy.rewrites import formulas, norms, attention, quantizers, products, resize, decompose
+# isort: on
+
+FAMILIES = (
+    plain,
+    windows,
+    rank,
+    widen,
+    fusions,
+    mends,
+    formulas,
+    norms,
+    attention,
+    quantizers,
+    products,
+    resize,
+    decompose,
+)

@@ -1,0 +1,93 @@
+"""Runs rewrites on nodes, and joins what they make to the rest of the graph."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence, Set
+
+from onnx import ModelProto, NodeProto, helper
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import bodies_of, copy_of, is_constant
+from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
+from bisect_ort.remedy.rewrites.site import Site, require
+
+
+def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
+    """The nodes that take the place of `node`. Each further rewrite works on what the one before it has made.
+
+    None unless every rewrite applies somewhere.
+    """
+    nodes = [node]
+    for rewrite in rewrites:
+        made = [None if is_constant(each) else _rewritten(each, facts, rewrite) for each in nodes]
+        if not any(made):
+            return None
+        nodes = [new for old, replacement in zip(nodes, made, strict=True) for new in replacement or [old]]
+    return nodes
+
+
+def _rewritten(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto] | None:
+    if rewrite.is_for(node) and not bodies_of(node) and place_of(node).output:
+        with _giving_up_on_errors():
+            return built(node, facts, rewrite)
+    return None
+
+
+def mended_model(case: Case, facts: Facts, suspects: Set[str], mend: Mend) -> ModelProto | None:
+    with _giving_up_on_errors():
+        return mend.edit(case, facts, suspects)
+    return None
+
+
+@contextlib.contextmanager
+def _giving_up_on_errors() -> Iterator[None]:
+    """A malformed node can make a rewrite raise anything, and may be the very fault. Other rewrites may still help."""
+    try:
+        yield
+    except (BisectError, OSError):  # these come from running a model, and concern the whole run
+        raise
+    except Exception:
+        return
+
+
+def built(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto]:
+    """What one rewrite makes of a node. Raises `Unproven` if it does not apply.
+
+    A rewrite that repeats the node hands its attributes on. Any other must have looked at each one that is set.
+    """
+    site = Site(node, facts)
+    require(not rewrite.operators or site.has_only_known_attributes)
+    results = rewrite.build(site)
+    results = list(map(site.narrowed, [results] if isinstance(results, str) else results or ()))
+    require(results and not any(node.output[len(results) :]))
+    is_repeated = any(site.repeats.intersection(each.output) for each in needed_for(results, site.made))
+    require(is_repeated or not site.has_overlooked_an_attribute)
+    nodes = _giving(node.output, results, site.made, facts)
+    require(nodes != [node])
+    return nodes
+
+
+def _giving(outputs: Sequence[str], results: Sequence[str], made: Sequence[NodeProto], facts: Facts) -> list[NodeProto]:
+    """The nodes that `results` need, with those values named as `outputs`."""
+    nodes, names = list(map(copy_of, made)), dict[str, str]()
+    computed = {name for node in nodes for name in node.output}
+    for output, result in zip(outputs, results, strict=False):
+        if output and result in computed and result not in names:
+            names[result] = output
+        elif output:
+            nodes.append(helper.make_node("Identity", [result], [output], facts.new_name(f"{output}/Identity")))
+    for node in nodes:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    return needed_for(outputs, nodes)
+
+
+def needed_for(values: Collection[str], nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    needed, kept = set(filter(None, values)), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            kept.append(node)
+            needed.update(filter(None, node.input))
+    return kept[::-1]

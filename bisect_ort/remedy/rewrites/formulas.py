@@ -1,0 +1,149 @@
+"""Decompose: activations, reductions and casts, as arithmetic that holds for large values too."""
+
+import functools
+import math
+
+import numpy as np
+from onnx import helper
+
+from bisect_ort.graph.types import float_limits, is_float
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.operator_groups import REDUCTIONS
+from bisect_ort.remedy.rewrites.plain import reduced_axes
+from bisect_ort.remedy.rewrites.registry import Results, rewrite
+from bisect_ort.remedy.rewrites.site import Site, require
+
+_HIGHEST_POWER = 4
+_NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}
+
+
+@rewrite("ReduceLogSumExp", helps_with="values")
+def stable_log_sum_exp(site: Site) -> Results:
+    """Subtracts the maximum before the exponential, and adds it afterwards."""
+    site.widen_halves()
+    data, axes = site.input(0), reduced_axes(site)
+    require(axes and is_float(site.dtype(data)))
+    largest = float(float_limits(site.dtype(data)).max)  # so that an infinite maximum is not subtracted from itself
+    top = site.op("Max", site.op("Min", site.op("ReduceMax", data, axes=axes), largest), -largest)
+    total = site.op("ReduceSum", site.op("Exp", site.op("Sub", data, top)), axes=axes)
+    result = site.op("Add", site.op("Log", total), top)
+    return result if site.attribute("keepdims") else sizes.squeeze(site, result, axes)
+
+
+@rewrite(*(name for name in REDUCTIONS if name != "ReduceMean"), helps_with="size")
+def reduce_with_neutral_element(site: Site) -> Results:
+    """Appends an element that changes no result to each reduced axis that may be empty."""
+    data, neutral = site.input(0), _NEUTRAL.get(site.op_type, 0)
+    if math.isinf(neutral) and not is_float(dtype := site.dtype(data)):
+        neutral = neutral > 0 if dtype.kind == "b" else np.iinfo(dtype).max if neutral > 0 else np.iinfo(dtype).min
+    is_known = not site.input(1) or site.facts.constant(site.input(1)) is not None
+    for axis in reduced_axes(site) if is_known else ():
+        shape = sizes.sizes_of(site, data)
+        if shape[axis] == 0 or isinstance(shape[axis], str):
+            extra = sizes.filled(site, [*shape[:axis], 1, *shape[axis + 1 :]], neutral, like=data)
+            data = extra if shape[axis] == 0 else site.op("Concat", data, extra, axis=axis)
+    if not is_known and 0 in site.shape(data):  # whichever the axes are, each result is that of the neutral element
+        wanted = site.op("Shape", site.again()[0])
+        one = site.again(sizes.filled(site, [1], neutral, like=data), axes=[0], keepdims=0)[0]
+        return site.op("Expand", one, wanted)
+    return site.again(data) if data != site.input(0) else None
+
+
+@rewrite("GlobalAveragePool", "GlobalMaxPool")
+def pool_as_reduction(site: Site) -> Results:
+    """Reduces the spatial axes in place of a global pool."""
+    kind = "ReduceMean" if site.op_type == "GlobalAveragePool" else "ReduceMax"
+    require(site.rank(site.input(0)) > 2)
+    return site.op(kind, site.input(0), axes=list(range(2, site.rank(site.input(0)))))
+
+
+@rewrite("Clip")
+def clip_as_comparisons(site: Site) -> Results:
+    """Clips with one comparison for each bound.
+
+    A bound that is left out is the end of the type's range, so no infinity gets past it.
+    """
+    result, dtype = site.input(0), site.dtype(site.input(0))
+    for position, (name, beyond) in enumerate((("min", "Less"), ("max", "Greater")), start=1):
+        end = float(getattr(float_limits(dtype), name)) if is_float(dtype) else None
+        if (bound := site.input(position) or site.attribute(name, end)) is not None:
+            result = site.op("Where", site.op(beyond, result, bound), bound, result)
+    return result
+
+
+@rewrite("PRelu", "LeakyRelu")
+def slope_as_selection(site: Site) -> Results:
+    """Chooses between an element and its multiple by its sign."""
+    data = site.input(0)
+    return site.op(
+        "Where", site.op("Less", data, 0), site.op("Mul", data, site.input(1) or site.attribute("alpha")), data
+    )
+
+
+@rewrite("Softplus", helps_with="values")
+def stable_softplus(site: Site) -> Results:
+    """Takes the exponential of negative values only.
+
+    Adding one rounds most of a small exponential away, which is then the whole result. So what was lost is added back.
+    """
+    site.widen_halves()
+    data = site.input(0)
+    small = site.op("Exp", site.op("Neg", site.op("Abs", data)))
+    total = site.op("Add", small, 1)
+    lost = site.op("Div", site.op("Sub", small, site.op("Sub", total, 1)), total)
+    return site.op("Add", site.op("Max", data, 0), site.op("Add", site.op("Log", total), lost))
+
+
+@rewrite("Tanh", "Sigmoid", helps_with="values")
+def clip_before_saturating(site: Site) -> Results:
+    """Clips the input to where the result no longer changes, since a kernel's exponential may overflow past that."""
+    data, is_tanh = site.input(0), site.op_type == "Tanh"
+    limits = float_limits(site.dtype(data))
+    high = math.ceil(-math.log(limits.eps / 4) / (2 if is_tanh else 1))
+    low = -high if is_tanh else math.floor(math.log(limits.smallest_subnormal))
+    return site.again(site.op("Clip", data, min=float(low), max=float(high)))
+
+
+@rewrite("Pow", helps_with="values")
+def power_as_product(site: Site) -> Results:
+    """Multiplies in place of raising to a small whole power."""
+    base, exponent = site.input(0), site.constant(site.input(1))
+    require(exponent.size == 1 and exponent.ndim <= site.rank(base) and exponent.item() in range(1, _HIGHEST_POWER + 1))
+    return functools.reduce(functools.partial(site.op, "Mul"), [base] * int(exponent.item()))
+
+
+@rewrite("Cast", helps_with="type attribute:to")
+def cast_as_comparison(site: Site) -> Results:
+    """Compares with zero in place of a cast to bool, and selects in place of a cast from it."""
+    data, wanted = site.input(0), helper.tensor_dtype_to_np_dtype(site.attribute("to"))
+    site.disregard("saturate", "round_mode")  # they concern only the 8-bit floats
+    if site.dtype(data).kind == "b" and wanted.kind in "iuf":
+        return site.op("Where", data, np.ones((), wanted), np.zeros((), wanted))
+    require(wanted.kind == "b" and site.dtype(data).kind in "iuf")
+    return site.op("Not", site.op("Equal", data, 0))
+
+
+@rewrite("Cast", helps_with="type attribute:to")
+def cast_in_two_steps(site: Site) -> Results:
+    """Casts to float32 first, from a type whose values that holds exactly."""
+    source = site.dtype(site.input(0))
+    require(source.itemsize <= 2 and site.dtype(site.node.output[0]).kind != "O")
+    require(site.dtype(site.node.output[0]) != np.float32)
+    require(is_float(source) or is_float(site.dtype(site.node.output[0])))  # between integers, a cast wraps around
+    return site.again(site.cast(site.input(0), np.float32))
+
+
+@rewrite("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
+def gelu_as_arithmetic(site: Site) -> Results:
+    """Computes a GELU from Erf, Tanh or Sigmoid."""
+    require(site.dtype(site.input(0)) != np.float64)  # ONNX defines each with constants that are only float32
+    site.widen_halves()
+    data = site.op("Add", *site.inputs) if site.input(1) else site.input(0)
+    if site.op_type == "QuickGelu":
+        return site.op("Mul", data, site.op("Sigmoid", site.op("Mul", data, site.attribute("alpha"))))
+    if site.op_type == "FastGelu" or site.attribute("approximate") == "tanh":
+        cubic = site.op("Mul", data, site.op("Add", site.op("Mul", site.op("Mul", data, data), 0.044715), 1))
+        gate = site.op("Tanh", site.op("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = site.op("Erf", site.op("Mul", data, math.sqrt(0.5)))
+    return site.op("Mul", site.op("Mul", data, 0.5), site.op("Add", gate, 1))

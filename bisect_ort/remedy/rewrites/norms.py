@@ -1,0 +1,110 @@
+"""Decompose: normalizations, as means and arithmetic in float32 or wider."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.registry import Results, rewrite
+from bisect_ort.remedy.rewrites.site import Site, require
+
+_FIRST_WITH_A_SCALE_PER_CHANNEL = 21
+
+
+def _wide(site: Site, value: str) -> str:
+    return site.cast(value, np.float32) if site.dtype(value).itemsize < 4 else value
+
+
+def _standardized(site: Site, data: str, axes: Sequence[int], epsilon: float, *, is_centred: bool) -> list[str]:
+    """The result, the mean and the reciprocal of the deviation.
+
+    The reciprocal is multiplied, not the deviation divided by, which optimizers would fuse into a norm again.
+    """
+    data = _wide(site, data)
+    mean = site.op("ReduceMean", data, axes=list(axes)) if is_centred else ""
+    centred = site.op("Sub", data, mean) if is_centred else data
+    variance = site.op("ReduceMean", site.op("Mul", centred, centred), axes=list(axes))
+    factor = site.op("Reciprocal", site.op("Sqrt", site.op("Add", variance, epsilon)))
+    return [site.op("Mul", centred, factor), mean, factor]
+
+
+def _scaled(site: Site, data: str, scale: str, bias: str, like: str) -> str:
+    result = site.op("Mul", data, site.cast(scale, site.dtype(data)))
+    return site.cast(site.op("Add", result, site.cast(bias, site.dtype(data))) if bias else result, site.dtype(like))
+
+
+@rewrite("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", helps_with="values type")
+def layer_norm_as_arithmetic(site: Site) -> Results:
+    """Computes a layer norm or an RMS norm from means."""
+    data, is_centred = site.input(0), site.op_type == "LayerNormalization"
+    axis = site.attribute("axis")
+    axes = range(axis if axis < 0 else axis - site.rank(data), 0)
+    result, *statistics = _standardized(site, data, axes, site.attribute("epsilon"), is_centred=is_centred)
+    result = _scaled(site, result, site.input(1), site.input(2), like=data if is_centred else site.input(1))
+    require(site.attribute("stash_type", 1) == 1 or site.gives_only_first_output())
+    return [result, *(site.cast(each, np.float32) for each in statistics if each)]
+
+
+@rewrite("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_norm_as_arithmetic(site: Site) -> Results:
+    """Computes a norm with a residual from sums and means."""
+    data, is_centred = site.input(0), site.op_type == "SkipLayerNormalization"
+    require(not any(site.node.output[1:3]))
+    total = site.op("Add", _wide(site, data), _wide(site, site.input(1)))
+    if bias := site.input(4 if is_centred else 3):
+        total = site.op("Add", total, _wide(site, bias))
+    result = _standardized(site, total, [-1], site.attribute("epsilon"), is_centred=is_centred)[0]
+    result = _scaled(site, result, site.input(2), site.input(3) if is_centred else "", like=data)
+    return [result, "", "", site.cast(total, site.dtype(data))]
+
+
+@rewrite("InstanceNormalization", "GroupNormalization", helps_with="values type")
+def channel_norm_as_arithmetic(site: Site) -> Results:
+    """Computes an instance norm or a group norm from means."""
+    data, scale, bias = site.inputs
+    batch, channels, *spatial = shape = sizes.sizes_of(site, data)
+    epsilon = site.attribute("epsilon")
+    if site.op_type == "InstanceNormalization":
+        require(spatial)
+        result = _standardized(site, data, range(2, len(shape)), epsilon, is_centred=True)[0]
+    else:
+        require(site.opset >= _FIRST_WITH_A_SCALE_PER_CHANNEL)
+        groups = site.attribute("num_groups")
+        members = channels // groups if isinstance(channels, int) else site.op("Div", channels, groups)
+        grouped = sizes.reshape(site, data, [batch, groups, sizes.product(site, [members, *spatial])])
+        result = sizes.reshape(site, _standardized(site, grouped, [2], epsilon, is_centred=True)[0], shape)
+    scale, bias = (sizes.along(site, each, 1, len(shape)) for each in (scale, bias))
+    return _scaled(site, result, scale, bias, like=data)
+
+
+@rewrite("BatchNormalization")
+def batch_norm_as_arithmetic(site: Site) -> Results:
+    """Computes a batch norm from its stored statistics."""
+    require(site.gives_only_first_output() and not site.attribute("training_mode") and site.attribute("spatial", 1))
+    site.disregard("momentum")  # it concerns only training
+    data = _wide(site, site.input(0))
+    scale, bias, mean, variance = (
+        sizes.along(site, site.cast(each, site.dtype(data)), 1, site.rank(data)) for each in site.inputs[1:]
+    )
+    factor = site.op("Div", scale, site.op("Sqrt", site.op("Add", variance, site.attribute("epsilon"))))
+    return _scaled(site, site.op("Sub", data, mean), factor, bias, like=site.input(0))
+
+
+@rewrite("MeanVarianceNormalization", helps_with="values")
+def variance_norm_as_arithmetic(site: Site) -> Results:
+    """Computes a mean-variance norm from means."""
+    require(site.attribute("axes"))
+    data, axes = _wide(site, site.input(0)), site.attribute("axes")
+    centred = site.op("Sub", data, site.op("ReduceMean", data, axes=axes))
+    deviation = site.op("Sqrt", site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes))
+    deviation = site.op("Add", deviation, site.attribute("epsilon", 1e-9))
+    return site.cast(site.op("Div", centred, deviation), site.dtype(site.input(0)))
+
+
+@rewrite("LpNormalization", helps_with="values")
+def length_norm_as_arithmetic(site: Site) -> Results:
+    """Divides by the length along an axis, unless that is zero."""
+    data = _wide(site, site.input(0))
+    length = site.op(f"ReduceL{site.attribute('p')}", data, axes=[site.attribute("axis")])
+    result = site.op("Where", site.op("Equal", length, 0), 0, site.op("Div", data, length))
+    return site.cast(result, site.dtype(site.input(0)))

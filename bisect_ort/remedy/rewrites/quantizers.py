@@ -1,0 +1,98 @@
+"""Decompose: quantizers and quantized operators, as arithmetic."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.registry import Results, rewrite
+from bisect_ort.remedy.rewrites.site import Operand, Site, require
+
+_HELPS_WITH = "attribute:axis attribute:block_size type"
+
+
+def _spread(site: Site, parameter: str, data: str, axis: int) -> str:
+    """A scale or a zero point in float32, shaped to broadcast against the data."""
+    parameter = site.cast(parameter, np.float32)
+    if block := site.attribute("block_size"):
+        blocks = site.op("Div", sizes.count_to(site, sizes.sizes_of(site, data)[axis]), block)
+        return site.op("Gather", parameter, blocks, axis=axis)
+    if site.shape(parameter) in ([], [1]):
+        return sizes.squeeze(site, parameter, range(site.rank(parameter)))
+    return (
+        parameter if site.rank(parameter) > 1 else sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
+    )
+
+
+def _dequantized(site: Site, codes: str, scale: str, zero: str, axis: int) -> str:
+    require("int" in site.dtype(codes).name)
+    steps = site.cast(codes, np.float32)
+    steps = site.op("Sub", steps, _spread(site, zero, codes, axis)) if zero else steps
+    return site.op("Mul", steps, _spread(site, scale, codes, axis))
+
+
+def _saturated(site: Site, steps: str, zero: Operand | None, dtype: np.dtype[Any]) -> str:
+    require(dtype.kind in "iu" and dtype.itemsize <= 2)
+    codes = site.op("Round", steps) if zero is None else site.op("Add", site.op("Round", steps), zero)
+    return site.cast(site.op("Clip", codes, min=np.iinfo(dtype).min, max=np.iinfo(dtype).max), dtype)
+
+
+def _quantized(site: Site, data: str, scale: str, zero: str, axis: int) -> str:
+    steps = site.op("Div", site.cast(data, np.float32), _spread(site, scale, data, axis))
+    stated = helper.tensor_dtype_to_np_dtype(site.attribute("output_dtype") or TensorProto.UINT8)
+    dtype = site.dtype(zero) if zero else stated
+    return _saturated(site, steps, _spread(site, zero, data, axis) if zero else None, dtype)
+
+
+@rewrite("DequantizeLinear", "com.microsoft.DequantizeLinear", helps_with=_HELPS_WITH)
+def dequantize_as_arithmetic(site: Site) -> Results:
+    """Dequantizes with a cast, a subtraction and a product."""
+    result = _dequantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
+    code = site.attribute("output_dtype")
+    return site.cast(result, helper.tensor_dtype_to_np_dtype(code) if code else site.dtype(site.input(1)))
+
+
+@rewrite("QuantizeLinear", "com.microsoft.QuantizeLinear", helps_with=_HELPS_WITH)
+def quantize_as_arithmetic(site: Site) -> Results:
+    """Quantizes with a division, rounding and a cast."""
+    site.disregard("saturate")  # it concerns only the 8-bit floats
+    return _quantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
+
+
+@rewrite("DynamicQuantizeLinear", helps_with="values")
+def dynamic_quantize_as_arithmetic(site: Site) -> Results:
+    """Works out the scale and the zero point from the extremes, and quantizes with them."""
+    data, codes = site.input(0), np.dtype(np.uint8)
+    low = site.op("Min", site.op("ReduceMin", data, keepdims=0), 0)
+    span = site.op("Sub", site.op("Max", site.op("ReduceMax", data, keepdims=0), 0), low)
+    scale = site.op("Where", site.op("Equal", span, 0), 1, site.op("Div", span, 255))
+    zero = _saturated(site, site.op("Div", site.op("Neg", low), scale), None, codes)
+    return [_saturated(site, site.op("Div", data, scale), site.cast(zero, np.float32), codes), scale, zero]
+
+
+@rewrite("QLinearMatMul", "QLinearConv", helps_with="type")
+def compute_dequantized(site: Site) -> Results:
+    """Dequantizes the inputs, computes in float32, and quantizes the result."""
+    left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = site.inputs[:8]
+    if site.op_type == "QLinearMatMul":
+        left = _dequantized(site, left, left_scale, left_zero, axis=-2)
+        result = site.op("MatMul", left, _dequantized(site, right, right_scale, right_zero, axis=-1))
+        return _quantized(site, result, scale, zero, axis=-2)
+    inputs = [_dequantized(site, left, left_scale, left_zero, 1), _dequantized(site, right, right_scale, right_zero, 0)]
+    if site.input(8):
+        inputs.append(site.op("Mul", site.cast(site.input(8), np.float32), site.op("Mul", left_scale, right_scale)))
+    result = site.op("Conv", *inputs, **{each.name: site.attribute(each.name) for each in site.node.attribute})
+    return _quantized(site, result, scale, zero, axis=1)
+
+
+@rewrite("MatMulInteger", helps_with="type")
+def integer_product_in_int32(site: Site) -> Results:
+    """Subtracts the zero points, and multiplies in int32."""
+    factors = []
+    for position in range(2):
+        factor, zero = site.cast(site.input(position), np.int32), site.input(position + 2)
+        if zero and position == 0 and site.rank(zero) == 1 and site.rank(factor) > 1:  # one for each row
+            zero = sizes.unsqueeze(site, zero, [1])
+        factors.append(site.op("Sub", factor, site.cast(zero, np.int32)) if zero else factor)
+    return site.op("MatMul", *factors)

@@ -1,0 +1,209 @@
+"""Change the rank: the same operator, on a view of its inputs that has a more usual number of axes."""
+
+import itertools
+from collections.abc import Sequence
+
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.operator_groups import (
+    BROADCASTING,
+    FIRST_WITH_NUMPY_BROADCASTING,
+    FIRST_WITH_ONE_SOFTMAX_AXIS,
+    GLOBAL_POOLS,
+    POINTWISE,
+    POOLS,
+    QUANTIZERS,
+    REDUCTIONS,
+    SEARCHES,
+    SOFTMAXES,
+)
+from bisect_ort.remedy.rewrites.plain import reduced_axes
+from bisect_ort.remedy.rewrites.registry import Results, rewrite
+from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.remedy.rewrites.sizes import Size, product, reshape, sizes_of
+
+
+def batched_product(site: Site, left: str, right: str) -> str:
+    """A MatMul of at most three axes that gives the product of two stacks of matrices."""
+    *left_batch, rows, inner = sizes_of(site, left)
+    *right_batch, _, columns = sizes_of(site, right)
+    batch = sizes.broadcast_sizes(site, [left_batch, right_batch])
+    if all(size == 1 for size in right_batch):  # one matrix, often a weight, which is then not repeated
+        left = reshape(site, left, [product(site, [*batch, rows]), inner])
+        right = reshape(site, right, [inner, columns]) if right_batch else right
+    else:
+        count = product(site, batch)
+        left = reshape(site, sizes.expand(site, left, [*batch, rows, inner]), [count, rows, inner])
+        right = reshape(site, sizes.expand(site, right, [*batch, inner, columns]), [count, inner, columns])
+    result = site.again(left, right)[0] if site.op_type == "MatMul" else site.op("MatMul", left, right)
+    return reshape(site, result, [*batch, rows, columns])
+
+
+@rewrite("MatMul", helps_with="rank")
+def fold_batch_axes(site: Site) -> Results:
+    """Folds the batch axes of a MatMul into one."""
+    ranks = list(map(site.rank, site.inputs))
+    require(min(ranks) >= 2 and (max(ranks) > 3 or ranks == [3, 2]))
+    return batched_product(site, *site.inputs)
+
+
+@rewrite("MatMul", helps_with="rank")
+def vector_as_matrix(site: Site) -> Results:
+    """Multiplies by a matrix of one row or column in place of a vector."""
+    left, right = site.inputs
+    is_row, is_column = site.rank(left) == 1, site.rank(right) == 1
+    require(is_row or is_column)
+    result = site.again(sizes.unsqueeze(site, left, [0] * is_row), sizes.unsqueeze(site, right, [1] * is_column))[0]
+    rank = site.rank(result)
+    return sizes.squeeze(site, result, [rank - 2] * is_row + [rank - 1] * is_column)
+
+
+@rewrite("Trilu", "com.microsoft.Trilu", "Det", helps_with="rank")
+def fold_stack_of_matrices(site: Site) -> Results:
+    """Folds all axes but the last two into one."""
+    *batch, rows, columns = sizes_of(site, site.input(0))
+    require(len(batch) > 1)
+    result = site.again(reshape(site, site.input(0), [product(site, batch), rows, columns]))[0]
+    return reshape(site, result, batch if site.op_type == "Det" else [*batch, rows, columns])
+
+
+def _around(site: Site, value: str, first: int, last: int) -> tuple[str, list[Size], list[Size]]:
+    """The value with three axes, of which the middle one joins `first` to `last`, and the sizes on either side."""
+    shape = sizes_of(site, value)
+    parts = shape[:first], shape[first : last + 1], shape[last + 1 :]
+    return reshape(site, value, [product(site, part) for part in parts]), parts[0], parts[2]
+
+
+@rewrite(*SOFTMAXES, *QUANTIZERS, "CumSum", "LpNormalization", "TopK", "Split", helps_with="rank attribute:axis")
+def fold_around_axis(site: Site) -> Results:
+    """Folds the axes before and after the one that the operator works along."""
+    data, axis = site.input(0), site.running_axis()
+    require(site.op_type not in SOFTMAXES or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS or axis == site.rank(data) - 1)
+    require(not site.attribute("block_size") and (site.rank(data), axis) != (3, 1))
+    require(site.op_type not in QUANTIZERS or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
+    folded, before, after = _around(site, data, axis, axis)
+    results = site.again(folded, axis=site.value(1) if site.op_type == "CumSum" else 1)
+    return [each and reshape(site, each, [*before, sizes_of(site, each)[1], *after]) for each in results]
+
+
+@rewrite(*REDUCTIONS, *SEARCHES, helps_with="rank attribute:axes attribute:axis")
+def fold_reduced_axes(site: Site) -> Results:
+    """Moves the reduced axes to the end, and reduces the rows of a matrix."""
+    data, axes = site.input(0), reduced_axes(site)
+    shape = sizes_of(site, data)
+    require(axes and (len(shape), axes) != (2, [1]))
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    lengths = [product(site, [shape[axis] for axis in group]) for group in (kept, axes)]
+    matrix = reshape(site, sizes.transpose(site, data, kept + axes), lengths)
+    result = site.again(matrix, axis=1)[0] if site.op_type in SEARCHES else site.again(matrix, axes=[1])[0]
+    if site.attribute("keepdims"):
+        return reshape(site, result, [1 if axis in axes else size for axis, size in enumerate(shape)])
+    return reshape(site, result, [shape[axis] for axis in kept])
+
+
+@rewrite("Concat", "Gather", helps_with="rank")
+def fold_copied_axes(site: Site) -> Results:
+    """Folds the axes that a Concat or a Gather only copies."""
+    data = site.input(0)
+    axis = site.axis(data, site.attribute("axis"))
+    folded, before, after = _around(site, data, axis, axis)
+    if site.op_type == "Gather":
+        indices = site.input(1)
+        require(site.rank(data) > 3 or site.rank(indices) != 1)
+        result = site.again(folded, site.op("Reshape", indices, [-1]), axis=1)[0]
+        return reshape(site, result, [*before, *sizes_of(site, indices), *after])
+    require(site.rank(data) > 3)
+    result = site.again(folded, *(_around(site, each, axis, axis)[0] for each in site.inputs[1:]), axis=1)[0]
+    return reshape(site, result, [*before, sizes_of(site, result)[1], *after])
+
+
+@rewrite("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", helps_with="rank attribute:axis")
+def fold_normalized_axes(site: Site) -> Results:
+    """Normalizes the rows of a matrix, with vectors for the scale and the bias."""
+    data = site.input(0)
+    shape, axis = sizes_of(site, data), site.axis(data, site.attribute("axis"))
+    require(site.gives_only_first_output() and any(site.rank(each) > 1 for each in site.inputs[1:]) | (len(shape) != 2))
+    width, weights = product(site, shape[axis:]), []
+    for weight in filter(None, site.inputs[1:]):
+        leading = max(site.rank(weight) - len(shape[axis:]), 0)
+        require(all(size == 1 for size in site.shape(weight)[:leading]))
+        weights.append(reshape(site, sizes.expand(site, weight, [1] * leading + shape[axis:]), [width]))
+    result = site.again(reshape(site, data, [product(site, shape[:axis]), width]), *weights, axis=1)[0]
+    return reshape(site, result, shape)
+
+
+@rewrite("InstanceNormalization", "BatchNormalization", "GroupNormalization", *GLOBAL_POOLS, helps_with="rank")
+def as_image(site: Site) -> Results:
+    """Gives a norm or a global pool the four axes of an image."""
+    batch, channels, *spatial = shape = sizes_of(site, site.input(0))
+    require(len(spatial) != 2 and site.attribute("spatial", 1))
+    result, *statistics = site.again(reshape(site, site.input(0), [batch, channels, 1, product(site, spatial)]))
+    if site.op_type in GLOBAL_POOLS:
+        shape = [batch, channels, *[1] * len(spatial)]
+    return [reshape(site, result, shape), *statistics]
+
+
+@rewrite("Conv", "ConvTranspose", "ConvInteger", *POOLS, helps_with="rank", variants=("row", "column"))
+def as_two_dimensional(site: Site, variant: str) -> Results:
+    """Runs a 1-D convolution or pool as a 2-D one, on an image of one {}."""
+    require(site.rank(site.input(0)) == 3 and not site.attribute("storage_order"))
+    new_axis = 2 if variant == "row" else 3
+
+    def widened(given: Sequence[int], neutral: int) -> list[int]:
+        return [each for item in given for each in ((neutral, item) if variant == "row" else (item, neutral))]
+
+    neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+    settings = {name: widened(site.attribute(name), item) for name, item in neutral.items() if site.has(name)}
+    if site.has("output_shape"):
+        settings["output_shape"] = widened(site.attribute("output_shape")[-1:], 1)
+    inputs = [sizes.unsqueeze(site, each, [new_axis]) for each in site.inputs[: 1 if site.op_type in POOLS else 2]]
+    return [each and sizes.squeeze(site, each, [new_axis]) for each in site.again(*inputs, **settings)]
+
+
+@rewrite("Transpose", helps_with="rank attribute:perm")
+def transpose_in_steps(site: Site) -> Results:
+    """Moves one run of axes at a time, in a view of four axes."""
+    result, shape = site.input(0), sizes_of(site, site.input(0))
+    wanted, order = site.attribute("perm", list(reversed(range(len(shape))))), list(range(len(shape)))
+    require(len(shape) > 4 and wanted != order)
+    for position in range(len(order)):
+        if (start := order.index(wanted[position])) != position:
+            in_step = zip(order[start:], wanted[position:], strict=False)
+            end = start + len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], in_step)))
+            done, passed, moved, rest = parts = order[:position], order[position:start], order[start:end], order[end:]
+            view = reshape(site, result, [product(site, [shape[axis] for axis in part]) for part in parts])
+            result, order = site.again(view, perm=[0, 2, 1, 3])[0], done + moved + passed + rest
+    return reshape(site, result, [shape[axis] for axis in wanted])
+
+
+@rewrite(*BROADCASTING, "MatMul", helps_with="rank")
+def align_ranks(site: Site) -> Results:
+    """Gives every input the same number of axes."""
+    ranks = list(map(site.rank, site.inputs))
+    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING and len(set(ranks)) > 1)
+    require(site.op_type != "MatMul" or min(ranks) > 1)
+    return site.again(*(sizes.unsqueeze(site, each, range(max(ranks) - site.rank(each))) for each in site.inputs))
+
+
+def _broadcast_inputs(site: Site, kept: int = 0) -> tuple[list[str], list[Size]]:
+    """The inputs with the same sizes, but for their last `kept` axes, and those sizes."""
+    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING and min(map(site.rank, site.inputs)) >= kept)
+    shapes = [sizes_of(site, each) for each in site.inputs]
+    common = sizes.broadcast_sizes(site, [shape[: len(shape) - kept] for shape in shapes])
+    full = [common + shape[len(shape) - kept :] for shape in shapes]
+    return [sizes.expand(site, each, shape) for each, shape in zip(site.inputs, full, strict=True)], common
+
+
+@rewrite(*BROADCASTING, "MatMul", helps_with="rank size")
+def broadcast_explicitly(site: Site) -> Results:
+    """Expands the inputs to one shape beforehand."""
+    expanded, _ = _broadcast_inputs(site, kept=2 if site.op_type == "MatMul" else 0)
+    return site.again(*expanded) if len(expanded) > 1 and expanded != site.inputs else None
+
+
+@rewrite(*BROADCASTING, *POINTWISE, helps_with="rank")
+def as_vectors(site: Site) -> Results:
+    """Computes element by element on vectors."""
+    is_pointwise = site.op_type in POINTWISE
+    inputs, shape = (site.inputs[:1], sizes_of(site, site.input(0))) if is_pointwise else _broadcast_inputs(site)
+    require(len(shape) != 1)
+    return reshape(site, site.again(*(site.op("Reshape", each, [-1]) for each in inputs))[0], shape)

@@ -1,0 +1,174 @@
+"""Tries rewrites on a repro, the most promising first, and keeps those that pass and compute the same."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import bodies_of, is_constant
+from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.prove import prove
+from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
+from bisect_ort.remedy.workpiece import Edited, Suspect, Workpiece, key_of
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+# Failed attempts of each sort: single rewrites, pairs, and last resorts. Few if each failure harms the machine.
+MOST_FAILURES, MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (30, 20, 10), (4, 0, 0), (8, 2, 2)
+MOST_NODES = 24  # of the repro, counted from its end
+_BLAMES_OF_FUSION = ("optimizer", "graph_compiler")
+_RESULTS = {
+    Verdict.SAME: "the repro fails the same way",
+    Verdict.OTHER: "the repro fails in another way",
+    Verdict.INVALID: "the repro cannot be run",
+}
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Rewrites for some of a repro's nodes, each working on what the one before has made. Or else a mend."""
+
+    steps: tuple[Rewrite, ...] | tuple[Mend]
+    targets: tuple[str, ...] = ()  # the keys of those nodes
+    size: int = 0  # the nodes that it makes
+
+    @property
+    def name(self) -> str:
+        return " + ".join(step.name for step in self.steps)
+
+    @property
+    def description(self) -> str:
+        return " ".join(step.description for step in self.steps)
+
+    @property
+    def rewrites(self) -> list[Rewrite]:
+        return [step for step in self.steps if isinstance(step, Rewrite)]
+
+    @property
+    def mend(self) -> Mend | None:
+        return next((step for step in self.steps if isinstance(step, Mend)), None)
+
+
+def why_no_rewrite_helps(suspect: Suspect) -> str | None:
+    """A rewrite computes the same, so it cannot help if what is computed is the problem."""
+    return {
+        "inputs": "The inputs cause the failure, and a model that computes the same would fail on them too.",
+        "size": "The failure depends on the size of the model, and on no one node.",
+        "reference": "The reference may be the one that is wrong, so it could not vouch for a fix.",
+    }.get(suspect.diagnosis.blame)
+
+
+class _FailingCase:
+    """A small case that fails, on which repairs are tried."""
+
+    def __init__(self, trials: Trials, suspect: Suspect, case: Case) -> None:
+        self._trials, self._oracle = trials, suspect.oracle
+        self._experiments = Experiments(trials, suspect.oracle, case)
+        # A slice is often fed what the whole model has as a constant, and there the guard has been proved already.
+        self._pieces = [Workpiece(trials, case, is_as_fed=fed) for fed in (False, True)]
+
+    def repaired(self, repair: Repair, keys: Sequence[str]) -> tuple[Workpiece, Edited] | None:
+        for piece in self._pieces:
+            nodes = [piece.nodes[key] for key in keys if key in piece.nodes]
+            if repair.mend:
+                mended = piece.mended(nodes or piece.nodes.values(), repair.mend)
+                return (piece, mended) if mended else None
+            edited = piece.rewritten(nodes, repair.rewrites)
+            if edited.nodes and len(edited.nodes) == len(keys):
+                return piece, edited
+        return None
+
+    def verdict_on(self, edited: Edited) -> Verdict:
+        return self._experiments.outcome(self._experiments.target, edited.case)[0]
+
+    def why_unproved(self, piece: Workpiece, edited: Edited) -> str | None:
+        try:
+            prove(self._trials, piece, edited.flat, self._oracle.reference_seconds)
+        except NotProvedError as error:
+            return str(error)
+        return None
+
+
+class RepairSearch:
+    """Only a repair whose guard holds in the whole model is worth a trial."""
+
+    def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece, *, was_asked_for: bool) -> None:
+        self.tried: list[Experiment] = []
+        self._suspect, self._whole = suspect, whole
+        self._repro, self._located = (_FailingCase(trials, suspect, case) for case in (suspect.repro, suspect.located))
+        self._counterparts = whole.counterparts(suspect.repro, suspect.located)
+        self._limits = MOST_FAILURES
+        if suspect.oracle.is_costly:
+            self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES
+
+    def repairs(self) -> Iterator[Repair]:
+        """Each runs its trials only when it is asked for."""
+        singles = sorted(self._singles(), key=self._promise)
+        usual = [repair for repair in singles if not self._is_last_resort(repair)]
+        groups = (usual, self._pairs(usual), [repair for repair in singles if self._is_last_resort(repair)])
+        for group, failures_left in zip(groups, self._limits, strict=True):
+            for repair in group if failures_left else ():
+                if (repaired := self._repro.repaired(repair, repair.targets)) is None:
+                    continue
+                if complaint := self._complaint(repair, *repaired):
+                    self.tried.append(Experiment(repair.name, complaint))
+                    if not (failures_left := failures_left - 1):
+                        break
+                else:
+                    yield repair
+
+    def _complaint(self, repair: Repair, piece: Workpiece, edited: Edited) -> str | None:
+        """None if the repaired repro passes and computes the same.
+
+        A repair may work only at the sizes to which the repro has shrunk, so the nodes as the model has them count too.
+        """
+        if (verdict := self._repro.verdict_on(edited)) is not Verdict.PASS:
+            return _RESULTS[verdict]
+        keys = [key_of(self._counterparts[key]) for key in repair.targets]
+        if self._suspect.located is self._suspect.repro or not (located := self._located.repaired(repair, keys)):
+            return self._repro.why_unproved(piece, edited)
+        if self._located.verdict_on(located[1]) is not Verdict.PASS:
+            return "the repro passes, but not the nodes as the model has them"
+        return self._located.why_unproved(*located)
+
+    def _singles(self) -> Iterator[Repair]:
+        for mend in MENDS:
+            is_wanted = (VERSION in mend.helps_with) == (self._suspect.diagnosis.blame == "version")
+            is_wanted = is_wanted or self._suspect.oracle.signature.stage == "create"
+            if is_wanted and self._whole.mended(self._counterparts.values(), mend):
+                yield Repair((mend,), size=len(self._counterparts) + 2)
+        keys = [key for key, node in self._counterparts.items() if not bodies_of(node)][-MOST_NODES:]
+        for rewrite in REWRITES if self._suspect.diagnosis.blame != "version" else ():
+            repairs = [repair for key in keys if (repair := self._if_proved(Repair((rewrite,), (key,))))]
+            yield from repairs
+            if len(repairs) > 1 and FUSION not in rewrite.helps_with:
+                targets = tuple(repair.targets[0] for repair in repairs)
+                yield Repair((rewrite,), targets, sum(repair.size for repair in repairs))
+
+    def _pairs(self, singles: Sequence[Repair]) -> Iterator[Repair]:
+        """What a rewrite makes may have a fault of its own, or the same one still."""
+        seconds = [each for each in REWRITES if not each.is_last_resort and FUSION not in each.helps_with]
+        pairs = []
+        for first in singles:
+            if len(first.targets) == 1 and first.rewrites[0] in seconds:
+                made = self._whole.replacement(self._counterparts[first.targets[0]], first.rewrites) or []
+                fitting = (each for each in seconds if each != first.rewrites[0] and any(map(each.is_for, made)))
+                pairs += [self._if_proved(Repair((first.rewrites[0], each), first.targets)) for each in fitting]
+        yield from sorted(filter(None, pairs), key=self._promise)
+
+    def _if_proved(self, repair: Repair) -> Repair | None:
+        made = self._whole.replacement(self._counterparts[repair.targets[0]], repair.rewrites)
+        return replace(repair, size=sum(not is_constant(node) for node in made)) if made else None
+
+    def _is_last_resort(self, repair: Repair) -> bool:
+        """Also what is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
+        blame = self._suspect.diagnosis.blame
+        unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
+        return any(step.is_last_resort or unlikely.intersection(step.helps_with) for step in repair.steps)
+
+    def _promise(self, repair: Repair) -> tuple[bool, int, int]:
+        """First what suits the blame, then what suits the trigger, and among those the smallest."""
+        diagnosis, helps = self._suspect.diagnosis, {each for step in repair.steps for each in step.helps_with}
+        by_blame = FUSION if diagnosis.blame in _BLAMES_OF_FUSION else VERSION if diagnosis.blame == "version" else None
+        return by_blame not in helps, -len(helps.intersection(diagnosis.aspects)), repair.size

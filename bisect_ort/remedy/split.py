@@ -1,0 +1,99 @@
+"""Cuts the model into stages, with the failing nodes on the CPU provider."""
+
+import hashlib
+from dataclasses import replace
+
+from onnx import ModelProto, TensorProto, helper
+
+from bisect_ort.facts.fix import Remedies, Split
+from bisect_ort.graph.slices import assign_stages, cut, slice_model
+from bisect_ort.graph.types import dtype_of
+from bisect_ort.graph.walk import unused_name, value_names
+from bisect_ort.remedy.request import Request
+from bisect_ort.remedy.stages import write_stages
+from bisect_ort.remedy.verify import Remedy, verify
+from bisect_ort.render.binding import has_foreign_types
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Script
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import one_line
+
+_AGREEMENTS = {
+    "agrees": "the stages agree with the reference",
+    "drift": "the stages agree with the reference up to drift",
+    "random": "the stages run; the model is random, so its parts were compared with the reference",
+    "partly": "the stages agree with the reference on the outputs that Python can fetch",
+    "not_compared": "the stages run, but there is no reference to compare them with",
+}
+
+
+def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
+    if not request.options.split:
+        return remedies
+    trials.begin("split")
+    oracle = request.oracle
+    case = request.whole.with_model(request.whole.model if request.needs_functions else request.origins.model)
+    slicer = Slicer(Recorder(case, oracle.value_source(trials)), may_invent=False)
+    index = slicer.index
+    on_cpu = [position for position in index.operators if not request.culprits.isdisjoint(index.writes[position])]
+    places = [request.origins.place_of(index.nodes[position]) for position in on_cpu]
+    stages = assign_stages(index, set(on_cpu))
+    if (models := _models_of(slicer, stages)) is None:
+        why = "the reference cannot run the model, so it cannot be split"
+        return replace(remedies, split=Split(len(stages), places, False, why))
+
+    folder = request.scratch / "split"
+    is_on_cpu = [positions[0] in on_cpu for positions in stages]
+    path = write_stages(folder, case, list(zip(models, is_on_cpu, strict=True)), oracle.target, request.plugins)
+    script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest())
+    cut_short = Split(len(stages), places, False, "a limit ended the work before that could be told", is_cut_short=True)
+    try:
+        verified = verify(trials, Remedy(case, oracle.target, script, request.culprits), oracle)
+    except BudgetSpentError:
+        return replace(remedies, split=cut_short)
+    if verified.verdict is not Verdict.PASS:
+        why = f"in stages, the model {verified.result}"
+        if verified.failure:
+            why += f" ({one_line(verified.failure.message, 300)})"
+        return replace(remedies, split=cut_short if request.is_cut_short else Split(len(stages), places, False, why))
+    split = Split(len(stages), places, True, _AGREEMENTS[verified.agreement])
+    return replace(remedies, split=split, folders=(*remedies.folders, folder))
+
+
+def _models_of(slicer: Slicer, stages: list[list[int]]) -> list[ModelProto] | None:
+    """None if the types between two stages cannot be learned."""
+    whole, index, types = slicer.recorder.case.model, slicer.index, dict(slicer.recorder.types)
+    constant_outputs = [value.name for value in whole.graph.output if value.name in index.constants]
+    models = []
+    for positions in stages:
+        piece = cut(index, positions)
+        if positions is stages[-1]:  # an output that is a constant has no stage of its own
+            piece = cut(index, positions, [*piece.outputs, *constant_outputs])
+        if (fed := slicer.feeds_for(piece.inputs)) is None:
+            return None
+        models.append(slice_model(whole, index, piece, types | fed[1]))
+    return _with_plain_values_between(models, {value.name for value in whole.graph.output})
+
+
+def _with_plain_values_between(stages: list[ModelProto], results: set[str]) -> list[ModelProto]:
+    """Values of types that numpy lacks cross from stage to stage as float32, which holds each of them exactly."""
+    taken = {name for model in stages for name in value_names(model)}
+    computed = {value.name for model in stages for value in model.graph.output}
+    crossing = {
+        value.name: value.type.tensor_type.elem_type
+        for model in stages
+        for value in model.graph.input
+        if value.name in computed - results and has_foreign_types([dtype_of(value.type)])
+    }
+    widened = {name: unused_name(f"{name}_as_float", taken) for name in sorted(crossing)}
+    for graph in (model.graph for model in stages):
+        for value in (value for value in graph.input if value.name in crossing):
+            graph.node.insert(0, helper.make_node("Cast", [widened[value.name]], [value.name], to=crossing[value.name]))
+            value.name, value.type.tensor_type.elem_type = widened[value.name], TensorProto.FLOAT
+        for value in (value for value in graph.output if value.name in crossing):
+            graph.node.append(helper.make_node("Cast", [value.name], [widened[value.name]], to=TensorProto.FLOAT))
+            value.name, value.type.tensor_type.elem_type = widened[value.name], TensorProto.FLOAT
+    return stages

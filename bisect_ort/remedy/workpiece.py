@@ -1,0 +1,118 @@
+"""A model that is to be repaired, and a fault as the repairs see it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from bisect_ort.facts.diagnosis import Diagnosis
+from bisect_ort.facts.measurements import Overflow
+from bisect_ort.graph.case import Array, Case
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
+from bisect_ort.remedy.rewrites.apply import mended_model, replacement_for
+from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
+from bisect_ort.remedy.rewrites.widen import WIDEN_FLOATS, join_widened_nodes
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+
+
+def key_of(node: NodeProto) -> str:
+    """What tells a node of a flattened model from the others: its first output."""
+    return place_of(node).output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """One diagnosed fault. Its cases have the names of the model that it was found in."""
+
+    repro: Case
+    located: Case  # the nodes that the failure needs, as the model has them
+    oracle: Oracle
+    diagnosis: Diagnosis
+    needs_dynamic_shapes: bool
+    overflow: Overflow | None = None  # if that is the cause
+
+
+@dataclass(frozen=True)
+class Edited:
+    """A workpiece after a change."""
+
+    case: Case
+    flat: Case  # with the names of the workpiece's own flattened form, so that the two can be compared
+    nodes: Sequence[NodeProto] = ()  # those of the workpiece that were rewritten
+
+    @classmethod
+    def of(cls, case: Case) -> "Edited":
+        return cls(case, case.with_model(flattened(case.model).model))
+
+
+class Workpiece:
+    """A case with its flattened form, in which rewrites find their nodes and prove their guards."""
+
+    def __init__(self, trials: Trials, case: Case, *, is_as_fed: bool = False) -> None:
+        """With `is_as_fed`, guards may rely on the inputs of the case. That is only for trying a rewrite out."""
+        self.case, self.origins = case, flattened(case.model)
+        self.flat = case.with_model(self.origins.model)
+        self.nodes = {key_of(node): node for node in nodes_in(self.flat.model.graph) if not is_constant(node)}
+        self._trials, self._is_as_fed = trials, is_as_fed
+
+    @cached_property
+    def facts(self) -> Facts:
+        make = Facts.as_fed if self._is_as_fed else Facts
+        return make(self.flat, evaluate=self._evaluate)
+
+    def _evaluate(self, model: ModelProto) -> dict[str, Array] | None:
+        outputs = self._trials.record(Case(model, [{}], self.case.folder))
+        values = {name: feed.load() for name, feed in outputs[0].items()} if outputs else {}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)} or None
+
+    def counterparts(self, part: Case, around: Case | None = None) -> dict[str, NodeProto]:
+        """For the nodes of a case that was cut from this model, by their keys, the nodes that they were here.
+
+        An edit may have renamed a node's output. Then its name tells, or that `around` has one such operator.
+        """
+        candidates = list(self.counterparts(around).values()) if around else []
+        found = {}
+        for node in (node for node in nodes_in(flattened(part.model).model.graph) if not is_constant(node)):
+            same = self.nodes.get(key_of(node))
+            if same is None or same.op_type != node.op_type:
+                alike = [each for each in candidates if each.op_type == node.op_type]
+                named = [each for each in alike if node.name and each.name == node.name] or alike
+                same = named[0] if len(named) == 1 else None
+            if same:
+                found[key_of(node)] = same
+        return found
+
+    def replacement(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
+        """What the rewrites would make of a node. None if their guards cannot be proved for it."""
+        return replacement_for(node, self.facts.fork(), rewrites) if rewrites[0].is_for(node) else None
+
+    def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
+        """With the rewrites applied to each of `nodes` that they can be."""
+        facts = self.facts.fork()
+        made = {key_of(node): replacement_for(node, facts, rewrites) for node in nodes}
+        replacements: Mapping[str, list[NodeProto]] = {key: each for key, each in made.items() if each}
+
+        def spliced(case: Case) -> Case:
+            model = with_nodes_replaced(case.model, self.flat.model, replacements)
+            if all(rewrite.name in WIDEN_FLOATS for rewrite in rewrites):
+                originals = value_names(case.model)
+                for graph in graphs_in(model.graph):
+                    join_widened_nodes(graph, originals)
+            return case.with_model(model)
+
+        case = spliced(self.case)
+        flat = case if self.flat.model is self.case.model else spliced(self.flat)
+        return Edited(case, flat, [self.nodes[key] for key in replacements])
+
+    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited | None:
+        """None if the mend changes nothing."""
+        values = {name for node in nodes for name in (*node.input, *node.output)}
+        model = mended_model(self.case, self.facts, values, mend)
+        return None if model is None or model == self.case.model else Edited.of(self.case.with_model(model))

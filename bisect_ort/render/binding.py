@@ -1,0 +1,28 @@
+"""The code with which a script feeds and fetches the types that numpy lacks."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bisect_ort.runtime import worker
+
+
+def binding_source() -> str:
+    """The worker's own code for the types that numpy lacks, so that a script does just what the trials did."""
+    sources = [
+        inspect.getsource(worker.to_ort_value),
+        inspect.getsource(worker.bits_of),
+        inspect.getsource(worker.run_session),
+    ]
+    return "\n\n".join([f"BIT_TYPES = {worker.BIT_TYPES!r}\n", *sources]).rstrip()
+
+
+def has_foreign_types(dtypes: Iterable[np.dtype[Any] | None]) -> bool:
+    return any(dtype is not None and is_foreign(dtype) for dtype in dtypes)
+
+
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """bfloat16 and the like, which numpy alone does not have."""
+    return dtype.name in worker.BIT_TYPES

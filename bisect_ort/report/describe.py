@@ -1,0 +1,201 @@
+"""Builds `report.json` and `repro.json` from what was found. These are pure functions: they run and write nothing."""
+
+from dataclasses import replace
+
+from bisect_ort.examine.numerics.inquiry import Inconclusive
+from bisect_ort.facts.fault import Passes
+from bisect_ort.facts.findings import Confirmed, Finding
+from bisect_ort.facts.fix import Remedies
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.subject import Subject
+from bisect_ort.failure import codes
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.signature import signature_in
+from bisect_ort.graph.anonymize import remaining_values
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.functions import Place, place_of
+from bisect_ort.graph.types import describe_type
+from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
+from bisect_ort.report.manifest import Manifest, StoredThreshold
+from bisect_ort.report.privacy import scrubbed, scrubbed_target
+from bisect_ort.report.schema import Report, ReproInput, ReproSummary
+from bisect_ort.result import Status
+from bisect_ort.trials.counts import Counts
+from bisect_ort.trials.rules import Rules
+from bisect_ort.units import format_size
+from bisect_ort.version import VERSION
+
+LARGEST_ATTACHMENT = 25 * 1000**2
+_MOST_ELEMENTS_DESCRIBED = 1 << 20
+
+
+def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
+    return Report(
+        tool_version=VERSION,
+        status=status,
+        model=subject.name,
+        original_nodes=subject.original.node_count,
+        target=subject.target,
+        test_command=subject.command,
+        environment=subject.environment,
+        generated_inputs=subject.inputs.generated,
+        trials=counts.trials,
+        seconds=counts.seconds,
+        phases=counts.phases,
+    )
+
+
+def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, counts: Counts) -> Report:
+    if isinstance(outcome, Inconclusive):
+        report = _bare_report(subject, "inconclusive", counts)
+        return replace(report, mismatch=_in_users_names(subject, outcome.mismatch), notes=[outcome.reason])
+    return replace(
+        _bare_report(subject, outcome.status, counts),
+        mismatch=_in_users_names(subject, outcome.mismatch),
+        unexpected_outputs=outcome.unexpected_outputs,
+        not_compared=outcome.not_compared,
+        coverage=outcome.coverage,
+        conversion=outcome.conversion,
+        notes=list(outcome.notes),
+    )
+
+
+def report_of_sighting(subject: Subject, failure: Failure, status: Status, counts: Counts) -> Report:
+    """For a failure that has not been located yet."""
+    report = _bare_report(subject, status, counts)
+    return replace(report, failure=failure, original_failure=failure, code_meaning=codes.explain(failure.code))
+
+
+def _in_users_names(subject: Subject, mismatch: Mismatch | None) -> Mismatch | None:
+    """A value that was computed in a function or in a body may have been renamed for the search."""
+    if mismatch is None or (place := subject.origins.places.get(mismatch.first_divergence or "")) is None:
+        return mismatch
+    return replace(mismatch, first_divergence=place.output, first_diverging_node=place)
+
+
+def _nodes_of(subject: Subject, case: Case) -> list[Place]:
+    """If the case still has functions, their nodes are listed once for each call."""
+    kept = flattened(case.model) if case.model.functions else None
+    nodes = [node for node in all_nodes(kept.model if kept else case.model) if not is_constant(node)]
+    return [(kept or subject.origins).place_of(node) for node in nodes]
+
+
+def report_of_fault(
+    subject: Subject, fault: Finding, remedies: Remedies, status: Status, counts: Counts, archive_bytes: int | None
+) -> Report:
+    lead, repro, diagnosis = fault.lead, fault.repro, fault.diagnosis
+    failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
+    reference_failure = None
+    if repro and repro.reference_failure:
+        reference_failure = _presentable(subject, repro, repro.reference_failure)
+    if diagnosis:
+        diagnosis = replace(diagnosis, experiments=[*diagnosis.experiments, *remedies.experiments])
+    return replace(
+        _bare_report(subject, status, counts),
+        failure=failure,
+        code_meaning=codes.explain(failure.code),
+        signature=signature_in(repro.case, repro.failure) if repro else lead.oracle.signature,
+        original_failure=lead.failure,
+        reference_failure=reference_failure,
+        flakiness=lead.oracle.flakiness,
+        mismatch=_in_users_names(subject, repro.mismatch if repro else lead.mismatch),
+        not_compared=lead.not_compared,
+        failing_inputs=lead.inputs.as_tried() if lead.inputs else None,
+        rejects_every_input=bool(lead.inputs and lead.inputs.rejection and reference_failure),
+        unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := lead.smaller_unconfirmed) else [],
+        size_dependence=lead.size_dependence,
+        repro=_describe_repro(subject, fault, archive_bytes),
+        places=list(fault.places),
+        diagnosis=diagnosis,
+        workaround=remedies.workaround if repro else None,
+        split=remedies.split,
+        conversion=fault.conversion,
+        fix=remedies.fix,
+        suggested_fix=remedies.suggested_fix,
+        no_fix=remedies.no_fix,
+        notes=[*lead.notes, *_notes_on_repro(subject, fault, archive_bytes), *fault.notes, *remedies.notes],
+        history=list(lead.history),
+    )
+
+
+def _presentable(subject: Subject, repro: Confirmed, failure: Failure) -> Failure:
+    """Without the paths of the scratch folder, and without any of the user's if the repro is anonymized."""
+    message = failure.message
+    for folder in (repro.folder, subject.original.folder):
+        message = message.replace(str(folder / "model.onnx"), "model.onnx")
+    return replace(failure, message=message if repro.names is None else scrubbed(message))
+
+
+def _describe_repro(subject: Subject, fault: Finding, archive_bytes: int | None) -> ReproSummary:
+    lead = fault.lead
+    case = fault.repro.case if fault.repro else lead.best
+    is_anonymized = fault.repro is not None and fault.repro.names is not None
+    inputs = []
+    for value, with_real_name in zip(required_inputs(case.model), required_inputs(lead.best.model), strict=True):
+        producer = subject.origins.places.get(with_real_name.name)
+        inputs.append(ReproInput(value.name, describe_type(value.type), producer))
+    nodes = _nodes_of(subject, case)
+    if is_anonymized:
+        nodes = [place_of(node) for node in all_nodes(case.model) if not is_constant(node)]
+    in_detail = is_anonymized or case.element_count < _MOST_ELEMENTS_DESCRIBED
+    real_values, shape_constants = remaining_values(case, in_detail=in_detail)
+    return ReproSummary(
+        nodes=nodes,
+        inputs=inputs,
+        data_bytes=case.data_bytes,
+        runs=len(case.runs),
+        real_values=real_values,
+        shape_constants=shape_constants,
+        is_one_minimal=lead.is_one_minimal,
+        is_tied=lead.is_tied,
+        is_anonymized=is_anonymized,
+        archive_bytes=archive_bytes,
+    )
+
+
+def _notes_on_repro(subject: Subject, fault: Finding, archive_bytes: int | None) -> list[str]:
+    if fault.repro is None:
+        return []
+    notes = []
+    if fault.lead.is_stopped:
+        notes.append("A limit stopped the search, so the repro may not be minimal. --resume goes on from here.")
+    if fault.lead.reference_failure and not fault.repro.reference_failure:
+        suspect = "it may have another fault"
+        if subject.inputs.generated:
+            suspect = "the generated inputs are the first suspect"
+        notes.append(f"The reference runs the repro but fails on the whole model, so {suspect}.")
+    if archive_bytes and archive_bytes > LARGEST_ATTACHMENT:
+        notes.append(f"repro.zip is {format_size(archive_bytes)}, and GitHub takes attachments of 25 MB at most.")
+    return notes
+
+
+def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
+    lead, repro = fault.lead, fault.repro
+    case, oracle = (repro.case, repro.oracle) if repro else (lead.best, lead.oracle)
+    failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
+    target, threshold = oracle.target, None
+    if oracle.threshold:
+        tolerance = rules.tolerance if oracle.threshold.needs_broken_tolerance else None
+        threshold = StoredThreshold(
+            relative=oracle.threshold.relative,
+            absolute=oracle.threshold.absolute,
+            rtol=tolerance.rtol if tolerance else None,
+            atol=tolerance.atol if tolerance else None,
+            is_quantized=precision_of(case.model).is_quantized,
+        )
+    return Manifest(
+        tool_version=VERSION,
+        onnxruntime=subject.environment.onnxruntime,
+        target=scrubbed_target(target) if repro and repro.names is not None else target,
+        plugins=subject.environment.plugins,
+        failure=failure,
+        signature=signature_in(case, repro.failure) if repro else oracle.signature,
+        threshold=threshold,
+        timeout=oracle.seconds if failure.kind == "hang" else rules.full_seconds,
+        memory_limit=rules.memory_limit if failure.kind == "memory" else None,
+        tries=oracle.tries,
+        is_isolated=oracle.isolated,
+        needs_command=subject.command is not None,
+    )

@@ -1,0 +1,112 @@
+"""The sentences about a fix that the summary and the page share."""
+
+from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, Proof, SuggestedFix
+from bisect_ort.report import conversion_wording, wording
+from bisect_ort.report.schema import Report
+from bisect_ort.units import counted, format_share, listed
+
+_NOTABLY_SLOWER = 1.2
+_AGREEMENTS = {
+    "agrees": "it agrees with the reference",
+    "drift": "it agrees with the reference up to drift",
+    "random": "it is random, so its parts were compared with the reference",
+    "partly": "it agrees with the reference as far as that can run it",
+    "not_compared": "it runs, and its results were not compared with a reference",
+}
+
+
+def next_step(report: Report) -> list[str]:
+    """How to get a fix, if there is a way that has not been tried. The last line is what to type."""
+    if report.suggested_fix:
+        return _suggestion(report.suggested_fix)
+    is_open = not (report.fix or report.no_fix)
+    return conversion_wording.how_to_fix(report.conversion) if report.conversion and is_open else []
+
+
+def _suggestion(suggested: SuggestedFix) -> list[str]:
+    said = f"The repro passes with the rewrite {suggested.rewrite}. {suggested.description}"
+    if suggested.is_for_shapes:
+        how, keyword = (
+            "That holds only for the shapes of these inputs. For a model that takes only those:",
+            "fix_for_shapes",
+        )
+    else:
+        how, keyword = "To repair the whole model, and check it:", "fix"
+    return [said, how, suggested.command or f"Call reduce() again with {keyword}=True and resume=True."]
+
+
+def claim(report: Report) -> str:
+    """Completes a sentence that starts with the fixed model's path."""
+    assert report.fix
+    where = "the --test command" if report.test_command else f"on the {wording.provider_name(report)} provider"
+    if shapes := report.fix.only_for_shapes:
+        sizes = wording.some_of([f"{name} {shape}" for name, shape in shapes.items()])
+        return f"passes {where}, but takes only these shapes: {sizes}."
+    if report.fix.restoration:
+        return f"runs {where}, and has the inputs and outputs of {report.model}."
+    return f"passes {where}, and has the inputs and outputs of the original."
+
+
+def change(made: Change) -> str:
+    where = f" At {counted(len(made.nodes), 'node')}: {wording.some_of(made.nodes)}." if made.nodes else ""
+    return f"{made.rewrite}: {made.description}{where}"
+
+
+def _agreement(checked: FixVerification) -> str:
+    said = f"Run from the written file, {_AGREEMENTS[checked.agreement]}."
+    if worst := checked.difference:
+        size = f"{worst.error:.2g}, or {format_share(worst.relative)}"
+        if worst.is_exact_type or worst.sort != "values":
+            size = f"in {counted(worst.count, 'element')}"
+        return f"{said} The largest difference is {size}, in {worst.output!r}."
+    return f"{said} There is no difference." if checked.agreement == "agrees" else said
+
+
+def _proof(proof: Proof) -> str:
+    if not proof.places:
+        return "Every node and every constant is as it was."
+    said = (
+        f"At {counted(proof.places, 'changed place')}, the new nodes give what the old ones do, in "
+        f"{counted(proof.comparisons, 'comparison')} on {listed(proof.evaluated_by)}."
+    )
+    unreached = f" No inputs reach {proof.unreached_places:,} of those places, so the values there were made up."
+    return said + unreached * bool(proof.unreached_places)
+
+
+def verification(fix: Fix) -> list[str]:
+    checked = fix.verification
+    lines = conversion_wording.restoration(fix.restoration) if fix.restoration else [_agreement(checked)]
+    if proofs := [made.proof for made in fix.changes if made.proof]:
+        lines.append(_proof(Proof.of_all(proofs)))
+    lines += [*checked.notes, " ".join(wording.coverage(checked.coverage))]
+    if on_cpu := checked.cpu_nodes:
+        lines.append(
+            f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."
+        )
+    return lines
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.2g} ms"
+
+
+def run_time(report: Report) -> list[str]:
+    assert report.fix
+    time = report.fix.time
+    if time.fixed_seconds is None:
+        return []
+    said = f"One run takes {_milliseconds(time.fixed_seconds)}."
+    if time.cpu_seconds is None:
+        return [f"{said} The CPU provider cannot run the original, so there is no time to compare."]
+    cpu = "the CPU provider" if time.is_cpu_optimized else "the unoptimized CPU provider"
+    said += f" The original takes {_milliseconds(time.cpu_seconds)} on {cpu}"
+    is_slower = time.fixed_seconds > _NOTABLY_SLOWER * time.cpu_seconds
+    return [f"{said}, so the fix is slower than that." if is_slower else f"{said}."]
+
+
+def attempts(no_fix: NoFix) -> list[str]:
+    """One line for each result, with all that led to it."""
+    by_result: dict[str, list[str]] = {}
+    for attempt in no_fix.tried:
+        by_result.setdefault(attempt.result, []).append(attempt.change)
+    return [f"With {listed(list(dict.fromkeys(changes)))}, {result}." for result, changes in by_result.items()]

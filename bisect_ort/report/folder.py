@@ -1,0 +1,108 @@
+"""The one writer of the output folder. Files are made in the scratch folder, and moved in when they are whole."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from bisect_ort.graph.anonymize import NameMap
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case_files import write_case, write_expected
+from bisect_ort.report.html import render_html
+from bisect_ort.report.issue import render_issue
+from bisect_ort.report.manifest import Manifest
+from bisect_ort.report.repro_script import write_repro_script
+from bisect_ort.report.schema import Report
+from bisect_ort.report.sketch import Sketch
+from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT, remove
+from bisect_ort.report.writer import Writer, to_json
+
+NAMES_VERSION = 1
+
+
+class OutputFolder:
+    """The folder of a run, or that of one of its several faults."""
+
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self.path = path
+        self._scratch = scratch
+        self._writer = Writer(scratch)
+
+    def of_fault(self, number: int) -> "OutputFolder":
+        return OutputFolder(self.path / str(number), self._scratch)
+
+    @property
+    def has_confirmed_repro(self) -> bool:
+        return (self.path / "repro.zip").exists()
+
+    def write_unconfirmed(self, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest, name: str) -> None:
+        """Writes a case that is not confirmed yet as `repro`, or as `best-so-far` if it must not be attached."""
+        staging = self._staged(case)
+        _write_script(staging, case, expected, manifest)
+        self._writer.replace_folder(staging, self.path / name)
+
+    def withdraw(self, name: str) -> None:
+        remove(self.path / name)
+
+    def write_confirmed(self, staging: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> int:
+        """Publishes the very files that were confirmed, and returns the size of their archive."""
+        _write_script(staging, case, expected, manifest)
+        self._writer.write_archive(staging, self.path / "repro.zip")
+        self._writer.replace_folder(staging, self.path / "repro")
+        remove(self.path / "best-so-far")
+        return (self.path / "repro.zip").stat().st_size
+
+    def write_names(self, names: NameMap) -> None:
+        real = {kind: {new: old for old, new in renamed.items()} for kind, renamed in names.items() if renamed}
+        self._writer.write_json(self.path / "names.json", {"version": NAMES_VERSION, "real_names": real})
+
+    def write_beside(self, case: Case, name: str) -> None:
+        """Writes a model and its inputs that are not the repro."""
+        self.move_in(self._staged(case), name)
+
+    def move_in(self, staging: Path, name: str) -> None:
+        remove(self.path / name)
+        self._writer.replace_folder(staging, self.path / name)
+
+    def set_aside(self, name: str) -> None:
+        """Moves an earlier run's result out of the way, so that nobody takes it for this run's, and nothing is lost."""
+        if (self.path / name).exists():
+            remove(self.path / EARLIER / name)
+            (self.path / EARLIER).mkdir(exist_ok=True)
+            (self.path / name).rename(self.path / EARLIER / name)
+
+    def keep_only(self, names: Collection[str]) -> list[str]:
+        """Sets aside the other remedies and faults, and drops the earlier form of these. Returns what is left aside."""
+        for name in (FIXED, SPLIT, *(entry.name for entry in self.path.glob("[0-9]*"))):
+            if name not in names:
+                self.set_aside(name)
+        for name in names:
+            remove(self.path / EARLIER / name)
+        if not (aside := sorted(entry.name for entry in self.path.glob(f"{EARLIER}/*"))):
+            remove(self.path / EARLIER)
+        return aside
+
+    def write_json(self, report: Report) -> None:
+        """No model to ship stays beside a report that does not describe it."""
+        if not report.fix:
+            self.set_aside(FIXED)
+        if not (report.split and report.split.is_verified):
+            self.set_aside(SPLIT)
+        self._writer.write_json(self.path / "report.json", report)
+
+    def write_pages(self, report: Report, published: Case, sketch: Sketch, twin: Case | None) -> None:
+        self._writer.write_text(self.path / "issue.md", render_issue(report, published, twin))
+        self._writer.write_text(self.path / "report.html", render_html(report, sketch, published, twin))
+
+    def discard(self) -> None:
+        remove(self.path)
+
+    def _staged(self, case: Case) -> Path:
+        staging = self._scratch / "staging"
+        write_case(staging, case)
+        return staging
+
+
+def _write_script(folder: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> None:
+    """Adds the expected outputs, `repro.py` and `repro.json` to a written case."""
+    write_expected(folder, expected)
+    write_repro_script(folder, case, expected or (), manifest)
+    (folder / "repro.json").write_bytes(to_json(manifest).encode())

@@ -1,0 +1,95 @@
+"""What `--anonymize` takes out of texts and settings."""
+
+import contextlib
+import getpass
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from bisect_ort.facts.diagnosis import Diagnosis
+from bisect_ort.graph.functions import Place
+from bisect_ort.report.schema import Report
+from bisect_ort.runtime.target import Target, describe_setting
+
+# A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
+_FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
+
+
+def scrubbed(text: str) -> str:
+    """Paths lose their folders, and the names of the user and the machine go."""
+    with contextlib.suppress(OSError, RuntimeError):
+        for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
+            text = text.replace(folder, "C:\\folder" if "\\" in folder else "/folder")
+    text = _FOLDERS.sub("", text)
+    with contextlib.suppress(OSError, KeyError, ImportError):
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(getpass.getuser())}(?![A-Za-z0-9])", "user", text, flags=re.I)
+    text = re.sub(r"(?i)\b(host ?name\s*[=:]\s*)[^\s;,]+", r"\1host", text)
+    for name in (socket.gethostname(), socket.gethostname().partition(".")[0]):
+        text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", "host", text, flags=re.I) if name else text
+    return text
+
+
+def is_path(value: str) -> bool:
+    return "/" in value or "\\" in value
+
+
+def _without_path(value: str) -> str:
+    """Even a file's own name may be telling."""
+    return f"file{PureWindowsPath(value).suffix}" if is_path(value) else scrubbed(value)
+
+
+def scrubbed_target(target: Target) -> Target:
+    return replace(
+        target,
+        ep_library=target.ep_library and _without_path(target.ep_library),
+        provider_options={key: _without_path(value) for key, value in target.provider_options.items()},
+        session_config={key: _without_path(value) for key, value in target.session_config.items()},
+        custom_ops=[_without_path(library) for library in target.custom_ops],
+        free_dimensions={},
+    )
+
+
+def _without_dimension_names(diagnosis: Diagnosis, dimensions: Iterable[str]) -> Diagnosis:
+    def hide(text: str) -> str:
+        for name in sorted(dimensions, key=len, reverse=True):
+            text = text.replace(describe_setting("free_dimensions", name), describe_setting("free_dimensions", ""))
+        return text
+
+    experiments = [replace(experiment, change=hide(experiment.change)) for experiment in diagnosis.experiments]
+    return replace(diagnosis, sentence=hide(diagnosis.sentence), experiments=experiments)
+
+
+def publishable(report: Report) -> Report:
+    """The report without what it says about the user's own model, if the repro is anonymized."""
+    if not (repro := report.repro) or not repro.is_anonymized:
+        return report
+    inputs = [replace(each, producer=None) for each in repro.inputs]
+    workaround = None if report.workaround and report.workaround.cpu_nodes else report.workaround
+    if workaround and workaround.free_dimensions:
+        sizes = {f"dimension_{number}": size for number, size in enumerate(workaround.free_dimensions.values())}
+        workaround = replace(workaround, free_dimensions=sizes)
+    if workaround:
+        removed = [[name, "" if name == "free_dimensions" else entry] for name, entry in workaround.removed_settings]
+        workaround = replace(workaround, removed_settings=removed)
+    return replace(
+        report,
+        diagnosis=report.diagnosis and _without_dimension_names(report.diagnosis, report.target.free_dimensions),
+        model="",
+        target=scrubbed_target(report.target),
+        test_command=report.test_command and [_without_path(word) for word in report.test_command],
+        original_failure=None,
+        mismatch=report.mismatch and replace(report.mismatch, first_divergence=None, first_diverging_node=None),
+        repro=replace(repro, inputs=inputs),
+        places=[Place("", "", "")] * len(report.places),
+        workaround=workaround,
+        split=None,
+        conversion=None,
+        fix=None,
+        no_fix=None,
+        suggested_fix=report.suggested_fix and replace(report.suggested_fix, command=None),
+        unconfirmed_nodes=[],
+        not_compared=None,
+        failing_inputs=None,
+    )

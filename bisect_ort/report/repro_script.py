@@ -1,0 +1,119 @@
+"""`repro.py` and the arrays that it reads. It needs only numpy and onnxruntime."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bisect_ort.failure import codes
+from bisect_ort.failure.classify import PATTERNS
+from bisect_ort.failure.compare import quantization_step
+from bisect_ort.failure.scales import Scales, magnitudes_of
+from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
+from bisect_ort.graph.operators import quantized_values
+from bisect_ort.graph.types import dtype_of, is_float
+from bisect_ort.render.binding import binding_source, is_foreign
+from bisect_ort.render.snippets import for_a_script
+from bisect_ort.render.templating import render
+from bisect_ort.report.manifest import Manifest, StoredThreshold
+from bisect_ort.runtime import worker
+from bisect_ort.runtime.providers import plain_operator
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """How the script tells the recorded failure from another."""
+
+    stages: list[str]  # in which an error counts
+    patterns: list[str]  # that its text must all match
+    endings: list[str]  # of the process
+
+
+def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], manifest: Manifest) -> None:
+    for number, run in enumerate(case.runs):
+        _save_arrays(folder / f"inputs_{number}.npz", {name: feed.load() for name, feed in run.items()})
+    if threshold := manifest.threshold:
+        quantized = quantized_values(case.model)
+        for number, run in enumerate(expected):
+            values = {name: feed.load() for name, feed in run.items()}
+            allowed = {name: _allowed(value, threshold, name in quantized) for name, value in values.items()}
+            _save_arrays(folder / f"expected_{number}.npz", values)
+            _save_arrays(folder / f"allowed_{number}.npz", allowed)
+
+    feeds = {name: feed for run in case.runs for name, feed in run.items()}
+    results = [feed for run in expected for feed in run.values()]
+    bit_types = {
+        name: feed.dtype.name for name, feed in feeds.items() if feed.dtype is not None and is_foreign(feed.dtype)
+    }
+    output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
+    foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and is_foreign(dtype)})
+    script = render(
+        "repro.py",
+        manifest=manifest,
+        **for_a_script(manifest.target, manifest.plugins),
+        recorded=_recorded(manifest),
+        input_names=[list(run) for run in case.runs],
+        output_names=list(expected[0]) if expected else [],
+        sequences=[name for name, feed in feeds.items() if isinstance(feed.load(), list)],
+        has_odd_values=any(feed.shape is None for feed in (*feeds.values(), *results)),
+        has_strings=any(feed.dtype == object for feed in (*feeds.values(), *results)),
+        bit_types=bit_types,
+        binding=binding_source() if bit_types or foreign_outputs else "",
+        decoding={name: _numbers_of(name) for name in foreign_outputs},
+    )
+    (folder / "repro.py").write_bytes(script.encode())
+
+
+def _recorded(manifest: Manifest) -> Recorded:
+    signature, code = manifest.signature, manifest.failure.code
+    endings = [signature.kind, *([code, *codes.counterparts_of(code)] if code else [])]
+    if signature.kind in PATTERNS:
+        return Recorded(["create", "run"], [PATTERNS[signature.kind]], endings)
+    if signature.kind != "error":
+        return Recorded([], [], endings)
+    hresult = None if code is None or code.startswith("exit") else code  # an exit code is that of a --test command
+    words = [word for word in signature.words if word not in signature.names]
+    parts = filter(
+        None, [hresult, plain_operator(signature.op_type or ""), signature.source, *words, *(signature.marks or ())]
+    )
+    return Recorded([signature.stage], [re.escape(part) for part in dict.fromkeys(parts)], [])
+
+
+def _allowed(want: Value, threshold: StoredThreshold, is_quantized: bool) -> Value:
+    """How far each element may be from the expected one."""
+    if not isinstance(want, np.ndarray):
+        return [np.asarray(_allowed(item, threshold, is_quantized)) for item in arrays_in(want)]
+    step = quantization_step(want, is_quantized)
+    if not (is_float(want.dtype) or step) or not want.size:
+        return np.zeros(want.shape)
+    sizes = magnitudes_of(want)
+    if threshold.rtol is not None and threshold.atol is not None:
+        allowed = threshold.atol + threshold.rtol * sizes
+    else:
+        allowed = threshold.absolute + threshold.relative * Scales(want).of(sizes)
+    return np.asarray(np.maximum(allowed, step))
+
+
+def _numbers_of(dtype: str) -> str:
+    """The number that each pattern of bits stands for. The script decodes bfloat16 by itself."""
+    bits = worker.BIT_TYPES[dtype][2]
+    patterns = np.arange(2**bits if bits <= 8 else 0).astype(np.uint8)
+    return " ".join(str(number) for number in patterns.view(dtype).astype(np.float64))
+
+
+def _save_arrays(path: Path, values: Mapping[str, Value]) -> None:
+    """Keys are positions, since a name may hold anything. Item j of a sequence at position i has the key `i_j`."""
+    arrays: dict[str, Any] = {}
+    for position, value in enumerate(values.values()):
+        for item, array in enumerate(arrays_in(value)):
+            arrays[f"{position}_{item}" if isinstance(value, list) else str(position)] = _plain(array)
+    np.savez(path, **arrays)
+
+
+def _plain(array: Array) -> Array:
+    if array.dtype == object:
+        return array.astype(str)
+    return array.view(f"uint{8 * array.dtype.itemsize}") if is_foreign(array.dtype) else array

@@ -1,0 +1,94 @@
+"""Supplies the values that a cut really had, computing only what that cut needs."""
+
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+
+from onnx import TypeProto
+
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.slices import cut, slice_model
+from bisect_ort.graph.types import known_types, type_of_feeds, types_in
+from bisect_ort.slicing.problem import Record
+
+KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
+Recorded = dict[str, Sequence[Feed]]  # one feed for each run
+
+
+class Recorder:
+    def __init__(self, case: Case, record: Record, *, is_for_values_only: bool = False) -> None:
+        """With `is_for_values_only`, `types` are the declared ones, which saves inferring those of a large model."""
+        self.case = case
+        self.index = Index(case.model.graph)
+        self._types = cache(lambda: types_in(case.model) if is_for_values_only else known_types(case))  # shared
+        self._record = record
+        self._known: Recorded = {}  # the least recently used first
+        self._out_of_reach: list[set[int]] = []
+        # Drawn once and never forgotten, so that all later values belong to one run.
+        self._random = {name for position in random_nodes(self.index) for name in self.index.writes[position]}
+
+    @property
+    def types(self) -> Mapping[str, TypeProto]:
+        return self._types()
+
+    def using(self, record: Record) -> "Recorder":
+        other = copy.copy(self)
+        other._record, other._known, other._out_of_reach = record, {}, []
+        return other
+
+    def knowing(self, names: Collection[str]) -> "Recorder":
+        """A copy that starts with only these of the known values."""
+        other = copy.copy(self)
+        other._known = {name: self._known[name] for name in (*names, *sorted(self._random)) if name in self._known}
+        return other
+
+    def as_it_is(self) -> "Recorder":
+        """A copy that gives the values that are known now, and computes no others."""
+        other = copy.copy(self)
+        other._known, other._out_of_reach = dict(self._known), [set()]  # every computation lies below that
+        return other
+
+    def values(self, names: Sequence[str]) -> Recorded | None:
+        """None if one of them lies below a failure of the reference."""
+        missing = [name for name in names if name not in self._known]
+        if missing and not self._compute(missing):
+            return None
+        found = {name: self._known.pop(name) for name in names}
+        self._forget_oldest()
+        self._known |= found
+        return found
+
+    def _compute(self, names: list[str]) -> bool:
+        needed = self.index.ancestors(names, self._known.__contains__)
+        if any(failed <= needed for failed in self._out_of_reach):
+            return False
+        drawn = [name for position in sorted(needed) for name in self.index.writes[position] if name in self._random]
+        wanted = list(dict.fromkeys([*names, *drawn]))
+        piece = cut(self.index, needed, wanted)
+        # Plain types, because a declared shape may be stale, and only the values matter here.
+        types = {n: self._plain_type(n) for n in piece.inputs} | {n: self.types[n] for n in wanted if n in self.types}
+        model = slice_model(self.case.model, self.index, piece, types)
+        outputs = self._record(self.case.with_model(model, {name: self._known[name] for name in piece.inputs}))
+        if outputs is None:
+            self._out_of_reach.append(needed)
+            return False
+        if any(name not in run for run in outputs for name in wanted):  # Python cannot fetch every type
+            return False
+        self._known |= {name: [run[name] for run in outputs] for name in wanted}
+        return True
+
+    def _plain_type(self, name: str) -> TypeProto:
+        declared = self.types.get(name, TypeProto())
+        if declared.HasField("optional_type"):
+            return declared
+        return type_of_feeds(self._known[name], static=False) or declared
+
+    def _forget_oldest(self) -> None:
+        sizes = {name: sum(feed.nbytes for feed in feeds) for name, feeds in self._known.items()}
+        excess = sum(sizes.values()) - KEPT_BYTES
+        for name, size in sizes.items():
+            if (excess > 0 or len(self._known) > KEPT_VALUES) and name not in self._random:
+                del self._known[name]
+                excess -= size

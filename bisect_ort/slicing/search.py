@@ -1,0 +1,120 @@
+"""Finds a small failing set of nodes: the shortest failing prefix, then its end, then delta debugging.
+
+If the error names a node, its neighbourhood is tried first, which takes no large trial.
+"""
+
+import bisect
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.index import Index
+from bisect_ort.slicing.hints import hinted_node, named_node
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.sequences import doubling, minimize, shortest_failing_prefix
+from bisect_ort.trials.verdict import Verdict
+
+LOCAL = 32  # more nodes than any fused pattern has
+WORTH_SCOUTING = 400  # nodes: from here on, a prefix takes ORT long enough to load
+_SHARE_WHEN_COSTLY = 1 / 8
+_AFTER_A_NAMED_NODE = 8  # a fused node is named after one of its parts, which need not be the last
+
+
+class Builder(Protocol):
+    @property
+    def index(self) -> Index: ...
+
+    def build(self, kept: Collection[int]) -> Case | None: ...
+
+    def record_for(self, slices: Iterable[Collection[int]], before: int) -> None: ...
+
+    def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]: ...
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The prefix through this node fails, and the prefix before it does not."""
+
+    position: int
+    nearest_first: list[int]  # that prefix
+
+
+def search(problem: Problem, builders: Sequence[Builder]) -> None:
+    if not around_named_node(problem, builders[0]):
+        close_in(problem, builders, find_anchor(problem, builders[0]))
+
+
+def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
+    """A few nodes that fail, among them the one that the message names, without which they do not."""
+    index = builder.index
+    if (named := named_node(index, problem.traits.message)) is None:
+        return None
+    within = index.operators[: bisect.bisect_right(index.operators, named) + _AFTER_A_NAMED_NODE]
+    aside = replace(problem, on_improvement=lambda case: None)  # a neighbour may have a fault that looks the same
+    if not (nodes := gallop(aside, builder, Anchor(named, index.by_distance([named], within, LOCAL)), 1, LOCAL)):
+        return None
+    nodes = trim(aside, builder, nodes)
+    if len(nodes) > 1 and aside.probe(builder.build(nodes[1:])) is Verdict.SAME:
+        return None
+    if aside.best is not problem.best:
+        problem.adopt(aside.best)
+    return nodes
+
+
+def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True) -> Anchor:
+    """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing."""
+    nodes = builder.index.operators
+    hint = hinted_node(builder.index, problem.traits.message) if near is None else near
+    guess = None if hint is None else bisect.bisect_right(nodes, hint)
+    if guess is None and may_scout and len(nodes) >= WORTH_SCOUTING and not problem.traits.is_costly:
+        guess = _scout(problem, builder)
+    length = shortest_failing_prefix(
+        len(nodes),
+        lambda size: problem.probe(builder.build(nodes[:size])),
+        guess=guess,
+        share=_SHARE_WHEN_COSTLY if problem.traits.is_costly else 0.5,
+        expect=lambda sizes: problem.expect(builder.build_if_ready(nodes[:size] for size in sizes)),
+    )
+    return Anchor(nodes[length - 1], builder.index.by_distance([nodes[length - 1]], nodes[:length]))
+
+
+def _scout(problem: Problem, builder: Builder) -> int | None:
+    """Guesses the shortest failing prefix. What has passed is left out, so each probe is half the size of the last."""
+    nodes = builder.index.operators
+    passing, failing = 0, len(nodes)
+    while failing - passing > 1:
+        middle = (passing + failing) // 2
+        window = builder.build(nodes[max(0, passing - LOCAL) : middle])
+        fails = window is not None and problem.judge(window) is Verdict.SAME
+        passing, failing = (passing, middle) if fails else (middle, failing)
+    return failing if failing < len(nodes) else None  # if no window failed, the nodes may lie far apart
+
+
+def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit: int) -> list[int] | None:
+    """Growing neighbourhoods of the anchor, until one fails."""
+    sizes = list(doubling(start, min(limit, len(anchor.nearest_first))))
+    builder.record_for((anchor.nearest_first[:size] for size in sizes if size <= LOCAL), anchor.position)
+    for size in sizes:
+        if problem.probe(builder.build(anchor.nearest_first[:size])) is Verdict.SAME:
+            return anchor.nearest_first[:size]
+    return None
+
+
+def trim(problem: Problem, builder: Builder, nodes: Sequence[int]) -> list[int]:
+    """Keeps the first node, and of the others those that the failure needs."""
+    rest = minimize(
+        nodes[1:],
+        lambda kept: problem.probe(builder.build([nodes[0], *kept])) is Verdict.SAME,
+        expect=lambda upcoming: problem.expect(builder.build_if_ready([nodes[0], *kept] for kept in upcoming)),
+    )
+    return [nodes[0], *rest]
+
+
+def close_in(problem: Problem, builders: Sequence[Builder], anchor: Anchor) -> list[int]:
+    """Every way of cutting gets a try near the anchor before the faithful one goes far."""
+    for number, builder in enumerate(builders):
+        if nodes := gallop(problem, builder, anchor, LOCAL // 4 if number else 1, LOCAL):
+            return trim(problem, builder, nodes)
+    everything = anchor.nearest_first
+    return trim(problem, builders[0], gallop(problem, builders[0], anchor, 2 * LOCAL, len(everything)) or everything)

@@ -1,0 +1,120 @@
+"""Turns a set of nodes of the main graph into a case that can be run."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from onnx import TypeProto, helper
+
+from bisect_ort.errors import BadInputError
+from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.data import DataTensor
+from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.slices import cut, slice_model
+from bisect_ort.graph.types import fits, shape_of, type_of_feeds
+from bisect_ort.graph.weights import bits_per_element
+from bisect_ort.inputs.generate import stand_in
+from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.recorder import Recorded, Recorder
+
+LARGEST_FOLDED = 16 * 1024**2
+
+
+def _is_packed(element_type: int) -> bool:
+    """Python can feed and fetch such a type only through raw memory, which a repro had better not need."""
+    return bits_per_element(element_type) < 8
+
+
+@dataclass(frozen=True)
+class Slicer:
+    """One way of cutting the main graph of a case."""
+
+    recorder: Recorder
+    may_invent: bool  # a failure at creation never sees the values
+    frozen: bool = False  # cuts get static shapes, and what ORT would have folded becomes a constant
+    expose: bool = True
+    returns_packed: bool = True  # if not, a cut is refused if it makes an output of a type of less than a byte
+    feeds_nothing: bool = False  # every cut becomes a constant, which some failures need
+
+    @property
+    def index(self) -> Index:
+        return self.recorder.index
+
+    def feeds_for(self, names: Sequence[str]) -> tuple[Recorded, dict[str, TypeProto]] | None:
+        values = self.recorder.values(names) or (self._invent(names) if self.may_invent else None)
+        if names and values is None:
+            return None
+        types = {name: self._type_at_cut(name, feeds) for name, feeds in (values or {}).items()}
+        known = {name: value_type for name, value_type in types.items() if value_type is not None}
+        return (values or {}, known) if len(known) == len(types) else None
+
+    def _invent(self, names: Sequence[str]) -> Recorded | None:
+        types, runs = self.recorder.types, len(self.recorder.case.runs)
+        try:
+            return {name: [Feed.of(stand_in(name, types[name]))] * runs if runs else [] for name in names}
+        except (KeyError, BadInputError):
+            return None
+
+    def _type_at_cut(self, name: str, feeds: Sequence[Feed]) -> TypeProto | None:
+        declared = self.recorder.types.get(name)
+        if declared is not None and not declared.HasField("tensor_type"):
+            return declared
+        if self.frozen or declared is None or shape_of(declared) is None or not all(fits(declared, f) for f in feeds):
+            return type_of_feeds(feeds, static=self.frozen) or declared
+        return declared
+
+    @cached_property
+    def _foldable(self) -> set[str]:
+        names = set(self.index.constants)
+        for position in self.index.operators:
+            if names.issuperset(self.index.reads[position]):
+                names.update(self.index.writes[position])
+        return names
+
+    def _is_constant(self, name: str, feeds: Sequence[Feed]) -> bool:
+        first = feeds[0]
+        if first.dtype is None or first.shape is None or any(feed.digest != first.digest for feed in feeds):
+            return False
+        if first.nbytes > LARGEST_FOLDED:
+            return False
+        if self.feeds_nothing or _is_packed(helper.np_dtype_to_tensor_dtype(first.dtype)):
+            return True
+        return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self._foldable)
+
+    def record_for(self, slices: Iterable[Collection[int]], before: int) -> None:
+        """Gets the values that these slices need from above a node in one run, and not in one for each."""
+        names = dict.fromkeys(name for kept in slices for name in cut(self.index, kept).inputs)
+        self.recorder.values([name for name in names if self.index.producer[name] < before])
+
+    def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]:
+        """The slices, up to the first that takes a value that is not yet known. This changes no later slice."""
+        for kept in slices:
+            if (case := replace(self, recorder=self.recorder.as_it_is(), may_invent=False).build(kept)) is None:
+                return
+            yield case
+
+    def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
+        piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case
+        if not kept or (fed := self.feeds_for(piece.inputs)) is None:
+            return None
+        values, cut_types = fed
+        types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}
+        packed = {name for name, value_type in types.items() if _is_packed(value_type.tensor_type.elem_type)}
+        if not self.returns_packed and len(self.index.select("output", packed)) < len(packed):
+            return None
+        model = slice_model(base.model, self.index, piece, types | cut_types)
+        for name in [name for name, feeds in values.items() if feeds and self._is_constant(name, feeds)]:
+            add_initializer(model, name, np.asarray(values.pop(name)[0].load()))
+        return base.with_model(model, values)
+
+
+def slicers_for(problem: Problem, case: Case) -> list[Slicer]:
+    """The faithful way of cutting, then the ways to try when that loses the failure."""
+    traits = problem.traits
+    faithful = Slicer(Recorder(case, problem.record), may_invent=traits.at_creation)
+    slicers = [faithful, replace(faithful, frozen=True)]
+    if problem.record_on_target:
+        slicers.append(replace(faithful, recorder=faithful.recorder.using(problem.record_on_target)))
+    return slicers
