@@ -23,6 +23,14 @@ class RuntimeUnusableError(BisectError):
     exit_code = 3
 
 
+class NotTestedError(RuntimeUnusableError):
+    """One model got no fair run on the provider. `result` completes "The whole model ..."."""
+
+    def __init__(self, message: str, result: str = "") -> None:
+        super().__init__(message)
+        self.result = result
+
+
 class UnconfirmedError(BisectError):
     """The model failed, but cannot be made to fail again."""
 

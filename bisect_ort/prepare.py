@@ -1,4 +1,4 @@
-"""Builds what the workflow needs from the user's files and real processes, and runs it."""
+"""Builds what a run needs from the user's files and real processes, and starts it."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,8 @@ from onnx import ModelProto
 
 from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.examine.conversion.interface import aligned
-from bisect_ort.facts.subject import Source, Subject
+from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.subject import Original, Subject
 from bisect_ort.failure.compare import Tolerance
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.graph.case import Case
@@ -58,24 +59,25 @@ def prepare_and_run(
         runtimes.crowd,
     )
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
-    subject = _load_subject(path, launcher.folder, options, runtimes, listener)
-    if options.original is not None:
-        subject = replace(subject, source=_load_source(options.original, subject.original, workspace.scratch))
+    subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, listener)
+    original = None if options.original is None else _load_original(options.original, subject)
+    expected = Expectation(original=original, in_one_session=options.wants_every_place or original is not None)
     if isinstance(model, Path):
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
 
     workspace.discard_earlier_result()
     with (
-        contextlib.closing(_journal_for(subject, options, workspace.journal)) as journal,
+        contextlib.closing(_journal_for(subject, original, options, workspace.journal)) as journal,
         contextlib.closing(launcher),
     ):
         if len(journal):
             listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
         budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
-        rules = rules_for(subject.original, options, launcher.memory_limit)
+        rules = rules_for(subject.case, options, launcher.memory_limit)
         try:
-            result = run(Trials(backends, rules, journal, listener, budget, started), subject, options, workspace)
+            trials = Trials(backends, rules, journal, listener, budget, started)
+            result = run(trials, subject, expected, options, workspace)
         except BisectError:
             if not options.resume and workspace.holds_no_case():
                 journal.discard()  # it would only make the corrected command ask for --overwrite
@@ -86,7 +88,9 @@ def prepare_and_run(
         return result
 
 
-def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes, listener: Listener) -> Subject:
+def _load_subject(
+    path: Path, folder: Path, scratch: Path, options: Options, runtimes: Runtimes, listener: Listener
+) -> Subject:
     command = parse_command(options.test) if options.test is not None else None
     loaded = load_model(path, folder)
     if options.anonymize and any(map(is_context, all_nodes(loaded.model))):
@@ -99,43 +103,53 @@ def _load_subject(path: Path, folder: Path, options: Options, runtimes: Runtimes
         inputs, input_problem = gather_inputs(loaded.model, options.inputs, steering, listener.notice), None
     except CannotGenerateError as error:
         inputs, input_problem = Inputs([], [], []), error
-    original = Case(loaded.model, inputs.runs * options.runs, folder)
+    case = Case(loaded.model, inputs.runs * options.runs, folder)
     target = choose_target(options, runtimes, listener)
     environment = runtimes.describe(target)
     if options.ep is None and not command:
         listener.notice(f"Using {target.provider} of ONNX Runtime {environment.onnxruntime}; --ep chooses another.")
     return Subject(
         name=path.name,
-        original=original,
-        untouched=original if loaded.has_linked_data or command else replace(original, file=path),
+        case=case,
+        untouched=case if loaded.has_linked_data or command else replace(case, file=path),
         inputs=inputs,
         input_problem=input_problem,
         target=target,
         command=command,
         environment=environment,
+        scratch=scratch,
         has_external_data=loaded.has_external_data,
     )
 
 
-def _load_source(given: str | ModelProto, converted: Case, scratch: Path) -> Source:
+def _load_original(given: str | ModelProto, subject: Subject) -> Original:
+    converted, scratch = subject.case, subject.scratch
     path = Path(given).absolute() if isinstance(given, str) else save_given_model(given, scratch / "original")
     model = load_model(path, converted.folder, ORIGINAL_WEIGHTS_FILE).model
     name = path.name if isinstance(given, str) else "the original"
-    return Source(name, converted.with_model(aligned(model, converted.model)), flattened(model))
+    return Original(name, converted.with_model(aligned(model, converted.model)), flattened(model))
 
 
-def rules_for(original: Case, options: Options, memory_limit: int) -> Rules:
+def rules_for(case: Case, options: Options, memory_limit: int) -> Rules:
     tolerance = None
     if options.rtol is not None or options.atol is not None:
-        usual = precision_of(original.model).tolerance
+        usual = precision_of(case.model).tolerance
         tolerance = Tolerance(*(usual if given is None else given for given in (options.rtol, options.atol)))
-    loading_seconds = original.weight_bytes // BYTES_PER_SECOND
-    return Rules(tolerance, options.tries, options.match, options.timeout_seconds, memory_limit, loading_seconds)
+    loading_seconds = case.weight_bytes // BYTES_PER_SECOND
+    return Rules(
+        tolerance,
+        options.tries,
+        options.match,
+        options.timeout_seconds,
+        memory_limit,
+        loading_seconds,
+        options.anonymize,
+    )
 
 
-def _journal_for(subject: Subject, options: Options, path: Path) -> Journal:
+def _journal_for(subject: Subject, original: Original | None, options: Options, path: Path) -> Journal:
     return Journal(
-        path, _identity(subject) | _settings_of(subject.target, options), _settings_of(Target(""), Options())
+        path, _identity(subject, original) | _settings_of(subject.target, options), _settings_of(Target(""), Options())
     )
 
 
@@ -146,13 +160,12 @@ def _settings_of(target: Target, options: Options) -> dict[str, Any]:
     }
 
 
-def _identity(subject: Subject) -> dict[str, Any]:
+def _identity(subject: Subject, original: Original | None) -> dict[str, Any]:
     """What verdicts depend on, beside the settings. The keys are part of the journal's format, and users see them."""
-    original = subject.original
-    source = {"the original": _digest(subject.source.case, ORIGINAL_WEIGHTS_FILE)} if subject.source else {}
-    feeds = [[(name, feed.digest) for name, feed in run.items()] for run in original.runs]
+    source = {"the original": _digest(original.case, ORIGINAL_WEIGHTS_FILE)} if original else {}
+    feeds = [[(name, feed.digest) for name, feed in run.items()] for run in subject.case.runs]
     return {
-        "the model": _digest(original, WEIGHTS_FILE),
+        "the model": _digest(subject.case, WEIGHTS_FILE),
         **source,
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
         "ONNX Runtime": subject.environment.onnxruntime,

@@ -1,81 +1,63 @@
-"""The order of the work. Each step takes values and returns one, and only the publisher writes."""
+"""The order of the work. The steps enter what they learn in the findings, and only the publisher writes."""
 
 from bisect_ort.diagnose.diagnose import diagnose
-from bisect_ort.examine.conversion.judging import Broken, Innocent, examine_conversion
-from bisect_ort.examine.examine import examine_rest, examine_subject
-from bisect_ort.examine.numerics.inquiry import Inconclusive
-from bisect_ort.facts.fault import Lead, Passes
+from bisect_ort.examine.examine import examine
+from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
-from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.subject import Subject
 from bisect_ort.reduction.confirm import confirm
+from bisect_ort.reduction.locate import locate
 from bisect_ort.reduction.minimize import minimize
-from bisect_ort.remedy.find import find_remedies
-from bisect_ort.remedy.repair import Repairer
-from bisect_ort.remedy.rest import other_places
-from bisect_ort.remedy.restoring import Restorer
+from bisect_ort.remedy.pinning_nodes import pin_nodes
+from bisect_ort.remedy.repair import repair
+from bisect_ort.remedy.rest import cut_out
+from bisect_ort.remedy.split import split_model
+from bisect_ort.remedy.suggestion import suggest_fix
+from bisect_ort.remedy.workaround import change_settings
 from bisect_ort.report.publish import Publisher
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 
 
-def run(trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> Result:
-    publisher = Publisher(trials, subject, options, workspace)
-    if subject.source is None:
-        return _examine_by_itself(trials, subject, options, workspace, publisher)
-    with publisher.saving_on_any_error():
-        outcome = examine_conversion(trials, subject, options, workspace.scratch, publisher)
-        if isinstance(outcome, Passes | Inconclusive):
-            return publisher.write_without_repro(outcome)
-        if isinstance(outcome, Broken):
-            findings, remedies = Findings().with_fault(subject, outcome.fault), Remedies()
-            publisher.write_repro(findings)
-            if options.wants_fix:
-                restorer = Restorer(trials, subject, options, workspace.scratch, publisher)
-                findings, remedies = restorer.restore(findings, outcome.comparison)
-    if isinstance(outcome, Innocent):
-        return _examine_by_itself(trials, subject, options, workspace, publisher, outcome)
-    return publisher.write_reports(findings, remedies)
+def run(trials: Trials, subject: Subject, expected: Expectation, options: Options, workspace: Workspace) -> Result:
+    """With `--original`, `expected` has that model, and its faults go through the same steps as any other."""
+    findings = Findings(subject)
+    publisher = Publisher(trials, findings, options, workspace)
+    with publisher.watching():
+        try:
+            examination = examine(trials, subject, expected, findings)
+            for fault in examination:
+                fault = _pursue(trials, locate(trials, fault, findings.keep), findings, options)
+                if not options.wants_every_place:
+                    break
+                examination.go_on_with(cut_out(trials, fault, findings))
+            findings.is_searched = True
+            if findings.faults:
+                if options.wants_fix:
+                    repair(trials, examination, options)
+                change_settings(trials, findings, options)
+                suggest_fix(trials, findings, options)
+                pin_nodes(trials, findings)
+        except BudgetSpentError:
+            phase = trials.phase
+            if findings.under_way:
+                _pursue(trials, findings.under_way.stopped(), findings, options)
+            findings.stop(phase, options)
+        if findings.faults and options.split:
+            split_model(trials, findings)
+    return publisher.write_result()
 
 
-def _examine_by_itself(
-    trials: Trials,
-    subject: Subject,
-    options: Options,
-    workspace: Workspace,
-    publisher: Publisher,
-    innocent: Innocent | None = None,
-) -> Result:
-    wants_every_place = options.all or options.split
-    with publisher.saving_on_any_error():
-        outcome = examine_subject(trials, subject, publisher, at_once=wants_every_place)  # reproduce, then locate
-        if not isinstance(outcome, Lead):
-            return publisher.write_without_repro(Inconclusive(innocent.note) if innocent else outcome)
-
-        findings = Findings(notes=(innocent.note,) if innocent else ())
-        lead: Lead | None = outcome
-        while lead:
-            if not findings.knows(lead):
-                lead = minimize(trials, lead, publisher, hide_values=options.anonymize)
-            if not findings.knows(lead) and (options.all or not findings.faults):
-                fault = confirm(trials, lead, workspace.scratch, publisher, anonymize=options.anonymize)
-                publisher.write_repro(findings.with_fault(subject, fault))
-                fault = diagnose(trials, subject, fault, workspace.scratch) if options.diagnose else fault
-                findings, lead = findings.with_fault(subject, fault), fault.lead
-            else:
-                findings = findings.with_place(subject, lead)
-            publisher.keep(findings)
-            if not wants_every_place:
-                break
-            others = other_places(trials, lead, findings.diagnosis_of(lead))
-            publisher.keep(findings := findings.with_place(subject, lead, others))
-            lead, notes = examine_rest(trials, subject, lead, others, publisher)
-            findings = findings.with_notes(notes)
-
-        request, remedies = findings.request(subject, options, workspace.scratch), Remedies()
-        if options.wants_fix:
-            findings, remedies = Repairer(trials, subject, options, workspace.scratch, publisher).repair(findings)
-        remedies = find_remedies(trials, request, remedies)
-    return publisher.write_reports(findings, remedies)
+def _pursue(trials: Trials, fault: Fault, findings: Findings, options: Options) -> Fault:
+    """Takes a located fault to its repro and its cause, unless only its place is of interest."""
+    if not findings.number_of(fault):
+        fault = minimize(trials, fault, findings.keep)
+    if findings.number_of(fault) or (findings.faults and not options.all):
+        findings.add_places(fault)
+        return fault
+    fault = findings.add(confirm(trials, fault, findings.keep))
+    return diagnose(trials, fault, findings.update) if options.diagnose and not fault.is_stopped else fault

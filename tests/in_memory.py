@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case, Feed
@@ -151,11 +152,12 @@ def trials_for(runner, case, journal=None, reference=None, listener=None, **sett
 def subject_of(case, inputs=None):
     return Subject(
         name="model.onnx",
-        original=case,
+        case=case,
         untouched=case,
         inputs=inputs or Inputs(case.runs, [], []),
         target=Target(PROVIDER),
         environment=Environment("1.99.0", [], "3.11", "Linux", "", "x86_64", [], "numpy"),
+        scratch=Path("out/.scratch").absolute(),
     )
 
 
@@ -165,4 +167,10 @@ def run_in_memory(model, runner, journal=None, values=None, reference=None, list
     subject = subject_of(case)
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
-        return run(trials_for(runner, case, journal, reference, listener, **settings), subject, options, workspace)
+        return run(
+            trials_for(runner, case, journal, reference, listener, **settings),
+            subject,
+            Expectation(in_one_session=options.wants_every_place),
+            options,
+            workspace,
+        )

@@ -16,7 +16,7 @@ from bisect_ort.facts.fix import Proof
 from bisect_ort.graph import value_facts as facts
 from bisect_ort.graph.types import types_in
 from bisect_ort.graph.walk import all_nodes
-from bisect_ort.remedy import repair
+from bisect_ort.remedy import edits_to_try
 from bisect_ort.remedy import rewriting as repairs
 from bisect_ort.trials.journal import Journal
 from build_samples import bury, noise, parse, relu_clip
@@ -208,7 +208,7 @@ def test_fifty_places_take_few_more_trials_than_one():
 @pytest.mark.parametrize("short_by", [3, 8, 15])
 def test_a_limit_leaves_nothing_unverified_and_a_resumed_run_finishes(short_by):
     model, journal = chain("Neg", "Tanh", "Cosh"), Journal()
-    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 3 - short_by
+    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 6 - short_by
     assert run_in_memory(model, failing_when(fused), journal, fix=True, max_trials=limit).fixed is None
     assert not Path("out/fixed").exists() and "limit" in report_in()["no_fix"]["reason"]
     assert run_in_memory(model, failing_when(fused), journal, fix=True).fixed
@@ -265,7 +265,7 @@ def test_a_guard_that_believed_a_false_rank_is_caught_by_the_proof(monkeypatch):
 
 def test_the_check_of_the_whole_model_is_not_switched_off_by_a_float16_value(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
-    for module in (repair, repairs):
+    for module in (edits_to_try, repairs):
         monkeypatch.setattr(module, "prove", lambda *arguments: Proof(1, 1, ["nothing"], 0))
     model = chain("Neg", "Tanh", "Cosh")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1]), "unread"))

@@ -37,7 +37,7 @@ def explored(model, *sources, **steering):
     inputs = gather_inputs(model, sources, Steering(**steering), [].append)
     case = Case(model, inputs.runs, Path())
     explorer = Explorer(trials_for(MemoryRunner(), case, reference=InProcessReference()), subject_of(case, inputs))
-    sets = list(explorer.sets())
+    sets = list(explorer.usual())
     assert not any(each.rejection for each in sets)
     return {
         each.description: {name: feed.load() for name, feed in each.runs[0].items()} for each in sets

@@ -1,7 +1,6 @@
 """The workflow's logic, against a runner in memory. No process starts here."""
 
 import itertools
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,11 @@ import pytest
 from bisect_ort import BadInputError
 from bisect_ort.cli.terminal import PlainLines
 from bisect_ort.failure.signature import signature_of
-from bisect_ort.remedy.verify import Remedy, verify
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.verdict import Verdict
 from helpers import report_in, repro_model
 from in_memory import PROVIDER, MemoryRunner, case_of, chain, error, run_in_memory, taking, trials_for
 
@@ -192,19 +189,3 @@ def test_calibrating_gives_a_new_oracle():
     runner = MemoryRunner(lambda case, trial: error() if trial.attempt % 2 else None)
     oracle = calibrated(trials_for(runner, case_of(MODEL)), ORACLE, case_of(MODEL))
     assert (oracle.flakiness.failures, oracle.flakiness.attempts, oracle.tries, ORACLE.tries) == (10, 20, 15, 1)
-
-
-@pytest.mark.parametrize(
-    ("runner", "tries", "verdict", "said"),
-    [
-        (MemoryRunner(), 1, Verdict.PASS, "passes"),
-        (MemoryRunner(failing_on("Cosh")), 1, Verdict.SAME, "fails the same way"),
-        (MemoryRunner(lambda case, trial: error() if trial.attempt == 2 else None), 3, Verdict.SAME, "same way"),
-        (MemoryRunner(lambda case, trial: error("other words")), 1, Verdict.OTHER, "an error at run"),
-        (MemoryRunner(wrong={"Cosh": np.sinh}), 1, Verdict.OTHER, "a wrong result"),
-    ],
-)
-def test_a_remedy_must_make_the_whole_model_right(runner, tries, verdict, said):
-    case = case_of(MODEL)
-    verified = verify(trials_for(runner, case), Remedy(case, TARGET), replace(ORACLE, tries=tries))
-    assert verified.verdict is verdict and verified.result.endswith(said)

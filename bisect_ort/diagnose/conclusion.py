@@ -1,7 +1,7 @@
 """Says in one sentence where the fault lies. Each clause stands on an experiment."""
 
-from bisect_ort.diagnose.exhibit import Exhibit
 from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
+from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.graph.walk import all_nodes
 from bisect_ort.runtime.ort_log import MAX_NAMED_NODES
@@ -13,12 +13,12 @@ Conclusion = tuple[Blame, str]
 _MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED = 6, 3
 
 
-def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
+def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
     blame, sentence = (
-        _with_the_user(evidence, exhibit)
-        or _outside_the_provider(evidence, exhibit)
-        or _in_a_setting(evidence, exhibit)
-        or _in_the_provider(evidence, exhibit)
+        _with_the_user(evidence, fault)
+        or _outside_the_provider(evidence, fault)
+        or _in_a_setting(evidence, fault)
+        or _in_the_provider(evidence, fault)
     )
     return Diagnosis(
         blame=blame,
@@ -29,35 +29,39 @@ def conclude(exhibit: Exhibit, evidence: Evidence) -> Diagnosis:
         placed_nodes={provider: nodes[:MAX_NAMED_NODES] for provider, nodes in evidence.log.nodes.items()},
         experiments=list(evidence.experiments),
         each_optimizer_cures=evidence.each_optimizer_cures,
-        report_to=_addressee(blame, evidence, exhibit),
+        report_to=_addressee(blame, evidence, fault),
     )
 
 
-def _writer(exhibit: Exhibit) -> str:
+def _writer(fault: Fault) -> str:
     tool = "the exporter or converter that wrote the model"
-    return f"{tool} (which names {exhibit.producer} as its producer)" if exhibit.producer else tool
+    producer = fault.subject.producer if fault.confirmed.names is None else None
+    return f"{tool} (which names {producer} as its producer)" if producer else tool
 
 
-def _addressee(blame: Blame, evidence: Evidence, exhibit: Exhibit) -> str | None:
+def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
     """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
     if blame == "model":
-        return _writer(exhibit)
-    is_rightly_refused = exhibit.failure.kind == "error" and not evidence.onnx_reference_runs
-    lacks_an_operator = blame == "unknown" and is_unregistered_operator(exhibit.failure)
+        return _writer(fault)
+    is_rightly_refused = fault.confirmed.failure.kind == "error" and not evidence.onnx_reference_runs
+    lacks_an_operator = blame == "unknown" and is_unregistered_operator(fault.confirmed.failure)
     if blame == "version" or lacks_an_operator or (blame in ("settings", "inputs") and is_rightly_refused):
         return None
     return ONNX_RUNTIME
 
 
-def _with_the_user(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
     if version := evidence.unsupported_version:
+        release = fault.subject.environment.onnxruntime
         return "version", (
-            f"No node is at fault: ONNX Runtime {exhibit.environment.onnxruntime} does not take {version}, even in a "
+            f"No node is at fault: ONNX Runtime {release} does not take {version}, even in a "
             "known-good model. Use a runtime that does, or export the model for a version that this one takes."
         )
     if cure := evidence.harmful_settings:
         return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
-    if is_unregistered_operator(exhibit.failure) and any(node.domain for node in all_nodes(exhibit.case.model)):
+    if is_unregistered_operator(fault.confirmed.failure) and any(
+        node.domain for node in all_nodes(fault.confirmed.case.model)
+    ):
         return "unknown", (
             "This runtime does not know an operator of the model. If it comes from a library, give that with "
             "--custom-ops; if it is one of ONNX Runtime's own, it needs another release or build."
@@ -73,7 +77,7 @@ def _with_the_user(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
     if reasons:
         return (
             "model",
-            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(exhibit)}; report it there.",
+            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(fault)}; report it there.",
         )
     return None
 
@@ -85,25 +89,25 @@ def _name_operators(operators: list[str]) -> str:
     return f"one of {listed(distinct)}" if len(distinct) <= _MOST_OPERATORS_NAMED else "one of its operators"
 
 
-def _outside_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
-    if size := exhibit.size_dependence:
+def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None:
+    if size := fault.size_dependence:
         return "size", (
             f"The failure depends on size, not on one node: a slice of {counted(size.failing_nodes, 'node')} fails, "
             f"one of {size.passing_nodes:,} passes, and {size.evidence}."
         )
-    if exhibit.mismatch and exhibit.mismatch.is_drift:
+    if fault.is_drift:
         return "unknown", "This is drift: it breaks your tolerance, but no small slice is grossly wrong on its own."
-    if exhibit.mismatch and exhibit.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
+    if fault.mismatch and fault.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
         return "reference", "onnx.reference sides with the target, so the reference may be the one that is wrong."
-    failure = exhibit.reference_failure
+    failure = fault.confirmed.reference_failure
     if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:
         return None
-    is_onnx = (exhibit.environment.reference or "").startswith("onnx.reference")
+    is_onnx = (fault.subject.environment.reference or "").startswith("onnx.reference")
     too = f"{'onnx.reference' if is_onnx else 'The unoptimized CPU provider'} fails as well"
     though = "onnx.reference runs the repro, though, which points to ONNX Runtime itself."
     if what := evidence.other_inputs_that_pass:
         sentence = f"{too}, and the whole model passes on other inputs: the {what} of these cause this."
-        if exhibit.inputs_were_generated:
+        if fault.subject.inputs.generated:
             sentence += " They were generated, so give real ones with --inputs."
         elif what == "shapes":
             sentence += " The model declares such shapes, so if it should take them, its exporter has fixed a size."
@@ -112,15 +116,15 @@ def _outside_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion | 
         if evidence.onnx_reference_runs:
             sentence += " onnx.reference does get through them, so the way ONNX Runtime fails may be worth a report."
         return "inputs", sentence
-    if exhibit.inputs_were_generated and failure.stage == "run":
+    if fault.subject.inputs.generated and failure.stage == "run":
         return "unknown", f"{too}, and the inputs were generated, so they are the first suspect; give real ones."
     if evidence.onnx_reference_runs:
         return "unknown", f"{too}, so the model or its inputs may be at fault. {though}"
     also = ", and other inputs do not help" if failure.stage == "run" else ""
-    return "model", f"{too}{also}, so the fault is probably in {_writer(exhibit)}; report it there."
+    return "model", f"{too}{also}, so the fault is probably in {_writer(fault)}; report it there."
 
 
-def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
+def _in_a_setting(evidence: Evidence, fault: Fault) -> Conclusion | None:
     names = list(evidence.optimizers)
     if len(names) > 1 and evidence.each_optimizer_cures:
         return "optimizer", (
@@ -136,7 +140,7 @@ def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
     if evidence.without_vendor_kernels is Verdict.PASS:
         return "driver", "The fault is in the GPU driver's own kernels: the repro passes with metacommands disabled."
     if evidence.without_graph_fusion is Verdict.PASS:
-        title = exhibit.oracle.target.facts.title
+        title = fault.confirmed.oracle.target.facts.title
         return (
             "graph_compiler",
             f"The fault is in {title}'s graph compiler: the repro passes with graph fusion disabled.",
@@ -152,12 +156,12 @@ def _in_a_setting(evidence: Evidence, exhibit: Exhibit) -> Conclusion | None:
     return None
 
 
-def _in_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion:
-    provider, reference = exhibit.oracle.target.provider, exhibit.environment.reference
-    if is_lack_of_support(exhibit.failure):
-        subject = _name_operators(exhibit.case.operators)
+def _in_the_provider(evidence: Evidence, fault: Fault) -> Conclusion:
+    provider, reference = fault.confirmed.oracle.target.provider, fault.subject.environment.reference
+    if is_lack_of_support(fault.confirmed.failure):
+        subject = _name_operators(fault.confirmed.case.operators)
         return "kernel", f"This runtime has no kernel for {subject} with these types, attributes or opset."
-    if exhibit.reference_failure and is_lack_of_support(exhibit.reference_failure):
+    if fault.confirmed.reference_failure and is_lack_of_support(fault.confirmed.reference_failure):
         return "unknown", f"The cause cannot be told: {reference} lacks what it takes to run the repro."
     if reference is None:
         return (
@@ -176,13 +180,13 @@ def _in_the_provider(evidence: Evidence, exhibit: Exhibit) -> Conclusion:
         )
     if evidence.unoptimized is not Verdict.SAME:
         return "unknown", "The cause cannot be told: with optimizations off, the repro fails in another way."
-    subject = _name_operators(exhibit.case.operators)
+    subject = _name_operators(fault.confirmed.case.operators)
     off = "optimizations off"
     if evidence.without_graph_fusion in (Verdict.SAME, Verdict.OTHER):
         off += " and with graph fusion off"
     because = f"the repro fails with {off}, and passes on {reference}"
-    if exhibit.oracle.target.facts.compiles_graphs:
-        if exhibit.failure.stage == "create":
+    if fault.confirmed.oracle.target.facts.compiles_graphs:
+        if fault.confirmed.failure.stage == "create":
             return (
                 "graph_compiler",
                 f"The fault is in the graph compiler of {provider}: at session creation, {because}.",

@@ -1,4 +1,4 @@
-"""Adds the cause and the trigger to a confirmed fault, as far as the user's limits allow."""
+"""Adds the cause and the trigger to a confirmed fault."""
 
 import tempfile
 from dataclasses import replace
@@ -6,96 +6,80 @@ from pathlib import Path
 
 from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.cures import is_cured
-from bisect_ort.diagnose.exhibit import Exhibit
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.gathering import gather_evidence
-from bisect_ort.diagnose.trigger import find_trigger
+from bisect_ort.diagnose.trigger import Trigger, find_trigger
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.facts.diagnosis import Evidence
-from bisect_ort.facts.findings import Finding, Twin
-from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.fault import Fault, Keep, Repro, Twin, keep_nothing
+from bisect_ort.facts.measurements import Overflow
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.case_files import read_case, write_case, write_expected
 from bisect_ort.graph.walk import all_nodes
-from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.leftovers import in_new_processes, may_be_leftovers
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
 
-def diagnose(trials: Trials, subject: Subject, fault: Finding, scratch: Path) -> Finding:
-    if (repro := fault.repro) is None:
+def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
+    """The fault with its cause, and then its trigger and twin. A conversion's has come with its cause."""
+    if fault.repro is None or fault.conversion:
         return fault
     trials.begin("diagnose")
-    inputs = fault.lead.inputs
-    exhibit = Exhibit(
-        case=repro.case,
-        oracle=repro.oracle,
-        failure=repro.failure,
-        reference_failure=repro.reference_failure,
-        mismatch=repro.mismatch,
-        size_dependence=fault.lead.size_dependence,
-        environment=subject.environment,
-        inputs_were_generated=bool(subject.inputs.generated),
-        original=subject.original.with_runs(inputs.runs) if inputs else subject.original,
-        named_case=fault.lead.best,
-        named_oracle=fault.lead.oracle,
-        producer=subject.producer if repro.names is None else None,
+    tried = fault
+    evidence = gather_evidence(trials, tried)
+    if afresh := _afresh_if_cured_by_leftovers(trials, fault.repro, evidence):
+        tried = replace(fault, repro=afresh)
+        evidence = gather_evidence(trials, tried)
+    fault = replace(fault, diagnosis=conclude(tried, evidence), evidence=evidence)
+    may_overflow = fault.mismatch and evidence.unoptimized is not Verdict.PASS
+    overflow = find_overflow(trials, fault.whole) if may_overflow else None
+    keep(_blaming(overflow, fault))
+    keep(
+        fault := _blaming(
+            overflow, _with_trigger(trials, fault, find_trigger(trials, tried, evidence), tried.confirmed.oracle)
+        )
     )
-    try:
-        with trials.within_budget():
-            evidence = gather_evidence(trials, exhibit)
-            if _is_cured_by_chance(trials, exhibit, evidence):
-                exhibit = replace(exhibit, oracle=replace(exhibit.oracle, isolated=True))
-                evidence = gather_evidence(trials, exhibit)
-    except BudgetSpentError:
-        return replace(fault, notes=(*fault.notes, "A limit was reached before the diagnosis was finished."))
-    fault = replace(fault, diagnosis=conclude(exhibit, evidence), evidence=evidence)
-    return _blaming_overflow(trials, _with_trigger(trials, fault, exhibit, scratch))
-
-
-def _is_cured_by_chance(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> bool:
-    """An output that is never written can hold the right numbers, left there by an earlier trial of the same worker."""
-    if not exhibit.oracle.threshold or exhibit.oracle.isolated or not evidence.cures:
-        return False
-    return not is_cured(Experiments(trials, replace(exhibit.oracle, isolated=True), exhibit.case), evidence.cures[0])
-
-
-def _with_trigger(trials: Trials, fault: Finding, exhibit: Exhibit, scratch: Path) -> Finding:
-    assert fault.diagnosis and fault.evidence
-    try:
-        with trials.within_budget():
-            trigger = find_trigger(trials, exhibit, fault.evidence)
-            for start, case in enumerate(trigger.twins):  # a condition whose twin does not hold is dropped
-                if twin := _confirmed_twin(trials, exhibit.oracle, case, scratch):
-                    diagnosis = replace(fault.diagnosis, trigger=list(trigger.conditions[start:]))
-                    return replace(fault, diagnosis=diagnosis, twin=twin)
-    except BudgetSpentError:
-        return replace(fault, notes=(*fault.notes, "A limit was reached before the trigger was found."))
     return fault
 
 
-def _blaming_overflow(trials: Trials, fault: Finding) -> Finding:
+def _afresh_if_cured_by_leftovers(trials: Trials, repro: Repro, evidence: Evidence) -> Repro | None:
+    if not (may_be_leftovers(repro.oracle) and evidence.cures) or repro.oracle.isolated:
+        return None
+    afresh = in_new_processes(repro.oracle)
+    return (
+        None if is_cured(Experiments(trials, afresh, repro.case), evidence.cures[0]) else replace(repro, oracle=afresh)
+    )
+
+
+def _with_trigger(trials: Trials, fault: Fault, trigger: Trigger, oracle: Oracle) -> Fault:
+    """A condition whose twin does not hold is dropped."""
+    assert fault.diagnosis
+    for start, case in enumerate(trigger.twins):
+        if twin := _confirmed_twin(trials, oracle, case, fault.subject.scratch):
+            diagnosis = replace(fault.diagnosis, trigger=list(trigger.conditions[start:]))
+            return replace(fault, diagnosis=diagnosis, twin=twin)
+    return fault
+
+
+def _blaming(overflow: Overflow | None, fault: Fault) -> Fault:
     """A kernel is not at fault for a value that its type cannot hold. The reference only happens to hide that.
 
     The repro may also be a milder case of it: a sum that overflows inside, where others get values that already have.
     """
-    assert fault.diagnosis and fault.evidence and fault.repro
-    lead = fault.lead
-    if not lead.mismatch or fault.evidence.unoptimized is Verdict.PASS:
+    if overflow is None or fault.diagnosis is None:
         return fault
-    if (overflow := find_overflow(trials, lead.whole)) is None:
-        return fault
-    own = {name for node in all_nodes(lead.best.model) for name in (*node.input, *node.output)}
+    own = {name for node in all_nodes(fault.best.model) for name in (*node.input, *node.output)}
     name = next((name for name in overflow.peaks if name in own), None)
-    readers = {node.op_type for node in all_nodes(lead.whole.model) if overflow.peaks.keys() & set(node.input)}
-    is_milder_case = {"type", "values"} <= set(fault.diagnosis.aspects) and not readers.isdisjoint(lead.best.operators)
+    readers = {node.op_type for node in all_nodes(fault.whole.model) if overflow.peaks.keys() & set(node.input)}
+    is_milder_case = {"type", "values"} <= set(fault.diagnosis.aspects) and not readers.isdisjoint(fault.best.operators)
     if name is None and not is_milder_case:
         return fault
     sentence = (
         f"The model overflows in {counted(len(overflow.peaks), 'value')}. "
-        f"{overflow.sentence(name, is_named=fault.repro.names is None)} "
+        f"{overflow.sentence(name, is_named=fault.confirmed.names is None)} "
         "The reference hides that by computing in float32, so no kernel is at fault."
     )
     diagnosis = replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None)

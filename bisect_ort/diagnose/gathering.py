@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose import users_side
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, single_optimizers
-from bisect_ort.diagnose.exhibit import Exhibit
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence
+from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
@@ -26,31 +26,29 @@ class _Levels:
     highest_passing: str | None
 
 
-def gather_evidence(trials: Trials, exhibit: Exhibit) -> Evidence:
-    experiments = Experiments(trials, exhibit.oracle, exhibit.case)
+def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
+    experiments = Experiments(trials, fault.confirmed.oracle, fault.confirmed.case)
     evidence = Evidence(
         could_change_settings=trials.sees_inside,
-        unsupported_version=users_side.unsupported_version(experiments, exhibit),
+        unsupported_version=users_side.unsupported_version(experiments, fault),
         experiments=experiments.record,
     )
     if evidence.unsupported_version:
         return evidence
     evidence = replace(
         evidence,
-        harmful_settings=users_side.harmful_settings(trials, exhibit, experiments.record)
-        if trials.sees_inside
-        else None,
-        invalidity=users_side.invalidity(experiments, exhibit),
-        false_declarations=users_side.false_declarations(trials, experiments, exhibit),
+        harmful_settings=users_side.harmful_settings(trials, fault, experiments.record) if trials.sees_inside else None,
+        invalidity=users_side.invalidity(experiments, fault),
+        false_declarations=users_side.false_declarations(trials, experiments, fault),
     )
-    if (failure := exhibit.reference_failure) and not is_lack_of_support(failure):
+    if (failure := fault.confirmed.reference_failure) and not is_lack_of_support(failure):
         onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
-        passes = users_side.other_inputs_that_pass(trials, experiments, exhibit) if failure.stage == "run" else None
+        passes = users_side.other_inputs_that_pass(trials, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
-    return _with_runtime_experiments(experiments, exhibit, evidence) if trials.sees_inside else evidence
+    return _with_runtime_experiments(experiments, fault, evidence) if trials.sees_inside else evidence
 
 
-def _with_runtime_experiments(experiments: Experiments, exhibit: Exhibit, evidence: Evidence) -> Evidence:
+def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: Evidence) -> Evidence:
     target = experiments.target
     cures = [evidence.harmful_settings] if evidence.harmful_settings else []
 
@@ -63,7 +61,7 @@ def _with_runtime_experiments(experiments: Experiments, exhibit: Exhibit, eviden
         return verdict
 
     log = experiments.log_of(experiments.case)
-    levels = _try_levels(experiments, exhibit.environment.onnxruntime)
+    levels = _try_levels(experiments, fault.subject.environment.onnxruntime)
     optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
     singles = single_optimizers(experiments, optimizers) if optimizers else []
     for names in [[name] for name in singles] or [optimizers]:
@@ -75,7 +73,7 @@ def _with_runtime_experiments(experiments: Experiments, exhibit: Exhibit, eviden
     if not cures and (without_graph_fusion or without_vendor_kernels):
         try_cure(broad_cures(target)[-1])
     static_helps = _do_static_shapes_help(experiments)
-    passing_gpus = _passing_gpus(experiments, exhibit.environment.gpus)
+    passing_gpus = _passing_gpus(experiments, fault.subject.environment.gpus)
     return replace(
         evidence,
         unoptimized=levels.unoptimized,

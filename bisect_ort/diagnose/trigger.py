@@ -3,13 +3,11 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from onnx import NodeProto
-
 from bisect_ort.diagnose import variations
-from bisect_ort.diagnose.exhibit import Exhibit
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.variations import Variation
 from bisect_ort.facts.diagnosis import Condition, Evidence
+from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.domains import violations
@@ -33,33 +31,25 @@ class Trigger:
     twins: tuple[Case, ...] = ()  # for each, the variation that passed
 
 
-def find_trigger(trials: Trials, exhibit: Exhibit, evidence: Evidence) -> Trigger:
+def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
     """Nothing about the nodes is to blame for a version, a setting, or the size of a whole model."""
-    is_drift = exhibit.mismatch and exhibit.mismatch.is_drift
-    if evidence.unsupported_version or evidence.harmful_settings or exhibit.size_dependence or is_drift:
+    if evidence.unsupported_version or evidence.harmful_settings or fault.size_dependence or fault.is_drift:
         return Trigger()
-    if not exhibit.case.may_infer or exhibit.case.data_bytes > LARGEST_VARIED:
+    if not fault.confirmed.case.may_infer or fault.confirmed.case.data_bytes > LARGEST_VARIED:
         return Trigger()
-    found = list(_passing_variations(_Judge(trials, exhibit), exhibit.case, evidence))[:MOST_CONDITIONS]
-    return Trigger(tuple(_condition(each, exhibit.case) for each in found), tuple(each.case for each in found))
-
-
-def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[str]) -> bool:
-    """Whether a node shares the attributes of a failing one that its trigger names. Any group or axis counts as one."""
-    own = {attribute.name: attribute for attribute in node.attribute}
-    named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
-    return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)
+    found = list(_passing_variations(_Judge(trials, fault), fault.confirmed.case, evidence))[:MOST_CONDITIONS]
+    return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
 
 
 class _Judge:
     """Says whether a variation passes for a reason that tells something about the fault."""
 
-    def __init__(self, trials: Trials, exhibit: Exhibit) -> None:
-        self._trials, self._oracle, self._repro = trials, exhibit.oracle, exhibit.case
-        self._experiments = Experiments(trials, exhibit.oracle, exhibit.case)
-        self._failures_left = MOST_COSTLY_FAILURES if exhibit.oracle.is_costly else MOST_FAILURES
-        self._must_be_valid = is_valid(exhibit.case.model)
-        self._violations = violations(exhibit.case)
+    def __init__(self, trials: Trials, fault: Fault) -> None:
+        self._trials, self._oracle, self._repro = trials, fault.confirmed.oracle, fault.confirmed.case
+        self._experiments = Experiments(trials, fault.confirmed.oracle, fault.confirmed.case)
+        self._failures_left = MOST_COSTLY_FAILURES if fault.confirmed.oracle.is_costly else MOST_FAILURES
+        self._must_be_valid = is_valid(fault.confirmed.case.model)
+        self._violations = violations(fault.confirmed.case)
 
     def verdict(self, case: Case) -> Verdict:
         if self._failures_left <= 0 or case.digest == self._repro.digest or not self._is_sound(case):

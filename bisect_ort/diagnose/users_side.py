@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from bisect_ort.diagnose.cures import removals
-from bisect_ort.diagnose.exhibit import Exhibit
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.errors import BadInputError
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
+from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.validity import (
     checker_complaint,
@@ -29,9 +29,9 @@ from bisect_ort.trials.verdict import Verdict
 _UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
 
 
-def unsupported_version(experiments: Experiments, exhibit: Exhibit) -> str | None:
+def unsupported_version(experiments: Experiments, fault: Fault) -> str | None:
     """What the model declares that this runtime refuses even in a known-good model."""
-    case, failure = exhibit.case, exhibit.failure
+    case, failure = fault.confirmed.case, fault.confirmed.failure
 
     def is_refused(*, ir_version: bool, opsets: bool) -> bool:
         good = with_versions_of(case, ir_version=ir_version, opsets=opsets)
@@ -48,9 +48,9 @@ def unsupported_version(experiments: Experiments, exhibit: Exhibit) -> str | Non
     return what
 
 
-def harmful_settings(trials: Trials, exhibit: Exhibit, record: list[Experiment]) -> Cure | None:
+def harmful_settings(trials: Trials, fault: Fault, record: list[Experiment]) -> Cure | None:
     """The removal of one of the user's own settings with which the repro passes, or else of all."""
-    experiments = Experiments(trials, exhibit.named_oracle, exhibit.named_case)
+    experiments = Experiments(trials, fault.oracle, fault.best)
     experiments.record = record
     singles = removals(experiments.target)
     together = Cure()
@@ -62,25 +62,25 @@ def harmful_settings(trials: Trials, exhibit: Exhibit, record: list[Experiment])
     return None
 
 
-def invalidity(experiments: Experiments, exhibit: Exhibit) -> str | None:
+def invalidity(experiments: Experiments, fault: Fault) -> str | None:
     """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
-    if not exhibit.case.may_infer or not (complaint := checker_complaint(exhibit.case)):
+    if not fault.confirmed.case.may_infer or not (complaint := checker_complaint(fault.confirmed.case)):
         return None
-    loads_elsewhere = exhibit.reference_failure is None or exhibit.reference_failure.stage == "run"
+    loads_elsewhere = fault.confirmed.reference_failure is None or fault.confirmed.reference_failure.stage == "run"
     if loads_elsewhere and any(words in complaint for words in _UNKNOWN_TO_THE_CHECKER):
         return None
-    if not checker_complaint(exhibit.original):
+    if not checker_complaint(_whole(fault)):
         return None
     experiments.record.append(Experiment("onnx's full checker", "rejects it"))
     return complaint
 
 
-def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> list[FalseDeclaration]:
+def false_declarations(trials: Trials, experiments: Experiments, fault: Fault) -> list[FalseDeclaration]:
     """The declared types that the real values contradict, if the repro passes without those declarations."""
-    case = exhibit.case
-    if exhibit.oracle.is_costly or not exhibit.case.may_infer:
+    case = fault.confirmed.case
+    if fault.confirmed.oracle.is_costly or not fault.confirmed.case.may_infer:
         return []
-    found = contradictions(case, lambda undeclared: trials.record(undeclared, exhibit.oracle.reference_seconds))
+    found = contradictions(case, lambda undeclared: trials.record(undeclared, fault.confirmed.oracle.reference_seconds))
     if not found:
         return []
     mended = case.with_model(without_declarations(case.draft(), set(found)))
@@ -88,25 +88,29 @@ def false_declarations(trials: Trials, experiments: Experiments, exhibit: Exhibi
     return [FalseDeclaration(name, *both) for name, both in found.items()] if verdict is Verdict.PASS else []
 
 
-def other_inputs_that_pass(trials: Trials, experiments: Experiments, exhibit: Exhibit) -> str | None:
+def other_inputs_that_pass(trials: Trials, experiments: Experiments, fault: Fault) -> str | None:
     """Whether other "values" or other "shapes" pass.
 
     The whole model is tried, since the repro's inputs are often values that the model itself computed.
     """
-    trial = Trial(exhibit.named_oracle.target, exhibit.named_oracle.seconds)
-    for what, feeds in _other_inputs(exhibit):
-        if trials.observe(exhibit.original.with_runs([feeds]), trial).ran_through:
+    trial = Trial(fault.oracle.target, fault.oracle.seconds)
+    for what, feeds in _other_inputs(fault):
+        if trials.observe(_whole(fault).with_runs([feeds]), trial).ran_through:
             experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
             return what
     experiments.record.append(Experiment("the whole model on other inputs", "fails"))
     return None
 
 
-def _other_inputs(exhibit: Exhibit) -> Iterator[tuple[str, Feeds]]:
+def _whole(fault: Fault) -> Case:
+    return fault.subject.case.with_runs(fault.inputs.runs)
+
+
+def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
     """Other values in the same shapes, all ones, and then other shapes."""
-    case: Case = exhibit.original
+    case = _whole(fault)
     shapes = {name: feed.shape for run in case.runs[:1] for name, feed in run.items() if feed.shape is not None}
-    steering = Steering(seed=1, overrides=exhibit.named_oracle.target.free_dimensions)
+    steering = Steering(seed=1, overrides=fault.oracle.target.free_dimensions)
     wanted = required_inputs(case.model)
     with contextlib.suppress(BadInputError):
         values = generate_inputs(case.model, wanted, replace(steering, shapes=shapes), {})

@@ -1,18 +1,25 @@
-"""Reproduces and locates: first in the user's model, then in what is left of it after each fault."""
+"""The one question: does this model do what is expected of it here, and if not, where?
 
-from collections.abc import Callable, Sequence
+It is asked of the user's model, of a converted model, of a fixed model, of stages and of a workaround.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
-from bisect_ort.errors import BadInputError, RuntimeUnusableError, UnconfirmedError
-from bisect_ort.examine.input_sets import INPUTS_CUT_SHORT, Explorer
-from bisect_ort.examine.numerics.inquiry import Inconclusive
+from bisect_ort.errors import BadInputError, NotTestedError
+from bisect_ort.examine.conversion.comparison import Comparison
+from bisect_ort.examine.conversion.judging import ConversionJudge
+from bisect_ort.examine.expectation import Expectation
+from bisect_ort.examine.input_sets import Explorer
+from bisect_ort.examine.numerics.inquiry import Suspicion, inquire
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.examine.numerics.partial import comparable_part
-from bisect_ort.examine.reproduce import reproduce
+from bisect_ort.examine.reproduce import Attempts, reproduce
+from bisect_ort.examine.sameness import compare_wholes
 from bisect_ort.facts.covered import InputSet, NotCompared
-from bisect_ort.facts.fault import Fails, Lead, Outcome, Passes, Watcher
-from bisect_ort.facts.findings import LIMIT_NOTE
+from bisect_ort.facts.endings import Inconclusive, Passes, weakest
+from bisect_ort.facts.fault import Fault, Outcome
+from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import describe
 from bisect_ort.failure.thresholds import suspicious
@@ -20,142 +27,144 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.types import frozen_inputs
-from bisect_ort.reduction.locate import locate
-from bisect_ort.remedy.rest import OtherPlace, without_fault
-from bisect_ort.runtime.target import Target
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import listed
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
-Vet = Callable[[Fails], None]  # raises if a failure is not to be hunted
 
 
-def _examine(
-    trials: Trials, case: Case, target: Target, watch: Watcher, vet: Vet | None = None, *, is_repeated: bool = True
-) -> Outcome:
-    trials.begin("reproduce")
-    trials.show_progress(case.node_count)
-    outcome: Outcome = Passes()
-    for symptom in reproduce(trials, case, target, watch, is_repeated=is_repeated):
-        if vet and isinstance(symptom, Fails):
-            vet(symptom)
-        outcome = symptom if isinstance(symptom, Passes) else locate(trials, symptom, watch)
-        if not isinstance(outcome, Passes):
-            break
-    return outcome
+def examine(trials: Trials, subject: Subject, expected: Expectation, findings: Findings | None = None) -> "Examination":
+    """The faults of a whole model, each found only when it is asked for. `findings` is told how the work goes.
 
-
-def _examine_what_the_reference_can_run(
-    trials: Trials, subject: Subject, case: Case, passes: Passes, watch: Watcher
-) -> Outcome:
-    """For a case that runs on the target, and that the reference fails on as a whole."""
-    assert passes.not_compared
-    try:
-        with trials.within_budget():
-            part = comparable_part(trials, case, subject.target)
-    except BudgetSpentError:
-        return Inconclusive(
-            "The reference cannot run all of it, and a limit ended the search for the part that it can."
-        )
-    if part.case is None:
-        return passes
-    outcome = _examine(trials, part.case, subject.target, watch)
-    if isinstance(outcome, Inconclusive) or (isinstance(outcome, Passes) and outcome.reference_fails):
-        return outcome
-    nodes = [subject.origins.place_of(node) for node in part.left_out]
-    outputs = outcome.not_compared.outputs if outcome.not_compared else []
-    return replace(outcome, not_compared=NotCompared(passes.not_compared.reason, False, nodes, outputs))
-
-
-def examine_thoroughly(
-    trials: Trials, subject: Subject, case: Case, watch: Watcher, vet: Vet | None = None, *, is_repeated: bool = True
-) -> Outcome:
-    outcome = _examine(trials, case, subject.target, watch, vet, is_repeated=is_repeated)
-    if isinstance(outcome, Passes) and outcome.reference_fails:
-        return _examine_what_the_reference_can_run(trials, subject, case, outcome, watch)
-    return outcome
-
-
-def _refuse_if_not_wanted(trials: Trials, inputs: InputSet, fails: Fails) -> None:
-    """A failure is not hunted if it is not the one that the user described, or if guessed sizes may be its cause."""
-    if inputs.advice and fails.failure.stage == "run":
-        raise BadInputError(f"No generated inputs suit this model. {inputs.rejection}\n{inputs.advice}")
-    if trials.rules.pattern and not fails.oracle.pattern:
-        raise BadInputError(f"The model fails, but --match does not match its message: {fails.failure.message}")
-
-
-def in_one_session(sets: list[InputSet]) -> list[InputSet]:
-    runs = [run for inputs in sets for run in inputs.runs]
-    description = listed([inputs.description for inputs in sets])
-    return [replace(first, description=description, runs=runs) for first in sets[:1]]
-
-
-def weakest(passes: list[Passes]) -> Passes:
-    """What can be said of several passes together."""
-    status = max(
-        passes, key=lambda each: (each.status == "random", each.mismatch.worst.relative if each.mismatch else 0)
-    )
-    not_compared = next((each.not_compared for each in passes if each.not_compared), None)
-    notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
-    return replace(status, not_compared=not_compared, notes=notes)
-
-
-def examine_subject(trials: Trials, subject: Subject, watch: Watcher, *, at_once: bool) -> Outcome:
-    """The first fault of the user's model, on any set of inputs. A pass is refused if it would mean nothing.
-
-    With `at_once`, the sets are the runs of one session, so that the search for further faults has them all.
+    A wrong result comes with the nodes that are wrong, since only those tell it from drift. Any other fault is still
+    to be located. Raises `NotTestedError` if a pass would mean nothing.
     """
-    explorer, passes = Explorer(trials, subject), list[Passes]()
-    for inputs in in_one_session(list(explorer.sets())) if at_once else explorer.sets():
-        case, vet = subject.untouched.with_runs(inputs.runs), partial(_refuse_if_not_wanted, trials, inputs)
-        outcome = examine_thoroughly(trials, subject, case, watch, vet, is_repeated=not passes)
-        if not isinstance(outcome, Passes):
-            return replace(outcome, inputs=inputs) if isinstance(outcome, Lead) else outcome
-        passes.append(outcome)
-    if explorer.is_cut_short:
-        return Inconclusive(INPUTS_CUT_SHORT)
-    if subject.input_problem:
-        raise subject.input_problem
-    require_provider(trials, subject)
-    unexpected, outcome = _unexpected_outputs(trials, subject, passes[0]), weakest(passes)
-    if overflow := find_overflow(trials, subject.untouched.with_runs(explorer.first.runs)):
-        outcome = replace(outcome, notes=(*outcome.notes, overflow.warning))
-    return replace(outcome, coverage=explorer.coverage(), unexpected_outputs=unexpected)
+    return Examination(trials, subject, expected, findings or Findings(subject))
 
 
-def require_provider(trials: Trials, subject: Subject) -> None:
-    logged = trials.placement(subject.untouched, subject.target)
-    if logged.is_all_on_cpu:
-        reason = "The provider may lack these operators, this opset or these data types."
-        if subject.target.facts.compiles_graphs and frozen_inputs(subject.untouched):
-            reason += " Or it takes only static shapes: try --free-dim NAME=SIZE."
-        if logged.errors:
-            reason = "\n".join(["ONNX Runtime logged:", *logged.errors])
-        raise RuntimeUnusableError(
-            f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
-            f"nothing was tested. {reason}"
-        )
+class Examination:
+    """Iterate over it for the faults. If there are none, `findings.ending` says what was covered."""
+
+    def __init__(self, trials: Trials, subject: Subject, expected: Expectation, findings: Findings) -> None:
+        self.findings, self.original = findings, expected.original
+        self.passes: list[Passes] = []  # one for each set of inputs so far
+        self._trials, self._subject, self._expected = trials, subject, expected
+        self._conversion = expected.original and ConversionJudge(trials, subject, expected.original, findings)
+        self._rest: Case | None = None
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The model matched with its original, if the conversion is at fault."""
+        return self._conversion.comparison if self._conversion else None
+
+    def go_on_with(self, rest: Case | None) -> None:
+        """The next fault is looked for in this: what is left of the model without the last one."""
+        self._rest = rest
+
+    def __iter__(self) -> Iterator[Fault]:
+        outcome, subject = self._on_every_set(), self._subject
+        if not isinstance(outcome, Fault):
+            self.findings.ending = outcome
+            return
+        yield outcome
+        inputs = outcome.inputs
+        if self._conversion and outcome.conversion:
+            yield from self._conversion.further_faults(outcome)
+            self._rest = self._conversion.rest()
+            subject = subject.with_case(self._rest)
+        while self._rest:
+            rest, self._rest = self._rest, None
+            outcome = self._against_reference(subject, rest, inputs, Attempts())
+            if isinstance(outcome, Inconclusive):
+                self.findings.note(f"The rest of the model may be wrong. {outcome.reason}")
+            elif isinstance(outcome, Fault):
+                yield outcome
+
+    def _on_every_set(self) -> Outcome:
+        original = self._expected.original
+        explorer = Explorer(self._trials, self._subject.with_case(original.case) if original else self._subject)
+        for inputs in explorer.sets_for(self._expected):
+            outcome = self._on(inputs)
+            if not isinstance(outcome, Passes):
+                return outcome
+            self.passes.append(outcome)
+            self.findings.sighted(None)
+        with self._trials.beyond_budget():
+            return self._covered(explorer)
+
+    def _on(self, inputs: InputSet) -> Outcome:
+        subject, expected, is_first = self._subject, self._expected, not self.passes
+        case, unexplained = subject.untouched.with_runs(inputs.runs), None
+        if self._conversion:
+            outcome = self._conversion.judge(inputs, expected.aim, is_first=is_first)
+            if not isinstance(outcome, Inconclusive):
+                return outcome
+            unexplained = outcome  # not by the conversion, so the model is examined like any other
+        outcome = self._against_reference(subject, case, inputs, Attempts.for_set(expected, is_first=is_first))
+        if unexplained and isinstance(outcome, Fault):
+            self.findings.note(unexplained.reason)
+        elif unexplained:
+            return unexplained
+        elif isinstance(outcome, Passes) and expected.same_as and expected.cured:
+            return compare_wholes(self._trials, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
+        return outcome
+
+    def _against_reference(self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts) -> Outcome:
+        """If the reference cannot run all of the model, the part that it can run is compared."""
+        outcome = self._as_it_is(subject, case, inputs, attempts)
+        if not (isinstance(outcome, Passes) and outcome.reference_fails and outcome.not_compared) or subject.script:
+            return outcome
+        reason, part = outcome.not_compared.reason, comparable_part(self._trials, case, subject.target)
+        if part.case is None:
+            return outcome
+        outcome = self._as_it_is(subject, part.case, inputs, attempts)
+        if isinstance(outcome, Inconclusive) or (isinstance(outcome, Passes) and outcome.reference_fails):
+            return outcome
+        nodes = [subject.origins.place_of(node) for node in part.left_out]
+        outputs = outcome.not_compared.outputs if outcome.not_compared else []
+        return replace(outcome, not_compared=NotCompared(reason, False, nodes, outputs))
+
+    def _as_it_is(self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts) -> Outcome:
+        trials, is_enough = self._trials, self._expected.is_verdict_enough
+        if not is_enough:
+            trials.begin("reproduce")
+            trials.show_progress(case.node_count)
+        outcome: Outcome = Passes()
+        for symptom in reproduce(trials, subject, case, inputs, attempts, self.findings.sighted):
+            if isinstance(symptom, Suspicion):
+                outcome = inquire(trials, symptom, self.findings.keep, is_verdict_enough=is_enough)
+            else:
+                outcome = symptom
+            if isinstance(symptom, Fault) and not (self._expected.cured or self.findings.faults):
+                _refuse_if_not_wanted(trials, symptom)
+            if not isinstance(outcome, Passes):
+                break
+        return outcome
+
+    def _covered(self, explorer: Explorer) -> Passes:
+        """What can be said once every set has passed."""
+        trials, subject, expected = self._trials, self._subject, self._expected
+        if subject.input_problem:
+            raise subject.input_problem
+        first, passes = subject.untouched.with_runs(explorer.first.runs), weakest(self.passes)
+        if not subject.script:
+            _require_provider(trials, subject, first if expected.cured else subject.untouched)
+        if not expected.is_verdict_enough:
+            passes = replace(passes, coverage=explorer.coverage())
+        if expected.cured:
+            return passes
+        if overflow := find_overflow(trials, first):
+            passes = replace(passes, notes=(*passes.notes, overflow.warning))
+        if expected.original:
+            return passes
+        return replace(passes, unexpected_outputs=_unexpected_outputs(trials, subject, self.passes[0]))
 
 
-def examine_rest(
-    trials: Trials, subject: Subject, lead: Lead, others: Sequence[OtherPlace], watch: Watcher
-) -> tuple[Lead | None, list[str]]:
-    """The next fault once that of `lead` is cut out, and notes on whatever could not be examined."""
-    if lead.is_stopped:
-        return None, [LIMIT_NOTE]
-    trials.begin("reproduce")
-    try:
-        with trials.within_budget():
-            rest, notes = without_fault(trials, lead, others)
-            outcome = examine_thoroughly(trials, subject, rest, watch) if rest else None
-    except BudgetSpentError:
-        return None, [LIMIT_NOTE]
-    except UnconfirmedError:
-        return None, ["The rest of the model failed once, and not again, so there may be further faults."]
-    if isinstance(outcome, Inconclusive):
-        notes.append(LIMIT_NOTE if trials.is_spent else f"The rest of the model may be wrong. {outcome.reason}")
-    return replace(outcome, inputs=lead.inputs) if isinstance(outcome, Lead) else None, notes
+def _refuse_if_not_wanted(trials: Trials, fault: Fault) -> None:
+    """A failure is not hunted if it is not the one that the user described, or if guessed sizes may be its cause."""
+    if fault.inputs.advice and fault.failure.stage == "run":
+        raise BadInputError(f"No generated inputs suit this model. {fault.inputs.rejection}\n{fault.inputs.advice}")
+    if trials.rules.pattern and not fault.oracle.pattern:
+        raise BadInputError(f"The model fails, but --match does not match its message: {fault.failure.message}")
 
 
 def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str | None:
@@ -170,3 +179,18 @@ def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str
     threshold = suspicious(case.model, trials.rules.tolerance, at_least=max(EXPECTED_TOLERANCE, drift))
     worst = threshold.worst(each for each in trials.differences(case, got, expected) if each.output not in by_chance)
     return describe(worst, "the test data") if worst else None
+
+
+def _require_provider(trials: Trials, subject: Subject, case: Case) -> None:
+    logged = trials.placement(case, subject.target)
+    if logged.is_all_on_cpu:
+        reason = "The provider may lack these operators, this opset or these data types."
+        if subject.target.facts.compiles_graphs and frozen_inputs(subject.untouched):
+            reason += " Or it takes only static shapes: try --free-dim NAME=SIZE."
+        if logged.errors:
+            reason = "\n".join(["ONNX Runtime logged:", *logged.errors])
+        raise NotTestedError(
+            f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
+            f"nothing was tested. {reason}",
+            "falls back to the CPU provider",
+        )

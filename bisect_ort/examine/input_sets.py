@@ -1,11 +1,13 @@
 """The inputs that a model is examined on, one set after the other, and what they cover between them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from onnx import ModelProto
 
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.input_search import (
     Accepted,
     Rejected,
@@ -17,60 +19,64 @@ from bisect_ort.examine.input_search import (
 from bisect_ort.facts.covered import GENERATED, Coverage, InputSet, Unreached
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Feeds
-from bisect_ort.graph.coverage import bodies_in, with_counters
+from bisect_ort.graph.coverage import Body, bodies_in, with_counters
 from bisect_ort.inputs import further, nearby
 from bisect_ort.inputs.complaints import what_to_give
 from bisect_ort.inputs.gather import describe_shapes
 from bisect_ort.inputs.maker import Maker, Recipe
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import counted, one_line
+from bisect_ort.units import counted, listed, one_line
 
 MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
-INPUTS_CUT_SHORT = "A limit was reached before every kind of input had been tried."
 
 
 def _digests(inputs: InputSet) -> list[dict[str, str]]:
     return [{name: feed.digest for name, feed in run.items()} for run in inputs.runs]
 
 
+def _in_one_session(sets: list[InputSet]) -> InputSet:
+    runs = [run for inputs in sets for run in inputs.runs]
+    return replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
+
+
 class Explorer:
     """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
 
     def __init__(self, trials: Trials, subject: Subject) -> None:
-        self._trials, self._subject, self._original = trials, subject, subject.original
-        self.is_cut_short = False  # by a limit
+        self._trials, self._subject, self._case = trials, subject, subject.case
         self._sets: list[InputSet] = []
         self._notes: list[str] = []
         self._accepted: list[Recipe] = []  # for the last run of the first set, and those that followed
-        self._bodies = bodies_in(subject.origins.model) if subject.has_bodies else []
         self._reached: set[int] = set()
         self._measured_sets = 0
         self._is_measurable = trials.has_reference
 
-    def sets(self) -> Iterator[InputSet]:
-        try:
-            yield from self._sets_in_order()
-        except BudgetSpentError:
-            self.is_cut_short = True
+    def sets_for(self, expected: Expectation) -> Iterator[InputSet]:
+        if expected.cured:
+            yield from self._if_new(expected.cured.inputs)
+        if expected.on_usual_inputs:
+            yield from [_in_one_session(list(self.usual()))] if expected.in_one_session else self.usual()
+        if expected.cured and expected.on_nearby_inputs:
+            yield from self._nearby(expected.cured.inputs)
 
-    def _sets_in_order(self) -> Iterator[InputSet]:
-        yield from self.given(self._first_set())
+    def usual(self) -> Iterator[InputSet]:
+        """The user's own inputs or generated ones, and then those that reach other parts of the model."""
+        yield from self._if_new(self._first_set())
         if not self._accepted:
             return
         maker = self._subject.inputs.makers[-1]
         for description, recipe in self._candidates(maker):
-            self._require_budget()
-            found = search_variation(self._trials, self._original, maker, recipe)
+            self._trials.require_budget()
+            found = search_variation(self._trials, self._case, maker, recipe)
             if isinstance(found, Rejected):
                 self._notes.append(f"The reference does not accept {description}.")
                 continue
             self._accepted.append(found.recipe)
-            for inputs in self.given(InputSet(description, [found.feeds])):
+            for inputs in self._if_new(InputSet(description, [found.feeds])):
                 self._trials.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
                 yield inputs
 
-    def given(self, inputs: InputSet) -> Iterator[InputSet]:
+    def _if_new(self, inputs: InputSet) -> Iterator[InputSet]:
         """Counts a set as tried and yields it, unless the same values have been tried already."""
         if all(_digests(inputs) != _digests(earlier) for earlier in self._sets):
             self._sets.append(inputs)
@@ -80,31 +86,27 @@ class Explorer:
     def first(self) -> InputSet:
         return self._sets[0]
 
-    def nearby(self, inputs: InputSet) -> Iterator[InputSet]:
+    def _nearby(self, inputs: InputSet) -> Iterator[InputSet]:
         """Sets with other values and other sizes, as far as the reference accepts them."""
         if not self._trials.has_reference:
             return
         feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
         if moved := nearby.with_other_values(feeds):
             yield from self._first_accepted("other values", [moved])
-        for name, candidates in nearby.with_other_sizes(self._original.model, feeds, fixed):
+        for name, candidates in nearby.with_other_sizes(self._case.model, feeds, fixed):
             yield from self._first_accepted(f"another size of {name}", candidates)
 
     def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
         """A set with the first of the candidates that the reference runs, if there is one."""
         for feeds in candidates:
-            self._require_budget()
-            if ask_reference(self._trials, self._original, [feeds]).ran_through:
-                yield from self.given(InputSet(description, [feeds]))
+            self._trials.require_budget()
+            if ask_reference(self._trials, self._case, [feeds]).ran_through:
+                yield from self._if_new(InputSet(description, [feeds]))
                 return
         self._notes.append(f"The reference does not accept {description}.")
 
-    def _require_budget(self) -> None:
-        if self._trials.is_spent:
-            raise BudgetSpentError
-
     def _first_set(self) -> InputSet:
-        inputs, runs = self._subject.inputs, self._original.runs
+        inputs, runs = self._subject.inputs, self._case.runs
         if not inputs.generated:
             return InputSet("your inputs" if any(runs) else "no inputs", runs)
         description = "your inputs and generated ones" if inputs.makers[0].given else GENERATED
@@ -112,13 +114,13 @@ class Explorer:
             self._notes.append("Without a reference to judge them, no other inputs were tried.")
             return InputSet(description, runs)
         self._trials.begin("inputs")
-        seen = ask_reference(self._trials, self._original, list(runs))
+        seen = ask_reference(self._trials, self._case, list(runs))
         if not is_about_the_inputs(seen):
             self._accepted = [inputs.makers[-1].first_recipe] if seen.ran_through else []
             return InputSet(description, runs)
         found: list[Accepted] = []
         for maker in inputs.makers:
-            result = search_inputs(self._trials, self._original, maker)
+            result = search_inputs(self._trials, self._case, maker)
             if isinstance(result, Rejected):
                 message = one_line(result.complaint.failure.message, 400)
                 rejection = f"The reference fails on all {counted(result.candidates, 'set')} that were tried: {message}"
@@ -135,7 +137,7 @@ class Explorer:
             if empty := further.with_empty_cache(maker, first):
                 yield "an empty cache", empty
             before = self._accepted[-1]
-            outputs = self._trials.record(self._original.with_runs([maker.make(before)]))
+            outputs = self._trials.record(self._case.with_runs([maker.make(before)]))
             if step := further.next_step(maker, before, outputs[0]) if outputs else None:
                 yield "a second step on the cache of the first", step
             if self._accepted[-1] is before:
@@ -164,7 +166,7 @@ class Explorer:
                     continue
                 if own_attempts == MOST_FOR_ONE_BODY or attempts == MOST_STEERING_ATTEMPTS:
                     break
-                self._require_budget()
+                self._trials.require_budget()
                 tried.add(digests)
                 attempts, own_attempts = attempts + 1, own_attempts + 1
                 if number in (self._bodies_run([feeds]) or ()):
@@ -177,12 +179,16 @@ class Explorer:
         return number not in self._reached and (around is None or around in self._reached)
 
     @cached_property
+    def _bodies(self) -> list[Body]:
+        return bodies_in(self._subject.origins.model) if self._subject.has_bodies else []
+
+    @cached_property
     def _counter(self) -> ModelProto:
         """A copy of the model that tells which bodies ran. One that fails on its first inputs never needs it."""
         return with_counters(self._subject.origins.model)
 
     def _bodies_run(self, runs: Sequence[Feeds]) -> set[int] | None:
-        case = self._original.with_runs(runs).with_model(self._counter)
+        case = self._case.with_runs(runs).with_model(self._counter)
         if not (outputs := self._trials.record(case, self._trials.rules.full_seconds)):
             return None
         return {

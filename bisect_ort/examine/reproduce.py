@@ -1,20 +1,24 @@
 """Runs a whole model and says what it shows. Nothing is sliced here."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from bisect_ort.errors import RuntimeUnusableError
+from bisect_ort.errors import NotTestedError
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.numerics.inquiry import Suspicion
-from bisect_ort.facts.covered import NotCompared
-from bisect_ort.facts.fault import Fails, Passes, Watcher
+from bisect_ort.facts.covered import InputSet, NotCompared
+from bisect_ort.facts.endings import Passes
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.findings import Sighting
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case
-from bisect_ort.runtime.target import Target
-from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
@@ -25,37 +29,69 @@ RETRY_SECONDS = 5
 WORTH_ANOTHER_LOOK = 10  # times the size of the last difference
 
 
-def reproduce(
-    trials: Trials, case: Case, target: Target, watch: Watcher, *, is_repeated: bool = True
-) -> Iterator[Passes | Suspicion | Fails]:
-    """What the first attempt shows, and then each later attempt that shows something worse.
+@dataclass(frozen=True)
+class Attempts:
+    """How often a model must pass on one set of inputs. Some failures are flaky, or need a second run."""
 
-    There are further attempts, with a second run in each, since some failures are flaky or need one.
-    """
-    rules, spent, largest_seen = trials.rules, 0.0, 0.0
-    twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 else case
-    for attempt in range(rules.tries or (ATTEMPTS if is_repeated else 1)):
-        tried = twice if attempt else case
-        trial = Trial(target, rules.full_seconds, compare=True, fresh=attempt == 0, attempt=attempt)
+    required: int = 1
+    is_repeated: bool = True  # there are further ones, for as long as they are quick
+    new_processes: Literal["none", "first", "each"] = "first"
+
+    @classmethod
+    def for_set(cls, expected: Expectation, *, is_first: bool) -> "Attempts":
+        if not (is_first and expected.cured):
+            return cls(is_repeated=is_first)
+        oracle, is_thorough = expected.cured.oracle, not expected.is_verdict_enough
+        new_processes: Literal["none", "first", "each"] = "first" if is_thorough else "none"
+        return cls(
+            oracle.tries + expected.cured.needs_second_run, is_thorough, "each" if oracle.isolated else new_processes
+        )
+
+    def is_in_new_process(self, attempt: int) -> bool:
+        if self.new_processes == "each":
+            return attempt < self.required
+        return self.new_processes == "first" and attempt == 0
+
+
+def reproduce(
+    trials: Trials,
+    subject: Subject,
+    case: Case,
+    inputs: InputSet,
+    attempts: Attempts,
+    sighted: Callable[[Sighting], None],
+) -> Iterator[Passes | Suspicion | Fault]:
+    """What the first attempt shows, and then each later one that shows something worse. Those have a second run."""
+    rules, target, spent, largest_seen = trials.rules, subject.target, 0.0, 0.0
+    twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 or attempts.required > 1 else case
+    for attempt in range(max(attempts.required, rules.tries or (ATTEMPTS if attempts.is_repeated else 1))):
+        tried, is_fresh = twice if attempt else case, attempts.is_in_new_process(attempt) or subject.script is not None
+        trial = Trial(target, rules.full_seconds, compare=True, fresh=is_fresh, attempt=attempt, script=subject.script)
         seen = trials.observe(tried, trial)
-        if seen.obstacle and seen.seconds >= trial.seconds:  # the time ran out before the model was reached
-            trials.require_fair_limit(target)
-        if seen.obstacle:
-            raise RuntimeUnusableError(f"The model could not be run: {seen.obstacle}")
+        require_fair_run(trials, trial, seen)
         if seen.failure:
-            watch.sighted(seen.failure)
-            yield _establish(trials, tried, target, seen, has_passed_before=attempt > 0 and tried is case)
+            sighted(Sighting(seen.failure))
+            fault = _establish(trials, subject, tried, seen)
+            yield replace(fault, inputs=inputs, has_passed_before=attempt > 0 and tried is case)
             return
         worst = suspicious(tried.model, rules.tolerance).worst(seen.differences) if seen.differences else None
         if worst and worst.relative > WORTH_ANOTHER_LOOK * largest_seen:
             largest_seen = worst.relative
-            watch.sighted(as_failure(worst))
-            yield Suspicion(tried, target, worst, rules.seconds_for_slices(seen.seconds))
+            sighted(Sighting(as_failure(worst), Mismatch(worst)))
+            yield Suspicion(subject, inputs, tried, worst, rules.seconds_for_slices(seen.seconds))
         elif attempt == 0:
             yield _plain_pass(trials, tried, seen)
         spent += seen.seconds
-        if trials.is_spent or (attempt and not rules.tries and spent > RETRY_SECONDS):
+        is_long = attempt and not rules.tries and spent > RETRY_SECONDS
+        if attempt + 1 >= attempts.required and (trials.is_spent or is_long):
             return
+
+
+def require_fair_run(trials: Trials, trial: Trial, seen: Observation) -> None:
+    if seen.obstacle and seen.seconds >= trial.seconds:  # the time ran out before the model was reached
+        trials.require_fair_limit(trial.target)
+    if seen.obstacle:
+        raise NotTestedError(f"The model could not be run: {seen.obstacle}", f"cannot be run: {seen.obstacle}")
 
 
 def _plain_pass(trials: Trials, case: Case, seen: Observation) -> Passes:
@@ -74,10 +110,10 @@ def _plain_pass(trials: Trials, case: Case, seen: Observation) -> Passes:
     return Passes(not_compared=NotCompared(f"the reference fails: {why}"), reference_fails=True)
 
 
-def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *, has_passed_before: bool) -> Fails:
+def _establish(trials: Trials, subject: Subject, case: Case, seen: Observation) -> Fault:
     """Makes the oracle for the failure that `seen` holds."""
     assert seen.failure
-    failure, rules, whole = seen.failure, trials.rules, replace(case, file=None)
+    failure, rules, target, whole = seen.failure, trials.rules, subject.target, replace(case, file=None)
     oracle = Oracle(
         target,
         signature_in(case, failure),
@@ -101,11 +137,18 @@ def _establish(trials: Trials, case: Case, target: Target, seen: Observation, *,
     if reference and reference.hung:
         oracle = replace(oracle, reference_seconds=oracle.seconds)
 
-    if has_passed_before:
-        oracle = calibrated(trials, oracle, whole)
     if reference and reference.died_loading:
         case = replace(case, may_infer=False)
-    return Fails(case, oracle, failure, reference.failure if reference else None)
+    reference_failure = reference.failure if reference else None
+    return Fault(
+        subject=subject,
+        whole=case,
+        failure=failure,
+        reference_failure=reference_failure,
+        oracle=oracle,
+        best=case,
+        located=case,
+    )
 
 
 def _stage_reached(reference: Observation, failure: Failure) -> Stage | None:

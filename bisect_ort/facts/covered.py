@@ -58,3 +58,6 @@ class InputSet:
     def as_tried(self) -> InputsTried:
         shapes = [{name: list(feed.shape or ()) for name, feed in run.items()} for run in self.runs[:8]]
         return InputsTried(self.description, shapes)
+
+
+NO_INPUTS = InputSet("no inputs", [])

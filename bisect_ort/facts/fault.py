@@ -1,67 +1,99 @@
-"""The values that flow from one step to the next, up to a minimal case."""
+"""One fault of a model, from the first sight of it to the report. Each step returns a fuller one."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from bisect_ort.examine.numerics.inquiry import Inconclusive
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.costs import Conversion
-from bisect_ort.facts.covered import Coverage, InputSet, NotCompared
-from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.covered import NO_INPUTS, InputSet, NotCompared
+from bisect_ort.facts.diagnosis import Blame, Diagnosis, Evidence
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.measurements import Mismatch, Overflow, SizeDependence
+from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
-from bisect_ort.graph.case import Case
+from bisect_ort.graph.anonymize import NameMap
+from bisect_ort.graph.case import Answers, Case, Feeds
+from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.trials.oracle import Oracle
 
 
-@dataclass(frozen=True)
-class Passes:
-    """A whole model shows no fault."""
+@dataclass(frozen=True, kw_only=True)
+class Repro:
+    """The files that have failed in a new process. If they are anonymized, nothing here has the user's names."""
 
-    status: Literal["passes", "drift", "random"] = "passes"
-    mismatch: Mismatch | None = None
-    notes: tuple[str, ...] = ()
-    not_compared: NotCompared | None = None
-    coverage: Coverage | None = None
-    reference_fails: bool = False
-    unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
-    conversion: Conversion | None = None
-
-
-@dataclass(frozen=True)
-class Fails:
-    """A whole model fails, and `oracle` recognises that failure in its slices."""
-
-    whole: Case  # as it was run, which may be from the user's own file
+    case: Case
+    folder: Path  # in the scratch folder until it is published
     oracle: Oracle
     failure: Failure
-    reference_failure: Failure | None = None
+    expected: list[Feeds] | None
+    reference_failure: Failure | None
+    names: NameMap | None  # if anonymized
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The nearest case to the repro that has passed from its written files, in a new process."""
+
+    case: Case
+    folder: Path  # in the scratch folder until it is published
+
+
+@dataclass(frozen=True)
+class Counterparts:
+    """A region as a converted model and its original have it. Each case has one run and one output."""
+
+    converted: Case
+    original: Case
+    # The converted nodes with an answer of the original's, in each of the forms in which they can give that.
+    with_answer: Callable[[Case, Answers], Iterator[Case]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lead:
-    """One fault on its way to a repro: the smallest case that shows it so far, and what is known about it."""
+class Fault:
+    """The smallest case that shows one fault so far, and all that is known about it."""
 
-    whole: Case
+    # From `examine`
+    subject: Subject  # the model that it was found in
+    inputs: InputSet = NO_INPUTS  # of the subject, with which it showed
+    whole: Case  # the subject, or what earlier faults have left of it
     failure: Failure  # of the whole
     reference_failure: Failure | None = None  # on the whole
     oracle: Oracle
+    has_passed_before: bool = False
+    not_compared: NotCompared | None = None
+    mismatch: Mismatch | None = None
+    conversion: Conversion | None = None  # if that is the cause
+    counterparts: Counterparts | None = None
+
+    # From `locate` and `minimize`
     best: Case
     located: Case  # the nodes that the failure needs, before any edit
     anchor: str | None = None  # an output of the node at which the failure starts
     anchor_op: str | None = None  # as in `Problem`
-    inputs: InputSet | None = None  # of the user's model, with which the failure showed
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
     trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
-    unconfirmed: Case | None = None  # a small case that failed only during the search
-    not_compared: NotCompared | None = None
-    mismatch: Mismatch | None = None
+    history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
     size_dependence: SizeDependence | None = None
     largest_passing: Case | None = None
-    is_stopped: bool = False  # by a limit
     is_one_minimal: bool = False
+    is_stopped: bool = False  # by a limit
+
+    # From `confirm` and `diagnose`
+    repro: Repro | None = None
+    unconfirmed: Case | None = None  # a small case that failed only during the search
+    diagnosis: Diagnosis | None = None
+    evidence: Evidence | None = None
+    twin: Twin | None = None
+    overflow: Overflow | None = None  # if that is the cause
+
+    places: tuple[Place, ...] = ()  # in the user's model
     notes: tuple[str, ...] = ()
-    history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
+
+    def stopped(self) -> "Fault":
+        """As a limit leaves it: what has been cut away so far is all that is known not to matter."""
+        return replace(self, is_stopped=True, located=self.best if self.located is self.whole else self.located)
 
     def trail_since(self, start: Case) -> list[Case]:
         """`start`, and the best cases that followed it, up to the present one."""
@@ -69,6 +101,39 @@ class Lead:
             return [start]
         position = next((number for number, case in enumerate(self.trail) if case is start), -1)
         return [start, *self.trail[position + 1 :], self.best]
+
+    @property
+    def confirmed(self) -> Repro:
+        """The repro, for the steps that are taken only if there is one."""
+        assert self.repro
+        return self.repro
+
+    @property
+    def blame(self) -> Blame:
+        return self.diagnosis.blame if self.diagnosis else "unknown"
+
+    @property
+    def aspects(self) -> list[str]:
+        return self.diagnosis.aspects if self.diagnosis else []
+
+    @property
+    def is_drift(self) -> bool:
+        """Whether it only breaks the user's tolerance."""
+        return self.mismatch is not None and self.mismatch.is_drift
+
+    @property
+    def needs_dynamic_shapes(self) -> bool:
+        return self.evidence is not None and self.evidence.static_helps
+
+    @property
+    def needs_second_run(self) -> bool:
+        return len(self.whole.runs) > len(self.inputs.runs)
+
+    @property
+    def as_given(self) -> Case:
+        """The subject's own file, with the runs that fail."""
+        runs = list(self.inputs.runs) * (2 if self.needs_second_run else 1)
+        return replace(self.subject.untouched, runs=runs, may_infer=self.whole.may_infer)
 
     @property
     def smaller_unconfirmed(self) -> Case | None:
@@ -88,24 +153,11 @@ class Lead:
         return frozenset(name for node in nodes for name in node.output if name)
 
 
-Outcome = Lead | Passes | Inconclusive  # of the examination of a whole model
+Outcome = Fault | Passes | Inconclusive  # of a whole model on one set of inputs
+Keep = Callable[
+    [Fault], None
+]  # is given a fault whenever it has improved, so that a limit or an interrupt loses nothing
 
 
-class Watcher(Protocol):
-    """Is told what has been found so far, so that a run that is interrupted leaves it behind."""
-
-    def sighted(self, failure: Failure) -> None:
-        """A whole model has just failed, or has given a suspicious result."""
-
-    def keep_best(self, lead: Lead) -> None:
-        """Called before each trial of a search, and whenever the lead improves."""
-
-
-class Unwatched:
-    """For the examination of a repaired model, when the user's repro has been written already."""
-
-    def sighted(self, failure: Failure) -> None:
-        pass
-
-    def keep_best(self, lead: Lead) -> None:
-        pass
+def keep_nothing(fault: Fault) -> None:
+    """For a fault of a repaired model, when the user's repro has been written already."""

@@ -1,160 +1,166 @@
-"""The values that flow from the confirmation to the reports."""
+"""All that has been found in one model so far. Whenever a run ends, its reports are made from this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
-from bisect_ort.diagnose.trigger import has_attributes_of
-from bisect_ort.facts.costs import Conversion
-from bisect_ort.facts.diagnosis import Diagnosis, Evidence
-from bisect_ort.facts.fault import Lead
-from bisect_ort.facts.measurements import Mismatch, Overflow
+from onnx import NodeProto
+
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.fix import NoFix, Remedies
+from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
-from bisect_ort.graph.anonymize import NameMap
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
-from bisect_ort.remedy.request import Request
-from bisect_ort.remedy.rest import OtherPlace, outputs_at
-from bisect_ort.remedy.workpiece import Suspect
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.oracle import Oracle
 
-LIMIT_NOTE = "A limit was reached, so there may be further faults."
+FURTHER_FAULTS = "A limit was reached, so there may be further faults."
+_PARTS_LEFT = "A limit ended the check before every part had been tried on its own."
+_INPUTS_LEFT = "A limit was reached before every kind of input had been tried and compared."
+_NO_FIX = "A limit was reached before a fix was verified. --resume goes on from here, and takes new limits."
+_UNFINISHED = {
+    "diagnose": "the diagnosis was finished",
+    "workaround": "the search for a workaround was finished",
+    "rewrite": "the rewrites had been tried",
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Confirmed:
-    """A repro that has failed from its written files, in a new process."""
+@dataclass(frozen=True)
+class Sighting:
+    """A whole model has just failed, or has given a suspicious result."""
 
-    case: Case
-    folder: Path  # those files, in the scratch folder until they are published
-    oracle: Oracle  # the lead's, without the user's names if the repro is anonymized
     failure: Failure
-    mismatch: Mismatch | None
-    expected: list[Feeds] | None
-    reference_failure: Failure | None
-    names: NameMap | None  # if anonymized
+    mismatch: Mismatch | None = None
 
 
 @dataclass(frozen=True)
-class Twin:
-    """The nearest case to the repro that has passed from its written files, in a new process."""
+class OtherPlace:
+    """Nodes that have the pattern of a known fault, and that have failed in the same way."""
 
-    case: Case
-    folder: Path  # those files, in the scratch folder until they are published
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One distinct fault of the model."""
-
-    lead: Lead
-    repro: Confirmed | None = None
-    diagnosis: Diagnosis | None = None
-    evidence: Evidence | None = None
-    twin: Twin | None = None
-    overflow: Overflow | None = None  # if that is the cause
-    conversion: Conversion | None = None  # if that is
-    places: tuple[Place, ...] = ()
-    notes: tuple[str, ...] = ()
-
-    def as_suspect(self) -> Suspect | None:
-        if not (self.diagnosis and self.evidence):
-            return None
-        return Suspect(
-            repro=self.lead.best,
-            located=self.lead.located,
-            oracle=self.lead.oracle,
-            diagnosis=self.diagnosis,
-            needs_dynamic_shapes=self.evidence.static_helps,
-            overflow=self.overflow,
-        )
+    nodes: Sequence[NodeProto]
+    anchor: NodeProto  # the one that a report names
 
 
-@dataclass(frozen=True)
+def outputs_at(places: Sequence[OtherPlace]) -> frozenset[str]:
+    return frozenset(name for place in places for node in place.nodes for name in node.output if name)
+
+
+@dataclass
 class Findings:
-    """All that has been found in one model so far."""
+    """The steps add to this as they go, and the publisher is told of each change."""
 
-    faults: tuple[Finding, ...] = ()
+    subject: Subject
+    on_change: Callable[[], None] = lambda: None
+    sighting: Sighting | None = None
+    under_way: Fault | None = None  # not yet among `faults`
+    faults: list[Fault] = field(default_factory=list)
     culprits: frozenset[str] = frozenset()  # of every place, also those of faults that got no repro
-    notes: tuple[str, ...] = ()
+    ending: Passes | Inconclusive | None = None
+    is_searched: bool = False  # the search for faults has come to its end
+    remedies: Remedies = field(default_factory=Remedies)
+    notes: list[str] = field(default_factory=list)
 
-    def knows(self, lead: Lead) -> bool:
-        return self.number_of(lead) is not None
+    def sighted(self, sighting: Sighting | None) -> None:
+        """None says that the last one was no fault."""
+        self.sighting = sighting
+        self.on_change()
 
-    def number_of(self, lead: Lead) -> int | None:
+    def keep(self, fault: Fault) -> None:
+        self.under_way = fault
+        self.on_change()
+
+    def add(self, fault: Fault) -> Fault:
+        """Takes in a new fault, and gives it back with its place."""
+        self.faults.append(replace(fault, places=places_of(self.subject, fault)))
+        self.culprits, self.under_way = self.culprits | fault.culprits, None
+        self.on_change()
+        return self.faults[-1]
+
+    def update(self, fault: Fault) -> None:
+        """Takes a fuller form of the latest fault."""
+        self.faults[-1] = fault
+
+    def add_places(self, fault: Fault, others: Sequence[OtherPlace] = ()) -> None:
+        """Takes in further places of a known fault, or nodes that only `--split` needs to know of."""
+        if number := self.number_of(fault):
+            known = self.faults[number - 1]
+            new = (*places_of(self.subject, fault), *(self.subject.origins.place_of(each.anchor) for each in others))
+            self.faults[number - 1] = replace(known, places=tuple(dict.fromkeys(known.places + new)))
+        self.culprits, self.under_way = self.culprits | fault.culprits | outputs_at(others), None
+        self.on_change()
+
+    def number_of(self, fault: Fault) -> int | None:
         """Of the known fault that this is another place of. The first is 1."""
-        return next((number for number, fault in enumerate(self.faults, start=1) if _is_same_fault(fault, lead)), None)
+        return next((number for number, known in enumerate(self.faults, start=1) if _is_same(known, fault)), None)
 
-    def with_fault(self, subject: Subject, fault: Finding) -> "Findings":
-        placed = replace(fault, places=places_of(subject, fault.lead))
-        return replace(self, faults=(*self.faults, placed), culprits=self.culprits | fault.lead.culprits)
+    def with_known_cause(self, fault: Fault) -> Fault:
+        """Another place of a known fault needs no diagnosis of its own."""
+        known = self.faults[number - 1] if (number := self.number_of(fault)) else fault
+        return replace(fault, diagnosis=known.diagnosis, evidence=known.evidence, overflow=known.overflow)
 
-    def with_place(self, subject: Subject, lead: Lead, others: Sequence[OtherPlace] = ()) -> "Findings":
-        """Adds further places of a known fault, or nodes that only `--split` needs to know of."""
-        faults = list(self.faults)
-        if number := self.number_of(lead):
-            new = (*places_of(subject, lead), *(subject.origins.place_of(place.anchor) for place in others))
-            faults[number - 1] = replace(
-                faults[number - 1], places=tuple(dict.fromkeys(faults[number - 1].places + new))
-            )
-        return replace(self, faults=tuple(faults), culprits=self.culprits | lead.culprits | outputs_at(others))
+    @property
+    def own_faults(self) -> list[Fault]:
+        """Those that have a repro, and that did not show only after a repair."""
+        return [fault for fault in self.faults if fault.repro and fault.subject.is_users_own]
 
-    def diagnosis_of(self, lead: Lead) -> Diagnosis | None:
-        number = self.number_of(lead)
-        return self.faults[number - 1].diagnosis if number else None
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
-    def with_notes(self, notes: Sequence[str]) -> "Findings":
-        return replace(self, notes=tuple(dict.fromkeys([*self.notes, *notes])))
-
-    def request(self, subject: Subject, options: Options, scratch: Path) -> Request:
-        """What the search for remedies needs to know."""
-        first = self.faults[0].lead
-        runs = first.inputs.runs if first.inputs else subject.untouched.runs
-        needs_second_run = len(first.whole.runs) > len(runs)
-        return Request(
-            whole=replace(
-                subject.untouched, runs=[*runs, *runs] if needs_second_run else runs, may_infer=first.whole.may_infer
-            ),
-            origins=subject.origins,
-            needs_functions=bool(first.whole.model.functions),
-            is_cut_short=LIMIT_NOTE in self.notes,
-            oracle=first.oracle,
-            evidence=[fault.evidence for fault in self.faults if fault.repro],
-            suspects=[suspect for fault in self.faults if (suspect := fault.as_suspect())],
-            culprits=self.culprits,
-            options=options,
-            onnxruntime=subject.environment.onnxruntime,
-            plugins=subject.environment.plugins,
-            resume_command=subject.resume_command,
-            scratch=scratch,
-        )
+    def stop(self, phase: str, options: Options) -> None:
+        """Says what a limit has left undone, if it was reached in this phase."""
+        if not self.faults:
+            self.ending = _cut_short(self.sighting)
+            return
+        if not self.faults[-1].is_stopped and options.diagnose and (self.is_searched or phase == "diagnose"):
+            unfinished = _UNFINISHED.get(phase, "a workaround was looked for")
+            self.note(f"A limit was reached before {unfinished}. --resume goes on from here.")
+        if options.wants_every_place and not self.is_searched:
+            self.note(FURTHER_FAULTS)
+        if options.wants_fix and not (self.remedies.fix or self.remedies.no_fix):
+            self.remedies.no_fix = NoFix(_NO_FIX)
 
 
-def _is_same_fault(fault: Finding, other: Lead) -> bool:
+def _cut_short(sighting: Sighting | None) -> Inconclusive:
+    if sighting is None:
+        return Inconclusive(_INPUTS_LEFT)
+    if sighting.mismatch:
+        return Inconclusive(_PARTS_LEFT, sighting.mismatch)
+    if sighting.failure.kind == "mismatch":
+        return Inconclusive("It differs from the original, and a limit ended the search for the cause.")
+    return Inconclusive("A limit ended the search for the cause.", failure=sighting.failure)
+
+
+def _is_same(known: Fault, other: Fault) -> bool:
     """A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger."""
-    if fault.conversion:  # that is a difference from the original, and `other` is one from the reference
+    if (known.conversion or other.conversion) and not (
+        known.conversion and other.conversion and known.blame == other.blame
+    ):
         return False
-    known, aspects = fault.lead, fault.diagnosis.aspects if fault.diagnosis else []
     if not (known.oracle.signature.matches(other.oracle.signature) and _operator_sets(known) & _operator_sets(other)):
         return False
     theirs = list(all_nodes(other.best.model))
     return all(
-        any(has_attributes_of(node, ours, aspects) for node in alike)
+        any(has_attributes_of(node, ours, known.aspects) for node in alike)
         for ours in all_nodes(known.best.model)
         if (alike := [node for node in theirs if node.op_type == ours.op_type])
     )
 
 
-def _operator_sets(lead: Lead) -> set[tuple[str, ...]]:
-    return {tuple(sorted(case.operators)) for case in (lead.located, lead.best)}
+def _operator_sets(fault: Fault) -> set[tuple[str, ...]]:
+    return {tuple(sorted(case.operators)) for case in (fault.located, fault.best)}
 
 
-def places_of(subject: Subject, lead: Lead) -> tuple[Place, ...]:
-    """Where the failure is in the user's model: inside a body if the repro shows that, else at the anchor."""
-    ours = {(node.op_type, *node.output[:1]) for node in all_nodes(lead.best.model) if not is_constant(node)}
-    shared = [node for node in all_nodes(subject.origins.model) if (node.op_type, *node.output[:1]) in ours]
-    anchors = [node for node in shared if lead.anchor in node.output and not bodies_of(node)]
-    return tuple(subject.origins.place_of(node) for node in (anchors or shared)[-1:])
+def places_of(subject: Subject, fault: Fault) -> tuple[Place, ...]:
+    """Where the failure is in the user's model: inside a body if the repro shows that, else at the anchor.
+
+    Nodes that were restored from an original are only in the model that the fault was found in.
+    """
+    ours = {(node.op_type, *node.output[:1]) for node in all_nodes(fault.best.model) if not is_constant(node)}
+    for origins in (each.origins for each in (subject, fault.subject)):
+        if shared := [node for node in all_nodes(origins.model) if (node.op_type, *node.output[:1]) in ours]:
+            anchors = [node for node in shared if fault.anchor in node.output and not bodies_of(node)]
+            return (origins.place_of((anchors or shared)[-1]),)
+    return ()

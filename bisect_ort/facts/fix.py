@@ -114,15 +114,14 @@ class NoFix:
     changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
 
 
-@dataclass(frozen=True)
+@dataclass
 class Remedies:
-    """The remedies that have been found, and what was tried."""
+    """The remedies that have been found so far, and what was tried."""
 
     workaround: Workaround | None = None
     split: Split | None = None
     fix: Fix | None = None
     no_fix: NoFix | None = None
     suggested_fix: SuggestedFix | None = None
-    folders: tuple[Path, ...] = ()  # verified files, still in the scratch folder, to publish under the same names
-    experiments: tuple[Experiment, ...] = ()
-    notes: tuple[str, ...] = ()
+    folders: list[Path] = field(default_factory=list)  # verified files in the scratch folder, to publish by these names
+    experiments: list[Experiment] = field(default_factory=list)

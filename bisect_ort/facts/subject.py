@@ -1,7 +1,8 @@
-"""The user's model, as the workflow sees it."""
+"""A whole model under examination, and the model that it was converted from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case
@@ -9,11 +10,12 @@ from bisect_ort.graph.flatten import Flattened, flattened
 from bisect_ort.inputs.gather import Inputs
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.runner import Script
 
 
 @dataclass(frozen=True)
-class Source:
-    """The model that the user's was converted from."""
+class Original:
+    """The model that `--original` names."""
 
     name: str
     case: Case  # takes the inputs of the converted model, and has its names for the outputs
@@ -22,31 +24,41 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """The model under examination, its inputs, and what it is to run on."""
+    """A whole model, its inputs, and how it is to be run: the user's own, or one with a remedy."""
 
     name: str
-    original: Case  # with its weights repacked, so that slices can share them
-    untouched: Case  # runs the user's own file, where that is possible
+    case: Case  # with its weights repacked, so that slices can share them
+    untouched: Case  # runs the model's own file, where that is possible
     inputs: Inputs
     input_problem: BadInputError | None = None  # why there are no inputs
     target: Target
     command: list[str] | None = None  # of --test
+    script: Script | None = None  # runs it in stages
     environment: Environment
-    source: Source | None = None  # with --original
+    scratch: Path  # for the files that are made of it, until they are published
     has_external_data: bool = False
     resume_command: str | None = None  # goes on with this run; None if the model or its inputs came from memory
+    is_users_own: bool = True
+
+    def with_case(self, case: Case, file: Path | None = None) -> "Subject":
+        """Another model in the place of this one, with the same inputs. `file` holds it, if it has been written."""
+        case = case.with_runs(self.case.runs)
+        return replace(self, case=case, untouched=replace(case, file=file), is_users_own=False)
+
+    def command_with(self, flag: str) -> str | None:
+        return self.resume_command and f"{self.resume_command} {flag}"
 
     @cached_property
     def origins(self) -> Flattened:
-        """Traces the names in a slice back to the user's model."""
-        return flattened(self.original.model)
+        """Traces the names in a slice back to the whole model."""
+        return flattened(self.case.model)
 
     @property
     def has_bodies(self) -> bool:
-        return not {"If", "Loop", "Scan"}.isdisjoint(self.original.operators)
+        return not {"If", "Loop", "Scan"}.isdisjoint(self.case.operators)
 
     @property
     def producer(self) -> str | None:
         """The tool that the model names as its writer."""
-        model = self.original.model
+        model = self.case.model
         return f"{model.producer_name} {model.producer_version}".strip()[:100] if model.producer_name else None

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
-from bisect_ort.graph.case import Array, Case
+from bisect_ort.graph.case import Array, Case, Feeds
 from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.edits import strip_annotations
@@ -44,6 +44,9 @@ def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, Na
     def new(kind: str, name: str) -> str:
         return name and names[kind].setdefault(name, f"{kind}_{len(names[kind])}")
 
+    def renamed(runs: Sequence[Feeds]) -> list[Feeds]:
+        return [{new("tensor", name): feed for name, feed in run.items()} for run in runs]
+
     model = case.draft()
     strip_annotations(model)
     _rename_functions(model, names)
@@ -75,9 +78,10 @@ def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, Na
     domains = {"", "ai.onnx", *(node.domain for node in all_nodes(model))}
     for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
         keep_items(imports, lambda opset: opset.domain in domains)
-    runs = [{new("tensor", name): feed for name, feed in run.items()} for run in case.runs]
+    runs = renamed(case.runs)
     synthetic = frozenset(names["tensor"][name] for name in case.synthetic if name in names["tensor"])
-    return replace(case, model=model, runs=runs, synthetic=synthetic, file=None), dict(names)
+    answers = case.answers and replace(case.answers, runs=renamed(case.answers.runs))
+    return replace(case, model=model, runs=runs, synthetic=synthetic, file=None, answers=answers), dict(names)
 
 
 def _rename_functions(model: ModelProto, names: NameMap) -> None:

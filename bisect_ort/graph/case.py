@@ -47,6 +47,14 @@ class Feed:
 Feeds = Mapping[str, Feed]
 
 
+@dataclass(frozen=True)
+class Answers:
+    """What each run of a case should give, where another model says so and not the reference."""
+
+    runs: Sequence[Feeds]
+    source: str = "the original"  # tells the answers of one model from those of another in the journal
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """A model with the inputs of each run. It never changes: an edit works on `draft()` and makes a new case."""
@@ -59,6 +67,7 @@ class Case:
     # Whether ONNX's shape inference may run on it in this process. ORT uses that too, so if the reference died loading
     # the model, it may be what killed it. Slices and edits inherit this.
     may_infer: bool = True
+    answers: Answers | None = None  # they go with any change of the model or the runs
 
     def draft(self) -> ModelProto:
         return copy_of(self.model)
@@ -69,10 +78,10 @@ class Case:
         for number, feeds in enumerate(self.runs):
             merged = {**feeds, **{name: values[number] for name, values in (new_feeds or {}).items()}}
             runs.append({value.name: merged[value.name] for value in model.graph.input if value.name in merged})
-        return replace(self, model=model, runs=runs, file=None)
+        return replace(self, model=model, runs=runs, file=None, answers=None)
 
     def with_runs(self, runs: Sequence[Feeds]) -> "Case":
-        return replace(self, runs=list(runs))
+        return replace(self, runs=list(runs), answers=None)
 
     @cached_property
     def serialized(self) -> bytes:

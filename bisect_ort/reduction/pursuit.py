@@ -1,18 +1,15 @@
 """Joins a search, which sees only a `Problem`, to the trials."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.facts.fault import Lead, Watcher
+from bisect_ort.facts.fault import Fault, Keep
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
@@ -20,58 +17,50 @@ TRAIL_BYTES = 64 * 1024**2
 
 
 class Pursuit:
-    """A lead while one step works on it. `lead` follows the problem's best case, and is that step's result."""
+    """A fault while one step works on it. `fault` follows the problem's best case, and is that step's result."""
 
-    def __init__(self, trials: Trials, lead: Lead, watch: Watcher, *, hide_values: bool = False) -> None:
-        self.lead = lead
-        self._trials, self._watch = trials, watch
-        oracle = lead.oracle
+    def __init__(self, trials: Trials, fault: Fault, keep: Keep) -> None:
+        self.fault = fault
+        self._trials, self._keep = trials, keep
+        oracle = fault.oracle
         # The target's own values can show a failure that the reference's lose.
-        may_differ = lead.failure.stage == "run" and lead.failure.kind != "mismatch" and trials.can_compare
+        may_differ = fault.failure.stage == "run" and fault.failure.kind != "mismatch" and trials.can_compare
         on_target = partial(trials.record_on_target, target=oracle.target, seconds=oracle.seconds)
         self.problem = Problem(
-            lead.best,
+            fault.best,
             self._judge,
             oracle.value_source(trials),
-            _traits_of(lead, hide_values=hide_values),
+            _traits_of(fault, hide_values=trials.rules.anonymize),
             record_on_target=on_target if may_differ else None,
             on_improvement=self._improve,
-            expect=lambda cases: self.lead.oracle.expect(trials, cases),
-            anchor_op=lead.anchor_op,
+            expect=lambda cases: self.fault.oracle.expect(trials, cases),
+            anchor_op=fault.anchor_op,
         )
-        watch.keep_best(lead)
+        keep(fault)
 
     def learn(self, **facts: Any) -> None:
-        self.lead = replace(self.lead, **facts)
-        self.problem.anchor_op = self.lead.anchor_op
+        self.fault = replace(self.fault, **facts)
+        self.problem.anchor_op = self.fault.anchor_op
+        self._keep(self.fault)
 
     def go_back(self, case: Case, **facts: Any) -> None:
         """Makes an earlier case the best one again, and forgets those that followed it."""
-        earlier = tuple(itertools.takewhile(lambda other: other is not case, self.lead.trail))
+        earlier = tuple(itertools.takewhile(lambda other: other is not case, self.fault.trail))
         self.problem.adopt(case)
         self.learn(trail=earlier, **facts)
 
-    @contextlib.contextmanager
-    def until_the_budget_ends(self) -> Iterator[None]:
-        try:
-            with self._trials.within_budget():
-                yield
-        except BudgetSpentError:
-            self.learn(is_stopped=True)
-
     def _judge(self, case: Case) -> Verdict:
-        self._watch.keep_best(self.lead)
-        oracle, cure = self.lead.oracle, self.lead.cure
+        self._keep(self.fault)  # which saves it from time to time
+        oracle, cure = self.fault.oracle, self.fault.cure
         verdict = oracle.judge(self._trials, case)
         if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
             return Verdict.OTHER
         return verdict
 
     def _improve(self, case: Case) -> None:
-        trail = _within_memory((*self.lead.trail, self.lead.best))
-        self.learn(best=case, trail=trail, history=(*self.lead.history, (self._trials.count, case.node_count)))
+        trail = _within_memory((*self.fault.trail, self.fault.best))
+        self.learn(best=case, trail=trail, history=(*self.fault.history, (self._trials.count, case.node_count)))
         self._trials.show_progress(case.node_count)
-        self._watch.keep_best(self.lead)
 
 
 def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:
@@ -81,8 +70,8 @@ def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:
     return trail
 
 
-def _traits_of(lead: Lead, *, hide_values: bool) -> Traits:
-    failure, oracle = lead.failure, lead.oracle
+def _traits_of(fault: Fault, *, hide_values: bool) -> Traits:
+    failure, oracle = fault.failure, fault.oracle
     return Traits(
         message=failure.message if failure.kind == "error" else "",
         at_creation=failure.stage == "create",

@@ -2,13 +2,15 @@
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from onnx import ModelProto
 
-from bisect_ort.graph.case import Array, Case
+from bisect_ort.errors import BadInputError
+from bisect_ort.facts.fault import Counterparts, Fault, Keep
+from bisect_ort.graph.case import Answers, Array, Case
 from bisect_ort.graph.data import data_tensors, edit_data, read_data
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import is_float
@@ -18,25 +20,48 @@ from bisect_ort.reduction.passes.dimensions import shrink_dimensions
 from bisect_ort.reduction.passes.values import MAX_PIECES
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import minimize
+from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import listed
 
+MOST_REAL_VALUES = 256  # in an anonymized repro
 LARGEST_REPLACED = 1 << 22  # elements; a larger tensor gets its turn when it has been cropped
 Filler = Callable[[Array, np.random.Generator], Array]
 
 
-@dataclass(frozen=True)
-class Counterparts:
-    """A region as the two models have it. Each case has one run and one output."""
+def shrink_region(trials: Trials, fault: Fault, keep: Keep) -> Fault:
+    """Gives a conversion's fault small sizes and made-up values, as far as it stays half as far off."""
+    trial = replace(fault.oracle.trial(), compare=True, create_only=False)
+    least_distance = (trials.observe(fault.located, trial).distance or 0) / 2
 
-    converted: Case
-    original: Case
+    def still_differ(sides: Counterparts) -> bool:
+        nonlocal fault
+        outputs = trials.record(sides.original)
+        for case in sides.with_answer(sides.converted, Answers(outputs, sides.original.digest)) if outputs else ():
+            seen = trials.observe(case, trial)
+            if fault.oracle.verdict_on(case, seen) is Verdict.SAME and (seen.distance or 0) >= least_distance:
+                keep(fault := replace(fault, best=case))
+                return True
+        return False
+
+    if fault.counterparts:
+        _Shrinker(fault.counterparts, still_differ).shrink()
+    return fault
 
 
-class Shrinker:
-    """Keeps both sides in one case, so that a size that is cropped in one is cropped in the other.
+def refuse_to_publish_real_values(case: Case) -> None:
+    """A few that the fault needs may stay, as in any repro, and the summary lists them. A layer's weights may not."""
+    names = [tensor.name for tensor in data_tensors(case) if tensor.name not in case.synthetic]
+    real = sum(np.count_nonzero(array) for arrays in read_data(case, names).values() for array in arrays)
+    if real > MOST_REAL_VALUES:
+        raise BadInputError(
+            f"--anonymize cannot take your values out of the repro of {listed(case.operators[:5])}: with others, the "
+            f"conversion's fault does not show. {real:,} would stay. Leave --anonymize out, and do not share the repro."
+        )
 
-    `best` can be read at any time, as after a limit has ended the work.
-    """
+
+class _Shrinker:
+    """Keeps both sides in one case, so that a size that is cropped in one is cropped in the other."""
 
     def __init__(self, start: Counterparts, differ: Callable[[Counterparts], bool]) -> None:
         self._start, self._differ = start, differ
@@ -44,18 +69,14 @@ class Shrinker:
         self._own_names = {unused_name(name, taken): name for name in sorted(value_names(start.original.model))}
         self._problem = Problem(self._joined(), self._judge, lambda case: None)
 
-    @property
-    def best(self) -> Counterparts:
-        return self._apart(self._problem.best)
-
     def shrink(self) -> None:
-        self.replace_values()
+        self._replace_values()
         shrink_dimensions(self._problem)
-        self.replace_values()
+        self._replace_values()
         for group in self._groups():
             self._blank(group)
 
-    def replace_values(self) -> None:
+    def _replace_values(self) -> None:
         """A tensor that was made from none of the original's stays, since no other values would agree with them."""
         for filler in (_of_usual_size, _of_largest_size):
             groups = self._groups()
@@ -83,7 +104,8 @@ class Shrinker:
         original.ClearField("opset_import")
         original.opset_import.extend(self._start.original.model.opset_import)
         feeds = {own: joint.runs[0][name] for name, own in self._own_names.items() if name in joint.runs[0]}
-        return Counterparts(joint.with_model(converted), replace(self._start.original, model=original, runs=[feeds]))
+        original_side = replace(self._start.original, model=original, runs=[feeds])
+        return replace(self._start, converted=joint.with_model(converted), original=original_side)
 
     def _side(self, joint: Case, *, is_original: bool) -> ModelProto:
         model = joint.draft()

@@ -6,8 +6,9 @@ from functools import cached_property
 from onnx import NodeProto
 
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.diagnose.trigger import has_attributes_of
 from bisect_ort.examine.numerics.conviction import convict
+from bisect_ort.facts.fault import Fault
+from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import LONGEST_SHAPE
 from bisect_ort.graph.hoist import unfolded
@@ -16,7 +17,7 @@ from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
 from bisect_ort.remedy.rewrites.registry import Rewrite
-from bisect_ort.remedy.workpiece import Suspect, Workpiece, key_of
+from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.trials import Trials
@@ -31,9 +32,9 @@ PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those tha
 class Places:
     """The places of one fault. Matches that look alike in every detail share one trial."""
 
-    def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece) -> None:
-        self._trials, self._suspect, self._whole = trials, suspect, whole
-        counterparts = whole.counterparts(suspect.repro, suspect.located)
+    def __init__(self, trials: Trials, fault: Fault, whole: Workpiece) -> None:
+        self._trials, self._fault, self._whole = trials, fault, whole
+        counterparts = whole.counterparts(fault.best, fault.located)
         self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
         self._slicers: dict[Scope, Slicer | None] = {}
         self._shows: dict[Hashable, bool | None] = {}
@@ -47,13 +48,13 @@ class Places:
         own = tuple(pattern.nodes)
         others = [match for match in self._other_matches(pattern) if is_wanted(self._as_place(match))]
         if others and not by_pattern_only:
-            is_telling = not self._suspect.oracle.is_costly and bool(self._slice_fails(own))
+            is_telling = not self._fault.oracle.is_costly and bool(self._slice_fails(own))
             others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
         return [self.known, *map(self._as_place, others)]
 
     def failing_alike(self) -> Iterator[PlaceNodes]:
         """The other places whose own slices fail in the same way. At creation no values count, so twins share one."""
-        oracle, known = self._suspect.oracle, dict[Hashable, bool]()
+        oracle, known = self._fault.oracle, dict[Hashable, bool]()
         for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
             details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
             if details not in known:
@@ -63,13 +64,13 @@ class Places:
                 yield self._as_place(match)
 
     def _fails_alike(self, case: Case) -> bool:
-        oracle = self._suspect.oracle
+        oracle = self._fault.oracle
         if oracle.judge(self._trials, case) is not Verdict.SAME:
             return False
         return oracle.threshold is None or convict(self._trials, oracle, case) is not None
 
     def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
-        own, aspects = tuple(pattern.nodes), self._suspect.diagnosis.aspects
+        own, aspects = tuple(pattern.nodes), self._fault.aspects
         matches = pattern.matches(
             self._whole.nodes.values(), lambda ours, theirs: has_attributes_of(theirs, ours, aspects)
         )
@@ -81,13 +82,13 @@ class Places:
         A node that gives a wrong shape fails only in whatever reads it, so the rest of the pattern may be chance.
         """
         own, done = self.known[key], {key_of(place[key]) for place in found}
-        if len(self.known) == 1 or not rewrites[0].operators or self._suspect.oracle.is_costly:
+        if len(self.known) == 1 or not rewrites[0].operators or self._fault.oracle.is_costly:
             return []
         alike = [
             node
             for other, node in self._whole.nodes.items()
             if other not in done and node.op_type == own.op_type
-            if has_attributes_of(node, own, self._suspect.diagnosis.aspects) and self._whole.replacement(node, rewrites)
+            if has_attributes_of(node, own, self._fault.aspects) and self._whole.replacement(node, rewrites)
         ]
         is_cured: dict[Hashable, bool] = {}
         places = []
@@ -112,7 +113,7 @@ class Places:
         ]
 
     def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
-        case, oracle = self._slice(group), self._suspect.oracle
+        case, oracle = self._slice(group), self._fault.oracle
         assert case
         piece = Workpiece(self._trials, case, is_as_fed=True)
         edited = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
@@ -122,7 +123,7 @@ class Places:
     @cached_property
     def _pattern(self) -> Pattern | None:
         """The repro's nodes, unless an edit has passed by some that lie between them."""
-        located = [node for node in self._whole.counterparts(self._suspect.located).values() if not bodies_of(node)]
+        located = [node for node in self._whole.counterparts(self._fault.located).values() if not bodies_of(node)]
         for nodes in (list(self.known.values()), located):
             if 0 < len(nodes) <= LARGEST_PATTERN and all(node in nodes for node in self.known.values()):
                 pattern = Pattern(nodes[::-1], lambda name: self._whole.facts.stored(name) is not None)
@@ -137,8 +138,8 @@ class Places:
     def _has_fault(self, match: Match, own: Match, *, are_slices_telling: bool) -> bool:
         """Where no slice can tell, a match counts if it has the types and ranks of the known place."""
         is_alike = list(map(self._outline, match)) == list(map(self._outline, own))
-        suspect = self._suspect
-        if is_alike and suspect.oracle.threshold and "values" in suspect.diagnosis.aspects:
+        fault = self._fault
+        if is_alike and fault.oracle.threshold and "values" in fault.aspects:
             return True  # its slice may pass only on these inputs
         fails = self._slice_fails(match) if are_slices_telling else None
         return is_alike if fails is None else fails
@@ -158,7 +159,7 @@ class Places:
         return slicer.build([slicer.index.producer[key] for key in keys])
 
     def _try(self, match: Match) -> bool | None:
-        oracle = self._suspect.oracle
+        oracle = self._fault.oracle
         if (case := self._slice(match)) is None:
             return None
         verdict, _ = Experiments(self._trials, oracle, case).outcome(oracle.target)
@@ -172,7 +173,7 @@ class Places:
 
     def _slicer(self, scope: Scope) -> Slicer | None:
         if scope not in self._slicers:
-            flat, oracle = self._whole.flat, self._suspect.oracle
+            flat, oracle = self._whole.flat, self._fault.oracle
             self._slicers[scope] = None
             if model := unfolded(flat.model, scope):
                 source = oracle.value_source(self._trials)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
-from bisect_ort.remedy.workpiece import Edited, Suspect, Workpiece, key_of
+from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
@@ -50,21 +51,21 @@ class Repair:
         return next((step for step in self.steps if isinstance(step, Mend)), None)
 
 
-def why_no_rewrite_helps(suspect: Suspect) -> str | None:
+def why_no_rewrite_helps(fault: Fault) -> str | None:
     """A rewrite computes the same, so it cannot help if what is computed is the problem."""
     return {
         "inputs": "The inputs cause the failure, and a model that computes the same would fail on them too.",
         "size": "The failure depends on the size of the model, and on no one node.",
         "reference": "The reference may be the one that is wrong, so it could not vouch for a fix.",
-    }.get(suspect.diagnosis.blame)
+    }.get(fault.blame)
 
 
 class _FailingCase:
     """A small case that fails, on which repairs are tried."""
 
-    def __init__(self, trials: Trials, suspect: Suspect, case: Case) -> None:
-        self._trials, self._oracle = trials, suspect.oracle
-        self._experiments = Experiments(trials, suspect.oracle, case)
+    def __init__(self, trials: Trials, fault: Fault, case: Case) -> None:
+        self._trials, self._oracle = trials, fault.oracle
+        self._experiments = Experiments(trials, fault.oracle, case)
         # A slice is often fed what the whole model has as a constant, and there the guard has been proved already.
         self._pieces = [Workpiece(trials, case, is_as_fed=fed) for fed in (False, True)]
 
@@ -93,13 +94,13 @@ class _FailingCase:
 class RepairSearch:
     """Only a repair whose guard holds in the whole model is worth a trial."""
 
-    def __init__(self, trials: Trials, suspect: Suspect, whole: Workpiece, *, was_asked_for: bool) -> None:
+    def __init__(self, trials: Trials, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
         self.tried: list[Experiment] = []
-        self._suspect, self._whole = suspect, whole
-        self._repro, self._located = (_FailingCase(trials, suspect, case) for case in (suspect.repro, suspect.located))
-        self._counterparts = whole.counterparts(suspect.repro, suspect.located)
+        self._fault, self._whole = fault, whole
+        self._repro, self._located = (_FailingCase(trials, fault, case) for case in (fault.best, fault.located))
+        self._counterparts = whole.counterparts(fault.best, fault.located)
         self._limits = MOST_FAILURES
-        if suspect.oracle.is_costly:
+        if fault.oracle.is_costly:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES
 
     def repairs(self) -> Iterator[Repair]:
@@ -126,7 +127,7 @@ class RepairSearch:
         if (verdict := self._repro.verdict_on(edited)) is not Verdict.PASS:
             return _RESULTS[verdict]
         keys = [key_of(self._counterparts[key]) for key in repair.targets]
-        if self._suspect.located is self._suspect.repro or not (located := self._located.repaired(repair, keys)):
+        if self._fault.located is self._fault.best or not (located := self._located.repaired(repair, keys)):
             return self._repro.why_unproved(piece, edited)
         if self._located.verdict_on(located[1]) is not Verdict.PASS:
             return "the repro passes, but not the nodes as the model has them"
@@ -134,12 +135,12 @@ class RepairSearch:
 
     def _singles(self) -> Iterator[Repair]:
         for mend in MENDS:
-            is_wanted = (VERSION in mend.helps_with) == (self._suspect.diagnosis.blame == "version")
-            is_wanted = is_wanted or self._suspect.oracle.signature.stage == "create"
+            is_wanted = (VERSION in mend.helps_with) == (self._fault.blame == "version")
+            is_wanted = is_wanted or self._fault.oracle.signature.stage == "create"
             if is_wanted and self._whole.mended(self._counterparts.values(), mend):
                 yield Repair((mend,), size=len(self._counterparts) + 2)
         keys = [key for key, node in self._counterparts.items() if not bodies_of(node)][-MOST_NODES:]
-        for rewrite in REWRITES if self._suspect.diagnosis.blame != "version" else ():
+        for rewrite in REWRITES if self._fault.blame != "version" else ():
             repairs = [repair for key in keys if (repair := self._if_proved(Repair((rewrite,), (key,))))]
             yield from repairs
             if len(repairs) > 1 and FUSION not in rewrite.helps_with:
@@ -163,12 +164,12 @@ class RepairSearch:
 
     def _is_last_resort(self, repair: Repair) -> bool:
         """Also what is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
-        blame = self._suspect.diagnosis.blame
+        blame = self._fault.blame
         unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
         return any(step.is_last_resort or unlikely.intersection(step.helps_with) for step in repair.steps)
 
     def _promise(self, repair: Repair) -> tuple[bool, int, int]:
         """First what suits the blame, then what suits the trigger, and among those the smallest."""
-        diagnosis, helps = self._suspect.diagnosis, {each for step in repair.steps for each in step.helps_with}
-        by_blame = FUSION if diagnosis.blame in _BLAMES_OF_FUSION else VERSION if diagnosis.blame == "version" else None
-        return by_blame not in helps, -len(helps.intersection(diagnosis.aspects)), repair.size
+        blame, helps = self._fault.blame, {each for step in repair.steps for each in step.helps_with}
+        by_blame = FUSION if blame in _BLAMES_OF_FUSION else VERSION if blame == "version" else None
+        return by_blame not in helps, -len(helps.intersection(self._fault.aspects)), repair.size

@@ -2,20 +2,20 @@
 
 import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
-from bisect_ort.facts.fix import Remedies, Split
+from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.fix import Split
 from bisect_ort.graph.slices import assign_stages, cut, slice_model
 from bisect_ort.graph.types import dtype_of
 from bisect_ort.graph.walk import unused_name, value_names
-from bisect_ort.remedy.request import Request
 from bisect_ort.remedy.stages import write_stages
-from bisect_ort.remedy.verify import Remedy, verify
+from bisect_ort.remedy.verify import Candidate, verify
 from bisect_ort.render.binding import has_foreign_types
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Script
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -30,37 +30,40 @@ _AGREEMENTS = {
 }
 
 
-def split_model(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
-    if not request.options.split:
-        return remedies
+def split_model(trials: Trials, findings: Findings) -> None:
+    """Makes stages for the faults that are known. This is finished even past a limit."""
     trials.begin("split")
-    oracle = request.oracle
-    case = request.whole.with_model(request.whole.model if request.needs_functions else request.origins.model)
-    slicer = Slicer(Recorder(case, oracle.value_source(trials)), may_invent=False)
+    with trials.beyond_budget():
+        findings.remedies.split, folder = _split(trials, findings)
+    findings.remedies.folders += filter(None, [folder])
+
+
+def _split(trials: Trials, findings: Findings) -> tuple[Split, Path | None]:
+    subject, fault, culprits = findings.subject, findings.faults[0], findings.culprits
+    # If the failure goes when functions are inlined, the culprits are their calls.
+    case = fault.as_given.with_model(subject.case.model if fault.whole.model.functions else subject.origins.model)
+    slicer = Slicer(Recorder(case, fault.oracle.value_source(trials)), may_invent=False)
     index = slicer.index
-    on_cpu = [position for position in index.operators if not request.culprits.isdisjoint(index.writes[position])]
-    places = [request.origins.place_of(index.nodes[position]) for position in on_cpu]
+    on_cpu = [position for position in index.operators if not culprits.isdisjoint(index.writes[position])]
+    places = [subject.origins.place_of(index.nodes[position]) for position in on_cpu]
     stages = assign_stages(index, set(on_cpu))
     if (models := _models_of(slicer, stages)) is None:
-        why = "the reference cannot run the model, so it cannot be split"
-        return replace(remedies, split=Split(len(stages), places, False, why))
+        return Split(len(stages), places, False, "the reference cannot run the model, so it cannot be split"), None
 
-    folder = request.scratch / "split"
-    is_on_cpu = [positions[0] in on_cpu for positions in stages]
-    path = write_stages(folder, case, list(zip(models, is_on_cpu, strict=True)), oracle.target, request.plugins)
-    script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest())
-    cut_short = Split(len(stages), places, False, "a limit ended the work before that could be told", is_cut_short=True)
-    try:
-        verified = verify(trials, Remedy(case, oracle.target, script, request.culprits), oracle)
-    except BudgetSpentError:
-        return replace(remedies, split=cut_short)
-    if verified.verdict is not Verdict.PASS:
-        why = f"in stages, the model {verified.result}"
-        if verified.failure:
-            why += f" ({one_line(verified.failure.message, 300)})"
-        return replace(remedies, split=cut_short if request.is_cut_short else Split(len(stages), places, False, why))
-    split = Split(len(stages), places, True, _AGREEMENTS[verified.agreement])
-    return replace(remedies, split=split, folders=(*remedies.folders, folder))
+    folder, is_on_cpu = subject.scratch / "split", [positions[0] in on_cpu for positions in stages]
+    plan = list(zip(models, is_on_cpu, strict=True))
+    path = write_stages(folder, case, plan, subject.target, subject.environment.plugins)
+    script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest(), culprits)
+    verified = verify(trials, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
+    if verified.verdict is Verdict.PASS:
+        return Split(len(stages), places, True, _AGREEMENTS[verified.passes.agreement]), folder
+    if not findings.is_searched:
+        why = "a limit ended the work before that could be told"
+        return Split(len(stages), places, False, why, is_cut_short=True), None
+    why = f"in stages, the model {verified.result}"
+    if verified.fault and not verified.fault.mismatch:
+        why += f" ({one_line(verified.fault.failure.message, 300)})"
+    return Split(len(stages), places, False, why), None
 
 
 def _models_of(slicer: Slicer, stages: list[list[int]]) -> list[ModelProto] | None:

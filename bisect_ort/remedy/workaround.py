@@ -8,65 +8,63 @@ from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence, Experiment
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.graph.types import named_sizes
-from bisect_ort.remedy.request import Request
-from bisect_ort.remedy.verify import Remedy, Verification, verify
-from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.remedy.verify import Candidate, Verification, verify
+from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 
-def change_settings(trials: Trials, request: Request, remedies: Remedies) -> Remedies:
+def change_settings(trials: Trials, findings: Findings, options: Options) -> None:
     """With several faults, only all their cures together can make the whole model pass."""
-    evidence = [each for each in request.evidence if each]
-    if not evidence or len(evidence) < len(request.evidence):
-        return remedies
+    faults = findings.own_faults
+    evidence = [fault.evidence for fault in faults if fault.evidence]
+    if not evidence or len(evidence) < len(faults):
+        return
     trials.begin("workaround")
-    attempts, notes = _Attempts(trials, request), []
-    try:
-        with trials.within_budget():
-            if len(evidence) == 1:
-                _try_from_the_narrowest(attempts, evidence[0])
-            elif all(each.cures for each in evidence):
-                attempts.verify(functools.reduce(operator.or_, (each.cures[0] for each in evidence)))
-    except BudgetSpentError:
-        notes.append("A limit was reached before the search for a workaround was finished.")
-
-    passing = attempts.first_with(Verdict.PASS)
+    attempts = _Attempts(trials, faults[0], findings.remedies)
+    if len(evidence) == 1:
+        _try_from_the_narrowest(attempts, evidence[0])
+    elif all(each.cures for each in evidence):
+        attempts.verify(functools.reduce(operator.or_, (each.cures[0] for each in evidence)))
     if other := attempts.first_with(Verdict.OTHER):
         sentences = [f"With {other[0]}, the whole model {other[1].result}."]
-        if passing:
+        if findings.remedies.workaround:
             sentences.append("The workaround covers that too.")
-        if not request.options.all:
+        if not options.all:
             sentences.append("Use --all to find every fault.")
-        notes.append(" ".join(sentences))
-    experiments = [Experiment(f"the whole model, {cure}", verified.result) for cure, verified in attempts.results]
-    return replace(
-        remedies,
-        workaround=passing[0].as_workaround(passing[1].agreement) if passing else None,
-        experiments=(*remedies.experiments, *experiments),
-        notes=(*remedies.notes, *notes),
-    )
+        findings.note(" ".join(sentences))
+
+
+def verify_settings(trials: Trials, fault: Fault, cure: Cure) -> Verification:
+    subject = replace(fault.subject, target=cure.applied_to(fault.oracle.target))
+    return verify(trials, Candidate.for_the_same_run(fault, subject))
 
 
 class _Attempts:
-    """The cures that have been tried on the whole model. They are kept here so that a limit loses none."""
+    """Tries cures on the whole model, each once, and enters what comes of them in `remedies`."""
 
-    def __init__(self, trials: Trials, request: Request) -> None:
-        self.trials, self.whole, self.oracle = trials, request.whole, request.oracle
-        self.results: list[tuple[Cure, Verification]] = []
+    def __init__(self, trials: Trials, fault: Fault, remedies: Remedies) -> None:
+        self.trials, self.whole, self.oracle = trials, fault.as_given, fault.oracle
+        self._fault, self._remedies = fault, remedies
+        self._results: list[tuple[Cure, Verification]] = []
 
     def verify(self, cure: Cure) -> Verdict:
-        for tried, verification in self.results:
+        for tried, verified in self._results:
             if tried == cure:
-                return verification.verdict
-        remedy = Remedy(self.whole, cure.applied_to(self.oracle.target))
-        self.results.append((cure, verify(self.trials, remedy, self.oracle)))
-        return self.results[-1][1].verdict
+                return verified.verdict
+        verified = verify_settings(self.trials, self._fault, cure)
+        self._results.append((cure, verified))
+        self._remedies.experiments.append(Experiment(f"the whole model, {cure}", verified.result))
+        if verified.verdict is Verdict.PASS:
+            self._remedies.workaround = cure.as_workaround(verified.passes.agreement)
+        return verified.verdict
 
     def first_with(self, verdict: Verdict) -> tuple[Cure, Verification] | None:
-        return next((result for result in self.results if result[1].verdict is verdict), None)
+        return next((result for result in self._results if result[1].verdict is verdict), None)
 
 
 def _try_from_the_narrowest(attempts: _Attempts, evidence: Evidence) -> None:

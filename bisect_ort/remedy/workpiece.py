@@ -1,4 +1,4 @@
-"""A model that is to be repaired, and a fault as the repairs see it."""
+"""A model that is to be repaired, as the rewrites see it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ from functools import cached_property
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from bisect_ort.facts.diagnosis import Diagnosis
-from bisect_ort.facts.measurements import Overflow
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import place_of
@@ -18,25 +16,12 @@ from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
 from bisect_ort.remedy.rewrites.apply import mended_model, replacement_for
 from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
 from bisect_ort.remedy.rewrites.widen import WIDEN_FLOATS, join_widened_nodes
-from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
 
 def key_of(node: NodeProto) -> str:
     """What tells a node of a flattened model from the others: its first output."""
     return place_of(node).output
-
-
-@dataclass(frozen=True, kw_only=True)
-class Suspect:
-    """One diagnosed fault. Its cases have the names of the model that it was found in."""
-
-    repro: Case
-    located: Case  # the nodes that the failure needs, as the model has them
-    oracle: Oracle
-    diagnosis: Diagnosis
-    needs_dynamic_shapes: bool
-    overflow: Overflow | None = None  # if that is the cause
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Builds `report.json` and `repro.json` from what was found. These are pure functions: they run and write nothing."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from bisect_ort.examine.numerics.inquiry import Inconclusive
-from bisect_ort.facts.fault import Passes
-from bisect_ort.facts.findings import Confirmed, Finding
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.fault import Fault, Repro
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
@@ -36,7 +36,7 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
         tool_version=VERSION,
         status=status,
         model=subject.name,
-        original_nodes=subject.original.node_count,
+        original_nodes=subject.case.node_count,
         target=subject.target,
         test_command=subject.command,
         environment=subject.environment,
@@ -50,7 +50,12 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
 def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, counts: Counts) -> Report:
     if isinstance(outcome, Inconclusive):
         report = _bare_report(subject, "inconclusive", counts)
-        return replace(report, mismatch=_in_users_names(subject, outcome.mismatch), notes=[outcome.reason])
+        return replace(
+            report,
+            mismatch=_in_users_names(subject, outcome.mismatch),
+            original_failure=outcome.failure,
+            notes=[outcome.reason],
+        )
     return replace(
         _bare_report(subject, outcome.status, counts),
         mismatch=_in_users_names(subject, outcome.mismatch),
@@ -83,10 +88,16 @@ def _nodes_of(subject: Subject, case: Case) -> list[Place]:
 
 
 def report_of_fault(
-    subject: Subject, fault: Finding, remedies: Remedies, status: Status, counts: Counts, archive_bytes: int | None
+    subject: Subject,
+    fault: Fault,
+    remedies: Remedies,
+    notes: Sequence[str],
+    status: Status,
+    counts: Counts,
+    archive_bytes: int | None,
 ) -> Report:
-    lead, repro, diagnosis = fault.lead, fault.repro, fault.diagnosis
-    failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
+    repro, diagnosis = fault.repro, fault.diagnosis
+    failure = _presentable(subject, repro, repro.failure) if repro else fault.failure
     reference_failure = None
     if repro and repro.reference_failure:
         reference_failure = _presentable(subject, repro, repro.reference_failure)
@@ -96,16 +107,16 @@ def report_of_fault(
         _bare_report(subject, status, counts),
         failure=failure,
         code_meaning=codes.explain(failure.code),
-        signature=signature_in(repro.case, repro.failure) if repro else lead.oracle.signature,
-        original_failure=lead.failure,
+        signature=signature_in(repro.case, repro.failure) if repro else fault.oracle.signature,
+        original_failure=fault.failure,
         reference_failure=reference_failure,
-        flakiness=lead.oracle.flakiness,
-        mismatch=_in_users_names(subject, repro.mismatch if repro else lead.mismatch),
-        not_compared=lead.not_compared,
-        failing_inputs=lead.inputs.as_tried() if lead.inputs else None,
-        rejects_every_input=bool(lead.inputs and lead.inputs.rejection and reference_failure),
-        unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := lead.smaller_unconfirmed) else [],
-        size_dependence=lead.size_dependence,
+        flakiness=fault.oracle.flakiness,
+        mismatch=_in_users_names(subject, fault.mismatch),
+        not_compared=fault.not_compared,
+        failing_inputs=fault.inputs.as_tried(),
+        rejects_every_input=bool(fault.inputs.rejection and reference_failure),
+        unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := fault.smaller_unconfirmed) else [],
+        size_dependence=fault.size_dependence,
         repro=_describe_repro(subject, fault, archive_bytes),
         places=list(fault.places),
         diagnosis=diagnosis,
@@ -115,25 +126,24 @@ def report_of_fault(
         fix=remedies.fix,
         suggested_fix=remedies.suggested_fix,
         no_fix=remedies.no_fix,
-        notes=[*lead.notes, *_notes_on_repro(subject, fault, archive_bytes), *fault.notes, *remedies.notes],
-        history=list(lead.history),
+        notes=[*fault.notes, *_notes_on_repro(subject, fault, archive_bytes), *notes],
+        history=list(fault.history),
     )
 
 
-def _presentable(subject: Subject, repro: Confirmed, failure: Failure) -> Failure:
+def _presentable(subject: Subject, repro: Repro, failure: Failure) -> Failure:
     """Without the paths of the scratch folder, and without any of the user's if the repro is anonymized."""
     message = failure.message
-    for folder in (repro.folder, subject.original.folder):
+    for folder in (repro.folder, subject.case.folder):
         message = message.replace(str(folder / "model.onnx"), "model.onnx")
     return replace(failure, message=message if repro.names is None else scrubbed(message))
 
 
-def _describe_repro(subject: Subject, fault: Finding, archive_bytes: int | None) -> ReproSummary:
-    lead = fault.lead
-    case = fault.repro.case if fault.repro else lead.best
+def _describe_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -> ReproSummary:
+    case = fault.repro.case if fault.repro else fault.best
     is_anonymized = fault.repro is not None and fault.repro.names is not None
     inputs = []
-    for value, with_real_name in zip(required_inputs(case.model), required_inputs(lead.best.model), strict=True):
+    for value, with_real_name in zip(required_inputs(case.model), required_inputs(fault.best.model), strict=True):
         producer = subject.origins.places.get(with_real_name.name)
         inputs.append(ReproInput(value.name, describe_type(value.type), producer))
     nodes = _nodes_of(subject, case)
@@ -148,20 +158,20 @@ def _describe_repro(subject: Subject, fault: Finding, archive_bytes: int | None)
         runs=len(case.runs),
         real_values=real_values,
         shape_constants=shape_constants,
-        is_one_minimal=lead.is_one_minimal,
-        is_tied=lead.is_tied,
+        is_one_minimal=fault.is_one_minimal,
+        is_tied=fault.is_tied,
         is_anonymized=is_anonymized,
         archive_bytes=archive_bytes,
     )
 
 
-def _notes_on_repro(subject: Subject, fault: Finding, archive_bytes: int | None) -> list[str]:
+def _notes_on_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -> list[str]:
     if fault.repro is None:
         return []
     notes = []
-    if fault.lead.is_stopped:
+    if fault.is_stopped:
         notes.append("A limit stopped the search, so the repro may not be minimal. --resume goes on from here.")
-    if fault.lead.reference_failure and not fault.repro.reference_failure:
+    if fault.reference_failure and not fault.repro.reference_failure:
         suspect = "it may have another fault"
         if subject.inputs.generated:
             suspect = "the generated inputs are the first suspect"
@@ -171,10 +181,10 @@ def _notes_on_repro(subject: Subject, fault: Finding, archive_bytes: int | None)
     return notes
 
 
-def manifest_of(subject: Subject, fault: Finding, rules: Rules) -> Manifest:
-    lead, repro = fault.lead, fault.repro
-    case, oracle = (repro.case, repro.oracle) if repro else (lead.best, lead.oracle)
-    failure = _presentable(subject, repro, repro.failure) if repro else lead.failure
+def manifest_of(subject: Subject, fault: Fault, rules: Rules) -> Manifest:
+    repro = fault.repro
+    case, oracle = (repro.case, repro.oracle) if repro else (fault.best, fault.oracle)
+    failure = _presentable(subject, repro, repro.failure) if repro else fault.failure
     target, threshold = oracle.target, None
     if oracle.threshold:
         tolerance = rules.tolerance if oracle.threshold.needs_broken_tolerance else None

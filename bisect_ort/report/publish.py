@@ -1,4 +1,4 @@
-"""Hands what the workflow finds to the output folder, early enough that no interruption loses it."""
+"""Hands what the steps find to the output folder, early enough that no interruption loses it."""
 
 import contextlib
 import time
@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bisect_ort.examine.numerics.inquiry import Inconclusive
-from bisect_ort.facts.fault import Lead, Passes
-from bisect_ort.facts.findings import Finding, Findings, places_of
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.findings import Findings, Sighting, places_of
 from bisect_ort.facts.fix import Remedies
-from bisect_ort.facts.subject import Subject
-from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.render.templating import compile_ahead
 from bisect_ort.report.describe import manifest_of, report_of_fault, report_of_sighting, report_without_repro
@@ -21,7 +18,8 @@ from bisect_ort.report.sketch import sketch_of
 from bisect_ort.report.summary import summarize, summarize_without_repro
 from bisect_ort.report.wording import coverage, not_compared
 from bisect_ort.report.workspace import EARLIER, FIXED, Workspace
-from bisect_ort.result import Fault, Result, Status
+from bisect_ort.result import Fault as PublicFault
+from bisect_ort.result import Result, Status
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import one_line
@@ -33,73 +31,40 @@ LARGEST_SAVED_EARLY = 256 * 1024**2
 
 
 class Publisher:
-    """Remembers the latest lead and findings that it was shown, and writes them. It decides nothing about the work."""
+    """Writes the findings as they change. It decides nothing about the work."""
 
-    def __init__(self, trials: Trials, subject: Subject, options: Options, workspace: Workspace) -> None:
-        self._trials, self._subject, self._options, self._workspace = trials, subject, options, workspace
+    def __init__(self, trials: Trials, findings: Findings, options: Options, workspace: Workspace) -> None:
+        self._trials, self._findings, self._options, self._workspace = trials, findings, options, workspace
+        self._subject = findings.subject
         self._top = OutputFolder(workspace.out, workspace.scratch)
-        self._findings = Findings()
-        self._lead: Lead | None = None  # under way, and in no finding yet
-        self._archive_bytes: dict[int, int] = {}  # by the fault's number
-        self._sighted: Failure | None = None
+        self._archive_bytes: list[int | None] = []  # for each fault whose files have been written
+        self._sighting: Sighting | None = None  # the last that was announced
+        self._under_way: Fault | None = None  # as it was last seen
         self._saved: Case | None = None
         self._saved_at = time.monotonic()
 
-    def sighted(self, failure: Failure) -> None:
-        """Says what is being hunted, and writes a first report."""
-        message = one_line(failure.message, 300)
-        if failure.kind == "mismatch":
-            self._trials.announce(f"Looking into a difference. {message}")
-        else:
-            self._trials.announce(f"Hunting {failure.phrase}: {message or '(an empty message)'}")
-        self._sighted = failure
-        self._write_sighting("in_progress")
-
-    def _write_sighting(self, status: Status) -> None:
-        has_better = self._findings.faults or (self._options.resume and self._folder_of(1).has_confirmed_repro)
-        if self._sighted and not has_better:
-            self._top.write_json(report_of_sighting(self._subject, self._sighted, status, self._trials.counts()))
-
-    def keep_best(self, lead: Lead) -> None:
-        """Saves the best case from time to time, for a run that is killed."""
-        if self._lead is None:
-            compile_ahead()
-            self._saved_at = time.monotonic()
-        if lead.unconfirmed and not (self._lead and self._lead.unconfirmed):  # the next best case will be larger
-            self._folder_of(len(self._findings.faults) + 1).write_beside(lead.unconfirmed, "unconfirmed")
-        self._lead, best = lead, lead.best
-        waited = time.monotonic() - self._saved_at
-        if best is self._saved or best is lead.whole or waited < SAVE_EVERY_SECONDS:
-            return
-        due = best.data_bytes * WAIT_PER_BYTE + best.node_count * WAIT_PER_NODE
-        if waited >= due and best.data_bytes <= LARGEST_SAVED_EARLY:
-            self._write_lead(lead, "in_progress")
-            self._saved, self._saved_at = best, time.monotonic()
-
-    def keep(self, findings: Findings) -> None:
-        """The lead that was under way is now part of these findings."""
-        self._findings, self._lead = findings, None
-        if self._options.all and self._saved:  # what was saved of a fault that turned out to be a known one
-            self._folder_of(len(findings.faults) + 1).discard()
-        self._saved = None
-
     @contextlib.contextmanager
-    def saving_on_any_error(self) -> Iterator[None]:
+    def watching(self) -> Iterator[None]:
+        """In this block each finding is written as it comes, and all of them on any error."""
+        self._findings.on_change = self._write_what_is_new
         try:
             yield
         except BaseException:
             self._workspace.free_reserve()
             with contextlib.suppress(Exception):  # the first error is the one to report
                 self._write_sighting("interrupted")
-                if self._lead:
-                    self._write_lead(self._lead, "interrupted")
+                if self._findings.under_way:
+                    self._write_best(self._findings.under_way, "interrupted")
             with contextlib.suppress(Exception):
-                if self._findings.faults:
-                    self.write_reports(self._findings, Remedies())
+                if self._findings.faults and len(self._archive_bytes) == len(self._findings.faults):
+                    self._write_reports()
             raise
 
-    def write_without_repro(self, outcome: Passes | Inconclusive) -> Result:
-        report = report_without_repro(self._subject, outcome, self._trials.counts())
+    def write_result(self) -> Result:
+        if self._findings.faults:
+            return self._write_reports()
+        assert self._findings.ending
+        report = report_without_repro(self._subject, self._findings.ending, self._trials.counts())
         self._top.write_json(report)
         return Result(
             status=report.status,
@@ -111,49 +76,91 @@ class Publisher:
             coverage=" ".join(coverage(report.coverage)) if report.coverage else None,
         )
 
-    def write_repro(self, findings: Findings) -> None:
-        """Writes the files of the latest fault."""
-        number, fault = len(findings.faults), findings.faults[-1]
-        folder, repro = self._folder_of(number), fault.repro
+    def _write_what_is_new(self) -> None:
+        findings = self._findings
+        if findings.sighting and findings.sighting is not self._sighting:
+            self._announce(findings.sighting)
+        if len(findings.faults) > len(self._archive_bytes):
+            self._write_repro(findings.faults[-1])
+        elif findings.under_way:
+            self._save_from_time_to_time(findings.under_way)
+        elif self._saved and self._options.all:  # of a fault that turned out to be a known one
+            self._next_folder.discard()
+        self._under_way = findings.under_way
+        self._saved = self._saved if findings.under_way else None
+
+    def _announce(self, sighting: Sighting) -> None:
+        """Says what is being hunted, and writes a first report."""
+        failure, message = sighting.failure, one_line(sighting.failure.message, 300)
+        if failure.kind == "mismatch":
+            self._trials.announce(f"Looking into a difference. {message}")
+        else:
+            self._trials.announce(f"Hunting {failure.phrase}: {message or '(an empty message)'}")
+        self._sighting = sighting
+        self._write_sighting("in_progress")
+
+    def _write_sighting(self, status: Status) -> None:
+        has_better = self._findings.faults or (self._options.resume and self._folder_of(1).has_confirmed_repro)
+        if self._sighting and not has_better:
+            self._top.write_json(
+                report_of_sighting(self._subject, self._sighting.failure, status, self._trials.counts())
+            )
+
+    def _save_from_time_to_time(self, fault: Fault) -> None:
+        """For a run that is killed."""
+        if self._under_way is None:
+            compile_ahead()
+            self._saved_at = time.monotonic()
+        if fault.unconfirmed and not (self._under_way and self._under_way.unconfirmed):  # the next best will be larger
+            self._next_folder.write_beside(fault.unconfirmed, "unconfirmed")
+        best, waited = fault.best, time.monotonic() - self._saved_at
+        if best is self._saved or best is fault.whole or waited < SAVE_EVERY_SECONDS:
+            return
+        due = best.data_bytes * WAIT_PER_BYTE + best.node_count * WAIT_PER_NODE
+        if waited >= due and best.data_bytes <= LARGEST_SAVED_EARLY:
+            self._write_best(fault, "in_progress")
+            self._saved, self._saved_at = best, time.monotonic()
+
+    def _write_repro(self, fault: Fault) -> None:
+        folder, repro, archive_bytes = self._folder_of(len(self._findings.faults)), fault.repro, None
         if repro is None:
             self._write_case(folder, fault, "best-so-far")
             folder.withdraw("repro")
         else:
             manifest = manifest_of(self._subject, fault, self._trials.rules)
-            self._archive_bytes[number] = folder.write_confirmed(repro.folder, repro.case, repro.expected, manifest)
+            archive_bytes = folder.write_confirmed(repro.folder, repro.case, repro.expected, manifest)
             if repro.names is not None:
                 folder.write_names(repro.names)
-            if fault.lead.largest_passing:
-                folder.write_beside(fault.lead.largest_passing, "largest-passing")
-        if not fault.lead.smaller_unconfirmed:
+            if fault.largest_passing:
+                folder.write_beside(fault.largest_passing, "largest-passing")
+        if not fault.smaller_unconfirmed:
             folder.withdraw("unconfirmed")
-        self._findings, self._lead, self._saved = findings, None, None
-        folder.write_json(self._report(number, fault, Remedies()))
+        self._archive_bytes.append(archive_bytes)
+        folder.write_json(self._report(fault, Remedies(), [], archive_bytes))
 
-    def write_reports(self, findings: Findings, remedies: Remedies) -> Result:
+    def _write_reports(self) -> Result:
         self._trials.begin("write")
+        faults, remedies = self._findings.faults, self._findings.remedies
         for staging in remedies.folders:
             self._top.move_in(staging, staging.name)
-        folders = (self._folder_of(number + 1) for number in range(len(findings.faults)))
+        folders = [self._folder_of(number + 1) for number in range(len(faults))]
         own = [
             *(each.name for each in remedies.folders),
             *(each.path.name for each in folders if each is not self._top),
         ]
-        notes = [
+        notes = self._findings.notes + [
             f"{EARLIER}/{name}/ is from an earlier run. This one has not made it again, and does not vouch for it."
             for name in self._top.keep_only(own)
         ]
-        remedies = replace(remedies, notes=(*remedies.notes, *findings.notes, *notes))
         written = []
-        for number, fault in enumerate(findings.faults, start=1):
-            folder, report = self._folder_of(number), self._report(number, fault, remedies)
-            if repro := fault.repro:
-                original = self._subject.original.with_model(self._subject.origins.model)
-                sketch = sketch_of(fault.lead.best, original)
-                folder.write_pages(report, repro.case, sketch, fault.twin.case if fault.twin else None)
-            if fault.twin and fault.twin.folder.exists():
+        for fault, folder, archive_bytes in zip(faults, folders, self._archive_bytes, strict=True):
+            report = self._report(fault, remedies, notes, archive_bytes)
+            if fault.repro:
+                sketch = sketch_of(fault.best, self._subject.case.with_model(self._subject.origins.model))
+                folder.write_pages(report, fault.repro.case, sketch, fault.twin.case if fault.twin else None)
+            if fault.twin:
                 folder.move_in(fault.twin.folder, "twin")
-            elif not fault.twin:
+            else:
                 folder.withdraw("twin")
             folder.write_json(report)
             written.append((report, folder.path))
@@ -175,31 +182,33 @@ class Publisher:
         """Without `--all`, only `--fix` finds further faults, and the first has been written by then."""
         return self._top.of_fault(number) if self._options.all or number > 1 else self._top
 
-    def _report(self, number: int, fault: Finding, remedies: Remedies) -> Report:
-        status: Status = "reduced" if fault.repro else "unconfirmed"
-        counts = self._trials.counts()
-        return report_of_fault(self._subject, fault, remedies, status, counts, self._archive_bytes.get(number))
+    @property
+    def _next_folder(self) -> OutputFolder:
+        return self._folder_of(len(self._findings.faults) + 1)
 
-    def _write_lead(self, lead: Lead, status: Status) -> None:
+    def _report(self, fault: Fault, remedies: Remedies, notes: list[str], archive_bytes: int | None) -> Report:
+        status: Status = "reduced" if fault.repro else "unconfirmed"
+        return report_of_fault(self._subject, fault, remedies, notes, status, self._trials.counts(), archive_bytes)
+
+    def _write_best(self, fault: Fault, status: Status) -> None:
         """What is not yet anonymized never goes where an attachment would be taken from."""
         if self._findings.faults and not self._options.all:  # a further fault, which only --split needs
             return
-        folder = self._folder_of(len(self._findings.faults) + 1)
+        folder = self._next_folder
         if self._options.resume and folder.has_confirmed_repro:
             return
-        fault = Finding(lead, places=places_of(self._subject, lead))
+        fault = replace(fault, places=places_of(self._subject, fault))
         self._write_case(folder, fault, "best-so-far" if self._options.anonymize else "repro")
-        folder.write_json(report_of_fault(self._subject, fault, Remedies(), status, self._trials.counts(), None))
+        folder.write_json(replace(self._report(fault, Remedies(), [], None), status=status))
 
-    def _write_case(self, folder: OutputFolder, fault: Finding, name: str) -> None:
-        best = fault.lead.best
-        expected = self._trials.record(best) if fault.lead.oracle.threshold else None
-        folder.write_unconfirmed(best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
+    def _write_case(self, folder: OutputFolder, fault: Fault, name: str) -> None:
+        expected = self._trials.record(fault.best) if fault.oracle.threshold else None
+        folder.write_unconfirmed(fault.best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
 
 
-def _public_fault(report: Report, folder: Path) -> Fault:
+def _public_fault(report: Report, folder: Path) -> PublicFault:
     assert report.failure and report.repro
-    return Fault(
+    return PublicFault(
         kind=report.failure.kind,
         stage=report.failure.stage,
         message=report.failure.message,

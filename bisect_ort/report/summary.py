@@ -19,6 +19,8 @@ def summarize_without_repro(report: Report) -> str:
     who = f"The model runs on the {wording.provider_name(report)} provider"
     if report.test_command:
         who = "The --test command passes"
+    if failure := report.original_failure:
+        who = f"It has {failure.phrase}"
     left_out = report.not_compared
     if report.status == "inconclusive":
         lines = [f"Inconclusive: the model may be wrong. {who}.", *filter(None, [_difference(report)]), *report.notes]

@@ -205,6 +205,10 @@ class Options:
         return self.fix or self.fix_for_shapes
 
     @property
+    def wants_every_place(self) -> bool:
+        return self.all or self.split
+
+    @property
     def timeout_seconds(self) -> float | None:
         return parse_duration(self.timeout) if isinstance(self.timeout, str) else self.timeout
 

@@ -89,7 +89,7 @@ def _require_same(header: dict[str, Any], identity: Mapping[str, Any], defaults:
         raise BadInputError("Cannot resume: the start of the journal is damaged. Start again with --overwrite.")
     if header.get("version") != JOURNAL_VERSION:
         raise BadInputError(f"Cannot resume: the journal has version {header.get('version')}. Upgrade bisect-ort.")
-    earlier = defaults | earlier
+    earlier = earlier | {name: value for name, value in defaults.items() if name not in earlier}
     changes = [
         f"{name} changed" + ("" if name in ("the model", "the inputs") else f" from {earlier.get(name)} to {value}")
         for name, value in (dict.fromkeys(earlier) | dict(identity)).items()

@@ -42,6 +42,7 @@ class Oracle:
     tries: int = 1
     isolated: bool = False  # one process for each trial
     flakiness: Flakiness | None = None
+    compared_with: str = "the reference"  # as a message calls it
 
     @property
     def is_costly(self) -> bool:
@@ -69,7 +70,7 @@ class Oracle:
 
     def failure_in(self, seen: Observation) -> Failure | None:
         worst = self.threshold.worst(seen.differences) if self.threshold else None
-        return as_failure(worst) if worst else seen.failure
+        return as_failure(worst, self.compared_with) if worst else seen.failure
 
     def verdict_on(self, case: Case, seen: Observation) -> Verdict:
         failure = self.failure_in(seen)

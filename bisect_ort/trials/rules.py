@@ -21,6 +21,7 @@ class Rules:
     timeout: float | None = None  # None: the limit adapts
     memory_limit: int = sys.maxsize
     loading_seconds: float = 0  # the extra time that the model's size calls for
+    anonymize: bool = False  # a repro must fail with made-up values and names
 
     @property
     def full_seconds(self) -> float:

@@ -1,6 +1,6 @@
 """The two things that can run a case, what they are asked, and what they answer.
 
-These are protocols so that the workflow does not know about processes: `processes.py` has the real ones, and the tests
+These are protocols so that the steps do not know about processes: `processes.py` has the real ones, and the tests
 have some that live in memory. The field names of `Trial` and `Observation` are the journal's format, so a new field
 needs a default.
 """
@@ -23,6 +23,7 @@ class Script:
 
     path: Path = field(metadata={"not_in_key": True})
     digest: str  # of how the model was split
+    off_target: frozenset[str] = field(metadata={"not_in_key": True})  # what it computes on the CPU provider
 
 
 @dataclass(frozen=True)

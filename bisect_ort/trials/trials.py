@@ -1,4 +1,4 @@
-"""The one door through which the workflow runs anything."""
+"""The one door through which the steps run anything."""
 
 import contextlib
 import time
@@ -54,7 +54,7 @@ class Trials:
         self._listener = listener
         self._budget = budget or Budget()
         self._stopwatch = Stopwatch(started or time.monotonic())
-        self._is_within_budget = False
+        self._is_beyond_budget = False
         self._asked: set[str] = set()
         self._replayed = 0
         self._nodes_left = 0
@@ -65,36 +65,10 @@ class Trials:
 
     def observe(self, case: Case, trial: Trial) -> Observation:
         trial = replace(trial, compare=trial.compare and self.can_compare)
-        return self._once(case, identity_of(trial), trial.seconds, lambda: self._try(case, trial))
-
-    def observe_against(
-        self, case: Case, trial: Trial, expected: Sequence[Feeds], whose: str = "the original"
-    ) -> Observation:
-        """Compares with the answers of another model, whose types may differ, in place of the reference's.
-
-        `whose` tells the answers of one model from those of another in the journal.
-        """
-
-        def attempt() -> Observation:
-            seen, outputs = self._run(case, trial)
-            if not seen.ran_through:
-                return seen
-            outputs = in_types_of(outputs, expected)
-            seen = self._compared(case, trial, Run(seen, outputs), expected)
-            return replace(seen, distance=largest_distance(outputs, expected))
-
-        return self._once(case, identity_of(trial) | {"against": whose}, trial.seconds, attempt)
-
-    def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
-        """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""
-        trial = replace(trial, compare=trial.compare and self.can_compare)
-        unknown = (case for case in cases if self._look_up(case, identity_of(trial), trial.seconds)[1] is None)
-        self._upcoming = ((case, trial) for case in unknown)
-
-    def _once(self, case: Case, how: object, seconds: float, attempt: Callable[[], Observation]) -> Observation:
-        key, seen = self._look_up(case, how, seconds)
+        against = {"against": case.answers.source} if case.answers and trial.compare else {}
+        key, seen = self._look_up(case, identity_of(trial) | against, trial.seconds)
         if seen is None:
-            seen = self._store(key, attempt())
+            seen = self._store(key, self._try(case, trial))
         elif key not in self._asked:
             self._replayed += 1
         self._asked.add(key)
@@ -102,8 +76,15 @@ class Trials:
         self.show_progress()
         return seen
 
+    def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
+        """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""
+        trial = replace(trial, compare=trial.compare and self.can_compare)
+        unknown = (case for case in cases if self._look_up(case, identity_of(trial), trial.seconds)[1] is None)
+        self._upcoming = ((case, trial) for case in unknown)
+
     def _try(self, case: Case, trial: Trial) -> Observation:
-        if trial.compare and self._backends.reference and _is_large(case) and not self._is_recorded(case):
+        needs_reference = trial.compare and not case.answers and not self._is_recorded(case)
+        if needs_reference and self._backends.reference and _is_large(case):
             self._backends.reference.expect_case(case, self.rules.reference_seconds)
         self._runner.expect_trials(self._upcoming if _is_large(case) else iter(()))
         run = self._run(case, trial)
@@ -113,6 +94,9 @@ class Trials:
 
     def _compared(self, case: Case, trial: Trial, run: Run, expected: Sequence[Feeds]) -> Observation:
         seen, outputs = run
+        if case.answers:  # another model's types may differ
+            outputs = in_types_of(outputs, expected)
+            seen = replace(seen, distance=largest_distance(outputs, expected))
         differences = self.differences(case, outputs, expected)
         pairs = []
         if trial.plot and (worst := Threshold().worst(differences)):
@@ -123,8 +107,8 @@ class Trials:
         return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
 
     def _run(self, case: Case, trial: Trial) -> Run:
-        if self._is_within_budget and self.is_spent:
-            raise BudgetSpentError
+        if self._asked:  # the first trial runs whatever the limits are
+            self.require_budget()
         self._stopwatch.note_run(case.node_count)
         return self._runner.run(case, trial)
 
@@ -163,6 +147,8 @@ class Trials:
 
     def record(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
         """The outputs that each run should give. None if the reference fails, or if there is none."""
+        if case.answers:
+            return list(case.answers.runs)
         if (reference := self._backends.reference or self._backends.recorder) is None:
             return None
         return self._ask(reference, case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
@@ -230,14 +216,19 @@ class Trials:
 
     # The budget and the counts
 
+    def require_budget(self) -> None:
+        """Raises `BudgetSpentError` past the user's limits, as any trial does. For long work that needs no trial."""
+        if self.is_spent and not self._is_beyond_budget:
+            raise BudgetSpentError
+
     @contextlib.contextmanager
-    def within_budget(self) -> Iterator[None]:
-        """In this block, a trial past the user's limits raises `BudgetSpentError`. Elsewhere it runs anyway."""
-        before, self._is_within_budget = self._is_within_budget, True
+    def beyond_budget(self) -> Iterator[None]:
+        """For the work that a result cannot do without, such as confirming the repro."""
+        before, self._is_beyond_budget = self._is_beyond_budget, True
         try:
             yield
         finally:
-            self._is_within_budget = before
+            self._is_beyond_budget = before
 
     @property
     def is_spent(self) -> bool:
@@ -250,6 +241,10 @@ class Trials:
 
     def counts(self) -> Counts:
         return self._stopwatch.read(self.count)
+
+    @property
+    def phase(self) -> str:
+        return self._stopwatch.phase
 
     def begin(self, phase: str) -> None:
         if phase != self._stopwatch.phase:

@@ -1,33 +1,35 @@
 """One comparison of a converted model with its original: how far it is off, and which regions cause that."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bisect_ort.examine.conversion.branches import Part, closed, parts_of
-from bisect_ort.examine.conversion.choice import RUINED, Choice, best_trade, trade_off
+from bisect_ort.examine.conversion.choice import RUINED, Choice, best_trade, fewest_that_reach, trade_off
 from bisect_ort.examine.conversion.isolation import Reading, read_regions, without_false_matches
 from bisect_ort.examine.conversion.matching import Matcher, Side
 from bisect_ort.examine.conversion.mixture import Mixer
 from bisect_ort.examine.conversion.pairing import Pairing, Region
-from bisect_ort.examine.conversion.ranking import Ranking, suspects_among
+from bisect_ort.examine.conversion.ranking import Group, Ranking, suspects_among
+from bisect_ort.examine.numerics.overflow import HEADROOM
+from bisect_ort.examine.reproduce import require_fair_run
 from bisect_ort.facts.costs import Matched
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import Threshold, past_tolerance
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case import Answers, Case
 from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import tensors_in, value_names
 from bisect_ort.graph.weights import extent_of, is_external
 from bisect_ort.runtime.target import Target
 from bisect_ort.slicing.recorder import Recorder
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 
 HEALTHY_WHEN_QUANTIZED = 0.05
+ABOUT_EQUAL = 1.05  # of two errors
 FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the error
 
 
@@ -36,12 +38,15 @@ class Yardstick:
     """The original's answers, and what counts as close to them."""
 
     trials: Trials
-    expected: Sequence[Feeds]
+    answers: Answers
     converted: Case
 
     def observe(self, case: Case, target: Target, *, fresh: bool = False) -> Observation:
         trial = Trial(target, self.trials.rules.full_seconds, compare=True, fresh=fresh)
-        return self.trials.observe_against(case, trial, self.expected)
+        seen = self.trials.observe(replace(case, answers=self.answers), trial)
+        if fresh:
+            require_fair_run(self.trials, trial, seen)
+        return seen
 
     def error(self, seen: Observation) -> float:
         """Where nothing was meant to round, one wrong element counts in full."""
@@ -127,13 +132,40 @@ class Comparison:
         restored = self.seen_with(self.suspects)
         return self.yardstick.is_close(restored) or self.yardstick.error(restored) < self.error_with(()) / CLEAR_GAIN
 
-    def rank(self, *, for_a_fix: bool) -> bool:
-        """False if a limit ended that."""
-        with contextlib.suppress(BudgetSpentError):
-            negligible = min(self.error_with(()) / 20, self.yardstick.healthy / 2)
-            self.ranking.refine(negligible, for_a_fix=for_a_fix or not self.is_beyond_doubt)
-            return True
-        return False
+    def rank(self) -> None:
+        """Measures the costs far enough to name the costliest region, or else to tell a fault from drift."""
+        self.ranking.refine(self._negligible, for_a_fix=not self.is_beyond_doubt)
+
+    @property
+    def _negligible(self) -> float:
+        return min(self.error_with(()) / 20, self.yardstick.healthy / 2)
+
+    @cached_property
+    def _groups_to_choose_from(self) -> list[Group]:
+        """Ranked again with their sizes in mind. The runs that both rankings need are in the journal."""
+        self.ranking.refine(self._negligible, for_a_fix=True)
+        return self.ranking.groups
+
+    def culprits(self) -> list[Region]:
+        """The regions to restore, in running order: the fewest that meet the user's tolerance, or those worth it."""
+        groups, regions = self._groups_to_choose_from, list[Region]()
+        if self.yardstick.trials.rules.tolerance:
+            regions += fewest_that_reach(groups, lambda some: self.yardstick.is_close(self.seen_with(some))) or ()
+        elif (best := self.best_step).regions and best.error <= RUINED:
+            aim = max(best.error * ABOUT_EQUAL, self.good_enough)
+            regions += fewest_that_reach(groups, lambda some: self.error_with(some) <= aim) or best.regions
+            regions += self._close_to_overflow()
+        return sorted(dict.fromkeys(regions), key=lambda region: max(region.original_nodes))
+
+    def _close_to_overflow(self) -> list[Region]:
+        """In a model that overflows, the regions that would on other inputs."""
+        shares = {}
+        for region, reading in self.readings.items():
+            if reading.original_dtype is not None:
+                dtype = self.pairing_of(region).dtype(region.value, reading.original_dtype)
+                shares[region] = reading.highest / float(float_limits(dtype).max) if is_float(dtype) else 0
+        overflows = max(shares.values(), default=0) > 1
+        return [region for region, share in shares.items() if overflows and share > 1 / HEADROOM]
 
     @property
     def is_beyond_doubt(self) -> bool:
@@ -143,7 +175,7 @@ class Comparison:
 
     @cached_property
     def steps(self) -> list[Choice]:
-        return trade_off(self.ranking.groups, self.error_with, self.size_with, self.good_enough)
+        return trade_off(self._groups_to_choose_from, self.error_with, self.size_with, self.good_enough)
 
     @property
     def good_enough(self) -> float:

@@ -16,7 +16,6 @@ from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import is_float, type_of_feeds
 from bisect_ort.graph.walk import keep_items, unused_name, value_names
 from bisect_ort.slicing.recorder import Recorded
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 
 GROSS = 0.2  # a region that is this far off, and feeds others that are, may only have been matched wrongly
@@ -89,8 +88,7 @@ def read_regions(trials: Trials, pairing: Pairing, regions: Sequence[Region]) ->
     """On the reference, many at a time. That takes about as long as one run of each model."""
     readings, batches = dict[Region, Reading](), Batches()
     for batch in batches.of(regions):
-        if trials.is_spent:
-            raise BudgetSpentError
+        trials.require_budget()
         trials.show_parts(len(readings), len(regions))
         if values := original_values(pairing, batch):
             batches.took(list(values.values()))

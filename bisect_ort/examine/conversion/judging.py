@@ -1,110 +1,125 @@
 """`--original`: judges a converted model by the answers of the model that it was made from."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
-from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.errors import BadInputError
 from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
 from bisect_ort.examine.conversion.pairing import Region
-from bisect_ort.examine.conversion.region_faults import first_confirmed
-from bisect_ort.examine.examine import in_one_session, require_provider
-from bisect_ort.examine.input_sets import INPUTS_CUT_SHORT, Explorer
-from bisect_ort.examine.numerics.inquiry import Inconclusive
-from bisect_ort.examine.numerics.overflow import find_overflow
-from bisect_ort.facts.costs import Conversion, RegionCost, TradeOff
-from bisect_ort.facts.fault import Passes, Watcher
-from bisect_ort.facts.findings import Finding
-from bisect_ort.facts.subject import Subject
+from bisect_ort.examine.conversion.region_faults import fault_in
+from bisect_ort.examine.conversion.summing_up import described, original_places
+from bisect_ort.facts.costs import Conversion
+from bisect_ort.facts.covered import InputSet
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.fault import Fault, Outcome
+from bisect_ort.facts.findings import Findings, Sighting
+from bisect_ort.facts.subject import Original, Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
-from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.case import Answers, Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
-from bisect_ort.settings.options import Options
-from bisect_ort.trials.budget import BudgetSpentError
-from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import format_share, one_line
 
-MOST_REGIONS_LISTED, MOST_PLOTTED = 10, 2000
+MOST_REGIONS_TRIED = 6
+ABOUT_AS_GOOD = 1.5  # as the aim, since optimizers round in their own way
+ALL_BUT_RUINED = 0.99
 
 
-@dataclass(frozen=True)
-class Broken:
-    """The conversion is at fault."""
+class ConversionJudge:
+    """The part of an examination that compares with an original."""
 
-    fault: Finding
-    comparison: Comparison
+    def __init__(self, trials: Trials, subject: Subject, original: Original, findings: Findings) -> None:
+        self.comparison: Comparison | None = None  # once the conversion is known to be at fault
+        self._trials, self._subject, self._original, self._findings = trials, subject, original, findings
+        self._at_fault: list[Region] = []
+
+    def judge(self, inputs: InputSet, aim: float | None, *, is_first: bool) -> Outcome:
+        """Inconclusive if the model is off or fails, and no region that the conversion changed explains that.
+
+        A model with an `aim` has been restored already, and is not matched again. The aim was measured on its first
+        inputs, so on others it must only not be ruined.
+        """
+        trials, subject = self._trials, self._subject
+        if subject.input_problem:
+            raise subject.input_problem
+        converted = subject.untouched.with_runs(inputs.runs)
+        trials.begin("reproduce")
+        trials.show_progress(converted.node_count)
+        yardstick = Yardstick(trials, _answers_of(trials, self._original.case.with_runs(inputs.runs)), converted)
+        seen = yardstick.observe(converted, subject.target, fresh=is_first)
+        error, worst = yardstick.error(seen), Threshold().worst(seen.differences)
+        summary = Conversion(original=self._original.name, error=None if seen.failure else error)
+        if yardstick.is_close(seen) or (aim is not None and error <= self._allowed(aim, is_first=is_first)):
+            return Passes(conversion=summary, from_original=worst)
+        if aim is not None:
+            where = "with your settings" if is_first else f"with {inputs.description}. Give more --inputs"
+            return Inconclusive("", result=f"is off the original by {format_share(error)} {where}")
+        failure = seen.failure or (
+            as_failure(worst, "the original") if worst else Failure("mismatch", "run", "", sort="values")
+        )
+        self._findings.sighted(Sighting(failure))
+        reference = trials.on_reference(converted)
+        if seen.failure and reference.ran_through:
+            return Inconclusive("The reference runs the converted model, so the conversion is not what fails.")
+        if reference.died_loading:
+            yardstick = replace(yardstick, converted=replace(converted, may_infer=False))
+        what = "fails" if seen.failure else f"is off the original by {format_share(error)}"
+        unexplained = Inconclusive(f"The model {what}, but no region that the conversion changed explains that.")
+        return self._explain(yardstick, summary, failure, inputs) or unexplained
+
+    def _allowed(self, aim: float, *, is_first: bool) -> float:
+        if not is_first:
+            return ALL_BUT_RUINED
+        return -1 if self._trials.rules.tolerance else min(ABOUT_AS_GOOD * aim, ALL_BUT_RUINED)
+
+    def _explain(
+        self, yardstick: Yardstick, summary: Conversion, failure: Failure, inputs: InputSet
+    ) -> Fault | Passes | None:
+        trials, subject, original = self._trials, self._subject, self._original
+        trials.begin("match")
+        comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), subject.target)
+        trials.begin("search")
+        if not comparison.is_the_cause:
+            return None
+        comparison.rank()
+        if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
+            return Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
+        summary = replace(described(original, comparison, summary), command=subject.command_with("--fix"))
+        readings = comparison.readings
+        ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
+        for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
+            if fault := fault_in(trials, subject, comparison, region, failure):
+                self.comparison, self._at_fault = comparison, [region]
+                nodes = original_places(original, comparison, region)
+                return replace(fault, inputs=inputs, conversion=replace(summary, original_nodes=nodes))
+        return None
+
+    def further_faults(self, first: Fault) -> Iterator[Fault]:
+        """Those of the other regions that a fix would restore, as far as each is wrong by itself."""
+        comparison = self.comparison
+        assert comparison and first.conversion
+        self._trials.begin("search")
+        culprits = [region for region in comparison.culprits() if region not in self._at_fault]
+        self._at_fault += culprits
+        for region in culprits:
+            reading = comparison.readings[region]
+            if reading.error <= comparison.good_enough or reading.overflows_on_entry:
+                continue
+            self._trials.begin("search")
+            if fault := fault_in(self._trials, self._subject, comparison, region, first.failure):
+                nodes = original_places(self._original, comparison, region)
+                yield replace(fault, inputs=first.inputs, conversion=replace(first.conversion, original_nodes=nodes))
+
+    def rest(self) -> Case:
+        """The model without the faults of its conversion. The provider may still have some of its own with it."""
+        assert self.comparison
+        return self.comparison.with_restored(self._at_fault)
 
 
-@dataclass(frozen=True)
-class Innocent:
-    """The model fails or is off, but not by its conversion. It is to be examined like any other."""
-
-    note: str
-
-
-def examine_conversion(
-    trials: Trials, subject: Subject, options: Options, scratch: Path, watch: Watcher
-) -> Passes | Inconclusive | Broken | Innocent:
-    assert subject.source
-    if subject.input_problem:
-        raise subject.input_problem
-    explorer = Explorer(trials, replace(subject, original=subject.source.case, untouched=subject.source.case))
-    (inputs,) = in_one_session(list(explorer.sets()))
-    original, converted = subject.source.case.with_runs(inputs.runs), subject.untouched.with_runs(inputs.runs)
-    trials.begin("reproduce")
-    trials.show_progress(converted.node_count)
-    yardstick = Yardstick(trials, expected_of(trials, original), converted)
-    seen = yardstick.observe(converted, subject.target, fresh=True)
-    if seen.obstacle:
-        raise RuntimeUnusableError(f"The model could not be run: {seen.obstacle}")
-    summary = Conversion(original=subject.source.name, error=None if seen.failure else yardstick.error(seen))
-    if yardstick.is_close(seen):
-        require_provider(trials, subject)
-        if explorer.is_cut_short:
-            return Inconclusive(INPUTS_CUT_SHORT)
-        notes = (overflow.warning,) if (overflow := find_overflow(trials, converted)) else ()
-        return Passes(coverage=explorer.coverage(), conversion=summary, notes=notes)
-    failure = seen.failure or _as_failure(seen)
-    watch.sighted(failure)
-    reference = trials.on_reference(converted)
-    if seen.failure and reference.ran_through:
-        return Innocent("The reference runs the converted model, so the conversion is not what fails.")
-    try:
-        with trials.within_budget():
-            trials.begin("match")
-            if reference.died_loading:
-                yardstick = replace(yardstick, converted=replace(converted, may_infer=False))
-            comparison = Comparison(yardstick, original, subject.target)
-            trials.begin("search")
-            if not comparison.is_the_cause:
-                return _innocent(summary)
-            is_ranked = comparison.rank(for_a_fix=options.wants_fix)
-            if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
-                summary = described(subject, comparison, summary, with_steps=True)
-                if explorer.is_cut_short:
-                    return Inconclusive(INPUTS_CUT_SHORT)
-                return Passes("drift", coverage=explorer.coverage(), conversion=summary)
-    except BudgetSpentError:
-        return Inconclusive("It differs from the original, and a limit ended the search for the cause.")
-    found = first_confirmed(trials, subject, comparison, failure, inputs, scratch, anonymize=options.anonymize)
-    if found is None:
-        return _innocent(summary)
-    (fault, region), command = found, subject.resume_command and f"{subject.resume_command} --fix"
-    nodes = original_places(subject, comparison, region)
-    summary = replace(described(subject, comparison, summary), original_nodes=nodes, command=command)
-    return Broken(replace(fault, lead=replace(fault.lead, is_stopped=not is_ranked), conversion=summary), comparison)
-
-
-def _innocent(summary: Conversion) -> Innocent:
-    what = "fails" if summary.error is None else f"is off the original by {format_share(summary.error)}"
-    return Innocent(f"The model {what}, but no region that the conversion changed explains that.")
-
-
-def expected_of(trials: Trials, original: Case) -> list[Feeds]:
+def _answers_of(trials: Trials, original: Case) -> Answers:
     """The original's answers, without those that depend on random numbers."""
     seen = trials.on_reference(original, trials.rules.full_seconds, keep_outputs=True)
     if not seen.ran_through or (outputs := trials.record(original)) is None:
@@ -116,33 +131,4 @@ def expected_of(trials: Trials, original: Case) -> list[Feeds]:
         raise BadInputError(
             "Every output of the original depends on random numbers, so --original cannot compare them."
         )
-    return expected
-
-
-def _as_failure(seen: Observation) -> Failure:
-    worst = Threshold().worst(seen.differences)
-    return as_failure(worst, "the original") if worst else Failure("mismatch", "run", "", sort="values")
-
-
-def original_places(subject: Subject, comparison: Comparison, region: Region) -> list[Place]:
-    assert subject.source
-    nodes = comparison.pairing_of(region).original.recorder.index.nodes
-    return [subject.source.origins.place_of(nodes[position]) for position in region.original_nodes]
-
-
-def described(subject: Subject, comparison: Comparison, summary: Conversion, *, with_steps: bool = False) -> Conversion:
-    readings, costs = comparison.readings, []
-    for group in comparison.ranking.costliest[:MOST_REGIONS_LISTED]:
-        nodes = [original_places(subject, comparison, region)[-1] for region in group.regions]
-        costs.append(RegionCost(nodes[:MOST_REGIONS_LISTED], len(nodes), readings[group.regions[0]].error, group.cost))
-    along = [(max(region.nodes), reading.error) for region, reading in readings.items() if reading.error]
-    plotted = sorted(sorted(along, key=lambda point: -point[1])[:MOST_PLOTTED])
-    steps = [TradeOff(len(step.regions), step.size, step.error) for step in comparison.steps] if with_steps else []
-    return replace(
-        summary,
-        matched=comparison.matched,
-        changed_regions=len(comparison.suspects),
-        costs=costs,
-        errors_along=plotted,
-        trade_off=steps,
-    )
+    return Answers(expected)

@@ -35,7 +35,7 @@ def suspects_among(readings: Mapping[Region, Reading], changed: Collection[Regio
 
 
 class Ranking:
-    """Splits the suspects into ever smaller groups. `groups` holds what is known if a limit ends that."""
+    """Splits the suspects into ever smaller groups."""
 
     def __init__(
         self,
@@ -50,7 +50,8 @@ class Ranking:
 
     def refine(self, negligible: float, *, for_a_fix: bool) -> None:
         """First down to the costliest single region. Then, wherever splitting could save the most."""
-        group = self.groups[0] = self._measured(self._suspects)
+        group = self._measured(self._suspects)
+        self.groups = [group]
         while len(group.regions) > 1:
             group = max(self._split(group), key=lambda half: half.cost)
         splits = math.ceil(math.log2(len(self._suspects) + 1)) * (SPLITS_PER_DOUBLING - 1 if for_a_fix else 1)

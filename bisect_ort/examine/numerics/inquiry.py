@@ -1,129 +1,134 @@
 """Decides whether a suspicious difference is a fault, drift or randomness."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from bisect_ort.examine.numerics.conditioning import is_ill_conditioned, is_random
 from bisect_ort.examine.numerics.conviction import Conviction
 from bisect_ort.examine.numerics.tracing import Tracer
+from bisect_ort.facts.covered import InputSet
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.fault import Fault, Keep, Outcome
 from bisect_ort.facts.measurements import Mismatch
-from bisect_ort.failure.compare import Difference
+from bisect_ort.facts.subject import Subject
+from bisect_ort.failure.compare import Difference, as_failure
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import onset, past_tolerance
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
-from bisect_ort.runtime.target import Target
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.repacking import searchable_form
+from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import counted
 
 FLAKINESS_CHECKS = 5
-LIMIT_REACHED = "A limit ended the check before every part had been tried on its own."
 
 
 @dataclass(frozen=True)
 class Suspicion:
     """A whole model ran, and an output is further from the reference's than rounding in one node would put it."""
 
+    subject: Subject
+    inputs: InputSet
     whole: Case
-    target: Target
     worst: Difference
     seconds: float  # the time limit for its slices
-    off_target: frozenset[str] = frozenset()  # values that were computed elsewhere, as by a stage on the CPU
 
 
-@dataclass(frozen=True)
-class Wrong:
-    """The difference is a failure, which `oracle` recognises."""
-
-    whole: Case
-    oracle: Oracle
-    mismatch: Mismatch
-    conviction: Conviction | None = None  # None if it fails only by the user's own tolerance
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Excused:
-    """Every part was tried, and none is at fault."""
-
-    status: Literal["drift", "random"]
-    mismatch: Mismatch
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Inconclusive:
-    """The model may be wrong, but the check could not be finished. This is never a pass."""
-
-    reason: str
-    mismatch: Mismatch | None = None
-
-
-def inquire(
-    trials: Trials,
-    suspicion: Suspicion,
-    on_smaller: Callable[[Case], None] = lambda case: None,
-    *,
-    is_verdict_enough: bool = False,
-) -> Wrong | Excused | Inconclusive:
+def inquire(trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
     """Looks for a slice that is grossly wrong when it is fed the reference's values.
 
     If the verdict is enough, a fault that takes distant nodes is not cut down, which would take many large trials.
     """
-    worst, whole = suspicion.worst, replace(suspicion.whole, file=None)
-    is_by_chance = worst.output in random_values(Index(whole.model.graph)) or is_random(trials, whole, worst)
-    is_gross = worst.relative > precision_of(whole.model).gross and not is_by_chance
-    signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
-    oracle = Oracle(suspicion.target, signature, suspicion.seconds, onset(whole.model, worst), tries=tries)
-    if is_gross and suspicion.off_target and not is_ill_conditioned(trials, whole, worst):
-        return Wrong(whole, oracle, Mismatch(worst))  # no slice on the target could show what the stages do wrong
-    if is_gross and not suspicion.off_target:
-        whole, oracle = searchable_form(trials, oracle, suspicion.whole)
-    elif not is_flat(whole.model):
-        whole = whole.with_model(flattened(whole.model).model)
+    if not is_verdict_enough:
+        trials.begin("search")
+    return _Inquiry(trials, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
 
-    tracer, conviction, gap = Tracer(trials, oracle, whole, on_smaller), None, None
-    try:
-        with trials.within_budget():
-            has_onset = not (is_by_chance or suspicion.off_target)  # else no prefix behaves as the whole did
-            is_scanned = tracer.is_long or not has_onset
-            if is_scanned:
-                conviction = tracer.scan(suspicion.off_target)
-            if has_onset:
-                conviction = tracer.at_onset(conviction, is_verdict_enough=is_verdict_enough) or conviction
-            may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
-            if may_be_flaky and _is_flaky(trials, oracle, whole, is_gross=is_gross):
-                oracle = calibrated(trials, oracle, whole)
-                tracer, is_scanned = Tracer(trials, oracle, whole, on_smaller), False
-                conviction = tracer.at_onset(is_verdict_enough=is_verdict_enough)
-            if not conviction and not is_scanned:
-                conviction = tracer.scan()
-    except BudgetSpentError:
-        gap = LIMIT_REACHED
-    if conviction:
-        return Wrong(whole, conviction.oracle, Mismatch(conviction.worst, conviction.first_divergence), conviction)
 
-    untried = (
-        f"{counted(len(tracer.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
-        if tracer.untried
-        else None
-    )
-    gap = gap or (untried if is_gross else None)
-    mismatch = Mismatch(worst, tracer.first_divergence, is_drift=not gap and not is_by_chance)
-    if trials.rules.tolerance:
-        note = gap or f"This is {'randomness' if is_by_chance else 'drift'}, not a fault, but it breaks your tolerance."
-        return Wrong(whole, replace(oracle, threshold=past_tolerance(worst.sort)), mismatch, notes=(note,))
-    if gap:
-        return Inconclusive(gap, mismatch)
-    return Excused("random" if is_by_chance else "drift", mismatch, (untried,) if untried else ())
+class _Inquiry:
+    def __init__(self, trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
+        self._trials, self._suspicion, self._keep, self._is_verdict_enough = trials, suspicion, keep, is_verdict_enough
+        subject, worst, whole = suspicion.subject, suspicion.worst, replace(suspicion.whole, file=None)
+        self._off_target = subject.script.off_target if subject.script else frozenset()
+        self._is_by_chance = worst.output in random_values(Index(whole.model.graph)) or is_random(trials, whole, worst)
+        self._is_gross = worst.relative > precision_of(whole.model).gross and not self._is_by_chance
+        signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
+        self._oracle = Oracle(subject.target, signature, suspicion.seconds, onset(whole.model, worst), tries=tries)
+        self._whole, self._history = whole, [(trials.count, whole.node_count)]
+
+    def outcome(self) -> Outcome:
+        trials, worst = self._trials, self._suspicion.worst
+        if trials.rules.tolerance:  # it is a failure already, whatever the search will find
+            self._keep(self._past_tolerance(Mismatch(worst), ()))
+        if self._is_gross and self._off_target and not is_ill_conditioned(trials, self._whole, worst):
+            return self._fault(self._oracle, Mismatch(worst))  # no slice on the target shows what the stages do wrong
+        if self._is_gross and not self._off_target:
+            self._whole, self._oracle = searchable_form(trials, self._oracle, self._suspicion.whole)
+        else:
+            self._whole = flat_form(self._whole)
+        tracer, conviction = self._trace()
+        if conviction:
+            trials.expect_new_processes(conviction.oracle.processes_to_expect)
+            trials.expect_second_opinion()
+            return self._convicted(conviction)
+        untried = (
+            f"{counted(len(tracer.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
+        )
+        is_open = self._is_gross and bool(tracer.untried)
+        mismatch = Mismatch(worst, tracer.first_divergence, is_drift=not is_open and not self._is_by_chance)
+        if trials.rules.tolerance:
+            excuse = (
+                f"This is {'randomness' if self._is_by_chance else 'drift'}, not a fault, but it breaks your tolerance."
+            )
+            return self._past_tolerance(mismatch, (untried if is_open else excuse,))
+        if is_open:
+            return Inconclusive(untried, mismatch)
+        return Passes("random" if self._is_by_chance else "drift", mismatch, (untried,) if tracer.untried else ())
+
+    def _trace(self) -> tuple[Tracer, Conviction | None]:
+        """Where the difference starts, and then part by part. In a long model the parts come first."""
+        trials, whole, is_enough = self._trials, self._whole, self._is_verdict_enough
+        tracer, conviction = Tracer(trials, self._oracle, whole, self._note_size), None
+        has_onset = not (self._is_by_chance or self._off_target)  # else no prefix behaves as the whole did
+        is_scanned = tracer.is_long or not has_onset
+        if is_scanned and (conviction := tracer.scan(self._off_target)):
+            self._keep(self._convicted(conviction))
+        if has_onset:
+            conviction = tracer.at_onset(conviction, is_verdict_enough=is_enough) or conviction
+        may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
+        if may_be_flaky and _is_flaky(trials, self._oracle, whole, is_gross=self._is_gross):
+            self._oracle = calibrated(trials, self._oracle, whole)
+            tracer, is_scanned = Tracer(trials, self._oracle, whole, self._note_size), False
+            conviction = tracer.at_onset(is_verdict_enough=is_enough)
+        return tracer, conviction if conviction or is_scanned else tracer.scan()
+
+    def _note_size(self, case: Case) -> None:
+        self._history.append((self._trials.count, case.node_count))
+        self._trials.show_progress(case.node_count)
+
+    def _convicted(self, conviction: Conviction) -> Fault:
+        self._note_size(conviction.case)
+        fault = self._fault(conviction.oracle, Mismatch(conviction.worst, conviction.first_divergence))
+        return replace(fault, best=conviction.case, located=conviction.located, anchor=conviction.anchor)
+
+    def _past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> Fault:
+        oracle = replace(self._oracle, threshold=past_tolerance(self._suspicion.worst.sort))
+        return replace(self._fault(oracle, mismatch), notes=notes)
+
+    def _fault(self, oracle: Oracle, mismatch: Mismatch) -> Fault:
+        return Fault(
+            subject=self._suspicion.subject,
+            inputs=self._suspicion.inputs,
+            whole=self._whole,
+            failure=as_failure(self._suspicion.worst),
+            oracle=oracle,
+            mismatch=mismatch,
+            best=self._whole,
+            located=self._whole,
+            history=tuple(self._history),
+        )
 
 
 def _is_flaky(trials: Trials, oracle: Oracle, whole: Case, *, is_gross: bool) -> bool:

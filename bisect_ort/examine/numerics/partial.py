@@ -13,7 +13,6 @@ from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.sequences import shortest_failing_prefix
 from bisect_ort.slicing.slicer import Slicer
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.known_good import with_versions_of
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -45,8 +44,7 @@ def comparable_part(trials: Trials, whole: Case, target: Target) -> Part:
 
 def _failing_on_reference(trials: Trials, slicer: Slicer) -> set[int]:
     def verdict_on(nodes: list[int]) -> Verdict:
-        if trials.is_spent:
-            raise BudgetSpentError
+        trials.require_budget()
         case = slicer.build(nodes)
         return Verdict.PASS if case and trials.on_reference(case).ran_through else Verdict.SAME
 

@@ -11,7 +11,6 @@ from bisect_ort.remedy.proof.likeness import kind_of
 from bisect_ort.remedy.proof.probes import Probe, hostile_values, other_sizes
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 
 
@@ -80,8 +79,7 @@ class _Prover:
     def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
         values = RealValues(feeds, self._trials.evaluators, self._seconds)
         for place in places:
-            if self._trials.is_spent:
-                raise BudgetSpentError
+            self._trials.require_budget()
             if (real := values.at(place)) is not None:
                 yield place, real
 

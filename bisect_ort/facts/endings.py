@@ -1,0 +1,56 @@
+"""How the examination of a whole model ends, if it finds no fault."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bisect_ort.facts.costs import Conversion
+from bisect_ort.facts.covered import Agreement, Coverage, NotCompared
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.failure import Failure
+
+Sameness = Literal["same", "no answer", "magnifies rounding"]  # of a fixed model and the user's, as wholes
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The model does what is expected of it."""
+
+    status: Literal["passes", "drift", "random"] = "passes"
+    mismatch: Mismatch | None = None
+    notes: tuple[str, ...] = ()
+    not_compared: NotCompared | None = None
+    coverage: Coverage | None = None
+    reference_fails: bool = False
+    unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
+    conversion: Conversion | None = None  # if it was compared with an original
+    from_original: Difference | None = None  # the largest difference then
+    sameness: Sameness | None = None  # if it was compared with the user's model
+
+    @property
+    def agreement(self) -> Agreement:
+        if self.conversion:
+            return "original"
+        if self.not_compared:
+            return "not_compared" if self.not_compared.is_everything else "partly"
+        return "agrees" if self.status == "passes" else self.status
+
+
+def weakest(passes: list[Passes]) -> Passes:
+    """What can be said of several passes together."""
+    status = max(
+        passes, key=lambda each: (each.status == "random", each.mismatch.worst.relative if each.mismatch else 0)
+    )
+    not_compared = next((each.not_compared for each in passes if each.not_compared), None)
+    notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
+    return replace(status, not_compared=not_compared, notes=notes)
+
+
+@dataclass(frozen=True)
+class Inconclusive:
+    """The model is not cleared, and no nodes can be named as the cause. This is never a pass."""
+
+    reason: str
+    mismatch: Mismatch | None = None
+    result: str = "differs from the reference, and not every part of it could be checked"  # after "The whole model"
+    failure: Failure | None = None  # if the model did not even run

@@ -1,0 +1,103 @@
+"""The rewrites and mends that may repair a fault, each made at all its places in the whole model and proved there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from onnx import NodeProto
+
+from bisect_ort.examine.input_sets import Explorer
+from bisect_ort.examine.numerics.overflow import with_room
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.fix import Change, Proof
+from bisect_ort.graph.case import Case
+from bisect_ort.inputs import nearby
+from bisect_ort.remedy.places import PlaceNodes, Places
+from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.probes import Probe
+from bisect_ort.remedy.proof.prove import prove
+from bisect_ort.remedy.rewriting import Repair, RepairSearch
+from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.trials.trials import Trials
+from bisect_ort.units import counted
+
+WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
+
+
+@dataclass(frozen=True)
+class ProvedEdit:
+    case: Case  # the whole model after it
+    change: Change
+    touched: frozenset[str]  # the keys of the nodes at every place of the fault
+
+
+class EditSearch:
+    """Each edit runs its trials only when it is asked for. `tried` has what did not get as far as to be offered."""
+
+    def __init__(self, trials: Trials, fault: Fault, case: Case) -> None:
+        self._trials, self._fault, self._whole = trials, fault, Workpiece(trials, case)
+        self._search = RepairSearch(trials, fault, self._whole, was_asked_for=True)
+        self._places = Places(trials, fault, self._whole)
+        self.tried = self._search.tried
+
+    @property
+    def known_nodes(self) -> frozenset[str]:
+        return frozenset(map(key_of, self._places.known.values()))
+
+    def edits(self, *, has_come_back: bool) -> Iterator[ProvedEdit]:
+        """A fault that `has_come_back` was missed at a place by its slice, so now its pattern alone counts."""
+        for change, edited, found in self._changes(has_come_back=has_come_back):
+            where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
+            self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
+            try:
+                proof = self._proof(edited)
+            except NotProvedError as error:
+                self.tried.append(Experiment(change.rewrite, str(error)))
+                continue
+            touched = frozenset(key_of(node) for place in found for node in place.values())
+            yield ProvedEdit(edited.case, replace(change, proof=proof), touched)
+
+    def _changes(self, *, has_come_back: bool) -> Iterator[tuple[Change, Edited, list[PlaceNodes]]]:
+        """Each with the model that it makes, and the places of the fault that it is meant for."""
+        fault, whole, places = self._fault, self._whole, self._places
+        if fault.overflow:
+            wide, widened = with_room(whole.case, fault.overflow)
+            yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
+        for repair in self._search.repairs():
+            found = [places.known]
+            if repair.mend:
+                edited = whole.mended(whole.counterparts(fault.best, fault.located).values(), repair.mend)
+            else:
+                found = places.find(partial(_guard_holds, whole, repair), by_pattern_only=has_come_back)
+                if len(repair.targets) == 1:
+                    found += places.also_cured(repair.targets[0], repair.rewrites, found)
+                edited = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
+            assert edited
+            yield (
+                Change(repair.name, repair.description, list(map(whole.origins.place_of, edited.nodes))),
+                edited,
+                found,
+            )
+
+    def _proof(self, edited: Edited) -> Proof:
+        subject, case = self._fault.subject, self._whole.case
+        resized = (
+            Probe(f"inputs in which {name} is {size}", feeds)
+            for run in case.runs[-1:]
+            for name, size, feeds in nearby.with_telling_sizes(
+                case.model, run, frozenset(subject.target.free_dimensions)
+            )
+        )
+        further = (run for inputs in Explorer(self._trials, subject).usual() for run in inputs.runs)
+        return prove(self._trials, self._whole, edited.flat, self._fault.oracle.reference_seconds, resized, further)
+
+
+def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
+    return any(whole.replacement(place[key], repair.rewrites) for key in repair.targets)
+
+
+def _targets(whole: Workpiece, repair: Repair, places: list[PlaceNodes]) -> list[NodeProto]:
+    """In the order of the model."""
+    keys = {key_of(place[key]) for place in places for key in repair.targets}
+    return [node for key, node in whole.nodes.items() if key in keys]
