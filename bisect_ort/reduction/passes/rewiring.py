@@ -8,7 +8,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import dtype_of, known_types, with_refreshed_shapes
-from bisect_ort.graph.walk import graphs_in
+from bisect_ort.graph.walk import copy_of, graphs_in, keep_items, nodes_in
 from bisect_ort.slicing.problem import Problem
 
 MAX_NODES = 200
@@ -36,23 +36,32 @@ def _shortcuts(case: Case) -> Iterator[tuple[str, str]]:
                     yield source, results[0]
 
 
-def _rewired(model: ModelProto, source: str, result: str) -> ModelProto | None:
-    """None if an earlier bypass took the node, or if graphsurgeon cannot represent this model."""
+def _rewired(whole: ModelProto, source: str, result: str) -> ModelProto | None:
+    """The model without the node that gives `result`. None if an earlier bypass has taken that, or its `source`.
+
+    graphsurgeon gets only the wiring. Its own import and export change some valid models and crash on others, and a
+    malformed node may be the very fault.
+    """
     import onnx_graphsurgeon as gs
 
-    gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL
-    try:
-        graph = gs.import_onnx(model)
-        graphs = [graph, *graph.subgraphs(recursive=True)]
-        home, node = next((g, n) for g in graphs for n in g.nodes if any(out.name == result for out in n.outputs))
-        replacement = next(tensor for tensor in node.inputs if tensor.name == source)
-        for reader in (reader for each in graphs for reader in each.nodes):
-            reader.inputs = [replacement if tensor.name == result else tensor for tensor in reader.inputs]
-        gone = {tensor.name for tensor in node.outputs}
-        home.outputs = [tensor for tensor in home.outputs if tensor.name not in gone]
-        home.nodes = [other for other in home.nodes if other is not node]
-        rewired: ModelProto = gs.export_onnx(graph, do_type_check=False)
-    except Exception:
+    model = copy_of(whole)
+    protos = list(nodes_in(model.graph))
+    values = {name: gs.Variable(name) for node in protos for name in (*node.input, *node.output)}
+    nodes = [
+        gs.Node(
+            node.op_type, inputs=[values[name] for name in node.input], outputs=[values[name] for name in node.output]
+        )
+        for node in protos
+    ]
+    producers = values[result].inputs if result in values else []
+    if not any(each.name == source for producer in producers for each in producer.inputs):
         return None
-    rewired.ir_version = model.ir_version
-    return rewired if rewired.graph.output else None
+    gone = {each.name for each in producers[0].outputs} - {""}
+    for reader in list(values[result].outputs):
+        reader.inputs = [values[source] if each.name == result else each for each in reader.inputs]
+    for proto, node in zip(protos, nodes, strict=True):
+        proto.input[:] = [each.name for each in node.inputs]
+    for graph in reversed(list(graphs_in(model.graph))):
+        keep_items(graph.node, lambda node: result not in node.output)
+        keep_items(graph.output, lambda value: value.name not in gone)
+    return model if model.graph.output else None
