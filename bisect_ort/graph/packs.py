@@ -29,7 +29,7 @@ def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case
         pack.functions.extend(function for function in case.model.functions if function not in pack.functions)
         for run, feeds in zip(runs, case.runs, strict=True):
             run |= {prefix + name: feed for name, feed in feeds.items()}
-    return Case(pack, runs, cases[0].folder)
+    return Case(pack, runs, cases[0].folder, may_infer=cases[0].may_infer)
 
 
 def origin_in_pack(name: str) -> tuple[int, str]:

@@ -1,22 +1,30 @@
 """Computes chosen float16 nodes in float32, with no float16 value between two of them. The weights stay as they are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
+from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.walk import (
     bodies_of,
     copy_of,
     graphs_in,
     is_constant,
+    is_op,
     keep_items,
-    reads_of,
     replace_items,
     unused_name,
     value_names,
 )
+
+_FLOAT_BYTES: dict[int, int] = {
+    TensorProto.FLOAT16: 2,
+    TensorProto.BFLOAT16: 2,
+    TensorProto.FLOAT: 4,
+    TensorProto.DOUBLE: 8,
+}
 
 
 def half_values(types: Mapping[str, TypeProto]) -> set[str]:
@@ -30,39 +38,53 @@ def widened(
 
     `model` is flattened, and `halves` has the names of its float16 values.
     """
-    model, taken, wide_names = copy_of(model), value_names(model), dict[str, str]()
+    model, originals, wide_names = copy_of(model), value_names(model), dict[str, str]()
+    taken = set(originals)
     for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
-        wide_names |= _widen_in(graph, halves, is_chosen, taken)
+        nodes, read = list[NodeProto](), dict[str, str]()
+        for node in graph.node:
+            is_fixed = is_constant(node) or bodies_of(node) or is_quantizing(node)
+            if is_fixed or halves.isdisjoint([*node.input, *node.output]) or not is_chosen(node):
+                nodes.append(node)
+                continue
+            for name in (name for name in node.input if name in halves and name not in read):
+                read[name] = unused_name(f"{name}_as_float32", taken)
+                nodes.append(_cast(name, read[name], TensorProto.FLOAT))
+            given = {name: unused_name(f"{name}_float32", taken) for name in node.output if name in halves}
+            nodes.append(node := copy_of(node))
+            node.input[:] = [read.get(name, name) for name in node.input]
+            node.output[:] = [given.get(name, name) for name in node.output]
+            widen_attributes(node)
+            nodes += [_cast(result, name, TensorProto.FLOAT16) for name, result in given.items()]
+            wide_names |= given
+        replace_items(graph.node, nodes)
+        join_widened_nodes(graph, originals)
     return model, wide_names
 
 
-def _widen_in(
-    graph: GraphProto, halves: set[str], is_chosen: Callable[[NodeProto], bool], taken: set[str]
-) -> dict[str, str]:
-    nodes: list[NodeProto] = []
-    wide: dict[str, str] = {}
-    given: dict[str, str] = {}
+def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
+    """Lets a widened node read the wide result of another, since the narrow type between them may overflow.
+
+    `originals` has the names of the values that were there before. Only casts that widening has made are passed by.
+    """
+    index, wide_for, narrow = Index(graph), {}, set()
+    for cast in (node for node in graph.node if is_op(node, "Cast") and node.output[0] not in originals):
+        source = index.nodes[index.producer[cast.input[0]]] if cast.input[0] in index.producer else None
+        if source and _is_undone(source, cast) and source.input[0] not in originals and cast.input[0] in originals:
+            wide_for[cast.output[0]] = source.input[0]
+            narrow.add(cast.input[0])
     for node in graph.node:
-        is_fixed = is_constant(node) or bodies_of(node) or is_quantizing(node)
-        if is_fixed or halves.isdisjoint([*node.input, *node.output]) or not is_chosen(node):
-            nodes.append(node)
-            continue
-        node = copy_of(node)
-        for name in (name for name in node.input if name in halves and name not in wide):
-            wide[name] = unused_name(f"{name}_float32", taken)
-            nodes.append(_cast(name, wide[name], TensorProto.FLOAT))
-        results = {name: unused_name(f"{name}_float32", taken) for name in node.output if name in halves}
-        node.input[:] = [wide.get(name, name) for name in node.input]
-        node.output[:] = [results.get(name, name) for name in node.output]
-        widen_attributes(node)
-        nodes += [node, *(_cast(result, name, TensorProto.FLOAT16) for name, result in results.items())]
-        wide |= results
-        given |= results
-    unread = given.keys() - {name for node in nodes for name in reads_of(node)} - {value.name for value in graph.output}
-    if wide:
-        replace_items(graph.node, (node for node in nodes if unread.isdisjoint(node.output)))
-        keep_items(graph.value_info, lambda value: value.name not in unread)
-    return given
+        node.input[:] = [wide_for.get(name, name) for name in node.input]
+    keep_items(graph.node, lambda node: wide_for.keys().isdisjoint(node.output))
+    unread = narrow - Index(graph).readers.keys() - {value.name for value in graph.output}
+    keep_items(graph.node, lambda node: unread.isdisjoint(node.output))
+    keep_items(graph.value_info, lambda value: value.name not in unread)
+
+
+def _is_undone(first: NodeProto, second: NodeProto) -> bool:
+    """Whether one node casts to a float type, and the other to a wider one."""
+    sizes = [_FLOAT_BYTES.get(each.i, 0) for node in (first, second) for each in node.attribute if each.name == "to"]
+    return is_op(first, "Cast") and len(sizes) == 2 and 0 < sizes[0] < sizes[1]
 
 
 def _cast(source: str, result: str, to: int) -> NodeProto:

@@ -9,8 +9,9 @@ from onnx import ValueInfoProto
 
 from bisect_ort.examine.conversion.pairing import Pairing, Region, reaching
 from bisect_ort.examine.conversion.samples import Batches
+from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.failure.distance import distance
-from bisect_ort.graph.case import Case, Feed, Feeds
+from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import is_float, type_of_feeds
@@ -40,26 +41,23 @@ def original_values(pairing: Pairing, regions: Sequence[Region]) -> Recorded | N
     return values and {name: values[pairing.matches[name]] for name in names}
 
 
-def isolated(pairing: Pairing, regions: Sequence[Region], values: Recorded) -> tuple[Case, dict[str, str]]:
-    """The regions side by side, each fed from `values`, and the output that stands for each region's value."""
+def _isolated(pairing: Pairing, region: Region, values: Recorded) -> Case:
+    """The region, fed from `values`. That holds even for a source that one of its own nodes gives on the side."""
     recorder = pairing.converted.recorder
-    index, whole = recorder.index, recorder.case
-    sources = list(dict.fromkeys(name for region in regions for name in region.sources))
-    feeds = {name: [_as_converted(pairing, name, feed) for feed in values[name]] for name in sources}
-    types = {name: fed for name in sources if (fed := type_of_feeds(feeds[name], static=len(regions) == 1))}
-    piece = cut(index, {position for region in regions for position in region.nodes}, [each.value for each in regions])
+    feeds = {name: [_as_converted(pairing, name, feed) for feed in values[name]] for name in region.sources}
+    types = {name: fed for name in region.sources if (fed := type_of_feeds(feeds[name], static=True))}
+    piece = cut(recorder.index, region.nodes, [region.value])
     declared = {name: recorder.types[name] for name in piece.outputs if name in recorder.types}
-    model, taken = slice_model(whole.model, index, piece, declared | types), value_names(whole.model)
-    results = {name: unused_name(f"{name}_converted", taken) for name in sources if name not in piece.inputs}
+    model = slice_model(recorder.case.model, recorder.index, piece, declared | types)
+    taken = value_names(model)
+    unused = {name: unused_name(f"{name}_converted", taken) for name in region.sources if name not in piece.inputs}
     for node in model.graph.node:
-        node.output[:] = [results.get(name, name) for name in node.output]
-    for value in model.graph.output:
-        value.name = results.get(value.name, value.name)
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    keep_items(model.graph.value_info, lambda value: value.name not in results)
-    model.graph.input.extend(ValueInfoProto(name=name, type=types.get(name)) for name in results)
-    return whole.with_model(model, feeds), {each.value: results.get(each.value, each.value) for each in regions}
+        node.output[:] = [unused.get(name, name) for name in node.output]
+    for value in (value for value in model.graph.output if value.type.HasField("tensor_type")):
+        value.type.tensor_type.ClearField("shape")
+    keep_items(model.graph.value_info, lambda value: value.name not in unused)
+    model.graph.input.extend(ValueInfoProto(name=name, type=types.get(name)) for name in unused)
+    return recorder.case.with_model(model, feeds)
 
 
 def alone(pairing: Pairing, region: Region, values: Recorded) -> Case:
@@ -74,7 +72,7 @@ def alone(pairing: Pairing, region: Region, values: Recorded) -> Case:
     if handed and (own := recorder.values(handed)):
         nodes, sources = reaching(pairing.converted, region.value, {*pairing.matches, *handed})
         region, values = replace(region, nodes=nodes, sources=sources), values | own
-    case = isolated(pairing, [region], values)[0]
+    case = _isolated(pairing, region, values)
     return case.with_model(drop_unread(case.draft()))
 
 
@@ -85,34 +83,32 @@ def _as_converted(pairing: Pairing, name: str, feed: Feed) -> Feed:
 
 
 def read_regions(trials: Trials, pairing: Pairing, regions: Sequence[Region]) -> dict[Region, Reading]:
-    """On the reference, many at a time. That takes about as long as one run of each model."""
+    """On the reference, many at a time. That takes about as long as one run of each model.
+
+    A region whose values Python cannot fetch gets no reading.
+    """
+
+    def outputs_of(pack: Case) -> ByOutput[list[Feed]] | None:
+        runs = trials.record(pack)
+        return [(name, [run[name] for run in runs]) for name in runs[0]] if runs else None
+
     readings, batches = dict[Region, Reading](), Batches()
     for batch in batches.of(regions):
         trials.require_budget()
         trials.show_parts(len(readings), len(regions))
-        if values := original_values(pairing, batch):
-            batches.took(list(values.values()))
-        readings |= _read_together(trials, pairing, batch, values)
+        together = original_values(pairing, batch)
+        batches.took(list((together or {}).values()))
+        fed = {region: values for region in batch if (values := together or original_values(pairing, [region]))}
+        results = run_parts([_isolated(pairing, *each) for each in fed.items()], outputs_of)
+        for (region, values), outputs in zip(fed.items(), results, strict=True):
+            got = None if outputs is None else dict(outputs).get(region.value, values[region.value])
+            readings[region] = _reading(pairing, region, values, got)
     trials.show_parts(len(regions), len(regions))
     return readings
 
 
-def _read_together(
-    trials: Trials, pairing: Pairing, regions: Sequence[Region], values: Recorded | None
-) -> dict[Region, Reading]:
-    """A batch that fails is halved. A region whose values Python cannot fetch gets no reading."""
-    values = values or original_values(pairing, regions)
-    case, results = isolated(pairing, regions, values) if values else (None, {})
-    outputs = trials.record(case) if case else None
-    if values and (outputs or len(regions) == 1):
-        return {each: _reading(pairing, each, values, outputs, results[each.value]) for each in regions}
-    halves = (regions[: len(regions) // 2], regions[len(regions) // 2 :]) if len(regions) > 1 else ()
-    return {
-        region: reading for half in halves for region, reading in _read_together(trials, pairing, half, values).items()
-    }
-
-
-def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: list[Feeds] | None, result: str) -> Reading:
+def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: Sequence[Feed] | None) -> Reading:
+    """`outputs` has the region's value in each run, and is None if it fails."""
     wanted, overflows, highest = values[region.value], False, 0.0
     for name in (*region.sources, region.value):
         for feed in values[name]:
@@ -128,8 +124,8 @@ def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: list[F
                 is_lost = not np.isfinite(pairing.as_converted(name, np.array(high, feed.dtype)))
                 overflows = overflows or (is_lost and name != region.value)
     errors = [1.0] if outputs is None else []
-    for run, want in zip(outputs or (), wanted, strict=False):
-        got = run[result].load() if result in run else want.load()
+    for output, want in zip(outputs or (), wanted, strict=False):
+        got = output.load()
         got = pairing.as_original(region.value, got) if isinstance(got, np.ndarray) else got
         errors.append(distance(got, want.load(), is_robust=True))
     worst_run = errors.index(max(errors)) if outputs else None

@@ -7,10 +7,10 @@ from functools import partial
 
 from bisect_ort.examine.numerics.conditioning import is_ill_conditioned
 from bisect_ort.examine.numerics.conviction import Conviction, convict, is_only_in_small_values, unexplained
+from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.failure.compare import Difference
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
-from bisect_ort.graph.packs import origin_in_pack, packed
 from bisect_ort.graph.slices import cut
 from bisect_ort.slicing.search import LOCAL
 from bisect_ort.slicing.sequences import minimize
@@ -127,20 +127,18 @@ class Scan:
             yield pack
 
     def _try(self, pack: Sequence[_Question]) -> None:
-        """One slice that cannot be run spoils its pack, which is then halved. A flaky fault gets all its tries."""
-        case = packed([case for _, _, case in pack], self._oracle.target.free_dimensions)
-        shown: list[list[Difference]] = [[] for _ in pack]
-        for attempt in range(self._oracle.tries):
-            differences = self._trials.observe(case, self._oracle.trial(attempt)).differences
-            if differences is None and len(pack) > 1:
-                self._try(pack[: len(pack) // 2])
-                self._try(pack[len(pack) // 2 :])
-                return
-            for difference in differences or ():
-                number, output = origin_in_pack(difference.output)
-                shown[number].append(replace(difference, output=output))
+        shown = run_parts([case for _, _, case in pack], self._differences_in, self._oracle.target.free_dimensions)
         for (window, nodes, _), own in zip(pack, shown, strict=True):
-            window.shown[nodes] = None if differences is None else own
+            window.shown[nodes] = None if own is None else [replace(each, output=name) for name, each in own]
+
+    def _differences_in(self, pack: Case) -> ByOutput[Difference] | None:
+        """A flaky fault gets all its tries."""
+        shown: ByOutput[Difference] = []
+        for attempt in range(self._oracle.tries):
+            if (differences := self._trials.observe(pack, self._oracle.trial(attempt)).differences) is None:
+                return None
+            shown += [(each.output, each) for each in differences]
+        return shown
 
     def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
         """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""

@@ -4,11 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, helper
+from onnx import helper
 
-from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import is_float
-from bisect_ort.graph.walk import RUNTIME_DOMAIN, is_op, keep_items
+from bisect_ort.graph.walk import RUNTIME_DOMAIN
 from bisect_ort.remedy.rewrites.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
@@ -65,22 +64,3 @@ def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""
     require(site.schema and site.op_type not in QUANTIZERS)
     return _computed_in(site, np.float64, _inputs_of(site, (*HALVES, "float32")))
-
-
-def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
-    """Lets a widened node read the wide result of another, since the narrow type between them may overflow.
-
-    `originals` has the names of the values that were there before. Only casts that rewrites have made are passed by.
-    """
-    index, wide_for, narrow = Index(graph), {}, set()
-    for cast in (node for node in graph.node if is_op(node, "Cast") and node.output[0] not in originals):
-        source = index.nodes[index.producer[cast.input[0]]] if cast.input[0] in index.producer else None
-        if source and is_op(source, "Cast") and source.input[0] not in originals and cast.input[0] in originals:
-            wide_for[cast.output[0]] = source.input[0]
-            narrow.add(cast.input[0])
-    for node in graph.node:
-        node.input[:] = [wide_for.get(name, name) for name in node.input]
-    keep_items(graph.node, lambda node: wide_for.keys().isdisjoint(node.output))
-    unread = narrow - Index(graph).readers.keys() - {value.name for value in graph.output}
-    keep_items(graph.node, lambda node: unread.isdisjoint(node.output))
-    keep_items(graph.value_info, lambda value: value.name not in unread)
