@@ -33,8 +33,8 @@ def broad_cures(target: Target) -> list[Cure]:
 def removals(target: Target) -> list[Cure]:
     """A cure for each setting of the user's own that takes it back. Those that choose the device stay."""
     chooses_device = ("device_id", target.facts.gpu_option)
-    entries = [(name, entry) for name in REMOVABLE for entry in getattr(target, name) if entry not in chooses_device]
-    cures = [Cure(removed=(entry,)) for entry in entries]
+    entries = [[name, entry] for name in REMOVABLE for entry in getattr(target, name) if entry not in chooses_device]
+    cures = [Cure(removed_settings=[entry]) for entry in entries]
     return cures if target.optimization_level == "all" else [*cures, Cure(optimization_level="all")]
 
 
@@ -47,7 +47,7 @@ def narrowest_cure(experiments: Experiments) -> Cure | None:
     target, no_optimizations = experiments.target, Cure(optimization_level="disable")
     if target.optimization_level != "disable" and is_cured(experiments, no_optimizations):
         names = culpable_optimizers(experiments)
-        return Cure(disabled_optimizers=tuple(names)) if names else no_optimizations
+        return Cure(disabled_optimizers=names) if names else no_optimizations
     switches = (
         Cure(session_config=target.facts.graph_fusion_off),
         Cure(provider_options=target.facts.vendor_kernels_off),
@@ -65,7 +65,7 @@ def _suspects(experiments: Experiments) -> tuple[list[str], list[str]]:
 
 
 def _is_cured_without(experiments: Experiments, names: list[str]) -> bool:
-    return is_cured(experiments, Cure(disabled_optimizers=tuple(names)))
+    return is_cured(experiments, Cure(disabled_optimizers=names))
 
 
 def culpable_optimizers(experiments: Experiments) -> list[str]:

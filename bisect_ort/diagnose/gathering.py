@@ -65,7 +65,7 @@ def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: 
     optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
     singles = single_optimizers(experiments, optimizers) if optimizers else []
     for names in [[name] for name in singles] or [optimizers]:
-        try_cure(Cure(disabled_optimizers=tuple(names)))
+        try_cure(Cure(disabled_optimizers=names))
     without_graph_fusion = try_cure(Cure(session_config=target.facts.graph_fusion_off))
     without_vendor_kernels = try_cure(Cure(provider_options=target.facts.vendor_kernels_off))
     if levels.highest_passing:

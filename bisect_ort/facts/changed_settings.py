@@ -9,17 +9,35 @@ from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target, describe_sett
 
 
 @dataclass(frozen=True)
-class Workaround:
-    """Changes to the user's settings that make the whole model pass."""
+class Cure:
+    """A change of settings, on top of the user's own."""
 
     disabled_optimizers: list[str] = field(default_factory=list)
-    session_config: dict[str, str] = field(default_factory=dict)
-    provider_options: dict[str, str] = field(default_factory=dict)
+    session_config: Mapping[str, str] = field(default_factory=dict)
+    provider_options: Mapping[str, str] = field(default_factory=dict)
     optimization_level: str | None = None
-    free_dimensions: dict[str, int] = field(default_factory=dict)
-    agreement: Agreement = "not_compared"
+    free_dimensions: Mapping[str, int] = field(default_factory=dict)
     removed_settings: list[list[str]] = field(default_factory=list)  # a field of the target, and an entry in it
-    cpu_nodes: list[Place] = field(default_factory=list)  # those that these settings keep on the CPU provider
+
+    def __or__(self, other: "Cure") -> "Cure":
+        levels = filter(None, (self.optimization_level, other.optimization_level))
+        return Cure(
+            list(dict.fromkeys(self.disabled_optimizers + other.disabled_optimizers)),
+            {**self.session_config, **other.session_config},
+            {**self.provider_options, **other.provider_options},
+            min(levels, key=list(OPTIMIZATION_LEVELS).index, default=None),
+            {**self.free_dimensions, **other.free_dimensions},
+            self.removed_settings + [each for each in other.removed_settings if each not in self.removed_settings],
+        )
+
+    def __str__(self) -> str:
+        parts = [f"{' and '.join(self.disabled_optimizers)} disabled"] if self.disabled_optimizers else []
+        parts += [f"{key}={value}" for key, value in {**self.session_config, **self.provider_options}.items()]
+        parts += [f"optimization level {self.optimization_level}"] if self.optimization_level else []
+        parts += [f"no {describe_setting(name, entry)}" for name, entry in self.removed_settings]
+        if self.free_dimensions:
+            parts.append("the dynamic dimensions fixed")
+        return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
         """The one place where changes meet the user's settings, so what is printed is what was verified."""
@@ -34,46 +52,8 @@ class Workaround:
 
 
 @dataclass(frozen=True)
-class Cure:
-    """A change of settings, on top of the user's own. It becomes a workaround once the whole model passes."""
+class Workaround(Cure):
+    """A cure with which the whole model has passed."""
 
-    disabled_optimizers: tuple[str, ...] = ()
-    session_config: Mapping[str, str] = field(default_factory=dict)
-    provider_options: Mapping[str, str] = field(default_factory=dict)
-    optimization_level: str | None = None
-    free_dimensions: Mapping[str, int] = field(default_factory=dict)
-    removed: tuple[tuple[str, str], ...] = ()  # settings of the user's own: a field of `Target`, and an entry in it
-
-    def __or__(self, other: "Cure") -> "Cure":
-        levels = filter(None, (self.optimization_level, other.optimization_level))
-        return Cure(
-            tuple(dict.fromkeys(self.disabled_optimizers + other.disabled_optimizers)),
-            {**self.session_config, **other.session_config},
-            {**self.provider_options, **other.provider_options},
-            min(levels, key=list(OPTIMIZATION_LEVELS).index, default=None),
-            {**self.free_dimensions, **other.free_dimensions},
-            tuple(dict.fromkeys(self.removed + other.removed)),
-        )
-
-    def __str__(self) -> str:
-        parts = [f"{' and '.join(self.disabled_optimizers)} disabled"] if self.disabled_optimizers else []
-        parts += [f"{key}={value}" for key, value in {**self.session_config, **self.provider_options}.items()]
-        parts += [f"optimization level {self.optimization_level}"] if self.optimization_level else []
-        parts += [f"no {describe_setting(name, entry)}" for name, entry in self.removed]
-        if self.free_dimensions:
-            parts.append("the dynamic dimensions fixed")
-        return ", ".join(parts)
-
-    def applied_to(self, target: Target) -> Target:
-        return self.as_workaround("not_compared").applied_to(target)
-
-    def as_workaround(self, agreement: Agreement) -> Workaround:
-        return Workaround(
-            list(self.disabled_optimizers),
-            dict(self.session_config),
-            dict(self.provider_options),
-            self.optimization_level,
-            dict(self.free_dimensions),
-            agreement,
-            [list(setting) for setting in self.removed],
-        )
+    agreement: Agreement = "not_compared"
+    cpu_nodes: list[Place] = field(default_factory=list)  # those that these settings keep on the CPU provider

@@ -12,6 +12,15 @@ GENERATED = "generated inputs"
 Agreement = Literal["agrees", "drift", "random", "partly", "not_compared", "original"]  # the last: see `Restoration`
 
 
+AGREEMENT_WORDS = {
+    "agrees": "it agrees with the reference",
+    "drift": "it agrees with the reference up to drift",
+    "random": "it is random, so its parts were compared with the reference",
+    "partly": "it agrees with the reference as far as the two could be compared",
+    "not_compared": "it runs, and its results were not compared with a reference",
+}
+
+
 @dataclass(frozen=True)
 class NotCompared:
     """What a pass does not cover, because the reference gave no answer to compare it with."""

@@ -1,8 +1,8 @@
 """Keeps the failing nodes on the CPU provider within one session, where the runtime can."""
 
-from dataclasses import replace
+from dataclasses import asdict
 
-from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.changed_settings import Cure, Workaround
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
@@ -49,7 +49,7 @@ def pin_nodes(trials: Trials, findings: Findings) -> None:
     change = f"the whole model, {counted(len(places), 'node')} kept on the CPU provider"
     findings.remedies.experiments.append(Experiment(change, verified.result))
     if verified.verdict is Verdict.PASS:
-        findings.remedies.workaround = replace(cure.as_workaround(verified.passes.agreement), cpu_nodes=places)
+        findings.remedies.workaround = Workaround(**asdict(cure), agreement=verified.passes.agreement, cpu_nodes=places)
 
 
 def _could_help(fault: Fault) -> bool:

@@ -30,7 +30,8 @@ def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
 
 def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> FixVerification:
     fixed, expected, passes, first = candidate.subject, candidate.expected, verified.passes, verified.on_each_set[0]
-    assert expected.cured and passes.coverage
+    assert expected.cured
+    assert passes.coverage
     case, difference = fixed.untouched.with_runs(expected.cured.inputs.runs), first.from_original
     if expected.same_as and passes.agreement != "random" and trials.can_compare:
         want = answers_if_any(trials, case if first.sameness == "no answer" else expected.same_as.with_runs(case.runs))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
+from bisect_ort.facts.covered import AGREEMENT_WORDS
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Split
 from bisect_ort.graph.slices import assign_stages, cut, slice_model
@@ -20,14 +21,6 @@ from bisect_ort.trials.runner import Script
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import one_line
-
-_AGREEMENTS = {
-    "agrees": "the stages agree with the reference",
-    "drift": "the stages agree with the reference up to drift",
-    "random": "the stages run; the model is random, so its parts were compared with the reference",
-    "partly": "the stages agree with the reference on the outputs that Python can fetch",
-    "not_compared": "the stages run, but there is no reference to compare them with",
-}
 
 
 def split_model(trials: Trials, findings: Findings) -> None:
@@ -56,7 +49,7 @@ def _split(trials: Trials, findings: Findings) -> tuple[Split, Path | None]:
     script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest(), culprits)
     verified = verify(trials, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
     if verified.verdict is Verdict.PASS:
-        return Split(len(stages), places, True, _AGREEMENTS[verified.passes.agreement]), folder
+        return Split(len(stages), places, True, AGREEMENT_WORDS[verified.passes.agreement]), folder
     if not findings.is_searched:
         why = "a limit ended the work before that could be told"
         return Split(len(stages), places, False, why, is_cut_short=True), None

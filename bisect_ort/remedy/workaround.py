@@ -2,11 +2,11 @@
 
 import functools
 import operator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.changed_settings import Cure, Workaround
 from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
@@ -60,7 +60,7 @@ class _Attempts:
         self._results.append((cure, verified))
         self._remedies.experiments.append(Experiment(f"the whole model, {cure}", verified.result))
         if verified.verdict is Verdict.PASS:
-            self._remedies.workaround = cure.as_workaround(verified.passes.agreement)
+            self._remedies.workaround = Workaround(**asdict(cure), agreement=verified.passes.agreement)
         return verified.verdict
 
     def first_with(self, verdict: Verdict) -> tuple[Cure, Verification] | None:
@@ -88,5 +88,5 @@ def _try_narrowest(attempts: _Attempts, cure: Cure) -> Verdict:
     if cure.disabled_optimizers and verdict in (Verdict.SAME, Verdict.OTHER):
         on_the_whole = Experiments(attempts.trials, attempts.oracle, replace(attempts.whole, file=None))
         if names := culpable_optimizers(on_the_whole):
-            return attempts.verify(Cure(disabled_optimizers=tuple(names)))
+            return attempts.verify(Cure(disabled_optimizers=names))
     return verdict

@@ -1,18 +1,12 @@
 """The sentences about a fix that the summary and the page share."""
 
+from bisect_ort.facts.covered import AGREEMENT_WORDS
 from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, Proof, SuggestedFix
 from bisect_ort.report import conversion_wording, wording
 from bisect_ort.report.schema import Report
 from bisect_ort.units import counted, format_share, listed
 
 _NOTABLY_SLOWER = 1.2
-_AGREEMENTS = {
-    "agrees": "it agrees with the reference",
-    "drift": "it agrees with the reference up to drift",
-    "random": "it is random, so its parts were compared with the reference",
-    "partly": "it agrees with the reference as far as that can run it",
-    "not_compared": "it runs, and its results were not compared with a reference",
-}
 
 
 def next_step(report: Report) -> list[str]:
@@ -53,7 +47,7 @@ def change(made: Change) -> str:
 
 
 def _agreement(checked: FixVerification) -> str:
-    said = f"Run from the written file, {_AGREEMENTS[checked.agreement]}."
+    said = f"Run from the written file, {AGREEMENT_WORDS[checked.agreement]}."
     if worst := checked.difference:
         size = f"{worst.error:.2g}, or {format_share(worst.relative)}"
         if worst.is_exact_type or worst.sort != "values":

@@ -207,7 +207,8 @@ class Publisher:
 
 
 def _public_fault(report: Report, folder: Path) -> PublicFault:
-    assert report.failure and report.repro
+    assert report.failure
+    assert report.repro
     return PublicFault(
         kind=report.failure.kind,
         stage=report.failure.stage,

@@ -94,7 +94,8 @@ def _files(repro: ReproSummary, folder: Path, *, is_for_a_report: bool) -> list[
 
 
 def _fault(report: Report, folder: Path) -> str:
-    assert report.failure and report.repro
+    assert report.failure
+    assert report.repro
     repro, message = report.repro, one_line(report.failure.message, 400) or "(an empty message)"
     if report.status != "reduced":
         where = from_here(folder / "best-so-far")

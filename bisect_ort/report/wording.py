@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
-from bisect_ort.facts.covered import GENERATED, Coverage, NotCompared
+from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
 from bisect_ort.render import snippets
 from bisect_ort.report.schema import Report, ReproSummary
 from bisect_ort.runtime.pinning_settings import runtime_that_pins
@@ -18,7 +18,8 @@ def provider_name(report: Report) -> str:
 
 
 def title(report: Report) -> str:
-    assert report.failure and report.repro
+    assert report.failure
+    assert report.repro
     operators = list(dict.fromkeys(report.repro.operators))
     subject = " + ".join(operators[:4]) + (" + ..." if operators[4:] else "")
     what = report.failure.headline.removeprefix("An ").removeprefix("A ")
@@ -38,7 +39,8 @@ def cause(report: Report) -> list[str]:
 
 
 def verdict(report: Report) -> str:
-    assert report.failure and report.repro
+    assert report.failure
+    assert report.repro
     where = "in the --test command" if report.test_command else f"on the {provider_name(report)} provider"
     left = len(report.repro.nodes)
     return f"{report.failure.headline} {where}, reduced from {counted(report.original_nodes, 'node')} to {left:,}."
@@ -46,7 +48,8 @@ def verdict(report: Report) -> str:
 
 def details(report: Report) -> list[str]:
     """What else a reader must know to understand the failure."""
-    assert report.failure and report.repro
+    assert report.failure
+    assert report.repro
     said = [f"{report.failure.code} is {report.code_meaning}."] if report.code_meaning else []
     if report.reference_failure and not report.diagnosis:
         suspect = (
@@ -137,16 +140,7 @@ def workaround_check(workaround: Workaround) -> str:
     opening = f"Leave out {removed}. " if removed else ""
     if workaround.cpu_nodes:
         opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session confirms. "
-    return (
-        opening
-        + {
-            "agrees": "The whole model passes with this, and agrees with the reference.",
-            "drift": "The whole model passes with this, and agrees with the reference up to drift.",
-            "random": "The whole model passes with this. It is random, so its parts were compared with the reference.",
-            "partly": "The whole model passes with this, and agrees with the reference as far as that can run it.",
-            "not_compared": "The whole model passes with this. Its results were not compared with a reference.",
-        }[workaround.agreement]
-    )
+    return f"{opening}The whole model passes with this: {AGREEMENT_WORDS[workaround.agreement]}."
 
 
 def python_workaround(report: Report) -> str:

@@ -115,7 +115,9 @@ def _faults_of(result: Result) -> list[FaultRecord]:
     records = []
     for folder in read_report(result.out).faults or [""]:
         report = read_report(result.out / folder)
-        assert report.failure and report.signature and report.repro
+        assert report.failure
+        assert report.signature
+        assert report.repro
         is_confirmed = report.status == "reduced"
         headline = report.failure.headline if is_confirmed else f"{report.failure.headline}, with no confirmed repro"
         if report.rejects_every_input:  # a baseline takes this as the entry's note

@@ -20,6 +20,7 @@ from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Answers, Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
+from bisect_ort.runtime.target import Target
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import format_share, one_line
 
@@ -63,12 +64,26 @@ class ConversionJudge:
         self._findings.sighted(Sighting(failure))
         reference = trials.on_reference(converted)
         if seen.failure and reference.ran_through:
-            return Inconclusive("The reference runs the converted model, so the conversion is not what fails.")
+            return self._behind_a_failure(yardstick, seen.failure, inputs)
         if reference.died_loading:
             yardstick = replace(yardstick, converted=replace(converted, may_infer=False))
         what = "fails" if seen.failure else f"is off the original by {format_share(error)}"
         unexplained = Inconclusive(f"The model {what}, but no region that the conversion changed explains that.")
-        return self._explain(yardstick, summary, failure, inputs) or unexplained
+        return self._explain(yardstick, subject.target, summary, failure, inputs) or unexplained
+
+    def _behind_a_failure(self, yardstick: Yardstick, failure: Failure, inputs: InputSet) -> Fault | Inconclusive:
+        """The conversion is not what fails on the target, but may be wrong too. A fix must not ship that."""
+        on_cpu = self._subject.target.as_reference()
+        seen = yardstick.observe(yardstick.converted, on_cpu)
+        if seen.ran_through and not yardstick.is_close(seen):
+            summary = Conversion(original=self._original.name, error=yardstick.error(seen))
+            if isinstance(fault := self._explain(yardstick, on_cpu, summary, failure, inputs), Fault):
+                note = (
+                    f"This was measured on the CPU provider. With your settings the model also has {failure.phrase}, "
+                    "for another reason, which --all and --fix go on to."
+                )
+                return replace(fault, notes=(note,))
+        return Inconclusive("The reference runs the converted model, so the conversion is not what fails.")
 
     def _allowed(self, aim: float, *, is_first: bool) -> float:
         if not is_first:
@@ -76,11 +91,11 @@ class ConversionJudge:
         return -1 if self._trials.rules.tolerance else min(ABOUT_AS_GOOD * aim, ALL_BUT_RUINED)
 
     def _explain(
-        self, yardstick: Yardstick, summary: Conversion, failure: Failure, inputs: InputSet
+        self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
     ) -> Fault | Passes | None:
         trials, subject, original = self._trials, self._subject, self._original
         trials.begin("match")
-        comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), subject.target)
+        comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), target)
         trials.begin("search")
         if not comparison.is_the_cause:
             return None
@@ -100,7 +115,8 @@ class ConversionJudge:
     def further_faults(self, first: Fault) -> Iterator[Fault]:
         """Those of the other regions that a fix would restore, as far as each is wrong by itself."""
         comparison = self.comparison
-        assert comparison and first.conversion
+        assert comparison
+        assert first.conversion
         self._trials.begin("search")
         culprits = [region for region in comparison.culprits() if region not in self._at_fault]
         self._at_fault += culprits

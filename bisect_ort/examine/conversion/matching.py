@@ -167,7 +167,8 @@ class Matcher:
     def _is_twin(self, ours: str, theirs: str) -> bool:
         """Whether the same operator computes both from the same values and constants."""
         first, second = self._ours.producer(ours), self._theirs.producer(theirs)
-        assert first and second
+        assert first
+        assert second
         if (first.op_type, len(first.input), list(first.output).index(ours)) != (
             second.op_type,
             len(second.input),

@@ -167,7 +167,8 @@ class Scan:
     def _only_rounds(self, window: _Window, nodes: Nodes, differences: list[Difference]) -> bool:
         if nodes not in self._is_rounding:
             case, worst = window.slicer.build(nodes), self._threshold.worst(differences)
-            assert case and worst
+            assert case
+            assert worst
             are_all_small = all(is_only_in_small_values(case, each) for each in differences)
             self._is_rounding[nodes] = are_all_small and is_ill_conditioned(self._trials, case, worst)
         return self._is_rounding[nodes]
