@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,12 +16,16 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import bisect_ort
+from bisect_ort.graph.index import sort_nodes
+from bisect_ort.progress import Listener
 from bisect_ort.settings.command_line import as_typed
-from build_samples import bury, noise
+from build_samples import bury, noise, parse
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "samples"
 # Written by release 0.1.0. Never write these again: every later release must read them as they are.
 STORED = Path(__file__).with_name("data") / "format-1"
 COMMAND = [sys.executable, "-m", "bisect_ort"]
@@ -151,3 +156,56 @@ def endless_loop(blocks=1):
 def bad_gather(blocks=3):
     """Fails at run, on any provider, for inputs of 5 and more."""
     return bury("index = Cast<to=7>(X)\n Y = Gather(table, index)", "4", "4", blocks, table=noise(5))
+
+
+def with_external_data(path, location="weights.data"):
+    model = bury(
+        "product = MatMul(X, W)\n" + relu_clip_nodes("product"),
+        "4,32",
+        "4,32",
+        1,
+        W=noise(32, 32),
+        **RELU_CLIP,
+    )
+    return save(model, path, save_as_external_data=True, location=location)
+
+
+def norm():
+    text = """g (float[2,8] x) => (float[2,8] y) { big = Mul(x, gain)\n square = Pow(big, two)
+        mean = ReduceMean<axes=[1]>(square)\n root = Sqrt(mean)
+        unit = Div(big, root)\n y = Tanh(unit) }"""
+    return parse(text, gain=np.float32(900), two=np.float32(2))
+
+
+def half_norm():
+    model = convert_float_to_float16(norm(), keep_io_types=True)
+    sort_nodes(model.graph)
+    return model
+
+
+class Notices(Listener):
+    def __init__(self):
+        self.texts = []
+
+    def notice(self, text):
+        self.texts.append(text)
+
+
+def branching(inputs, condition, **weights):
+    return parse(
+        f"""g ({inputs}) => (float[?] y) {{ {condition}
+            y = If(go) <then_branch = t () => (float[?] a) {{ b = Sin(x)\n a = Neg(b) }},
+                else_branch = e () => (float[?] c) {{ c = Cos(x) }}> }}""",
+        **weights,
+    )
+
+
+def unpacked(name="relu_clip"):
+    shutil.unpack_archive(STORED / f"{name}.zip", ".")
+    return json.loads(Path("repro/repro.json").read_text())
+
+
+def with_functions(graph, *functions):
+    header = '<domain: "local", opset_import: ["" : 17, "local" : 1]>'
+    text = "\n".join([graph, *(f"{header} {function}" for function in functions)])
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17, "local" : 1]> {text}')

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import numpy_helper
 
+from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
@@ -174,3 +175,34 @@ def run_in_memory(model, runner, journal=None, values=None, reference=None, list
             options,
             workspace,
         )
+
+
+def blaming(*names):
+    """Each of these nodes fails, and the first that runs is named."""
+
+    def behave(case, trial):
+        failing = [node.output[0] for node in case.model.graph.node if node.output[0] in names]
+        return error(f"while running Cosh node. Name:'{failing[0]}' Status Message: no luck") if failing else None
+
+    return behave
+
+
+EIGHT_NODES = chain("Neg", "Sin", "Neg", "Cosh", "Neg", "Tanh", "Atan", "Neg")
+
+
+def failing_on(*operators, unless=lambda trial: False):
+    return lambda case, trial: error() if set(operators) <= set(case.operators) and not unless(trial) else None
+
+
+def examination_of(model, runner, reference=None, expected=None, **settings):
+    """The trials, and an examination that has not begun."""
+    case = case_of(model)
+    trials = trials_for(runner, case, reference=reference, **settings)
+    Path("out/.scratch").mkdir(parents=True, exist_ok=True)
+    return trials, examine(trials, subject_of(case), expected or Expectation())
+
+
+def first_fault(model, runner, **settings):
+    """The trials, and the first fault as `examine` gives it."""
+    trials, examination = examination_of(model, runner, **settings)
+    return trials, next(iter(examination))

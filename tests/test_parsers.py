@@ -10,6 +10,14 @@ from bisect_ort.trials.journal import Journal, intact_records
 from bisect_ort.units import format_share, parse_duration, parse_shape, parse_size
 
 
+def written_journal(path):
+    path.unlink(missing_ok=True)
+    with contextlib.closing(Journal(path, {"--ep": "cpu"})) as journal:
+        for number in range(5):
+            journal.put(f"key{number}", {"value": number})
+    return path.read_bytes()
+
+
 def test_quantities():
     assert [parse_size(text) for text in ("2GB", "1.5 gib", "512m", "100")] == [2 << 30, 3 << 29, 512 << 20, 100]
     assert [parse_duration(text) for text in ("90", "1.5m", "2 h")] == [90, 90, 7200]
@@ -33,14 +41,6 @@ def test_any_text_is_read_or_refused(text):
         assert parse_shape(",".join(map(str, parse_shape(text)))) == parse_shape(text)
 
 
-def written_journal(path):
-    path.unlink(missing_ok=True)
-    with contextlib.closing(Journal(path, {"--ep": "cpu"})) as journal:
-        for number in range(5):
-            journal.put(f"key{number}", {"value": number})
-    return path.read_bytes()
-
-
 @given(st.data())
 def test_a_torn_journal_keeps_every_whole_verdict_and_takes_more(tmp_path, data):
     path = tmp_path / "journal"
@@ -62,7 +62,8 @@ def test_a_damaged_byte_never_changes_a_verdict(tmp_path, data):
     damaged = bytearray(whole)
     damaged[data.draw(st.integers(0, len(whole) - 1))] = data.draw(st.integers(0, 255))
     records, originals = list(intact_records(bytes(damaged))), list(intact_records(whole))
-    assert all(record in originals for record in records) and len(records) >= len(originals) - 2
+    assert all(record in originals for record in records)
+    assert len(records) >= len(originals) - 2
 
 
 def test_a_journal_names_what_changed(tmp_path):

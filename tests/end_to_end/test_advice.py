@@ -1,0 +1,30 @@
+"""What the tool hands to other programs and forms is what those take."""
+
+import os
+import subprocess
+from xml.etree import ElementTree
+
+from helpers import ROOT, cli, healthy, posix_only, save
+
+
+def test_a_junit_case_has_only_children_that_jenkins_takes():
+    cli("check", save(healthy(1)), "--ep", "cpu", "--junit", "junit.xml", "--out", "out")
+    assert [child.tag for child in ElementTree.parse("junit.xml").find(".//testcase")] == ["system-out"]
+
+
+@posix_only
+def test_the_action_starts_a_python_that_needs_to_be_told_where_its_library_is(tmp_path):
+    """This stands in for an interpreter of setup-python, and for the environment that it makes."""
+    python = tmp_path / "cache" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    (tmp_path / "cache" / "lib").mkdir()
+    (tmp_path / "cache" / "lib" / "libpython3.11.so.1.0").touch()
+    python.write_text(f"""#!/bin/sh
+        case ":$LD_LIBRARY_PATH:" in *:{tmp_path}/cache/lib:*) ;; *) exit 127;; esac
+        if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; else echo "$2"; fi\n""")
+    python.chmod(0o755)
+    variables = {"BASE_PYTHON": python, "RUNNER_TEMP": tmp_path, "GITHUB_ACTION_PATH": ".", "EP": "", "ARGUMENTS": ""}
+    environment = os.environ | {name: str(value) for name, value in variables.items()} | {"PATHS": "models"}
+    script = ROOT / "scripts" / "action.sh"
+    done = subprocess.run(["bash", script], env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["pip", "bisect_ort"])

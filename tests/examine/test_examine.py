@@ -1,0 +1,98 @@
+"""`examine`: does this model do what is expected of it, and if not, where?"""
+
+import numpy as np
+import pytest
+
+from bisect_ort import BadInputError, RuntimeUnusableError
+from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.subject import Original
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Observation
+from in_memory import (
+    EIGHT_NODES,
+    MemoryReference,
+    MemoryRunner,
+    case_of,
+    chain,
+    error,
+    examination_of,
+    failing_on,
+    first_fault,
+)
+
+
+def ending_of(model, runner, **settings):
+    _, examination = examination_of(model, runner, **settings)
+    assert list(examination) == []
+    return examination.findings.ending
+
+
+def test_nothing_runs_until_a_fault_is_asked_for():
+    examination_of(EIGHT_NODES, runner := MemoryRunner())
+    assert runner.runs == 0
+
+
+def test_a_healthy_model_ends_with_what_was_covered():
+    ending = ending_of(EIGHT_NODES, MemoryRunner())
+    assert ending.agreement == "agrees"
+    assert [inputs.description for inputs in ending.coverage.inputs] == ["your inputs"]
+
+
+def test_an_error_comes_with_the_whole_model_and_costs_one_trial():
+    _, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")))
+    assert fault.failure.message == "no luck"
+    assert fault.best.node_count == 8
+    assert runner.runs == 1
+
+
+def test_a_wrong_result_comes_with_the_node_that_is_wrong():
+    _, fault = first_fault(EIGHT_NODES, MemoryRunner(wrong={"Cosh": np.sinh}))
+    assert fault.best.operators == ["Cosh"]
+
+
+def test_a_small_difference_is_drift_and_no_fault():
+    runner = MemoryRunner(wrong={"Cosh": lambda values: np.cosh(values) * np.float32(1.002)})
+    assert ending_of(chain("Cosh", "Neg"), runner).status == "drift"
+
+
+def test_a_failure_that_needs_a_second_run_is_found():
+    _, fault = first_fault(EIGHT_NODES, MemoryRunner(lambda case, trial: error() if case.runs[1:] else None))
+    assert fault.needs_second_run
+
+
+def test_the_next_fault_is_looked_for_in_what_is_left():
+    runner = MemoryRunner(lambda case, trial: error(case.operators[0]))
+    _, examination = examination_of(chain("Cosh", "Atan"), runner)
+    faults = iter(examination)
+    next(faults)
+    examination.go_on_with(case_of(chain("Atan")))
+    assert [fault.failure.message for fault in faults] == ["Atan"]
+
+
+def test_what_the_reference_cannot_run_is_named():
+    ending = ending_of(EIGHT_NODES, MemoryRunner(), reference=MemoryReference(lacks=("Cosh",)))
+    assert [place.op_type for place in ending.not_compared.nodes] == ["Cosh"]
+
+
+def test_a_model_that_gets_no_fair_run_does_not_pass():
+    with pytest.raises(RuntimeUnusableError, match="could not be run: no device"):
+        ending_of(EIGHT_NODES, MemoryRunner(lambda case, trial: Observation(obstacle="no device")))
+
+
+def test_a_failure_that_the_user_did_not_describe_is_refused():
+    with pytest.raises(BadInputError, match="--match does not match"):
+        first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")), match="bad luck")
+
+
+@pytest.mark.parametrize(("operator", "blames"), [("Cosh", []), ("Exp", ["conversion"])])
+def test_an_original_is_an_expectation_like_any_other(operator, blames):
+    original = case_of(chain("Sin", "Cosh", "Neg"))
+    expected = Expectation(original=Original("good.onnx", original, flattened(original.model)), in_one_session=True)
+    _, examination = examination_of(chain("Sin", operator, "Neg"), MemoryRunner(), expected=expected)
+    assert [fault.blame for fault in examination] == blames
+
+
+def test_a_limit_is_never_taken_for_a_pass():
+    with pytest.raises(BudgetSpentError):
+        ending_of(EIGHT_NODES, MemoryRunner(wrong={"Cosh": np.sinh}), max_trials=1)

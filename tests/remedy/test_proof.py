@@ -1,0 +1,185 @@
+"""The proof of a change refutes wrong ones that a check of the whole model lets through."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.remedy.proof.changes import changed_places
+from bisect_ort.remedy.proof.probes import Probe
+from build_samples import noise, parse
+
+ELEMENTS = {"float32": "float", "float64": "double"}
+
+
+def pair(workshop, old, new, values, shape=None, opsets=(17, 17), **weights):
+    """Two cases from X to Y that differ in their nodes."""
+    declared = f"{ELEMENTS.get(values.dtype.name, values.dtype.name)}[{shape or ','.join(map(str, values.shape))}]"
+    for nodes, opset in zip((old, new), opsets, strict=True):
+        model = parse(f"g ({declared} X) => (float[1] Y) {{ {nodes} }}", opset, **weights)
+        model.graph.output[0].ClearField("type")
+        for domain in ("com.microsoft", "ours"):
+            model.opset_import.add(domain=domain, version=1)
+        yield workshop.case(model, X=values)
+
+
+WRONG = {
+    "on one sign": ("Y = Abs(X)", "Y = Relu(X)", abs(noise(6)), {}, "values of both signs"),
+    "on zero": ("Y = Sign(X)", "size = Abs(X)\n Y = Div(X, size)", noise(6), {}, "zeros"),
+    "on infinity": ("Y = Clip(X)", "Y = Identity(X)", noise(6), {}, "infinities"),
+    "on NaN": (
+        "Y = Abs(X)",
+        "size = Abs(X)\n is_number = Equal(X, X)\n Y = Where(is_number, size, zero)",
+        noise(6),
+        {"zero": np.float32(0)},
+        "NaN",
+    ),
+    "in small results": (
+        "Y = Softplus(X)",
+        "grown = Exp(X)\n total = Add(grown, one)\n Y = Log(total)",
+        noise(6),
+        {"one": np.float32(1)},
+        "values",
+    ),
+    "in the digits of float64": (
+        "Y = ReduceL2(X)",
+        "narrow = Cast<to=1>(X)\n length = ReduceL2(narrow)\n Y = Cast<to=11>(length)",
+        np.float64([0.1, 0.7]),
+        {},
+        "own values",
+    ),
+    "by a float16 overflow that the CPU provider hides": (
+        "Y = Neg(X)",
+        "doubled = Add(X, X)\n Y = Mul(doubled, half)",
+        np.float16([1, 2, 3]),
+        {"half": np.float16(-0.5)},
+        "huge values",
+    ),
+    "in large integers": (
+        "Y = Neg(X)",
+        "real = Cast<to=11>(X)\n negated = Neg(real)\n Y = Cast<to=7>(negated)",
+        np.int64([1, 2, 3]),
+        {},
+        "huge values",
+    ),
+    "in its way of rounding to integers": (
+        "Y = QuantizeLinear(X, one)",
+        "whole = Floor(X)\n Y = QuantizeLinear(whole, one)",
+        20 * abs(noise(40)),
+        {"one": np.float32(1)},
+        "own values",
+    ),
+    "where only onnx.reference runs the old node": (
+        "Y = GlobalAveragePool(X)",
+        "Y = ReduceMax<axes=[2]>(X)",
+        noise(1, 2, 3).astype(np.float64),
+        {},
+        "own values",
+    ),
+    "where only a wider type runs it": (
+        "Y = com.microsoft.Trilu(X)",
+        "Y = Trilu<upper=0>(X)",
+        np.int32([[1, 2], [3, 4]]),
+        {},
+        "own values",
+    ),
+}
+BRANCHES = """positive = Abs(X)\n go = Greater(zero, one)
+    Y = If(go) <then_branch = t () => (float[?] A) {{ row = Reshape(positive, wanted)\n A = {} }},
+                else_branch = e () => (float[?] B) {{ B = Identity(X) }}>"""
+
+
+@pytest.mark.parametrize(("old", "new", "values", "weights", "found_on"), WRONG.values(), ids=WRONG)
+def test_a_change_is_refuted_that_is_wrong(workshop, old, new, values, weights, found_on):
+    assert re.search(f"gives .* on .*{found_on}", workshop.proof(*pair(workshop, old, new, values, **weights)))
+
+
+@pytest.mark.parametrize(("shape", "holds"), [("1,1,9", True), ("1,1,N", False), ("1,1,-1", False)])
+def test_pads_that_suit_an_odd_size_hold_only_where_the_size_is_fixed(workshop, shape, holds):
+    old, new = (f"Y = Conv<strides=[2], {pads}>(X, W)" for pads in ('auto_pad="SAME_UPPER"', "pads=[1,1]"))
+    proof = workshop.proof(*pair(workshop, old, new, noise(1, 1, 9), shape, W=noise(1, 1, 3)))
+    assert not isinstance(proof, str) if holds else "on the shape [1, 1, 8]" in proof
+
+
+def test_a_change_that_fails_on_an_empty_tensor_is_refuted(workshop):
+    old, new = (
+        "Y = Neg(X)",
+        "flat = Reshape(X, row)\n negated = Neg(flat)\n sizes = Shape(X)\n Y = Reshape(negated, sizes)",
+    )
+    assert "no longer runs on the shape [0, 3]" in workshop.proof(
+        *pair(workshop, old, new, noise(2, 3), "A,B", row=np.int64([1, -1]))
+    )
+
+
+def test_other_sizes_of_the_models_inputs_bring_ranks_that_no_guard_expected(workshop):
+    old, new = (f"inner = Squeeze(X)\n Y = {last}" for last in ("Softmax(inner)", "Softmax<axis=1>(inner)"))
+    before, after = pair(workshop, old, new, noise(1, 2, 3), "N,2,3")
+    assert workshop.proof(before, after).places == 1
+    batch = Probe("a batch of two", workshop.case(None, X=noise(2, 2, 3)).runs[0])
+    assert workshop.proof(before, after, resized=[batch]).endswith("on a batch of two")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "opsets"),
+    [
+        ("Y = ours.Unknown(X)", "Y = Neg(X)", (17, 17)),
+        ("Y = PRelu(X, W)", "Y = PRelu(X, W)", (6, 7)),
+        ("Y = Add<broadcast=1, axis=1>(X, W)", "Y = Add(X, W)", (6, 7)),
+    ],
+    ids=["a custom operator", "an operator that has been redefined", "an attribute that onnx.reference passes over"],
+)
+def test_there_is_no_proof_if_nothing_can_say_what_the_old_nodes_mean(workshop, old, new, opsets):
+    assert "there is no proof" in workshop.proof(*pair(workshop, old, new, noise(1, 3, 3), opsets=opsets, W=noise(3)))
+
+
+def test_an_old_attribute_without_effect_leaves_onnx_reference_its_say(workshop):
+    cases = pair(workshop, "Y = Add<broadcast=1>(X, W)", "Y = Add(X, W)", noise(2, 3), opsets=(6, 7), W=noise(3))
+    assert workshop.proof(*cases).evaluated_by == ["onnx.reference"]
+
+
+def test_a_cast_to_the_declared_type_is_refuted_if_that_loses_numbers(workshop):
+    before, after = pair(workshop, "Y = Cast<to=1>(X)", "Y = Cast<to=10>(X)", noise(6))
+    before.model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    assert " gives " in workshop.proof(before, after)
+
+
+def test_another_order_of_a_long_sum_that_cancels_is_only_rounding(workshop):
+    values = noise(4, 5000)
+    values -= values.mean(axis=1, keepdims=True)
+    new = "terms = Mul(X, W)\n Y = ReduceSum<keepdims=0>(terms, last)"
+    cases = pair(workshop, "Y = MatMul(X, W)", new, values, W=np.ones(5000, np.float32), last=np.int64([1]))
+    assert workshop.proof(*cases).comparisons >= 10
+
+
+def test_random_nodes_draw_the_same_numbers_on_both_sides(workshop):
+    old, new = "Y = RandomUniformLike(X)", "drawn = RandomUniformLike<high={}>(X)\n Y = Max(drawn)"
+    assert workshop.proof(*pair(workshop, old, new.format(1.0), noise(6))).places == 1
+    assert " gives " in workshop.proof(*pair(workshop, old, new.format(2.0), noise(6)))
+
+
+@pytest.mark.parametrize(("length", "unreached"), [(6, 0), (5, 1)])
+def test_a_place_in_a_branch_that_never_runs_is_proved_too(workshop, length, unreached):
+    weights = {"zero": np.float32(0), "one": np.float32(1), "wanted": np.int64([6])}
+    old, right, wrong = map(BRANCHES.format, ("Max(row, row)", "Identity(row)", "Abs(row)"))
+    assert workshop.proof(*pair(workshop, old, right, noise(length), "N", **weights)).unreached_places == unreached
+    assert " gives " in workshop.proof(*pair(workshop, old, wrong, noise(length), "N", **weights))
+
+
+def test_each_place_is_compared_though_its_twin_has_been(workshop):
+    old = "a = Mul(X, W)\n Y = Mul(a, V)"
+    weights = {"W": noise(20), "V": noise(20, seed=1), "U": noise(20, seed=2)}
+    assert workshop.proof(*pair(workshop, old, "a = Mul(W, X)\n Y = Mul(V, a)", noise(20), **weights)).places == 2
+    assert " gives " in workshop.proof(*pair(workshop, old, "a = Mul(W, X)\n Y = Mul(U, a)", noise(20), **weights))
+
+
+def test_a_place_has_the_nodes_between_values_that_both_models_have(workshop):
+    old, new = "a = Neg(X)\n b = Neg(a)\n c = Sin(b)\n Y = Mul(c, W)", "b = Identity(X)\n c = Sin(b)\n Y = Mul(c, W)"
+    before, _ = pair(workshop, old, old, noise(2), W=noise(2))
+    _, after = pair(workshop, new, new, noise(2), W=noise(2, seed=1))
+    places = changed_places(*(each.with_model(flattened(each.model).model) for each in (before, after)))
+    assert [([node.op_type for node in each.old.nodes], each.inputs) for each in places] == [
+        (["Neg", "Neg"], ["X"]),
+        (["Mul"], ["c"]),
+    ]

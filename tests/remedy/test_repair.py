@@ -1,0 +1,110 @@
+"""`--fix`'s search, against a runner in memory."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from bisect_ort.facts.fix import Proof
+from bisect_ort.remedy import edits_to_try
+from bisect_ort.remedy import rewriting as repairs
+from bisect_ort.trials.journal import Journal
+from build_samples import parse
+from helpers import (
+    report_in,
+)
+from in_memory import OPERATORS, MemoryRunner, chain, error, run_in_memory
+
+FIXED = "out/fixed/model.onnx"
+
+
+def fused(case):
+    """Whether a Cosh reads a Tanh, as a pattern that an optimizer gets wrong."""
+    tanhs = {node.output[0] for node in case.model.graph.node if node.op_type == "Tanh"}
+    return any(node.op_type == "Cosh" and node.input[0] in tanhs for node in case.model.graph.node)
+
+
+def failing_when(is_faulty):
+    def behave(case, trial):
+        return error() if trial.target.optimization_level != "disable" and is_faulty(case) else None
+
+    return MemoryRunner(behave)
+
+
+def test_a_rewrite_that_helps_only_the_repro_is_taken_back_and_named():
+    def is_faulty(case):
+        return fused(case) or (case.node_count > 4 and "Max" in case.operators)
+
+    result = run_in_memory(chain("Neg", "Abs", "Sin", "Tanh", "Cosh"), failing_when(is_faulty), fix=True)
+    assert result.fixed is None
+    assert not Path("out/fixed").exists()
+    assert len(result.faults) == 1
+    no_fix = report_in()["no_fix"]
+    assert "Tanh and Cosh" in no_fix["reason"]
+    assert no_fix["changes"] == []
+    assert any(each["change"] == "barrier_after" and "whole model" in each["result"] for each in no_fix["tried"])
+
+
+def test_a_rewrite_that_changes_the_result_is_refused(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
+    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True).fixed is None
+    results = [each["result"] for each in report_in()["no_fix"]["tried"] if each["change"] == "barrier_after"]
+    assert re.search("Tanh .* gives .* in place of .* on the model's own values", " ".join(results))
+
+
+def test_a_second_fault_without_a_fix_leaves_no_model():
+    runner = MemoryRunner(
+        lambda case, trial: error() if fused(case) else error("bad angle") if "Atan" in case.operators else None
+    )
+    result = run_in_memory(chain("Tanh", "Cosh", "Neg", "Atan"), runner, fix=True)
+    assert [fault.operators for fault in result.faults] == [["Tanh", "Cosh"], ["Atan"]]
+    assert result.fixed is None
+    no_fix = report_in()["no_fix"]
+    assert "fault 2" in no_fix["reason"]
+    assert [each["fault"] for each in no_fix["changes"]] == [1]
+
+
+def test_fifty_places_take_few_more_trials_than_one():
+    def trials_with(places):
+        result = run_in_memory(chain(*["Tanh", "Cosh", "Sin"] * places), failing_when(fused), fix=True)
+        assert len(report_in()["fix"]["changes"][0]["nodes"]) == places
+        return result.trials
+
+    assert trials_with(50) < trials_with(1) + 20
+
+
+@pytest.mark.parametrize("short_by", [3, 8, 15])
+def test_a_limit_leaves_nothing_unverified_and_a_resumed_run_finishes(short_by):
+    model, journal = chain("Neg", "Tanh", "Cosh"), Journal()
+    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 6 - short_by
+    assert run_in_memory(model, failing_when(fused), journal, fix=True, max_trials=limit).fixed is None
+    assert not Path("out/fixed").exists()
+    assert "limit" in report_in()["no_fix"]["reason"]
+    assert run_in_memory(model, failing_when(fused), journal, fix=True).fixed
+
+
+def test_a_fix_for_the_shapes_seen_is_offered_and_never_the_default():
+    def is_faulty(case):
+        is_dynamic = any(
+            not size.HasField("dim_value") for size in case.model.graph.input[0].type.tensor_type.shape.dim
+        )
+        return is_dynamic and "Atan" in case.operators
+
+    model = parse("g (float[N] x) => (float[N] z) { y = Atan(x)\n z = Neg(y) }")
+    assert run_in_memory(model, failing_when(is_faulty), fix=True).fixed is None
+    assert report_in()["suggested_fix"]["is_for_shapes"]
+    result = run_in_memory(model, failing_when(is_faulty), fix_for_shapes=True)
+    assert "takes only these shapes: x [4]" in result.summary
+    assert onnx.load(FIXED).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4
+
+
+def test_the_check_of_the_whole_model_is_not_switched_off_by_a_float16_value(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
+    for module in (edits_to_try, repairs):
+        monkeypatch.setattr(module, "prove", lambda *arguments: Proof(1, 1, ["nothing"], 0))
+    model = chain("Neg", "Tanh", "Cosh")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1]), "unread"))
+    assert run_in_memory(model, failing_when(fused), fix=True).fixed is None
+    assert any("no longer computes the same" in each["result"] for each in report_in()["no_fix"]["tried"])

@@ -1,0 +1,194 @@
+"""Every rewrite computes what the node did, for any input. These tests run on Linux and on Windows."""
+
+import itertools
+import os
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.remedy.rewrites.apply import built
+from bisect_ort.remedy.rewrites.known import RUNTIME_OPERATORS
+from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
+from bisect_ort.remedy.rewrites.site import Unproven
+from build_samples import noise, parse
+from helpers import IS_RIG, ROOT
+from proving import agree
+from random_nodes import MAKERS, random_case
+
+ATTEMPTS = 3000
+MANY = int(os.environ.get("RANDOM_NODES", 4 if IS_RIG else 30))
+
+
+def with_constant_inputs(case):
+    model = case.draft()
+    for name, feed in case.runs[0].items():
+        add_initializer(model, name, feed.load())
+    return case.with_model(model)
+
+
+def rewritten_nodes(workshop, rewrite, first_seed):
+    """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
+    operators = [name for name in rewrite.operators or MAKERS if name in MAKERS]
+    for seed in range(first_seed, first_seed + ATTEMPTS):
+        case = random_case(operators[seed * 37 % len(operators)], seed)
+        case = with_constant_inputs(case) if rewrite.name == "fold_constants" else case
+        (node,) = case.model.graph.node
+        try:
+            nodes = built(node, workshop.workpiece(case).facts, rewrite)  # any other error fails the test
+        except Unproven:
+            continue
+        yield seed, case, case.with_model(with_nodes_replaced(case.model, case.model, {node.output[0]: nodes}))
+
+
+def is_beyond_the_evaluators(rewrite, case, reason):
+    """Whether a proof fails for what runs the nodes, and not for the rewrite. `--fix` then goes on to another."""
+    operator, dtype = case.operators[0], next(iter(case.runs[0].values())).dtype if case.runs[0] else None
+    return (
+        "nothing here can" in reason
+        # Where the CPU provider has no kernel of that type, infinity gets past a missing bound.
+        or (operator == "Clip" and dtype != np.float32 and "in place of inf" in reason.replace("-", ""))
+        # The CPU provider has other formulas for float64 than for float32, and so has onnx.reference in 1.19.
+        or (operator in ("Softplus", "LogSoftmax") and dtype == np.float64)
+        or (
+            operator == "ReduceLogSumExp" and "nan in place of inf" in reason
+        )  # it subtracts infinity from itself in 1.24
+        or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
+    )
+
+
+def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
+    """Each is proved as in `--fix`, on hostile values and at other sizes, and compared once more without that code."""
+    proved, wrong = 0, []
+    for seed, case, after in rewritten_nodes(workshop, rewrite, first_seed):
+        proof, about = workshop.proof(case, after), f"seed {seed}, {onnx.printer.to_text(case.model.graph)[-400:]}"
+        if isinstance(proof, str):
+            wrong += [] if is_beyond_the_evaluators(rewrite, case, proof) else [f"{about}: {proof}"]
+            continue
+        is_whole = all(0 not in feed.shape and np.isfinite(feed.load()).all() for feed in case.runs[0].values())
+        want, got = (workshop.outputs(each) if is_whole else None for each in (case, after))
+        wrong += (
+            [f"{about}: gave {got}, not {want}"] if got and want and not agree(got, want, case.runs[0].values()) else []
+        )
+        if (proved := proved + 1) == wanted:
+            break
+    assert not wrong, "\n".join(wrong)
+    assert proved >= min(wanted, 10)
+
+
+RANDOMLY_TESTED = [each for each in REWRITES if each.name != "cast_as_declared"]  # that one needs an invalid model
+every_rewrite = pytest.mark.parametrize("rewrite", RANDOMLY_TESTED, ids=lambda rewrite: rewrite.name)
+
+
+def one_node(node, like, opset=17, **weights):
+    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(like.dtype)).lower()
+    model = parse(f"g ({element}{list(like.shape)} X) => (float[1] Y) {{ Y = {node} }}", opset, **weights)
+    model.graph.output[0].ClearField("type")
+    model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in ("com.microsoft", "ours"))
+    return model
+
+
+@every_rewrite
+def test_a_rewrite_computes_the_same(workshop, rewrite):
+    check_on_random_nodes(workshop, rewrite, 3)
+
+
+@pytest.mark.slow
+@every_rewrite
+def test_a_rewrite_computes_the_same_on_many_more_nodes(workshop, rewrite):
+    check_on_random_nodes(workshop, rewrite, MANY if rewrite.operators else 3 * MANY, first_seed=100)
+
+
+@pytest.mark.parametrize("positions", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_resize_by_gathering_takes_the_same_element_at_every_tie(workshop, positions, rounding):
+    text = f"""g (float[W] X, int64[1] size) => (float[?] Y) {{
+        Y = Resize<coordinate_transformation_mode="{positions}", nearest_mode="{rounding}">(X, "", "", size) }}"""
+    case = workshop.case(parse(text), X=noise(20), size=np.int64([6]))
+    after = workshop.rewritten("resize_by_gathering", case)
+    sizes = itertools.product([7, 14, 20], [2, 6, 19, 38, 39])
+    runs = [workshop.case(None, X=noise(old), size=np.int64([new])).runs[0] for old, new in sizes]
+    got, want = ([run["Y"].digest for run in workshop.trials.record(each.with_runs(runs))] for each in (after, case))
+    assert got == want
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "values", "right"),
+    [
+        ("stable_softplus", "Softplus(X)", np.float64([-40, 800]), [np.exp(-40), 800]),
+        ("clip_as_comparisons", "Clip(X)", np.float32([-np.inf, np.inf]), [-3.4028235e38, 3.4028235e38]),
+        ("pool_as_slices", "AveragePool<kernel_shape=[2]>(X)", np.float16([[[60000, 60000]]]), [[[60000]]]),
+        ("triangle_as_mask", "com.microsoft.Trilu(X)", np.int32([[1, 2], [3, 4]]), [[1, 2], [0, 4]]),
+    ],
+)
+def test_the_right_value_where_that_is_easily_missed(workshop, name, node, values, right):
+    after = workshop.rewritten(name, workshop.case(one_node(node, values), X=values))
+    with np.errstate(all="ignore"):
+        (got,) = ReferenceEvaluator(after.model).run(None, {"X": values})  # float16 overflows there
+    np.testing.assert_allclose(got, right, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "like"),
+    [
+        ("by_definition", "ReduceL2(X)", np.float64([1, 2])),
+        ("vector_product_as_sum", "MatMul(X, X)", np.int64([1, 2])),
+        ("stable_softplus", "Softplus<beta=2.0>(X)", noise(2)),
+        ("as_vectors", "Softplus<axis=1>(X)", noise(2, 2)),
+        ("dequantize_as_arithmetic", "com.microsoft.DequantizeLinear<block_size=2>(X, scale)", np.int8([1, 2])),
+        ("quantize_as_arithmetic", "QuantizeLinear<precision=10>(X, scale)", noise(2)),
+        ("stable_softplus", "com.microsoft.Softplus(X)", noise(2)),
+        ("gelu_as_arithmetic", "ours.Gelu(X)", noise(2)),
+        ("gelu_as_arithmetic", "FastGelu(X)", noise(2)),
+        ("in_float32", "ours.Neg(X)", np.float16([1])),
+    ],
+    ids=[
+        "a definition that calculates in float32",
+        "a sum that rounds integers",
+        "an attribute that the operator lacks",
+        "one that it would hand on",
+        "one that only ONNX's operator of that name has",
+        "one that the rewrite does not look at",
+        "ONNX Runtime's domain",
+        "a custom domain",
+        "ONNX's domain for ONNX Runtime's operator",
+        "a custom operator in another type",
+    ],
+)
+def test_a_rewrite_refuses_what_it_does_not_know(workshop, name, node, like):
+    assert workshop.rewritten(name, workshop.case(one_node(node, like, 23, scale=np.float32(2)), X=like)) is None
+
+
+def test_a_rewrite_that_raises_is_passed_over(workshop):
+    def build(site):
+        raise TypeError
+
+    piece = workshop.workpiece(workshop.case(one_node("Neg(X)", noise(2)), X=noise(2)))
+    assert piece.replacement(piece.nodes["Y"], [replace(REWRITES[0], operators=(), build=build)]) is None
+
+
+def test_the_attributes_of_the_runtimes_own_operators_have_its_defaults():
+    schemas = {f"{each.domain}.{each.name}".lstrip("."): each for each in get_all_operator_schema()}
+    ours, theirs = {}, {}
+    for operator, attributes in RUNTIME_OPERATORS.items():
+        for name, default in attributes.items():
+            stated = onnx.AttributeProto.FromString(schemas[operator].attributes[name]._default_value)
+            if stated.type:
+                ours[operator, name], theirs[operator, name] = default, onnx.helper.get_attribute_value(stated)
+    assert ours == theirs
+    assert len(ours) > 10
+
+
+def test_every_operator_of_a_rewrite_exists():
+    named = {operator for rewrite in REWRITES for operator in rewrite.operators}
+    assert {each for each in named if each not in RUNTIME_OPERATORS and not onnx.defs.has(each)} == set()
+
+
+def test_the_manual_lists_every_rewrite():
+    page = (ROOT / "docs" / "rewrites.md").read_text(encoding="utf-8")
+    assert [each.name for each in (*REWRITES, *MENDS) if f"`{each.name}`" not in page] == []

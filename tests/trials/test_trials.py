@@ -1,0 +1,40 @@
+import gc
+import shutil
+
+from bisect_ort.failure.signature import signature_of
+from bisect_ort.graph.case import Feed
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.flakiness import calibrated
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.value_store import ValueStore
+from build_samples import noise
+from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, error, taking, trials_for
+
+TARGET = Target(PROVIDER)
+ORACLE = Oracle(TARGET, signature_of(error().failure), seconds=10)
+
+
+def test_values_left_over_from_an_earlier_call_do_not_delete_those_of_the_next(tmp_path):
+    earlier = Feed.of(noise(2))
+    shutil.rmtree(ValueStore(tmp_path).file_of(earlier).parent)  # as the end of a call does
+    later = Feed.of(noise(2))
+    path = ValueStore(tmp_path).file_of(later)
+    del earlier
+    gc.collect()
+    assert path.exists()
+
+
+def test_a_hang_is_tried_again_under_a_longer_limit_and_not_under_a_shorter_one():
+    case, runner, journal = case_of(EIGHT_NODES), MemoryRunner(lambda case, trial: taking(30, trial)), Journal()
+    for _ in ("the first run", "a resumed one"):
+        trials = trials_for(runner, case, journal)
+        assert [trials.observe(case, Trial(TARGET, limit)).hung for limit in (10, 5, 120)] == [True, True, False]
+        assert runner.runs == 2
+
+
+def test_calibrating_gives_a_new_oracle():
+    runner = MemoryRunner(lambda case, trial: error() if trial.attempt % 2 else None)
+    oracle = calibrated(trials_for(runner, case_of(EIGHT_NODES)), ORACLE, case_of(EIGHT_NODES))
+    assert (oracle.flakiness.failures, oracle.flakiness.attempts, oracle.tries, ORACLE.tries) == (10, 20, 15, 1)
