@@ -1,6 +1,7 @@
 """Chooses the command, and turns whatever happens into the documented exit code."""
 
 import atexit
+import errno
 import functools
 import gc
 import os
@@ -52,7 +53,12 @@ def main() -> None:
     handle_interrupts()
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # and at exit nothing is worth collecting
-    _app_for(_words())(prog_name="bisect-ort")
+    try:
+        _app_for(_words())(prog_name="bisect-ort")
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # how Windows says that the reader of --help has gone
+            raise
+        say("")
 
 
 def _words() -> list[str]:
