@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
     """Runs `model` and, if it fails, writes a minimal repro.
 
-    The settings are the command line's options, with underscores: `ep`, `inputs`, `out` and so on. `inputs` takes a
+    The settings are the fields of `Options`: `ep`, `inputs`, `out` and so on. `inputs` takes a
     path, a mapping from names to arrays, or a list of those. Raises `BadInputError` or `RuntimeUnusableError`.
     """
     for warning in own_clash():

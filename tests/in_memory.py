@@ -1,4 +1,4 @@
-"""A runner and a reference that compute a few operators with numpy, for quick tests of the workflow's logic."""
+"""A runner and a reference that compute a few operators with numpy, for quick tests of the steps' logic."""
 
 import functools
 from dataclasses import dataclass, field
@@ -163,7 +163,7 @@ def subject_of(case, inputs=None):
 
 
 def run_in_memory(model, runner, journal=None, values=None, reference=None, listener=None, **settings):
-    """The whole workflow, with its results in `out`."""
+    """The whole of `run`, with its results in `out`."""
     case, options = case_of(model, values), Options(overwrite=True, **settings)
     subject = subject_of(case)
     with Workspace(Path("out").absolute(), options, None) as workspace:

@@ -1,4 +1,4 @@
-"""The one door through which the steps run anything."""
+"""The one door through which the steps run the target and ask the reference."""
 
 import contextlib
 import time
