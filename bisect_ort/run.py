@@ -30,12 +30,12 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
     with publisher.watching():
         try:
             examination = examine(trials, subject, expected, findings)
-            for fault in examination:
-                fault = _pursue(trials, locate(trials, fault, findings.keep), findings, options)
-                if not options.wants_every_place:
-                    break
-                examination.go_on_with(cut_out(trials, fault, findings))
-            findings.is_searched = True
+            with findings.searching():
+                for fault in examination:
+                    fault = _pursue(trials, locate(trials, fault, findings.keep), findings, options)
+                    if not options.wants_every_place:
+                        break
+                    examination.go_on_with(cut_out(trials, fault, findings))
             if findings.faults:
                 if options.wants_fix:
                     repair(trials, examination, options)

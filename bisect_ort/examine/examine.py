@@ -93,18 +93,18 @@ class Examination:
 
     def _on(self, inputs: InputSet) -> Outcome:
         subject, expected, is_first = self._subject, self._expected, not self.passes
-        case, unexplained = subject.untouched.with_runs(inputs.runs), None
-        if self._conversion:
-            outcome = self._conversion.judge(inputs, expected.aim, is_first=is_first)
-            if not isinstance(outcome, Inconclusive):
-                return outcome
-            unexplained = outcome  # not by the conversion, so the model is examined like any other
+        case = subject.untouched.with_runs(inputs.runs)
+        judged = self._conversion.judge(inputs, expected.aim, is_first=is_first) if self._conversion else None
+        if isinstance(judged, Fault) or (isinstance(judged, Passes) and not expected.same_as):
+            return judged
         outcome = self._against_reference(subject, case, inputs, Attempts.for_set(expected, is_first=is_first))
-        if unexplained and isinstance(outcome, Fault):
-            self.findings.note(unexplained.reason)
-        elif unexplained:
-            return unexplained
-        elif isinstance(outcome, Passes) and expected.same_as and expected.cured:
+        if isinstance(judged, Inconclusive):  # the conversion does not explain it, so only a fault of another kind can
+            if not isinstance(outcome, Fault):
+                return judged
+            self.findings.note(judged.reason)
+        if isinstance(outcome, Passes) and isinstance(judged, Passes):
+            outcome = replace(outcome, conversion=judged.conversion, from_original=judged.from_original)
+        if isinstance(outcome, Passes) and expected.same_as and expected.cured:
             return compare_wholes(self._trials, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
         return outcome
 

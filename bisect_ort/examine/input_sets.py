@@ -34,11 +34,6 @@ def _digests(inputs: InputSet) -> list[dict[str, str]]:
     return [{name: feed.digest for name, feed in run.items()} for run in inputs.runs]
 
 
-def _in_one_session(sets: list[InputSet]) -> InputSet:
-    runs = [run for inputs in sets for run in inputs.runs]
-    return replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
-
-
 class Explorer:
     """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
 
@@ -55,9 +50,21 @@ class Explorer:
         if expected.cured:
             yield from self._if_new(expected.cured.inputs)
         if expected.on_usual_inputs:
-            yield from [_in_one_session(list(self.usual()))] if expected.in_one_session else self.usual()
+            yield from self._usual_in_one_session() if expected.in_one_session else self.usual()
         if expected.cured and expected.on_nearby_inputs:
             yield from self._nearby(expected.cured.inputs)
+
+    def _usual_in_one_session(self) -> Iterator[InputSet]:
+        """At a limit, the sets that have been made are still run, since one of them may fail."""
+        sets, is_cut_short = [], False
+        for inputs in self.usual():
+            sets.append(inputs)
+            if is_cut_short := self._trials.is_spent:
+                break
+        runs = [run for inputs in sets for run in inputs.runs]
+        yield replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
+        if is_cut_short:
+            self._trials.require_budget()
 
     def usual(self) -> Iterator[InputSet]:
         """The user's own inputs or generated ones, and then those that reach other parts of the model."""

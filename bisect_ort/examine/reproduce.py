@@ -137,8 +137,8 @@ def _establish(trials: Trials, subject: Subject, case: Case, seen: Observation) 
     if reference and reference.hung:
         oracle = replace(oracle, reference_seconds=oracle.seconds)
 
-    if reference and reference.died_loading:
-        case = replace(case, may_infer=False)
+    if reference:
+        case = replace(case, may_infer=not reference.died_loading)
     reference_failure = reference.failure if reference else None
     return Fault(
         subject=subject,

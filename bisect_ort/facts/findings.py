@@ -1,10 +1,12 @@
 """All that has been found in one model so far. Whenever a run ends, its reports are made from this."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx import NodeProto
 
+from bisect_ort.errors import UnconfirmedError
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import NoFix, Remedies
@@ -108,6 +110,18 @@ class Findings:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    @contextlib.contextmanager
+    def searching(self) -> Iterator[None]:
+        """For the search for faults. A further one that cannot be made to show again ends only the search."""
+        try:
+            yield
+        except UnconfirmedError:
+            if not self.faults:
+                raise
+            self.under_way = None
+            self.note("The rest of the model failed once, and not again, so there may be further faults.")
+        self.is_searched = True
 
     def stop(self, phase: str, options: Options) -> None:
         """Says what a limit has left undone, if it was reached in this phase."""

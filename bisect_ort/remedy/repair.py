@@ -148,6 +148,8 @@ class _Search:
 
     def _go_on(self, draft: _Draft, fault: Fault, number: int, left: Fault) -> Fix | NoFix | _Refused:
         draft = replace(draft, case=replace(left.as_given, file=None))
+        if draft.expected.same_as is None:  # a restored model that needs rewrites too is checked as any with those is
+            draft = replace(draft, expected=replace(draft.expected, same_as=draft.case, on_usual_inputs=True))
         after = Workpiece(self._trials, draft.case)
         if not self._is_at_the_same_nodes(left, after, draft, fault):
             left = minimize(self._trials, left)

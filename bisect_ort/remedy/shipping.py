@@ -33,11 +33,11 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
     assert expected.cured
     assert passes.coverage
     case, difference = fixed.untouched.with_runs(expected.cured.inputs.runs), first.from_original
-    if expected.same_as and passes.agreement != "random" and trials.can_compare:
+    if expected.same_as and passes.agreement not in ("random", "original") and trials.can_compare:
         want = answers_if_any(trials, case if first.sameness == "no answer" else expected.same_as.with_runs(case.runs))
         got = trials.record_on_target(case, fixed.target, trials.rules.full_seconds) if want else None
         difference = Threshold().worst(trials.differences(case, got, want)) if got and want else None
-    is_equal = all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
+    is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
     on_cpu = trials.placement(case, fixed.target).nodes.get(CPU, [])
     return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, list(passes.notes))
 

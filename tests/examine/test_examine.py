@@ -1,5 +1,7 @@
 """`examine`: does this model do what is expected of it, and if not, where?"""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -96,3 +98,19 @@ def test_an_original_is_an_expectation_like_any_other(operator, blames):
 def test_a_limit_is_never_taken_for_a_pass():
     with pytest.raises(BudgetSpentError):
         ending_of(EIGHT_NODES, MemoryRunner(wrong={"Cosh": np.sinh}), max_trials=1)
+
+
+def test_the_providers_error_in_a_region_that_is_converted_wrongly_is_not_blamed_on_the_converter():
+    original = case_of(chain("Neg", "Sin"))
+    expected = Expectation(original=Original("good.onnx", original, flattened(original.model)), in_one_session=True)
+    runner = MemoryRunner(failing_on("Cosh", unless=lambda trial: trial.target.provider == "CPUExecutionProvider"))
+    _, examination = examination_of(chain("Neg", "Cosh"), runner, expected=expected)
+    assert next(iter(examination)).conversion is None
+    assert "On the CPU provider the model is off the original" in examination.findings.notes[0]
+
+
+def test_the_rest_of_a_model_that_killed_the_reference_may_have_its_shapes_inferred():
+    _, examination = examination_of(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
+    faults = iter(examination)
+    examination.go_on_with(replace(next(faults).whole, may_infer=False))
+    assert next(faults).best.may_infer

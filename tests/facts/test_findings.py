@@ -1,5 +1,6 @@
 import pytest
 
+from bisect_ort.errors import UnconfirmedError
 from bisect_ort.facts.endings import Inconclusive
 from bisect_ort.facts.findings import FURTHER_FAULTS, Findings
 from bisect_ort.reduction.locate import locate
@@ -32,3 +33,13 @@ def test_a_limit_after_a_fault_says_what_was_asked_for_and_not_done():
     findings.stop("search", Options(all=True, fix=True))
     assert findings.notes == [FURTHER_FAULTS]
     assert "limit" in findings.remedies.no_fix.reason
+
+
+def test_only_a_first_fault_that_does_not_show_again_ends_the_run():
+    findings = Findings((fault := located("Cosh")).subject)
+    with pytest.raises(UnconfirmedError), findings.searching():
+        raise UnconfirmedError
+    findings.add(fault)
+    with findings.searching():
+        raise UnconfirmedError
+    assert "failed once" in findings.notes[0]

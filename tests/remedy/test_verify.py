@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.subject import Original
+from bisect_ort.graph.flatten import flattened
 from bisect_ort.remedy.verify import Candidate, verify
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation
@@ -74,3 +76,12 @@ def test_a_fix_is_tried_on_nearby_inputs_too(fault):
 def test_a_fix_that_runs_and_computes_something_else_is_refused(fault):
     verified = verified_as_a_fix(chain(*["Neg"] * 8), MemoryRunner(), fault)
     assert verified.result.startswith("no longer computes the same")
+
+
+@pytest.mark.parametrize(("has_rewrites", "verdict"), [(False, Verdict.PASS), (True, Verdict.OTHER)])
+def test_a_restored_model_with_rewrites_must_agree_with_the_reference_too(fault, has_rewrites, verdict):
+    case = fault.subject.case
+    original = Original("good.onnx", case, flattened(case.model))
+    expected = Expectation(original=original, aim=0.5, same_as=case if has_rewrites else None, cured=fault)
+    runner = MemoryRunner(wrong={"Cosh": lambda values: np.cosh(values) / 2})
+    assert verify(trials_for(runner, case), Candidate(fault.subject, expected)).verdict is verdict

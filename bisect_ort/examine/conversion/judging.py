@@ -75,15 +75,17 @@ class ConversionJudge:
         """The conversion is not what fails on the target, but may be wrong too. A fix must not ship that."""
         on_cpu = self._subject.target.as_reference()
         seen = yardstick.observe(yardstick.converted, on_cpu)
-        if seen.ran_through and not yardstick.is_close(seen):
-            summary = Conversion(original=self._original.name, error=yardstick.error(seen))
-            if isinstance(fault := self._explain(yardstick, on_cpu, summary, failure, inputs), Fault):
-                note = (
-                    f"This was measured on the CPU provider. With your settings the model also has {failure.phrase}, "
-                    "for another reason, which --all and --fix go on to."
-                )
-                return replace(fault, notes=(note,))
-        return Inconclusive("The reference runs the converted model, so the conversion is not what fails.")
+        innocent = "The reference runs the converted model, so the conversion is not what fails."
+        if not seen.ran_through or yardstick.is_close(seen):
+            return Inconclusive(innocent)
+        error = yardstick.error(seen)
+        off = f"On the CPU provider the model is off the original by {format_share(error)}"
+        fault = self._explain(yardstick, on_cpu, Conversion(original=self._original.name, error=error), failure, inputs)
+        if not isinstance(fault, Fault):
+            return Inconclusive(f"{innocent} {off}, though, and a fix keeps that. Check it with --original again.")
+        return replace(
+            fault, notes=(f"{off}. With your settings it has {failure.phrase}: --all and --fix go on to that.",)
+        )
 
     def _allowed(self, aim: float, *, is_first: bool) -> float:
         if not is_first:

@@ -33,7 +33,10 @@ _CONVERTER = "the converter that wrote the model"
 def fault_in(
     trials: Trials, subject: Subject, comparison: Comparison, region: Region, failure: Failure
 ) -> Fault | None:
-    """None unless the region is wrong on the target too, in one run of its own. `failure` is the whole model's."""
+    """None unless the region is wrong on the target too, in one run of its own. `failure` is the whole model's.
+
+    A region that fails on the target and runs on the reference shows a fault of the provider, not of the conversion.
+    """
     pairing, reading = comparison.pairing_of(region), comparison.readings[region]
     if (values := original_values(pairing, [region])) is None:
         return None
@@ -45,7 +48,7 @@ def fault_in(
         converted = nodes.with_runs([nodes.runs[run]])
         for case in with_answer(converted, Answers([{region.value: values[region.value][run]}])):
             seen = trials.observe(case, trial)
-            if oracle := _oracle_for(trial, case, seen):
+            if (reading.fails or not seen.failure) and (oracle := _oracle_for(trial, case, seen)):
                 blame, sentence = reason_for(pairing, region, reading, values)
                 worst = Threshold().worst(seen.differences)
                 return Fault(

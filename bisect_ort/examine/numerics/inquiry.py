@@ -49,6 +49,7 @@ def inquire(trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enou
 
 class _Inquiry:
     def __init__(self, trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
+        suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
         self._trials, self._suspicion, self._keep, self._is_verdict_enough = trials, suspicion, keep, is_verdict_enough
         subject, worst, whole = suspicion.subject, suspicion.worst, replace(suspicion.whole, file=None)
         self._off_target = subject.script.off_target if subject.script else frozenset()
