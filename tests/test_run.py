@@ -129,3 +129,4 @@ def test_a_limit_at_any_trial_is_said_and_never_gives_a_pass(kind, settings):
         result = run_with(max_trials=max_trials)
         assert result.status in ("reduced", "inconclusive")
         assert "A limit" in result.summary
+        assert "No setting that was tried" not in result.summary or "workaround" in report_in()["phases"]

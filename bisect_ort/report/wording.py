@@ -63,7 +63,7 @@ def details(report: Report) -> list[str]:
             f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, "
             f"so repro.py tries {rate.tries} times."
         )
-    if report.repro.runs > 1:
+    if report.repro.runs > 1 and report.failure.stage == "run":
         said.append(f"It takes {report.repro.runs} runs of one session.")
     if mismatch := report.mismatch:
         if mismatch.first_divergence:
@@ -166,7 +166,7 @@ def without_workaround(report: Report) -> str | None:
     if report.workaround or report.fix or report.conversion or not report.diagnosis or report.test_command:
         return None
     is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
-    if report.diagnosis.blame == "version":
+    if report.diagnosis.blame == "version" or "workaround" not in report.phases:  # a limit may have come first
         return None
     could_split = not report.reference_failure and not is_cpu_kernel
     advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""

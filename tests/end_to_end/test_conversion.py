@@ -437,6 +437,13 @@ def test_check_knows_a_conversions_fault_from_its_baseline():
     assert "1 known" in cli("check", *flags, "--baseline", "known.json").stdout
 
 
+@pytest.mark.slow
+def test_a_baseline_does_not_excuse_another_region_with_the_same_operator():
+    flags = ["--ep", "cpu", "--original", save(deep(5), "good.onnx"), "--overwrite", "--baseline", "known.json"]
+    cli("check", save(deep(5, w1=3 * noise(4, 4))), *flags, "--update-baseline")
+    assert cli("check", save(deep(5, w3=3 * noise(4, 4))), *flags).returncode == 1
+
+
 def test_a_limit_in_the_search_for_the_regions_is_inconclusive_and_resuming_finishes_it():
     assert reduce(INT8, original=ORIGINAL, max_trials=4).status == "inconclusive"
     assert reduce(INT8, original=ORIGINAL, resume=True).status == "reduced"

@@ -13,6 +13,7 @@ from bisect_ort.failure.signature import Signature
 from bisect_ort.progress import Listener
 from bisect_ort.report import conversion_wording
 from bisect_ort.report.records import read_report
+from bisect_ort.report.schema import Report
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
@@ -131,8 +132,15 @@ def _faults_of(result: Result) -> list[FaultRecord]:
                 report.repro.is_one_minimal,
                 report.diagnosis.sentence if report.diagnosis else None,
                 Path(folder, "repro.zip").as_posix() if is_confirmed else None,
-                report.diagnosis.aspects if report.diagnosis else [],
+                _aspects_of(report),
                 report.diagnosis.trigger[0].failing if report.diagnosis and report.diagnosis.trigger else None,
             )
         )
     return records
+
+
+def _aspects_of(report: Report) -> list[str]:
+    """A conversion's fault has no trigger. Its nodes tell it from another one in the same operator."""
+    if report.conversion:
+        return [f"region:{place.output}" for place in report.conversion.original_nodes[-1:]]
+    return report.diagnosis.aspects if report.diagnosis else []
