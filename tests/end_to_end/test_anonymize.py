@@ -33,6 +33,7 @@ def published():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "limit"),
     [(build_samples.layer_norm_fusion, None), (build_samples.wrong_matvec, None), (build_samples.relu_clip, 4)],

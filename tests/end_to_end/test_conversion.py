@@ -190,6 +190,7 @@ def test_a_tolerance_sets_the_aim():
     assert (restored(0.5), restored(1e-5)) == (1, 4)
 
 
+@pytest.mark.slow
 def test_regions_are_ranked_by_their_cost_in_few_whole_runs():
     """The first wrong weight is further off, but on a path that hardly counts."""
     original, converted = deep(120), deep(120, w80=noise(4, 4, seed=80) / 60)
@@ -209,6 +210,7 @@ def test_regions_are_ranked_by_their_cost_in_few_whole_runs():
     assert result.trials - report_in()["phases"]["simplify"]["trials"] < 15
 
 
+@pytest.mark.slow
 def test_a_name_that_now_holds_a_scaled_value_is_not_taken_for_the_fault():
     def model(scale, shift):
         text = "g (float[4] x) => (float[4] y) { a = Mul(x, up)\n b = Mul(a, down)\n y = Add(b, shift) }"
@@ -218,6 +220,7 @@ def test_a_name_that_now_holds_a_scaled_value_is_not_taken_for_the_fault():
     assert [node["output"] for node in report_in()["fix"]["changes"][0]["nodes"]] == ["y"]
 
 
+@pytest.mark.slow
 @on_release("1.32.0")
 def test_a_fusion_that_an_offline_optimizer_got_wrong_is_undone_and_kept_from_coming_back():
     original, options = save(wrong_matvec(1), "good.onnx"), ort.SessionOptions()
@@ -232,6 +235,7 @@ def test_a_fusion_that_an_offline_optimizer_got_wrong_is_undone_and_kept_from_co
     np.testing.assert_allclose(got, ReferenceEvaluator(str(original)).run(None, feeds), rtol=1e-4)
 
 
+@pytest.mark.slow
 @on_release("1.32.0")
 def test_a_fault_of_the_runtime_in_the_operators_that_were_converted_wrongly_is_a_fault_of_its_own():
     def model(nodes):
@@ -245,6 +249,7 @@ def test_a_fault_of_the_runtime_in_the_operators_that_were_converted_wrongly_is_
     np.testing.assert_allclose(got, noise(4, 4).T @ noise(4, seed=1), rtol=1e-4)
 
 
+@pytest.mark.slow
 @on_release("1.32.0")
 def test_a_fault_of_the_runtime_is_not_blamed_on_the_conversion():
     (fault,) = reduce(wrong_matvec(1), original=wrong_matvec(1)).faults
@@ -252,6 +257,7 @@ def test_a_fault_of_the_runtime_is_not_blamed_on_the_conversion():
     assert fault.operators == ["Transpose", "MatMul"]
 
 
+@pytest.mark.slow
 def test_overflow_is_found_from_the_float16_model_alone():
     result = reduce(half_norm())
     assert not result.failed
@@ -260,11 +266,13 @@ def test_overflow_is_found_from_the_float16_model_alone():
     assert "overflows" not in reduce(convert_float_to_float16(deep(2)), overwrite=True).summary
 
 
+@pytest.mark.slow
 def test_a_mask_that_overflows_does_no_harm():
     text = "g (float16[4] x) => (float16[4] y) { once = Add(x, mask)\n twice = Add(once, mask)\n y = Softmax(twice) }"
     assert "overflows" not in reduce(parse(text, mask=np.float16([0, 0, -65504, 0]))).summary
 
 
+@pytest.mark.slow
 def test_a_provider_that_overflows_is_not_blamed_and_the_fix_has_no_cast_between_restored_nodes(gpu_double):
     gpu_double(ops=["Pow"], does="strict")
     half = half_norm()
@@ -320,6 +328,7 @@ def test_check_takes_the_original_from_pyproject():
     assert "8-bit step" in model["faults"][0]["cause"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -335,6 +344,7 @@ def test_models_that_cannot_be_matched_are_refused_with_the_reason(text, reason)
         reduce(parse("g (float[4] x) => (float[4] y) { y = Neg(x) }"), original=parse(text))
 
 
+@pytest.mark.slow
 def test_inputs_and_outputs_with_other_names_are_matched_in_order():
     original = parse("g (float[4] y) => (float[4] z) { x = Neg(y)\n z = Sin(x) }", 13)
     assert not reduce(parse("g (float16[4] x) => (float16[4] y) { z = Neg(x)\n y = Sin(z) }"), original=original).failed
@@ -361,6 +371,7 @@ def test_the_nodes_to_exclude_work_as_pasted_for_a_gemm(is_static):
     assert quantize("again.onnx", **pasted_argument(reduce("int8.onnx", original=original, fix=True))) < 0.1
 
 
+@pytest.mark.slow
 def test_no_argument_is_offered_if_a_restored_node_has_no_name():
     result = reduce(without_names(onnx.load(INT8)), original=without_names(onnx.load(ORIGINAL)), fix=True)
     assert result.fixed
@@ -374,6 +385,7 @@ def test_the_command_to_go_on_works_after_no_diagnose():
     assert Path(FIXED).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convert", LOST_FACTORS.values(), ids=LOST_FACTORS)
 def test_the_repro_of_a_conversion_is_small_and_has_none_of_the_weights_or_inputs(convert):
     inputs = noise(2, 40, seed=8)
@@ -387,6 +399,7 @@ def test_the_repro_of_a_conversion_is_small_and_has_none_of_the_weights_or_input
     assert run_attachment()[0] == 1
 
 
+@pytest.mark.slow
 def test_weights_that_the_fault_needs_and_that_cannot_be_cropped_are_not_published(monkeypatch):
     monkeypatch.setattr("bisect_ort.reduction.regions.shrink_dimensions", lambda problem: None)
     with pytest.raises(bisect_ort.BadInputError, match="cannot take your values out"):

@@ -206,6 +206,7 @@ def test_an_axis_of_one_element_does_not_end_the_run():
     np.testing.assert_array_equal(outputs_of(FIXED, {"X": values}, optimized=True)[0], values.cumsum(1, np.int8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("encoder.onnx", "decoder.onnx"), ("model.onnx", "model.onnx")])
 def test_two_fixed_models_can_share_a_folder_with_each_other_and_with_their_originals(names):
     originals = []
@@ -242,6 +243,7 @@ def test_a_plain_resume_keeps_the_fix_and_its_report():
     assert not Path("out/earlier").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"diagnose": False}, {"max_trials": 3}], ids=["no diagnosis", "a limit"])
 def test_a_resumed_run_that_makes_no_fix_sets_the_earlier_one_aside(settings):
     reduce(SAMPLES / "relu_clip.onnx", fix=True)
@@ -256,6 +258,7 @@ def test_a_resumed_run_that_makes_no_fix_sets_the_earlier_one_aside(settings):
     assert not Path("out/earlier").exists()
 
 
+@pytest.mark.slow
 def test_a_plain_resume_keeps_the_stages_and_their_report():
     reduce(SAMPLES / "relu_clip.onnx", split=True)
     reduce(SAMPLES / "relu_clip.onnx", resume=True)

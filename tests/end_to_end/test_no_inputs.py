@@ -29,6 +29,7 @@ def test_a_pass_on_the_users_inputs_says_what_never_ran():
     assert [(body["body"], body["nodes"]) for body in coverage["never_ran"]] == [("then_branch", 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("every_fault", [False, True])
 def test_a_real_fault_in_the_other_branch_is_found_and_its_workaround_verified_there(every_fault):
     text = """g (bool use_cache, float[4,6] x) => (float[6] y) { y = If(use_cache) <

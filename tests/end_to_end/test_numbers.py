@@ -29,6 +29,7 @@ def test_a_wrong_result_is_reduced_measured_and_shown():
     assert "The reference gives" in output
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_cpu_reference_shares_needs_onnx_as_the_reference():
     nodes = 'Y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(X, "", "", sizes)'
     model = bury(nodes, "1,2,26", "1,2,64", 2, sizes=np.int64([1, 2, 64]))

@@ -29,6 +29,7 @@ class Tags(HTMLParser):
         self.attributes.update(name for name, _ in attributes)
 
 
+@pytest.mark.slow
 def test_markup_in_names_stays_text_everywhere():
     model = build_samples.layer_norm_fusion(1)
     rename_values(model.graph, lambda name: name + MARKUP)

@@ -46,6 +46,7 @@ ort.InferenceSession({str(save(relu_clip(1)))!r}, options, providers=CPU)"""
     assert [word for word in arguments if "=" in word] == ["session.disable_prepacking=1"]
 
 
+@pytest.mark.slow
 def test_the_file_of_a_compiled_context_goes_with_its_repro():
     model = save(context_model("ours.bin"), "app/model.onnx")
     model.with_name("ours.bin").write_bytes(b"compiled")
