@@ -14,12 +14,13 @@ _LARGEST_READ = 1 << 20  # elements
 _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
 _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+_SIZED = (*_SLIDING, *_NORMS, "ConvTranspose", "QLinearConv")
 
 
 def violations(case: Case) -> set[str]:
     """The values that are out of their operator's domain, and the outputs of nodes whose sizes do not fit."""
     nodes = list(all_nodes(case.model))
-    sized = [node for node in nodes if is_op(node, *_SLIDING, "ConvTranspose", *_NORMS) and node.input and node.output]
+    sized = [node for node in nodes if is_op(node, *_SIZED) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
     if sized and case.may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
@@ -54,8 +55,12 @@ def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
 def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`.
 
-    The weights of a norm must be broadcast to its input, and not the input to them.
+    The weights of a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for
+    each channel, or older runtimes read past its end.
     """
+    if node.op_type == "QLinearConv":
+        channels = [shapes[name][0] for name in (*node.input[3:4], *node.input[8:9]) if shapes.get(name)]
+        return len(set(channels)) < 2
     if node.op_type in _NORMS:
         data, *weights = (shapes.get(name, [])[::-1] for name in node.input)
         return all(own in (1, size) for weight in weights for own, size in zip(weight, data, strict=False))

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from bisect_ort.graph.domains import violations
@@ -13,3 +14,10 @@ def test_an_input_that_the_attributes_do_not_allow_is_out_of_the_domain(node, sm
     model = parse(f"g (float[1,1,N] x) => (float[1,1,?] y) {{ y = {node} }}", w=noise(1, 1, 3))
     found = [violations(case_of(model, x=noise(1, 1, size))) for size in (smallest - 1, smallest)]
     assert found == [{"y"}, set()]
+
+
+@pytest.mark.parametrize(("channels", "found"), [(3, set()), (4, {"y"})])
+def test_a_quantized_convolution_needs_a_bias_for_each_channel(channels, found):
+    text = "g (uint8[1,1,2] x, uint8[N,1,1] w) => (uint8[1,?,2] y) { y = QLinearConv(x, s, z, w, s, z, s, z, bias) }"
+    model = parse(text, s=np.float32(1), z=np.uint8(0), bias=np.int32([1, 2, 3]))
+    assert violations(case_of(model, x=np.ones((1, 1, 2), np.uint8), w=np.ones((channels, 1, 1), np.uint8))) == found
