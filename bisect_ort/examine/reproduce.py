@@ -131,14 +131,13 @@ def _establish(trials: Trials, subject: Subject, case: Case, seen: Observation) 
         trials.expect_second_opinion()
     if reference:
         oracle = replace(oracle, reference_reaches=_stage_reached(reference, failure))
+        case = replace(case, may_infer=not reference.died_loading)
     if seen.hung:
         usual = reference.seconds if reference and reference.ran_through else 0
         oracle = replace(oracle, seconds=rules.seconds_for_hangs(usual, whole))
     if reference and reference.hung:
         oracle = replace(oracle, reference_seconds=oracle.seconds)
 
-    if reference:
-        case = replace(case, may_infer=not reference.died_loading)
     reference_failure = reference.failure if reference else None
     return Fault(
         subject=subject,

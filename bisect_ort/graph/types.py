@@ -126,8 +126,8 @@ def without_computed_sizes(model: ModelProto) -> ModelProto:
 def with_refreshed_shapes(case: Case) -> Case:
     """After sizes have changed: forgets the declared sizes of computed values, and infers them anew."""
     model = without_computed_sizes(case.model)
-    types = known_types(case.with_model(model))
-    for value in _computed_declarations(model) if case.may_infer else ():
+    types = types_in(inferred(model)) if case.may_infer else {}
+    for value in _computed_declarations(model):
         if value.name in types:
             value.type.CopyFrom(types[value.name])
     return case.with_model(model)

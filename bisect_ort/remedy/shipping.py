@@ -25,7 +25,7 @@ def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
     folder.mkdir()
     path = folder / "model.onnx"
     save_to_ship(case.model, case.folder, path, subject.name, has_external_data=subject.has_external_data)
-    return subject.with_case(replace(case, may_infer=True), None if subject.command else path), folder
+    return subject.with_case(case, None if subject.command else path), folder
 
 
 def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> FixVerification:

@@ -53,7 +53,7 @@ class ConversionJudge:
         seen = yardstick.observe(converted, subject.target, fresh=is_first)
         error, worst = yardstick.error(seen), Threshold().worst(seen.differences)
         summary = Conversion(original=self._original.name, error=None if seen.failure else error)
-        if yardstick.is_close(seen) or (aim is not None and error <= self._allowed(aim, is_first=is_first)):
+        if yardstick.is_close(seen) or (aim is not None and self._meets(aim, error, is_first=is_first)):
             return Passes(conversion=summary, from_original=worst)
         if aim is not None:
             where = "with your settings" if is_first else f"with {inputs.description}. Give more --inputs"
@@ -87,10 +87,11 @@ class ConversionJudge:
             fault, notes=(f"{off}. With your settings it has {failure.phrase}: --all and --fix go on to that.",)
         )
 
-    def _allowed(self, aim: float, *, is_first: bool) -> float:
+    def _meets(self, aim: float, error: float, *, is_first: bool) -> bool:
+        """Where the user has given a tolerance, nothing less will do on the inputs that the choice was made for."""
         if not is_first:
-            return ALL_BUT_RUINED
-        return -1 if self._trials.rules.tolerance else min(ABOUT_AS_GOOD * aim, ALL_BUT_RUINED)
+            return error <= ALL_BUT_RUINED
+        return not self._trials.rules.tolerance and error <= min(ABOUT_AS_GOOD * aim, ALL_BUT_RUINED)
 
     def _explain(
         self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet

@@ -11,6 +11,7 @@ from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.isolation import alone, original_values
 from bisect_ort.examine.conversion.pairing import Pairing, Region
 from bisect_ort.examine.conversion.reasons import reason_for
+from bisect_ort.examine.numerics.conviction import CLEARLY_WRONG
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fault import Counterparts, Fault
 from bisect_ort.facts.measurements import Mismatch
@@ -26,7 +27,6 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 
-CLEARLY_WRONG = 0.1
 _CONVERTER = "the converter that wrote the model"
 
 
