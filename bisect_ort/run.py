@@ -9,6 +9,7 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.reduction.confirm import confirm
 from bisect_ort.reduction.locate import locate
 from bisect_ort.reduction.minimize import minimize
+from bisect_ort.remedy.full_precision import raise_precision
 from bisect_ort.remedy.pinning_nodes import pin_nodes
 from bisect_ort.remedy.repair import repair
 from bisect_ort.remedy.rest import cut_out
@@ -42,6 +43,8 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                 change_settings(trials, findings, options)
                 suggest_fix(trials, findings, options)
                 pin_nodes(trials, findings)
+            elif options.diagnose:
+                raise_precision(trials, findings)
         except BudgetSpentError:
             phase = trials.phase
             if findings.under_way:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
@@ -46,12 +47,23 @@ OPERATORS = {
     "Mul": np.multiply,
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
 }
+# What the tool adds in order to measure rounding and precision.
+FOR_MEASURING = {"RandomUniformLike", "Cast", "Identity", "Div", "Conv"}
 
 
 def chain(*operators):
     """A model of one-input operators in a row."""
     nodes = "\n".join(f"v{n + 1} = {operator}(v{n})" for n, operator in enumerate(operators))
     return parse(f"g (float[4] v0) => (float[4] v{len(operators)}) {{ {nodes} }}")
+
+
+def by_onnx(node, values):
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    first = values[node.input[0]]
+    if node.op_type == "RandomUniformLike":
+        random = np.random.default_rng(int(attributes["seed"]))
+        return random.uniform(attributes["low"], attributes["high"], first.shape).astype(first.dtype)
+    return ReferenceEvaluator(node).run(None, {name: values[name] for name in node.input})[0]
 
 
 def compute(case, operators):
@@ -63,6 +75,8 @@ def compute(case, operators):
             with np.errstate(all="ignore"):
                 if node.op_type == "Constant":
                     values[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+                elif node.op_type in FOR_MEASURING:
+                    values[node.output[0]] = by_onnx(node, values)
                 else:
                     values[node.output[0]] = np.asarray(operators[node.op_type](*(values[name] for name in node.input)))
         outputs.append({value.name: Feed.of(values[value.name]) for value in case.model.graph.output})
@@ -71,7 +85,10 @@ def compute(case, operators):
 
 def refusal(case, lacks=()):
     """What a runtime says of an operator for which it has no kernel."""
-    lacking = set(case.operators) - (OPERATORS.keys() - set(lacks))
+    is_measuring = (
+        "RandomUniformLike" in case.operators or b"/wider" in case.serialized or case.model.graph.name == "gauge"
+    )
+    lacking = set(case.operators) - ({*OPERATORS, *(FOR_MEASURING if is_measuring else ())} - set(lacks))
     return Observation(Failure("error", "create", f"NOT_IMPLEMENTED : {min(lacking)}")) if lacking else None
 
 

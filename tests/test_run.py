@@ -68,7 +68,7 @@ def test_a_healthy_model_is_never_sliced():
 def test_a_wrong_result_is_sliced_only_after_it_has_been_reproduced():
     result = run_in_memory(EIGHT_NODES, MemoryRunner(wrong={"Cosh": np.sinh}))
     assert (result.faults[0].kind, result.faults[0].operators) == ("mismatch", ["Cosh"])
-    assert report_in()["phases"]["reproduce"]["trials"] == 1
+    assert list(report_in()["phases"])[:3] == ["load", "reproduce", "search"]
 
 
 def test_a_match_that_does_not_fit_is_refused_before_any_search():

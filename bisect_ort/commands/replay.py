@@ -13,7 +13,7 @@ from bisect_ort.failure.codes import counterparts_of
 from bisect_ort.failure.compare import Tolerance, as_failure, differences_between
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
-from bisect_ort.failure.thresholds import Threshold, beyond_drift, past_tolerance
+from bisect_ort.failure.thresholds import Threshold, past_tolerance
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.case_files import read_case
@@ -24,6 +24,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.report.manifest import MANIFEST_VERSION, Manifest
 from bisect_ort.report.privacy import is_path
 from bisect_ort.report.records import read_record
+from bisect_ort.rounding.weighing import Results
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
@@ -124,9 +125,9 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
             create_only=manifest.failure.stage == "create" and not stored.expected,  # its inputs may be unusable
             fresh=manifest.is_isolated or manifest.tries == 1,
         )
-        attempts = (_attempt(stored, backends.runner, trial) for _ in range(options.tries or 1))
+        trials = Trials(backends, Rules(timeout=trial.seconds), Journal(), listener)
+        attempts = (_attempt(trials, stored, backends.runner, trial) for _ in range(options.tries or 1))
         if (failure := next(filter(None, attempts), None)) is None:
-            trials = Trials(backends, Rules(timeout=trial.seconds), Journal(), listener)
             return Replayed("fixed", where, used_provider=trials.uses_provider(stored.case, target))
         recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
         if seen.code in counterparts_of(recorded.code):
@@ -134,7 +135,7 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         return Replayed("same" if recorded.matches(seen) else "different", where, failure)
 
 
-def _attempt(stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
+def _attempt(trials: Trials, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
     seen, outputs = runner.run(stored.case, trial)
     if seen.obstacle:
         raise RuntimeUnusableError(f"The repro could not be run: {seen.obstacle}")
@@ -142,15 +143,18 @@ def _attempt(stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
     if seen.failure or not outputs or threshold is None:
         return seen.failure
     differences = differences_between(stored.case, outputs, stored.expected, tolerance)
+    if threshold.weighing:
+        results = Results(outputs, stored.expected, differences)
+        differences = trials.weigh(stored.case, results, threshold.weighing, trial.target)
     worst = replace(threshold, sort=stored.manifest.failure.sort).worst(differences) or threshold.worst(differences)
     return as_failure(worst) if worst else None
 
 
 def _threshold_of(stored: Stored) -> tuple[Threshold | None, Tolerance | None]:
-    """As recorded for a wrong result. A repro of an error is not fixed if it now gives grossly wrong numbers."""
+    """As recorded for a wrong result. A repro of an error is not fixed if it now gives wrong numbers."""
     recorded, model = stored.manifest.threshold, stored.case.model
     if recorded is None:
-        return None if random_nodes(Index(model.graph)) else beyond_drift(model), None
+        return None if random_nodes(Index(model.graph)) else Threshold(weighing="truth"), None
     if recorded.rtol is not None and recorded.atol is not None:
         return past_tolerance(), Tolerance(recorded.rtol, recorded.atol)
     return Threshold(None, recorded.relative, recorded.absolute), None

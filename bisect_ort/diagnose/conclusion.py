@@ -2,8 +2,10 @@
 
 from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.measurements import LARGEST_HALF
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
-from bisect_ort.graph.walk import all_nodes
+from bisect_ort.graph.walk import all_nodes, opsets_of
+from bisect_ort.runtime.format_support import release_that_loads
 from bisect_ort.runtime.ort_log import MAX_NAMED_NODES
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.verdict import Verdict
@@ -16,6 +18,7 @@ _MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED = 6, 3
 def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
     blame, sentence = (
         _with_the_user(evidence, fault)
+        or _in_the_precision(evidence, fault)
         or _outside_the_provider(evidence, fault)
         or _in_a_setting(evidence, fault)
         or _in_the_provider(evidence, fault)
@@ -43,6 +46,8 @@ def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
     """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
     if blame == "model":
         return _writer(fault)
+    if blame == "precision" and (fault.is_drift or evidence.leaves_float16 or not evidence.computes_in):
+        return None
     is_rightly_refused = fault.confirmed.failure.kind == "error" and not evidence.onnx_reference_runs
     lacks_an_operator = blame == "unknown" and is_unregistered_operator(fault.confirmed.failure)
     if blame == "version" or lacks_an_operator or (blame in ("settings", "inputs") and is_rightly_refused):
@@ -51,11 +56,19 @@ def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
 
 
 def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
+    release = fault.subject.environment.onnxruntime
     if version := evidence.unsupported_version:
-        release = fault.subject.environment.onnxruntime
+        model = fault.confirmed.case.model
+        newer = release_that_loads(opsets_of(model).get("", 0), model.ir_version, release)
         return "version", (
-            f"No node is at fault: ONNX Runtime {release} does not take {version}, even in a "
-            "known-good model. Use a runtime that does, or export the model for a version that this one takes."
+            f"No node is at fault: ONNX Runtime {release} does not take {version}, even in a known-good model. "
+            f"{newer + ' ' if newer else ''}Use a runtime that does, or export the model for a version that this takes."
+        )
+    if newer := evidence.newer_release_that_runs:
+        operators = _name_operators(fault.confirmed.case.operators)
+        return "version", (
+            f"The runtime is too old for the model: ONNX Runtime {release} lacks {operators} in this form, "
+            f"and the CPU provider of {newer} runs the repro."
         )
     if cure := evidence.harmful_settings:
         return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
@@ -82,6 +95,24 @@ def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
     return None
 
 
+def _in_the_precision(evidence: Evidence, fault: Fault) -> Conclusion | None:
+    cure, facts = evidence.with_full_precision, fault.confirmed.oracle.target.facts
+    if cure and not evidence.computes_in:
+        return "precision", (
+            "Products of 8-bit integers saturate: on a processor without VNNI, the CPU provider adds pairs of them in "
+            f"16 bits. The repro passes with {cure}. Quantizing with reduce_range=True avoids it too."
+        )
+    if not (cure or evidence.leaves_float16):
+        return None
+    said = [f"{facts.title} computes float32 in {evidence.computes_in} here, as a product with a known answer shows."]
+    if evidence.leaves_float16:
+        said.append(f"The repro has values beyond {LARGEST_HALF:,}, where that type ends.")
+    elif not fault.is_drift:
+        said.append("The error is more than rounding in that format explains, so it may be worth a report.")
+    said.append(f"It passes with {cure}." if cure else facts.precision_advice)
+    return "precision", " ".join(filter(None, said))
+
+
 def _name_operators(operators: list[str]) -> str:
     distinct = list(dict.fromkeys(operators))
     if len(distinct) == 1:
@@ -96,7 +127,7 @@ def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None
             f"one of {size.passing_nodes:,} passes, and {size.evidence}."
         )
     if fault.is_drift:
-        return "unknown", "This is drift: it breaks your tolerance, but no small slice is grossly wrong on its own."
+        return "unknown", "This is drift: it breaks your tolerance, but no part is further off than rounding explains."
     if fault.mismatch and fault.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
         return "reference", "onnx.reference sides with the target, so the reference may be the one that is wrong."
     failure = fault.confirmed.reference_failure

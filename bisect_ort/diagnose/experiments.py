@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from bisect_ort.facts.diagnosis import Experiment
-from bisect_ort.failure.thresholds import beyond_drift, gross
+from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.oracle import Oracle
@@ -31,9 +32,9 @@ class Experiments:
             create_only=oracle.reference_reaches == "create",
         )
         verdict, seen = oracle.try_case(self._trials, case, trial)
-        threshold = gross(case.model) if oracle.threshold else beyond_drift(case.model)
-        if verdict is Verdict.PASS and threshold and threshold.worst(seen.differences):
-            return Verdict.OTHER, seen
+        if verdict is Verdict.PASS and suspicious().worst(seen.differences) and not draws_random_numbers(case):
+            weighed = self._trials.observe(case, replace(trial, weighing="truth"))
+            return Verdict.OTHER if Threshold(weighing="truth").worst(weighed.differences) else verdict, seen
         return verdict, seen
 
     def run(self, change: str, target: Target, case: Case | None = None) -> Verdict:

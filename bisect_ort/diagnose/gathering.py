@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bisect_ort.diagnose import users_side
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, single_optimizers
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.diagnose.lost_precision import with_precision_tried
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Fault
@@ -31,6 +32,7 @@ def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
     evidence = Evidence(
         could_change_settings=trials.sees_inside,
         unsupported_version=users_side.unsupported_version(experiments, fault),
+        newer_release_that_runs=users_side.newer_release_that_runs(trials, fault),
         experiments=experiments.record,
     )
     if evidence.unsupported_version:
@@ -45,12 +47,14 @@ def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
         onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
         passes = users_side.other_inputs_that_pass(trials, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
+    if fault.mismatch and trials.sees_inside:
+        evidence = with_precision_tried(trials, experiments, evidence)
     return _with_runtime_experiments(experiments, fault, evidence) if trials.sees_inside else evidence
 
 
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: Evidence) -> Evidence:
     target = experiments.target
-    cures = [evidence.harmful_settings] if evidence.harmful_settings else []
+    cures = list(filter(None, [evidence.harmful_settings, evidence.with_full_precision]))
 
     def try_cure(cure: Cure) -> Verdict | None:
         if cure == Cure():  # as for a switch that this provider does not have

@@ -12,6 +12,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
 from bisect_ort.facts.fault import Fault
+from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.validity import (
     checker_complaint,
@@ -24,6 +25,7 @@ from bisect_ort.trials.known_good import with_versions_of
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import release_of
 
 # ONNX Runtime knows operators and versions that the installed onnx package may not.
 _UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
@@ -46,6 +48,18 @@ def unsupported_version(experiments: Experiments, fault: Fault) -> str | None:
         what = " with ".join(opsets)
     experiments.record.append(Experiment(f"a known-good model with {what}", "fails the same way"))
     return what
+
+
+def newer_release_that_runs(trials: Trials, fault: Fault) -> str | None:
+    """For an operator or a kernel that this release lacks: the reference's, if that is newer and has it."""
+    repro, environment = fault.confirmed, fault.subject.environment
+    if not (is_lack_of_support(repro.failure) or is_unregistered_operator(repro.failure)) or repro.reference_failure:
+        return None
+    _, is_a_release, newer = (environment.reference or "").partition("ONNX Runtime ")
+    if not is_a_release or release_of(newer) <= release_of(environment.onnxruntime):
+        return None
+    on_own_cpu = trials.observe(repro.case, Trial(repro.oracle.target.as_reference(), repro.oracle.seconds))
+    return None if on_own_cpu.ran_through else newer
 
 
 def harmful_settings(trials: Trials, fault: Fault, record: list[Experiment]) -> Cure | None:

@@ -11,22 +11,28 @@ from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.judging import ConversionJudge
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.input_sets import Explorer
-from bisect_ort.examine.numerics.inquiry import Suspicion, inquire
-from bisect_ort.examine.numerics.overflow import find_overflow
+from bisect_ort.examine.numerics.hidden import find_hidden
+from bisect_ort.examine.numerics.inquiry import Suspicion, inquire, keep_if_past_tolerance
+from bisect_ort.examine.numerics.overflow import overflow_warning
 from bisect_ort.examine.numerics.partial import comparable_part
+from bisect_ort.examine.numerics.suspicions import Suspicions
 from bisect_ort.examine.reproduce import Attempts, reproduce
 from bisect_ort.examine.sameness import compare_wholes
-from bisect_ort.facts.covered import InputSet, NotCompared
+from bisect_ort.facts.covered import Coverage, InputSet, NotCompared
 from bisect_ort.facts.endings import Inconclusive, Passes, weakest
 from bisect_ort.facts.fault import Fault, Outcome
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.findings import Findings, Sighting
+from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
-from bisect_ort.failure.compare import describe
+from bisect_ort.failure.compare import as_failure, describe, format_difference
 from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
+from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import frozen_inputs
+from bisect_ort.trials.repacking import flat_form
+from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
@@ -50,6 +56,7 @@ class Examination:
         self._trials, self._subject, self._expected = trials, subject, expected
         self._conversion = expected.original and ConversionJudge(trials, subject, expected.original, findings)
         self._rest: Case | None = None
+        self._suspicions = Suspicions(trials)
 
     @property
     def comparison(self) -> Comparison | None:
@@ -74,22 +81,93 @@ class Examination:
         while self._rest:
             rest, self._rest = self._rest, None
             outcome = self._against_reference(subject, rest, inputs, Attempts())
+            if isinstance(outcome, Passes) and (hidden := self._above_outputs(subject, rest, inputs)[0]):
+                outcome = self._look_into(hidden)
             if isinstance(outcome, Inconclusive):
                 self.findings.note(f"The rest of the model may be wrong. {outcome.reason}")
             elif isinstance(outcome, Fault):
                 yield outcome
 
     def _on_every_set(self) -> Outcome:
+        """A failure that stops the model leads, so no difference is looked into until every set has run."""
         original = self._expected.original
         explorer = Explorer(self._trials, self._subject.with_case(original.case) if original else self._subject)
         for inputs in explorer.sets_for(self._expected):
             outcome = self._on(inputs)
             if not isinstance(outcome, Passes):
-                return outcome
+                return self._with_what_waits(outcome)
             self.passes.append(outcome)
-            self.findings.sighted(None)
+            if not self._suspicions.waiting:
+                self.findings.sighted(None)
+        together, covered = explorer.together(), Coverage([], [])
+        if not original:
+            if len(self.passes) > 1 and (fault := self._in_one_session(together)):
+                return self._with_what_waits(fault)
+            hidden, covered = self._above_outputs(self._subject, self._subject.case.with_runs(together.runs), together)
+            covered = replace(covered, is_in_one_session_too=len(self.passes) > 1)
+            if hidden:
+                self._suspicions.add_repeat(hidden)
+        for suspicion, outcome in self._suspicions.settle(self._look_into, explorer.bodies_run_by):
+            if not isinstance(outcome, Passes):
+                return outcome
+            number = next((at for at, each in enumerate(explorer.sets) if each is suspicion.inputs), 0)
+            self.passes[number] = self.passes[number].after(outcome)
+        self.findings.sighted(None)
         with self._trials.beyond_budget():
-            return self._covered(explorer)
+            return self._covered(explorer, covered)
+
+    def _in_one_session(self, together: InputSet) -> Fault | None:
+        """An application keeps its session, and what one run leaves in it can spoil the next."""
+        subject, attempts = self._subject, Attempts(is_repeated=False, new_processes="none")
+        case = subject.untouched.with_runs(together.runs)
+        for symptom in reproduce(self._trials, subject, case, together, attempts, self._sighted_if_new):
+            if isinstance(symptom, Suspicion):
+                self._suspicions.add_repeat(symptom)
+            elif isinstance(symptom, Fault):
+                return symptom
+        return None
+
+    def _sighted_if_new(self, sighting: Sighting) -> None:
+        if not (sighting.mismatch and self._suspicions.waiting):
+            self.findings.sighted(sighting)
+
+    def _above_outputs(self, subject: Subject, case: Case, inputs: InputSet) -> tuple[Suspicion | None, Coverage]:
+        """Compares the values that the outputs hide, and says what that has covered."""
+        trials, covered = self._trials, Coverage([], [])
+        is_comparable = (
+            trials.can_compare and not subject.script and not any(each.reference_fails for each in self.passes)
+        )
+        if not is_comparable or not (outputs := trials.record(case)):
+            return None, covered
+        flat = flat_form(case)
+        hidden = find_hidden(trials, flat, outputs)
+        covered = replace(covered, on_empty_tensors=[subject.origins.place_of(node) for node in hidden.idle_nodes])
+        if not hidden.values:
+            return None, covered
+        exposed = with_outputs(flat, hidden.values)
+        seen = trials.observe(exposed, Trial(subject.target, trials.rules.full_seconds, compare=True))
+        if seen.differences is None:  # a failure that takes an added output is not the user's
+            note = "The outputs say little, and the values above them could not be fetched for a comparison."
+            return None, replace(covered, notes=[note])
+        covered = replace(covered, compared_above=hidden.values)
+        if (worst := suspicious().worst(each for each in seen.differences if each.output in hidden.values)) is None:
+            return None, covered
+        self._sighted_if_new(Sighting(as_failure(worst), Mismatch(worst)))
+        return Suspicion(subject, inputs, exposed, worst, seen, is_hidden=True), covered
+
+    def _look_into(self, suspicion: Suspicion) -> Outcome:
+        is_enough = self._expected.is_verdict_enough
+        return inquire(self._trials, suspicion, self.findings.keep, is_verdict_enough=is_enough)
+
+    def _with_what_waits(self, outcome: Fault | Inconclusive) -> Fault | Inconclusive:
+        if not isinstance(outcome, Fault) or not self._suspicions.waiting:
+            return outcome
+        first = self._suspicions.waiting[0]
+        note = (
+            f"With {first.inputs.description} the model runs, and differs from the reference by "
+            f"{format_difference(first.worst)}. That may be drift or a further fault; --all looks into it."
+        )
+        return replace(outcome, notes=(*outcome.notes, note))
 
     def _on(self, inputs: InputSet) -> Outcome:
         subject, expected, is_first = self._subject, self._expected, not self.passes
@@ -97,7 +175,9 @@ class Examination:
         judged = self._conversion.judge(inputs, expected.aim, is_first=is_first) if self._conversion else None
         if isinstance(judged, Fault) or (isinstance(judged, Passes) and not expected.same_as):
             return judged
-        outcome = self._against_reference(subject, case, inputs, Attempts.for_set(expected, is_first=is_first))
+        attempts = Attempts.for_set(expected, is_first=is_first)
+        may_wait = not (expected.original or (expected.cured and is_first))
+        outcome = self._against_reference(subject, case, inputs, attempts, may_wait=may_wait)
         if isinstance(judged, Inconclusive):  # the conversion does not explain it, so only a fault of another kind can
             if not isinstance(outcome, Fault):
                 return judged
@@ -108,9 +188,11 @@ class Examination:
             return compare_wholes(self._trials, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
         return outcome
 
-    def _against_reference(self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts) -> Outcome:
+    def _against_reference(
+        self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts, *, may_wait: bool = False
+    ) -> Outcome:
         """If the reference cannot run all of the model, the part that it can run is compared."""
-        outcome = self._as_it_is(subject, case, inputs, attempts)
+        outcome = self._as_it_is(subject, case, inputs, attempts, may_wait=may_wait)
         if not (isinstance(outcome, Passes) and outcome.reference_fails and outcome.not_compared) or subject.script:
             return outcome
         reason, part = outcome.not_compared.reason, comparable_part(self._trials, case, subject.target)
@@ -123,24 +205,33 @@ class Examination:
         outputs = outcome.not_compared.outputs if outcome.not_compared else []
         return replace(outcome, not_compared=NotCompared(reason, False, nodes, outputs))
 
-    def _as_it_is(self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts) -> Outcome:
+    def _as_it_is(
+        self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts, *, may_wait: bool = False
+    ) -> Outcome:
+        """If a suspicion may wait, the pass that is returned for it holds only once that has been settled."""
         trials, is_enough = self._trials, self._expected.is_verdict_enough
         if not is_enough:
             trials.begin("reproduce")
             trials.show_progress(case.node_count)
         outcome: Outcome = Passes()
-        for symptom in reproduce(trials, subject, case, inputs, attempts, self.findings.sighted):
-            if isinstance(symptom, Suspicion):
-                outcome = inquire(trials, symptom, self.findings.keep, is_verdict_enough=is_enough)
-            else:
-                outcome = symptom
+        for symptom in reproduce(trials, subject, case, inputs, attempts, self._sighted_if_new):
+            outcome = self._settled(symptom, may_wait=may_wait) if isinstance(symptom, Suspicion) else symptom
             if isinstance(symptom, Fault) and not (self._expected.cured or self.findings.faults):
                 _refuse_if_not_wanted(trials, symptom)
             if not isinstance(outcome, Passes):
                 break
         return outcome
 
-    def _covered(self, explorer: Explorer) -> Passes:
+    def _settled(self, suspicion: Suspicion, *, may_wait: bool) -> Outcome:
+        if may_wait:
+            self._suspicions.add(suspicion)
+            keep_if_past_tolerance(self._trials, self._suspicions.waiting[0], self.findings.keep)
+            return Passes()
+        outcome = self._look_into(suspicion)
+        self._suspicions.add_settled(suspicion)
+        return outcome
+
+    def _covered(self, explorer: Explorer, above_outputs: Coverage) -> Passes:
         """What can be said once every set has passed."""
         trials, subject, expected = self._trials, self._subject, self._expected
         if subject.input_problem:
@@ -149,11 +240,15 @@ class Examination:
         if not subject.script:
             _require_provider(trials, subject, first if expected.cured else subject.untouched)
         if not expected.is_verdict_enough:
-            passes = replace(passes, coverage=explorer.coverage())
+            by_sets = explorer.coverage()
+            notes = [*by_sets.notes, *above_outputs.notes]
+            passes = replace(
+                passes, coverage=replace(above_outputs, inputs=by_sets.inputs, never_ran=by_sets.never_ran, notes=notes)
+            )
         if expected.cured:
             return passes
-        if overflow := find_overflow(trials, first):
-            passes = replace(passes, notes=(*passes.notes, overflow.warning))
+        if warning := overflow_warning(trials, first):
+            passes = replace(passes, notes=(*passes.notes, warning))
         if expected.original:
             return passes
         return replace(passes, unexpected_outputs=_unexpected_outputs(trials, subject, self.passes[0]))
@@ -176,7 +271,7 @@ def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str
         return None
     drift = 2 * passes.mismatch.worst.relative if passes.mismatch and passes.status == "drift" else 0
     by_chance = random_values(Index(subject.origins.model.graph))  # no seed makes two runtimes draw alike
-    threshold = suspicious(case.model, trials.rules.tolerance, at_least=max(EXPECTED_TOLERANCE, drift))
+    threshold = suspicious(trials.rules.tolerance, at_least=max(EXPECTED_TOLERANCE, drift))
     worst = threshold.worst(each for each in trials.differences(case, got, expected) if each.output not in by_chance)
     return describe(worst, "the test data") if worst else None
 

@@ -39,11 +39,10 @@ class Explorer:
 
     def __init__(self, trials: Trials, subject: Subject) -> None:
         self._trials, self._subject, self._case = trials, subject, subject.case
-        self._sets: list[InputSet] = []
+        self.sets: list[InputSet] = []
         self._notes: list[str] = []
         self._accepted: list[Recipe] = []  # for the last run of the first set, and those that followed
-        self._reached: set[int] = set()
-        self._measured_sets = 0
+        self._reached_by: list[set[int]] = []  # the bodies that each set runs, as far as that has been measured
         self._is_measurable = trials.has_reference
 
     def sets_for(self, expected: Expectation) -> Iterator[InputSet]:
@@ -85,13 +84,30 @@ class Explorer:
 
     def _if_new(self, inputs: InputSet) -> Iterator[InputSet]:
         """Counts a set as tried and yields it, unless the same values have been tried already."""
-        if all(_digests(inputs) != _digests(earlier) for earlier in self._sets):
-            self._sets.append(inputs)
+        if all(_digests(inputs) != _digests(earlier) for earlier in self.sets):
+            self.sets.append(inputs)
             yield inputs
 
     @property
     def first(self) -> InputSet:
-        return self._sets[0]
+        return self.sets[0]
+
+    def together(self) -> InputSet:
+        """Every set so far, in turn."""
+        if len(self.sets) == 1:
+            return self.first
+        description = f"{listed([inputs.description for inputs in self.sets])}, in turn in one session"
+        return InputSet(description, [run for inputs in self.sets for run in inputs.runs])
+
+    def bodies_run_by(self, inputs: InputSet) -> set[int]:
+        """Any inputs but one of the sets count as running what they all do."""
+        self._measure()
+        own = (bodies for each, bodies in zip(self.sets, self._reached_by, strict=False) if each is inputs)
+        return next(own, self._reached)
+
+    @property
+    def _reached(self) -> set[int]:
+        return set().union(*self._reached_by)
 
     def _nearby(self, inputs: InputSet) -> Iterator[InputSet]:
         """Sets with other values and other sizes, as far as the reference accepts them."""
@@ -206,11 +222,10 @@ class Explorer:
         }
 
     def _measure(self) -> None:
-        while self._bodies and self._is_measurable and self._measured_sets < len(self._sets):
-            reached = self._bodies_run(self._sets[self._measured_sets].runs)
+        while self._bodies and self._is_measurable and len(self._reached_by) < len(self.sets):
+            reached = self._bodies_run(self.sets[len(self._reached_by)].runs)
             self._is_measurable = reached is not None
-            self._reached |= reached or set()
-            self._measured_sets += 1
+            self._reached_by.append(reached or set())
 
     def coverage(self) -> Coverage:
         """What the sets so far have covered."""
@@ -222,4 +237,4 @@ class Explorer:
                 for number, body in enumerate(self._bodies)
                 if self._is_next_to_reach(number)
             ]
-        return Coverage([each.as_tried() for each in self._sets], unreached, list(self._notes))
+        return Coverage([each.as_tried() for each in self.sets], unreached, list(self._notes))

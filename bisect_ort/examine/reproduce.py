@@ -8,6 +8,7 @@ from typing import Literal
 from bisect_ort.errors import NotTestedError
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.numerics.inquiry import Suspicion
+from bisect_ort.examine.numerics.suspicions import WORTH_ANOTHER_LOOK
 from bisect_ort.facts.covered import InputSet, NotCompared
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import Fault
@@ -25,8 +26,7 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.units import one_line
 
 ATTEMPTS = 12
-RETRY_SECONDS = 5
-WORTH_ANOTHER_LOOK = 10  # times the size of the last difference
+RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ def reproduce(
             fault = _establish(trials, subject, tried, seen)
             yield replace(fault, inputs=inputs, has_passed_before=attempt > 0 and tried is case)
             return
-        worst = suspicious(tried.model, rules.tolerance).worst(seen.differences) if seen.differences else None
+        worst = suspicious(rules.tolerance).worst(seen.differences)
         if worst and worst.relative > WORTH_ANOTHER_LOOK * largest_seen:
             largest_seen = worst.relative
             sighted(Sighting(as_failure(worst), Mismatch(worst)))
-            yield Suspicion(subject, inputs, tried, worst, rules.seconds_for_slices(seen.seconds))
+            yield Suspicion(subject, inputs, tried, worst, seen)
         elif attempt == 0:
             yield _plain_pass(trials, tried, seen)
         spent += seen.seconds

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from bisect_ort.examine.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
 from bisect_ort.examine.numerics.overflow import halves_in
 from bisect_ort.facts.endings import Inconclusive, Passes, Sameness
 from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.compare import Difference, describe
-from bisect_ort.failure.precision import precision_of
-from bisect_ort.failure.thresholds import gross
+from bisect_ort.failure.precision import FLOAT16, precision_of
+from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.widening import widened
+from bisect_ort.rounding.weighing import Results
+from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.trials import Trials
 
 _NOTES = {
@@ -37,7 +38,7 @@ def answers_if_any(trials: Trials, original: Case) -> list[Feeds] | None:
 
 
 def _sameness(trials: Trials, original: Case, fixed: Case, cured: Fault) -> Sameness | Difference:
-    """On the reference. A gross difference is excused only by a measurement, and never by the model's types.
+    """On the reference. A difference is excused only by the allowance that is measured for the original.
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """
@@ -48,19 +49,19 @@ def _sameness(trials: Trials, original: Case, fixed: Case, cured: Fault) -> Same
         return "no answer"
     if got is None:
         return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
-    threshold = gross(original.model)
-    if (worst := threshold.worst(trials.differences(original, got, want))) is None:
-        return "same"
-    if (exact := _in_float32(trials, original)) and not threshold.worst(trials.differences(original, got, exact)):
-        return "same"
-    if is_random(trials, original, worst):
-        return "no answer"
-    return "magnifies rounding" if is_ill_conditioned(trials, replace(original, file=None), worst) else worst
+    differences = trials.differences(original, got, want)
+    weighed = trials.weigh(flat_form(original), Results(got, want, differences), "truth")
+    if worst := Threshold(weighing="truth").worst(weighed):
+        return worst if trials.reference_repeats_itself(original) else "no answer"
+    is_plain = any(each.allowance and each.allowance.is_error_plain for each in weighed)
+    return "magnifies rounding" if is_plain and not _is_rid_of_overflow(trials, original, got) else "same"
 
 
-def _in_float32(trials: Trials, original: Case) -> list[Feeds] | None:
-    """What a float16 model gives if nothing in it overflows. The reference may overflow where a fix has made room."""
+def _is_rid_of_overflow(trials: Trials, original: Case, got: list[Feeds]) -> bool:
+    """Whether a fix gives what a float16 model does if nothing in it overflows. The reference may overflow there."""
     if precision_of(original.model).name != "float16":
-        return None
-    flat = original.with_model(flattened(original.model).model)
-    return trials.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
+        return False
+    flat = flat_form(original)
+    exact = trials.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
+    plain = Threshold(None, FLOAT16.plain_error)
+    return exact is not None and not plain.worst(trials.differences(original, got, exact))

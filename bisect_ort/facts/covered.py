@@ -53,6 +53,9 @@ class Coverage:
     inputs: list[InputsTried]
     never_ran: list[Unreached] | None  # None if that could not be measured
     notes: list[str] = field(default_factory=list)
+    is_in_one_session_too: bool = False  # several sets of inputs ran in turn
+    compared_above: list[str] = field(default_factory=list)  # values that the outputs hide, which were compared too
+    on_empty_tensors: list[Place] = field(default_factory=list)  # nodes that never had an element to work on
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class Evidence:
 
     could_change_settings: bool = True
     unsupported_version: str | None = None
+    newer_release_that_runs: str | None = None  # what this one has no kernel or no operator for
+    computes_in: str | None = None  # the format of float32 on the provider, if that is less
+    leaves_float16: bool = False  # that format is float16, and the repro's values do not fit it
+    with_full_precision: Cure | None = None  # the switch that raises the precision, if the repro passes with it
     harmful_settings: Cure | None = None
     invalidity: str | None = None
     false_declarations: Sequence[FalseDeclaration] = ()

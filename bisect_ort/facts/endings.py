@@ -5,6 +5,7 @@ from typing import Literal
 
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import Agreement, Coverage, NotCompared
+from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
@@ -25,7 +26,13 @@ class Passes:
     unexpected_outputs: str | None = None  # how it differs from the outputs in its test data
     conversion: Conversion | None = None  # if it was compared with an original
     from_original: Difference | None = None  # the largest difference then
+    diagnosis: Diagnosis | None = None  # of its drift
     sameness: Sameness | None = None  # if it was compared with the user's model
+
+    def after(self, settled: "Passes") -> "Passes":
+        """With what came of a suspicion on the same inputs."""
+        worse = weakest([self, settled])
+        return replace(self, status=worse.status, mismatch=worse.mismatch, notes=worse.notes)
 
     @property
     def agreement(self) -> Agreement:
@@ -36,11 +43,21 @@ class Passes:
         return "agrees" if self.status == "passes" else self.status
 
 
+def _weakness(passes: Passes) -> tuple[bool, bool, bool, float]:
+    """Of several drifts, the one whose parts were checked says the most."""
+    mismatch = passes.mismatch
+    is_shown = mismatch is not None and not mismatch.is_hidden
+    return (
+        passes.status == "random",
+        is_shown,
+        bool(mismatch and mismatch.parts),
+        mismatch.worst.relative if mismatch else 0,
+    )
+
+
 def weakest(passes: list[Passes]) -> Passes:
     """What can be said of several passes together."""
-    status = max(
-        passes, key=lambda each: (each.status == "random", each.mismatch.worst.relative if each.mismatch else 0)
-    )
+    status = max(passes, key=_weakness)
     not_compared = next((each.not_compared for each in passes if each.not_compared), None)
     notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
     return replace(status, not_compared=not_compared, notes=notes)

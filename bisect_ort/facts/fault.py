@@ -73,6 +73,7 @@ class Fault:
     anchor: str | None = None  # an output of the node at which the failure starts
     anchor_op: str | None = None  # as in `Problem`
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
+    weighs_edits: bool = False  # a smaller case counts only if it is convicted itself
     trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
     history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
     size_dependence: SizeDependence | None = None
@@ -120,6 +121,12 @@ class Fault:
     def is_drift(self) -> bool:
         """Whether it only breaks the user's tolerance."""
         return self.mismatch is not None and self.mismatch.is_drift
+
+    @property
+    def is_convicted(self) -> bool:
+        """Whether it is a wrong result that rounding does not explain, and not one by the user's tolerance alone."""
+        threshold, allowance = self.oracle.threshold, self.mismatch.worst.allowance if self.mismatch else None
+        return bool(threshold and not threshold.needs_broken_tolerance and allowance and allowance.convicts)
 
     @property
     def needs_dynamic_shapes(self) -> bool:

@@ -126,7 +126,9 @@ class Findings:
     def stop(self, phase: str, options: Options) -> None:
         """Says what a limit has left undone, if it was reached in this phase."""
         if not self.faults:
-            self.ending = _cut_short(self.sighting)
+            if self.ending:
+                self.note("A limit was reached before the search for a workaround was finished.")
+            self.ending = self.ending or _cut_short(self.sighting)
             return
         if not self.faults[-1].is_stopped and options.diagnose and (self.is_searched or phase == "diagnose"):
             unfinished = _UNFINISHED.get(phase, "a workaround was looked for")

@@ -11,6 +11,15 @@ Side = Literal["target", "reference", "neither"]
 
 
 @dataclass(frozen=True)
+class PartChecked:
+    """Some neighbouring nodes, run on the reference's values. Errors are shares of the worst element's scale."""
+
+    position: int  # how many nodes run before them
+    error: float
+    allowance: float
+
+
+@dataclass(frozen=True)
 class Mismatch:
     worst: Difference
     first_divergence: str | None = None
@@ -18,6 +27,13 @@ class Mismatch:
     onnx_reference_sides_with: Side | None = None
     pairs: list[list[float]] = field(default_factory=list)  # (reference, target)
     first_diverging_node: Place | None = None
+    in_whole: Difference | None = None  # if `worst` is that of a slice
+    is_hidden: bool = False  # the outputs do not show it on these inputs, and a value above them does
+    parts: list[PartChecked] = field(default_factory=list)
+    worst_part: Difference | None = None  # of a model that drifts: the one that came nearest to a conviction
+    reference_is_off: Difference | None = None  # a part in which the target is closer to float64 than the reference
+    reference_saturates: bool = False  # that part multiplies 8-bit integers
+    computes_in: str | None = None  # what the provider computes float32 in, if that was measured to be less
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,23 @@
 """Measures how far outputs are from the expected ones. `thresholds.py` says how far is too far."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bisect_ort.failure.failure import Failure, Sort
+from bisect_ort.failure.precision import BY_NAME, FLOAT32, TIMES_FOR_A_FAULT, precisions_of_outputs
 from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
-from bisect_ort.graph.operators import quantized_values
+from bisect_ort.graph.operators import quantized_values, scores_over_classes
 from bisect_ort.graph.types import is_float
-from bisect_ort.units import format_share
+from bisect_ort.units import counted, format_share
 
 _PLOTTED = 400
 SEARCHED_FOR_A_PLOT = 1 << 20  # elements
-_INFINITE = 1e300  # stands for an infinite error, which JSON cannot hold
+INFINITE = 1e300  # stands for an infinite error, which JSON cannot hold
 
 
 class _Error(NamedTuple):
@@ -32,6 +33,35 @@ class Tolerance:
 
     rtol: float
     atol: float
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What honest rounding could do to one element. The field names are part of the journal."""
+
+    size: float
+    times: float  # the target's error, in allowances
+    precision: str  # that the target computes the element in
+    largest_error: float  # of any element of the output, as a share of its largest value
+    truth: float | None = None  # the element in float64. The error is from that, if it is known.
+    reference_error: float | None = None  # from the truth
+    is_measured: bool = True  # if not, the reference could not run the nudged slice
+
+    @property
+    def convicts(self) -> bool:
+        return self.times > TIMES_FOR_A_FAULT
+
+    @property
+    def is_error_plain(self) -> bool:
+        return self.largest_error > BY_NAME[self.precision].plain_error
+
+
+@dataclass(frozen=True)
+class TopClass:
+    """For scores over classes: in how many rows another class is on top."""
+
+    changed: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -51,31 +81,59 @@ class Difference:
     is_exact_type: bool = False
     breaks_tolerance: bool = False
     largest: float = 0  # the reference's largest finite magnitude
+    precision: str = "float32"  # the coarsest type that the output is computed from
+    allowance: Allowance | None = None  # if it was weighed
+    top_class: TopClass | None = None
 
     @property
     def relative(self) -> float:
         """The error as a share of its scale. An error that has no such measure counts as all of it."""
-        if self.sort != "values" or self.is_exact_type or not self.scale or self.error >= _INFINITE:
+        if self.sort != "values" or self.is_exact_type or not self.scale or self.error >= INFINITE:
             return 1.0
-        return min(self.error / self.scale, _INFINITE)
+        return min(self.error / self.scale, INFINITE)
+
+
+Compared = dict[Hashable, list[Difference]]
 
 
 def differences_between(
-    case: Case, got: Sequence[Feeds], want: Sequence[Feeds], tolerance: Tolerance | None
+    case: Case, got: Sequence[Feeds], want: Sequence[Feeds], tolerance: Tolerance | None, known: Compared | None = None
 ) -> list[Difference]:
-    """Compares the outputs of every run of `case`. An output that only one side has is left out."""
+    """Compares the outputs of every run of `case`. An output that only one side has is left out.
+
+    `known` keeps what large values have shown, since every repeat of a trial gives them again.
+    """
+    known = {} if known is None else known
     unequal = [
-        (name, run, ours[name], feed)
-        for run, (ours, theirs) in enumerate(zip(got, want, strict=True))
-        for name, feed in theirs.items()
-        if name in ours and ours[name].digest != feed.digest
+        (name, run, given[name], feed)
+        for run, (given, expected) in enumerate(zip(got, want, strict=True))
+        for name, feed in expected.items()
+        if name in given and given[name].digest != feed.digest
     ]
-    quantized = quantized_values(case.model) if unequal else set()
-    return [
-        difference
-        for name, run, ours, theirs in unequal
-        for difference in compare(name, run, ours.load(), theirs.load(), tolerance, name in quantized)
-    ]
+    if not unequal:
+        return []
+    quantized, scores = quantized_values(case.model), scores_over_classes(case.model)
+    precisions, found = precisions_of_outputs(case.model), []
+    for name, run, *feeds in unequal:
+        key = name, name in quantized, name in scores, *(feed.digest for feed in feeds)
+        if (own := known.get(key)) is None:
+            ours, theirs = (feed.load() for feed in feeds)
+            top_class = _top_class(ours, theirs) if name in scores else None
+            own = [
+                replace(each, top_class=top_class)
+                for each in compare(name, run, ours, theirs, tolerance, name in quantized)
+            ]
+            known |= {key: own} if feeds[0].size > CHUNK else {}
+        found += [replace(each, run=run, precision=precisions.get(name, FLOAT32).name) for each in own]
+    return found
+
+
+def _top_class(got: Value, want: Value) -> TopClass | None:
+    if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and is_float(want.dtype)):
+        return None
+    if got.shape != want.shape or not want.size or not 1 <= want.ndim <= 3 or want.shape[-1] < 2:
+        return None
+    return TopClass(int(np.count_nonzero(got.argmax(-1) != want.argmax(-1))), want.size // want.shape[-1])
 
 
 def compare(
@@ -83,17 +141,17 @@ def compare(
 ) -> list[Difference]:
     """The worst differences of one output. `is_quantized` says that its integers stand for real numbers."""
     if type(got) is not type(want) or len(arrays_in(got)) != len(arrays_in(want)):
-        return [Difference(name, run, "shape", got=_outline(got), want=_outline(want))]
+        return [Difference(name, run, "shape", got=outline(got), want=outline(want))]
     found = []
     for ours, theirs in zip(arrays_in(got), arrays_in(want), strict=True):
         if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
-            found.append(Difference(name, run, "shape", got=_outline(ours), want=_outline(theirs)))
+            found.append(Difference(name, run, "shape", got=outline(ours), want=outline(theirs)))
         elif ours.size:
             found += _compare_elements(Difference(name, run, "values"), ours, theirs, tolerance, is_quantized)
     return found
 
 
-def _outline(value: Value) -> str:
+def outline(value: Value) -> str:
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     return "nothing" if value is None else f"{value.dtype.name}{list(value.shape)}"
@@ -137,7 +195,7 @@ def _compare_elements(
     found = [] if first_nan is None else [at(first_nan, sort="nan", count=nans)]
     for error in dict.fromkeys([by_share, by_size]):
         if error.size:
-            measures = {"error": min(error.size, _INFINITE), "scale": error.scale, "count": wrong}
+            measures = {"error": min(error.size, INFINITE), "scale": error.scale, "count": wrong}
             found.append(at(error.position, **measures, is_exact_type=is_exact, breaks_tolerance=breaks))
     return found
 
@@ -184,10 +242,27 @@ def describe(difference: Difference, other: str = "the reference") -> str:
     values = f"at {difference.index} it is {difference.got}, and {other} gives {difference.want}"
     if difference.sort == "nan":
         return f"{where} has NaN in other places ({difference.count:,} of {difference.elements:,}): {values}."
-    if difference.error >= _INFINITE:
+    if difference.error >= INFINITE:
         return f"{where} has infinities in other places: {values}."
-    share = ""
-    if difference.scale and not difference.is_exact_type:
-        measure = "its largest value" if difference.scale >= difference.largest else "the scale of such values"
-        share = f" ({format_share(difference.relative)} of {measure})"
-    return f"{where} is off by {difference.error:.4g}{share}: {values}."
+    if difference.is_exact_type:
+        return f"{where} differs in {difference.count:,} of {counted(difference.elements, 'element')}: {values}."
+    return f"{where} is off by {size_of_error(difference)}: {values}."
+
+
+def format_difference(difference: Difference) -> str:
+    """Completes "differs by", for any sort."""
+    if difference.sort == "shape":
+        return f"its shape, {difference.got} for {difference.want}"
+    if difference.sort == "nan":
+        return f"NaN in {difference.count:,} of {counted(difference.elements, 'element')}"
+    if difference.is_exact_type:
+        return f"{difference.count:,} of {counted(difference.elements, 'element')}"
+    return "an infinity" if difference.error >= INFINITE else size_of_error(difference)
+
+
+def size_of_error(difference: Difference) -> str:
+    """The error itself comes first. As a share alone, one of 6e-9 beside zeros would read as 850%."""
+    if not difference.scale:
+        return f"{difference.error:.3g}"
+    measure = "its largest value" if difference.scale >= difference.largest else "the scale of such values"
+    return f"{difference.error:.3g} ({format_share(difference.relative)} of {measure})"

@@ -36,6 +36,11 @@ class Failure:
         return f"{_HEADLINES[self.kind]}{code} {when}"
 
     @property
+    def may_reset_a_gpu(self) -> bool:
+        """A session that takes long to create is being compiled, which happens on the CPU."""
+        return self.kind == "device_lost" or (self.kind, self.stage) == ("hang", "run")
+
+    @property
     def phrase(self) -> str:
         """The headline, for the middle of a sentence."""
         return self.headline[0].lower() + self.headline[1:]

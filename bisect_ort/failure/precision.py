@@ -1,42 +1,101 @@
-"""How much rounding a model's number types allow for."""
+"""The number formats that values are computed in, and how much rounding each allows for."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from onnx import ModelProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from bisect_ort.graph.operators import is_quantized_model
 from bisect_ort.graph.types import tensor_type_of
-from bisect_ort.graph.walk import all_nodes, declarations_in, tensors_in
+from bisect_ort.graph.walk import all_nodes, bodies_of, declarations_in, is_op, tensors_in
+
+# An error of more than this many allowances is a fault. `docs/failures.md` has the measurements behind it.
+TIMES_FOR_A_FAULT = 8
 
 
 @dataclass(frozen=True)
 class Precision:
-    """The coarsest type that a model computes in."""
+    """A number format. Errors are shares of an element's scale, which `scales.py` defines."""
 
     name: str
-    epsilon: float
+    epsilon: float  # one rounding
     smallest: float  # a kernel may flush what is below this to zero
-    tolerance: float  # an error above this is looked into
-    gross: float = 0.0125  # a few nodes cannot make an error above this by rounding
+    tolerance: float  # an error of a whole model above this is looked into
     is_quantized: bool = False
 
     @property
     def drifts(self) -> bool:
-        """Whether rounding alone often adds up to a gross error over a whole model."""
+        """Whether rounding alone often adds up to a large error over a whole model."""
         return self.is_quantized or self.epsilon > 1e-6
 
+    @property
+    def least_allowance(self) -> float:
+        return max(2 * self.epsilon, self.tolerance / TIMES_FOR_A_FAULT)
 
-_PRECISIONS = {  # coarsest first
-    TensorProto.BFLOAT16: Precision("bfloat16", 2**-8, 2**-126, 2e-2, gross=0.06),
-    TensorProto.FLOAT16: Precision("float16", 2**-11, 2**-14, 2e-3),
-    TensorProto.FLOAT: Precision("float32", 2**-24, 2**-126, 1e-4),
-    TensorProto.DOUBLE: Precision("float64", 2**-53, 2**-1022, 1e-7),
+    @property
+    def plain_error(self) -> float:
+        """An error that is plain to see. It decides where a search looks harder, and never a verdict."""
+        return max(1e-3, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
+
+
+FLOAT64 = Precision("float64", 2**-53, 2**-1022, 1e-7)
+FLOAT32 = Precision("float32", 2**-24, 2**-126, 1e-4)
+TF32 = Precision("TF32", 2**-11, 2**-126, 2e-3)
+FLOAT16 = Precision("float16", 2**-11, 2**-14, 2e-3)
+BFLOAT16 = Precision("bfloat16", 2**-8, 2**-126, 2e-2)
+# Of what is computed from codes. A code that is one step off shows, so a whole model is looked into early.
+QUANTIZED = Precision("quantized", 2**-10, 2**-126, 1e-4, is_quantized=True)
+
+BY_NAME = {each.name: each for each in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, QUANTIZED)}
+BY_ELEMENT_TYPE: dict[int, Precision] = {
+    TensorProto.BFLOAT16: BFLOAT16,
+    TensorProto.FLOAT16: FLOAT16,
+    TensorProto.FLOAT: FLOAT32,
+    TensorProto.DOUBLE: FLOAT64,
 }
 
 
+def coarsest(precisions: Iterable[Precision | None]) -> Precision | None:
+    return max(filter(None, precisions), key=lambda each: (each.epsilon, each.smallest), default=None)
+
+
 def precision_of(model: ModelProto) -> Precision:
+    """The coarsest type anywhere in a model."""
     types = {tensor.data_type for tensor in tensors_in(model)}
     types |= {tensor_type_of(value.type).elem_type for value in declarations_in(model.graph)}
-    types |= {a.i for node in all_nodes(model) if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-    precision = next((p for element, p in _PRECISIONS.items() if element in types), _PRECISIONS[TensorProto.FLOAT])
+    types |= {element for node in all_nodes(model) for element in _types_named_by(node)}
+    precision = coarsest(map(BY_ELEMENT_TYPE.get, types)) or FLOAT32
     return replace(precision, is_quantized=is_quantized_model(model))
+
+
+def precisions_of_outputs(
+    model: ModelProto, computes_in: Callable[[NodeProto], Precision | None] = lambda node: None
+) -> dict[str, Precision]:
+    """For each output, the coarsest format on any way to it. A type elsewhere in the model is beside the point.
+
+    `computes_in` names the format of a node where that is coarser than its types say.
+    """
+    in_functions = {(each.domain, each.name) for each in model.functions}
+    anywhere = precision_of(model) if in_functions else None
+    known: dict[str, Precision | None] = {}
+
+    def follow(graph: GraphProto) -> None:
+        known.update({tensor.name: BY_ELEMENT_TYPE.get(tensor.data_type) for tensor in graph.initializer})
+        known.update({value.name: BY_ELEMENT_TYPE.get(tensor_type_of(value.type).elem_type) for value in graph.input})
+        for node in graph.node:
+            sources = [*node.input] if not is_op(node, "Shape", "Size") else []
+            for body in bodies_of(node):
+                follow(body)
+                sources += [value.name for value in body.output]
+            own = [*map(BY_ELEMENT_TYPE.get, _types_named_by(node)), computes_in(node)]
+            own += [anywhere] if (node.domain, node.op_type) in in_functions else []
+            known.update(dict.fromkeys(filter(None, node.output), coarsest([*own, *map(known.get, sources)])))
+
+    follow(model.graph)
+    return {value.name: known.get(value.name) or FLOAT32 for value in model.graph.output}
+
+
+def _types_named_by(node: NodeProto) -> list[int]:
+    if node.op_type == "Cast":
+        return [attribute.i for attribute in node.attribute if attribute.name == "to"]
+    return [attribute.t.data_type for attribute in node.attribute if attribute.HasField("t")]

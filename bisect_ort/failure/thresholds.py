@@ -1,21 +1,24 @@
-"""The one answer to "is this result wrong?".
+"""What it takes for a difference from the reference to count.
 
-There are two levels. A result is *suspicious* if it is off by more than rounding in the model's coarsest type, which
-healthy models often are. It is *grossly wrong* if it is off by more than a few nodes could add by rounding.
+A whole model is *suspicious* if an output is off by more than rounding in its own types, as healthy ones often are.
+A slice is *convicted* if its error is many times its allowance, which `rounding/` measures.
 An error is a share of its element's scale, which `scales.py` defines. Suspicion has no absolute floor.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-
-from onnx import ModelProto
+from typing import Literal
 
 from bisect_ort.failure.compare import Difference, Tolerance
 from bisect_ort.failure.failure import Sort
-from bisect_ort.failure.precision import precision_of
-from bisect_ort.graph.operators import has_approximations
+from bisect_ort.failure.precision import BY_NAME, TIMES_FOR_A_FAULT
 
-APPROXIMATION_ERROR, APPROXIMATION_ROUNDINGS = 1.25e-4, 4
+# How an allowance is measured: by nudging the slice's values, or also against the slice in float64.
+Weighing = Literal["nudges", "truth"]
+
+CLEARLY_WRONG = 0.1
+_HIGHEST_ONSET = 0.01
+_LARGEST_FLOOR = 1e-4  # an edit may make every value small, and the fault with them
 _SEVERITY = {"values": 0, "nan": 1, "shape": 2}
 
 
@@ -27,20 +30,28 @@ class Threshold:
     relative: float = 0
     absolute: float = 0
     needs_broken_tolerance: bool = False
+    needs_more_than_rounding: bool = False  # in the output's own types
+    weighing: Weighing | None = None  # if set, only a conviction counts
 
     def is_met_by(self, difference: Difference) -> bool:
         if self.sort not in (None, difference.sort):
+            return False
+        if self.weighing and not (difference.allowance and difference.allowance.convicts):
             return False
         if difference.sort != "values":
             return True
         if self.needs_broken_tolerance and not difference.breaks_tolerance:
             return False
-        return difference.is_exact_type or difference.error > self.relative * difference.scale + self.absolute
+        relative = max(self.relative, BY_NAME[difference.precision].tolerance * self.needs_more_than_rounding)
+        return difference.is_exact_type or difference.error > relative * difference.scale + self.absolute
 
     def worst(self, differences: Iterable[Difference] | None) -> Difference | None:
         """The most severe of the differences that meet this threshold."""
-        counted = filter(self.is_met_by, differences or ())
-        return max(counted, key=lambda difference: (_SEVERITY[difference.sort], difference.relative), default=None)
+        return max(filter(self.is_met_by, differences or ()), key=severity, default=None)
+
+
+def severity(difference: Difference) -> tuple[int, float]:
+    return _SEVERITY[difference.sort], difference.relative
 
 
 def past_tolerance(sort: Sort | None = None) -> Threshold:
@@ -48,34 +59,28 @@ def past_tolerance(sort: Sort | None = None) -> Threshold:
     return Threshold(sort, needs_broken_tolerance=True)
 
 
-def suspicious(model: ModelProto, tolerance: Tolerance | None, *, at_least: float = 0) -> Threshold:
-    """The user's tolerance if they gave one, else rounding in the model's coarsest type."""
-    if tolerance:
-        return past_tolerance()
-    return Threshold(None, max(precision_of(model).tolerance, at_least))
+def suspicious(tolerance: Tolerance | None = None, *, at_least: float = 0) -> Threshold:
+    """The user's tolerance if they gave one, else rounding in the types that an output is computed from."""
+    return past_tolerance() if tolerance else Threshold(None, at_least, needs_more_than_rounding=True)
 
 
-def onset(model: ModelProto, worst: Difference) -> Threshold:
+def onset(worst: Difference) -> Threshold:
     """Low enough to catch the difference where it starts, before later nodes have grown it or changed its sort."""
-    precision = precision_of(model)
-    threshold = Threshold(None, max(precision.tolerance, min(precision.gross, worst.relative / 4)))
+    threshold = suspicious(at_least=min(_HIGHEST_ONSET, worst.relative / 4))
     return threshold if threshold.is_met_by(worst) else past_tolerance()  # the user's can be finer than rounding
 
 
-def possibly_gross(model: ModelProto) -> Threshold:
-    """For a search among many nodes, where the allowance for one of them would excuse all."""
-    return Threshold(None, precision_of(model).gross)
+def pinned_to(convicted: Difference) -> Threshold:
+    """Recognises a fault with nothing but the expected outputs, as the passes and `repro.py` must.
+
+    It lies close to the error, so that later edits cannot wear a large one down to one that barely counts.
+    """
+    assert convicted.allowance
+    absolute = min(TIMES_FOR_A_FAULT * convicted.allowance.size, convicted.error / 8, _LARGEST_FLOOR)
+    return Threshold(convicted.sort, min(CLEARLY_WRONG, 0.75 * convicted.relative), absolute)
 
 
-def gross(model: ModelProto) -> Threshold:
-    """For a few nodes. It allows for underflow, and for kernels that approximate a function near zero."""
-    precision = precision_of(model)
-    allowance = precision.smallest
-    if has_approximations(model):
-        allowance = max(APPROXIMATION_ERROR, APPROXIMATION_ROUNDINGS * precision.epsilon)
-    return Threshold(None, precision.gross, allowance)
-
-
-def beyond_drift(model: ModelProto) -> Threshold | None:
-    """For a repro whose own failure is no wrong result. None if its types could drift that far while healthy."""
-    return None if precision_of(model).drifts else gross(model)
+def most_allowances(differences: Iterable[Difference] | None) -> Difference | None:
+    """Of those that were weighed, the one that comes nearest to a conviction, or goes furthest beyond it."""
+    weighed = [(each.allowance.times, number, each) for number, each in enumerate(differences or ()) if each.allowance]
+    return max(weighed)[2] if weighed else None

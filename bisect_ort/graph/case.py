@@ -33,6 +33,11 @@ class Feed:
     nbytes: int
     load: Callable[[], Value]
 
+    @property
+    def size(self) -> int:
+        """The number of elements of a tensor."""
+        return math.prod(self.shape or ())
+
     @classmethod
     def of(cls, value: Value) -> "Feed":
         arrays = arrays_in(value)
@@ -119,5 +124,5 @@ class Case:
 
     @property
     def element_count(self) -> int:
-        fed = sum(math.prod(feed.shape or ()) for run in self.runs for feed in run.values())
+        fed = sum(feed.size for run in self.runs for feed in run.values())
         return fed + sum(math.prod(tensor.dims) for tensor in tensors_in(self.model))

@@ -14,6 +14,7 @@ from bisect_ort.graph.walk import is_constant, reads_of, replace_items, stored_n
 # Steps of `by_distance`. Producers matter most; other readers of a value or a weight can block or share a fusion.
 _TO_PRODUCER, _TO_READER, _THROUGH_CONSTANT = 2, 5, 7
 _WIDELY_SHARED = 16
+_NARROW_CUT = 8  # values
 
 
 class Index:
@@ -84,7 +85,13 @@ class Index:
         return [*order, *sorted(allowed - order.keys(), reverse=True)][:most]
 
     def depth_first(self) -> list[int]:
-        """A topological order in which a node comes soon after its producers, as fused patterns do."""
+        """A topological order in which a node comes soon after its producers, as fused patterns do.
+
+        The longest way to a node is taken first, so that the results of the short ones need not wait for it.
+        """
+        depths: dict[int, int] = {}
+        for position in self.operators:
+            depths[position] = 1 + max((depths.get(each, 0) for each in self.producers_for(position)), default=0)
         order, seen = [], set()
         pending = [(position, False) for position in self.operators]
         while pending:
@@ -93,9 +100,28 @@ class Index:
                 order.append(position)
             elif position not in seen:
                 seen.add(position)
-                producers = sorted(self.producers_for(position))
+                producers = sorted(self.producers_for(position), key=lambda each: (depths[each], each))
                 pending += [(position, True), *((producer, False) for producer in producers)]
         return order
+
+    @cached_property
+    def frugal_order(self) -> list[int]:
+        """The order to cut prefixes in: the file's own, unless a cut through that would hold far more values."""
+        in_file = self._widest_cut(self.operators)
+        if in_file <= _NARROW_CUT:
+            return self.operators
+        other = self.depth_first()
+        return other if in_file > 1.5 * self._widest_cut(other) else self.operators
+
+    def _widest_cut(self, order: list[int]) -> int:
+        """The most computed values that wait for a reader at any one time."""
+        last_reader = {name: position for position in order for name in self.reads[position] if self.is_computed(name)}
+        waiting = widest = 0
+        for position in order:
+            waiting += sum(name in last_reader for name in self.writes[position])
+            waiting -= sum(last_reader.get(name) == position for name in self.reads[position])
+            widest = max(widest, waiting)
+        return widest
 
 
 def sort_nodes(graph: GraphProto) -> None:

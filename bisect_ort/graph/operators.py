@@ -1,9 +1,11 @@
 """What ONNX's operators mean for the values that they read and write."""
 
 import functools
+import re
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import all_nodes, bodies_of, graphs_in, is_constant, is_op, nodes_in
 
@@ -20,14 +22,9 @@ _APPROXIMATED = {
     *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "HardSigmoid", "HardSwish", "LSTM", "GRU", "RNN"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Asinh", "Acosh", "Atanh", "DFT", "STFT"),
 }
-_SUMMING = {
-    *("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Sum", "Mean", "CumSum"),
-    *("ReduceSum", "ReduceMean", "AveragePool", "GlobalAveragePool"),
-}
-_ROUND_THEIR_RESULT = {
-    *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Reciprocal", "Softmax", *_SUMMING),
-    *("BatchNormalization", "LayerNormalization", "InstanceNormalization", *_APPROXIMATED),
-}
+# Each element of their result is a sum of many products. Hardware may compute just these in a coarser format.
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+_NAMES_OF_SCORES = re.compile("logit|score|prob|class|label", re.IGNORECASE)
 # From which input on an operator takes sizes, axes or counts, and not data.
 _FIRST_SHAPE_INPUT = {
     **dict.fromkeys(("ConstantOfShape", "BlackmanWindow", "HammingWindow", "HannWindow"), 0),
@@ -59,15 +56,27 @@ def quantized_values(model: ModelProto) -> set[str]:
 
 
 def has_approximations(model: ModelProto) -> bool:
-    return any(node.op_type in _APPROXIMATED for node in all_nodes(model))
+    return any(map(is_approximated, all_nodes(model)))
 
 
-def has_long_sums(model: ModelProto) -> bool:
-    return any(node.op_type in _SUMMING for node in all_nodes(model))
+def is_approximated(node: NodeProto) -> bool:
+    return node.op_type in _APPROXIMATED
 
 
-def rounds_its_result(node: NodeProto) -> bool:
-    return node.op_type in _ROUND_THEIR_RESULT
+def sums_products(node: NodeProto) -> bool:
+    """Also for the fused and the quantized forms of these operators."""
+    return any(mark in node.op_type for mark in _PRODUCTS)
+
+
+def scores_over_classes(model: ModelProto) -> set[str]:
+    """The outputs whose last axis seems to run over classes, by their names or by the Softmax that gives them."""
+    names = {value.name for value in model.graph.output}
+    softened = {
+        node.output[0]
+        for node in model.graph.node
+        if is_op(node, "Softmax", "LogSoftmax") and all(each.i in (-1, 1, 2) for each in node.attribute)
+    }
+    return {name for name in names if name in softened or _NAMES_OF_SCORES.search(name)}
 
 
 def draws_numbers(node: NodeProto) -> bool:
@@ -88,6 +97,11 @@ def random_nodes(index: Index) -> set[int]:
         for position, node in enumerate(index.nodes)
         if is_random(node) or any(is_random(inner) for body in bodies_of(node) for inner in nodes_in(body))
     }
+
+
+def draws_random_numbers(case: Case) -> bool:
+    """Two draws can agree by chance, and a seed means something else to every provider."""
+    return bool(random_nodes(Index(case.model.graph)))
 
 
 def _constants_that_are_false(graph: GraphProto) -> set[str]:

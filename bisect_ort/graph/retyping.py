@@ -26,6 +26,12 @@ def with_wider_floats(model: ModelProto) -> ModelProto | None:
     return None if wider == model else wider
 
 
+def with_float64_sources(model: ModelProto) -> ModelProto:
+    """Reads every float input and constant as float64."""
+    narrower = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
+    return _with_sources_cast(model, dict.fromkeys(narrower, TensorProto.DOUBLE))
+
+
 def with_wider_integers(model: ModelProto) -> ModelProto | None:
     """Computes in int64 what the model computes in narrower integers. None if there is nothing."""
     wider = _with_sources_cast(model, _WIDER_INTEGERS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto
 
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import all_nodes, keep_items
 
@@ -84,3 +85,12 @@ def assign_stages(index: Index, apart: Collection[int]) -> list[list[int]]:
         levels[position] = level + (level % 2 != (position in apart))
         stages.setdefault(levels[position], []).append(position)
     return [stages[level] for level in sorted(stages)]
+
+
+def with_outputs(case: Case, names: Sequence[str]) -> Case:
+    """The case with these values of its main graph as outputs too."""
+    model, declared = case.draft(), {value.name: value.type for value in case.model.graph.value_info}
+    new = [name for name in names if all(name != value.name for value in model.graph.output)]
+    model.graph.output.extend(declare(name, declared) for name in new)
+    keep_items(model.graph.value_info, lambda value: value.name not in new)
+    return case.with_model(model)

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
+from bisect_ort.examine.numerics.conviction import weighed_in_full
 from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
 from bisect_ort.facts.measurements import Mismatch, Side
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
+from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.anonymize import NameMap, anonymized
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.case_files import read_case, write_case
@@ -122,6 +124,9 @@ def _ask_reference(trials: Trials, oracle: Oracle, case: Case) -> tuple[list[Fee
 
 def _measured_again(trials: Trials, mismatch: Mismatch, oracle: Oracle, case: Case, seen: Observation) -> Mismatch:
     worst = oracle.threshold.worst(seen.differences) if oracle.threshold else None
+    if mismatch.worst.allowance and worst:  # what is said of the repro must have been measured on it
+        with trials.beyond_budget():
+            worst = Threshold(worst.sort, weighing="truth").worst(weighed_in_full(trials, oracle, case)) or worst
     side = None if trials.is_spent or case.answers else _side_of_second_opinion(trials, oracle, case)
     return replace(mismatch, worst=worst or mismatch.worst, pairs=seen.pairs, onnx_reference_sides_with=side)
 

@@ -1,9 +1,11 @@
 """Runs the passes on a located fault, and makes sure that what is left is still the same bug."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from bisect_ort.diagnose.cures import is_cured, narrowest_cure
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.examine.numerics.conviction import convict
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.fault import Fault, Keep, keep_nothing
 from bisect_ort.graph.case import Case
@@ -19,6 +21,7 @@ def minimize(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     """Makes a located fault as small and plain as it can be.
 
     An edit can lead to another bug with the same signature, which shows when the first one's cure stops working.
+    Or it can leave a wrong result that rounding explains.
     """
     if fault.is_stopped or fault.size_dependence:  # with the latter, anything smaller passes, and each trial is slow
         return fault
@@ -31,8 +34,16 @@ def minimize(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
         edits = pursuit.fault.trail_since(fault.best)
         pursuit.go_back(_last_cured(trials, fault, edits, cure), cure=cure)
         driver.simplify(pursuit.problem)
+    if fault.is_convicted and not _is_convicted(trials, fault, pursuit.fault.best):
+        edits = pursuit.fault.trail_since(fault.best)
+        pursuit.go_back(last_that_holds(edits, partial(_is_convicted, trials, fault)), weighs_edits=True)
+        driver.simplify(pursuit.problem)
     pursuit.learn(is_one_minimal=driver.is_one_minimal(pursuit.problem))
     return pursuit.fault
+
+
+def _is_convicted(trials: Trials, fault: Fault, case: Case) -> bool:
+    return case is fault.best or convict(trials, fault.oracle, case) is not None
 
 
 def with_values_hidden(trials: Trials, fault: Fault, keep: Keep) -> Fault:

@@ -7,6 +7,7 @@ from typing import Any
 
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.examine.numerics.conviction import convict
 from bisect_ort.facts.fault import Fault, Keep
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
@@ -55,7 +56,18 @@ class Pursuit:
         verdict = oracle.judge(self._trials, case)
         if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
             return Verdict.OTHER
+        if verdict is Verdict.SAME and self.fault.is_convicted and not self._is_same_wrong_result(case):
+            return Verdict.OTHER
         return verdict
+
+    def _is_same_wrong_result(self, case: Case) -> bool:
+        """A cut that makes an empty tensor an output can bring a bug of its own."""
+        if self._has_empty_output(case) and not self._has_empty_output(self.fault.located):
+            return False
+        return not self.fault.weighs_edits or convict(self._trials, self.fault.oracle, case) is not None
+
+    def _has_empty_output(self, case: Case) -> bool:
+        return any(not feed.size for run in self._trials.record(case) or () for feed in run.values())
 
     def _improve(self, case: Case) -> None:
         trail = _within_memory((*self.fault.trail, self.fault.best))

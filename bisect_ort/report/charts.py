@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from bisect_ort.facts.measurements import PartChecked
+from bisect_ort.failure.precision import TIMES_FOR_A_FAULT
 from bisect_ort.units import format_share
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 260, 62, 420, 14, 216
@@ -17,6 +19,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     line: str
     dots: list[tuple[float, float]]
+    dashed_line: str = ""
 
 
 def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
@@ -72,4 +75,36 @@ def error_chart(errors: Sequence[tuple[int, float]]) -> Chart | None:
         [(y(power), format_share(10.0**power)) for power in range(lowest, 1)],
         "",
         [(x(position), y(max(lowest, math.log10(error)))) for position, error in errors],
+    )
+
+
+def allowance_chart(parts: Sequence[PartChecked]) -> Chart | None:
+    """Each part's error beside its allowance and the error that would be a fault, on a logarithmic scale."""
+    if not parts:
+        return None
+    sizes = [
+        size for part in parts for size in (part.error, part.allowance, TIMES_FOR_A_FAULT * part.allowance) if size
+    ]
+    lowest, highest = max(-9, math.floor(math.log10(min(sizes)))), min(2, max(-2, math.ceil(math.log10(max(sizes)))))
+    lowest, last = min(lowest, highest - 2), max(1, parts[-1].position)
+    x, scale = _scale(0, last, LEFT, RIGHT), _scale(lowest, highest, BOTTOM, TOP)
+
+    def y(size: float) -> float:
+        return scale(min(highest, max(lowest, math.log10(size) if size else lowest)))
+
+    def line(times: float) -> str:
+        steps = "".join(f"H{x(part.position)}V{y(times * part.allowance)}" for part in parts)
+        return f"M{LEFT},{y(times * parts[0].allowance)}{steps}H{RIGHT}"
+
+    return Chart(
+        "node",
+        "error",
+        [(x(position), f"{position:,}") for position in sorted({0, last // 2, last})],
+        [
+            (scale(power), f"{10.0**power:.0e}".replace("e-0", "e-").replace("e+0", "e"))
+            for power in range(lowest, highest + 1)
+        ],
+        line(1),
+        [(x(part.position), y(part.error)) for part in parts],
+        line(TIMES_FOR_A_FAULT),
     )

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.endings import Inconclusive
 from bisect_ort.facts.fault import Fault, Repro
+from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
@@ -47,7 +48,9 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
     )
 
 
-def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, counts: Counts) -> Report:
+def report_without_repro(findings: Findings, counts: Counts) -> Report:
+    subject, outcome = findings.subject, findings.ending
+    assert outcome
     if isinstance(outcome, Inconclusive):
         report = _bare_report(subject, "inconclusive", counts)
         return replace(
@@ -63,7 +66,9 @@ def report_without_repro(subject: Subject, outcome: Passes | Inconclusive, count
         not_compared=outcome.not_compared,
         coverage=outcome.coverage,
         conversion=outcome.conversion,
-        notes=list(outcome.notes),
+        diagnosis=outcome.diagnosis,
+        workaround=findings.remedies.workaround,
+        notes=[*outcome.notes, *findings.notes],
     )
 
 

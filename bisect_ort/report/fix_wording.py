@@ -2,9 +2,10 @@
 
 from bisect_ort.facts.covered import AGREEMENT_WORDS
 from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, Proof, SuggestedFix
-from bisect_ort.report import conversion_wording, wording
+from bisect_ort.failure.compare import format_difference
+from bisect_ort.report import conversion_wording, mismatch_wording, wording
 from bisect_ort.report.schema import Report
-from bisect_ort.units import counted, format_share, listed
+from bisect_ort.units import counted, listed
 
 _NOTABLY_SLOWER = 1.2
 
@@ -49,10 +50,12 @@ def change(made: Change) -> str:
 def _agreement(checked: FixVerification) -> str:
     said = f"Run from the written file, {AGREEMENT_WORDS[checked.agreement]}."
     if worst := checked.difference:
-        size = f"{worst.error:.2g}, or {format_share(worst.relative)}"
-        if worst.is_exact_type or worst.sort != "values":
-            size = f"in {counted(worst.count, 'element')}"
-        return f"{said} The largest difference is {size}, in {worst.output!r}."
+        return " ".join(
+            [
+                f"{said} The largest difference is {format_difference(worst)}, in {worst.output!r}.",
+                *mismatch_wording.top_class(worst),
+            ]
+        )
     return f"{said} There is no difference." if checked.agreement == "agrees" else said
 
 
@@ -95,6 +98,8 @@ def run_time(report: Report) -> list[str]:
     cpu = "the CPU provider" if time.is_cpu_optimized else "the unoptimized CPU provider"
     said += f" The original takes {_milliseconds(time.cpu_seconds)} on {cpu}"
     is_slower = time.fixed_seconds > _NOTABLY_SLOWER * time.cpu_seconds
+    if report.target.uses_gpu and report.environment.has_only_software_adapter:
+        return [f"{said}. The provider runs on a software adapter here, so that says nothing about a real device."]
     return [f"{said}, so the fix is slower than that." if is_slower else f"{said}."]
 
 

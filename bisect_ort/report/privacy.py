@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from bisect_ort.facts.diagnosis import Diagnosis
+from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.graph.functions import Place
 from bisect_ort.report.schema import Report
 from bisect_ort.runtime.target import Target, describe_setting
@@ -61,6 +62,11 @@ def _without_dimension_names(diagnosis: Diagnosis, dimensions: Iterable[str]) ->
     return replace(diagnosis, sentence=hide(diagnosis.sentence), experiments=experiments)
 
 
+def _of_the_repro_alone(mismatch: Mismatch) -> Mismatch:
+    side = mismatch.onnx_reference_sides_with
+    return Mismatch(mismatch.worst, is_drift=mismatch.is_drift, onnx_reference_sides_with=side, pairs=mismatch.pairs)
+
+
 def publishable(report: Report) -> Report:
     """The report without what it says about the user's own model, if the repro is anonymized."""
     if not (repro := report.repro) or not repro.is_anonymized:
@@ -80,7 +86,7 @@ def publishable(report: Report) -> Report:
         target=scrubbed_target(report.target),
         test_command=report.test_command and [_without_path(word) for word in report.test_command],
         original_failure=None,
-        mismatch=report.mismatch and replace(report.mismatch, first_divergence=None, first_diverging_node=None),
+        mismatch=report.mismatch and _of_the_repro_alone(report.mismatch),
         repro=replace(repro, inputs=inputs),
         places=[Place("", "", "")] * len(report.places),
         workaround=workaround,

@@ -63,9 +63,9 @@ class Publisher:
     def write_result(self) -> Result:
         if self._findings.faults:
             return self._write_reports()
-        assert self._findings.ending
-        report = report_without_repro(self._subject, self._findings.ending, self._trials.counts())
+        report = report_without_repro(self._findings, self._trials.counts())
         self._top.write_json(report)
+        self._top.write_drift_page(report)
         return Result(
             status=report.status,
             faults=[],

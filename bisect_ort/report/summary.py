@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisect_ort.render.text import inert, printable
-from bisect_ort.report import conversion_wording, fix_wording, wording
+from bisect_ort.report import conversion_wording, fix_wording, mismatch_wording, wording
 from bisect_ort.report.schema import Report, ReproSummary
-from bisect_ort.units import counted, format_share, format_size, from_here, one_line
+from bisect_ort.units import counted, format_size, from_here, one_line
 
 _LISTED, _COSTS_LISTED = 10, 5
 _LABEL_WIDTH = 12
@@ -16,15 +16,20 @@ _LABEL_WIDTH = 12
 
 def summarize_without_repro(report: Report) -> str:
     """For a model that passes, or that could not be cleared."""
+    return _as_lines(lines_without_repro(report))
+
+
+def lines_without_repro(report: Report) -> list[str]:
     who = f"The model runs on the {wording.provider_name(report)} provider"
     if report.test_command:
         who = "The --test command passes"
     if failure := report.original_failure:
         who = f"It has {failure.phrase}"
     left_out = report.not_compared
+    difference = [mismatch_wording.difference(report.mismatch)] if report.mismatch else []
     if report.status == "inconclusive":
-        lines = [f"Inconclusive: the model may be wrong. {who}.", *filter(None, [_difference(report)]), *report.notes]
-        return _as_lines([*lines, "--resume goes on with the check, and takes new limits."])
+        lines = [f"Inconclusive: the model may be wrong. {who}.", *difference, *report.notes]
+        return [*lines, "--resume goes on with the check, and takes new limits."]
     if conversion := report.conversion:
         lines = [f"{who}.", *conversion_wording.comparison(conversion)]
         if report.status == "drift":
@@ -37,12 +42,13 @@ def summarize_without_repro(report: Report) -> str:
             ]
         else:
             lines.append("That is a healthy conversion.")
+    elif report.status == "random":
+        why = "The reference disagrees with itself: the model is random, and none of its other parts is at fault."
+        lines = [f"{who}.", *difference, why]
     elif report.mismatch:
-        why = (
-            "the reference disagrees with itself: the model is random" if report.status == "random" else "that is drift"
-        )
-        difference = _difference(report).removesuffix(".")
-        lines = [f"{who}. {difference}, but {why}, and no small slice is grossly wrong on its own."]
+        lines = [f"{who}.", *difference, *mismatch_wording.drift(report.mismatch), *wording.cause(report)]
+        if report.workaround:
+            lines += [wording.workaround_check(report.workaround), *wording.python_workaround(report).split("\n")]
     elif left_out and left_out.is_everything:
         lines = [f"{who}."]
     else:
@@ -53,21 +59,11 @@ def summarize_without_repro(report: Report) -> str:
         lines.append(" ".join(wording.coverage(report.coverage)))
     if report.unexpected_outputs:
         lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
-    return _as_lines([*lines, *report.notes, "There is nothing to reduce."])
+    return [*lines, *report.notes, "There is nothing to reduce."]
 
 
 def _as_lines(lines: list[str]) -> str:
     return inert("\n".join(map(printable, lines)))
-
-
-def _difference(report: Report) -> str:
-    if report.mismatch is None:
-        return ""
-    worst = report.mismatch.worst
-    size = {"values": f"by up to {format_share(worst.relative)}", "nan": "in NaNs", "shape": "in shape"}[worst.sort]
-    if worst.is_exact_type:
-        size = f"in {counted(worst.count, 'element')}"
-    return f"Output {worst.output!r} differs from the reference {size}."
 
 
 def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:

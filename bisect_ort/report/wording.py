@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
+from bisect_ort.failure.compare import format_difference
 from bisect_ort.render import snippets
+from bisect_ort.report import mismatch_wording
 from bisect_ort.report.schema import Report, ReproSummary
 from bisect_ort.runtime.pinning_settings import runtime_that_pins
 from bisect_ort.runtime.target import describe_setting
@@ -58,6 +60,8 @@ def details(report: Report) -> list[str]:
             else "the model or its inputs may be at fault"
         )
         said.append(f"The reference, {report.environment.reference}, fails as well, so {suspect}.")
+    if (report.failure.kind, report.failure.stage) == ("hang", "create") and report.target.uses_gpu:
+        said.append("The provider compiles the model then, which may only be slow. A longer --timeout would tell.")
     if rate := report.flakiness:
         said.append(
             f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, "
@@ -66,6 +70,11 @@ def details(report: Report) -> list[str]:
     if report.repro.runs > 1 and report.failure.stage == "run":
         said.append(f"It takes {report.repro.runs} runs of one session.")
     if mismatch := report.mismatch:
+        said[:0] = mismatch_wording.evidence(mismatch)
+        if mismatch.in_whole and not mismatch.is_hidden:
+            whole = mismatch.in_whole
+            effect = f"In the whole model, output {whole.output!r} differs by {format_difference(whole)}."
+            said.append(" ".join([effect, *mismatch_wording.top_class(whole)]))
         if mismatch.first_divergence:
             node = mismatch.first_diverging_node
             where = f" in the function {node.function!r}, called by {node.caller}" if node and node.function else ""
@@ -117,11 +126,17 @@ def not_compared(left_out: NotCompared) -> str:
 
 
 def coverage(covered: Coverage) -> list[str]:
-    said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}.", *covered.notes]
+    in_turn = ", each in a session of its own and then in turn in one" * covered.is_in_one_session_too
+    said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}.", *covered.notes]
+    if hidden := covered.compared_above:
+        names = some_of([repr(name) for name in hidden])
+        said.append(f"The outputs say little on these inputs, so the values above them were compared too: {names}.")
+    if idle := covered.on_empty_tensors:
+        said.append(f"{counted(len(idle), 'node')} had only empty tensors, and so went untested: {some_of(idle)}.")
     if covered.never_ran is None:
         return [*said, "Which branches ran is not known, since that takes a reference that runs the model."]
     if not covered.never_ran:
-        return [*said, "Every node ran."]
+        return said if idle else [*said, "Every node ran."]
     bodies = some_of([f"the {body.body} of {body.owner}" for body in covered.never_ran])
     return [*said, f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}."]
 

@@ -17,6 +17,7 @@ from bisect_ort.settings.options import Options
 
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
 FIXED, SPLIT, EARLIER = "fixed", "split", "earlier"  # the last has what a resumed run has not made again
+REPORTS = ("report.json", "report.html")
 RESERVE_BYTES = 1024**2
 CONTEXT_FILE = r"context\.[0-9a-f]{8}\.[a-z]{1,8}"  # of a compiled model
 _MODEL_FOLDER = (
@@ -116,8 +117,8 @@ class Workspace:
                 raise BadInputError(f"{source} lies in {self.out}, where it could be replaced. Give another --out.")
 
     def _refuse_earlier_result(self) -> None:
-        """A model that passed leaves only its report, which is not worth protecting."""
-        if self._options.overwrite or not any(entry.name != "report.json" for entry in self._results()):
+        """A model that passed leaves only its reports, which are not worth protecting."""
+        if self._options.overwrite or not any(entry.name not in REPORTS for entry in self._results()):
             return
         if not self._options.resume:
             raise BadInputError(
@@ -149,7 +150,7 @@ class Workspace:
                 remove(entry)
 
     def holds_no_case(self) -> bool:
-        return all(entry.name in (JOURNAL, "report.json") for entry in self._results())
+        return all(entry.name in (JOURNAL, *REPORTS) for entry in self._results())
 
     def free_reserve(self) -> None:
         """Makes room for the best repro on a full disk."""

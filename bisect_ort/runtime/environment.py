@@ -1,6 +1,9 @@
 """The machine and the runtime that a run used, as `report.json` gives them."""
 
+import re
 from dataclasses import dataclass, field
+
+_SOFTWARE = re.compile("llvmpipe|lavapipe|SwiftShader|Basic Render|WARP|software", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,8 @@ class Environment:
     gpus: list[Gpu]
     reference: str | None
     plugins: dict[str, str] = field(default_factory=dict)  # for each provider of the chain that is one, its module
+
+    @property
+    def has_only_software_adapter(self) -> bool:
+        """For a provider that uses a GPU. Those of a Mac are not listed, and every Mac has one."""
+        return self.system != "Darwin" and all(_SOFTWARE.search(gpu.name) for gpu in self.gpus)

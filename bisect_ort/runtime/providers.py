@@ -52,6 +52,8 @@ class Provider:
     compiles_graphs: bool = False  # it has no kernel for each operator
     graph_fusion_off: Mapping[str, str] = field(default_factory=dict)  # session config
     vendor_kernels_off: Mapping[str, str] = field(default_factory=dict)  # provider options
+    full_precision: tuple[Mapping[str, str], ...] = ()  # provider options, each of which may make it keep float32
+    precision_advice: str = ""  # if that takes something else
     cpu_nodes_option: str | None = None  # the provider option that names nodes to leave alone, one to a line
 
     # Error texts. All but the first are regular expressions.
@@ -109,6 +111,7 @@ PROVIDERS = (
         advice='CUDA needs an NVIDIA GPU, its driver, and libraries: pip install "onnxruntime-gpu[cuda,cudnn]".',
         device_numbering="CUDA",
         needs_cuda_libraries=True,
+        full_precision=({"use_tf32": "0"},),
         # cuDNN 9 numbered its statuses anew, so only their names count.
         cause_marks=(r"\b(CU[A-Z]+_STATUS_[A-Z_]+)", r"CUDNN_FE failure \d+: ([A-Z_]+)"),
         # The errors that CUDA calls sticky: 700, 702, 710, 714 to 719, 214 and 220.
@@ -133,6 +136,7 @@ PROVIDERS = (
         device_numbering="CUDA",
         needs_cuda_libraries=True,
         compiles_graphs=True,
+        precision_advice="The environment variable NVIDIA_TF32_OVERRIDE=0 switches TF32 off.",
         partition_type=r"(TRTKernel)_",  # then the graph's name and a hash
         native_options_class="TensorRT",
         node_options={"device_id": "deviceId"},
@@ -150,6 +154,11 @@ PROVIDERS = (
             "cache_dir": "Set CACHE_DIR in the option load_config.",
         },
         compiles_graphs=True,
+        full_precision=(
+            {"precision": "FP32"},
+            {"precision": "ACCURACY"},
+            {"load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}, "GPU": {"INFERENCE_PRECISION_HINT": "f32"}}'},
+        ),
         native_name="OpenVINO",
         first_by_native_name={"C#": (1, 21)},
     ),
@@ -173,6 +182,7 @@ PROVIDERS = (
         device_advice="Use --provider-option MLComputeUnits=CPUAndGPU, for example.",
         compiles_graphs=True,
         partition_type=r"(?:\d+_)?(CoreML)(?:_|$)",  # between hashes of the model's path
+        full_precision=({"ModelFormat": "MLProgram"}, {"MLComputeUnits": "CPUOnly"}),
         native_name="CoreML",
         first_by_native_name={"C#": (1, 21), "C++": (1, 21)},
         node_options={},
@@ -188,6 +198,7 @@ PROVIDERS = (
         partition_type=r"(QNN)(?:ExecutionProvider)?(?:_|$)",
         cause_marks=(r"QNN graph[^\n]{0,300}?[Cc]ode: (\d+)",),
         lost_device=r"NPU crashed",
+        precision_advice="Its NPU has no float32.",
         native_name="QNN",
         node_options={"backend_type": "backendType", "backend_path": "backendPath"},
     ),

@@ -330,6 +330,7 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
             if isinstance(feeds[name], list) and not all(isinstance(item, np.ndarray) for item in feeds[name]):
                 raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
         reply(activity="run")
+        outputs = value = None  # those of the last run would double the memory of this one
         started = time.perf_counter()
         outputs = backend.run(session, feeds)
         fastest = min(fastest, time.perf_counter() - started)

@@ -64,9 +64,9 @@ def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
 
 def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True) -> Anchor:
     """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing."""
-    nodes = builder.index.operators
+    nodes = builder.index.frugal_order
     hint = hinted_node(builder.index, problem.traits.message) if near is None else near
-    guess = None if hint is None else bisect.bisect_right(nodes, hint)
+    guess = nodes.index(hint) + 1 if hint is not None and hint in nodes else None
     if guess is None and may_scout and len(nodes) >= WORTH_SCOUTING and not problem.traits.is_costly:
         guess = _scout(problem, builder)
     length = shortest_failing_prefix(
@@ -81,7 +81,7 @@ def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, 
 
 def _scout(problem: Problem, builder: Builder) -> int | None:
     """Guesses the shortest failing prefix. What has passed is left out, so each probe is half the size of the last."""
-    nodes = builder.index.operators
+    nodes = builder.index.frugal_order
     passing, failing = 0, len(nodes)
     while failing - passing > 1:
         middle = (passing + failing) // 2

@@ -37,6 +37,7 @@ class Slicer:
     expose: bool = True
     returns_packed: bool = True  # if not, a cut is refused if it makes an output of a type of less than a byte
     feeds_nothing: bool = False  # every cut becomes a constant, which some failures need
+    unexposed: frozenset[str] = frozenset()  # these never become outputs, since that has made a bug of its own
 
     @property
     def index(self) -> Index:
@@ -97,7 +98,9 @@ class Slicer:
 
     def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
         piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case
-        if not kept or (fed := self.feeds_for(piece.inputs)) is None:
+        if (harmless := [name for name in piece.outputs if name not in self.unexposed]) != piece.outputs:
+            piece = cut(self.index, kept, harmless)
+        if not kept or (self.unexposed and not harmless) or (fed := self.feeds_for(piece.inputs)) is None:
             return None
         values, cut_types = fed
         types = {name: self.recorder.types[name] for name in piece.outputs if name in self.recorder.types}

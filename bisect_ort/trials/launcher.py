@@ -43,7 +43,7 @@ class Launcher:
         for asked in (trial, replace(trial, compare=True)):  # outputs that are not needed do no harm
             if run := self._ahead.collect(_key(pool, case, asked), trial.seconds):
                 return run
-        job = self._job(case, trial, case.file or _write_model(case))
+        job = self._job(case, trial, case.file or _write_model(self._in_own_folder(case)))
         seat = self._crowd.new_seat(trial.seconds, self.memory_limit)
         while True:
             with contextlib.suppress(CrowdedOutError):  # by another model of the same `check`
@@ -109,13 +109,18 @@ class Launcher:
         """A model file with its test data beside it. Nothing may be written outside the scratch folder."""
         if case.file and case.file.is_relative_to(self._scratch) and case.file.parent == case.folder:
             return case.file  # a repro that is being confirmed
-        if case.folder != self.folder:  # a stored repro
-            copy_context_files(case.model, case.folder, self.folder)
-            case = replace(case, model=inlined(case.model, case.folder), folder=self.folder)
+        case = self._in_own_folder(case)
         for old in test_data.data_sets_in(self.folder):
             shutil.rmtree(old)
         test_data.write_inputs(self.folder, case)
         return _write_model(case)
+
+    def _in_own_folder(self, case: Case) -> Case:
+        """For a case that was made from a written repro, whose own files must stay as they are."""
+        if case.folder == self.folder:
+            return case
+        copy_context_files(case.model, case.folder, self.folder)
+        return replace(case, model=inlined(case.model, case.folder), folder=self.folder)
 
     def _read(self, ending: Ending, seconds: float) -> Run:
         failure, obstacle = failure_of(ending, seconds, self.memory_limit), None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import Signature, signature_in
-from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.failure.thresholds import Threshold, Weighing
 from bisect_ort.graph.case import Case
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Observation, Trial
@@ -66,7 +66,12 @@ class Oracle:
             create_only=self.signature.stage == "create" and not self.pattern,
             fresh=self.isolated,
             attempt=attempt,
+            weighing=self.threshold.weighing if self.threshold else None,
         )
+
+    def weighing(self, how: Weighing) -> "Oracle":
+        """An oracle that runs cases in the same way, and takes any conviction for its failure."""
+        return replace(self, threshold=Threshold(weighing=how))
 
     def failure_in(self, seen: Observation) -> Failure | None:
         worst = self.threshold.worst(seen.differences) if self.threshold else None

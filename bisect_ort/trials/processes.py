@@ -112,7 +112,7 @@ class DeviceRunner(ABC):
     def _run_now(self, case: Case, trial: Trial, role: str) -> Run:
         self.runs += 1
         run = self._launch(case, trial, role)
-        if trial.target.uses_gpu and run.seen.failure and run.seen.failure.kind in ("device_lost", "hang"):
+        if trial.target.uses_gpu and run.seen.failure and run.seen.failure.may_reset_a_gpu:
             if not self._lost:  # a GPU that is still down has not been reset again
                 self._pacer.note_loss()
             self._lost = trial.target

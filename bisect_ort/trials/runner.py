@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.thresholds import Weighing
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
@@ -39,6 +40,7 @@ class Trial:
     plot: bool = False
     attempt: int = 0  # makes a repetition a trial of its own
     script: Script | None = None
+    weighing: Weighing | None = None  # suspicious differences then come with their allowances
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,20 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 
 import msgspec
 
-from bisect_ort.failure.compare import Difference, differences_between, sample_pairs
+from bisect_ort.failure.compare import Compared, Difference, differences_between, sample_pairs
 from bisect_ort.failure.distance import in_types_of, largest_distance
-from bisect_ort.failure.thresholds import Threshold, suspicious
+from bisect_ort.failure.precision import BY_NAME, Precision
+from bisect_ort.failure.thresholds import Threshold, Weighing, suspicious
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.progress import Listener
+from bisect_ort.rounding.gauge import gauge, read_gauge
+from bisect_ort.rounding.truth import Calculators
+from bisect_ort.rounding.weighing import Results, weigh
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
@@ -19,11 +25,13 @@ from bisect_ort.trials.budget import Budget, BudgetSpentError
 from bisect_ort.trials.counts import Counts, Stopwatch
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.keys import identity_of, key_of_question
+from bisect_ort.trials.recordings import Recordings
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Trial
 
 # Below these, a run is over before it could be started beside another.
 FEWEST_NODES_RUN_BESIDE, FEWEST_BYTES_RUN_BESIDE = 64, 4 * 1024**2
+SECONDS_FOR_ONE_NODE = 10  # on onnx.reference
 
 
 class Trials:
@@ -58,7 +66,8 @@ class Trials:
         self._asked: set[str] = set()
         self._replayed = 0
         self._nodes_left = 0
-        self._last_recording: tuple[str, Run] | None = None
+        self._recordings = Recordings()
+        self._known_differences: Compared = {}
         self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
 
     # The target
@@ -98,6 +107,9 @@ class Trials:
             outputs = in_types_of(outputs, expected)
             seen = replace(seen, distance=largest_distance(outputs, expected))
         differences = self.differences(case, outputs, expected)
+        if trial.weighing and suspicious().worst(differences):
+            results = Results(outputs, expected, differences)
+            differences = [*differences, *self.weigh(case, results, trial.weighing, trial.target)]
         pairs = []
         if trial.plot and (worst := Threshold().worst(differences)):
             pairs = sample_pairs(outputs[worst.run][worst.output].load(), expected[worst.run][worst.output].load())
@@ -105,6 +117,40 @@ class Trials:
             value.name for value in case.model.graph.output if value.name not in outputs[0].keys() & expected[0]
         ]
         return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
+
+    def weigh(self, case: Case, results: Results, how: Weighing, target: Target | None = None) -> list[Difference]:
+        """The allowances of the suspicious outputs. `target` is what gave them, unless the reference did."""
+        lowered = self.lowered_precision(target, case.folder) if target else None
+        on_cpu, on_onnx = (
+            next((each.reference for each in self.evaluators if each.is_onnx_reference == wanted), None)
+            for wanted in (False, True)
+        )
+        calculators = Calculators(
+            partial(self._calculate, self._backends.reference or on_cpu, self.rules.reference_seconds),
+            partial(self._calculate, on_onnx, SECONDS_FOR_ONE_NODE),
+        )
+        return weigh(case, results, lowered, calculators, how)
+
+    @staticmethod
+    def _calculate(reference: Reference | None, seconds: float, case: Case) -> list[Feeds] | None:
+        return (reference.run(case, seconds, keep_outputs=True).outputs or None) if reference else None
+
+    def lowered_precision(self, target: Target, folder: Path) -> Precision | None:
+        """What the target computes float32 in, if that is less. It is measured once for each set of options."""
+        if target.provider == CPU or not self.sees_inside:
+            return None
+        case = gauge(folder)
+        plain = replace(target, optimization_level="all", disabled_optimizers=(), free_dimensions={})
+        key = key_of_question(case, ["precision", identity_of(plain)])
+        if (entry := self._journal.get(key)) is None:
+            with self.beyond_budget():
+                outputs = self.record_on_target(case, plain, self.rules.full_seconds)
+            measured = read_gauge(outputs[0]) if outputs else None
+            self._journal.put(key, entry := {"precision": measured.name if measured else None})
+        elif key not in self._asked:
+            self._replayed += 1
+        self._asked.add(key)
+        return BY_NAME.get(entry["precision"])
 
     def _run(self, case: Case, trial: Trial) -> Run:
         if self._asked:  # the first trial runs whatever the limits are
@@ -151,6 +197,8 @@ class Trials:
             return list(case.answers.runs)
         if (reference := self._backends.reference or self._backends.recorder) is None:
             return None
+        if known := self._recordings.outputs_of(case):
+            return known
         return self._ask(reference, case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
 
     def reference_repeats_itself(self, case: Case) -> bool:
@@ -158,19 +206,18 @@ class Trials:
         assert self._backends.reference
         first = self.record(case)
         again = self._backends.reference.run(case, self.rules.reference_seconds, keep_outputs=True, fresh=True).outputs
-        return bool(first and again and not suspicious(case.model, None).worst(self.differences(case, again, first)))
+        return bool(first and again and not suspicious().worst(self.differences(case, again, first)))
 
     def _ask(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
-        """The last recording is kept, since the repeats of a trial all need it."""
-        if self._last_recording and self._is_recorded(case):
-            return self._last_recording[1]
+        if run := self._recordings.run_of(case):
+            return run
         run = reference.run(case, seconds, keep_outputs=keep_outputs)
         if keep_outputs and not run.seen.hung:
-            self._last_recording = case.content_digest, run
+            self._recordings.add(case, run)
         return run
 
     def _is_recorded(self, case: Case) -> bool:
-        return self._last_recording is not None and self._last_recording[0] == case.content_digest
+        return bool(self._recordings.run_of(case) or self._recordings.outputs_of(case))
 
     def second_opinion(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
         """The outputs of onnx.reference, if it can run the case and is not the reference already."""
@@ -189,7 +236,7 @@ class Trials:
         return lambda case: self.record_on_target(case, target, seconds)
 
     def differences(self, case: Case, got: Sequence[Feeds], want: Sequence[Feeds]) -> list[Difference]:
-        return differences_between(case, got, want, self.rules.tolerance)
+        return differences_between(case, got, want, self.rules.tolerance, self._known_differences)
 
     # The journal
 

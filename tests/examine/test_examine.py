@@ -53,9 +53,14 @@ def test_a_wrong_result_comes_with_the_node_that_is_wrong():
     assert fault.best.operators == ["Cosh"]
 
 
-def test_a_small_difference_is_drift_and_no_fault():
+def test_an_error_within_the_published_budget_of_a_function_is_drift():
+    runner = MemoryRunner(wrong={"Sin": lambda values: np.sin(values) + np.float32(4e-4)})
+    assert ending_of(chain("Sin", "Neg"), runner).status == "drift"
+
+
+def test_an_error_of_a_fifth_of_a_percent_is_a_fault_where_rounding_cannot_make_it():
     runner = MemoryRunner(wrong={"Cosh": lambda values: np.cosh(values) * np.float32(1.002)})
-    assert ending_of(chain("Cosh", "Neg"), runner).status == "drift"
+    assert first_fault(chain("Cosh", "Neg"), runner)[1].best.operators == ["Cosh"]
 
 
 def test_a_failure_that_needs_a_second_run_is_found():

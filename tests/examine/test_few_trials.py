@@ -9,15 +9,19 @@ from in_memory import MemoryRunner, chain, run_in_memory
 LONG = 2500
 
 
+def coarse_sine(values):
+    return np.sin(values) + np.float32(4e-4)
+
+
 def test_a_long_model_that_drifts_is_cleared_in_few_trials():
-    runner = MemoryRunner(wrong={"Cosh": lambda values: np.cosh(values) * np.float32(1.002)})
-    assert run_in_memory(chain("Cosh", *["Neg"] * LONG), runner).status == "drift"
+    runner = MemoryRunner(wrong={"Sin": coarse_sine})
+    assert run_in_memory(chain("Sin", *["Neg"] * LONG), runner).status == "drift"
     assert runner.runs <= 60
 
 
 def test_a_fault_behind_the_drift_of_a_long_model_is_found_in_its_pack():
-    wrong = {"Cosh": lambda values: np.cosh(values) * np.float32(1.002), "Atan": np.sin}
-    result = run_in_memory(chain("Cosh", *["Neg"] * LONG, "Atan", "Neg"), MemoryRunner(wrong=wrong), diagnose=False)
+    wrong = {"Sin": coarse_sine, "Atan": np.cos}
+    result = run_in_memory(chain("Sin", *["Neg"] * LONG, "Atan", "Neg"), MemoryRunner(wrong=wrong), diagnose=False)
     assert result.faults[0].operators == ["Atan"]
 
 

@@ -3,17 +3,16 @@ import pytest
 
 from bisect_ort.failure.compare import Tolerance, compare, differences_between
 from bisect_ort.failure.precision import precision_of
-from bisect_ort.failure.thresholds import Threshold, possibly_gross, suspicious
+from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Feed
 from build_samples import noise, parse
-from in_memory import case_of, chain
+from in_memory import case_of
 
-FLOAT32 = chain("Neg")
 LOGITS = noise(1000)
 
 
 def is_grossly_wrong(got, want):
-    return possibly_gross(FLOAT32).worst(compare("y", 0, got, want, None, False)) is not None
+    return Threshold(relative=0.01).worst(compare("y", 0, got, want, None, False)) is not None
 
 
 def differences(got, want, tolerance=None, is_quantized=False):
@@ -37,7 +36,7 @@ def test_the_verdict_does_not_depend_on_the_size_of_the_values(size):
     want = LOGITS * np.float32(size)
     assert is_grossly_wrong(want * np.float32(1.1), want)
     rounded = want + np.float32(size * 1e-6) * noise(1000, seed=1)
-    assert suspicious(FLOAT32, None).worst(compare("y", 0, rounded, want, None, False)) is None
+    assert suspicious().worst(compare("y", 0, rounded, want, None, False)) is None
 
 
 def test_in_a_quantized_model_only_the_codes_may_be_one_step_off():

@@ -28,6 +28,7 @@ from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 
+HEALTHY, HEALTHY_IN_BFLOAT16 = 0.0125, 0.06
 HEALTHY_WHEN_QUANTIZED = 0.05
 ABOUT_EQUAL = 1.05  # of two errors
 FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the error
@@ -59,7 +60,10 @@ class Yardstick:
     def healthy(self) -> float:
         """An error that a conversion to these types may well have."""
         precision = precision_of(self.converted.model)
-        return max(precision.gross, HEALTHY_WHEN_QUANTIZED if precision.is_quantized else 0)
+        return max(
+            HEALTHY_IN_BFLOAT16 if precision.name == "bfloat16" else HEALTHY,
+            HEALTHY_WHEN_QUANTIZED * precision.is_quantized,
+        )
 
     def is_close(self, seen: Observation) -> bool:
         if self.trials.rules.tolerance:

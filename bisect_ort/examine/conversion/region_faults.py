@@ -11,14 +11,13 @@ from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.isolation import alone, original_values
 from bisect_ort.examine.conversion.pairing import Pairing, Region
 from bisect_ort.examine.conversion.reasons import reason_for
-from bisect_ort.examine.numerics.conviction import CLEARLY_WRONG
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fault import Counterparts, Fault
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature, signature_in
-from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.failure.thresholds import CLEARLY_WRONG, Threshold
 from bisect_ort.graph.case import Answers, Case, Feed
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.walk import unused_name, value_names

@@ -1,24 +1,21 @@
-"""Decides whether a slice that differs from the reference is really at fault."""
+"""Decides whether a slice that differs from the reference is really at fault, and whether that fault is the user's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bisect_ort.examine.numerics.conditioning import draws_random_numbers, is_ill_conditioned, is_random
 from bisect_ort.failure.compare import Difference
-from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import Signature
-from bisect_ort.failure.thresholds import gross
+from bisect_ort.failure.thresholds import Threshold, pinned_to
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.operators import has_long_sums
+from bisect_ort.graph.operators import draws_random_numbers
+from bisect_ort.graph.slices import with_outputs
+from bisect_ort.graph.walk import keep_items
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
-
-CLEARLY_WRONG = 0.1
 
 
 @dataclass(frozen=True)
 class Conviction:
-    """A slice that is grossly wrong on the reference's values, where neither chance nor rounding explains that."""
+    """A slice whose error on the reference's values is many times its allowance."""
 
     case: Case
     oracle: Oracle  # recognises the way in which this slice is wrong
@@ -28,33 +25,37 @@ class Conviction:
     first_divergence: str | None = None
 
 
-def unexplained(trials: Trials, case: Case, differences: Sequence[Difference] | None) -> Difference | None:
-    """The worst of the differences, if it is a gross one that neither chance nor rounding explains."""
-    worst = gross(case.model).worst(differences)
-    if worst is None or draws_random_numbers(case) or is_random(trials, case, worst):
-        return None
-    # One node gets the very same inputs on both sides, so only its own sums can have lost anything to rounding.
-    may_be_rounding = case.node_count > 1 or has_long_sums(case.model) or is_only_in_small_values(case, worst)
-    return None if may_be_rounding and is_ill_conditioned(trials, case, worst) else worst
+def weighed_in_full(trials: Trials, oracle: Oracle, case: Case) -> list[Difference]:
+    """The case's differences with their allowances, against float64 wherever nudges do not explain them."""
+    if draws_random_numbers(case):
+        return []
+    return [each for each in oracle.weighing("truth").try_case(trials, case)[1].differences or () if each.allowance]
 
 
 def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
-    threshold = gross(case.model)
-    _, seen = replace(oracle, threshold=threshold).try_case(trials, case)
-    if (worst := unexplained(trials, case, seen.differences)) is None:
+    worst = Threshold(weighing="truth").worst(weighed_in_full(trials, oracle, case))
+    if worst is None:
         return None
-    # Later passes must not wear a large error down to one that barely counts.
-    relative = max(threshold.relative, min(CLEARLY_WRONG, worst.relative / 2))
-    pinned = replace(
-        oracle,
-        signature=Signature("mismatch", "run", sort=worst.sort),
-        threshold=replace(threshold, sort=worst.sort, relative=relative),
-    )
+    pinned = replace(oracle, signature=Signature("mismatch", "run", sort=worst.sort), threshold=pinned_to(worst))
     return Conviction(case, pinned, worst, located=case)
 
 
-def is_only_in_small_values(case: Case, difference: Difference) -> bool:
-    """Whether the error would be no gross one beside the output's largest value."""
-    if difference.sort != "values" or difference.is_exact_type:
-        return False
-    return difference.error <= precision_of(case.model).gross * difference.largest
+def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) -> list[str]:
+    """The outputs that the cut has added, if the fault needs them and the wrong value is right in the whole model.
+
+    On DirectML, for one, an empty tensor that becomes an output spoils the others.
+    """
+    case, wrong = conviction.case, conviction.worst.output
+    own = {wrong, *(value.name for value in whole.model.graph.output)}
+    added = [value.name for value in case.model.graph.output if value.name not in own]
+    if not added:
+        return []
+    any_sort = replace(pinned_to(conviction.worst), sort=None)
+
+    def is_wrong_in(other: Case) -> bool:
+        differences = replace(conviction.oracle, threshold=any_sort).try_case(trials, other)[1].differences
+        return differences is None or any(each.output == wrong and any_sort.is_met_by(each) for each in differences)
+
+    model = case.draft()
+    keep_items(model.graph.output, lambda value: value.name in own)
+    return [] if is_wrong_in(case.with_model(model)) or is_wrong_in(with_outputs(whole, [wrong])) else added

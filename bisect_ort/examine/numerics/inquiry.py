@@ -2,28 +2,30 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.examine.numerics.conditioning import is_ill_conditioned, is_random
-from bisect_ort.examine.numerics.conviction import Conviction
-from bisect_ort.examine.numerics.tracing import Tracer
+from bisect_ort.examine.numerics.conviction import Conviction, convict
+from bisect_ort.examine.numerics.tracing import Tracer, Traces
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
-from bisect_ort.facts.fault import Fault, Keep, Outcome
+from bisect_ort.facts.fault import Fault, Keep, Outcome, keep_nothing
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import Difference, as_failure
-from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.precision import BY_NAME
 from bisect_ort.failure.signature import Signature
-from bisect_ort.failure.thresholds import onset, past_tolerance
+from bisect_ort.failure.thresholds import Threshold, onset, past_tolerance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
+from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import counted
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import counted, listed
 
 FLAKINESS_CHECKS = 5
+_UNEXPLAINED = "Rounding does not explain the difference, and yet no part of the model could be convicted of it."
 
 
 @dataclass(frozen=True)
@@ -34,76 +36,164 @@ class Suspicion:
     inputs: InputSet
     whole: Case
     worst: Difference
-    seconds: float  # the time limit for its slices
+    seen: Observation
+    is_hidden: bool = False  # it is in a value above the outputs, to which the user's tolerance does not apply
 
 
 def inquire(trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
-    """Looks for a slice that is grossly wrong when it is fed the reference's values.
+    """Looks for a slice whose error is many times its allowance when it is fed the reference's values.
 
-    If the verdict is enough, a fault that takes distant nodes is not cut down, which would take many large trials.
+    If the verdict is enough, a fault is neither traced to its onset nor cut down, which would take large trials.
     """
+    keep_if_past_tolerance(trials, suspicion, keep)
     if not is_verdict_enough:
         trials.begin("search")
     return _Inquiry(trials, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
+
+
+def as_drift(trials: Trials, suspicion: Suspicion) -> Passes | None:
+    """For a model whose parts have been cleared on other inputs: a pass, if rounding explains the whole on these."""
+    return _Inquiry(trials, suspicion, keep_nothing, is_verdict_enough=True).drift_of_the_whole()
+
+
+def keep_if_past_tolerance(trials: Trials, suspicion: Suspicion, keep: Keep) -> None:
+    """That is a failure already, whatever the search will find, so a limit must not lose it."""
+    if trials.rules.tolerance and not suspicion.is_hidden:
+        keep(_Inquiry(trials, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
 
 
 class _Inquiry:
     def __init__(self, trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
         self._trials, self._suspicion, self._keep, self._is_verdict_enough = trials, suspicion, keep, is_verdict_enough
-        subject, worst, whole = suspicion.subject, suspicion.worst, replace(suspicion.whole, file=None)
+        subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
         self._off_target = subject.script.off_target if subject.script else frozenset()
-        self._is_by_chance = worst.output in random_values(Index(whole.model.graph)) or is_random(trials, whole, worst)
-        self._is_gross = worst.relative > precision_of(whole.model).gross and not self._is_by_chance
+        self._is_by_chance = worst.output in random_values(Index(self._whole.model.graph))
         signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
-        self._oracle = Oracle(subject.target, signature, suspicion.seconds, onset(whole.model, worst), tries=tries)
-        self._whole, self._history = whole, [(trials.count, whole.node_count)]
+        seconds = trials.rules.seconds_for_slices(suspicion.seen.seconds)
+        self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
+        self._breaks_tolerance = trials.rules.tolerance is not None and not suspicion.is_hidden
+        self._history = [(trials.count, self._whole.node_count)]
+        self._traces = Traces(suspicion.seen.peak_memory, self._note_size)
+        self._tracer = Tracer(trials, self._oracle, self._whole, self._traces)
+        self._is_gone = False  # a plain error has not shown again
+        self._worst = worst  # with its allowance, once the whole has been weighed
 
     def outcome(self) -> Outcome:
-        trials, worst = self._trials, self._suspicion.worst
-        if trials.rules.tolerance:  # it is a failure already, whatever the search will find
-            self._keep(self._past_tolerance(Mismatch(worst), ()))
-        if self._is_gross and self._off_target and not is_ill_conditioned(trials, self._whole, worst):
-            return self._fault(self._oracle, Mismatch(worst))  # no slice on the target shows what the stages do wrong
-        if self._is_gross and not self._off_target:
-            self._whole, self._oracle = searchable_form(trials, self._oracle, self._suspicion.whole)
-        else:
-            self._whole = flat_form(self._whole)
-        tracer, conviction = self._trace()
+        trials = self._trials
+        conviction = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
         if conviction:
             trials.expect_new_processes(conviction.oracle.processes_to_expect)
             trials.expect_second_opinion()
             return self._convicted(conviction)
+        if self._off_target and not self._is_by_chance and self._weigh_whole() and self._is_unexplained:
+            return self._fault(self._oracle, self._mismatch(self._worst))  # no slice shows what the stages do wrong
+        if self._is_gone:  # it will be reported as unconfirmed, since nothing says that it was rounding
+            return self._fault(self._oracle, self._mismatch(self._worst))
+        return self._without_conviction()
+
+    def drift_of_the_whole(self) -> Passes | None:
+        if not self._is_by_chance and (not self._weigh_whole() or self._is_unexplained):
+            return None
+        return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
+
+    def _in_parts(self) -> Conviction | None:
+        if (conviction := self._tracer.scan(self._off_target)) is None:
+            return None
+        self._keep(self._convicted(conviction))
+        has_onset = not (self._is_by_chance or self._off_target or self._is_verdict_enough)
+        return (self._tracer.at_onset(conviction) if has_onset else None) or conviction
+
+    def _as_a_whole(self) -> Conviction | None:
+        """Each part is right. But a fault may be flaky, need distant nodes, or need the model as it is stored."""
+        if not self._weigh_whole() and self._shows_in_another_way():
+            self._tracer = Tracer(self._trials, self._oracle, self._whole, self._traces)
+            if conviction := self._in_parts():
+                return conviction
+            self._is_gone = not self._weigh_whole()
+        if not self._is_unexplained:
+            return None
+        if not self._trials.reference_repeats_itself(self._whole):
+            self._is_by_chance = True
+            return None
+        if self._traces.reference_is_off:
+            return None
+        if self._is_verdict_enough:
+            return convict(self._trials, self._oracle, self._whole)
+        conviction = self._tracer.at_onset() or self._tracer.among_distant_nodes()
+        if conviction or fails_steadily(self._trials, self._oracle, self._whole, FLAKINESS_CHECKS):
+            return conviction
+        self._oracle = calibrated(self._trials, self._oracle, self._whole)
+        self._tracer = Tracer(self._trials, self._oracle, self._whole, self._traces)
+        return self._in_parts() or self._tracer.among_distant_nodes()
+
+    def _weigh_whole(self) -> bool:
+        """Whether the difference has shown again. If so, it now has its allowance."""
+        script, trials = self._suspicion.subject.script, self._trials
+        oracle = replace(self._oracle, seconds=trials.rules.full_seconds)
+        trial = replace(oracle.trial(), weighing="nudges", script=script, fresh=oracle.isolated or script is not None)
+        verdict, seen = oracle.try_case(trials, self._suspicion.whole if script else self._whole, trial)
+        by_chance = random_values(Index(self._whole.model.graph))
+        weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
+        own = next((each for each in weighed if (each.output, each.run) == (self._worst.output, self._worst.run)), None)
+        self._worst = Threshold(weighing="nudges").worst(weighed) or own or self._worst
+        return verdict is Verdict.SAME
+
+    @property
+    def _is_unexplained(self) -> bool:
+        return self._worst.allowance is not None and self._worst.allowance.convicts
+
+    def _shows_in_another_way(self) -> bool:
+        """For a difference that the flattened model has not shown again. A small one is not worth the many tries."""
+        trials, worst, as_run = self._trials, self._suspicion.worst, self._suspicion.whole
+        if worst.relative <= BY_NAME[worst.precision].plain_error and not ever_recurs(
+            trials, self._oracle, self._whole
+        ):
+            return False
+        self._whole, oracle = searchable_form(trials, self._oracle, as_run)
+        self._oracle = oracle if oracle.flakiness else calibrated(trials, oracle, self._whole)
+        return True
+
+    def _without_conviction(self) -> Outcome:
+        traces = self._traces
         untried = (
-            f"{counted(len(tracer.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
+            f"{counted(len(traces.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
         )
-        is_open = self._is_gross and bool(tracer.untried)
-        mismatch = Mismatch(worst, tracer.first_divergence, is_drift=not is_open and not self._is_by_chance)
-        if trials.rules.tolerance:
+        is_open = self._is_unexplained and not (self._is_by_chance or traces.reference_is_off)
+        reason = untried if traces.untried else _UNEXPLAINED
+        mismatch = self._mismatch(
+            self._worst, self._tracer.first_divergence, is_drift=not (is_open or self._is_by_chance)
+        )
+        mismatch = replace(mismatch, worst_part=traces.worst_part)
+        if self._breaks_tolerance:
             excuse = (
                 f"This is {'randomness' if self._is_by_chance else 'drift'}, not a fault, but it breaks your tolerance."
             )
-            return self._past_tolerance(mismatch, (untried if is_open else excuse,))
+            return self.past_tolerance(replace(mismatch, worst=self._suspicion.worst), (reason if is_open else excuse,))
         if is_open:
-            return Inconclusive(untried, mismatch)
-        return Passes("random" if self._is_by_chance else "drift", mismatch, (untried,) if tracer.untried else ())
+            return Inconclusive(reason, mismatch)
+        notes = (*[untried] * bool(traces.untried), *self._notes_on_cuts())
+        return Passes("random" if self._is_by_chance else "drift", mismatch, notes)
 
-    def _trace(self) -> tuple[Tracer, Conviction | None]:
-        """Where the difference starts, and then part by part. In a long model the parts come first."""
-        trials, whole, is_enough = self._trials, self._whole, self._is_verdict_enough
-        tracer, conviction = Tracer(trials, self._oracle, whole, self._note_size), None
-        has_onset = not (self._is_by_chance or self._off_target)  # else no prefix behaves as the whole did
-        is_scanned = tracer.is_long or not has_onset
-        if is_scanned and (conviction := tracer.scan(self._off_target)):
-            self._keep(self._convicted(conviction))
-        if has_onset:
-            conviction = tracer.at_onset(conviction, is_verdict_enough=is_enough) or conviction
-        may_be_flaky = has_onset and not conviction and not tracer.magnifies_rounding
-        if may_be_flaky and _is_flaky(trials, self._oracle, whole, is_gross=self._is_gross):
-            self._oracle = calibrated(trials, self._oracle, whole)
-            tracer, is_scanned = Tracer(trials, self._oracle, whole, self._note_size), False
-            conviction = tracer.at_onset(is_verdict_enough=is_enough)
-        return tracer, conviction if conviction or is_scanned else tracer.scan()
+    def _mismatch(self, worst: Difference, first_divergence: str | None = None, *, is_drift: bool = False) -> Mismatch:
+        lowered = self._trials.lowered_precision(self._oracle.target, self._whole.folder)
+        return Mismatch(
+            worst,
+            first_divergence,
+            is_drift and not self._is_by_chance,
+            parts=self._traces.parts,
+            is_hidden=self._suspicion.is_hidden,
+            reference_is_off=self._traces.reference_is_off,
+            reference_saturates=self._traces.reference_saturates,
+            computes_in=lowered.name if lowered else None,
+        )
+
+    def _notes_on_cuts(self) -> tuple[str, ...]:
+        return tuple(
+            f"The provider has a further fault, which this model does not meet: {' + '.join(operators)} gives a wrong "
+            f"result only if {listed([repr(name) for name in added[:3]])} is made an output."
+            for operators, added in self._traces.made_by_cuts[:1]
+        )
 
     def _note_size(self, case: Case) -> None:
         self._history.append((self._trials.count, case.node_count))
@@ -111,10 +201,12 @@ class _Inquiry:
 
     def _convicted(self, conviction: Conviction) -> Fault:
         self._note_size(conviction.case)
-        fault = self._fault(conviction.oracle, Mismatch(conviction.worst, conviction.first_divergence))
-        return replace(fault, best=conviction.case, located=conviction.located, anchor=conviction.anchor)
+        mismatch = self._mismatch(conviction.worst, conviction.first_divergence)
+        fault = self._fault(conviction.oracle, replace(mismatch, in_whole=self._suspicion.worst))
+        located, notes = conviction.located, self._notes_on_cuts()
+        return replace(fault, best=conviction.case, located=located, anchor=conviction.anchor, notes=notes)
 
-    def _past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> Fault:
+    def past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> Fault:
         oracle = replace(self._oracle, threshold=past_tolerance(self._suspicion.worst.sort))
         return replace(self._fault(oracle, mismatch), notes=notes)
 
@@ -130,9 +222,3 @@ class _Inquiry:
             located=self._whole,
             history=tuple(self._history),
         )
-
-
-def _is_flaky(trials: Trials, oracle: Oracle, whole: Case, *, is_gross: bool) -> bool:
-    if precision_of(whole.model).drifts or oracle.flakiness or fails_steadily(trials, oracle, whole, FLAKINESS_CHECKS):
-        return False
-    return is_gross or ever_recurs(trials, oracle, whole)  # else it is not worth the many tries

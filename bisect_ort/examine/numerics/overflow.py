@@ -4,12 +4,14 @@ The CPU provider computes many float16 nodes in float32, which hides overflow. S
 once on the reference, and gives the extremes of each value beside its outputs.
 """
 
+import contextlib
+
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from bisect_ort.facts.measurements import LARGEST_HALF, ROUNDS_TO_INFINITY, Overflow
 from bisect_ort.failure.distance import largest_distance
-from bisect_ort.failure.precision import precision_of
+from bisect_ort.failure.precision import FLOAT16, precision_of
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.flatten import flattened
@@ -31,8 +33,27 @@ def halves_in(case: Case) -> set[str]:
     return half_values(facts.declared) | half_values(facts.types)
 
 
+class _NotMeasurableError(Exception):
+    """The reference cannot run the widened model."""
+
+
 def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
     """None also for one that does no harm, as when a mask becomes minus infinity."""
+    with contextlib.suppress(_NotMeasurableError):
+        return _measure(trials, whole)
+    return None
+
+
+def overflow_warning(trials: Trials, whole: Case) -> str | None:
+    """For a model that passes."""
+    try:
+        overflow = _measure(trials, whole)
+    except _NotMeasurableError:
+        return "Whether float16 overflows in it is not known: the reference could not run it in float32."
+    return overflow.warning if overflow else None
+
+
+def _measure(trials: Trials, whole: Case) -> Overflow | None:
     if precision_of(whole.model).name != "float16" or not trials.has_reference or not whole.runs:
         return None
     origins = flattened(whole.model)
@@ -40,16 +61,17 @@ def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
     model, wide_names = widened(case.model, halves_in(case), lambda node: True)
     computed = {name for node in model.graph.node for name in node.output}
     watched = {wide: name for name, wide in wide_names.items() if wide in computed}
-    if not watched or (exact := trials.record(case.with_model(_with_extremes(model, list(watched))))) is None:
+    if not watched:
         return None
+    if (exact := trials.record(case.with_model(_with_extremes(model, list(watched))))) is None:
+        raise _NotMeasurableError
     extremes = np.array([np.asarray(run[_EXTREMES].load()).reshape(-1, 2) for run in exact])
     highs, lows = np.nan_to_num(np.abs(extremes), posinf=0).max(axis=0).T
     peaks = {wide: max(high, low) for wide, high, low in zip(watched, highs, lows, strict=True)}
     over = [wide for wide, peak in peaks.items() if peak >= ROUNDS_TO_INFINITY]
     if (
         not over
-        or (error := _error_with_infinities(trials, case.with_model(model), over, exact))
-        <= precision_of(whole.model).gross
+        or (error := _error_with_infinities(trials, case.with_model(model), over, exact)) <= FLOAT16.plain_error
     ):
         return None
     is_close = np.nan_to_num(extremes[..., 0], posinf=0).max(axis=0) > LARGEST_HALF / HEADROOM  # masks are negative
@@ -89,24 +111,34 @@ _EXTREMES = "extremes of every float16 value"
 
 
 def _with_extremes(wide: ModelProto, names: list[str]) -> ModelProto:
-    """Each value is reduced as soon as it is made, so that none is kept for that."""
+    """Each value is reduced as soon as it is made, so that none is kept for that.
+
+    ORT would put the reductions off until the end. So the readers of a value get it through a node that waits for them.
+    """
     model, taken, wanted = copy_of(wide), value_names(wide), set(names)
     flat, zero = unused_name("flat", taken), unused_name("zero", taken)
     nodes = [constant_node(flat, np.array([-1], np.int64)), constant_node(zero, np.zeros(1, np.float32))]
-    results: dict[str, list[str]] = {}
+    results: dict[str, str] = {}
     for node in model.graph.node:
         nodes.append(node)
-        for name in wanted.intersection(node.output):
-            vector, filled, *results[name] = (
-                unused_name(f"{name}/{step}", taken) for step in ("vector", "filled", "high", "low")
+        for position, name in [(position, name) for position, name in enumerate(node.output) if name in wanted]:
+            steps = ("made", "vector", "filled", "high", "low", "count", "two", "one", "both")
+            made, vector, filled, high, low, count, two, one, results[name] = (
+                unused_name(f"{name}/{step}", taken) for step in steps
             )
+            node.output[position] = made
             nodes += [
-                helper.make_node("Reshape", [name, flat], [vector]),
+                helper.make_node("Reshape", [made, flat], [vector]),
                 helper.make_node("Concat", [vector, zero], [filled], axis=0),  # an empty tensor has no extremes
-                helper.make_node("ReduceMax", [filled], results[name][:1]),
-                helper.make_node("ReduceMin", [filled], results[name][1:]),
+                helper.make_node("ReduceMax", [filled], [high]),
+                helper.make_node("ReduceMin", [filled], [low]),
+                helper.make_node("Concat", [high, low], [results[name]], axis=0),
+                helper.make_node("Size", [results[name]], [count]),
+                helper.make_node("Cast", [count], [two], to=TensorProto.FLOAT),
+                helper.make_node("Div", [two, two], [one]),
+                helper.make_node("Mul", [made, one], [name]),
             ]
-    nodes.append(helper.make_node("Concat", [each for name in names for each in results[name]], [_EXTREMES], axis=0))
+    nodes.append(helper.make_node("Concat", [results[name] for name in names], [_EXTREMES], axis=0))
     replace_items(model.graph.node, nodes)
     model.graph.output.append(
         ValueInfoProto(name=_EXTREMES, type=helper.make_tensor_type_proto(TensorProto.FLOAT, None))

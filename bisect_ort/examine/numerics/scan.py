@@ -1,14 +1,16 @@
 """Tries every part of a model on its own, fed the reference's values. Many parts share one trial."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from bisect_ort.examine.numerics.conditioning import is_ill_conditioned
-from bisect_ort.examine.numerics.conviction import Conviction, convict, is_only_in_small_values, unexplained
+from bisect_ort.examine.numerics.conviction import Conviction
 from bisect_ort.examine.parts import ByOutput, run_parts
-from bisect_ort.failure.compare import Difference
+from bisect_ort.facts.measurements import PartChecked
+from bisect_ort.failure.compare import INFINITE, Difference
+from bisect_ort.failure.precision import BY_NAME, precision_of
+from bisect_ort.failure.thresholds import Threshold, most_allowances
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.slices import cut
@@ -19,7 +21,9 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
 PACKS_FOR_A_LARGE_MODEL = 8
-NODES_OF_A_SMALL_PACK, MOST_BYTES_OF_A_PACK = 512, 256 * 1024**2
+NODES_OF_A_SMALL_PACK = 512
+FEWEST_BYTES_OF_A_PACK, MOST_BYTES_OF_A_PACK = 8 * 1024**2, 256 * 1024**2
+SHARE_OF_MEMORY = 4  # a pack's weights and inputs leave room for its outputs, and for what lies between
 MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
 ASKED_AHEAD = 7
 Nodes = tuple[int, ...]
@@ -54,25 +58,30 @@ _Question = tuple[_Window, Nodes, Case]
 class Scan:
     """Windows overlap by half. In each round, the slices that all open windows want are tried in a few packs."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, slicer: Slicer) -> None:
-        """`oracle` recognises a difference that may be a gross one."""
-        assert oracle.threshold
+    def __init__(
+        self, trials: Trials, oracle: Oracle, slicer: Slicer, judge: Callable[[Case], Conviction | None], memory: int
+    ) -> None:
+        """`judge` has the last word on a slice that nudges do not explain. `memory` is what the whole model takes."""
         self.untried: set[str] = set()  # nodes, by an output, that could not be compared
-        self._trials, self._oracle, self._threshold, self._slicer = trials, oracle, oracle.threshold, slicer
+        self.parts: list[PartChecked] = []
+        self.worst_part: Difference | None = None
+        self._trials, self._oracle, self._slicer, self._judge_case = trials, oracle.weighing("nudges"), slicer, judge
         self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
+        self._pack_bytes = min(max(memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
-        self._is_rounding: dict[Nodes, bool] = {}
         self._acquitted: set[Nodes] = set()
 
     def run(self, order: Sequence[int]) -> Conviction | None:
         starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
         windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
         still_open, held_bytes, done = list[_Window](), 0, 0
+        places = {position: place for place, position in enumerate(order)}
         self._trials.show_parts(done, len(starts))
         for pack in self._packs_of(self._first_question(nodes, still_open) for nodes in windows):
             self._try(pack)
             for window, nodes, case in pack:
-                if window.shown[nodes] is None or self._threshold.worst(window.shown[nodes]):
+                self._take_note(places[nodes[0]], case, window.shown[nodes] or [])
+                if window.shown[nodes] is None or _sign_of_trouble(window.shown[nodes]):
                     still_open.append(window)
                     held_bytes += case.fed_bytes
             self._trials.show_parts(done := done + len(pack), len(starts))
@@ -82,6 +91,17 @@ class Scan:
                 still_open[:], held_bytes = [], 0
         self._trials.show_parts(len(starts), len(starts))
         return self._settle(still_open)
+
+    def _take_note(self, place: int, case: Case, differences: list[Difference]) -> None:
+        """For the report. A part that is within rounding was not weighed, and has the least allowance of its type."""
+        worst = most_allowances(differences) or Threshold().worst(differences)
+        if worst and worst.allowance:
+            allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
+            self.worst_part = most_allowances(filter(None, [self.worst_part, worst]))
+        else:
+            allowance = None
+        least = (BY_NAME[worst.precision] if worst else precision_of(case.model)).least_allowance
+        self.parts.append(PartChecked(place, worst.relative if worst else 0, allowance or least))
 
     def _first_question(self, nodes: Nodes, still_open: list[_Window]) -> _Question | None:
         """A window keeps its own inputs, so its slices never need the model above it to run again."""
@@ -120,7 +140,7 @@ class Scan:
         for question in filter(None, questions):
             pack.append(question)
             nodes, size = nodes + question[2].node_count, size + question[2].data_bytes
-            if nodes >= self._pack_nodes or size >= MOST_BYTES_OF_A_PACK:
+            if nodes >= self._pack_nodes or size >= self._pack_bytes:
                 yield pack
                 pack, nodes, size = [], 0, 0
         if pack:
@@ -145,9 +165,9 @@ class Scan:
         while nodes := [position for position in nodes if position not in cleared]:
             if (differences := window.differences(nodes)) is None:
                 return self._examine_halves(window, nodes, cleared)
-            if not self._threshold.worst(differences) or self._only_rounds(window, tuple(nodes), differences):
+            if (sign := _sign_of_trouble(differences)) is None:
                 return None
-            wrong = minimize(nodes, partial(self._is_wrong, window), allow_empty=False, expect=window.expect)
+            wrong = minimize(nodes, partial(_shows, sign, window), allow_empty=False, expect=window.expect)
             if conviction := self._judge(window, tuple(wrong)):
                 return conviction
             cleared.add(wrong[-1])
@@ -161,23 +181,30 @@ class Scan:
         first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
         return self._examine(window, first, cleared) or self._examine(window, second, cleared)
 
-    def _is_wrong(self, window: _Window, nodes: Sequence[int]) -> bool:
-        return self._threshold.worst(window.differences(nodes)) is not None
-
-    def _only_rounds(self, window: _Window, nodes: Nodes, differences: list[Difference]) -> bool:
-        if nodes not in self._is_rounding:
-            case, worst = window.slicer.build(nodes), self._threshold.worst(differences)
-            assert case
-            assert worst
-            are_all_small = all(is_only_in_small_values(case, each) for each in differences)
-            self._is_rounding[nodes] = are_all_small and is_ill_conditioned(self._trials, case, worst)
-        return self._is_rounding[nodes]
-
     def _judge(self, window: _Window, nodes: Nodes) -> Conviction | None:
-        """The reference alone can acquit a slice. To be convicted, it must be wrong in a trial of its own too."""
-        if nodes in self._acquitted or (case := window.slicer.build(nodes)) is None:
+        """To be convicted, a slice must be wrong in a trial of its own too."""
+        if nodes in self._acquitted or not _is_unexplained(window.shown[nodes]):
             return None
         self._acquitted.add(nodes)
-        return (
-            convict(self._trials, self._oracle, case) if unexplained(self._trials, case, window.shown[nodes]) else None
-        )
+        case = window.slicer.build(nodes)
+        return self._judge_case(case) if case else None
+
+
+def _is_unexplained(differences: list[Difference] | None) -> bool:
+    return any(each.allowance and each.allowance.convicts for each in differences or ())
+
+
+def _has_plain_error(differences: list[Difference] | None) -> bool:
+    """Rounding may explain it. But a node that magnifies rounding would then excuse a fault above it as well."""
+    return any(each.allowance and each.allowance.is_error_plain for each in differences or ())
+
+
+_Sign = Callable[[list[Difference] | None], bool]
+
+
+def _sign_of_trouble(differences: list[Difference] | None) -> _Sign | None:
+    return next((sign for sign in (_is_unexplained, _has_plain_error) if sign(differences)), None)
+
+
+def _shows(sign: _Sign, window: _Window, nodes: Sequence[int]) -> bool:
+    return sign(window.differences(nodes))

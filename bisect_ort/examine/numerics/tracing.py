@@ -1,55 +1,78 @@
-"""Traces a difference to a slice that can be convicted. A fault is local: a few nodes are wrong on their own."""
+"""Traces a difference to a slice that can be convicted. Most faults are local: a few nodes are wrong on their own."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from bisect_ort.examine.numerics.conditioning import draws_random_numbers, is_ill_conditioned
-from bisect_ort.examine.numerics.conviction import Conviction, convict
+from bisect_ort.examine.numerics.conviction import Conviction, convict, outputs_that_made_it, weighed_in_full
 from bisect_ort.examine.numerics.scan import Scan
-from bisect_ort.failure.precision import precision_of
-from bisect_ort.failure.thresholds import onset, possibly_gross, suspicious
+from bisect_ort.facts.measurements import PartChecked
+from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.thresholds import most_allowances, onset, suspicious
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.walk import bodies_of, is_op
+from bisect_ort.rounding.truth import may_saturate
 from bisect_ort.slicing.bodies import MAX_ITERATIONS, insides
 from bisect_ort.slicing.problem import Problem
-from bisect_ort.slicing.search import LOCAL, find_anchor, gallop, trim
+from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
 from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
-LONG = 2000  # nodes
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
 
-class Tracer:
-    """The two ways to look for a fault in one case: where the difference starts, and part by part."""
+@dataclass
+class Traces:
+    """What the search in a model and in its bodies has learned, beside a conviction."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, whole: Case, on_smaller: Callable[[Case], None]) -> None:
+    memory: int  # that the whole model takes
+    on_smaller: Callable[[Case], None]
+    untried: set[str] = field(default_factory=set)  # nodes, by an output, that were not compared in full
+    parts: list[PartChecked] = field(default_factory=list)  # of the longest graph
+    worst_part: Difference | None = None
+    reference_is_off: Difference | None = None
+    reference_saturates: bool = False
+    made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and the added outputs
+
+
+class Tracer:
+    """The two ways to look for a fault in one case: part by part, and where the difference starts."""
+
+    def __init__(self, trials: Trials, oracle: Oracle, whole: Case, traces: Traces) -> None:
         """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
         self.first_divergence: str | None = None
-        self.magnifies_rounding = False  # the reference itself moves as far where the difference starts
-        self.untried: set[str] = set()  # nodes, by an output, that were not compared in full
-        self._trials, self._whole, self._on_smaller = trials, whole, on_smaller
-        self._onset, self._gross = oracle, replace(oracle, threshold=possibly_gross(whole.model))
+        self._trials, self._whole, self._traces = trials, whole, traces
+        self._onset, self._weighing = oracle, oracle.weighing("nudges")
         self._diverging = Problem(
             whole,
             partial(oracle.judge, trials),
             trials.record,
-            on_improvement=on_smaller,
+            on_improvement=traces.on_smaller,
             expect=partial(oracle.expect, trials),
         )
-        self._wrong = Problem(whole, partial(self._gross.judge, trials), trials.record)
+        self._wrong = Problem(whole, partial(self._weighing.judge, trials), trials.record)
         self._faithful, self._frozen = slicers_for(self._diverging, whole)
         self._index = self._faithful.index
-        self._opened: set[int] = set()
+        self._opened: dict[int, Conviction | None] = {}
 
-    @property
-    def is_long(self) -> bool:
-        """If so, a scan costs less than the prefixes that it takes to find the onset."""
-        return len(self._index.operators) >= LONG
+    def scan(self, left_out: Collection[str] = ()) -> Conviction | None:
+        """Drift or randomness early in a model hides a fault further on, so every part gets a trial of its own."""
+        index, traces = self._index, self._traces
+        elsewhere = {index.producer[name] for name in left_out if name in index.producer}
+        order = [position for position in index.depth_first() if position not in elsewhere]
+        for position in order:
+            if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
+                return replace(conviction, first_divergence=None)
+        scan = Scan(self._trials, self._onset, self._faithful, self._convict, traces.memory)
+        conviction = scan.run(order)
+        traces.untried |= scan.untried
+        traces.parts = max(traces.parts, scan.parts, key=len)
+        traces.worst_part = most_allowances(filter(None, [traces.worst_part, scan.worst_part]))
+        return conviction
 
-    def at_onset(self, scanned: Conviction | None = None, *, is_verdict_enough: bool = False) -> Conviction | None:
+    def at_onset(self, scanned: Conviction | None = None) -> Conviction | None:
         """Finds the first tensor that diverges, and tries the nodes around it. A scan's result says where to look."""
         if not self._index.operators:
             return None
@@ -57,35 +80,35 @@ class Tracer:
         near = max((self._index.producer[name] for name in outputs if name in self._index.producer), default=None)
         anchor = find_anchor(self._diverging, self._faithful, near=near, may_scout=False)
         self.first_divergence = self._diverging_output(anchor.position, anchor.nearest_first)
-        slicer, nodes = self._faithful, gallop(self._wrong, self._faithful, anchor, 1, LOCAL)
-        if not nodes:
-            slicer, nodes = self._frozen, gallop(self._wrong, self._frozen, anchor, LOCAL // 4, LOCAL)
-        # Where rounding is fine, a gross error that takes distant nodes is a fault too.
-        if (
-            not nodes
-            and not precision_of(self._whole.model).drifts
-            and self._is_wrong_beyond_rounding(anchor.nearest_first)
-        ):
-            if is_verdict_enough:
-                return self._judge(self._faithful, anchor.nearest_first)
-            slicer = self._faithful
-            nodes = gallop(self._wrong, slicer, anchor, 2 * LOCAL, len(anchor.nearest_first))
-        if not nodes or not (conviction := self._judge(slicer, trim(self._wrong, slicer, nodes))):
+        if (conviction := self._around(anchor, LOCAL)) is None:
             return None
-        is_in_a_body = conviction.case is not conviction.located
-        return replace(
-            conviction,
-            anchor=next(iter(self._index.writes[anchor.position]), None),
-            first_divergence=conviction.first_divergence if is_in_a_body else self.first_divergence,
-        )
+        if conviction.case is conviction.located:
+            return replace(conviction, first_divergence=self.first_divergence)
+        return conviction if self._is_first(anchor.nearest_first) else replace(conviction, first_divergence=None)
+
+    def among_distant_nodes(self) -> Conviction | None:
+        """For a whole that rounding does not explain, though each of its parts is right. This takes large trials."""
+        if not self._index.operators:
+            return None
+        anchor = find_anchor(self._wrong, self._faithful, may_scout=False)
+        return self._around(anchor, len(anchor.nearest_first))
+
+    def _around(self, anchor: Anchor, most_nodes: int) -> Conviction | None:
+        attempts = ((self._faithful, 1, LOCAL), (self._frozen, LOCAL // 4, LOCAL))
+        for slicer, start, limit in (*attempts, *[(self._faithful, 2 * LOCAL, most_nodes)] * (most_nodes > LOCAL)):
+            if nodes := gallop(self._wrong, slicer, anchor, start, limit):
+                conviction = self._judge(slicer, trim(self._wrong, slicer, nodes))
+                return conviction and replace(conviction, anchor=next(iter(self._index.writes[anchor.position]), None))
+        return None
+
+    def _is_first(self, prefix: list[int]) -> bool:
+        """Whether the prefix is within rounding without its last node."""
+        before = self._faithful.build(prefix[1:])
+        return not (before and self._differs(before))
 
     def _diverging_output(self, position: int, prefix: list[int]) -> str | None:
-        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is.
-
-        None if the prefix before it is already off by more than rounding, since that tensor is then not the first.
-        """
-        before = self._faithful.build(prefix[1:])
-        if before and self._differs(before):
+        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is."""
+        if not self._is_first(prefix):
             return None
         case = self._whole if len(prefix) == len(self._index.operators) else self._faithful.build(prefix)
         if case is None or self._onset.threshold is None or bodies_of(self._index.nodes[position]):
@@ -96,39 +119,38 @@ class Tracer:
             names & self._index.producer.keys(), key=lambda name: (self._index.producer[name], name), default=None
         )
 
-    def scan(self, left_out: Collection[str] = ()) -> Conviction | None:
-        """Drift or randomness early in a model hides a fault further on, so every part gets a trial of its own."""
-        index = self._index
-        elsewhere = {index.producer[name] for name in left_out if name in index.producer}
-        order = [position for position in index.depth_first() if position not in elsewhere]
-        for position in order:
-            if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
-                return replace(conviction, first_divergence=None)
-        scan = Scan(self._trials, self._gross, self._faithful)
-        conviction = scan.run(order)
-        self.untried |= scan.untried
-        return conviction and replace(conviction, first_divergence=None)
-
-    def _is_wrong_beyond_rounding(self, nodes: list[int]) -> bool:
-        """The reference is asked first, since cutting down so many nodes takes many large trials."""
-        if (case := self._faithful.build(nodes)) is None or self._gross.threshold is None:
-            return False
-        worst = self._gross.threshold.worst(self._gross.try_case(self._trials, case)[1].differences)
-        self.magnifies_rounding = worst is not None and is_ill_conditioned(self._trials, case, worst)
-        return worst is not None and not self.magnifies_rounding
-
     def _judge(self, slicer: Slicer, nodes: list[int]) -> Conviction | None:
         """A fault inside a body comes first: by the time it reaches the body's outputs, it may look like another."""
         for position in sorted(nodes):
             if bodies_of(self._index.nodes[position]) and (conviction := self._look_inside(position)):
                 return conviction
         case = slicer.build(nodes)
-        return convict(self._trials, self._gross, case) if case else None
+        return self._convict(case) if case else None
+
+    def _convict(self, case: Case) -> Conviction | None:
+        """A fault that the cut has made is noted, and no further slice is cut in that way."""
+        if (conviction := convict(self._trials, self._onset, case)) is None:
+            self._note_acquittal(case)
+        elif added := outputs_that_made_it(self._trials, conviction, self._whole):
+            self._traces.made_by_cuts.append((case.operators, added))
+            self._faithful, self._frozen = (
+                replace(slicer, unexposed=slicer.unexposed.union(added)) for slicer in (self._faithful, self._frozen)
+            )
+            return None
+        return conviction
+
+    def _note_acquittal(self, case: Case) -> None:
+        for each in weighed_in_full(self._trials, self._onset, case):
+            if each.allowance and (each.allowance.reference_error or 0) > each.error / 2:
+                self._traces.reference_is_off = each
+                self._traces.reference_saturates |= any(map(may_saturate, case.model.graph.node))
 
     def _look_inside(self, position: int) -> Conviction | None:
-        if position in self._opened:
-            return None
-        self._opened.add(position)
+        if position not in self._opened:
+            self._opened[position] = self._conviction_inside(position)
+        return self._opened[position]
+
+    def _conviction_inside(self, position: int) -> Conviction | None:
         owner = self._faithful.build([position])
         if owner is None or not self._differs(owner):
             return None
@@ -136,20 +158,18 @@ class Tracer:
         traced_nodes = 0
         for number, inside in enumerate(insides(self._wrong, owner, owner_position), start=1):
             if traced_nodes > MOST_NODES_TRACED_IN_A_LOOP or number == MAX_ITERATIONS:
-                self.untried.update(self._index.writes[position][:1])
+                self._traces.untried.update(self._index.writes[position][:1])
                 break
             if oracle := self._differs(inside):
-                tracer = Tracer(self._trials, oracle, inside, self._on_smaller)
-                conviction = (None if draws_random_numbers(inside) else tracer.at_onset()) or tracer.scan()
-                self.untried |= tracer.untried
-                if conviction:
-                    return replace(conviction, located=owner)
+                tracer = Tracer(self._trials, oracle, inside, self._traces)
+                if conviction := tracer.scan():
+                    at_onset = None if draws_random_numbers(inside) else tracer.at_onset(conviction)
+                    return replace(at_onset or conviction, located=owner)
                 traced_nodes += inside.node_count if is_op(self._index.nodes[position], "Loop", "Scan") else 0
         return None
 
     def _differs(self, case: Case) -> Oracle | None:
         """An oracle for the case's difference from the reference, if that is more than rounding."""
-        threshold = suspicious(case.model, None)
-        seen = replace(self._onset, threshold=threshold).try_case(self._trials, case)[1]
-        worst = threshold.worst(seen.differences)
-        return replace(self._onset, threshold=onset(case.model, worst)) if worst else None
+        seen = replace(self._onset, threshold=suspicious()).try_case(self._trials, case)[1]
+        worst = suspicious().worst(seen.differences)
+        return replace(self._onset, threshold=onset(worst)) if worst else None

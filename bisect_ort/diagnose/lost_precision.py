@@ -1,0 +1,59 @@
+"""The experiments that show whether a wrong result comes from computing in less than the model's types."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.diagnosis import Evidence
+from bisect_ort.facts.measurements import LARGEST_HALF
+from bisect_ort.failure.precision import FLOAT16
+from bisect_ort.failure.scales import magnitudes_of
+from bisect_ort.graph.case import Case, arrays_in
+from bisect_ort.graph.operators import is_quantized_model
+from bisect_ort.graph.slices import with_outputs
+from bisect_ort.graph.types import is_float
+from bisect_ort.graph.weights import read_tensor
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+WITHOUT_SATURATION = Cure(session_config={"session.x64quantprecision": "1"})
+
+
+def switches_to_float32(trials: Trials, target: Target, folder: Path) -> Iterator[Cure]:
+    """The provider's switches with which it is no longer measured to compute in less."""
+    for options in target.facts.full_precision:
+        cure = Cure(provider_options=options)
+        if not trials.lowered_precision(cure.applied_to(target), folder):
+            yield cure
+
+
+def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evidence) -> Evidence:
+    case, target = experiments.case, experiments.target
+    lowered = trials.lowered_precision(target, case.folder)
+    switches: Iterable[Cure] = ()
+    if lowered:
+        switches = switches_to_float32(trials, target, case.folder)
+    elif target.provider == CPU and is_quantized_model(case.model):
+        switches = [WITHOUT_SATURATION]
+    cure = next(
+        (each for each in switches if experiments.run(str(each), each.applied_to(target)) is Verdict.PASS), None
+    )
+    return replace(
+        evidence,
+        computes_in=lowered.name if lowered else None,
+        leaves_float16=lowered is FLOAT16 and _largest_value(trials, case) > LARGEST_HALF,
+        with_full_precision=cure,
+    )
+
+
+def _largest_value(trials: Trials, case: Case) -> float:
+    """Of the floats that a repro is fed, stores or computes."""
+    inner = [name for node in case.model.graph.node for name in node.output if name]
+    runs = [*case.runs, *(trials.record(with_outputs(case, inner)) or ())]
+    arrays = [array for run in runs for feed in run.values() for array in arrays_in(feed.load())]
+    arrays += [read_tensor(tensor, case.folder) for tensor in case.model.graph.initializer]
+    return max((float(magnitudes_of(array).max(initial=0)) for array in arrays if is_float(array.dtype)), default=0)

@@ -1,0 +1,123 @@
+"""Weighs the differences of a slice against what honest rounding could do to it.
+
+The cheap evidence comes first, and the work ends as soon as every element is explained. So a healthy slice usually
+costs one more run of the reference, and only a wrong one is computed in float64.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.precision import QUANTIZED, TIMES_FOR_A_FAULT, Precision, coarsest, precisions_of_outputs
+from bisect_ort.failure.thresholds import Weighing, severity, suspicious
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import is_quantizing, quantized_values
+from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.rounding.doubts import Doubt
+from bisect_ort.rounding.nudging import Draw, Nudger, format_of
+from bisect_ort.rounding.truth import Calculators, may_saturate, truth_of
+
+MOST_PAIRS = 12
+DEEP = 64  # nodes above an output
+# A value that lies a few slacks from a step must cross it too, or a tie would have no margin at all.
+FAR = TIMES_FOR_A_FAULT / 2
+# How many pairs of draws may clear nothing before the rest is taken to be wrong.
+_PATIENCE: dict[Weighing, int] = {"nudges": 1, "truth": 4}
+
+
+@dataclass(frozen=True)
+class Results:
+    """The outputs of each run of a case on both sides, and how they differ."""
+
+    got: Sequence[Feeds]
+    want: Sequence[Feeds]
+    differences: Sequence[Difference]
+
+
+def weigh(
+    case: Case, results: Results, lowered: Precision | None, calculators: Calculators, weighing: Weighing
+) -> list[Difference]:
+    """One difference with its allowance for each suspicious output of each run.
+
+    `lowered` is what the target computes float32 in, if that is less.
+    """
+    doubts = _doubts_about(case, results, lowered)
+    if _open_outputs(doubts):
+        nudger = Nudger(case, lowered)
+        _nudge(nudger, doubts, calculators, _PATIENCE[weighing])
+        if outputs := _open_outputs(doubts):
+            _compute_truth(nudger, outputs, doubts, calculators, weighing)
+    return [doubt.as_difference() for doubt in doubts]
+
+
+def _doubts_about(case: Case, results: Results, lowered: Precision | None) -> list[Doubt]:
+    suspected = sorted(filter(suspicious().is_met_by, results.differences), key=severity)
+    if not suspected:
+        return []
+    precisions = precisions_of_outputs(
+        case.model, lambda node: coarsest([QUANTIZED if _rounds_to_codes(node) else None, format_of(node, lowered)])
+    )
+    quantized, index = quantized_values(case.model), Index(case.model.graph)
+    return [
+        Doubt(
+            worst,
+            results.got[run][name].load(),
+            results.want[run][name].load(),
+            precisions[name],
+            is_quantized=name in quantized,
+            is_deep=case.node_count > DEEP and _nodes_above(index, name) > DEEP,
+        )
+        for (name, run), worst in {(each.output, each.run): each for each in suspected}.items()
+    ]
+
+
+def _nodes_above(index: Index, name: str) -> int:
+    nodes = [index.nodes[position] for position in index.ancestors([name])]
+    return len(nodes) + sum(1 for node in nodes for body in bodies_of(node) for _ in nodes_in(body))
+
+
+def _rounds_to_codes(node: NodeProto) -> bool:
+    """Codes that are only read are the same on both sides, as those of quantized weights are."""
+    return is_quantizing(node) and node.op_type not in ("DequantizeLinear", "MatMulInteger", "ConvInteger")
+
+
+def _open_outputs(doubts: Sequence[Doubt]) -> list[str]:
+    return list(dict.fromkeys(doubt.output for doubt in doubts if doubt.open_elements))
+
+
+def _nudge(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, patience: int) -> None:
+    has_run = False
+    for pair in range(MOST_PAIRS):
+        before, outputs = sum(doubt.open_elements for doubt in doubts), _open_outputs(doubts)
+        for is_opposite in (False, True):
+            draw = Draw(pair, is_opposite, FAR if pair > 1 else 1, is_one_sided=pair == 1)
+            runs = calculators.reference(nudger.nudged(outputs, draw))
+            has_run = has_run or runs is not None
+            for doubt in doubts if runs else ():
+                if runs and doubt.output in runs[doubt.run]:
+                    doubt.learn_from_nudged(runs[doubt.run][doubt.output].load(), draw.size)
+            if not _open_outputs(doubts):
+                return
+        if not has_run:
+            for doubt in doubts:
+                doubt.give_up_measuring()
+            return
+        patience -= pair > 1 and sum(doubt.open_elements for doubt in doubts) > before / 2
+        if not patience:
+            return
+
+
+def _compute_truth(
+    nudger: Nudger, outputs: list[str], doubts: Sequence[Doubt], calculators: Calculators, weighing: Weighing
+) -> None:
+    """A search can do without it, unless the reference itself may be far off."""
+    for output in outputs:
+        part = nudger.part_for([output])
+        is_needed = weighing == "truth" or any(map(may_saturate, part.model.graph.node))
+        if is_needed and (truth := truth_of(part, nudger.elements, calculators)):
+            for doubt in doubts:
+                if doubt.output in truth[doubt.run]:
+                    doubt.learn_truth(truth[doubt.run][doubt.output].load())
