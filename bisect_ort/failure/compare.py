@@ -52,6 +52,11 @@ class Allowance:
         return self.times > TIMES_FOR_A_FAULT
 
     @property
+    def is_reference_off(self) -> bool:
+        """Whether its distance from the truth is most of the allowance, and the target is closer to that."""
+        return self.reference_error is not None and self.reference_error > self.size * max(0.5, self.times)
+
+    @property
     def is_error_plain(self) -> bool:
         return self.largest_error > BY_NAME[self.precision].plain_error
 

@@ -13,7 +13,8 @@ def times_the_allowance(difference: Difference) -> str:
         return "within what rounding allows"
     if times >= INFINITE:
         return "more than any rounding could do"
-    return f"{float(f'{times:.2g}'):,.10g} times what rounding allows"
+    at_most = "" if difference.allowance.convicts else "at most "
+    return f"{at_most}{float(f'{times:.2g}'):,.10g} times what rounding allows"
 
 
 def top_class(difference: Difference) -> list[str]:
@@ -34,9 +35,9 @@ def difference(mismatch: Mismatch) -> str:
 def drift(mismatch: Mismatch) -> list[str]:
     """Why a model that differs has no fault."""
     part = mismatch.worst_part
-    most = part.allowance.times if part and part.allowance and not mismatch.reference_is_off else None
+    most = part.allowance.times if part and part.allowance else None
     parts = "no part of the model is at fault"
-    if most is not None and most <= TIMES_FOR_A_FAULT:
+    if most is not None:
         parts = "each part of the model is within its allowance"
         if most > 1:
             parts = f"no part is over {most:.2g} times its allowance, and a fault is over {TIMES_FOR_A_FAULT} times"

@@ -43,8 +43,7 @@ def lines_without_repro(report: Report) -> list[str]:
         else:
             lines.append("That is a healthy conversion.")
     elif report.status == "random":
-        why = "The reference disagrees with itself: the model is random, and none of its other parts is at fault."
-        lines = [f"{who}.", *difference, why]
+        lines = [f"{who}. It is random, so it was compared part by part, and no part is at fault."]
     elif report.mismatch:
         lines = [f"{who}.", *difference, *mismatch_wording.drift(report.mismatch), *wording.cause(report)]
         if report.workaround:

@@ -124,18 +124,17 @@ class Doubt:
         with np.errstate(all="ignore"):
             return np.where(np.isinf(allowances) | self._is_shape_open, np.minimum(errors, 1), errors / allowances)
 
-    @property
-    def open_elements(self) -> int:
-        """How many would be convicted on what is known so far."""
+    def elements_over(self, allowances: float) -> int:
+        """How many are further off than this, on what is known so far."""
         if self._seen.sort == "shape":
             return int(not self._is_shape_open)
-        return int(np.count_nonzero(self._times() > TIMES_FOR_A_FAULT))
+        return int(np.count_nonzero(self._times() > allowances))
 
     def as_difference(self) -> Difference:
         """The element whose error is the most allowances, or a misplaced NaN that nothing explains."""
         allowance = Allowance(0, 1, self._precision.name, self._largest_error, is_measured=self._is_measured)
         if not self._positions.size:
-            return replace(self._seen, allowance=replace(allowance, times=INFINITE if self.open_elements else 1))
+            return replace(self._seen, allowance=replace(allowance, times=INFINITE if self.elements_over(1) else 1))
         times = np.minimum(self._times(), INFINITE)
         is_nan = np.zeros(times.shape, bool) if self._is_exact else np.isnan(self._got) != np.isnan(self._want)
         at = int((is_nan & (times == INFINITE)).argmax() if (is_nan & (times == INFINITE)).any() else times.argmax())

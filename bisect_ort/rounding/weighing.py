@@ -20,7 +20,8 @@ from bisect_ort.rounding.doubts import Doubt
 from bisect_ort.rounding.nudging import Draw, Nudger, format_of
 from bisect_ort.rounding.truth import Calculators, may_saturate, truth_of
 
-MOST_PAIRS = 12
+MOST_PAIRS, USUAL_PAIRS = 12, 2
+EXPLAINED = 2  # allowances. An allowance only grows with further draws, so for such an error none is made.
 DEEP = 64  # nodes above an output
 # A value that lies a few slacks from a step must cross it too, or a tie would have no margin at all.
 FAR = TIMES_FOR_A_FAULT / 2
@@ -45,10 +46,10 @@ def weigh(
     `lowered` is what the target computes float32 in, if that is less.
     """
     doubts = _doubts_about(case, results, lowered)
-    if _open_outputs(doubts):
+    if _outputs_over(EXPLAINED, doubts):
         nudger = Nudger(case, lowered)
         _nudge(nudger, doubts, calculators, _PATIENCE[weighing])
-        if outputs := _open_outputs(doubts):
+        if outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts):
             _compute_truth(nudger, outputs, doubts, calculators, weighing)
     return [doubt.as_difference() for doubt in doubts]
 
@@ -84,28 +85,34 @@ def _rounds_to_codes(node: NodeProto) -> bool:
     return is_quantizing(node) and node.op_type not in ("DequantizeLinear", "MatMulInteger", "ConvInteger")
 
 
-def _open_outputs(doubts: Sequence[Doubt]) -> list[str]:
-    return list(dict.fromkeys(doubt.output for doubt in doubts if doubt.open_elements))
+def _outputs_over(allowances: float, doubts: Sequence[Doubt]) -> list[str]:
+    return list(dict.fromkeys(doubt.output for doubt in doubts if doubt.elements_over(allowances)))
 
 
 def _nudge(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, patience: int) -> None:
+    """The usual pairs measure the allowance. Those after them are only for what would otherwise be convicted."""
+
+    def convicted_elements() -> int:
+        return sum(doubt.elements_over(TIMES_FOR_A_FAULT) for doubt in doubts)
+
     has_run = False
     for pair in range(MOST_PAIRS):
-        before, outputs = sum(doubt.open_elements for doubt in doubts), _open_outputs(doubts)
+        is_usual, before = pair < USUAL_PAIRS, convicted_elements()
+        aim = EXPLAINED if is_usual else TIMES_FOR_A_FAULT
+        outputs = _outputs_over(aim, doubts)  # the same for both draws, since the nodes decide the noise
         for is_opposite in (False, True):
-            draw = Draw(pair, is_opposite, FAR if pair > 1 else 1, is_one_sided=pair == 1)
-            runs = calculators.reference(nudger.nudged(outputs, draw))
-            has_run = has_run or runs is not None
-            for doubt in doubts if runs else ():
-                if runs and doubt.output in runs[doubt.run]:
-                    doubt.learn_from_nudged(runs[doubt.run][doubt.output].load(), draw.size)
-            if not _open_outputs(doubts):
+            if not _outputs_over(aim, doubts):
                 return
+            draw = Draw(pair, is_opposite, 1 if is_usual else FAR, is_one_sided=pair == 1)
+            runs = calculators.reference(nudger.nudged(outputs, draw)) or []
+            has_run = has_run or bool(runs)
+            for doubt in (each for each in doubts if runs and each.output in runs[each.run]):
+                doubt.learn_from_nudged(runs[doubt.run][doubt.output].load(), draw.size)
         if not has_run:
             for doubt in doubts:
                 doubt.give_up_measuring()
             return
-        patience -= pair > 1 and sum(doubt.open_elements for doubt in doubts) > before / 2
+        patience -= not is_usual and convicted_elements() > before / 2
         if not patience:
             return
 

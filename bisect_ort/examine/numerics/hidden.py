@@ -23,6 +23,7 @@ from bisect_ort.trials.trials import Trials
 
 MOST_EXPOSED = 32
 SATURATED_WITHIN = 1e-3
+FEW_VALUES = 4  # of so few, half are the largest or the smallest anyway
 _SATURATING = ("Sigmoid", "Tanh", "Erf", "HardSigmoid", "Softsign")
 _HIDING = {
     *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "IsNaN", "IsInf", "Sign", "Floor", "Ceil", "Round"),
@@ -74,7 +75,9 @@ def _says_little(index: Index, name: str, feed: Feed) -> bool:
     if source.op_type in _SATURATING:
         is_stuck = np.abs(np.abs(values) - 0.5) > 0.5 - SATURATED_WITHIN
     else:
-        is_stuck = (values == np.round(values)) | ((values.size > 1) & np.isin(values, [values.min(), values.max()]))
+        is_stuck = (values == np.round(values)) | (
+            (values.size > FEW_VALUES) & np.isin(values, [values.min(), values.max()])
+        )
     return bool(is_stuck.mean() > 0.5)
 
 

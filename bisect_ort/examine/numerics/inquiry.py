@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from bisect_ort.examine.numerics.conviction import Conviction, convict
-from bisect_ort.examine.numerics.tracing import Tracer, Traces
+from bisect_ort.examine.numerics.traces import Traces
+from bisect_ort.examine.numerics.tracing import Tracer
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault, Keep, Outcome, keep_nothing

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bisect_ort.examine.numerics.conviction import Conviction
+from bisect_ort.examine.numerics.traces import Traces
 from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.facts.measurements import PartChecked
 from bisect_ort.failure.compare import INFINITE, Difference
@@ -59,15 +60,14 @@ class Scan:
     """Windows overlap by half. In each round, the slices that all open windows want are tried in a few packs."""
 
     def __init__(
-        self, trials: Trials, oracle: Oracle, slicer: Slicer, judge: Callable[[Case], Conviction | None], memory: int
+        self, trials: Trials, oracle: Oracle, slicer: Slicer, judge: Callable[[Case], Conviction | None], traces: Traces
     ) -> None:
-        """`judge` has the last word on a slice that nudges do not explain. `memory` is what the whole model takes."""
-        self.untried: set[str] = set()  # nodes, by an output, that could not be compared
+        """`judge` has the last word on a slice that nudges do not explain."""
+        self._traces = traces
         self.parts: list[PartChecked] = []
-        self.worst_part: Difference | None = None
         self._trials, self._oracle, self._slicer, self._judge_case = trials, oracle.weighing("nudges"), slicer, judge
         self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
-        self._pack_bytes = min(max(memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
+        self._pack_bytes = min(max(traces.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
         self._acquitted: set[Nodes] = set()
 
@@ -79,6 +79,8 @@ class Scan:
         self._trials.show_parts(done, len(starts))
         for pack in self._packs_of(self._first_question(nodes, still_open) for nodes in windows):
             self._try(pack)
+            if sum(window.shown[nodes] is None for window, nodes, _ in pack) > max(2, len(pack) / 8):
+                self._slicer = replace(self._slicer, frozen=True)  # the provider refuses cuts with unknown sizes
             for window, nodes, case in pack:
                 self._take_note(places[nodes[0]], case, window.shown[nodes] or [])
                 if window.shown[nodes] is None or _sign_of_trouble(window.shown[nodes]):
@@ -97,7 +99,9 @@ class Scan:
         worst = most_allowances(differences) or Threshold().worst(differences)
         if worst and worst.allowance:
             allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
-            self.worst_part = most_allowances(filter(None, [self.worst_part, worst]))
+            self._traces.note_reference(case, differences)
+            if not worst.allowance.convicts:  # that is for a trial of its own to say
+                self._traces.worst_part = most_allowances(filter(None, [self._traces.worst_part, worst]))
         else:
             allowance = None
         least = (BY_NAME[worst.precision] if worst else precision_of(case.model)).least_allowance
@@ -163,6 +167,8 @@ class Scan:
     def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
         """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""
         while nodes := [position for position in nodes if position not in cleared]:
+            if window.differences(nodes) is None and not window.slicer.frozen:
+                window.slicer, window.shown = replace(window.slicer, frozen=True), {}
             if (differences := window.differences(nodes)) is None:
                 return self._examine_halves(window, nodes, cleared)
             if (sign := _sign_of_trouble(differences)) is None:
@@ -176,7 +182,7 @@ class Scan:
     def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
         """For nodes that cannot be built, run or compared together."""
         if len(nodes) == 1:
-            self.untried.update(self._slicer.index.writes[nodes[0]][:1])
+            self._traces.untried.update(self._slicer.index.writes[nodes[0]][:1])
             return None
         first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
         return self._examine(window, first, cleared) or self._examine(window, second, cleared)
@@ -196,7 +202,8 @@ def _is_unexplained(differences: list[Difference] | None) -> bool:
 
 def _has_plain_error(differences: list[Difference] | None) -> bool:
     """Rounding may explain it. But a node that magnifies rounding would then excuse a fault above it as well."""
-    return any(each.allowance and each.allowance.is_error_plain for each in differences or ())
+    weighed = filter(None, (each.allowance for each in differences or ()))
+    return any(allowance.is_error_plain and not allowance.is_reference_off for allowance in weighed)
 
 
 _Sign = Callable[[list[Difference] | None], bool]

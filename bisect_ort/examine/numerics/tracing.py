@@ -1,18 +1,16 @@
 """Traces a difference to a slice that can be convicted. Most faults are local: a few nodes are wrong on their own."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
 from bisect_ort.examine.numerics.conviction import Conviction, convict, outputs_that_made_it, weighed_in_full
 from bisect_ort.examine.numerics.scan import Scan
-from bisect_ort.facts.measurements import PartChecked
-from bisect_ort.failure.compare import Difference
-from bisect_ort.failure.thresholds import most_allowances, onset, suspicious
+from bisect_ort.examine.numerics.traces import Traces
+from bisect_ort.failure.thresholds import onset, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.walk import bodies_of, is_op
-from bisect_ort.rounding.truth import may_saturate
 from bisect_ort.slicing.bodies import MAX_ITERATIONS, insides
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
@@ -21,20 +19,6 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
-
-
-@dataclass
-class Traces:
-    """What the search in a model and in its bodies has learned, beside a conviction."""
-
-    memory: int  # that the whole model takes
-    on_smaller: Callable[[Case], None]
-    untried: set[str] = field(default_factory=set)  # nodes, by an output, that were not compared in full
-    parts: list[PartChecked] = field(default_factory=list)  # of the longest graph
-    worst_part: Difference | None = None
-    reference_is_off: Difference | None = None
-    reference_saturates: bool = False
-    made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and the added outputs
 
 
 class Tracer:
@@ -65,11 +49,9 @@ class Tracer:
         for position in order:
             if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
                 return replace(conviction, first_divergence=None)
-        scan = Scan(self._trials, self._onset, self._faithful, self._convict, traces.memory)
+        scan = Scan(self._trials, self._onset, self._faithful, self._convict, traces)
         conviction = scan.run(order)
-        traces.untried |= scan.untried
         traces.parts = max(traces.parts, scan.parts, key=len)
-        traces.worst_part = most_allowances(filter(None, [traces.worst_part, scan.worst_part]))
         return conviction
 
     def at_onset(self, scanned: Conviction | None = None) -> Conviction | None:
@@ -130,7 +112,7 @@ class Tracer:
     def _convict(self, case: Case) -> Conviction | None:
         """A fault that the cut has made is noted, and no further slice is cut in that way."""
         if (conviction := convict(self._trials, self._onset, case)) is None:
-            self._note_acquittal(case)
+            self._traces.note_reference(case, weighed_in_full(self._trials, self._onset, case))
         elif added := outputs_that_made_it(self._trials, conviction, self._whole):
             self._traces.made_by_cuts.append((case.operators, added))
             self._faithful, self._frozen = (
@@ -138,12 +120,6 @@ class Tracer:
             )
             return None
         return conviction
-
-    def _note_acquittal(self, case: Case) -> None:
-        for each in weighed_in_full(self._trials, self._onset, case):
-            if each.allowance and (each.allowance.reference_error or 0) > each.error / 2:
-                self._traces.reference_is_off = each
-                self._traces.reference_saturates |= any(map(may_saturate, case.model.graph.node))
 
     def _look_inside(self, position: int) -> Conviction | None:
         if position not in self._opened:
