@@ -57,6 +57,12 @@ def chain(*operators):
     return parse(f"g (float[4] v0) => (float[4] v{len(operators)}) {{ {nodes} }}")
 
 
+def rounded_to(bits, values):
+    """As a format with the range of float32 and so many bits of mantissa holds them."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 2 ** (bits + 1)) / 2 ** (bits + 1), exponent).astype(values.dtype)
+
+
 def by_onnx(node, values):
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     first = values[node.input[0]]

@@ -5,8 +5,9 @@ GPU_DOUBLE holds its behaviour as JSON:
   ops         the operators that a model must all have in order to fail
   at_least    how many of the first one it takes
   file_size   how large the model's own file must be, which external data does not count towards
-  does        a group of tests/data/error-messages.json, "wrong", "garbage": NaN unless the process is new, or
-              "strict": onnx.reference computes every model, in which float16 overflows as it does on a GPU
+  does        a group of tests/data/error-messages.json, "wrong", "garbage": NaN unless the process is new,
+              "strict": onnx.reference computes every model, in which float16 overflows as it does on a GPU, or
+              "tf32": it computes them too, and MatMul rounds its operands to ten bits. The provider is then CUDA.
   rate        the chance that it happens
   when        "second_run", "shape_change", or "first_session" (of a process)
   decoy       every session of a process but its first fails too, whatever the model
@@ -30,10 +31,24 @@ def strictly(path, names, feeds):
         return ReferenceEvaluator(path).run(names, feeds)
 
 
+def in_tf32(path, names, feeds):
+    import numpy as np
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    class MatMul(OpRun):
+        def _run(self, *operands):
+            return (np.matmul(*(((each.view(np.uint32) + 4096) >> 13 << 13).view(np.float32) for each in operands)),)
+
+    return ReferenceEvaluator(path, new_ops=[MatMul]).run(names, feeds)
+
+
 def install(behaviour):
     import onnxruntime as ort
 
-    state, dml = Path(behaviour["state"]), "DmlExecutionProvider"
+    state, gpu = Path(behaviour["state"]), "DmlExecutionProvider"
+    if behaviour["does"] == "tf32":
+        gpu = "CUDAExecutionProvider"
     groups = json.loads((Path(__file__).parents[1] / "data/error-messages.json").read_text())["groups"]
     process = {"is_poisoned": False, "sessions": 0}
 
@@ -60,7 +75,7 @@ def install(behaviour):
     class Session(ort.InferenceSession):
         def __init__(self, model, options=None, providers=None, **keywords):
             provider, settings = providers[0] if isinstance(providers[0], tuple) else (providers[0], {})
-            self.on_gpu, self.shapes = provider == dml, []
+            self.on_gpu, self.shapes = provider == gpu, []
             if self.on_gpu:
                 refuse_while_down()
                 process["sessions"] += 1
@@ -77,7 +92,7 @@ def install(behaviour):
             return []
 
         def get_providers(self):
-            return [dml] * self.on_gpu + ["CPUExecutionProvider"]
+            return [gpu] * self.on_gpu + ["CPUExecutionProvider"]
 
         def run(self, names, feeds):
             self.shapes.append([value.shape for value in feeds.values()])
@@ -90,6 +105,8 @@ def install(behaviour):
             outputs = super().run(names, feeds)
             if behaviour["does"] == "strict":
                 return strictly(self.source, names, feeds) if self.on_gpu else outputs
+            if behaviour["does"] == "tf32":
+                return in_tf32(self.source, names, feeds) if self.is_faulty else outputs
             is_decoy = self.on_gpu and behaviour.get("decoy") and process["sessions"] > 1
             if is_decoy or (
                 self.is_faulty and is_due and random.Random(count("draws")).random() < behaviour.get("rate", 1)
@@ -100,7 +117,7 @@ def install(behaviour):
             return outputs
 
     ort.InferenceSession = Session
-    ort.get_available_providers = lambda: [dml, "CPUExecutionProvider"]
+    ort.get_available_providers = lambda: [gpu, "CPUExecutionProvider"]
 
 
 if "GPU_DOUBLE" in os.environ and "bisect_ort" not in sys.orig_argv:

@@ -225,3 +225,11 @@ def test_an_if_with_many_outputs_is_searched_inside_at_once_and_its_kernel_is_bl
     (fault,) = reduce(model, ep="dml", inputs={"v0": noise(4, 8), "go": np.array(True)}).faults
     assert (fault.operators[0], report_in()["diagnosis"]["blame"]) == ("If", "kernel")
     assert sum(phase["large_trials"] for phase in report_in()["phases"].values()) <= 8
+
+
+def test_an_error_at_batch_two_leads_a_wrong_result_at_batch_one():
+    text = """g (float[batch,4] x, float[6,5] z) => (float[6] v, float[batch,4] y) <float[1,4] logits> {
+        bins = Softmax(z)\n v = MatMul(bins, centres)\n logits = MatMul(x, w)\n y = Softsign(logits) }"""
+    result = reduce(parse(text, centres=noise(5), w=noise(4, 4)), ep="dml", diagnose=False)
+    assert result.faults[0].kind == "error"
+    assert "--all looks into it" in result.summary

@@ -162,3 +162,8 @@ def test_whatever_the_cause_says_it_is_told_by_its_operator_and_not_by_its_node_
     alone = signature(running("Add", "a", cause))
     assert alone.matches(signature(running("Loop", "outer", running("Add", "/net/b", cause))))
     assert not alone.matches(signature(running("Mul", "a", cause)))
+
+
+@pytest.mark.parametrize(("stage", "expected"), [("create", False), ("run", True)])
+def test_a_slow_compile_is_not_a_lost_gpu(stage, expected):
+    assert Failure("hang", stage, "No answer within 5 s.").may_reset_a_gpu == expected
