@@ -11,7 +11,7 @@ from in_memory import case_of
 LOGITS = noise(1000)
 
 
-def is_grossly_wrong(got, want):
+def is_clearly_wrong(got, want):
     return Threshold(relative=0.01).worst(compare("y", 0, got, want, None, False)) is not None
 
 
@@ -28,13 +28,13 @@ def test_large_values_do_not_hide_an_error_beside_them(beside):
     want = np.concatenate([LOGITS, beside])
     got = want.copy()
     got[7] += 0.5
-    assert is_grossly_wrong(got, want)
+    assert is_clearly_wrong(got, want)
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e-7, 1, 1e20])
 def test_the_verdict_does_not_depend_on_the_size_of_the_values(size):
     want = LOGITS * np.float32(size)
-    assert is_grossly_wrong(want * np.float32(1.1), want)
+    assert is_clearly_wrong(want * np.float32(1.1), want)
     rounded = want + np.float32(size * 1e-6) * noise(1000, seed=1)
     assert suspicious().worst(compare("y", 0, rounded, want, None, False)) is None
 
