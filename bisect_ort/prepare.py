@@ -61,7 +61,8 @@ def prepare_and_run(
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, listener)
     original = None if options.original is None else _load_original(options.original, subject)
-    expected = Expectation(original=original, in_one_session=options.wants_every_place or original is not None)
+    in_one_session = options.wants_every_place or original is not None
+    expected = Expectation(original=original, in_one_session=in_one_session, takes_any_gain=options.wants_fix)
     if isinstance(model, Path):
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)

@@ -1,14 +1,14 @@
 """The order of the work. The steps enter what they learn in the findings, and only the publisher writes."""
 
-from bisect_ort.diagnose.diagnose import diagnose
-from bisect_ort.examine.examine import examine
+from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix
+from bisect_ort.examine.examine import Examination, examine
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.subject import Subject
 from bisect_ort.reduction.confirm import confirm
 from bisect_ort.reduction.locate import locate
-from bisect_ort.reduction.minimize import minimize
+from bisect_ort.reduction.minimize import minimize, narrow
 from bisect_ort.remedy.full_precision import raise_precision
 from bisect_ort.remedy.pinning_nodes import pin_nodes
 from bisect_ort.remedy.repair import repair
@@ -23,6 +23,8 @@ from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 
+SHARE_BEFORE_A_FIX = 1 / 3  # of what is left of the limits once a fault is located
+
 
 def run(trials: Trials, subject: Subject, expected: Expectation, options: Options, workspace: Workspace) -> Result:
     """With `--original`, `expected` has that model, and its faults go through the same steps as any other."""
@@ -33,13 +35,17 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
             examination = examine(trials, subject, expected, findings)
             with findings.searching():
                 for fault in examination:
-                    fault = _pursue(trials, locate(trials, fault, findings.keep), findings, options)
+                    fault = locate(trials, fault, findings.keep)
+                    if options.wants_fix and not (findings.faults or fault.conversion):
+                        _fix_first(trials, examination, fault, options)
+                    fault = _pursue(trials, fault, findings, options)
                     if not options.wants_every_place:
                         break
                     examination.go_on_with(cut_out(trials, fault, findings))
             if findings.faults:
-                if options.wants_fix:
-                    repair(trials, examination, options)
+                if options.wants_fix and not findings.remedies.is_fix_settled:
+                    repair(trials, examination, findings.faults, options)
+                _pursue_faults_behind(trials, findings)
                 change_settings(trials, findings, options)
                 suggest_fix(trials, findings, options)
                 pin_nodes(trials, findings)
@@ -53,6 +59,31 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
         if findings.faults and options.split:
             split_model(trials, findings)
     return publisher.write_result()
+
+
+def _fix_first(trials: Trials, examination: Examination, fault: Fault, options: Options) -> None:
+    """Repairs the model as soon as the nodes are known. If that fails, it is tried again with the full diagnosis."""
+    findings = examination.findings
+    try:
+        with trials.within_share(SHARE_BEFORE_A_FIX):
+            fault = diagnose_for_a_fix(trials, narrow(trials, fault, findings.keep))
+    except BudgetSpentError:
+        fault = findings.under_way or fault
+    repair(trials, examination, [fault], options)
+    if not (findings.remedies.fix or fault.oracle.is_costly):
+        findings.remedies.no_fix, findings.behind = None, []
+
+
+def _pursue_faults_behind(trials: Trials, findings: Findings) -> None:
+    """Gives the faults that a repair has met their repros. Some then prove to be other places of a known one."""
+    while findings.behind:
+        fault = findings.behind[0][1]
+        fault = fault if findings.number_of(fault) else minimize(trials, fault)
+        if findings.number_of(fault):
+            findings.add_places(fault)
+        elif (fault := confirm(trials, fault)).repro:
+            diagnose(trials, findings.add(fault), findings.update)
+        findings.take_from_behind(fault)
 
 
 def _pursue(trials: Trials, fault: Fault, findings: Findings, options: Options) -> Fault:

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from bisect_ort.graph import operator_groups as groups
 from bisect_ort.graph.case import Case, Feed
-from bisect_ort.remedy.rewrites import operator_groups as groups
 
 MAKERS = {}
 OPSETS = (7, 9, 10, 11, 12, 13, 13, 14, 17, 18, 18, 19, 21, 21, 23)
@@ -403,16 +403,95 @@ def _(draw):
 
 @makes("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
 def _(draw):
-    batch, length = draw.randint(1, 3), draw.randint(2, 4)
-    flags = np.maximum(draw.numpy.integers(0, 2, [batch, length]), np.arange(length) == 0).astype(np.int32)
+    batch, length, earlier = draw.randint(1, 3), draw.randint(1, 4), draw.choice([None, None, 2])
+    keys = length + (earlier or 0)
+    flags = np.maximum(draw.numpy.integers(0, 2, [batch, keys]), np.arange(keys) == 0).astype(np.int32)
     mask = draw.choice([None, flags, flags.sum(axis=1, dtype=np.int32)])
-    bias = draw.choice([None, draw.finite([batch, 2, length, length])])
-    settings = {"num_heads": 2} | draw.perhaps(scale=0.3)
+    bias = draw.choice([None, draw.finite([batch, 2, length, keys])])
+    settings = {"num_heads": 2} | draw.perhaps(scale=0.3, unidirectional=1)
+    past = draw.finite([2, batch, 2, earlier or 0, 3])
     if draw.op_type == "Attention":
         weights = [Stored(draw.finite(shape)) for shape in ([4, 18], [18])]
-        return [draw.finite([batch, length, 4]), *weights, mask, None, bias], settings
+        cache = [past, None] if earlier else [None, bias]
+        settings |= {"outputs": ["y", "present"]} if earlier else {}
+        return [draw.finite([batch, length, 4]), *weights, mask, *cache], settings
     parts = [draw.finite([batch, length, 6]) for _ in range(3)]
-    return [*parts, draw.choice([None, draw.finite([18])]), mask, bias], settings
+    settings |= {"outputs": ["y", "keys", "values"]} if earlier else {}
+    return [*parts, draw.choice([None, draw.finite([18])]), mask, bias, *(past if earlier else ())], settings
+
+
+def rotary_tables(draw, pairs):
+    angles = draw.finite([12, pairs], low=-3, high=3)
+    return [Stored(np.cos(angles)), Stored(np.sin(angles))]
+
+
+@makes("com.microsoft.GroupQueryAttention")
+def _(draw):
+    draw.since(13)
+    earlier, length = draw.choice([0, 0, 3]), draw.choice([1, 1, 3])
+    batch, total = draw.randint(1, 2) if length == 1 or not earlier else 1, earlier + length
+    parts = [draw.finite([batch, length, 16 * heads]) for heads in (4, 2, 2)]
+    parts = draw.choice([parts, [np.concatenate(parts, axis=2), None, None]])
+    room = draw.choice([earlier, total + 2])
+    inputs = [*parts, *draw.finite([2, batch, 2, room, 16]), np.full(batch, total - 1, np.int32), np.int32(total)]
+    settings = {"num_heads": 4, "kv_num_heads": 2, "outputs": ["y", "keys", "values"]}
+    settings |= draw.perhaps(scale=0.3, softcap=2.0, local_window_size=2, do_rotary=1, rotary_interleaved=1)
+    return inputs + rotary_tables(draw, 8) * ("do_rotary" in settings), settings
+
+
+@makes("com.microsoft.RotaryEmbedding")
+def _(draw):
+    batch, length, pairs = draw.randint(1, 2), draw.randint(1, 3), draw.choice([2, 4])
+    data = draw.finite(draw.choice([[batch, length, 16], [batch, 2, length, 8]]))
+    positions = draw.choice([np.int64([2]), draw.numpy.integers(0, 12, [batch, length])])
+    settings = draw.perhaps(interleaved=1) | ({"num_heads": 2, "rotary_embedding_dim": 4} if pairs == 2 else {})
+    return [data, positions, *rotary_tables(draw, pairs)], settings
+
+
+@makes("ScatterND", "ScatterElements")
+def _(draw):
+    draw.since(11)
+    rows = np.int64([row - 4 * draw.flag() for row in draw.sample(range(4), draw.size())]).reshape(-1, 1)
+    width = 3 if draw.op_type == "ScatterND" else 1
+    settings = draw.perhaps(reduction="add") if draw.opset >= 16 else {}
+    return [draw.values([4, width]), rows, draw.values([len(rows), width])], settings
+
+
+@makes("GridSample")
+def _(draw):
+    draw.since(16)
+    batch, modes = draw.randint(1, 2), ["nearest", "linear" if draw.opset >= 20 else "bilinear"]
+    settings = draw.perhaps(mode=draw.choice(modes), padding_mode="border", align_corners=1)
+    return [draw.finite([batch, 2, 4, 5]), draw.finite([batch, 3, 2, 2], low=-1.4, high=1.4)], settings
+
+
+@makes("RoiAlign")
+def _(draw):
+    draw.since(10)
+    corners = draw.finite([draw.size(), 2], low=-3, high=6)
+    boxes = np.concatenate([corners, corners + draw.finite(corners.shape, low=0.2, high=6)], axis=1)
+    settings = {"sampling_ratio": draw.randint(0, 2)}
+    settings |= draw.perhaps(mode="max", output_height=2, output_width=3, spatial_scale=0.5)
+    settings |= draw.perhaps(coordinate_transformation_mode="output_half_pixel") if draw.opset >= 16 else {}
+    return [draw.finite([2, 3, 6, 7]), boxes, draw.numpy.integers(0, 2, len(boxes))], settings
+
+
+@makes("DFT")
+def _(draw):
+    draw.since(17)
+    settings, length = draw.perhaps(inverse=1, onesided=1), draw.randint(2, 9)
+    is_half = len(settings) == 2
+    parts = 2 if is_half else 1 if "onesided" in settings else draw.randint(1, 2)
+    wanted = draw.choice([None, Stored(np.int64(2 * length - draw.randint(1, 2) if is_half else length + 2))])
+    return [draw.finite([draw.randint(1, 2), length, parts]), wanted], settings
+
+
+@makes("STFT")
+def _(draw):
+    draw.since(17)
+    window, length = draw.choice([(draw.finite([6]), None), (None, Stored(np.int64(8)))])
+    signal = draw.finite([draw.randint(1, 2), draw.randint(8, 30), 1])
+    return [signal, Stored(np.int64(draw.randint(1, 4))), window, length], draw.perhaps(onesided=0)
 
 
 def scale_and_zero(draw, shape, dtype):

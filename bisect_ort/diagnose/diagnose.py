@@ -6,9 +6,10 @@ from pathlib import Path
 
 from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.cures import is_cured
-from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.diagnose.experiments import Experiments, reference_on_repro
 from bisect_ort.diagnose.gathering import gather_evidence
-from bisect_ort.diagnose.trigger import Trigger, find_trigger
+from bisect_ort.diagnose.trigger import Trigger, conditions_in_the_numbers, find_trigger
+from bisect_ort.diagnose.users_side import newer_release_that_passes
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Fault, Keep, Repro, Twin, keep_nothing
@@ -33,16 +34,43 @@ def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     if afresh := _afresh_if_cured_by_leftovers(trials, fault.repro, evidence):
         tried = replace(fault, repro=afresh)
         evidence = gather_evidence(trials, tried)
-    fault = replace(fault, diagnosis=conclude(tried, evidence), evidence=evidence)
-    may_overflow = fault.mismatch and evidence.unoptimized is not Verdict.PASS
-    overflow = find_overflow(trials, fault.whole) if may_overflow else None
+    release = newer_release_that_passes(trials, tried)
+    fault = replace(fault, diagnosis=replace(conclude(tried, evidence), passes_on_release=release), evidence=evidence)
+    overflow = _overflow_behind(trials, fault, evidence)
     keep(_blaming(overflow, fault))
-    keep(
-        fault := _blaming(
-            overflow, _with_trigger(trials, fault, find_trigger(trials, tried, evidence), tried.confirmed.oracle)
-        )
-    )
+    trigger = find_trigger(trials, tried, evidence)
+    keep(fault := _blaming(overflow, _with_trigger(trials, fault, trigger, tried.confirmed.oracle)))
     return fault
+
+
+def diagnose_for_a_fix(trials: Trials, fault: Fault) -> Fault:
+    """What a repair needs to know of nodes that have no confirmed repro yet. None of it is reported.
+
+    That is the cause, and whether a wrong result depends on the values, since other inputs could then spread it.
+    """
+    trials.begin("diagnose")
+    oracle, case = fault.oracle, fault.best
+    failure = oracle.failure_in(oracle.try_case(trials, case)[1]) or fault.failure
+    expected, reference_failure = reference_on_repro(trials, oracle, case)
+    unwritten = Repro(
+        case=case,
+        folder=fault.subject.scratch,
+        oracle=oracle,
+        failure=failure,
+        expected=expected,
+        reference_failure=reference_failure,
+        names=None,
+    )
+    tried = replace(fault, repro=unwritten)
+    evidence = gather_evidence(trials, tried)
+    conditions = conditions_in_the_numbers(trials, tried) if fault.mismatch else []
+    fault = replace(fault, diagnosis=replace(conclude(tried, evidence), trigger=conditions), evidence=evidence)
+    return _blaming(_overflow_behind(trials, fault, evidence), fault)
+
+
+def _overflow_behind(trials: Trials, fault: Fault, evidence: Evidence) -> Overflow | None:
+    may_overflow = fault.mismatch and evidence.unoptimized is not Verdict.PASS
+    return find_overflow(trials, fault.whole) if may_overflow else None
 
 
 def _afresh_if_cured_by_leftovers(trials: Trials, repro: Repro, evidence: Evidence) -> Repro | None:
@@ -79,7 +107,7 @@ def _blaming(overflow: Overflow | None, fault: Fault) -> Fault:
         return fault
     sentence = (
         f"The model overflows in {counted(len(overflow.peaks), 'value')}. "
-        f"{overflow.sentence(name, is_named=fault.confirmed.names is None)} "
+        f"{overflow.sentence(name, is_named=not (fault.repro and fault.repro.names is not None))} "
         "The reference hides that by computing in float32, so no kernel is at fault."
     )
     diagnosis = replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None)

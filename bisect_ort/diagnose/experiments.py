@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold, suspicious
-from bisect_ort.graph.case import Case
+from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
@@ -56,3 +57,15 @@ class Experiments:
     def log_of(self, case: Case) -> LogFacts:
         trial = replace(self._oracle.trial(), compare=False, create_only=True, log=True)
         return self._trials.observe(case, trial).facts
+
+
+def reference_on_repro(trials: Trials, oracle: Oracle, case: Case) -> tuple[list[Feeds] | None, Failure | None]:
+    """The repro's expected outputs, or else how the reference fails on it."""
+    if not trials.has_reference:
+        return None, None
+    # If it only got as far as creating the original, the inputs may be unusable, which is beside the point.
+    if not case.answers and oracle.reference_reaches != "create":
+        seen = trials.on_reference(case, oracle.reference_seconds)
+        if not seen.ran_through:
+            return None, seen.failure
+    return trials.record(case, oracle.reference_seconds), None

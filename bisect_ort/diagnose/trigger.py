@@ -1,17 +1,16 @@
 """Finds what it is about the repro's nodes that makes them fail, by changing one aspect at a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from bisect_ort.diagnose import variations
+from bisect_ort.diagnose import operand_variations, variations
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.diagnose.variations import Variation
+from bisect_ort.diagnose.size_rules import size_rule
+from bisect_ort.diagnose.variations import Variation, Variations
 from bisect_ort.facts.diagnosis import Condition, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.domains import violations
-from bisect_ort.graph.resizing import Move, resized
 from bisect_ort.graph.types import is_valid
 from bisect_ort.graph.validity import without_declarations
 from bisect_ort.runtime.providers import CPU
@@ -19,10 +18,23 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 MOST_CONDITIONS = 6
-MOST_FAILURES, MOST_COSTLY_FAILURES = 30, 3
+MOST_FAILURES, MOST_COSTLY_FAILURES = 45, 3
 LARGEST_VARIED = 64 * 1024**2  # bytes
-_LEAST_BOUND = 8  # a smaller size is what the shrinking happened to leave
 _MOST_OPERATORS_NAMED = 3
+# The most telling first. Each gives its variations from the closest on, and only the first that passes counts.
+_KINDS = (
+    variations.without_empty_tensors,
+    operand_variations.with_room_in_the_cache,
+    variations.with_usual_types,
+    variations.with_default_attributes,
+    variations.with_other_ranks,
+    operand_variations.with_expanded_operands,
+    variations.with_tame_values,
+    variations.without_negative_integers,
+    operand_variations.with_other_optional_values,
+    variations.with_other_dynamism,
+    variations.with_other_constants,
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,14 @@ def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
         return Trigger()
     found = list(_passing_variations(_Judge(trials, fault), fault.confirmed.case, evidence))[:MOST_CONDITIONS]
     return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
+
+
+def conditions_in_the_numbers(trials: Trials, fault: Fault) -> list[Condition]:
+    """The part of the trigger that lies in the types and the values."""
+    case, kinds = fault.confirmed.case, (variations.with_usual_types, variations.with_tame_values)
+    if not case.may_infer or case.data_bytes > LARGEST_VARIED or fault.is_drift:
+        return []
+    return [_condition(each, case) for each in _first_of_each_aspect(_Judge(trials, fault), case, kinds)]
 
 
 class _Judge:
@@ -63,6 +83,9 @@ class _Judge:
         )
         return Verdict.PASS if is_compared and self._stays_on_the_provider(case) else Verdict.INVALID
 
+    def without_inner_empties(self, case: Case) -> Variations:
+        return operand_variations.without_inner_empties(case, self._trials.record)
+
     def _is_sound(self, case: Case) -> bool:
         return (is_valid(case.model) or not self._must_be_valid) and violations(case) <= self._violations
 
@@ -80,36 +103,18 @@ def _passing_variations(judge: _Judge, case: Case, evidence: Evidence) -> Iterat
         failing = f"with {false[0].name!r} declared as {false[0].declared} while it is {false[0].real}"
         yield Variation("declared_shape", mended, failing, "without that declaration")
         return
-    if bound := _size_bound(judge, case):
-        yield bound
-    for kind in variations.KINDS:
+    if rule := size_rule(judge.verdict, case):
+        yield rule
+    yield from _first_of_each_aspect(judge, case, [judge.without_inner_empties, *_KINDS])
+
+
+def _first_of_each_aspect(judge: _Judge, case: Case, kinds: Sequence[Callable[[Case], Variations]]) -> Variations:
+    for kind in kinds:
         settled = set[str]()
         for variation in kind(case):
             if variation.aspect not in settled and judge.verdict(variation.case) is Verdict.PASS:
                 settled.add(variation.aspect)
                 yield variation
-
-
-def _size_bound(judge: _Judge, case: Case) -> Variation | None:
-    """Bisects the largest size that the shrinking could not halve, for the last that passes."""
-    sizes = [(size, tensor.name, axis) for tensor in data_tensors(case) for axis, size in enumerate(tensor.shape)]
-    size, name, axis = max(sizes, default=(0, "", 0))
-    if size <= _LEAST_BOUND:
-        return None
-    passing, failing, twin = size // 2 - 1, size, None
-    attempt = size // 2
-    while passing < attempt < failing:
-        smaller = resized(case, Move({size: attempt}))
-        verdict = judge.verdict(smaller) if smaller else Verdict.INVALID
-        if verdict is Verdict.PASS:
-            passing, twin = attempt, smaller
-        elif verdict is Verdict.SAME and twin:
-            failing = attempt
-        else:
-            break
-        attempt = (passing + failing) // 2
-    where = f"with a size of {failing:,} along axis {axis} of {name!r}"
-    return Variation("size", twin, where, f"with {passing:,}") if twin else None
 
 
 def _subject(operators: Collection[str]) -> str:

@@ -13,6 +13,7 @@ from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
 from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
+from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.validity import (
     checker_complaint,
@@ -136,3 +137,16 @@ def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
         yield "values", {name: Feed.of(value) for name, value in (values | ones).items()}
         values = generate_inputs(case.model, wanted, steering, {})
         yield "shapes", {name: Feed.of(value) for name, value in values.items()}
+
+
+def newer_release_that_passes(trials: Trials, fault: Fault) -> str | None:
+    """A flaky failure could pass there by chance, and a costly one is not worth meeting again."""
+    repro, oracle = fault.confirmed, fault.confirmed.oracle
+    if oracle.flakiness or oracle.is_costly:
+        return None
+    compares = oracle.has_expected_outputs and trials.can_compare
+    trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, compare=compares, create_only=False, fresh=True)
+    for version, seen in trials.on_newer_releases(repro.case, trial):
+        if oracle.verdict_on(repro.case, seen) is Verdict.PASS and not suspicious().worst(seen.differences):
+            return version
+    return None

@@ -27,6 +27,7 @@ from bisect_ort.graph.walk import all_nodes, declarations_in, graphs_in, is_cons
 from bisect_ort.units import listed
 
 _TAME = 4  # values up to this size overflow nothing
+_EXACT_IN_FLOAT32 = 2**24
 _MOST_AXES_DROPPED, _MOST_TENSORS_TRIED = 3, 4
 _USUAL_TYPES = {
     **dict.fromkeys(("float64", "float16", "bfloat16"), "float32"),
@@ -53,13 +54,13 @@ class Variation:
 Variations = Iterator[Variation]
 
 
-def _data(case: Case) -> list[DataTensor]:
+def computed_on(case: Case) -> list[DataTensor]:
     """The tensors that are computed on, as opposed to sizes and axes."""
     shapes = shape_operands(case.model)
     return [tensor for tensor in data_tensors(case) if tensor.name not in shapes and not tensor.is_sparse]
 
 
-def _without_declared_shapes(case: Case) -> Case:
+def without_declared_shapes(case: Case) -> Case:
     model = case.draft()
     for graph in graphs_in(model.graph):
         for value in (*graph.output, *graph.value_info):
@@ -67,7 +68,7 @@ def _without_declared_shapes(case: Case) -> Case:
     return with_refreshed_shapes(case.with_model(model))
 
 
-def _reshaped(
+def reshaped(
     case: Case, edits: Mapping[str, Callable[[Array], Array]], edit_node: Callable[[NodeProto], None] | None = None
 ) -> Case:
     """The case with tensors of other shapes. An input stays static if it was."""
@@ -81,20 +82,20 @@ def _reshaped(
     for node in all_nodes(model) if edit_node else ():
         assert edit_node
         edit_node(node)
-    return _without_declared_shapes(case.with_model(model))
+    return without_declared_shapes(case.with_model(model))
 
 
-def _noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def tame_noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     random = np.random.default_rng(0)
     return np.asarray(random.uniform(0.25, 1, shape) if is_float(dtype) else np.zeros(shape)).astype(dtype)
 
 
 def without_empty_tensors(case: Case) -> Variations:
-    empty = [tensor for tensor in _data(case) if not tensor.size and tensor.dtype != object]
+    empty = [tensor for tensor in computed_on(case) if not tensor.size and tensor.dtype != object]
     if empty:
-        edits = {t.name: lambda array: _noise(tuple(size or 1 for size in array.shape), array.dtype) for t in empty}
+        edits = {t.name: lambda array: tame_noise(tuple(size or 1 for size in array.shape), array.dtype) for t in empty}
         shapes = listed(list(dict.fromkeys(str(list(tensor.shape)) for tensor in empty)))
-        yield Variation("size", _reshaped(case, edits), f"with an empty tensor, of shape {shapes}", "with no size of 0")
+        yield Variation("size", reshaped(case, edits), f"with an empty tensor, of shape {shapes}", "with no size of 0")
 
 
 def _default_of(node: NodeProto, name: str, model: ModelProto) -> AttributeProto | None:
@@ -116,10 +117,10 @@ def with_default_attributes(case: Case) -> Variations:
                 continue
             model = case.draft()
             keep_items(list(all_nodes(model))[position].attribute, lambda each: each != attribute)  # noqa: B023
-            varied = _without_declared_shapes(case.with_model(model))
+            varied = without_declared_shapes(case.with_model(model))
             if attribute.name == "group" and is_op(node, "Conv", "ConvTranspose"):
                 repeat = lambda weight: np.concatenate([weight] * attribute.i, axis=1)  # noqa: B023, E731
-                varied = _reshaped(varied, {node.input[1]: repeat})
+                varied = reshaped(varied, {node.input[1]: repeat})
             passing = f"with {attribute_text(default)}" if attribute_text(default) else "without it"
             failing = f"with {attribute_text(attribute)}"
             yield Variation(f"attribute:{attribute.name}", varied, failing, passing, node.op_type)
@@ -144,33 +145,35 @@ def _add_spatial_axis(node: NodeProto) -> None:
 
 
 def with_other_ranks(case: Case) -> Variations:
-    tensors = [tensor for tensor in _data(case) if tensor.size]
+    tensors = [tensor for tensor in computed_on(case) if tensor.size]
     rank = max((len(tensor.shape) for tensor in tensors), default=0)
     if any(is_op(node, *_WITH_WINDOWS) for node in all_nodes(case.model)):
         if rank == 3:
             edits = {tensor.name: lambda array: array[:, :, None] for tensor in tensors if len(tensor.shape) == 3}
-            varied = _reshaped(case, edits, _add_spatial_axis)
+            varied = reshaped(case, edits, _add_spatial_axis)
             yield Variation("rank", varied, "with one spatial axis", "with two")
         return
     ranks = {len(tensor.shape) for tensor in tensors}
     for tensor in [tensor for tensor in tensors if len(tensor.shape) == 1][:_MOST_TENSORS_TRIED]:
         if len(ranks) > 1 or "MatMul" in case.operators:
-            varied = _reshaped(case, {tensor.name: lambda array: array[:, None]})
+            varied = reshaped(case, {tensor.name: lambda array: array[:, None]})
             yield Variation("rank", varied, f"with a vector as {tensor.name!r}", "with a matrix of one column")
     padded = [t for t in tensors if not t.is_fed and len(t.shape) > 1 and math.prod(t.shape[:-1]) == 1]
     if padded and len(padded) < len(tensors):
-        varied = _reshaped(case, {tensor.name: np.ravel for tensor in padded})
+        varied = reshaped(case, {tensor.name: np.ravel for tensor in padded})
         yield Variation("rank", varied, f"with a constant of shape {list(padded[-1].shape)}", "with a vector")
     for lower in range(rank - 1, max(rank - 1 - _MOST_AXES_DROPPED, 0), -1):
-        edits = {tensor.name: _first_row for tensor in _data(case) if len(tensor.shape) > lower}
-        case = _reshaped(case, edits, _drop_first_axis)
+        if any(len(tensor.shape) > lower and not tensor.shape[0] for tensor in computed_on(case)):
+            return  # without that axis it would no longer be empty
+        edits = {tensor.name: _first_row for tensor in computed_on(case) if len(tensor.shape) > lower}
+        case = reshaped(case, edits, _drop_first_axis)
         yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
 
 
 def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
     old_code, new_code = map(helper.np_dtype_to_tensor_dtype, (old, new))
     shapes, offset = shape_operands(case.model), {"int8uint8": 128, "uint8int8": -128}.get(old.name + new.name, 0)
-    names = {tensor.name for tensor in _data(case) if tensor.dtype == old}
+    names = {tensor.name for tensor in computed_on(case) if tensor.dtype == old}
     with np.errstate(all="ignore"):
         case = edit_data(case, names, lambda _, array: np.asarray(array.astype(float) + offset).astype(new)) or case
     model = case.draft()
@@ -184,7 +187,7 @@ def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
 
 
 def with_usual_types(case: Case) -> Variations:
-    dtypes = [tensor.dtype for tensor in _data(case)]
+    dtypes = [tensor.dtype for tensor in computed_on(case)]
     targets = [a.i for node in all_nodes(case.model) for a in node.attribute if a.name == "to"]
     dtypes += [helper.tensor_dtype_to_np_dtype(code) for code in targets if code in helper.get_all_tensor_dtypes()]
     for dtype in dict.fromkeys(dtypes):
@@ -193,11 +196,11 @@ def with_usual_types(case: Case) -> Variations:
 
 
 def with_tame_values(case: Case) -> Variations:
-    floats = read_data(case, (tensor.name for tensor in _data(case) if is_float(tensor.dtype) and tensor.size))
+    floats = read_data(case, (tensor.name for tensor in computed_on(case) if is_float(tensor.dtype) and tensor.size))
     arrays = {name: np.concatenate([a.astype(float).ravel() for a in found]) for name, found in floats.items() if found}
 
     def varied(names: set[str], failing: str, passing: str) -> Variations:
-        if names and (tame := edit_data(case, names, lambda _, array: _noise(array.shape, array.dtype))):
+        if names and (tame := edit_data(case, names, lambda _, array: tame_noise(array.shape, array.dtype))):
             yield Variation("values", tame, failing, passing)
 
     odd = {name for name, array in arrays.items() if not np.isfinite(array).all()}
@@ -205,10 +208,16 @@ def with_tame_values(case: Case) -> Variations:
     peaks = {name: float(np.abs(array[np.isfinite(array)]).max(initial=0)) for name, array in arrays.items()}
     large = {name for name, peak in peaks.items() if peak > _TAME}
     yield from varied(large, f"on values as large as {max(peaks.values(), default=0):.3g}", "on values below 1")
-    fed = {tensor.name for tensor in _data(case) if tensor.is_fed}
+    fed = {tensor.name for tensor in computed_on(case) if tensor.is_fed}
     negative = {name for name in fed & arrays.keys() if (arrays[name] < 0).any()}
     yield from varied(negative, "on negative values", "on positive ones")
     yield from varied({name for name in fed & arrays.keys() if not arrays[name].any()}, "on zeros", "on other values")
+    wide = read_data(case, (tensor.name for tensor in computed_on(case) if tensor.dtype.kind in "iu" and tensor.size))
+    inexact = {
+        name for name, found in wide.items() if any(np.abs(a.astype(float)).max() >= _EXACT_IN_FLOAT32 for a in found)
+    }
+    if inexact and (small := edit_data(case, inexact, lambda _, array: np.asarray(array % 100 + 1))):
+        yield Variation("values", small, "on integers too large for float32 to hold", "on small ones")
 
 
 def without_negative_integers(case: Case) -> Variations:
@@ -228,7 +237,7 @@ def without_negative_integers(case: Case) -> Variations:
                 filler, failing = inferred[0], "with a -1 in its shape"
             edit = lambda _, array: np.where(array < 0, filler, array).astype(array.dtype)  # noqa: B023, E731
             if varied := edit_data(case, {name}, edit):
-                varied = _without_declared_shapes(varied)
+                varied = without_declared_shapes(varied)
                 yield Variation("values", varied, failing, f"with {filler} there", node.op_type)
 
 
@@ -236,7 +245,7 @@ def with_other_dynamism(case: Case) -> Variations:
     frozen = frozen_inputs(case)
     if changed := frozen or dynamic_inputs(case):
         words = ("with dynamic shapes", "with static ones") if frozen else ("with static shapes", "with dynamic ones")
-        yield Variation("dynamic_shape", _without_declared_shapes(changed), *words)
+        yield Variation("dynamic_shape", without_declared_shapes(changed), *words)
 
 
 def with_other_constants(case: Case) -> Variations:
@@ -262,10 +271,3 @@ def with_other_constants(case: Case) -> Variations:
             add_initializer(model, name, found[0])
         names = listed([repr(name) for name in fed])
         yield Variation("constant", case.with_model(model), f"with an input for {names}", "with a constant")
-
-
-# The most telling first. Each gives its variations from the closest on, and only the first that passes counts.
-KINDS = (
-    *(without_empty_tensors, with_usual_types, with_default_attributes, with_other_ranks),
-    *(with_tame_values, without_negative_integers, with_other_dynamism, with_other_constants),
-)

@@ -54,7 +54,7 @@ class Examination:
         self.findings, self.original = findings, expected.original
         self.passes: list[Passes] = []  # one for each set of inputs so far
         self._trials, self._subject, self._expected = trials, subject, expected
-        self._conversion = expected.original and ConversionJudge(trials, subject, expected.original, findings)
+        self._conversion = expected.original and ConversionJudge(trials, subject, expected, findings)
         self._rest: Case | None = None
         self._suspicions = Suspicions(trials)
 

@@ -21,6 +21,7 @@ class Expectation:
     on_usual_inputs: bool = True
     on_nearby_inputs: bool = False  # other values and sizes than those that showed `cured`
     in_one_session: bool = False  # all sets of inputs together, so that the search for further faults has them all
+    takes_any_gain: bool = False  # drift from the original is a fault too, if restoring some regions is worth it
 
     @property
     def is_verdict_enough(self) -> bool:

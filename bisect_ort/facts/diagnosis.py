@@ -54,6 +54,7 @@ class Diagnosis:
     experiments: list[Experiment] = field(default_factory=list)
     each_optimizer_cures: bool = False  # else it takes disabling all of `optimizers`
     report_to: str | None = ONNX_RUNTIME  # None if the user can only change something themselves
+    passes_on_release: str | None = None  # a newer one that is installed
     trigger: list[Condition] = field(default_factory=list)  # the most telling first, which the twin shows
 
     @property

@@ -96,6 +96,9 @@ class Fault:
         """As a limit leaves it: what has been cut away so far is all that is known not to matter."""
         return replace(self, is_stopped=True, located=self.best if self.located is self.whole else self.located)
 
+    def with_cause_of(self, known: "Fault") -> "Fault":
+        return replace(self, diagnosis=known.diagnosis, evidence=known.evidence, overflow=known.overflow)
+
     def trail_since(self, start: Case) -> list[Case]:
         """`start`, and the best cases that followed it, up to the present one."""
         if start is self.best:

@@ -17,6 +17,7 @@ from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
 from bisect_ort.settings.options import Options
+from bisect_ort.units import counted
 
 FURTHER_FAULTS = "A limit was reached, so there may be further faults."
 _PARTS_LEFT = "A limit ended the check before every part had been tried on its own."
@@ -58,11 +59,14 @@ class Findings:
     sighting: Sighting | None = None
     under_way: Fault | None = None  # not yet among `faults`
     faults: list[Fault] = field(default_factory=list)
+    # Those that a repair has met and that have no repro yet, with the numbers that its changes give them.
+    behind: list[tuple[int, Fault]] = field(default_factory=list)
     culprits: frozenset[str] = frozenset()  # of every place, also those of faults that got no repro
     ending: Passes | Inconclusive | None = None
     is_searched: bool = False  # the search for faults has come to its end
     remedies: Remedies = field(default_factory=Remedies)
     notes: list[str] = field(default_factory=list)
+    _final_numbers: dict[int, int] = field(default_factory=dict)
 
     def sighted(self, sighting: Sighting | None) -> None:
         """None says that the last one was no fault."""
@@ -95,12 +99,17 @@ class Findings:
 
     def number_of(self, fault: Fault) -> int | None:
         """Of the known fault that this is another place of. The first is 1."""
-        return next((number for number, known in enumerate(self.faults, start=1) if _is_same(known, fault)), None)
+        return number_among(self.faults, fault)
+
+    def take_from_behind(self, fault: Fault) -> None:
+        """For the first of those, which has now got its repro or has proved to be a known one."""
+        self._final_numbers.setdefault(self.behind.pop(0)[0], self.number_of(fault) or 1)
+        if not self.behind:
+            self.remedies.renumber(self._final_numbers)
 
     def with_known_cause(self, fault: Fault) -> Fault:
         """Another place of a known fault needs no diagnosis of its own."""
-        known = self.faults[number - 1] if (number := self.number_of(fault)) else fault
-        return replace(fault, diagnosis=known.diagnosis, evidence=known.evidence, overflow=known.overflow)
+        return fault.with_cause_of(self.faults[number - 1]) if (number := self.number_of(fault)) else fault
 
     @property
     def own_faults(self) -> list[Fault]:
@@ -135,7 +144,9 @@ class Findings:
             self.note(f"A limit was reached before {unfinished}. --resume goes on from here.")
         if options.wants_every_place and not self.is_searched:
             self.note(FURTHER_FAULTS)
-        if options.wants_fix and not (self.remedies.fix or self.remedies.no_fix):
+        if self.behind:
+            self.note(f"A limit left {counted(len(self.behind), 'further fault')} that the repair met without a repro.")
+        if options.wants_fix and not self.remedies.is_fix_settled:
             self.remedies.no_fix = NoFix(_NO_FIX)
 
 
@@ -147,6 +158,10 @@ def _cut_short(sighting: Sighting | None) -> Inconclusive:
     if sighting.failure.kind == "mismatch":
         return Inconclusive("It differs from the original, and a limit ended the search for the cause.")
     return Inconclusive("A limit ended the search for the cause.", failure=sighting.failure)
+
+
+def number_among(faults: Sequence[Fault], fault: Fault) -> int | None:
+    return next((number for number, known in enumerate(faults, start=1) if _is_same(known, fault)), None)
 
 
 def _is_same(known: Fault, other: Fault) -> bool:

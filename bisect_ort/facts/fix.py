@@ -1,7 +1,7 @@
 """The ways to ship a model that fails: a fixed file or stages, and why there is none."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bisect_ort.facts.changed_settings import Workaround
@@ -85,6 +85,16 @@ class Restoration:
 
 
 @dataclass(frozen=True)
+class Detour:
+    """The nodes that a fixed model keeps on the CPU provider, as its session has logged them."""
+
+    nodes: list[Place]
+    followers: list[Place]  # other nodes of the user's that have moved with them
+    copies: int  # between the provider and the CPU, in the whole model
+    copies_before: int | None  # None if the user's model makes no session
+
+
+@dataclass(frozen=True)
 class Fix:
     """What `fixed/model.onnx` is."""
 
@@ -93,6 +103,7 @@ class Fix:
     time: RunTime
     only_for_shapes: dict[str, list[int | str | None]] | None = None  # the inputs whose dimensions were fixed
     restoration: Restoration | None = None
+    detour: Detour | None = None
 
 
 @dataclass(frozen=True)
@@ -125,3 +136,12 @@ class Remedies:
     suggested_fix: SuggestedFix | None = None
     folders: list[Path] = field(default_factory=list)  # verified files in the scratch folder, to publish by these names
     experiments: list[Experiment] = field(default_factory=list)
+
+    @property
+    def is_fix_settled(self) -> bool:
+        return bool(self.fix or self.no_fix)
+
+    def renumber(self, faults: Mapping[int, int]) -> None:
+        """Gives each change the number under which its fault is reported."""
+        if outcome := self.fix or self.no_fix:
+            outcome.changes[:] = [replace(each, fault=faults.get(each.fault, each.fault)) for each in outcome.changes]

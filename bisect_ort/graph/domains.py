@@ -14,7 +14,8 @@ _LARGEST_READ = 1 << 20  # elements
 _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
 _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
-_SIZED = (*_SLIDING, *_NORMS, "ConvTranspose", "QLinearConv")
+_SAMPLING = ("RoiAlign", "GridSample")
+_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, "ConvTranspose", "QLinearConv")
 
 
 def violations(case: Case) -> set[str]:
@@ -22,6 +23,7 @@ def violations(case: Case) -> set[str]:
     nodes = list(all_nodes(case.model))
     sized = [node for node in nodes if is_op(node, *_SIZED) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
+    found |= {node.output[0] for node in nodes if node.op_type == "GroupQueryAttention" and _misses_cache(case, node)}
     if sized and case.may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
         shapes = {name: shape_of(value_type) or [] for name, value_type in types.items()}
@@ -52,12 +54,27 @@ def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
     return not_positive | {name for name in divisors if any(np.any(array == 0) for array in arrays[name])}
 
 
+def _misses_cache(case: Case, node: NodeProto) -> bool:
+    """Whether the lengths that the node is told do not fit its tensors. Older kernels then read past their ends."""
+    query, _, _, past, _, last, total = [*node.input, *[""] * 7][:7]
+    shapes, told = {each.name: each.shape for each in data_tensors(case)}, read_data(case, [last, total])
+    if not (told[last] and told[total] and told[total][-1].size and len(shapes.get(query, ())) == 3):
+        return False
+    ends, longest, (batch, new, _) = told[last][-1].reshape(-1) + 1, told[total][-1].max(), shapes[query]
+    if ends.size != batch or ends.max(initial=0) != longest or ends.min(initial=1) < (1 if new == longest else new):
+        return True
+    return len(shapes.get(past, ())) == 4 and bool(longest - new > shapes[past][2])
+
+
 def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`.
 
     The weights of a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for
-    each channel, or older runtimes read past its end.
+    each channel, or older runtimes read past its end. An image that is sampled needs pixels, and each box an index.
     """
+    if node.op_type in _SAMPLING:
+        counts = {shapes[name][0] for name in node.input[1:] if shapes.get(name)}
+        return all(shapes.get(node.input[0], [])[2:]) and len(counts) < 2
     if node.op_type == "QLinearConv":
         channels = [shapes[name][0] for name in (*node.input[3:4], *node.input[8:9]) if shapes.get(name)]
         return len(set(channels)) < 2

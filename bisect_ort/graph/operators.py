@@ -33,6 +33,8 @@ _FIRST_SHAPE_INPUT = {
     "MaxUnpool": 2,
     "Resize": 3,
 }
+# The size of their result depends on the values that they get.
+SELECTING_BY_VALUE = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 
 
 def is_quantizing(node: NodeProto) -> bool:

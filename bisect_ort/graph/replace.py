@@ -5,13 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from onnx import FunctionProto, ModelProto, NodeProto
 
 from bisect_ort.graph.functions import FunctionKey, callee_of, functions_of, passed_through, place_of
-from bisect_ort.graph.walk import all_nodes, bodies_of, copy_of, keep_items, replace_items, unused_name
+from bisect_ort.graph.walk import (
+    all_nodes,
+    bodies_of,
+    copy_of,
+    keep_items,
+    reads_of,
+    rename_in_node,
+    replace_items,
+    unused_name,
+)
 
 Replacements = Mapping[str, Sequence[NodeProto]]  # by the first output of the node that goes
 
 
 def with_nodes_replaced(model: ModelProto, flat: ModelProto, replacements: Replacements) -> ModelProto:
-    """`replacements` speak of `flat`, the flattened form of `model`, and read only the inputs of the node that goes.
+    """`replacements` speak of `flat`, the flattened form of `model`, and read only what the node that goes does.
 
     The calls of one function may need different nodes. Each then gets a copy of its own, and equal copies are shared.
     """
@@ -62,18 +71,18 @@ class _Replacer:
 
 
 def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto]) -> list[NodeProto]:
-    pairs = (*zip(flat.input, node.input, strict=True), *zip(flat.output, node.output, strict=True))
+    pairs = [*zip(flat.input, node.input, strict=True), *zip(flat.output, node.output, strict=True)]
+    if bodies_of(node) and len(reads_of(flat)) == len(reads_of(node)):
+        pairs += zip(reads_of(flat), reads_of(node), strict=True)
     own = {flat_name: name for flat_name, name in pairs if flat_name}
     renamed = list(map(copy_of, made))
     for each in renamed:
-        _rename(each, own)
+        has_same_bodies = bodies_of(each) and each.attribute == flat.attribute
+        rename_in_node(each, own)
         each.name = node.name if each.name == flat.name else each.name
+        if has_same_bodies:  # then they keep their calls and their names
+            replace_items(each.attribute, node.attribute)
     return renamed
-
-
-def _rename(node: NodeProto, names: Mapping[str, str]) -> None:
-    node.input[:] = [names.get(name, name) for name in node.input]
-    node.output[:] = [names.get(name, name) for name in node.output]
 
 
 def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
@@ -83,7 +92,7 @@ def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
     names = {name: unused_name("rewritten", taken) for name in new}
     pending = list(copy.node)
     while pending:
-        _rename(node := pending.pop(), names)
+        rename_in_node(node := pending.pop(), names)
         node.name = names.get(node.name, node.name)
         pending += [inner for body in bodies_of(node) for inner in body.node]
 

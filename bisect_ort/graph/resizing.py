@@ -1,4 +1,4 @@
-"""Crops the data of a case to other sizes, together with the shapes and attributes that name them."""
+"""Crops or repeats the data of a case to other sizes, together with the shapes and attributes that name them."""
 
 import math
 from dataclasses import dataclass
@@ -48,6 +48,8 @@ def resized(case: Case, move: Move, *, edits_shapes: bool = True) -> Case | None
         if name in shapes:
             return np.array([move.sizes.get(int(size), size) for size in array], array.dtype)
         sizes = move.shape(name, array.shape)
+        if array.size and any(new > old for old, new in zip(array.shape, sizes, strict=True)):
+            array = np.pad(array, [(0, max(0, new - old)) for old, new in zip(array.shape, sizes, strict=True)], "wrap")
         return array[
             tuple(
                 slice(old - new, old) if move.from_end else slice(new)

@@ -94,3 +94,9 @@ def with_outputs(case: Case, names: Sequence[str]) -> Case:
     model.graph.output.extend(declare(name, declared) for name in new)
     keep_items(model.graph.value_info, lambda value: value.name not in new)
     return case.with_model(model)
+
+
+def with_only_outputs(case: Case, names: Sequence[str]) -> Case:
+    """The nodes of the main graph that it takes to compute these values."""
+    index = Index(case.model.graph)
+    return case.with_model(slice_model(case.model, index, cut(index, index.ancestors(names), names), {}))

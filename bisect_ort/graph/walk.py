@@ -1,6 +1,6 @@
 """Visits a model's nested graphs, nodes, names and tensors."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -146,6 +146,14 @@ def rename_values(graph: GraphProto, new_name: Callable[[str], str]) -> None:
         for node in inner.node:
             node.input[:] = [name and new_name(name) for name in node.input]
             node.output[:] = [name and new_name(name) for name in node.output]
+
+
+def rename_in_node(node: NodeProto, names: Mapping[str, str]) -> None:
+    """Its bodies follow."""
+    node.input[:] = [names.get(name, name) for name in node.input]
+    node.output[:] = [names.get(name, name) for name in node.output]
+    for body in bodies_of(node):
+        rename_values(body, lambda name: names.get(name, name))
 
 
 def unused_name(wanted: str, taken: set[str]) -> str:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
+from bisect_ort.diagnose.experiments import reference_on_repro
 from bisect_ort.examine.numerics.conviction import weighed_in_full
 from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
 from bisect_ort.facts.measurements import Mismatch, Side
-from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.anonymize import NameMap, anonymized
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.case_files import read_case, write_case
 from bisect_ort.reduction.locate import locate_again
 from bisect_ort.reduction.minimize import minimize, with_values_hidden
@@ -86,7 +86,7 @@ def _attempt(trials: Trials, fault: Fault, keep: Keep) -> Fault:
     failure = oracle.failure_in(seen)
     if verdict is not Verdict.SAME or failure is None or not is_expected_again(trials, oracle, case):
         return fault
-    expected, reference_failure = _ask_reference(trials, oracle, case)
+    expected, reference_failure = reference_on_repro(trials, oracle, case)
     repro = Repro(
         case=case,
         folder=folder,
@@ -107,19 +107,6 @@ def _without_names(trials: Trials, fault: Fault, names: NameMap) -> Oracle:
         signature = signature_in(fault.best, failure)
     signature = signature.with_functions_renamed(names["function"])
     return replace(oracle, target=replace(oracle.target, free_dimensions={}), signature=signature, pattern=None)
-
-
-def _ask_reference(trials: Trials, oracle: Oracle, case: Case) -> tuple[list[Feeds] | None, Failure | None]:
-    """The repro's expected outputs, or else how the reference fails on it."""
-    if not trials.has_reference:
-        return None, None
-    if (
-        not case.answers and oracle.reference_reaches != "create"
-    ):  # there the inputs may be unusable, which is beside the point
-        seen = trials.on_reference(case, oracle.reference_seconds)
-        if not seen.ran_through:
-            return None, seen.failure
-    return trials.record(case, oracle.reference_seconds), None
 
 
 def _measured_again(trials: Trials, mismatch: Mismatch, oracle: Oracle, case: Case, seen: Observation) -> Mismatch:

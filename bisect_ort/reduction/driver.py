@@ -34,17 +34,24 @@ COSMETIC = (
 )
 
 
-def simplify(problem: Problem) -> None:
-    """Each accepted edit reproduces the failure, so the cosmetic ones are left out when that is expensive."""
-    later = DATA if problem.traits.is_costly else DATA + COSMETIC
+def remove_what_is_not_needed(problem: Problem) -> None:
+    """Leaves the nodes that stay as they are, with their sizes and values."""
     start = None
     while start is not problem.best:
         start = problem.best
         for run_pass in STRUCTURE:
             run_pass(problem)
-        if start is problem.best:
-            for run_pass in later:
-                run_pass(problem)
+
+
+def simplify(problem: Problem) -> None:
+    """Each accepted edit reproduces the failure, so the cosmetic ones are left out when that is expensive."""
+    later = DATA if problem.traits.is_costly else DATA + COSMETIC
+    start = None
+    while start is not problem.best:
+        remove_what_is_not_needed(problem)
+        start = problem.best
+        for run_pass in later:
+            run_pass(problem)
     values.blank_elements(problem)
     finishing.declare_outputs(problem)
     while start is not problem.best:  # 1-minimal is said of the final values, so it is tested on them

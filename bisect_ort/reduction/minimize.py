@@ -1,6 +1,6 @@
 """Runs the passes on a located fault, and makes sure that what is left is still the same bug."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from bisect_ort.diagnose.cures import is_cured, narrowest_cure
@@ -13,33 +13,48 @@ from bisect_ort.reduction import driver
 from bisect_ort.reduction.passes import values
 from bisect_ort.reduction.pursuit import Pursuit
 from bisect_ort.reduction.regions import shrink_region
+from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import last_that_holds
 from bisect_ort.trials.trials import Trials
 
 
 def minimize(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
-    """Makes a located fault as small and plain as it can be.
-
-    An edit can lead to another bug with the same signature, which shows when the first one's cure stops working.
-    Or it can leave a wrong result that rounding explains.
-    """
+    """Makes a located fault as small and plain as it can be."""
     if fault.is_stopped or fault.size_dependence:  # with the latter, anything smaller passes, and each trial is slow
         return fault
     trials.begin("simplify")
     if fault.conversion:
         return shrink_region(trials, fault, keep)
+    pursuit = _staying_with_the_bug(trials, fault, keep, driver.simplify)
+    pursuit.learn(is_one_minimal=driver.is_one_minimal(pursuit.problem))
+    return pursuit.fault
+
+
+def narrow(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
+    """The first part of `minimize`, which is all that a repair needs: it removes nodes, and shrinks no tensor."""
+    if fault.size_dependence:
+        return fault
+    trials.begin("search")
+    return _staying_with_the_bug(trials, fault, keep, driver.remove_what_is_not_needed).fault
+
+
+def _staying_with_the_bug(trials: Trials, fault: Fault, keep: Keep, run_passes: Callable[[Problem], None]) -> Pursuit:
+    """An edit can lead to another bug with the same signature, which shows when the first one's cure stops working.
+
+    Or it can leave a wrong result that rounding explains.
+    """
+    trials.show_progress(fault.best.node_count)
     pursuit = Pursuit(trials, fault, keep)
-    driver.simplify(pursuit.problem)
+    run_passes(pursuit.problem)
     if cure := _cure_that_was_lost(trials, fault, pursuit.fault.best):
         edits = pursuit.fault.trail_since(fault.best)
         pursuit.go_back(_last_cured(trials, fault, edits, cure), cure=cure)
-        driver.simplify(pursuit.problem)
+        run_passes(pursuit.problem)
     if fault.is_convicted and not _is_convicted(trials, fault, pursuit.fault.best):
         edits = pursuit.fault.trail_since(fault.best)
         pursuit.go_back(last_that_holds(edits, partial(_is_convicted, trials, fault)), weighs_edits=True)
-        driver.simplify(pursuit.problem)
-    pursuit.learn(is_one_minimal=driver.is_one_minimal(pursuit.problem))
-    return pursuit.fault
+        run_passes(pursuit.problem)
+    return pursuit
 
 
 def _is_convicted(trials: Trials, fault: Fault, case: Case) -> bool:

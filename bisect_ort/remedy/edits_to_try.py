@@ -12,6 +12,7 @@ from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change, Proof
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.walk import bodies_of
 from bisect_ort.inputs import nearby
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.bench import NotProvedError
@@ -61,13 +62,16 @@ class EditSearch:
     def _changes(self, *, has_come_back: bool) -> Iterator[tuple[Change, Edited, list[PlaceNodes]]]:
         """Each with the model that it makes, and the places of the fault that it is meant for."""
         fault, whole, places = self._fault, self._whole, self._places
+        counterparts = whole.counterparts(fault.best, fault.located)
         if fault.overflow:
             wide, widened = with_room(whole.case, fault.overflow)
             yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
         for repair in self._search.repairs():
             found = [places.known]
             if repair.mend:
-                edited = whole.mended(whole.counterparts(fault.best, fault.located).values(), repair.mend)
+                edited = whole.mended(counterparts.values(), repair.mend)
+            elif owners := [node for key in repair.targets if bodies_of(node := counterparts[key])]:
+                edited = whole.rewritten(owners, repair.rewrites)  # no slice could stand for another such place
             else:
                 found = places.find(partial(_guard_holds, whole, repair), by_pattern_only=has_come_back)
                 if len(repair.targets) == 1:

@@ -2,27 +2,28 @@
 
 import itertools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto
 
-from bisect_ort.diagnose.diagnose import diagnose
+from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.errors import UnconfirmedError
 from bisect_ort.examine.examine import Examination
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.findings import Findings, number_among
 from bisect_ort.facts.fix import Change, Fix, NoFix, Proof
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import frozen_inputs, shape_of
 from bisect_ort.graph.walk import bodies_of, nodes_in
-from bisect_ort.reduction.confirm import confirm
 from bisect_ort.reduction.locate import locate
-from bisect_ort.reduction.minimize import minimize
+from bisect_ort.reduction.minimize import narrow
+from bisect_ort.remedy.detour import DETOUR
 from bisect_ort.remedy.edits_to_try import EditSearch
+from bisect_ort.remedy.moved_nodes import measure_detour
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.restoring import Restoring
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
@@ -54,11 +55,11 @@ class _Refused:
     why: str  # completes "The whole model ..."
 
 
-def repair(trials: Trials, examination: Examination, options: Options) -> None:
-    """Enters the fix, or the reason why there is none, in the findings. So it does with any further faults."""
+def repair(trials: Trials, examination: Examination, known: Sequence[Fault], options: Options) -> None:
+    """Enters the fix, or the reason why there is none, in the findings. So it does with the faults that it meets."""
     trials.begin("fix")
     trials.require_budget()
-    findings, search = examination.findings, _Search(trials, examination.findings)
+    findings, search = examination.findings, _Search(trials, examination.findings, known)
     if examination.original and examination.comparison:
         outcome = search.from_restored(Restoring(examination.original, examination.comparison))
     else:
@@ -67,6 +68,7 @@ def repair(trials: Trials, examination: Examination, options: Options) -> None:
             outcome = search.from_fixed_shapes() or outcome
     if isinstance(outcome, Fix):
         findings.remedies.fix = outcome
+        findings.on_change()
     else:
         findings.remedies.no_fix = outcome
 
@@ -74,13 +76,9 @@ def repair(trials: Trials, examination: Examination, options: Options) -> None:
 class _Search:
     """Depth first: a change that leaves its own nodes failing is taken back, and the next is tried."""
 
-    def __init__(self, trials: Trials, findings: Findings) -> None:
-        self._trials, self._findings, self._subject, self._first = (
-            trials,
-            findings,
-            findings.subject,
-            findings.faults[0],
-        )
+    def __init__(self, trials: Trials, findings: Findings, known: Sequence[Fault]) -> None:
+        self._trials, self._findings, self._subject = trials, findings, findings.subject
+        self._first, self._met = known[0], list(known)
         self._whole = replace(self._first.as_given, runs=self._first.inputs.runs, file=None)
         self._same = Expectation(same_as=self._subject.untouched, cured=self._first, on_nearby_inputs=True)
         self._own_nodes = _plain_nodes_of(self._subject.origins.model)
@@ -114,8 +112,6 @@ class _Search:
 
     def _repair(self, draft: _Draft, fault: Fault, number: int) -> Fix | NoFix:
         self._trials.begin("fix")
-        if not fault.evidence:
-            return _no_fix(draft, f"Fault {number} has no confirmed repro to try rewrites on.")
         if reason := why_no_rewrite_helps(fault):
             return _no_fix(draft, reason)
         search = EditSearch(self._trials, fault, draft.case)
@@ -152,12 +148,12 @@ class _Search:
             draft = replace(draft, expected=replace(draft.expected, same_as=draft.case, on_usual_inputs=True))
         after = Workpiece(self._trials, draft.case)
         if not self._is_at_the_same_nodes(left, after, draft, fault):
-            left = minimize(self._trials, left)
+            left = narrow(self._trials, left)
         if self._is_at_the_same_nodes(left, after, draft, fault):
             return _Refused(f"has {left.failure.phrase} at those nodes")
         if any(map(self._is_new, after.counterparts(left.best, left.located).values())):
             # This is no fault of the user's model, so it gets no repro of its own.
-            outcome = self._repair(draft, diagnose(self._trials, confirm(self._trials, left)), number)
+            outcome = self._repair(draft, diagnose_for_a_fix(self._trials, left), number)
             return outcome if isinstance(outcome, Fix) else _Refused(f"has {left.failure.phrase} beside those nodes")
         return self._repair(draft, *self._as_further_fault(left))
 
@@ -171,20 +167,19 @@ class _Search:
         return any(map(self._is_new, nodes)) or fault.oracle.signature.matches(left.oracle.signature)
 
     def _as_further_fault(self, fault: Fault) -> tuple[Fault, int]:
-        """With its diagnosis and its number. A known fault in a place that was missed needs no repro again."""
-        findings = self._findings
-        if number := findings.number_of(fault):
-            findings.add_places(fault)
-            return findings.with_known_cause(fault), number
-        if not (fault := confirm(self._trials, fault)).repro:
-            return fault, len(findings.faults) + 1
+        """With its cause and its number. It gets its repro later, and none if it is a known one in another place."""
+        number = number_among(self._met, fault)
+        self._findings.behind.append((number or len(self._met) + 1, fault))
+        if number:
+            return fault.with_cause_of(self._met[number - 1]), number
         self._trials.notice(f"There is a further fault: {fault.failure.phrase}.")
-        return diagnose(self._trials, findings.add(fault), findings.update), len(findings.faults)
+        self._met.append(diagnose_for_a_fix(self._trials, fault))
+        return self._met[-1], len(self._met)
 
     def _what_still_fails(self, fault: Fault, number: int, *, has_tried: bool) -> str:
         operators = listed(list(dict.fromkeys(fault.best.operators))[:5]) or "the model"
         what = f"{fault.failure.phrase} in {operators}"
-        if len(self._findings.faults) > 1:
+        if len(self._met) > 1:
             what = f"fault {number}, {what}"
         if number > 1 and fault.inputs != self._first.inputs:
             what += f", with {fault.inputs.description}"
@@ -192,15 +187,19 @@ class _Search:
             return f"This still fails: {what}. No rewrite that was tried repairs it and is proved right."
         return f"This still fails: {what}. No rewrite can be proved to hold for those nodes."
 
-    def _fix(self, draft: _Draft, candidate: Candidate, verified: Verification, folder: Path) -> Fix:
+    def _fix(self, draft: _Draft, candidate: Candidate, verified: Verification, folder: Path) -> Fix | _Refused:
+        detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
         with self._trials.beyond_budget():  # a verified model is not given up for the sake of its description
+            detour = measure_detour(self._trials, self._subject, candidate.subject, detoured) if detoured else None
+            if detoured and not detour:
+                return _Refused("passes with those nodes still on the provider, which is no detour")
             checked = as_checked(self._trials, candidate, verified)
             time = measure_time(self._trials, candidate, draft.case.runs[-1])
         pairs = zip(self._subject.case.model.graph.input, draft.case.model.graph.input, strict=False)
         shapes = {new.name: shape_of(new.type) or [] for old, new in pairs if old.type != new.type}
         restoration = self._restoring.achieved(verified, folder) if self._restoring else None
         self._findings.remedies.folders.append(folder)
-        return Fix(_merged(draft.changes), checked, time, shapes if draft.is_for_shapes else None, restoration)
+        return Fix(_merged(draft.changes), checked, time, shapes if draft.is_for_shapes else None, restoration, detour)
 
 
 def _drafts_after(draft: _Draft, search: EditSearch, fault: Fault, number: int) -> Iterator[_Draft]:

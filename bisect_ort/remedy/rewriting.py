@@ -7,17 +7,24 @@ from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
+from bisect_ort.remedy.detour import DETOURS
+from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
-# Failed attempts of each sort: single rewrites, pairs, and last resorts. Few if each failure harms the machine.
-MOST_FAILURES, MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (30, 20, 10), (4, 0, 0), (8, 2, 2)
+# Failed attempts of each sort: single rewrites, pairs, unlikely ones, detours and last resorts.
+# Few if each failure harms the machine.
+MOST_FAILURES = 30, 20, 10, 12, 4
+MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (4, 0, 0, 1, 0), (8, 2, 1, 3, 1)
 MOST_NODES = 24  # of the repro, counted from its end
+MOST_DETOURED_ALONE = 4  # of a larger repro, only the last node is tried alone
 _BLAMES_OF_FUSION = ("optimizer", "graph_compiler")
 _RESULTS = {
     Verdict.SAME: "the repro fails the same way",
@@ -45,6 +52,10 @@ class Repair:
     @property
     def rewrites(self) -> list[Rewrite]:
         return [step for step in self.steps if isinstance(step, Rewrite)]
+
+    @property
+    def is_detour(self) -> bool:
+        return self.steps[0] in DETOURS
 
     @property
     def mend(self) -> Mend | None:
@@ -83,6 +94,10 @@ class _FailingCase:
     def verdict_on(self, edited: Edited) -> Verdict:
         return self._experiments.outcome(self._experiments.target, edited.case)[0]
 
+    def has_moved(self, edited: Edited) -> bool:
+        logged = placement_by_name(self._trials, edited.case, self._oracle.target)
+        return are_on_the_cpu(list(map(place_of, edited.nodes)), logged)
+
     def why_unproved(self, piece: Workpiece, edited: Edited) -> str | None:
         try:
             prove(self._trials, piece, edited.flat, self._oracle.reference_seconds)
@@ -99,6 +114,7 @@ class RepairSearch:
         self._fault, self._whole = fault, whole
         self._repro, self._located = (_FailingCase(trials, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
+        self._may_detour = trials.sees_inside and fault.oracle.target.provider != CPU
         self._limits = MOST_FAILURES
         if fault.oracle.is_costly:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES
@@ -106,8 +122,10 @@ class RepairSearch:
     def repairs(self) -> Iterator[Repair]:
         """Each runs its trials only when it is asked for."""
         singles = sorted(self._singles(), key=self._promise)
-        usual = [repair for repair in singles if not self._is_last_resort(repair)]
-        groups = (usual, self._pairs(usual), [repair for repair in singles if self._is_last_resort(repair)])
+        last_resorts = [repair for repair in singles if any(step.is_last_resort for step in repair.steps)]
+        usual = [repair for repair in singles if repair not in last_resorts and not self._is_unlikely(repair)]
+        unlikely = [repair for repair in singles if repair not in last_resorts and self._is_unlikely(repair)]
+        groups = (usual, self._pairs(usual), unlikely, self._detours(), last_resorts)
         for group, failures_left in zip(groups, self._limits, strict=True):
             for repair in group if failures_left else ():
                 if (repaired := self._repro.repaired(repair, repair.targets)) is None:
@@ -126,6 +144,8 @@ class RepairSearch:
         """
         if (verdict := self._repro.verdict_on(edited)) is not Verdict.PASS:
             return _RESULTS[verdict]
+        if repair.is_detour and not self._repro.has_moved(edited):
+            return "the repro passes, but its nodes have stayed on the provider"
         keys = [key_of(self._counterparts[key]) for key in repair.targets]
         if self._fault.located is self._fault.best or not (located := self._located.repaired(repair, keys)):
             return self._repro.why_unproved(piece, edited)
@@ -139,13 +159,22 @@ class RepairSearch:
             is_wanted = is_wanted or self._fault.oracle.signature.stage == "create"
             if is_wanted and self._whole.mended(self._counterparts.values(), mend):
                 yield Repair((mend,), size=len(self._counterparts) + 2)
-        keys = [key for key, node in self._counterparts.items() if not bodies_of(node)][-MOST_NODES:]
         for rewrite in REWRITES if self._fault.blame != "version" else ():
-            repairs = [repair for key in keys if (repair := self._if_proved(Repair((rewrite,), (key,))))]
-            yield from repairs
-            if len(repairs) > 1 and FUSION not in rewrite.helps_with:
-                targets = tuple(repair.targets[0] for repair in repairs)
-                yield Repair((rewrite,), targets, sum(repair.size for repair in repairs))
+            yield from self._alone_and_together(rewrite)
+
+    def _detours(self) -> Iterator[Repair]:
+        for rewrite in DETOURS if self._may_detour and self._fault.blame != "version" else ():
+            repairs = list(self._alone_and_together(rewrite))
+            yield from repairs if len(repairs) <= MOST_DETOURED_ALONE + 1 else repairs[-2:]
+
+    def _alone_and_together(self, rewrite: Rewrite) -> Iterator[Repair]:
+        keys = list(self._counterparts)
+        keys = [key for key in keys if bodies_of(self._counterparts[key]) or key in keys[-MOST_NODES:]]
+        repairs = [repair for key in keys if (repair := self._if_proved(Repair((rewrite,), (key,))))]
+        yield from repairs
+        if len(repairs) > 1 and FUSION not in rewrite.helps_with:
+            targets = tuple(repair.targets[0] for repair in repairs)
+            yield Repair((rewrite,), targets, sum(repair.size for repair in repairs))
 
     def _pairs(self, singles: Sequence[Repair]) -> Iterator[Repair]:
         """What a rewrite makes may have a fault of its own, or the same one still."""
@@ -162,11 +191,11 @@ class RepairSearch:
         made = self._whole.replacement(self._counterparts[repair.targets[0]], repair.rewrites)
         return replace(repair, size=sum(not is_constant(node) for node in made)) if made else None
 
-    def _is_last_resort(self, repair: Repair) -> bool:
-        """Also what is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
+    def _is_unlikely(self, repair: Repair) -> bool:
+        """What is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
         blame = self._fault.blame
         unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
-        return any(step.is_last_resort or unlikely.intersection(step.helps_with) for step in repair.steps)
+        return any(unlikely.intersection(step.helps_with) for step in repair.steps)
 
     def _promise(self, repair: Repair) -> tuple[bool, int, int]:
         """First what suits the blame, then what suits the trigger, and among those the smallest."""

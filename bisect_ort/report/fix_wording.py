@@ -83,6 +83,24 @@ def verification(fix: Fix) -> list[str]:
     return lines
 
 
+def detour(report: Report) -> list[str]:
+    if not report.fix or (taken := report.fix.detour) is None:
+        return []
+    runs = "runs" if len(taken.nodes) == 1 else "run"
+    others = (
+        f"So do these, below: {wording.some_of(taken.followers)}." if taken.followers else "No node below has moved."
+    )
+    copies = (
+        f"The model has {taken.copies:,} {'copy' if taken.copies == 1 else 'copies'} between the provider and the CPU"
+    )
+    if taken.copies_before is not None:
+        copies += f", and had {taken.copies_before:,}"
+    return [
+        f"{counted(len(taken.nodes), 'node')} {runs} on the CPU provider: {wording.some_of(taken.nodes)}. {others}",
+        f"{copies}. This rests on how ONNX Runtime places nodes, and was verified on {report.environment.onnxruntime}.",
+    ]
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.2g} ms"
 

@@ -22,7 +22,7 @@ from bisect_ort.result import Fault as PublicFault
 from bisect_ort.result import Result, Status
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import one_line
+from bisect_ort.units import from_here, one_line
 
 SAVE_EVERY_SECONDS = 2
 # A large case is saved rarely, so that saving takes a small share of the time.
@@ -42,6 +42,7 @@ class Publisher:
         self._under_way: Fault | None = None  # as it was last seen
         self._saved: Case | None = None
         self._saved_at = time.monotonic()
+        self._remedies_moved = 0
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -80,6 +81,9 @@ class Publisher:
         findings = self._findings
         if findings.sighting and findings.sighting is not self._sighting:
             self._announce(findings.sighting)
+        if self._move_remedies_in() and findings.under_way:
+            self._write_best(findings.under_way, "in_progress")
+            self._trials.notice(f"Wrote {from_here(self._top.path / FIXED / 'model.onnx')}. The repro comes next.")
         if len(findings.faults) > len(self._archive_bytes):
             self._write_repro(findings.faults[-1])
         elif findings.under_way:
@@ -88,6 +92,14 @@ class Publisher:
             self._next_folder.discard()
         self._under_way = findings.under_way
         self._saved = self._saved if findings.under_way else None
+
+    def _move_remedies_in(self) -> bool:
+        """Whether there were any that had not been published."""
+        waiting = self._findings.remedies.folders[self._remedies_moved :]
+        for staging in waiting:
+            self._top.move_in(staging, staging.name)
+            self._remedies_moved += 1
+        return bool(waiting)
 
     def _announce(self, sighting: Sighting) -> None:
         """Says what is being hunted, and writes a first report."""
@@ -136,13 +148,12 @@ class Publisher:
         if not fault.smaller_unconfirmed:
             folder.withdraw("unconfirmed")
         self._archive_bytes.append(archive_bytes)
-        folder.write_json(self._report(fault, Remedies(), [], archive_bytes))
+        folder.write_json(self._report(fault, Remedies(fix=self._findings.remedies.fix), [], archive_bytes))
 
     def _write_reports(self) -> Result:
         self._trials.begin("write")
         faults, remedies = self._findings.faults, self._findings.remedies
-        for staging in remedies.folders:
-            self._top.move_in(staging, staging.name)
+        self._move_remedies_in()
         folders = [self._folder_of(number + 1) for number in range(len(faults))]
         own = [
             *(each.name for each in remedies.folders),
@@ -199,7 +210,9 @@ class Publisher:
             return
         fault = replace(fault, places=places_of(self._subject, fault))
         self._write_case(folder, fault, "best-so-far" if self._options.anonymize else "repro")
-        folder.write_json(replace(self._report(fault, Remedies(), [], None), status=status))
+        folder.write_json(
+            replace(self._report(fault, Remedies(fix=self._findings.remedies.fix), [], None), status=status)
+        )
 
     def _write_case(self, folder: OutputFolder, fault: Fault, name: str) -> None:
         expected = self._trials.record(fault.best) if fault.oracle.threshold else None

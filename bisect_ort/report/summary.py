@@ -34,7 +34,8 @@ def lines_without_repro(report: Report) -> list[str]:
         lines = [f"{who}.", *conversion_wording.comparison(conversion)]
         if report.status == "drift":
             lines.append(
-                "That error is spread over the model: no few regions cause it. --rtol and --atol set your own aim."
+                "That error is spread over the model: no few regions cause it. --fix restores as many as are worth "
+                "their size, and --rtol and --atol set your own aim."
             )
             lines += [
                 *map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED]),
@@ -105,6 +106,7 @@ def _fault(report: Report, folder: Path) -> str:
         return _as_lines(lines)
     way_out, conversion = wording.without_workaround(report), report.conversion
     rows = {
+        "Upgrade": wording.upgrade(report),
         "Message": [message, *wording.details(report)],
         "Nodes": _some(repro.nodes),
         "Places": _some(report.places) if len(report.places) > 1 or repro.is_anonymized else [],
@@ -144,6 +146,7 @@ def _outcome_of_fix(report: Report, out: Path) -> list[str]:
         headline = f"Fixed: {from_here(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
         rows = {
             "Changes": list(map(fix_wording.change, fix.changes)),
+            "Detour": fix_wording.detour(report),
             "Checked": fix_wording.verification(fix),
             "Trade": list(map(conversion_wording.step, report.conversion.trade_off)) if report.conversion else [],
             "Converter": conversion_wording.converter_argument(fix),

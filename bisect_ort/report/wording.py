@@ -188,3 +188,9 @@ def without_workaround(report: Report) -> str | None:
     if could_split and (newer := runtime_that_pins(report.target.provider, report.environment.onnxruntime)):
         advice += f" A newer runtime, {newer}, can keep them there within one session."
     return f"No setting that was tried makes the whole model pass.{advice}"
+
+
+def upgrade(report: Report) -> list[str]:
+    if not (report.diagnosis and (release := report.diagnosis.passes_on_release)):
+        return []
+    return [f"The repro passes on ONNX Runtime {release}, so upgrading is the best fix. Check your whole model there."]

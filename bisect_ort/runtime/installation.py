@@ -3,6 +3,7 @@
 This reads only the packages' records, so it costs no process and loads no runtime.
 """
 
+import contextlib
 import os
 import re
 import sys
@@ -10,6 +11,8 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from bisect_ort.errors import BisectError
+from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.pool import find_python
 
 _DEFAULT_BUILDS = ("onnxruntime", "onnxruntime-directml")  # one of these comes with bisect-ort
@@ -82,3 +85,12 @@ def remarks_on_choice(python: str | os.PathLike[str] | None) -> list[str]:
         f"The active environment has {' and '.join(map(str, builds))}, but this runs on bisect-ort's own "
         f"{' and '.join(map(str, own)) or 'runtime'}. To test yours, add --python {active}"
     ]
+
+
+def other_installations() -> dict[str, str]:
+    """By interpreter, the release of ONNX Runtime in the tool's own environment and in those of `releases`."""
+    found = {sys.executable: builds[0].version} if (builds := _own_builds()) else {}
+    for ready in sorted((cache_folder() / "releases").glob("*/ready")):
+        with contextlib.suppress(BisectError):
+            found |= {find_python(ready.parent): build.version for build in _builds_under(ready.parent)}
+    return found

@@ -17,6 +17,7 @@ class LogFacts:
     node_counts: dict[str, int] = field(default_factory=dict)  # by provider
     nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider; logged only when there are several
     errors: list[str] = field(default_factory=list)  # the first that were logged
+    copies: int = 0  # the nodes that copy a tensor between the provider and the CPU
 
     @property
     def is_all_on_cpu(self) -> bool:
@@ -58,4 +59,5 @@ def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
         # Those on the CPU provider are all kept, since a node that was pinned there is looked for.
         nodes={provider: own if provider == CPU else own[:MAX_NAMED_NODES] for provider, own in nodes.items()},
         errors=complaints_in(log, "E"),
+        copies=sum(node.startswith(("MemcpyToHost ", "MemcpyFromHost ")) for _, node in named),
     )

@@ -1,16 +1,20 @@
 """The interpreters that one run uses."""
 
+import contextlib
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from bisect_ort.errors import RuntimeUnusableError
 from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.gpus import list_gpus
+from bisect_ort.runtime.installation import other_installations
 from bisect_ort.runtime.pool import Pool, find_python
 from bisect_ort.runtime.target import Target
+from bisect_ort.units import release_of
 
 Interpreter = str | os.PathLike[str] | None
 
@@ -36,6 +40,7 @@ class Runtimes:
         self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]
         if reference_python:
             self.reference = Pool(find_python(reference_python), scratch)
+        self._scratch, self._others = scratch, dict[str, Pool]()
 
     def start(self) -> None:
         """Starts the first workers without waiting for them, so that their imports overlap with ours."""
@@ -44,6 +49,22 @@ class Runtimes:
         self.target.start_spares(2)
         if self.reference:
             self.reference.start_spares()
+
+    def newer(self, target: Target) -> Iterator[Pool]:
+        """Those that have a later release and the target's providers, the newest first.
+
+        They are looked for where the tool knows of any: the reference's environment, its own, and those of `releases`.
+        """
+        current, found = release_of(self.target.info().version), other_installations()
+        if self.reference not in (None, self.target, self.onnx) and self.reference:
+            found[self.reference.python] = self.reference.info().version
+        for python in sorted(found, key=lambda python: release_of(found[python]), reverse=True):
+            if release_of(found[python]) <= current or target.ep_library:
+                return
+            pool = self._others.setdefault(python, Pool(python, self._scratch))
+            with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
+                if set(target.chain) <= {*pool.info().providers, *pool.info().plugins}:
+                    yield pool
 
     def describe(self, target: Target) -> Environment:
         info = self.target.info()
@@ -72,11 +93,11 @@ class Runtimes:
     def end_model(self) -> None:
         """Keeps for the next model only the workers in which nothing has failed."""
         self.has_served = True
-        for pool in filter(None, (self.target, self.onnx, self.reference)):
+        for pool in filter(None, (self.target, self.onnx, self.reference, *self._others.values())):
             pool.retire_the_tainted()
 
     def close(self) -> None:
-        for pool in filter(None, (self.target, self.onnx, self.reference)):
+        for pool in filter(None, (self.target, self.onnx, self.reference, *self._others.values())):
             pool.close()
 
 

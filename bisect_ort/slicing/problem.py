@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.domains import violations
 from bisect_ort.graph.types import is_valid, shape_of
 from bisect_ort.graph.walk import nodes_in
+from bisect_ort.slicing.growth import HARMLESS, sizes_asked_for
 from bisect_ort.trials.verdict import Verdict
 
 Record = Callable[[Case], list[Feeds] | None]
@@ -69,7 +71,9 @@ class Problem:
         """Tries an edit whatever its size. An edit must not break a model that was sound."""
         if case.may_infer and not is_valid(case.model) and is_valid(self.best.model):
             return False
-        if self._loses_anchor(case) or self._leaves_a_domain(case) or self.judge(case) is not Verdict.SAME:
+        if self._loses_anchor(case) or self._leaves_a_domain(case) or self._grows_a_tensor(case):
+            return False
+        if self.judge(case) is not Verdict.SAME:
             return False
         self.adopt(case)
         return True
@@ -86,6 +90,10 @@ class Problem:
     def _leaves_a_domain(self, case: Case) -> bool:
         after = violations(case)
         return bool(after and after - violations(self.best))
+
+    def _grows_a_tensor(self, case: Case) -> bool:
+        most = cache(lambda: max(sizes_asked_for(self.best, self.record), default=0))
+        return any(size > HARMLESS and size > most() for size in sizes_asked_for(case, self.record))
 
     def _loses_anchor(self, case: Case) -> bool:
         return bool(self.anchor_op) and all(node.op_type != self.anchor_op for node in nodes_in(case.model.graph))

@@ -17,3 +17,8 @@ class Budget:
     def is_spent_after(self, trials: int) -> bool:
         """One trial is kept back for confirming the repro."""
         return trials + 1 >= self.max_trials or time.monotonic() > self.deadline
+
+    def part(self, share: float, trials: int) -> "Budget":
+        """A share of what is left after so many trials."""
+        now = time.monotonic()
+        return Budget(now + share * (self.deadline - now), trials + share * (self.max_trials - trials))

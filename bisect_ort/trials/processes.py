@@ -18,7 +18,7 @@ from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
 from bisect_ort.trials.launcher import Launcher
-from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run, Trial
+from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run, Runner, Trial
 from bisect_ort.units import format_size
 
 RECOVERY_SECONDS = 120
@@ -221,6 +221,9 @@ def proven_backends(
     def reference_in(pool: Pool) -> WorkerReference:
         return WorkerReference(pool, launcher, target)
 
+    def newer_releases() -> Iterator[tuple[str, Runner]]:
+        return ((pool.info().version, WorkerRunner(pool, launcher, listener)) for pool in runtimes.newer(target))
+
     proof = repr((target, command, launcher.memory_limit))
     if proof not in runtimes.proofs:
         runtimes.target.retire("target")  # one that served another target is not vouched for
@@ -242,4 +245,5 @@ def proven_backends(
         evaluators=evaluators[::-1] if is_onnx_first else evaluators,
         second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),
         recorder=recorder,
+        newer_releases=tuple if command else newer_releases,
     )

@@ -5,7 +5,7 @@ have some that live in memory. The field names of `Trial` and `Observation` are 
 needs a default.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -131,3 +131,4 @@ class Backends:
     evaluators: Sequence[Evaluator]  # the most trusted first. There are some even if the user wants no reference.
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot
+    newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version; started only when asked for

@@ -118,6 +118,17 @@ class Trials:
         ]
         return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
 
+    def on_newer_releases(self, case: Case, trial: Trial) -> Iterator[tuple[str, Observation]]:
+        """What the trial shows on each newer ONNX Runtime that is installed with the provider, the newest first."""
+        for version, runner in self._backends.newer_releases():
+            key, seen = self._look_up(case, [identity_of(trial), version], trial.seconds)
+            if seen is None:
+                self.require_budget()
+                run = runner.run(case, trial)
+                expected = self.record(case) if trial.compare and run.seen.ran_through else None
+                seen = self._store(key, self._compared(case, trial, run, expected) if expected else run.seen)
+            yield version, seen
+
     def weigh(self, case: Case, results: Results, how: Weighing, target: Target | None = None) -> list[Difference]:
         """The allowances of the suspicious outputs. `target` is what gave them, unless the reference did."""
         lowered = self.lowered_precision(target, case.folder) if target else None
@@ -276,6 +287,15 @@ class Trials:
             yield
         finally:
             self._is_beyond_budget = before
+
+    @contextlib.contextmanager
+    def within_share(self, share: float) -> Iterator[None]:
+        """For work that must leave the rest of the budget to what follows."""
+        whole, self._budget = self._budget, self._budget.part(share, self.count)
+        try:
+            yield
+        finally:
+            self._budget = whole
 
     @property
     def is_spent(self) -> bool:

@@ -81,7 +81,10 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
     assert proved >= min(wanted, 10)
 
 
-RANDOMLY_TESTED = [each for each in REWRITES if each.name != "cast_as_declared"]  # that one needs an invalid model
+# The others need an invalid model or a body, and have tests of their own.
+RANDOMLY_TESTED = [
+    each for each in REWRITES if each.name != "cast_as_declared" and not {"If", "Loop"}.intersection(each.operators)
+]
 every_rewrite = pytest.mark.parametrize("rewrite", RANDOMLY_TESTED, ids=lambda rewrite: rewrite.name)
 
 

@@ -8,12 +8,13 @@ from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
 from bisect_ort.examine.conversion.pairing import Region
 from bisect_ort.examine.conversion.region_faults import fault_in
 from bisect_ort.examine.conversion.summing_up import described, original_places
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault, Outcome
 from bisect_ort.facts.findings import Findings, Sighting
-from bisect_ort.facts.subject import Original, Subject
+from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
@@ -32,9 +33,11 @@ ALL_BUT_RUINED = 0.99
 class ConversionJudge:
     """The part of an examination that compares with an original."""
 
-    def __init__(self, trials: Trials, subject: Subject, original: Original, findings: Findings) -> None:
+    def __init__(self, trials: Trials, subject: Subject, expected: Expectation, findings: Findings) -> None:
+        assert expected.original
         self.comparison: Comparison | None = None  # once the conversion is known to be at fault
-        self._trials, self._subject, self._original, self._findings = trials, subject, original, findings
+        self._trials, self._subject, self._original, self._findings = trials, subject, expected.original, findings
+        self._takes_any_gain = expected.takes_any_gain
         self._at_fault: list[Region] = []
 
     def judge(self, inputs: InputSet, aim: float | None, *, is_first: bool) -> Outcome:
@@ -103,9 +106,12 @@ class ConversionJudge:
         if not comparison.is_the_cause:
             return None
         comparison.rank()
+        summary, drift = replace(summary, command=subject.command_with("--fix")), None
         if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
-            return Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
-        summary = replace(described(original, comparison, summary), command=subject.command_with("--fix"))
+            drift = Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
+            if not (self._takes_any_gain and comparison.best_step.regions):
+                return drift
+        summary = described(original, comparison, summary)
         readings = comparison.readings
         ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
         for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
@@ -113,7 +119,7 @@ class ConversionJudge:
                 self.comparison, self._at_fault = comparison, [region]
                 nodes = original_places(original, comparison, region)
                 return replace(fault, inputs=inputs, conversion=replace(summary, original_nodes=nodes))
-        return None
+        return drift
 
     def further_faults(self, first: Fault) -> Iterator[Fault]:
         """Those of the other regions that a fix would restore, as far as each is wrong by itself."""

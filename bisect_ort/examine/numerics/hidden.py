@@ -14,7 +14,7 @@ from bisect_ort.failure.precision import BY_ELEMENT_TYPE
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import sums_products
+from bisect_ort.graph.operators import SELECTING_BY_VALUE, sums_products
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import is_float, known_types
 from bisect_ort.graph.walk import is_op, unused_name, value_names
@@ -30,7 +30,6 @@ _HIDING = {
     *("ArgMax", "ArgMin", "TopK", "Hardmax", "NonZero", "NonMaxSuppression", "Unique", "Compress", "Where", "Cast"),
     *("Clip", "Relu", "ThresholdedRelu", "Max", "Min", "Softmax", "Binarizer", *_SATURATING),
 }
-_SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique")  # the size of their result depends on values
 _SIZES = "sizes of the values below a selection"
 
 
@@ -46,7 +45,7 @@ def find_hidden(trials: Trials, flat: Case, outputs: Sequence[Feeds]) -> Hidden:
     """`outputs` is what the reference gives in each run."""
     index = Index(flat.model.graph)
     starts = [name for name in outputs[0] if any(_says_little(index, name, run[name]) for run in outputs)]
-    if not starts and not any(is_op(node, *_SELECTING) for node in index.nodes):
+    if not starts and not any(is_op(node, *SELECTING_BY_VALUE) for node in index.nodes):
         return Hidden()
     sizes = _sizes_below_selections(trials, flat, index)
     sizes |= {name: [run[name].size for run in outputs] for name in outputs[0] if outputs[0][name].shape is not None}
@@ -103,7 +102,7 @@ def _sizes_below_selections(trials: Trials, flat: Case, index: Index) -> dict[st
     below: dict[str, None] = {}
     for position in index.operators:
         node = index.nodes[position]
-        is_below = is_op(node, *_SELECTING) or not below.keys().isdisjoint(index.reads[position])
+        is_below = is_op(node, *SELECTING_BY_VALUE) or not below.keys().isdisjoint(index.reads[position])
         if is_below and not is_op(node, "Shape", "Size"):
             below |= dict.fromkeys(index.writes[position])
     if not below:

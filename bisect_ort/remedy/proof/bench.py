@@ -160,6 +160,8 @@ class Bench:
         return are_floats and got[name].dtype == declared
 
     def _rounding(self, feeds: Feeds, results: Feeds, least: float) -> Rounding:
+        if any(is_op(node, "DFT", "STFT") for node in self._place.old.nodes):
+            least = LOST_DIGITS  # the CPU provider does, unless the length is a power of two
         values, nodes = [*feeds.values(), *results.values()], self._place.old.nodes
         floats = [each.dtype for each in values if each.dtype is not None and is_float(each.dtype)]
         sizes = [*(each.shape or () for each in feeds.values()), *(each.dims for each in tensors_in(self._old.model))]

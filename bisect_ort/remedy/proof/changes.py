@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import Scope, bodies_of, defined_in, graphs_in, is_constant, nodes_in, opsets_of, reads_of
@@ -86,7 +86,31 @@ class ChangedPlace:
 
 def changed_places(before: Case, after: Case) -> list[ChangedPlace]:
     """Both are flattened. A node also counts as changed if its operator's definition or one of its weights has."""
+    before = _with_owners_named_as_in(after, before)
     return list(_Differ(Version(before), Version(after)).places_in(before.model.graph, after.model.graph, (), ()))
+
+
+def _with_owners_named_as_in(after: Case, before: Case) -> Case:
+    """An If whose results now go on through further nodes has only got other names for them.
+
+    The earlier model gets those names, and an Identity for each of its own. So the bodies are no part of the change.
+    """
+    owners = {repr(_outline(node)): node for node in nodes_in(after.model.graph) if bodies_of(node)}
+
+    def new_names(node: NodeProto) -> dict[str, str]:
+        other = owners.get(repr(_outline(node))) if bodies_of(node) else None
+        return {old: new for old, new in zip(node.output, other.output if other else (), strict=False) if old != new}
+
+    if not any(map(new_names, nodes_in(before.model.graph))):
+        return before
+    model = before.draft()
+    for graph in graphs_in(model.graph):
+        for position in reversed(range(len(graph.node))):
+            node = graph.node[position]
+            for old, new in new_names(node).items():
+                node.output[list(node.output).index(old)] = new
+                graph.node.insert(position + 1, helper.make_node("Identity", [new], [old], node.name))
+    return before.with_model(model)
 
 
 @dataclass(frozen=True)

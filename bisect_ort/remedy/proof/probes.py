@@ -10,12 +10,7 @@ import onnx
 from onnx import NodeProto
 
 from bisect_ort.graph.case import Array, Feed, Feeds
-from bisect_ort.graph.operators import is_quantizing
-from bisect_ort.graph.types import float_limits, is_float, shape_of
-from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import bodies_of, is_constant, is_op, reads_of
-from bisect_ort.remedy.proof.changes import ChangedPlace
-from bisect_ort.remedy.rewrites.operator_groups import (
+from bisect_ort.graph.operator_groups import (
     BROADCASTING,
     POINTWISE,
     REDUCTIONS,
@@ -23,6 +18,11 @@ from bisect_ort.remedy.rewrites.operator_groups import (
     SELECTING,
     SOFTMAXES,
 )
+from bisect_ort.graph.operators import is_quantizing
+from bisect_ort.graph.types import float_limits, is_float, shape_of
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import bodies_of, is_constant, is_op, reads_of
+from bisect_ort.remedy.proof.changes import ChangedPlace
 
 _PATTERN = 4099  # elements; a prime, so that a large tensor repeats it at ever other places
 _EXACT_BITS = 20  # float64 holds the sum of many squares of such integers
@@ -35,8 +35,10 @@ _FIRST_SETTING = {
 # ONNX does not say whether NaN is greater than a number, and kernels differ.
 _ORDERING = (
     *("Max", "Min", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "TopK", "Hardmax", "Relu", *SEARCHES),
-    "Unique",
+    *("Unique", "RoiAlign"),
 )
+# Their kernels take the same sum in several ways, which disagree on where infinity becomes NaN.
+_ONLY_FOR_FINITE = ("GroupQueryAttention", "DFT", "STFT")
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ def hostile_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[P
             _huge, random=random, signs=signs, is_squared=not is_apart, is_reduced=is_reduced and not is_apart
         )
         yield from probe("huge values", names, make)
+    if any(node.op_type in _ONLY_FOR_FINITE for node in nodes):
+        return
     # A kernel may skip a weight's product with a padding of zero, so only the data of such a node is not finite.
     for name in floats[: 3 if is_apart else 1]:
         yield from probe("infinities", [name], sprinkled(np.inf, -np.inf))

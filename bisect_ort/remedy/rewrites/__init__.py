@@ -3,6 +3,7 @@
 # isort: off
 from bisect_ort.remedy.rewrites import plain, windows, rank, widen, fusions, mends
 from bisect_ort.remedy.rewrites import formulas, norms, attention, quantizers, products, resize, decompose
+from bisect_ort.remedy.rewrites import sampling, transforms, empties, alignment, control_flow
 # isort: on
 
 FAMILIES = (
@@ -19,4 +20,9 @@ FAMILIES = (
     products,
     resize,
     decompose,
+    sampling,
+    transforms,
+    empties,
+    alignment,
+    control_flow,
 )

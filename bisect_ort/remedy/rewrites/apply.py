@@ -9,7 +9,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import bodies_of, copy_of, is_constant
+from bisect_ort.graph.walk import copy_of, is_constant, reads_of, rename_in_node
 from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
 
@@ -29,7 +29,7 @@ def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) 
 
 
 def _rewritten(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto] | None:
-    if rewrite.is_for(node) and not bodies_of(node) and place_of(node).output:
+    if rewrite.is_for(node) and place_of(node).output:
         with _giving_up_on_errors():
             return built(node, facts, rewrite)
     return None
@@ -79,8 +79,7 @@ def _giving(outputs: Sequence[str], results: Sequence[str], made: Sequence[NodeP
         elif output:
             nodes.append(helper.make_node("Identity", [result], [output], facts.new_name(f"{output}/Identity")))
     for node in nodes:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
+        rename_in_node(node, names)
     return needed_for(outputs, nodes)
 
 
@@ -89,5 +88,5 @@ def needed_for(values: Collection[str], nodes: Sequence[NodeProto]) -> list[Node
     for node in reversed(nodes):
         if not needed.isdisjoint(node.output):
             kept.append(node)
-            needed.update(filter(None, node.input))
+            needed.update(reads_of(node))
     return kept[::-1]

@@ -1,6 +1,7 @@
-"""Decompose: ONNX Runtime's fused attention operators, in their forms without a cache."""
+"""Decompose: ONNX Runtime's fused attention operators, with their caches and rotary embeddings."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,53 +9,88 @@ from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
 
+_SWAP_HEADS = [0, 2, 1, 3]
+
 
 @rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
 def attention_as_products(site: Site) -> Results:
     """Computes fused attention with MatMul and Softmax."""
-    require(site.gives_only_first_output() and not any(site.inputs[6:]))
-    require(not site.attribute("unidirectional") and not site.attribute("do_rotary"))
+    require(not site.attribute("do_rotary"))
     site.widen_halves()
     site.disregard("mask_filter_value")  # unless there is a mask
-    if site.op_type == "Attention":
-        require(not site.input(4))
-        packed = site.op("MatMul", *site.inputs[:2])
-        packed = site.op("Add", packed, site.input(2)) if site.input(2) else packed
-        widths = site.attribute("qkv_hidden_sizes") or [site.size(site.input(1), 1) // 3] * 3
-        return _attend(site, _parts(site, packed, widths), widths, site.input(3))
-    parts = site.inputs[:3]
-    require(len(parts) == 3 and all(site.rank(each) == 3 for each in parts))
-    widths = [site.size(each, 2) for each in parts]
-    if site.input(3):
-        parts = [site.op("Add", *pair) for pair in zip(parts, _parts(site, site.input(3), widths), strict=True)]
-    return _attend(site, parts, widths, site.input(4))
+    is_packed = site.op_type == "Attention"
+    (query, *cache), past = (_projected if is_packed else _given_apart)(site)
+    if past:
+        cache = [site.op("Concat", *pair, axis=2) for pair in zip(past, cache, strict=True)]
+    scores = _scores(site, query, cache[0], site.size(query, 3))
+    if site.input(5):
+        scores = site.op("Add", scores, site.input(5))
+    if mask := site.input(3 if is_packed else 4):
+        penalty = np.array(site.attribute("mask_filter_value"), site.dtype(scores))
+        is_hidden = _hidden_keys(site, mask, sizes.sizes_of(site, cache[0])[2])
+        scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
+    if site.attribute("unidirectional"):
+        scores = _without(site, scores, _later_keys(site, query, cache[0], past))
+    mixed = _joined(
+        site, site.op("MatMul", site.op("Softmax", scores, axis=3), cache[1]), query, site.size(cache[1], 3)
+    )
+    if is_packed:
+        cache = [site.op("Concat", *(sizes.unsqueeze(site, each, [0]) for each in cache), axis=0)] if past else []
+    return [mixed, *cache]
 
 
-def _parts(site: Site, packed: str, widths: list[int]) -> list[str]:
+def _projected(site: Site) -> tuple[list[str], list[str]]:
+    """The queries, keys and values by head, and the earlier keys and values."""
+    require(not any(site.inputs[6:]))
+    packed = site.op("MatMul", *site.inputs[:2])
+    packed = site.op("Add", packed, site.input(2)) if site.input(2) else packed
+    widths, heads = (
+        site.attribute("qkv_hidden_sizes") or [site.size(site.input(1), 1) // 3] * 3,
+        site.attribute("num_heads"),
+    )
+    parts = [_by_head(site, *pair, heads) for pair in zip(_parts(site, packed, widths), widths, strict=True)]
+    halves = (0, 1) if site.input(4) else ()
+    return parts, [site.op("Gather", site.input(4), np.array(half, np.int64), axis=0) for half in halves]
+
+
+def _given_apart(site: Site) -> tuple[list[str], list[str]]:
+    """As `_projected`. The keys and values of cross attention may come by head, and then get no bias."""
+    parts, heads = site.inputs[:3], site.attribute("num_heads")
+    require(len(parts) == 3 and all(parts) and not any(site.inputs[8:]) and site.rank(parts[0]) == 3)
+    widths = [site.size(each, -1) * (heads if site.rank(each) == 4 else 1) for each in parts]
+    biases = _parts(site, site.input(3), widths) if site.input(3) else [""] * 3
+    by_head = [
+        part if site.rank(part) == 4 else _by_head(site, site.op("Add", part, bias) if bias else part, width, heads)
+        for part, bias, width in zip(parts, biases, widths, strict=True)
+    ]
+    return by_head, [each for each in site.inputs[6:8] if each]
+
+
+def _parts(site: Site, packed: str, widths: Sequence[int]) -> list[str]:
     return [sizes.cut(site, packed, -1, sum(widths[:part]), sum(widths[: part + 1])) for part in range(3)]
 
 
-def _attend(site: Site, parts: list[str], widths: list[int], mask: str) -> str:
-    heads = site.attribute("num_heads")
-    query, key, value = (
-        sizes.reshape(site, part, [*sizes.sizes_of(site, part)[:2], heads, width // heads])
-        for part, width in zip(parts, widths, strict=True)
-    )
-    scores = site.op("MatMul", sizes.transpose(site, query, [0, 2, 1, 3]), sizes.transpose(site, key, [0, 2, 3, 1]))
-    scores = site.op("Mul", scores, site.attribute("scale") or 1 / math.sqrt(widths[0] // heads))
-    if site.input(5):
-        scores = site.op("Add", scores, site.input(5))
-    if mask:
-        penalty = np.array(site.attribute("mask_filter_value"), site.dtype(scores))
-        is_hidden = _hidden_keys(site, mask, sizes.sizes_of(site, key))
-        scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
-    mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), sizes.transpose(site, value, [0, 2, 1, 3]))
-    return sizes.reshape(
-        site, sizes.transpose(site, mixed, [0, 2, 1, 3]), [*sizes.sizes_of(site, query)[:2], widths[2]]
-    )
+def _by_head(site: Site, value: str, width: int, heads: int) -> str:
+    split = sizes.reshape(site, value, [*sizes.sizes_of(site, value)[:2], heads, width // heads])
+    return sizes.transpose(site, split, _SWAP_HEADS)
 
 
-def _hidden_keys(site: Site, mask: str, key_sizes: list[sizes.Size]) -> str:
+def _joined(site: Site, by_head: str, query: str, head_size: int) -> str:
+    batch, heads, length, _ = sizes.sizes_of(site, query)
+    width = sizes.product(site, [heads, head_size])
+    return sizes.reshape(site, sizes.transpose(site, by_head, _SWAP_HEADS), [batch, length, width])
+
+
+def _scores(site: Site, query: str, key: str, head_size: int) -> str:
+    scores = site.op("MatMul", query, sizes.transpose(site, key, [0, 1, 3, 2]))
+    return site.op("Mul", scores, site.attribute("scale") or 1 / math.sqrt(head_size))
+
+
+def _without(site: Site, scores: str, is_hidden: str) -> str:
+    return site.op("Where", is_hidden, float(np.finfo(site.dtype(scores)).min), scores)
+
+
+def _hidden_keys(site: Site, mask: str, keys: sizes.Size) -> str:
     """A mask has a flag for each key or for each pair, or is the number of keys of each sequence."""
     if site.rank(mask) > 1:
         require(site.rank(mask) < 4)
@@ -62,4 +98,111 @@ def _hidden_keys(site: Site, mask: str, key_sizes: list[sizes.Size]) -> str:
     batch = site.shape(site.input(0))[0]
     require(batch is not None and site.shape(mask) == [batch])  # a longer one also holds where each sequence starts
     lengths = sizes.along(site, site.cast(mask, np.int64), 0, 4)
-    return site.op("Not", site.op("Less", sizes.count_to(site, key_sizes[1]), lengths))
+    return site.op("Not", site.op("Less", sizes.count_to(site, keys), lengths))
+
+
+def _later_keys(site: Site, query: str, key: str, past: Sequence[str]) -> str:
+    """The kernel hides nothing from a single query."""
+    length, earlier = sizes.sizes_of(site, query)[2], sizes.sizes_of(site, past[0])[2] if past else 0
+    positions = site.op("Add", sizes.count_to(site, length), sizes.as_scalar(site, earlier))
+    is_later = site.op(
+        "Greater", sizes.count_to(site, sizes.sizes_of(site, key)[2]), sizes.along(site, positions, 0, 2)
+    )
+    return site.op("And", is_later, site.op("Greater", sizes.as_scalar(site, length), 1))
+
+
+def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *, is_interleaved: bool) -> str:
+    """`positions` has the axes of the batch and the sequence, and `tables` the cosines and the sines."""
+    pairs, head_size = site.size(tables[0], 1), site.size(by_head, 3)
+    channels = np.arange(2 * pairs)
+    first, second = (channels[::2], channels[1::2]) if is_interleaved else (channels[:pairs], channels[pairs:])
+    angle, partner, sign = np.zeros((3, 2 * pairs), np.int64)
+    angle[first] = angle[second] = range(pairs)
+    partner[first], partner[second], sign[first], sign[second] = second, first, -1, 1
+    cosine, sine = (
+        sizes.unsqueeze(site, site.op("Gather", site.op("Gather", table, positions, axis=0), angle, axis=2), [1])
+        for table in tables
+    )
+    turned = site.op(
+        "Mul", site.op("Gather", by_head, partner, axis=3), site.op("Mul", sine, sign.astype(site.dtype(sine)))
+    )
+    if 2 * pairs == head_size:
+        return site.op("Add", site.op("Mul", by_head, cosine), turned)
+    front = site.op("Add", site.op("Mul", sizes.cut(site, by_head, 3, 0, 2 * pairs), cosine), turned)
+    return site.op("Concat", front, sizes.cut(site, by_head, 3, 2 * pairs, sizes.END), axis=3)
+
+
+@rewrite("com.microsoft.RotaryEmbedding")
+def rotary_as_arithmetic(site: Site) -> Results:
+    """Rotates pairs of channels with Gather and products."""
+    site.widen_halves()
+    data, positions, *tables = site.inputs
+    turned = 2 * site.size(tables[0], 1)
+    require(site.attribute("rotary_embedding_dim") in (0, turned))
+    by_head, heads = data, site.attribute("num_heads")
+    if site.rank(data) == 3:
+        by_head = _by_head(site, data, site.size(data, 2), heads or site.size(data, 2) // turned)
+    if site.rank(positions) < 2:  # it is that of the first token
+        steps = sizes.count_to(site, sizes.sizes_of(site, by_head)[2])
+        positions = sizes.unsqueeze(site, site.op("Add", steps, positions), [0])
+    result = _rotated(site, by_head, positions, tables, is_interleaved=site.attribute("interleaved"))
+    return _joined(site, result, by_head, site.size(by_head, 3)) if site.rank(data) == 3 else result
+
+
+@rewrite("com.microsoft.GroupQueryAttention")
+def grouped_attention_as_products(site: Site) -> Results:
+    """Computes grouped attention, its rotary embedding and its cache with plain operators."""
+    require(not any(site.inputs[9:]) and site.attribute("smooth_softmax") != 1)
+    site.widen_halves()
+    heads, groups, past = site.attribute("num_heads"), site.attribute("kv_num_heads"), [site.input(3), site.input(4)]
+    counts = (heads, groups, groups)
+    known = site.shape(past[0])[3] if past[0] else None
+    head_size = (
+        known if isinstance(known, int) else site.size(site.input(0), 2) // (heads if site.input(1) else sum(counts))
+    )
+    parts = site.inputs[:3] if site.input(1) else _parts(site, site.input(0), [each * head_size for each in counts])
+    query, key, value = (_by_head(site, part, each * head_size, each) for part, each in zip(parts, counts, strict=True))
+    batch, _, length, _ = sizes.sizes_of(site, query)
+    new, total = sizes.as_scalar(site, length), sizes.reshape(site, site.cast(site.input(6), np.int64), [])
+    ends = site.op("Add", sizes.reshape(site, site.cast(site.input(5), np.int64), [batch, 1]), 1)
+    # A prompt starts at zero, and its shorter sequences are padded at their ends.
+    starts = site.op("Where", site.op("Equal", new, total), 0, site.op("Sub", ends, new))
+    positions = site.op("Add", starts, sizes.count_to(site, length))
+    is_interleaved = site.attribute("rotary_interleaved")
+    if site.attribute("do_rotary"):
+        turns = site.op("Where", site.op("Less", positions, ends), positions, 1)
+        query, key = (
+            _rotated(site, each, turns, site.inputs[7:9], is_interleaved=is_interleaved) for each in (query, key)
+        )
+    if past[0]:
+        key, value = (_written_to_cache(site, *pair, starts, total) for pair in zip(past, (key, value), strict=True))
+    slots = sizes.sizes_of(site, key)[2]
+    grouped = sizes.reshape(site, query, [batch, groups, sizes.product(site, [heads // groups, length]), head_size])
+    scores = _scores(site, grouped, key, head_size)
+    if cap := site.attribute("softcap"):
+        scores = site.op("Mul", site.op("Tanh", site.op("Div", scores, cap)), cap)
+    each_query = site.op("Concat", *[positions] * (heads // groups), axis=1)
+    age = site.op("Sub", sizes.unsqueeze(site, each_query, [1, 3]), sizes.count_to(site, slots))
+    is_hidden = site.op("Less", age, 0)
+    if (window := site.attribute("local_window_size")) >= 0:
+        is_hidden = site.op("Or", is_hidden, site.op("Greater", age, window - 1))
+    mixed = site.op("MatMul", site.op("Softmax", _without(site, scores, is_hidden), axis=3), value)
+    return [_joined(site, sizes.reshape(site, mixed, [batch, heads, length, head_size]), query, head_size), key, value]
+
+
+def _written_to_cache(site: Site, past: str, new: str, starts: str, total: str) -> str:
+    """Each sequence goes on at its own start. The cache grows only if it has no room, and holds zeros past the end."""
+    batch, groups, length, head_size = sizes.sizes_of(site, new)
+    room, added = (sizes.as_scalar(site, size) for size in (sizes.sizes_of(site, past)[2], length))
+    needed = sizes.unsqueeze(site, site.op("Where", site.op("Less", room, total), total, room), [0])
+    slots, both = sizes.count_to(site, needed), site.op("Concat", past, new, axis=2)
+    token = site.op("Sub", slots, starts)
+    is_used = site.op("Less", token, added)
+    source = site.op(
+        "Where", is_used, site.op("Where", site.op("Less", token, 0), slots, site.op("Add", token, room)), 0
+    )
+    sequences, stored = sizes.product(site, [batch, groups]), sizes.sizes_of(site, both)[2]
+    firsts = site.op("Mul", sizes.count_to(site, sequences), sizes.as_scalar(site, stored))
+    index = site.op("Add", sizes.reshape(site, firsts, [batch, groups, 1]), sizes.unsqueeze(site, source, [1]))
+    rows = sizes.reshape(site, both, [sizes.product(site, [sequences, stored]), head_size])
+    return site.op("Where", sizes.unsqueeze(site, is_used, [1, 3]), site.op("Gather", rows, index, axis=0), 0)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper
 
+from bisect_ort.graph.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, Unproven, require
 from bisect_ort.remedy.rewrites.sizes import product, reshape, sizes_of

@@ -6,9 +6,9 @@ import math
 import numpy as np
 from onnx import helper
 
+from bisect_ort.graph.operator_groups import REDUCTIONS
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.operator_groups import REDUCTIONS
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import with_functions_inlined
 from bisect_ort.graph.index import Index
+from bisect_ort.graph.operator_groups import REDEFINED_IN
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.provable import without_claims
 from bisect_ort.graph.types import dtype_of, is_valid, shape_of, tensor_type_of
@@ -28,7 +29,6 @@ from bisect_ort.graph.walk import (
     value_names,
 )
 from bisect_ort.graph.weights import is_external
-from bisect_ort.remedy.rewrites.operator_groups import REDEFINED_IN
 from bisect_ort.remedy.rewrites.registry import VERSION, Results, mend, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
 from bisect_ort.units import release_of

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from bisect_ort.graph.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES, SOFTMAXES
 from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES, SOFTMAXES
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
 

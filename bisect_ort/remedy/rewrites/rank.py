@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.operator_groups import (
+from bisect_ort.graph.operator_groups import (
     BROADCASTING,
     FIRST_WITH_NUMPY_BROADCASTING,
     FIRST_WITH_ONE_SOFTMAX_AXIS,
@@ -16,6 +15,7 @@ from bisect_ort.remedy.rewrites.operator_groups import (
     SEARCHES,
     SOFTMAXES,
 )
+from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require

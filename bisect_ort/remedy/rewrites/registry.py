@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import operator_of
+from bisect_ort.graph.walk import bodies_of, operator_of
 from bisect_ort.remedy.rewrites.site import Site
 
 Results = str | Sequence[str] | None  # the values that stand for the node's outputs; None if the rewrite does not apply
@@ -31,11 +31,11 @@ class _Described:
 class Rewrite(_Described):
     """Replaces one node by others that compute the same for every input. It knows ONNX, and no bug or provider."""
 
-    operators: tuple[str, ...]  # one of another domain than ONNX's is written after that domain. Empty: any
+    operators: tuple[str, ...]  # each after its domain, unless that is ONNX's. Empty: any without a body
     build: Callable[[Site], Results]
 
     def is_for(self, node: NodeProto) -> bool:
-        return not self.operators or operator_of(node) in self.operators
+        return operator_of(node) in self.operators if self.operators else not bodies_of(node)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from bisect_ort.graph.case import Array
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.types import Dimension, dtype_of, shape_of
 from bisect_ort.graph.value_facts import LARGEST_COMPUTED, Facts
-from bisect_ort.graph.walk import copy_of, is_op, keep_items
+from bisect_ort.graph.walk import bodies_of, copy_of, is_op, keep_items
 from bisect_ort.remedy.rewrites.known import known_attributes
 
 # The name of a value, or a constant. A list holds int64, and a number gets the type of the value that it is used with.
@@ -223,7 +223,12 @@ class Site:
     def _types_from(self, node: NodeProto, schema: OpSchema | None) -> dict[str, TypeProto]:
         """Also refuses a node that ONNX rejects, as for an element type that the operator does not take."""
         sources = list(filter(None, node.input))
-        if schema is None or schema.deprecated or any(name not in self.facts.types for name in sources):
+        if (
+            schema is None
+            or schema.deprecated
+            or bodies_of(node)
+            or any(name not in self.facts.types for name in sources)
+        ):
             return {}
         constants = {name: self.facts.constant(name) for name in sources if self._may_be_a_shape(name)}
         data = {name: numpy_helper.from_array(array) for name, array in constants.items() if array is not None}

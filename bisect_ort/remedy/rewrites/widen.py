@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import RUNTIME_DOMAIN
-from bisect_ort.remedy.rewrites.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import HALVES, Site, require

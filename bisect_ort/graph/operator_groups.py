@@ -1,4 +1,4 @@
-"""Groups of operators that several rewrites treat alike."""
+"""Groups of operators that rewrites, proofs and variations treat alike."""
 
 REDUCTIONS = tuple(
     f"Reduce{kind}" for kind in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")

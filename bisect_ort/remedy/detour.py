@@ -1,0 +1,135 @@
+"""The CPU detour: keeps a node on the CPU provider from inside the model file, whatever its operator.
+
+ONNX Runtime leaves a node there if all its inputs come from there or are small constants, and none is float16. That
+rule is applied only below a Shape node. So each other input goes through a *carrier*, an operator that the provider
+lacks, which is steered by a number that comes from a Shape. The nodes below would follow by the same rule, so each
+result is multiplied by a one that only the provider has.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper
+
+from bisect_ort.graph.case import Array
+from bisect_ort.graph.types import dtype_of, float_limits, is_float
+from bisect_ort.graph.walk import is_op
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.registry import Results, Rewrite
+from bisect_ort.remedy.rewrites.site import HALVES, Site, require
+
+DETOUR = "cpu_detour"
+SMALL = 100  # ONNX Runtime takes a constant of at most this many elements to be on the CPU already
+Carrier = Callable[[Site, str, str], str]  # gives a value back as it is. Its last argument is [0], on the CPU.
+
+
+def _through_compress(site: Site, value: str, zero: str) -> str:
+    kept = site.op("Compress", sizes.unsqueeze(site, value, [0]), site.op("Equal", zero, 0), axis=0)
+    return sizes.squeeze(site, kept, [0])
+
+
+def _through_reversal(site: Site, value: str, zero: str) -> str:
+    steps = sizes.unsqueeze(site, value, [0, 1])
+    return sizes.squeeze(site, site.op("ReverseSequence", steps, site.op("Add", zero, 1)), [0, 1])
+
+
+def _through_sequence(site: Site, value: str, zero: str) -> str:
+    return site.op("SequenceAt", site.op("SequenceConstruct", value), sizes.squeeze(site, zero, [0]))
+
+
+def _detour(site: Site, carry: Carrier) -> Results:
+    varying = [name for name in site.inputs if name and _varies(site, name)]
+    require(varying and not is_op(site.node, "Shape", "Size", "CastLike"))
+    zero, half = _zero_on_the_cpu(site, varying[0]), None
+    operands = []
+    for position, name in enumerate(site.inputs):
+        name = name or _stand_in(site, position)
+        if (dtype := _dtype_if_known(site, name)) is not None and dtype.name in HALVES:
+            name, half = site.cast(name, np.float32), dtype
+        stored = site.facts.stored(name)
+        is_small = stored is not None and math.prod(stored.dims) <= SMALL
+        operands.append(name if not name or is_small else carry(site, name, zero))
+    results = site.again(*operands)
+    site.made[-1].name = site.made[-1].name or site.facts.new_name(site.op_type)  # its placement is read by its name
+    return [
+        result and _brought_back(site, result, original, zero, half or _dtype_if_known(site, site.input(0)))
+        for original, result in zip(site.node.output, results, strict=True)
+    ]
+
+
+def _varies(site: Site, value: str) -> bool:
+    """Whether the value depends on the elements of an input, so that no optimizer can work it out."""
+    seen, pending = {value}, [value]
+    while pending:
+        name = pending.pop()
+        if (node := site.facts.producer(name)) is None:
+            if site.facts.stored(name) is None:
+                return True
+        elif is_op(node, "If", "Loop", "Scan"):
+            return True
+        elif not is_op(node, "Shape", "Size"):
+            pending += (sources := set(filter(None, node.input)) - seen)
+            seen |= sources
+    return False
+
+
+def _zero_on_the_cpu(site: Site, varying: str) -> str:
+    """NonZero finds the first element of the value or nothing, and half of that count is always zero."""
+    first = sizes.cut(site, site.op("Reshape", varying, [-1]), 0, 0, 1)
+    count = site.op("Shape", site.op("NonZero", site.op("Cast", first, to=TensorProto.FLOAT)))
+    return site.op("Div", site.op("Gather", count, [1]), 2)
+
+
+def _dtype_if_known(site: Site, value: str) -> np.dtype[np.generic] | None:
+    known = site.facts.types.get(value) or site.facts.declared.get(value, TypeProto())
+    return dtype_of(known) if known.HasField("tensor_type") else None
+
+
+def _stand_in(site: Site, position: int) -> str:
+    """What an optional input means when it is left out, since one that is does not count as being on the CPU."""
+    name, data = site.schema.inputs[position].name if site.schema else "", site.input(0)
+    plain: dict[tuple[str, str], Callable[[], Array | str]] = {
+        ("Resize", "roi"): lambda: np.zeros(0, np.float32),
+        ("Resize", "scales"): lambda: np.zeros(0, np.float32),
+        ("Pad", "constant_value"): lambda: np.zeros((), site.dtype(data)),
+        ("Slice", "axes"): lambda: np.arange(site.size(site.input(1), 0), dtype=site.dtype(site.input(1))),
+        ("Clip", "min"): lambda: np.array(float_limits(site.dtype(data)).min, site.dtype(data)),
+        ("STFT", "window"): lambda: np.ones(site.constant(site.input(3)).item(), site.dtype(data)),
+    }
+    if site.op_type in ("LSTM", "GRU", "RNN") and name == "sequence_lens":
+        steps, batch, _ = sizes.sizes_of(site, data)
+        return site.cast(sizes.expand(site, sizes.as_scalar(site, steps), [batch]), np.int32)
+    if site.op_type in ("LSTM", "GRU", "RNN") and name == "B":
+        return site.value(np.zeros((site.size(site.input(1), 0), 2 * site.size(site.input(1), 1)), site.dtype(data)))
+    return site.value(plain[site.op_type, name]()) if (site.op_type, name) in plain else ""
+
+
+def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.dtype[np.generic] | None) -> str:
+    """`likely` is the type of a result that neither the file nor ONNX knows, as of ONNX Runtime's own operators."""
+    dtype = _dtype_if_known(site, original) or (None if original in site.facts.types else likely)
+    if dtype is None or not (is_float(dtype) or dtype.kind in "iub"):
+        return result
+    if dtype.name in HALVES:  # no reader of these is moved
+        return site.op("Cast", result, to=helper.np_dtype_to_tensor_dtype(dtype))
+    one = site.op("Gather", np.ones(SMALL + 1, dtype), sizes.squeeze(site, zero, [0]))
+    return site.op("And" if dtype.kind == "b" else "Mul", result, one)
+
+
+_CARRIERS: dict[str, Carrier] = {
+    "Compress": _through_compress,
+    "ReverseSequence": _through_reversal,
+    "SequenceAt": _through_sequence,
+}
+DETOURS = [
+    Rewrite(
+        DETOUR,
+        f"Keeps a node on the CPU provider, by passing its inputs through {name}, which the provider lacks.",
+        helps_with=(),
+        is_last_resort=True,
+        operators=(),
+        build=partial(_detour, carry=carrier),
+    )
+    for name, carrier in _CARRIERS.items()
+]

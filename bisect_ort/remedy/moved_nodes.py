@@ -1,0 +1,48 @@
+"""Reads from a session where the nodes of a CPU detour really run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bisect_ort.facts.fix import Detour
+from bisect_ort.facts.subject import Subject
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.functions import Place
+from bisect_ort.graph.walk import is_constant, nodes_in, reads_of
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.trials import Trials
+
+
+def placement_by_name(trials: Trials, case: Case, target: Target) -> LogFacts:
+    """Providers take their nodes after the basic optimizers. The later ones only merge nodes, and rename them."""
+    level = "disable" if target.optimization_level == "disable" else "basic"
+    return trials.placement(case, replace(target, optimization_level=level))
+
+
+def are_on_the_cpu(places: Sequence[Place], logged: LogFacts) -> bool:
+    """ONNX Runtime gives the nodes of a function names of its own, so those are only counted."""
+    if logged.is_all_on_cpu:
+        return True
+    operators = Counter(node.partition(" (")[0] for node in logged.nodes.get(CPU, ()))
+    named = {place.name for place in places if place.name and not place.function}
+    return named <= logged.names_on_cpu and Counter(place.op_type for place in places) <= operators
+
+
+def measure_detour(trials: Trials, users: Subject, fixed: Subject, places: Sequence[Place]) -> Detour | None:
+    """None if one of the nodes at these places has stayed on the provider."""
+    after = placement_by_name(trials, fixed.untouched, fixed.target)
+    if not are_on_the_cpu(places, after):
+        return None
+    before = placement_by_name(trials, users.untouched, users.target)
+    moved, own = after.names_on_cpu - before.names_on_cpu, {place.name for place in places}
+    users_nodes = {node.name: node for node in nodes_in(users.origins.model.graph) if not is_constant(node)}
+    on_the_cpu, followers = set[str](), []
+    for node in nodes_in(fixed.origins.model.graph):
+        is_follower = not on_the_cpu.isdisjoint(reads_of(node)) and node.name in moved
+        if node.name and (node.name in own or is_follower):
+            on_the_cpu.update(node.output)
+            if node.name in users_nodes.keys() - own:
+                followers.append(users.origins.place_of(users_nodes[node.name]))
+    return Detour(list(places), followers, after.copies, before.copies if before.node_counts else None)

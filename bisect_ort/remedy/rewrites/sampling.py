@@ -1,0 +1,123 @@
+"""Decompose: sampling an image at computed places, by gathering its pixels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bisect_ort.remedy.rewrites import sizes
+from bisect_ort.remedy.rewrites.registry import Results, rewrite
+from bisect_ort.remedy.rewrites.site import Site, require
+
+
+class _Image:
+    """A batch of images as a table with a row for each pixel."""
+
+    def __init__(self, site: Site, value: str) -> None:
+        require(site.rank(value) == 4)
+        self._site, self._dtype = site, site.dtype(value)
+        self.batch, self.channels, *self._extent = sizes.sizes_of(site, value)
+        rows = sizes.product(site, [self.batch, *self._extent])
+        self._table = sizes.reshape(site, sizes.transpose(site, value, [0, 2, 3, 1]), [rows, self.channels])
+
+    def length(self, axis: int) -> str:
+        """The height or the width, as a float."""
+        return self._site.cast(sizes.as_scalar(self._site, self._extent[axis]), self._dtype)
+
+    def clamped(self, position: str, axis: int) -> str:
+        site = self._site
+        return site.op("Min", site.op("Max", position, 0), site.op("Sub", self.length(axis), 1))
+
+    def pixels(self, image: str, place: Sequence[str]) -> str:
+        """`place` has the row and the column, as whole floats. The channels are the last axis of the result."""
+        site, index = self._site, image
+        for size, position in zip(self._extent, place, strict=True):
+            index = site.op("Add", site.op("Mul", index, sizes.as_scalar(site, size)), site.cast(position, np.int64))
+        return site.op("Gather", self._table, index, axis=0)
+
+
+def _is_within(site: Site, value: str, low: float, high: str) -> str:
+    return site.op("Not", site.op("Or", site.op("Less", value, low), site.op("Greater", value, high)))
+
+
+@rewrite("GridSample")
+def grid_sample_by_gathering(site: Site) -> Results:
+    """Gathers the pixels around each point of a grid, and weighs them."""
+    mode, padding = site.attribute("mode"), site.attribute("padding_mode")
+    require(mode in ("bilinear", "linear", "nearest") and padding in ("zeros", "border"))
+    site.widen_halves()
+    image, grid = _Image(site, site.input(0)), site.cast(site.input(1), site.dtype(site.input(0)))
+    rows, columns = (_neighbours_on_grid(site, image, grid, axis) for axis in (0, 1))
+    number, terms = sizes.along(site, sizes.count_to(site, image.batch), 0, 3), []
+    for row, row_weight in rows:
+        for column, column_weight in columns:
+            place = image.clamped(row, 0), image.clamped(column, 1)
+            pixels = image.pixels(number, place)
+            if padding == "zeros":
+                gaps = [site.op("Abs", site.op("Sub", *pair)) for pair in zip(place, (row, column), strict=True)]
+                is_outside = sizes.unsqueeze(site, site.op("Greater", site.op("Add", *gaps), 0), [3])
+                pixels = site.op("Where", is_outside, 0, pixels)
+            if row_weight and column_weight:
+                pixels = site.op("Mul", pixels, sizes.unsqueeze(site, site.op("Mul", row_weight, column_weight), [3]))
+            terms.append(pixels)
+    return sizes.transpose(site, site.op("Sum", *terms), [0, 3, 1, 2])
+
+
+def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list[tuple[str, str]]:
+    """Along one axis, the positions that a point takes from, each with its weight unless there is only one."""
+    shifted, length = (
+        site.op("Add", site.op("Gather", grid, np.array(1 - axis, np.int64), axis=3), 1),
+        image.length(axis),
+    )
+    if site.attribute("align_corners"):
+        position = site.op("Mul", site.op("Div", shifted, 2), site.op("Sub", length, 1))
+    else:
+        position = site.op("Div", site.op("Sub", site.op("Mul", shifted, length), 1), 2)
+    if site.attribute("mode") == "nearest":
+        return [(site.op("Round", position), "")]
+    low = site.op("Floor", position)
+    high = site.op("Add", low, 1)
+    return [(low, site.op("Sub", high, position)), (high, site.op("Sub", position, low))]
+
+
+@rewrite("RoiAlign", helps_with="attribute:mode")
+def roi_align_by_gathering(site: Site) -> Results:
+    """Gathers the four pixels around each sample of each box, weighs them, and pools each bin."""
+    samples, bins = site.attribute("sampling_ratio"), [site.attribute(f"output_{name}") for name in ("height", "width")]
+    require(samples > 0)  # else their number depends on the box
+    site.widen_halves()
+    image, count = _Image(site, site.input(0)), sizes.sizes_of(site, site.input(1))[0]
+    rows, columns = (
+        [sizes.unsqueeze(site, each, [2 - axis]) for each in _corners_in_boxes(site, image, axis, bins[axis], samples)]
+        for axis in (0, 1)
+    )
+    is_inside = site.op("And", rows[2], columns[2])
+    place = [site.op("Where", is_inside, each[0], 0) for each in (rows, columns)]
+    weights = site.op("Where", is_inside, site.op("Mul", rows[1], columns[1]), 0)
+    pixels = image.pixels(sizes.along(site, site.input(2), 0, 3), place)
+    pooled, corners = site.op("Mul", pixels, sizes.unsqueeze(site, weights, [3])), 2 * samples
+    reduction = "ReduceMax" if site.attribute("mode") == "max" else "ReduceSum"
+    for done, rest in (([count, bins[0]], [bins[1] * corners, image.channels]), ([count, *bins], [image.channels])):
+        pooled = sizes.reshape(site, pooled, [sizes.product(site, done), corners, sizes.product(site, rest)])
+        pooled = site.op(reduction, pooled, axes=[1])
+    pooled = site.op("Div", pooled, samples**2) if reduction == "ReduceSum" else pooled
+    return sizes.transpose(site, sizes.reshape(site, pooled, [count, *bins, image.channels]), [0, 3, 1, 2])
+
+
+def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int, samples: int) -> tuple[str, str, str]:
+    """Along one axis, two pixels for each sample of each box: where they are, their weights, and whether they count."""
+    is_centred = site.attribute("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
+    boxes = site.op("Sub", site.op("Mul", site.input(1), site.attribute("spatial_scale")), 0.5 * is_centred)
+    start, end = (site.op("Gather", boxes, [first + 1 - axis], axis=1) for first in (0, 2))
+    extent = site.op("Sub", end, start)
+    step = site.op("Div", extent if is_centred else site.op("Max", extent, 1), bins)
+    number, sample, is_high = np.indices((bins, samples, 2), site.dtype(boxes)).reshape(3, -1)
+    in_bin = site.op("Div", site.op("Mul", step, sample + 0.5), samples)
+    position = site.op("Add", site.op("Add", start, site.op("Mul", step, number)), in_bin)
+    clamped = image.clamped(position, axis)
+    low = site.op("Floor", clamped)
+    weights = site.op("Abs", site.op("Sub", site.op("Sub", clamped, low), 1 - is_high))
+    return (
+        image.clamped(site.op("Add", low, is_high), axis),
+        weights,
+        _is_within(site, position, -1, image.length(axis)),
+    )
