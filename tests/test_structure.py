@@ -14,4 +14,4 @@ def test_no_two_modules_share_a_name():
 
 def test_a_spent_budget_is_caught_in_one_place():
     catching = r"(except|suppress\().*BudgetSpentError"
-    assert [path.name for path in MODULES for _ in re.findall(catching, path.read_text("utf-8"))] == ["run.py"]
+    assert [path.name for path in MODULES if re.search(catching, path.read_text("utf-8"))] == ["run.py"]

@@ -78,19 +78,28 @@ def _is_last_optional(node: NodeProto, side: str, case: Case) -> bool:
     return any(each.option == onnx.defs.OpSchema.FormalParameterOption.Optional for each in formal)
 
 
-def with_room_in_the_cache(case: Case) -> Variations:
-    """A kernel may take the past and the present for one buffer of full length."""
+def with_other_caches(case: Case) -> Variations:
+    """A kernel may take the past and the present for one buffer, which has its full length and needs no copy."""
     shapes = {tensor.name: tensor.shape for tensor in computed_on(case)}
-    for node in (node for node in case.model.graph.node if node.op_type == "GroupQueryAttention"):
-        caches, told = node.input[3:5], read_data(case, node.input[6:7])
-        totals = [int(array.max(initial=0)) for arrays in told.values() for array in arrays]
-        if totals and all(len(shapes.get(name, ())) == 4 for name in caches):
-            past, total = shapes[caches[0]][2], max(totals)
-            if total > past:
-                longer = partial(np.pad, pad_width=[(0, 0), (0, 0), (0, total - past), (0, 0)])
-                varied = reshaped(case, dict.fromkeys(caches, longer))
-                failing = f"with a cache that grows from {past:,} to {total:,}"
-                yield Variation("size", varied, failing, "with one that has that length already", node.op_type)
+    for node in (node for node in case.model.graph.node if node.op_type == "GroupQueryAttention" and node.input[6:]):
+        query, _, _, *caches, last, total = node.input[:7]
+        told = [int(array.max(initial=0)) for array in read_data(case, [total])[total]]
+        if not told or len(shapes.get(query, ())) != 3 or any(len(shapes.get(name, ())) != 4 for name in caches):
+            continue
+        new, past, length = shapes[query][1], shapes[caches[0]][2], told[-1]
+        failing = "with earlier tokens in its cache"
+        if length > past:
+            failing = f"with a cache that grows from {past:,} to {length:,}"
+            varied = reshaped(case, dict.fromkeys(caches, partial(_with_length, length)))
+            yield Variation("size", varied, failing, "with one that has that length already", node.op_type)
+        for room in (0, new):
+            edits = {last: partial(np.full_like, fill_value=new - 1), total: partial(np.full_like, fill_value=new)}
+            varied = reshaped(case, {**dict.fromkeys(caches, partial(_with_length, room)), **edits})
+            yield Variation("size", varied, failing, "in a first step, with no earlier tokens", node.op_type)
+
+
+def _with_length(length: int, cache: Array) -> Array:
+    return np.pad(cache[:, :, :length], [(0, 0), (0, 0), (0, max(0, length - cache.shape[2])), (0, 0)])
 
 
 def without_inner_empties(case: Case, record: Callable[[Case], list[Feeds] | None]) -> Variations:

@@ -24,7 +24,7 @@ _MOST_OPERATORS_NAMED = 3
 # The most telling first. Each gives its variations from the closest on, and only the first that passes counts.
 _KINDS = (
     variations.without_empty_tensors,
-    operand_variations.with_room_in_the_cache,
+    operand_variations.with_other_caches,
     variations.with_usual_types,
     variations.with_default_attributes,
     variations.with_other_ranks,

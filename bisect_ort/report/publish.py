@@ -112,7 +112,8 @@ class Publisher:
         self._write_sighting("in_progress")
 
     def _write_sighting(self, status: Status) -> None:
-        has_better = self._findings.faults or (self._options.resume and self._folder_of(1).has_confirmed_repro)
+        has_found = self._findings.faults or self._findings.remedies.fix
+        has_better = has_found or (self._options.resume and self._folder_of(1).has_confirmed_repro)
         if self._sighting and not has_better:
             self._top.write_json(
                 report_of_sighting(self._subject, self._sighting.failure, status, self._trials.counts())

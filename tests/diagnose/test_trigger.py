@@ -1,10 +1,14 @@
 """The trigger says what about the nodes makes them fail, and the twin shows it."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import in_process
+from bisect_ort.diagnose.operand_variations import with_other_optional_values, without_inner_empties
+from bisect_ort.graph.data import data_tensors
 from build_samples import noise, parse
 from in_memory import MemoryRunner, error, run_in_memory
 
@@ -50,3 +54,55 @@ def test_a_fault_that_nothing_changes_has_no_trigger_and_no_twin():
     ).faults
     assert fault.trigger == []
     assert not Path("out/twin").exists()
+
+
+def trigger_of(model, is_faulty, values):
+    def behave(case, trial):
+        return error() if is_faulty(case, [feed.load() for feed in case.runs[-1].values()]) else None
+
+    return run_in_memory(model, MemoryRunner(behave), values=values).faults[0].trigger
+
+
+@pytest.mark.parametrize(
+    ("size", "is_faulty", "rule"),
+    [
+        (129, lambda size: size > 100 and size % 4, "only the multiples of 4 pass"),
+        (7, lambda size: size > 4 and size % 4, "only the multiples of 4 pass"),
+        (129, lambda size: size > 100 and size % 3 == 0, "That is no bound"),
+    ],
+)
+def test_a_size_is_not_called_a_bound_if_larger_ones_pass(size, is_faulty, rule):
+    model = parse(f"g (float[{size}] x) => (float[{size}] y) {{ y = Atan(x) }}")
+    (text,) = trigger_of(model, lambda case, fed: "Atan" in case.operators and is_faulty(fed[0].size), noise(size))
+    assert rule in text
+
+
+def test_an_operand_that_is_broadcast():
+    def is_faulty(case, fed):
+        shapes = {tensor.shape for tensor in data_tensors(case)}
+        return "Add" in case.operators and {len(shape) for shape in shapes} == {2} and len(shapes) > 1
+
+    model = parse("g (float[4,3] x) => (float[4,3] y) { y = Add(x, row) }", row=noise(1, 3))
+    assert any("broadcast from" in text for text in trigger_of(model, is_faulty, noise(4, 3)))
+
+
+def variations_of(kind, model, **feeds):
+    return [(each.aspect, each.case) for each in kind(in_process.case_of(model, **feeds))]
+
+
+def test_an_optional_output_is_left_out():
+    text = "g (float[1,1,4] x) => (float[1,1,2] y) { y, at = MaxPool<kernel_shape=[2], strides=[2]>(x) }"
+    ((aspect, case),) = variations_of(with_other_optional_values, parse(text), x=noise(1, 1, 4))
+    assert (aspect, list(case.model.graph.node[0].output)) == ("optional", ["y"])
+
+
+def test_a_required_input_is_not_left_out():
+    model = parse("g (float[4] x) => (float[4] y) { y = Add(x, x) }")
+    assert variations_of(with_other_optional_values, model, x=noise(4)) == []
+
+
+def test_a_tensor_that_is_empty_because_of_values_gets_elements():
+    text = "g (float[4] x) => (int64[1,?] y) { over = Greater(x, five)\n y = NonZero(over) }"
+    kind = partial(without_inner_empties, record=in_process.record)
+    ((aspect, case),) = variations_of(kind, parse(text, five=np.float32(5)), x=noise(4))
+    assert (aspect, in_process.record(case)[0]["y"].shape) == ("size", (1, 4))

@@ -233,3 +233,47 @@ def test_an_error_at_batch_two_leads_a_wrong_result_at_batch_one():
     result = reduce(parse(text, centres=noise(5), w=noise(4, 4)), ep="dml", diagnose=False)
     assert result.faults[0].kind == "error"
     assert "--all looks into it" in result.summary
+
+
+def rewrites_of_the_fix():
+    return [change["rewrite"] for change in report_in()["fix"]["changes"]]
+
+
+def with_adaptive_roi_align(nodes):
+    """DirectML takes other samples than the CPU provider. Their number depends on the box, so no rewrite applies."""
+    text = f"g (float[1,2,8,8] x, bool go) => (float[3,2,1,3] y) {{ image = Sin(x)\n {nodes}\n y = Tanh(bent) }}"
+    boxes = np.float32([[2, 2, 12, 12], [4, 3, 14, 10], [1, 5, 9, 15]])
+    return parse(text, boxes=boxes, batch=np.int64([0, 0, 0]), nothing=noise(3, 2, 1, 3))
+
+
+ROI_ALIGN = "pooled = RoiAlign<output_width=3>(image, boxes, batch)\n {} = Cos(pooled)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        ROI_ALIGN.format("bent"),
+        f"""bent = If(go) <then_branch = t () => (float[3,2,1,3] a) {{ {ROI_ALIGN.format("a")} }},
+            else_branch = e () => (float[3,2,1,3] b) {{ b = Neg(nothing) }}>""",
+    ],
+    ids=["plain", "in a branch"],
+)
+def test_a_node_that_no_rewrite_repairs_takes_the_detour_alone(nodes):
+    inputs = {"x": noise(1, 2, 8, 8), "go": np.array(True)}
+    result = reduce(with_adaptive_roi_align(nodes), ep="dml", fix=True, inputs=inputs)
+    fix = report_in()["fix"]
+    assert rewrites_of_the_fix() == ["cpu_detour"]
+    assert [place["op_type"] for place in fix["detour"]["nodes"]] == ["RoiAlign"]
+    assert not [node for node in fix["verification"]["cpu_nodes"] if node.startswith(("Sin", "Cos", "Tanh"))]
+    assert fix["detour"]["copies"] > fix["detour"]["copies_before"]
+    assert "was verified on 1.24.4" in result.summary
+
+
+def test_an_if_with_an_empty_output_is_repaired():
+    text = """g (float[4,8] x, bool go) => (float[?,8] rest, float[4,8] y) { rest, y = If(go) <
+        then_branch = t () => (float[?,8] none, float[4,8] a) { none = Constant<value=float[1]{0}>()\n a = Sin(x) },
+        else_branch = e () => (float[4,8] b, float[4,8] c) { b = Neg(x)\n c = Cos(x) }> }"""
+    model = parse(text)
+    model.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(noise(0, 8)))
+    reduce(model, ep="dml", fix=True, inputs={"x": noise(4, 8), "go": np.array(True)})
+    assert rewrites_of_the_fix() == ["keep_every_row"]

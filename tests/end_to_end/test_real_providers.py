@@ -20,7 +20,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target
 from build_samples import noise, parse
-from helpers import SAMPLES, capture, cli, healthy, reduce, report_in, run_attachment, save
+from helpers import SAMPLES, capture, cli, healthy, on_release, reduce, report_in, run_attachment, save
 
 TENSORRT, CUDA, QNN, WEBGPU, OPENVINO, CPU = (
     f"{stem}ExecutionProvider" for stem in ("Tensorrt", "CUDA", "QNN", "WebGpu", "OpenVINO", "CPU")
@@ -206,3 +206,13 @@ extract("word " * 600, tokenize_kwargs={"truncation": False})"""
     assert "Run 2 of a session failed" in done.stdout, done.stderr
     assert cli(*arguments, "--out", "out").returncode == 0
     assert [node["op_type"] for node in report_in()["repro"]["nodes"]] == ["Add"]
+
+
+@pytest.mark.extended
+@on_release("1.32.0")
+def test_a_newer_release_that_passes_the_repro_comes_first(environment_with):
+    old = environment_with("onnxruntime", "1.20.1")
+    model = parse("g (float[2,2] x) => (float[2,2] y) { y = Sin(x) }", 22)
+    result = reduce(model, python=old)
+    assert report_in()["diagnosis"]["passes_on_release"] == "1.32.0"
+    assert result.summary.splitlines()[2].startswith("Upgrade")

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from bisect_ort.facts.fix import Proof
+from bisect_ort.progress import Listener
 from bisect_ort.remedy import edits_to_try
 from bisect_ort.remedy import rewriting as repairs
 from bisect_ort.trials.journal import Journal
@@ -75,10 +76,9 @@ def test_fifty_places_take_few_more_trials_than_one():
     assert trials_with(50) < trials_with(1) + 20
 
 
-@pytest.mark.parametrize("short_by", [3, 8, 15])
-def test_a_limit_leaves_nothing_unverified_and_a_resumed_run_finishes(short_by):
+@pytest.mark.parametrize("limit", [6, 10, 14])
+def test_a_limit_leaves_nothing_unverified_and_a_resumed_run_finishes(limit):
     model, journal = chain("Neg", "Tanh", "Cosh"), Journal()
-    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 6 - short_by
     assert run_in_memory(model, failing_when(fused), journal, fix=True, max_trials=limit).fixed is None
     assert not Path("out/fixed").exists()
     assert "limit" in report_in()["no_fix"]["reason"]
@@ -108,3 +108,38 @@ def test_the_check_of_the_whole_model_is_not_switched_off_by_a_float16_value(mon
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1]), "unread"))
     assert run_in_memory(model, failing_when(fused), fix=True).fixed is None
     assert any("no longer computes the same" in each["result"] for each in report_in()["no_fix"]["tried"])
+
+
+class Phases(Listener):
+    """Notes for each phase whether the fixed model had been written when it began."""
+
+    def __init__(self):
+        self.begun = []
+
+    def phase(self, name):
+        self.begun.append((name, Path(FIXED).exists()))
+
+
+def test_the_fixed_model_is_written_before_any_tensor_is_shrunk():
+    run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True, listener=(phases := Phases()))
+    assert {is_written for name, is_written in phases.begun if name in ("simplify", "confirm", "workaround")} == {True}
+
+
+def test_a_limit_that_ends_the_polishing_leaves_the_fix_and_a_repro():
+    model = chain("Neg", "Tanh", "Cosh")
+    limit = run_in_memory(model, failing_when(fused), fix=True).trials - 8
+    result = run_in_memory(model, failing_when(fused), fix=True, max_trials=limit)
+    assert result.fixed.exists()
+    assert result.faults[0].operators == ["Tanh", "Cosh"]
+
+
+def test_an_interrupt_of_the_polishing_leaves_the_fix_and_a_report_of_it():
+    def behave(case, trial):
+        if Path(FIXED).exists():
+            raise KeyboardInterrupt
+        return error() if fused(case) else None
+
+    with pytest.raises(KeyboardInterrupt):
+        run_in_memory(chain("Neg", "Tanh", "Cosh"), MemoryRunner(behave), fix=True)
+    assert Path(FIXED).exists()
+    assert report_in()["fix"]["changes"][0]["rewrite"].startswith("barrier")

@@ -13,6 +13,7 @@ from bisect_ort.graph.validity import contradictions
 from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import minimize
+from bisect_ort.trials.verdict import Verdict
 
 T = TypeVar("T", bound=Hashable)
 
@@ -93,7 +94,23 @@ def drop_attributes(problem: Problem) -> None:
     def drop(model: ModelProto, place: tuple[int, str]) -> None:
         keep_items(list(nodes_in(model.graph))[place[0]].attribute, lambda attribute: attribute.name != place[1])
 
-    _drop_some(problem, attributes, drop, may_resize=True)
+    case = problem.best
+
+    def passes_without(*places: tuple[int, str]) -> bool:
+        edited = case.draft()
+        for place in places:
+            drop(edited, place)
+        return problem.judge(case.with_model(edited)) is Verdict.PASS
+
+    # Without a message, the default of one attribute may bring another bug that takes over unseen. So if the fault
+    # needs some attribute, another goes only as long as that stays so.
+    needed = (
+        []
+        if problem.traits.message or not attributes[1:]
+        else list(itertools.islice(filter(passes_without, attributes), 1))
+    )
+    harmless = [each for each in attributes if not needed or (each not in needed and passes_without(each, *needed))]
+    _drop_some(problem, harmless, drop, may_resize=True)
 
 
 def _drop_value_info(model: ModelProto) -> None:
