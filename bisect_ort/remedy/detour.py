@@ -3,7 +3,7 @@
 ONNX Runtime leaves a node there if all its inputs come from there or are small constants, and none is float16. That
 rule is applied only below a Shape node. So each other input goes through a *carrier*, an operator that the provider
 lacks, which is steered by a number that comes from a Shape. The nodes below would follow by the same rule, so each
-result is multiplied by a one that only the provider has.
+result goes through a Where, on a condition that only the provider has.
 """
 
 import math
@@ -39,7 +39,7 @@ def _through_sequence(site: Site, value: str, zero: str) -> str:
     return site.op("SequenceAt", site.op("SequenceConstruct", value), sizes.squeeze(site, zero, [0]))
 
 
-def _detour(site: Site, carry: Carrier) -> Results:
+def _detour(site: Site, carry: Carrier, *, returns: bool) -> Results:
     varying = [name for name in site.inputs if name and _varies(site, name)]
     require(varying and not is_op(site.node, "Shape", "Size", "CastLike"))
     zero, half = _zero_on_the_cpu(site, varying[0]), None
@@ -53,6 +53,8 @@ def _detour(site: Site, carry: Carrier) -> Results:
         operands.append(name if not name or is_small else carry(site, name, zero))
     results = site.again(*operands)
     site.made[-1].name = site.made[-1].name or site.facts.new_name(site.op_type)  # its placement is read by its name
+    if not returns and half is None:
+        return results
     return [
         result and _brought_back(site, result, original, zero, half or _dtype_if_known(site, site.input(0)))
         for original, result in zip(site.node.output, results, strict=True)
@@ -113,8 +115,8 @@ def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.
         return result
     if dtype.name in HALVES:  # no reader of these is moved
         return site.op("Cast", result, to=helper.np_dtype_to_tensor_dtype(dtype))
-    one = site.op("Gather", np.ones(SMALL + 1, dtype), sizes.squeeze(site, zero, [0]))
-    return site.op("And" if dtype.kind == "b" else "Mul", result, one)
+    always = site.op("Gather", np.ones(SMALL + 1, bool), sizes.squeeze(site, zero, [0]))
+    return site.op("And", result, always) if dtype.kind == "b" else site.op("Where", always, result, result)
 
 
 _CARRIERS: dict[str, Carrier] = {
@@ -122,6 +124,7 @@ _CARRIERS: dict[str, Carrier] = {
     "ReverseSequence": _through_reversal,
     "SequenceAt": _through_sequence,
 }
+# The provider may fail on the way back too, as with a rank that it lacks. The nodes below must then follow.
 DETOURS = [
     Rewrite(
         DETOUR,
@@ -129,7 +132,8 @@ DETOURS = [
         helps_with=(),
         is_last_resort=True,
         operators=(),
-        build=partial(_detour, carry=carrier),
+        build=partial(_detour, carry=carrier, returns=returns),
     )
     for name, carrier in _CARRIERS.items()
+    for returns in (True, False)
 ]

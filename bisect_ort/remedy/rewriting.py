@@ -21,7 +21,7 @@ from bisect_ort.trials.verdict import Verdict
 
 # Failed attempts of each sort: single rewrites, pairs, unlikely ones, detours and last resorts.
 # Few if each failure harms the machine.
-MOST_FAILURES = 30, 20, 10, 12, 4
+MOST_FAILURES = 30, 20, 10, 18, 4
 MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (4, 0, 0, 1, 0), (8, 2, 1, 3, 1)
 MOST_NODES = 24  # of the repro, counted from its end
 MOST_DETOURED_ALONE = 4  # of a larger repro, only the last node is tried alone

@@ -97,6 +97,12 @@ def _above(index: Index, starts: list[str], floats: Collection[str]) -> list[str
     return list(found)
 
 
+def emptied_by_a_selection(trials: Trials, flat: Case) -> frozenset[str]:
+    """The inner values that are empty in some run, because nothing was selected above them."""
+    sizes, own = _sizes_below_selections(trials, flat, Index(flat.model.graph)), flat.model.graph.output
+    return frozenset(name for name, counts in sizes.items() if not all(counts)) - {value.name for value in own}
+
+
 def _sizes_below_selections(trials: Trials, flat: Case, index: Index) -> dict[str, list[int]]:
     """How many elements each value that depends on a selection has in each run."""
     below: dict[str, None] = {}

@@ -1,6 +1,7 @@
 """Tries every part of a model on its own, fed the reference's values. Many parts share one trial."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,11 +15,14 @@ from bisect_ort.failure.precision import BY_NAME, precision_of
 from bisect_ort.failure.thresholds import Threshold, most_allowances
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.packs import origin_in_pack
 from bisect_ort.graph.slices import cut
+from bisect_ort.graph.walk import keep_items, reads_of
 from bisect_ort.slicing.search import LOCAL
 from bisect_ort.slicing.sequences import minimize
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.trials import Trials
 
 PACKS_FOR_A_LARGE_MODEL = 8
@@ -70,6 +74,7 @@ class Scan:
         self._pack_bytes = min(max(traces.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
         self._acquitted: set[Nodes] = set()
+        self._lost: set[str] = set()  # values that the provider cannot give as outputs
 
     def run(self, order: Sequence[int]) -> Conviction | None:
         starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
@@ -159,10 +164,32 @@ class Scan:
         """A flaky fault gets all its tries."""
         shown: ByOutput[Difference] = []
         for attempt in range(self._oracle.tries):
-            if (differences := self._trials.observe(pack, self._oracle.trial(attempt)).differences) is None:
+            seen = self._trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
+            while self._notes_a_lost_output(pack, seen):
+                seen = self._trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
+            if seen.differences is None:
                 return None
-            shown += [(each.output, each) for each in differences]
+            shown += [(each.output, each) for each in seen.differences]
         return shown
+
+    def _notes_a_lost_output(self, pack: Case, seen: Observation) -> bool:
+        """A fusion may swallow a value that only the cut has made an output. ONNX Runtime then names that value."""
+        named = re.search(r"producing output: (.+)\.$", seen.failure.message) if seen.failure else None
+        outputs = [value.name for value in pack.model.graph.output]
+        if not named or named[1] not in outputs or origin_in_pack(named[1])[1] in self._lost:
+            return False
+        self._lost.add(origin_in_pack(named[1])[1])
+        return True
+
+    def _without_lost_outputs(self, pack: Case) -> Case:
+        """The nodes that read such a value are compared in its place. If there are none, its node goes untried."""
+        lost = {value.name for value in pack.model.graph.output if origin_in_pack(value.name)[1] in self._lost}
+        if not 0 < len(lost) < len(pack.model.graph.output):
+            return pack
+        model, read = pack.draft(), {name for node in pack.model.graph.node for name in reads_of(node)}
+        keep_items(model.graph.output, lambda value: value.name not in lost)
+        self._traces.untried.update(origin_in_pack(name)[1] for name in lost - read)
+        return pack.with_model(model)
 
     def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
         """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""

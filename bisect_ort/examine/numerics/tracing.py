@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisect_ort.examine.numerics.conviction import Conviction, convict, outputs_that_made_it, weighed_in_full
+from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
 from bisect_ort.examine.numerics.traces import Traces
 from bisect_ort.failure.thresholds import onset, suspicious
@@ -38,6 +39,7 @@ class Tracer:
         )
         self._wrong = Problem(whole, partial(self._weighing.judge, trials), trials.record)
         self._faithful, self._frozen = slicers_for(self._diverging, whole)
+        self._never_expose(emptied_by_a_selection(trials, whole))  # they have nothing to compare, and can do harm
         self._index = self._faithful.index
         self._opened: dict[int, Conviction | None] = {}
 
@@ -115,11 +117,14 @@ class Tracer:
             self._traces.note_reference(case, weighed_in_full(self._trials, self._onset, case))
         elif added := outputs_that_made_it(self._trials, conviction, self._whole):
             self._traces.made_by_cuts.append((case.operators, added))
-            self._faithful, self._frozen = (
-                replace(slicer, unexposed=slicer.unexposed.union(added)) for slicer in (self._faithful, self._frozen)
-            )
+            self._never_expose(added)
             return None
         return conviction
+
+    def _never_expose(self, names: Collection[str]) -> None:
+        self._faithful, self._frozen = (
+            replace(slicer, unexposed=slicer.unexposed.union(names)) for slicer in (self._faithful, self._frozen)
+        )
 
     def _look_inside(self, position: int) -> Conviction | None:
         if position not in self._opened:
