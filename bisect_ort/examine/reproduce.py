@@ -1,5 +1,6 @@
 """Runs a whole model and says what it shows. Nothing is sliced here."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -26,7 +27,7 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.units import one_line
 
 ATTEMPTS = 12
-RETRY_SECONDS = 1
+RETRY_SECONDS, SLOW_SECONDS = 1, 10
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Attempts:
     required: int = 1
     is_repeated: bool = True  # there are further ones, for as long as they are quick
     new_processes: Literal["none", "first", "each"] = "first"
+    needs_second_run: bool = True  # even if it is slow, since no later set of inputs may bring one
 
     @classmethod
     def for_set(cls, expected: Expectation, *, is_first: bool) -> "Attempts":
@@ -43,9 +45,8 @@ class Attempts:
             return cls(is_repeated=is_first)
         oracle, is_thorough = expected.cured.oracle, not expected.is_verdict_enough
         new_processes: Literal["none", "first", "each"] = "first" if is_thorough else "none"
-        return cls(
-            oracle.tries + expected.cured.needs_second_run, is_thorough, "each" if oracle.isolated else new_processes
-        )
+        required = oracle.tries + expected.cured.needs_second_run
+        return cls(required, is_thorough, "each" if oracle.isolated else new_processes, not expected.on_nearby_inputs)
 
     def is_in_new_process(self, attempt: int) -> bool:
         if self.new_processes == "each":
@@ -82,7 +83,8 @@ def reproduce(
         elif attempt == 0:
             yield _plain_pass(trials, tried, seen)
         spent += seen.seconds
-        is_long = attempt and not rules.tries and spent > RETRY_SECONDS
+        most_seconds = RETRY_SECONDS if attempt else math.inf if attempts.needs_second_run else SLOW_SECONDS
+        is_long = not rules.tries and spent > most_seconds
         if attempt + 1 >= attempts.required and (trials.is_spent or is_long):
             return
 

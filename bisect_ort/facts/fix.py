@@ -64,7 +64,7 @@ class FixVerification:
 
 @dataclass(frozen=True)
 class RunTime:
-    """The fastest of three runs in one session. None stands for one that could not be measured."""
+    """The fastest of three runs in one session, or one that is slow. None stands for one that could not be measured."""
 
     fixed_seconds: float | None = None
     cpu_seconds: float | None = None  # of the original on the CPU provider

@@ -13,10 +13,11 @@ from bisect_ort.graph.weights import save_to_ship
 from bisect_ort.remedy.verify import Candidate, Verification
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 
 TIMED_RUNS = 3
+SLOW_RUN_SECONDS = 5  # a model that takes longer is not run again just to describe it
 
 
 def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
@@ -33,13 +34,25 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
     assert expected.cured
     assert passes.coverage
     case, difference = fixed.untouched.with_runs(expected.cured.inputs.runs), first.from_original
-    if expected.same_as and passes.agreement not in ("random", "original") and trials.can_compare:
+    if slow := _run_if_slow(trials, candidate):
+        difference = difference or (Threshold().worst(slow.differences) if passes.agreement != "random" else None)
+    elif expected.same_as and passes.agreement not in ("random", "original") and trials.can_compare:
         want = answers_if_any(trials, case if first.sameness == "no answer" else expected.same_as.with_runs(case.runs))
         got = trials.record_on_target(case, fixed.target, trials.rules.full_seconds) if want else None
         difference = Threshold().worst(trials.differences(case, got, want)) if got and want else None
     is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
     on_cpu = trials.placement(case, fixed.target).nodes.get(CPU, [])
     return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, list(passes.notes))
+
+
+def _run_if_slow(trials: Trials, candidate: Candidate) -> Observation | None:
+    """The first trial of the verification, from the journal."""
+    fixed, expected = candidate.subject, candidate.expected
+    if expected.original or not expected.cured:
+        return None
+    trial = Trial(fixed.target, trials.rules.full_seconds, compare=True, fresh=True)
+    seen = trials.observe(fixed.untouched.with_runs(expected.cured.inputs.runs), trial)
+    return seen if (seen.fastest_run or 0) > SLOW_RUN_SECONDS else None
 
 
 def measure_time(trials: Trials, candidate: Candidate, feeds: Feeds) -> RunTime:
@@ -54,7 +67,8 @@ def measure_time(trials: Trials, candidate: Candidate, feeds: Feeds) -> RunTime:
         seen = trials.observe(case.with_runs([feeds] * TIMED_RUNS), trial)
         return seen.fastest_run if seen.ran_through else None
 
-    seconds, unoptimized = fastest_run(fixed.untouched, fixed.target), fixed.target.as_reference()
+    slow, unoptimized = _run_if_slow(trials, candidate), fixed.target.as_reference()
+    seconds = slow.fastest_run if slow else fastest_run(fixed.untouched, fixed.target)
     may_optimize = fixed.target.provider != CPU or original is not None
     if may_optimize and (on_cpu := fastest_run(before, replace(unoptimized, optimization_level="all"))):
         return RunTime(seconds, on_cpu)

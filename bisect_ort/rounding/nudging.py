@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from bisect_ort.graph.walk import (
 )
 from bisect_ort.graph.weights import read_tensor
 from bisect_ort.graph.widening import widened
-from bisect_ort.rounding.slack import Slack, slack_of
+from bisect_ort.rounding.slack import Slack, is_tanh_of_a_gelu, slack_of
 
 HALF_A_STEP = 0.5  # a fused kernel may give the neighbouring code
 _GIVE_OTHER_TYPES = ("Greater", "Less", "Equal", "Is", "Arg", "Shape", "Size", "Non", "Cast", "Sequence", "Optional")
@@ -69,6 +69,7 @@ class Nudger:
         self._types = known_types(frozen_inputs(case) or case)
         self.elements = element_types(case, self._types)
         self._constants = {name for graph in graphs_in(case.model.graph) for name in Index(graph).constants}
+        self._producers = {name: node for node in nodes_in(case.model.graph) for name in node.output}
         self._codes = quantized_values(case.model)
         fed = [size for run in case.runs for feed in run.values() for size in feed.shape or ()]
         self._longest_fed = max(fed, default=1)
@@ -104,14 +105,14 @@ class Nudger:
                 # Nudging one side of a product is enough, and weights are large. An integer kernel has only scales.
                 if is_due and (name not in self._constants or node.op_type.startswith("QLinear")):
                     node.input[position] = writer.new_value(name)
-                    writer.nudge(name, node.input[position], slack.operands, 0, 0)
+                    writer.nudge(name, node.input[position], Slack(result=slack.operands))
             writer.nodes.append(node)
             absolute = slack.absolute + self._half_a_step(node)
             for position, name in enumerate(node.output):
                 if (slack.result or absolute) and self.elements.get(name) in BY_ELEMENT_TYPE:
                     node.output[position] = writer.new_value(name)
                     writer.made.discard(node.output[position])
-                    writer.nudge(node.output[position], name, slack.result, absolute, slack.one_rounding)
+                    writer.nudge(node.output[position], name, replace(slack, absolute=absolute))
                     already[name] = slack.result
         replace_items(graph.node, writer.nodes)
 
@@ -124,6 +125,7 @@ class Nudger:
         result = self._shape(node.output[0]) if node.output else None
         if node.input and self._shape(node.input[0]) is None:
             operands[0], result = [self._longest_fed], None
+        node = helper.make_node("Gelu", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
         return slack_of(node, precision, operands, result, is_lowered=precision is not (declared or FLOAT32))
 
     def _shape(self, name: str) -> list[int] | None:
@@ -155,9 +157,10 @@ class _Writer:
         self.made.add(name)
         return name
 
-    def nudge(self, source: str, result: str, relative: float, absolute: float, one_sided: float) -> None:
+    def nudge(self, source: str, result: str, slack: Slack) -> None:
         """A factor leaves zeros, infinities and signs as they are."""
         draw, element = self._draw, self.elements[source]
+        relative, absolute, one_sided = slack.result, slack.absolute, slack.one_rounding
         is_narrow = element in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
         value = self._add("Cast", [source], TensorProto.FLOAT, to=TensorProto.FLOAT) if is_narrow else source
         low, high = (one_sided / 4, one_sided / 2) if draw.is_one_sided else (-relative, relative)
@@ -166,6 +169,10 @@ class _Writer:
             value = self._add("Div" if draw.is_opposite else "Mul", [value, factor])
         if absolute:
             shift = self._noise(value, 0 if draw.is_one_sided else -absolute, absolute)
+            value = self._add("Sub" if draw.is_opposite else "Add", [value, shift])
+        if slack.of_largest:
+            largest = self._add("ReduceMax", [self._add("Abs", [value])], keepdims=0)
+            shift = self._add("Mul", [self._noise(value, -slack.of_largest, slack.of_largest), largest])
             value = self._add("Sub" if draw.is_opposite else "Add", [value, shift])
         last = helper.make_node("Cast", [value], [result], to=element) if is_narrow else None
         self.nodes.append(last or helper.make_node("Identity", [value], [result]))

@@ -5,7 +5,7 @@ sum and the budgets of approximated functions are set here. Cancellation, steps 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import NodeProto
@@ -40,6 +40,7 @@ _ELEMENT_BY_ELEMENT = {
 _SAMPLING = ("Resize", "Upsample", "RoiAlign", "GridSample")
 _TRANSFORMS = ("DFT", "STFT")
 _ONLY_FIRST_IS_DATA = ("Resize", "Upsample", "Pow", "Dropout", "Pad", "OneHot")  # the others set shapes or powers
+_STEPS_UP_TO_THE_CUBE = 5
 
 Shape = Sequence[int]
 
@@ -52,6 +53,7 @@ class Slack:
     result: float = 0
     absolute: float = 0  # of the result
     one_rounding: float = 0  # the part of `result` that may fall to the same side in every element
+    of_largest: float = 0  # as a share of the result's largest element
     data_operands: int | None = None  # how many of the first operands that goes for. None: all.
 
 
@@ -75,7 +77,21 @@ def slack_of(
         of_operands = ROUNDINGS_OF_VALUES * FLOAT32.epsilon * _longest_axis([*operands, result or ()])
     if node.op_type in _TRANSFORMS:
         of_operands += COARSE_BUDGET
-    return Slack(max(usual, of_operands), max(usual, of_sum), _budget(node, precision), usual, data_operands)
+    # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
+    of_largest = usual * (node.op_type in _TRANSFORMS)
+    budget = _budget(node, precision)
+    return Slack(max(usual, of_operands), max(usual, of_sum), budget, usual, of_largest, data_operands)
+
+
+def is_tanh_of_a_gelu(node: NodeProto, producers: Mapping[str, NodeProto]) -> bool:
+    """Whether it reads a cubic. Runtimes fuse that form into a GELU, for which a kernel may use Erf instead."""
+    above = [node] if is_op(node, "Tanh") else []
+    for _ in range(_STEPS_UP_TO_THE_CUBE):
+        above = [producers[name] for each in above for name in each.input if name in producers]
+        above = [each for each in above if is_op(each, "Mul", "Add", "Pow", "Cast")]
+        if any(each.op_type == "Pow" or len(set(each.input)) < len(each.input) for each in above):
+            return True
+    return False
 
 
 def _is_exact(node: NodeProto) -> bool:

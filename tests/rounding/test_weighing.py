@@ -1,5 +1,6 @@
 """An allowance is what honest rounding could do. The real CPU provider measures it, and numpy plays the target."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,24 @@ def test_a_cosine_magnifies_the_rounding_of_a_large_angle_only(size, convicts):
 def test_another_label_is_excused_only_at_a_tie(second, convicts):
     model = parse("g (float[3] x) => (int64[1] y) { scores = Add(x, x)\n y = ArgMax(scores) }")
     assert allowance_of(model, np.int64([1]), x=np.float32([2, second, 0])).convicts == convicts
+
+
+def test_a_gelu_with_erf_may_stand_for_one_with_tanh():
+    text = """g (float[512] x) => (float[512] y) { cube = Pow(x, three)\n small = Mul(cube, a)\n sum = Add(x, small)
+        inner = Mul(sum, b)\n bent = Tanh(inner)\n gate = Add(bent, one)
+        wide = Mul(x, gate)\n y = Mul(wide, half) }"""
+    numbers = {"three": 3, "a": 0.044715, "b": 0.7978846, "one": 1, "half": 0.5}
+    model, x = parse(text, **{name: np.float32(each) for name, each in numbers.items()}), 2 * noise(512)
+    with_erf = np.float32([each / 2 * (1 + math.erf(each / 2**0.5)) for each in x])
+    assert not allowance_of(model, with_erf, x=x).convicts
+
+
+def test_the_sign_of_what_a_transform_makes_zero_is_open():
+    text = "g (float[1,8,1] x) => (float[1,8,2] y) { spectrum = DFT(x)\n y = Sign(spectrum) }"
+    model, x = parse(text), noise(1, 8, 1)
+    got = record(case_of(model, x=x))[0]["y"].load().copy()
+    got[0, 0, 1] = -1
+    assert not allowance_of(model, got, x=x).convicts
 
 
 def test_a_target_that_is_closer_to_float64_than_the_reference_is_not_convicted():
