@@ -16,7 +16,7 @@ from bisect_ort.examine.numerics.inquiry import Suspicion, inquire, keep_if_past
 from bisect_ort.examine.numerics.overflow import overflow_warning
 from bisect_ort.examine.numerics.partial import comparable_part
 from bisect_ort.examine.numerics.suspicions import Suspicions
-from bisect_ort.examine.reproduce import Attempts, reproduce
+from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts, reproduce
 from bisect_ort.examine.sameness import compare_wholes
 from bisect_ort.facts.covered import Coverage, InputSet, NotCompared
 from bisect_ort.facts.endings import Inconclusive, Passes, weakest
@@ -25,7 +25,7 @@ from bisect_ort.facts.findings import Findings, Sighting
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure, describe, format_difference
-from bisect_ort.failure.thresholds import suspicious
+from bisect_ort.failure.thresholds import CLEARLY_WRONG, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
@@ -36,6 +36,10 @@ from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
+_ONLY_IN_PARTS = (
+    "Rounding or chance alone changes its output, and it is slow here. So it was run on one set of inputs, and is "
+    "verified by the proofs and by a check of each of its parts."
+)
 
 
 def examine(trials: Trials, subject: Subject, expected: Expectation, findings: Findings | None = None) -> "Examination":
@@ -57,6 +61,7 @@ class Examination:
         self._conversion = expected.original and ConversionJudge(trials, subject, expected, findings)
         self._rest: Case | None = None
         self._suspicions = Suspicions(trials)
+        self._is_slow_and_chaotic = False  # then further inputs would take long, and say nothing of its numbers
 
     @property
     def comparison(self) -> Comparison | None:
@@ -99,6 +104,8 @@ class Examination:
             self.passes.append(outcome)
             if not self._suspicions.waiting:
                 self.findings.sighted(None)
+            if self._is_slow_and_chaotic:
+                break
         together, covered = explorer.together(), Coverage([], [])
         if not original:
             if len(self.passes) > 1 and (fault := self._in_one_session(together)):
@@ -229,6 +236,10 @@ class Examination:
             return Passes()
         outcome = self._look_into(suspicion)
         self._suspicions.add_settled(suspicion)
+        is_slow_and_far = suspicion.seen.seconds > SLOW_SECONDS and suspicion.worst.relative > CLEARLY_WRONG
+        if isinstance(outcome, Passes) and is_slow_and_far and self._expected.same_as:
+            self._is_slow_and_chaotic = True
+            return replace(outcome, notes=(*outcome.notes, _ONLY_IN_PARTS))
         return outcome
 
     def _covered(self, explorer: Explorer, above_outputs: Coverage) -> Passes:

@@ -20,7 +20,9 @@ ROUNDINGS_INSIDE = 64  # in the format that kernels calculate in, which is never
 # The absolute errors that WGSL and Direct3D allow for a sine, and WebNN for erf, are of this size.
 COARSE_BUDGET, COARSE_BUDGET_IN_HALF = 2**-11, 2**-7
 FINE_BUDGET = 2**-16  # WGSL allows 1e-5 for tanh, from which kernels make the other smooth functions
-_COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf", "Gelu", "BiasGelu", "FastGelu")
+_COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf")
+_GELUS = ("Gelu", "BiasGelu", "FastGelu")
+GELU_BUDGET = 2**-9  # kernels use its two forms for each other. Those are up to 2**-11 apart, and not at random.
 
 # These only move, choose or compare elements, so with the same operands they have one right result.
 _EXACT = {
@@ -78,7 +80,7 @@ def slack_of(
     if node.op_type in _TRANSFORMS:
         of_operands += COARSE_BUDGET
     # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
-    of_largest = usual * (node.op_type in _TRANSFORMS)
+    of_largest = max(usual, COARSE_BUDGET / 4) * (node.op_type in _TRANSFORMS)
     budget = _budget(node, precision)
     return Slack(max(usual, of_operands), max(usual, of_sum), budget, usual, of_largest, data_operands)
 
@@ -107,8 +109,9 @@ def _normalizes(node: NodeProto) -> bool:
 
 
 def _budget(node: NodeProto, precision: Precision) -> float:
-    if node.op_type in _COARSELY_APPROXIMATED:
-        return COARSE_BUDGET_IN_HALF if precision.drifts and precision is not TF32 else COARSE_BUDGET
+    if node.op_type in (*_COARSELY_APPROXIMATED, *_GELUS):
+        in_full = GELU_BUDGET if node.op_type in _GELUS else COARSE_BUDGET
+        return COARSE_BUDGET_IN_HALF if precision.drifts and precision is not TF32 else in_full
     return max(FINE_BUDGET, precision.epsilon) if is_approximated(node) and node.op_type not in _TRANSFORMS else 0
 
 

@@ -11,6 +11,7 @@ from bisect_ort.facts.subject import Original
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation
+from build_samples import parse
 from in_memory import (
     EIGHT_NODES,
     MemoryReference,
@@ -119,3 +120,13 @@ def test_the_rest_of_a_model_that_killed_the_reference_may_have_its_shapes_infer
     faults = iter(examination)
     examination.go_on_with(replace(next(faults).whole, may_infer=False))
     assert next(faults).best.may_infer
+
+
+@pytest.mark.parametrize(("seconds", "sets"), [(1, 2), (20, 1)])
+def test_a_slow_fix_that_magnifies_rounding_is_checked_on_one_set(seconds, sets):
+    model = parse("g (float[4] x) => (float[4] y) { a = Mul(x, big)\n y = Sin(a) }", big=np.float32(1e6))
+    fault = first_fault(model, MemoryRunner(failing_on("Sin")))[1]
+    wrong = {"Mul": lambda a, b: np.nextafter(a * b, np.float32(np.inf))}
+    runner = MemoryRunner(lambda case, trial: Observation(seconds=seconds), wrong)
+    expected = Expectation(same_as=case_of(model), cured=fault, on_nearby_inputs=True)
+    assert len(ending_of(model, runner, expected=expected).coverage.inputs) == sets
