@@ -35,6 +35,7 @@ _KINDS = (
     variations.with_other_dynamism,
     variations.with_other_constants,
 )
+_IN_THE_NUMBERS = variations.without_empty_tensors, variations.with_usual_types, variations.with_tame_values
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
 
 
 def conditions_in_the_numbers(trials: Trials, fault: Fault) -> list[Condition]:
-    """The part of the trigger that lies in the types and the values."""
-    case, kinds = fault.confirmed.case, (variations.with_usual_types, variations.with_tame_values)
+    """The part of the trigger that lies in the types and the values, or in there being none."""
+    case, kinds = fault.confirmed.case, _IN_THE_NUMBERS
     if not case.may_infer or case.data_bytes > LARGEST_VARIED or fault.is_drift:
         return []
     return [_condition(each, case) for each in _first_of_each_aspect(_Judge(trials, fault), case, kinds)]

@@ -203,7 +203,8 @@ class _Inquiry:
     def _convicted(self, conviction: Conviction) -> Fault:
         self._note_size(conviction.case)
         mismatch = self._mismatch(conviction.worst, conviction.first_divergence)
-        fault = self._fault(conviction.oracle, replace(mismatch, in_whole=self._suspicion.worst))
+        in_whole = None if self._is_by_chance else self._suspicion.worst
+        fault = self._fault(conviction.oracle, replace(mismatch, in_whole=in_whole))
         located, notes = conviction.located, self._notes_on_cuts()
         return replace(fault, best=conviction.case, located=located, anchor=conviction.anchor, notes=notes)
 

@@ -1,6 +1,7 @@
 """Avoid empty tensors: no detections, nothing to scatter. A kernel that gets one may leave its result unwritten."""
 
 import numpy as np
+from onnx import TensorProto, TypeProto
 
 from bisect_ort.graph.operator_groups import (
     FIRST_WITH_ONE_SOFTMAX_AXIS,
@@ -11,6 +12,7 @@ from bisect_ort.graph.operator_groups import (
     SEARCHES,
     SOFTMAXES,
 )
+from bisect_ort.graph.types import shape_of
 from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
@@ -123,6 +125,16 @@ def scatter_to_a_spare_row(site: Site) -> Results:
     indices = _with_spare(site, _past_the_spare(site, indices, steps), axis, last)
     result = site.again(_with_spare(site, data, axis), indices, _with_spare(site, updates, axis))[0]
     return _without_spare(site, result, axis)
+
+
+@rewrite("ScatterND", "ScatterElements", helps_with="size")
+def data_if_nothing_is_scattered(site: Site) -> Results:
+    """Takes the data itself in place of the result whenever there are no updates."""
+    data, _, updates = site.inputs
+    shape = shape_of(site.facts.types.get(updates, TypeProto()))
+    require(shape is None or not all(isinstance(size, int) and size for size in shape))
+    has_updates = site.op("Cast", site.op("Size", updates), to=TensorProto.BOOL)
+    return site.op("Where", has_updates, site.again()[0], data)
 
 
 @rewrite("Split", helps_with="size")
