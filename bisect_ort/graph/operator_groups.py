@@ -5,6 +5,7 @@ REDUCTIONS = tuple(
 )
 SEARCHES = ("ArgMax", "ArgMin")
 SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+TRANSFORMS = ("DFT", "STFT")
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 POOLS = ("MaxPool", "AveragePool", "LpPool")
 GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from bisect_ort.failure.precision import FLOAT16, FLOAT32, TF32, Precision
+from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import is_approximated, sums_products
 from bisect_ort.graph.walk import is_op
 
@@ -23,6 +24,7 @@ FINE_BUDGET = 2**-16  # WGSL allows 1e-5 for tanh, from which kernels make the o
 _COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf")
 _GELUS = ("Gelu", "BiasGelu", "FastGelu")
 GELU_BUDGET = 2**-9  # kernels use its two forms for each other. Those are up to 2**-11 apart, and not at random.
+TRANSFORM_BUDGET = 2**-13  # of the largest result. The CPU provider needs it unless the length is a power of two.
 
 # These only move, choose or compare elements, so with the same operands they have one right result.
 _EXACT = {
@@ -40,7 +42,6 @@ _ELEMENT_BY_ELEMENT = {
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
 }
 _SAMPLING = ("Resize", "Upsample", "RoiAlign", "GridSample")
-_TRANSFORMS = ("DFT", "STFT")
 _ONLY_FIRST_IS_DATA = ("Resize", "Upsample", "Pow", "Dropout", "Pad", "OneHot")  # the others set shapes or powers
 _STEPS_UP_TO_THE_CUBE = 5
 
@@ -77,10 +78,10 @@ def slack_of(
     of_operands = 0 if _normalizes(node) else of_sum
     if node.op_type in _SAMPLING:  # a position is rounded too, and a late one most
         of_operands = ROUNDINGS_OF_VALUES * FLOAT32.epsilon * _longest_axis([*operands, result or ()])
-    if node.op_type in _TRANSFORMS:
+    if node.op_type in TRANSFORMS:
         of_operands += COARSE_BUDGET
     # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
-    of_largest = max(usual, COARSE_BUDGET / 4) * (node.op_type in _TRANSFORMS)
+    of_largest = max(usual, TRANSFORM_BUDGET) * (node.op_type in TRANSFORMS)
     budget = _budget(node, precision)
     return Slack(max(usual, of_operands), max(usual, of_sum), budget, usual, of_largest, data_operands)
 
@@ -112,13 +113,13 @@ def _budget(node: NodeProto, precision: Precision) -> float:
     if node.op_type in (*_COARSELY_APPROXIMATED, *_GELUS):
         in_full = GELU_BUDGET if node.op_type in _GELUS else COARSE_BUDGET
         return COARSE_BUDGET_IN_HALF if precision.drifts and precision is not TF32 else in_full
-    return max(FINE_BUDGET, precision.epsilon) if is_approximated(node) and node.op_type not in _TRANSFORMS else 0
+    return max(FINE_BUDGET, precision.epsilon) if is_approximated(node) and node.op_type not in TRANSFORMS else 0
 
 
 def _terms(node: NodeProto, operands: Sequence[Shape], result: Shape | None) -> int:
     """How many values are added for one element. For an operator that is not known here, the longest axis."""
     first, weights = (*operands, (), ())[:2]
-    is_recurrent_or_transform = sums_products(node) or node.op_type in _TRANSFORMS
+    is_recurrent_or_transform = sums_products(node) or node.op_type in TRANSFORMS
     if node.op_type in (*_ELEMENT_BY_ELEMENT, *_SAMPLING) or (is_approximated(node) and not is_recurrent_or_transform):
         return 1
     if is_op(node, "Conv", "ConvTranspose") and weights:

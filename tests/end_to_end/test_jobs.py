@@ -56,7 +56,8 @@ def test_the_result_and_the_journal_are_the_same_for_any_jobs(collected, sample)
     alone = reduce(model, jobs=1, out="one_job")
     assert not collected
     together = reduce(model, jobs=3, out="three_jobs")
-    assert any("level='all'" in key for key in collected)
+    if "crash" in sample:  # a wrong result is located in packs, with no large trial to run ahead
+        assert any("level='all'" in key for key in collected)
     assert any("level='disable'" in key for key in collected)
     assert together.trials == alone.trials
     assert journal_of("three_jobs") == journal_of("one_job")

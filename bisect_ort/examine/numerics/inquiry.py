@@ -75,7 +75,7 @@ class _Inquiry:
         self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
         self._breaks_tolerance = trials.rules.tolerance is not None and not suspicion.is_hidden
         self._history = [(trials.count, self._whole.node_count)]
-        self._traces = Traces(suspicion.seen.peak_memory, self._note_size)
+        self._traces = Traces(suspicion.seen.peak_memory, self._note_if_smaller)
         self._tracer = Tracer(trials, self._oracle, self._whole, self._traces)
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once the whole has been weighed
@@ -195,6 +195,11 @@ class _Inquiry:
             f"result only if {listed([repr(name) for name in added[:3]])} is made an output."
             for operators, added in self._traces.made_by_cuts[:1]
         )
+
+    def _note_if_smaller(self, case: Case) -> None:
+        """The search for the onset starts from the whole again, while the scan's smaller slice is kept."""
+        if case.node_count < self._history[-1][1]:
+            self._note_size(case)
 
     def _note_size(self, case: Case) -> None:
         self._history.append((self._trials.count, case.node_count))

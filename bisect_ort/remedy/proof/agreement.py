@@ -27,6 +27,7 @@ class Rounding:
     coarsest: float  # the epsilon of the narrowest float that they read or give
     terms: int  # no sum has more; one if they work element by element
     is_approximated: bool  # kernels compute them to an absolute accuracy
+    of_largest: float  # any element may be off by this share of the largest one
     is_quantizing: bool
     may_saturate: bool  # evaluators give infinity or the end of the type, each as it likes
 
@@ -75,6 +76,8 @@ def _beyond_rounding(got: Array, want: Array, rounding: Rounding, moved: Sequenc
     inside = max(inside, min(rounding.coarsest, epsilon_of(np.dtype(np.float32))))
     share = (ROUNDINGS_INSIDE + math.sqrt(rounding.terms) / 4) * inside + ROUNDINGS_OF_RESULTS * rounding.coarsest
     floor = max(float(limits.smallest_normal), ROUNDINGS_INSIDE * inside if rounding.is_approximated else 0)
+    if rounding.of_largest:
+        floor += rounding.of_largest * float(magnitudes_of(want).max(initial=0))
     for start in range(0, want.size, CHUNK):
         with np.errstate(all="ignore"):
             ours, theirs, *others = (

@@ -12,6 +12,7 @@ from onnx import ModelProto, TypeProto, helper
 from bisect_ort.failure.distance import in_types_of
 from bisect_ort.graph.case import Case, Feed, Feeds, Value, arrays_in
 from bisect_ort.graph.domains import violations
+from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import draws_numbers, has_approximations, is_quantizing
 from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
@@ -20,6 +21,7 @@ from bisect_ort.remedy.proof.agreement import Rounding, disagreement, epsilon_of
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.evaluation import Evaluation, meanings_of, ways_to_run
 from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
+from bisect_ort.rounding.slack import TRANSFORM_BUDGET
 from bisect_ort.trials.rules import SHORTEST_LIMIT
 from bisect_ort.trials.runner import Evaluator
 
@@ -160,8 +162,6 @@ class Bench:
         return are_floats and got[name].dtype == declared
 
     def _rounding(self, feeds: Feeds, results: Feeds, least: float) -> Rounding:
-        if any(is_op(node, "DFT", "STFT") for node in self._place.old.nodes):
-            least = LOST_DIGITS  # the CPU provider does, unless the length is a power of two
         values, nodes = [*feeds.values(), *results.values()], self._place.old.nodes
         floats = [each.dtype for each in values if each.dtype is not None and is_float(each.dtype)]
         sizes = [*(each.shape or () for each in feeds.values()), *(each.dims for each in tensors_in(self._old.model))]
@@ -169,6 +169,7 @@ class Bench:
             coarsest=max([least, *(epsilon_of(each) for each in floats if each.itemsize > 1)]),
             terms=1 if works_element_by_element(nodes) else max(2, *map(math.prod, sizes), 0),
             is_approximated=has_approximations(self._old.model) and nodes[0].op_type != "Softplus",
+            of_largest=TRANSFORM_BUDGET if any(is_op(node, *TRANSFORMS) for node in nodes) else 0,
             is_quantizing=any(map(is_quantizing, nodes)),
             may_saturate=any(is_op(node, *_SATURATING) for node in nodes),
         )
