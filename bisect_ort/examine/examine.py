@@ -27,6 +27,7 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure, describe, format_difference
 from bisect_ort.failure.thresholds import CLEARLY_WRONG, suspicious
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import is_flat
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.slices import with_outputs
@@ -183,6 +184,8 @@ class Examination:
         if isinstance(judged, Fault) or (isinstance(judged, Passes) and not expected.same_as):
             return judged
         attempts = Attempts.for_set(expected, is_first=is_first)
+        if self._suspicions.has_cleared_parts and is_flat(case.model) and not subject.script:
+            attempts = replace(attempts, weighing="nudges")
         may_wait = not (expected.original or (expected.cured and is_first))
         outcome = self._against_reference(subject, case, inputs, attempts, may_wait=may_wait)
         if isinstance(judged, Inconclusive):  # the conversion does not explain it, so only a fault of another kind can

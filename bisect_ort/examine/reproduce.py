@@ -19,7 +19,7 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
-from bisect_ort.failure.thresholds import suspicious
+from bisect_ort.failure.thresholds import Weighing, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
@@ -38,6 +38,7 @@ class Attempts:
     is_repeated: bool = True  # there are further ones, for as long as they are quick
     new_processes: Literal["none", "first", "each"] = "first"
     needs_second_run: bool = True  # even if it is slow, since no later set of inputs may bring one
+    weighing: Weighing | None = None  # saves a second run where a difference will only be weighed as a whole
 
     @classmethod
     def for_set(cls, expected: Expectation, *, is_first: bool) -> "Attempts":
@@ -68,7 +69,7 @@ def reproduce(
     for attempt in range(max(attempts.required, rules.tries or (ATTEMPTS if attempts.is_repeated else 1))):
         tried, is_fresh = twice if attempt else case, attempts.is_in_new_process(attempt) or subject.script is not None
         trial = Trial(target, rules.full_seconds, compare=True, fresh=is_fresh, attempt=attempt, script=subject.script)
-        seen = trials.observe(tried, trial)
+        seen = trials.observe(tried, replace(trial, weighing=attempts.weighing))
         require_fair_run(trials, trial, seen)
         if seen.failure:
             sighted(Sighting(seen.failure))

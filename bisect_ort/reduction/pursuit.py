@@ -54,6 +54,8 @@ class Pursuit:
         self._keep(self.fault)  # which saves it from time to time
         oracle, cure = self.fault.oracle, self.fault.cure
         verdict = oracle.judge(self._trials, case)
+        if verdict is Verdict.OTHER and (other := oracle.try_case(self._trials, case)[1].failure):
+            self.problem.costly_misses += other.kind != "error"
         if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
             return Verdict.OTHER
         if verdict is Verdict.SAME and self.fault.is_convicted and not self._is_same_wrong_result(case):

@@ -17,7 +17,8 @@ from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
 
 TIMED_RUNS = 3
-SLOW_RUN_SECONDS = 5  # a model that takes longer is not run again just to describe it
+# A model that takes longer is not run again just to describe it. A first run may include compiling.
+SLOW_RUN_SECONDS, SLOW_FIRST_RUN_SECONDS = 1, 5
 
 
 def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
@@ -46,13 +47,15 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
 
 
 def _run_if_slow(trials: Trials, candidate: Candidate) -> Observation | None:
-    """The first trial of the verification, from the journal."""
+    """A trial of the verification, from the journal: the one with a second run, if there was time for that."""
     fixed, expected = candidate.subject, candidate.expected
     if expected.original or not expected.cured:
         return None
-    trial = Trial(fixed.target, trials.rules.full_seconds, compare=True, fresh=True)
-    seen = trials.observe(fixed.untouched.with_runs(expected.cured.inputs.runs), trial)
-    return seen if (seen.fastest_run or 0) > SLOW_RUN_SECONDS else None
+    runs, trial = expected.cured.inputs.runs, Trial(fixed.target, trials.rules.full_seconds, compare=True)
+    if twice := trials.seen_before(fixed.untouched.with_runs([*runs, *runs]), replace(trial, attempt=1)):
+        return twice if (twice.fastest_run or 0) > SLOW_RUN_SECONDS else None
+    once = trials.observe(fixed.untouched.with_runs(runs), replace(trial, fresh=True))
+    return once if (once.fastest_run or 0) > SLOW_FIRST_RUN_SECONDS else None
 
 
 def measure_time(trials: Trials, candidate: Candidate, feeds: Feeds) -> RunTime:

@@ -53,6 +53,7 @@ class Problem:
     expect: Callable[[Iterable[Case]], None] = lambda cases: None
     # An operator that must stay, because without it the failure could be any other that looks the same.
     anchor_op: str | None = None
+    costly_misses: int = 0  # candidates that crashed, hung or ran out of memory, where the fault itself does not
 
     def probe(self, case: Case | None) -> Verdict:
         """Judges a slice, and keeps it if it fails the same way and is smaller."""

@@ -85,6 +85,11 @@ class Trials:
         self.show_progress()
         return seen
 
+    def seen_before(self, case: Case, trial: Trial) -> Observation | None:
+        """What `observe` has answered already, if it was asked. Nothing is run."""
+        key, seen = self._look_up(case, identity_of(trial), trial.seconds)
+        return seen if key in self._asked else None
+
     def expect_cases(self, cases: Iterable[Case], trial: Trial) -> None:
         """A hint for the next `observe`: if that case passes, these follow. It changes no result and no count."""
         trial = replace(trial, compare=trial.compare and self.can_compare)

@@ -1,7 +1,10 @@
 import numpy as np
 
+from bisect_ort.failure.failure import Failure
 from bisect_ort.reduction.locate import locate
 from bisect_ort.reduction.minimize import minimize
+from bisect_ort.trials.runner import Observation
+from build_samples import noise, parse
 from helpers import report_in, repro_inputs
 from in_memory import EIGHT_NODES, MemoryRunner, chain, error, failing_on, first_fault, run_in_memory
 
@@ -26,6 +29,18 @@ def test_a_located_fault_becomes_one_minimal_and_loses_the_users_values():
     fault = minimize(trials, locate(trials, fault))
     assert fault.is_one_minimal
     assert fault.best.synthetic == set(fault.best.runs[0])
+
+
+def test_a_small_repro_is_not_shrunk_at_length_if_each_edit_runs_out_of_memory():
+    def is_edited(case):
+        return case.runs[0]["X"].shape != (3, 5, 7, 11)
+
+    def behave(case, trial):
+        return Observation(Failure("memory", "run", "bad_alloc")) if is_edited(case) else error()
+
+    model, runner = parse("g (float[3,5,7,11] X) => (float[3,5,7,11] Y) { Y = Cosh(X) }"), MemoryRunner(behave)
+    assert run_in_memory(model, runner, values=noise(3, 5, 7, 11), diagnose=False).faults[0].operators == ["Cosh"]
+    assert sum(is_edited(case) for case, _ in runner.asked) == 2
 
 
 def test_a_fault_that_a_limit_has_stopped_costs_no_trial():

@@ -12,6 +12,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.remedy import edits_to_try
 from bisect_ort.remedy import rewriting as repairs
 from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.runner import Observation
 from build_samples import parse
 from helpers import (
     report_in,
@@ -46,6 +47,31 @@ def test_a_rewrite_that_helps_only_the_repro_is_taken_back_and_named():
     assert "Tanh and Cosh" in no_fix["reason"]
     assert no_fix["changes"] == []
     assert any(each["change"] == "barrier_after" and "whole model" in each["result"] for each in no_fix["tried"])
+
+
+@pytest.mark.parametrize(("seconds", "is_timed_apart"), [(0.5, True), (2, False)])
+def test_a_slow_fixed_model_is_timed_by_the_runs_that_verified_it(seconds, is_timed_apart):
+    def behave(case, trial):
+        is_faulty = fused(case) and trial.target.optimization_level != "disable"
+        return error() if is_faulty else Observation(fastest_run=seconds)
+
+    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), runner := MemoryRunner(behave), fix=True).fixed
+    assert report_in()["fix"]["time"]["fixed_seconds"] == seconds
+    assert any(len(case.runs) == 3 and "Max" in case.operators for case, _ in runner.asked) == is_timed_apart
+
+
+def test_a_fixed_model_that_drifts_is_run_once_on_each_further_set_of_inputs():
+    model = parse("g (float[N] X) => (float[N] Y) { a = Tanh(X)  b = Cosh(a)  Y = Sin(b) }")
+    runner = failing_when(fused)
+    runner.wrong = {"Sin": lambda values: np.sin(values) + np.float32(4e-4)}
+    assert run_in_memory(model, runner, fix=True).fixed
+    assert report_in()["fix"]["verification"]["agreement"] == "drift"
+    at_other_sizes = [
+        case.runs[0]["X"].digest
+        for case, _ in runner.asked
+        if "Max" in case.operators and [run["X"].shape != (4,) for run in case.runs if "X" in run] == [True]
+    ]
+    assert 0 < len(at_other_sizes) == len(set(at_other_sizes))
 
 
 def test_a_rewrite_that_changes_the_result_is_refused(monkeypatch):

@@ -11,6 +11,7 @@ from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.walk import keep_items
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,26 @@ def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) ->
     added = [value.name for value in case.model.graph.output if value.name not in own]
     if not added:
         return []
-    any_sort = replace(pinned_to(conviction.worst), sort=None)
-
-    def is_wrong_in(other: Case) -> bool:
-        differences = replace(conviction.oracle, threshold=any_sort).try_case(trials, other)[1].differences
-        return differences is None or any(each.output == wrong and any_sort.is_met_by(each) for each in differences)
-
     model = case.draft()
     keep_items(model.graph.output, lambda value: value.name in own)
-    return [] if is_wrong_in(case.with_model(model)) or is_wrong_in(with_outputs(whole, [wrong])) else added
+    others = case.with_model(model), with_outputs(whole, [wrong])
+    return [] if any(_may_be_wrong_in(trials, conviction, other) for other in others) else added
+
+
+def is_absent_from(trials: Trials, conviction: Conviction, whole: Case) -> bool:
+    """Whether the wrong value is right in the whole model, and rounding explains all of that model's outputs.
+
+    A cut can make shapes static or a constant an input, and so lead to kernels that the model itself never uses.
+    """
+    if conviction.case.node_count >= whole.node_count:
+        return False
+    if _may_be_wrong_in(trials, conviction, with_outputs(whole, [conviction.worst.output])):
+        return False
+    weighing = replace(conviction.oracle.weighing("nudges"), seconds=trials.rules.full_seconds)
+    return weighing.try_case(trials, whole)[0] is Verdict.PASS
+
+
+def _may_be_wrong_in(trials: Trials, conviction: Conviction, other: Case) -> bool:
+    wrong, any_sort = conviction.worst.output, replace(pinned_to(conviction.worst), sort=None)
+    differences = replace(conviction.oracle, threshold=any_sort).try_case(trials, other)[1].differences
+    return differences is None or any(each.output == wrong and any_sort.is_met_by(each) for each in differences)

@@ -94,8 +94,10 @@ class _Inquiry:
         return self._without_conviction()
 
     def drift_of_the_whole(self) -> Passes | None:
-        if not self._is_by_chance and (not self._weigh_whole() or self._is_unexplained):
-            return None
+        if not self._is_by_chance:
+            self._take_allowance_from(self._suspicion.seen)
+            if not (self._worst.allowance or self._weigh_whole()) or self._is_unexplained:
+                return None
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
 
     def _in_parts(self) -> Conviction | None:
@@ -134,11 +136,14 @@ class _Inquiry:
         oracle = replace(self._oracle, seconds=trials.rules.full_seconds)
         trial = replace(oracle.trial(), weighing="nudges", script=script, fresh=oracle.isolated or script is not None)
         verdict, seen = oracle.try_case(trials, self._suspicion.whole if script else self._whole, trial)
+        self._take_allowance_from(seen)
+        return verdict is Verdict.SAME
+
+    def _take_allowance_from(self, seen: Observation) -> None:
         by_chance = random_values(Index(self._whole.model.graph))
         weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
         own = next((each for each in weighed if (each.output, each.run) == (self._worst.output, self._worst.run)), None)
         self._worst = Threshold(weighing="nudges").worst(weighed) or own or self._worst
-        return verdict is Verdict.SAME
 
     @property
     def _is_unexplained(self) -> bool:
@@ -190,10 +195,13 @@ class _Inquiry:
         )
 
     def _notes_on_cuts(self) -> tuple[str, ...]:
-        return tuple(
+        if not self._traces.made_by_cuts:
+            return ()
+        operators, added = self._traces.made_by_cuts[0]
+        condition = f"{listed([repr(name) for name in added[:3]])} is made an output" if added else "it is cut out"
+        return (
             f"The provider has a further fault, which this model does not meet: {' + '.join(operators)} gives a wrong "
-            f"result only if {listed([repr(name) for name in added[:3]])} is made an output."
-            for operators, added in self._traces.made_by_cuts[:1]
+            f"result only if {condition}.",
         )
 
     def _note_if_smaller(self, case: Case) -> None:

@@ -33,6 +33,10 @@ class Suspicions:
         self._checked: list[InputSet] = []  # on which the parts have been cleared
         self._errors: dict[Hashable, float] = {}  # the largest so far, by run and output
 
+    @property
+    def has_cleared_parts(self) -> bool:
+        return bool(self._checked)
+
     def add(self, suspicion: Suspicion) -> None:
         self._worse_than_before(suspicion)
         self.waiting.append(suspicion)
@@ -68,7 +72,7 @@ class Suspicions:
 
         for suspicion in sorted(self.waiting, key=lambda each: (not each.is_hidden, _rank(each)), reverse=True):
             is_checked = (
-                bool(self._checked)
+                self.has_cleared_parts
                 and not (is_repeat(suspicion) or self._trials.rules.tolerance)
                 and bodies_run(suspicion.inputs) <= set().union(*map(bodies_run, self._checked))
             )

@@ -20,7 +20,7 @@ class Traces:
     worst_part: Difference | None = None
     reference_is_off: Difference | None = None
     reference_saturates: bool = False
-    made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and the added outputs
+    made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and any added outputs
 
     def note_reference(self, case: Case, differences: Iterable[Difference]) -> None:
         """Takes note if the slice differs because the reference is the one that is off."""

@@ -4,7 +4,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from bisect_ort.examine.numerics.conviction import Conviction, convict, outputs_that_made_it, weighed_in_full
+from bisect_ort.examine.numerics.conviction import (
+    Conviction,
+    convict,
+    is_absent_from,
+    outputs_that_made_it,
+    weighed_in_full,
+)
 from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
 from bisect_ort.examine.numerics.traces import Traces
@@ -112,12 +118,15 @@ class Tracer:
         return self._convict(case) if case else None
 
     def _convict(self, case: Case) -> Conviction | None:
-        """A fault that the cut has made is noted, and no further slice is cut in that way."""
+        """A fault that the cut has made is only noted. If an added output made it, no further slice exposes that."""
         if (conviction := convict(self._trials, self._onset, case)) is None:
             self._traces.note_reference(case, weighed_in_full(self._trials, self._onset, case))
         elif added := outputs_that_made_it(self._trials, conviction, self._whole):
             self._traces.made_by_cuts.append((case.operators, added))
             self._never_expose(added)
+            return None
+        elif is_absent_from(self._trials, conviction, self._whole):
+            self._traces.made_by_cuts.append((case.operators, []))
             return None
         return conviction
 

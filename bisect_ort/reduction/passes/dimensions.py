@@ -10,19 +10,24 @@ from bisect_ort.graph.types import frozen_inputs, with_refreshed_shapes
 from bisect_ort.slicing.problem import Problem
 
 ALREADY_SMALL, ALREADY_SMALL_WHEN_COSTLY = 64, 4096  # elements
+MOST_COSTLY_MISSES = 2  # after so many, an edit is likely to cost what a costly failure does
 
 
 def shrink_dimensions(problem: Problem) -> None:
-    enough = ALREADY_SMALL_WHEN_COSTLY if problem.traits.is_costly else ALREADY_SMALL
     for least in (1, 2):
-        if problem.best.element_count > enough:
+        if problem.best.element_count > _small_enough(problem):
             _try(problem, Move({size: least for size in _sizes(problem.best) if size > least}))
     for size in _sizes(problem.best):
-        if problem.best.element_count > enough:
+        if problem.best.element_count > _small_enough(problem):
             _shrink(problem, size, _moves_of_all)
     for tensor in sorted(data_tensors(problem.best), key=lambda tensor: -tensor.size):
-        for axis, size in enumerate(tensor.shape if tensor.size > 4 * enough else ()):
+        for axis, size in enumerate(tensor.shape if tensor.size > 4 * _small_enough(problem) else ()):
             _shrink(problem, size, lambda _, old, new: iter([Move({old: new}, (tensor.name, axis))]))  # noqa: B023
+
+
+def _small_enough(problem: Problem) -> int:
+    is_costly = problem.traits.is_costly or problem.costly_misses >= MOST_COSTLY_MISSES
+    return ALREADY_SMALL_WHEN_COSTLY if is_costly else ALREADY_SMALL
 
 
 def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Iterator[Move]]) -> None:
