@@ -1,6 +1,9 @@
 """Says how many allowances the worst part of each model is off: far under the limit if healthy, and far over if not.
 
-python scripts/benchmark_margins.py MODEL... -- COMMAND...    COMMAND starts bisect-ort, and chooses the provider
+python scripts/benchmark_margins.py MODEL... -- PYTHON FLAGS...    PYTHON has bisect-ort, and FLAGS choose the provider
+
+The tool stops nudging once an error is under the limit, so its own figure for a healthy part is only a bound. Here
+every draw is made.
 """
 
 import json
@@ -12,11 +15,26 @@ import time
 from pathlib import Path
 
 
-def measure(model: Path, command: list[str]) -> str:
+WITH_EVERY_DRAW = (
+    "from bisect_ort.cli.app import main; from bisect_ort.rounding import weighing as w; "
+    "w.EXPLAINED = w.TIMES_FOR_A_FAULT = 1; w._PATIENCE.update(nudges=w.MOST_PAIRS); main()"
+)
+
+
+def measure(model: Path, python: str, *flags: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
         done = subprocess.run(
-            [*command, str(model.absolute()), "--no-diagnose", "--out", str(Path(folder, "out"))],
+            [
+                python,
+                "-c",
+                WITH_EVERY_DRAW,
+                str(model.absolute()),
+                *flags,
+                "--no-diagnose",
+                "--out",
+                str(Path(folder, "out")),
+            ],
             env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
             input=b"",
             capture_output=True,
@@ -40,7 +58,7 @@ def main() -> None:
     split = sys.argv.index("--")
     print("| Model | Result | Allowances | Seconds |\n" + "|---" * 4 + "|")
     for model in sys.argv[1:split]:
-        print(measure(Path(model), sys.argv[split + 1 :]), flush=True)
+        print(measure(Path(model), *sys.argv[split + 1 :]), flush=True)
 
 
 if __name__ == "__main__":
