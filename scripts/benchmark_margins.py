@@ -14,7 +14,6 @@ import tempfile
 import time
 from pathlib import Path
 
-
 WITH_EVERY_DRAW = (
     "from bisect_ort.cli.app import main; from bisect_ort.rounding import weighing as w; "
     "w.EXPLAINED = w.TIMES_FOR_A_FAULT = 1; w._PATIENCE.update(nudges=w.MOST_PAIRS); main()"
