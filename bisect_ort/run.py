@@ -88,6 +88,8 @@ def _pursue_faults_behind(trials: Trials, findings: Findings) -> None:
 
 def _pursue(trials: Trials, fault: Fault, findings: Findings, options: Options) -> Fault:
     """Takes a located fault to its repro and its cause, unless only its place is of interest."""
+    if options.diagnose and not (findings.faults or fault.is_stopped):
+        trials.expect_newer_releases()
     if not findings.number_of(fault):
         fault = minimize(trials, fault, findings.keep)
     if findings.number_of(fault) or (findings.faults and not options.all):

@@ -51,20 +51,27 @@ class Runtimes:
             self.reference.start_spares()
 
     def newer(self, target: Target) -> Iterator[Pool]:
-        """Those that have a later release and the target's providers, the newest first.
+        """Those that have a later release and the target's providers, the newest first."""
+        for pool in self._later_releases(target):
+            with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
+                if set(target.chain) <= {*pool.info().providers, *pool.info().plugins}:
+                    yield pool
 
-        They are looked for where the tool knows of any: the reference's environment, its own, and those of `releases`.
-        """
+    def start_newest(self, target: Target) -> None:
+        """Starts the worker that `newer` needs first, without waiting for it."""
+        if pool := next(self._later_releases(target), None):
+            with contextlib.suppress(RuntimeUnusableError):
+                pool.start_spares()
+
+    def _later_releases(self, target: Target) -> Iterator[Pool]:
+        """Looks where the tool knows of any: the reference's environment, its own, and those of `releases`."""
         current, found = release_of(self.target.info().version), other_installations()
         if self.reference not in (None, self.target, self.onnx) and self.reference:
             found[self.reference.python] = self.reference.info().version
         for python in sorted(found, key=lambda python: release_of(found[python]), reverse=True):
             if release_of(found[python]) <= current or target.ep_library:
                 return
-            pool = self._others.setdefault(python, Pool(python, self._scratch))
-            with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
-                if set(target.chain) <= {*pool.info().providers, *pool.info().plugins}:
-                    yield pool
+            yield self._others.setdefault(python, Pool(python, self._scratch))
 
     def describe(self, target: Target) -> Environment:
         info = self.target.info()

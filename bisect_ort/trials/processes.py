@@ -246,4 +246,5 @@ def proven_backends(
         second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),
         recorder=recorder,
         newer_releases=tuple if command else newer_releases,
+        expect_newer_releases=lambda: None if command else runtimes.start_newest(target),
     )

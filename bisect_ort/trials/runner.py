@@ -132,3 +132,4 @@ class Backends:
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot
     newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version; started only when asked for
+    expect_newer_releases: Callable[[], None] = lambda: None

@@ -123,6 +123,9 @@ class Trials:
         ]
         return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
 
+    def expect_newer_releases(self) -> None:
+        self._backends.expect_newer_releases()
+
     def on_newer_releases(self, case: Case, trial: Trial) -> Iterator[tuple[str, Observation]]:
         """What the trial shows on each newer ONNX Runtime that is installed with the provider, the newest first."""
         for version, runner in self._backends.newer_releases():
