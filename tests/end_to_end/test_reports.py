@@ -93,4 +93,4 @@ def test_the_page_in_chromium(scheme, tmp_path):
     assert seen["background"] == {"light": "rgb(255, 255, 255)", "dark": "rgb(20, 23, 28)"}[scheme]
     assert seen["headings"][:3] == ["The trigger", "A fix to try", "Workaround"]
     assert seen["headings"][3:] == ["The failing nodes", "Measurements", "Experiments", "Environment"]
-    assert (seen["counts"], seen["spills"], seen["overlaps"]) == ([2, 2, 2, 6], 0, 0)
+    assert (seen["counts"], seen["spills"], seen["overlaps"]) == ([2, 2, 3, 6 + 5], 0, 0)  # outputs + parts
