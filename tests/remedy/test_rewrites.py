@@ -180,6 +180,8 @@ def test_the_attributes_of_the_runtimes_own_operators_have_its_defaults():
     ours, theirs = {}, {}
     for operator, attributes in RUNTIME_OPERATORS.items():
         for name, default in attributes.items():
+            if name in ("softcap", "smooth_softmax") and name not in schemas[operator].attributes:
+                continue  # the lowest release that the package allows has neither
             stated = onnx.AttributeProto.FromString(schemas[operator].attributes[name]._default_value)
             if stated.type:
                 ours[operator, name], theirs[operator, name] = default, onnx.helper.get_attribute_value(stated)
