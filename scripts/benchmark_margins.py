@@ -3,7 +3,7 @@
 python scripts/benchmark_margins.py MODEL... -- PYTHON FLAGS...    PYTHON has bisect-ort, and FLAGS choose the provider
 
 The tool stops nudging once an error is under the limit, so its own figure for a healthy part is only a bound. Here
-every draw is made.
+it goes on down to one allowance, which takes much longer.
 """
 
 import json
@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-WITH_EVERY_DRAW = (
+WITH_MORE_DRAWS = (
     "from bisect_ort.cli.app import main; from bisect_ort.rounding import weighing as w; "
     "w.EXPLAINED = w.TIMES_FOR_A_FAULT = 1; w._PATIENCE.update(nudges=w.MOST_PAIRS); main()"
 )
@@ -27,7 +27,7 @@ def measure(model: Path, python: str, *flags: str) -> str:
             [
                 python,
                 "-c",
-                WITH_EVERY_DRAW,
+                WITH_MORE_DRAWS,
                 str(model.absolute()),
                 *flags,
                 "--no-diagnose",
