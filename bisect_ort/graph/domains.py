@@ -15,7 +15,7 @@ _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalizati
 _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
-_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, "ConvTranspose", "QLinearConv")
+_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, "ConvTranspose", "QLinearConv", "DFT")
 
 
 def violations(case: Case) -> set[str]:
@@ -71,7 +71,11 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
 
     The weights of a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for
     each channel, or older runtimes read past its end. An image that is sampled needs pixels, and each box an index.
+    A one-sided inverse transform takes complex numbers, though older runtimes accept real ones.
     """
+    if node.op_type == "DFT":
+        takes_half = {"inverse", "onesided"} <= {attribute.name for attribute in node.attribute if attribute.i}
+        return not takes_half or shapes.get(node.input[0], [2])[-1:] == [2]
     if node.op_type in _SAMPLING:
         counts = {shapes[name][0] for name in node.input[1:] if shapes.get(name)}
         return all(shapes.get(node.input[0], [])[2:]) and len(counts) < 2

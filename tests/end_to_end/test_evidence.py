@@ -84,6 +84,7 @@ def test_a_tolerance_that_a_lower_precision_breaks_is_not_for_the_provider_to_fi
     assert (report_in()["diagnosis"]["blame"], fault.workaround["provider_options"]) == ("precision", {"use_tf32": "0"})
 
 
+@on_release("1.32.0")  # in 1.24 the setting that shows it crashes
 def test_int8_products_that_saturate_are_named():
     text = """g (float[4,64] x) => (float[4,8] y) { codes = QuantizeLinear(x, step, zero)
         a = DequantizeLinear(codes, step, zero)\n b = DequantizeLinear(w, step, middle)\n y = MatMul(a, b) }"""

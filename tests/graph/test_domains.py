@@ -21,3 +21,9 @@ def test_a_quantized_convolution_needs_a_bias_for_each_channel(channels, found):
     text = "g (uint8[1,1,2] x, uint8[N,1,1] w) => (uint8[1,?,2] y) { y = QLinearConv(x, s, z, w, s, z, s, z, bias) }"
     model = parse(text, s=np.float32(1), z=np.uint8(0), bias=np.int32([1, 2, 3]))
     assert violations(case_of(model, x=np.ones((1, 1, 2), np.uint8), w=np.ones((channels, 1, 1), np.uint8))) == found
+
+
+@pytest.mark.parametrize(("inverse", "parts", "found"), [(1, 2, set()), (1, 1, {"y"}), (0, 1, set())])
+def test_a_one_sided_inverse_transform_needs_complex_numbers(inverse, parts, found):
+    model = parse(f"g (float[1,3,N] x) => (float[1,?,?] y) {{ y = DFT<inverse={inverse}, onesided=1>(x) }}")
+    assert violations(case_of(model, x=noise(1, 3, parts))) == found
