@@ -131,5 +131,5 @@ class Backends:
     evaluators: Sequence[Evaluator]  # the most trusted first. There are some even if the user wants no reference.
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot
-    newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version; started only when asked for
-    expect_newer_releases: Callable[[], None] = lambda: None
+    newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version
+    expect_newer_releases: Callable[[], None] = lambda: None  # a hint, so that the newest can start ahead of need
