@@ -31,6 +31,15 @@ class NotTestedError(RuntimeUnusableError):
         self.result = result
 
 
+class NothingTakenError(NotTestedError):
+    """A model runs, and all of it on the CPU provider."""
+
+    def __init__(self, provider: str, reason: str, *, has_logged_reason: bool = False) -> None:
+        what = f"{provider} took no node of this model: all of it fell back to the CPU provider, so nothing was tested."
+        super().__init__(f"{what} {reason}", "falls back to the CPU provider")
+        self.has_logged_reason = has_logged_reason
+
+
 class UnconfirmedError(BisectError):
     """The model failed, but cannot be made to fail again."""
 

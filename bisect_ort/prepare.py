@@ -30,6 +30,7 @@ from bisect_ort.result import Result
 from bisect_ort.run import run
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.crowd import default_jobs
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.command_line import command_to_resume
@@ -106,6 +107,8 @@ def _load_subject(
         inputs, input_problem = Inputs([], [], []), error
     case = Case(loaded.model, inputs.runs * options.runs, folder)
     target = choose_target(options, runtimes, listener)
+    if options.no_cpu_fallback and target.provider == CPU:
+        raise BadInputError("--no-cpu-fallback needs another provider than the CPU provider. Choose one with --ep.")
     environment = runtimes.describe(target)
     if options.ep is None and not command:
         listener.notice(f"Using {target.provider} of ONNX Runtime {environment.onnxruntime}; --ep chooses another.")

@@ -37,6 +37,7 @@ class Result:
     not_compared: str | None = None  # what a pass did not compare with the reference, and why
     coverage: str | None = None  # the inputs that a pass was tried on, and the branches that never ran
     fixed: Path | None = None  # with `fix`, the repaired model, if one was verified
+    placement: str | None = None  # how much of the model the provider takes, and why it leaves the rest
 
     @property
     def failed(self) -> bool:

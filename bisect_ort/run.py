@@ -1,6 +1,7 @@
 """The order of the work. The steps enter what they learn in the findings, and only the publisher writes."""
 
 from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix
+from bisect_ort.diagnose.placement.fallbacks import faults_and_fallbacks, note_placement
 from bisect_ort.examine.examine import Examination, examine
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.fault import Fault
@@ -34,9 +35,9 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
         try:
             examination = examine(trials, subject, expected, findings)
             with findings.searching():
-                for fault in examination:
+                for fault in faults_and_fallbacks(trials, examination, is_fallback_a_fault=options.no_cpu_fallback):
                     fault = locate(trials, fault, findings.keep)
-                    if options.wants_fix and not (findings.faults or fault.conversion):
+                    if options.wants_fix and not (findings.faults or fault.conversion or fault.left):
                         _fix_first(trials, examination, fault, options)
                     fault = _pursue(trials, fault, findings, options)
                     if not options.wants_every_place:
@@ -49,6 +50,7 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                 change_settings(trials, findings, options)
                 suggest_fix(trials, findings, options)
                 pin_nodes(trials, findings)
+                note_placement(trials, findings, findings.faults[0].inputs)
             elif options.diagnose:
                 raise_precision(trials, findings)
         except BudgetSpentError:

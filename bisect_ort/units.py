@@ -46,6 +46,10 @@ def format_size(size: float) -> str:
     return f"{size:.1f} GB"
 
 
+def format_duration(seconds: float) -> str:
+    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.2g} ms"
+
+
 def format_share(share: float) -> str:
     """As a percentage of three significant digits. Only an extreme one gets an exponent."""
     rounded = float(f"{100 * share:.3g}")

@@ -136,6 +136,10 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
 
 
 def _attempt(trials: Trials, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
+    if left := stored.manifest.signature.left_operator:
+        placing = replace(trial, must_take=left, create_only=True)
+        if failure := trials.observe(stored.case, placing).failure:
+            return failure
     seen, outputs = runner.run(stored.case, trial)
     if seen.obstacle:
         raise RuntimeUnusableError(f"The repro could not be run: {seen.obstacle}")

@@ -6,13 +6,12 @@ from bisect_ort.facts.measurements import LARGEST_HALF
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.graph.walk import all_nodes, opsets_of
 from bisect_ort.runtime.format_support import release_that_loads
-from bisect_ort.runtime.ort_log import MAX_NAMED_NODES
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed, shortened
 
 Conclusion = tuple[Blame, str]
-_MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED = 6, 3
+_MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED, _MOST_NODES_NAMED = 6, 3, 50
 
 
 def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
@@ -29,7 +28,7 @@ def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
         lowest_failing_level=evidence.lowest_failing_level,
         optimizers=list(evidence.optimizers),
         placement=evidence.log.node_counts,
-        placed_nodes={provider: nodes[:MAX_NAMED_NODES] for provider, nodes in evidence.log.nodes.items()},
+        placed_nodes={provider: nodes[:_MOST_NODES_NAMED] for provider, nodes in evidence.log.nodes.items()},
         experiments=list(evidence.experiments),
         each_optimizer_cures=evidence.each_optimizer_cures,
         report_to=_addressee(blame, evidence, fault),

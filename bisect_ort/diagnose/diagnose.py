@@ -8,6 +8,7 @@ from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments, reference_on_repro
 from bisect_ort.diagnose.gathering import gather_evidence
+from bisect_ort.diagnose.placement.fallbacks import diagnose_fallback
 from bisect_ort.diagnose.trigger import Trigger, conditions_in_the_numbers, find_trigger
 from bisect_ort.diagnose.users_side import newer_release_that_passes
 from bisect_ort.examine.numerics.overflow import find_overflow
@@ -29,6 +30,8 @@ def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     if fault.repro is None or fault.conversion:
         return fault
     trials.begin("diagnose")
+    if fault.left:
+        return _diagnosed_fallback(trials, fault, keep)
     tried = fault
     evidence = gather_evidence(trials, tried)
     if afresh := _afresh_if_cured_by_leftovers(trials, fault.repro, evidence):
@@ -40,6 +43,17 @@ def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     keep(_blaming(overflow, fault))
     trigger = find_trigger(trials, tried, evidence)
     keep(fault := _blaming(overflow, _with_trigger(trials, fault, trigger, tried.confirmed.oracle)))
+    return fault
+
+
+def _diagnosed_fallback(trials: Trials, fault: Fault, keep: Keep) -> Fault:
+    """The trigger stands without a twin, since a provider may take a form and then get it wrong."""
+    fault, taken = diagnose_fallback(trials, fault)
+    keep(fault)
+    if taken:
+        keep(
+            fault := replace(fault, twin=_confirmed_twin(trials, fault.confirmed.oracle, taken, fault.subject.scratch))
+        )
     return fault
 
 

@@ -6,7 +6,7 @@ It is asked of the user's model, of a converted model, of a fixed model, of stag
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bisect_ort.errors import BadInputError, NotTestedError
+from bisect_ort.errors import BadInputError, NothingTakenError
 from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.judging import ConversionJudge
 from bisect_ort.examine.expectation import Expectation
@@ -18,7 +18,7 @@ from bisect_ort.examine.numerics.partial import comparable_part
 from bisect_ort.examine.numerics.suspicions import Suspicions
 from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts, reproduce
 from bisect_ort.examine.sameness import compare_wholes
-from bisect_ort.facts.covered import Coverage, InputSet, NotCompared
+from bisect_ort.facts.covered import NO_INPUTS, Coverage, InputSet, NotCompared
 from bisect_ort.facts.endings import Inconclusive, Passes, weakest
 from bisect_ort.facts.fault import Fault, Outcome
 from bisect_ort.facts.findings import Findings, Sighting
@@ -58,6 +58,7 @@ class Examination:
     def __init__(self, trials: Trials, subject: Subject, expected: Expectation, findings: Findings) -> None:
         self.findings, self.original = findings, expected.original
         self.passes: list[Passes] = []  # one for each set of inputs so far
+        self.first_inputs = NO_INPUTS
         self._trials, self._subject, self._expected = trials, subject, expected
         self._conversion = expected.original and ConversionJudge(trials, subject, expected, findings)
         self._rest: Case | None = None
@@ -99,6 +100,7 @@ class Examination:
         original = self._expected.original
         explorer = Explorer(self._trials, self._subject.with_case(original.case) if original else self._subject)
         for inputs in explorer.sets_for(self._expected):
+            self.first_inputs = explorer.first
             outcome = self._on(inputs)
             if not isinstance(outcome, Passes):
                 return self._with_what_waits(outcome)
@@ -252,7 +254,7 @@ class Examination:
             raise subject.input_problem
         first, passes = subject.untouched.with_runs(explorer.first.runs), weakest(self.passes)
         if not subject.script:
-            _require_provider(trials, subject, first if expected.cured else subject.untouched)
+            _require_provider(trials, subject)
         if not expected.is_verdict_enough:
             by_sets = explorer.coverage()
             notes = [*by_sets.notes, *above_outputs.notes]
@@ -290,16 +292,12 @@ def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str
     return describe(worst, "the test data") if worst else None
 
 
-def _require_provider(trials: Trials, subject: Subject, case: Case) -> None:
-    logged = trials.placement(case, subject.target)
+def _require_provider(trials: Trials, subject: Subject) -> None:
+    logged = trials.placed(subject.untouched, subject.target).logged
     if logged.is_all_on_cpu:
         reason = "The provider may lack these operators, this opset or these data types."
         if subject.target.facts.compiles_graphs and frozen_inputs(subject.untouched):
             reason += " Or it takes only static shapes: try --free-dim NAME=SIZE."
         if logged.errors:
             reason = "\n".join(["ONNX Runtime logged:", *logged.errors])
-        raise NotTestedError(
-            f"{subject.target.provider} took no node of this model: all of it fell back to the CPU provider, so "
-            f"nothing was tested. {reason}",
-            "falls back to the CPU provider",
-        )
+        raise NothingTakenError(subject.target.provider, reason, has_logged_reason=bool(logged.errors))

@@ -11,6 +11,7 @@ from bisect_ort.facts.diagnosis import Blame, Diagnosis, Evidence
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.measurements import Mismatch, Overflow, SizeDependence
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.where_it_runs import LeftToCpu
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Answers, Case, Feeds
@@ -66,6 +67,7 @@ class Fault:
     mismatch: Mismatch | None = None
     conversion: Conversion | None = None  # if that is the cause
     counterparts: Counterparts | None = None
+    left: LeftToCpu | None = None  # if it is a fallback
 
     # From `locate` and `minimize`
     best: Case

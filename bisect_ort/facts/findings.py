@@ -12,6 +12,7 @@ from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import NoFix, Remedies
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.functions import Place
@@ -63,6 +64,7 @@ class Findings:
     behind: list[tuple[int, Fault]] = field(default_factory=list)
     culprits: frozenset[str] = frozenset()  # of every place, also those of faults that got no repro
     ending: Passes | Inconclusive | None = None
+    placement: Placement | None = None
     is_searched: bool = False  # the search for faults has come to its end
     remedies: Remedies = field(default_factory=Remedies)
     notes: list[str] = field(default_factory=list)
@@ -166,6 +168,8 @@ def number_among(faults: Sequence[Fault], fault: Fault) -> int | None:
 
 def _is_same(known: Fault, other: Fault) -> bool:
     """A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger."""
+    if known.left or other.left:
+        return known.left is other.left
     if (known.conversion or other.conversion) and not (
         known.conversion and other.conversion and known.blame == other.blame
     ):
@@ -189,6 +193,8 @@ def places_of(subject: Subject, fault: Fault) -> tuple[Place, ...]:
 
     Nodes that were restored from an original are only in the model that the fault was found in.
     """
+    if fault.left:
+        return tuple(fault.left.nodes)
     ours = {(node.op_type, *node.output[:1]) for node in all_nodes(fault.best.model) if not is_constant(node)}
     for origins in (each.origins for each in (subject, fault.subject)):
         if shared := [node for node in all_nodes(origins.model) if (node.op_type, *node.output[:1]) in ours]:

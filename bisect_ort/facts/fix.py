@@ -7,6 +7,7 @@ from pathlib import Path
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import Agreement, Coverage
 from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.where_it_runs import Moved
 from bisect_ort.failure.compare import Difference
 from bisect_ort.graph.functions import Place
 
@@ -104,6 +105,7 @@ class Fix:
     only_for_shapes: dict[str, list[int | str | None]] | None = None  # the inputs whose dimensions were fixed
     restoration: Restoration | None = None
     detour: Detour | None = None
+    moved: Moved | None = None  # with --no-cpu-fallback
 
 
 @dataclass(frozen=True)

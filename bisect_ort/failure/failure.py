@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["error", "crash", "hang", "memory", "device_lost", "mismatch"]
+Kind = Literal["error", "crash", "hang", "memory", "device_lost", "mismatch", "fallback"]
 Stage = Literal["create", "run"]  # of a session
 Sort = Literal["shape", "nan", "values"]  # of a mismatch
 
@@ -27,10 +27,17 @@ class Failure:
     code: str | None = None  # an HRESULT, a signal or an exit code
     sort: Sort | None = None
 
+    @classmethod
+    def of_fallback(cls, op_type: str, node: str) -> "Failure":
+        """The runtime has no words for this one. The message starts with the type, which is its signature."""
+        return cls("fallback", "create", f"{op_type} is left to the CPU provider: {node}.")
+
     @property
     def headline(self) -> str:
         if self.kind == "mismatch":
             return _MISMATCH_HEADLINES[self.sort or "values"]
+        if self.kind == "fallback":
+            return "A fallback to the CPU"
         code = f" ({self.code})" if self.code else ""
         when = "at session creation" if self.stage == "create" else "at run"
         return f"{_HEADLINES[self.kind]}{code} {when}"

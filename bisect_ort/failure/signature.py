@@ -63,6 +63,11 @@ class Signature:
         return replace(self, op_type=op_type, words=words, names=(), marks=None, death=None)
 
     @property
+    def left_operator(self) -> str | None:
+        """For a fallback, the type of the node that the provider leaves."""
+        return self.op_type if self.kind == "fallback" else None
+
+    @property
     def is_weak(self) -> bool:
         """Many unrelated faults would look like this."""
         return self.kind != "mismatch" and not self.op_type and not self.words
@@ -93,6 +98,8 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
     """`is_name` tells the words that are names in the model, which another slice may spell differently."""
     if failure.kind == "crash":
         return Signature(failure.kind, failure.stage, code=failure.code, marks=())
+    if failure.kind == "fallback":
+        return Signature(failure.kind, failure.stage, op_type=failure.message.partition(" ")[0], marks=())
     if failure.kind != "error":  # the blamed node is only where the loss or the shortage came to light
         return Signature(failure.kind, failure.stage, sort=failure.sort, marks=(), death=death_in(failure))
     cause = parse_message(failure.message)

@@ -87,9 +87,9 @@ def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:
 def _traits_of(fault: Fault, *, hide_values: bool) -> Traits:
     failure, oracle = fault.failure, fault.oracle
     return Traits(
-        message=failure.message if failure.kind == "error" else "",
+        message=failure.message if failure.kind in ("error", "fallback") else "",
         at_creation=failure.stage == "create",
         is_costly=oracle.is_costly,
-        is_blind=oracle.reference_reaches is None and failure.kind not in ("error", "mismatch"),
+        is_blind=oracle.reference_reaches is None and failure.kind not in ("error", "mismatch", "fallback"),
         hides_values=hide_values,
     )

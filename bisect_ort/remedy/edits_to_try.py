@@ -52,7 +52,7 @@ class EditSearch:
             where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
             self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
             try:
-                proof = self._proof(edited)
+                proof = proof_in_the_whole(self._trials, self._fault, self._whole, edited)
             except NotProvedError as error:
                 self.tried.append(Experiment(change.rewrite, str(error)))
                 continue
@@ -84,17 +84,17 @@ class EditSearch:
                 found,
             )
 
-    def _proof(self, edited: Edited) -> Proof:
-        subject, case = self._fault.subject, self._whole.case
-        resized = (
-            Probe(f"inputs in which {name} is {size}", feeds)
-            for run in case.runs[-1:]
-            for name, size, feeds in nearby.with_telling_sizes(
-                case.model, run, frozenset(subject.target.free_dimensions)
-            )
-        )
-        further = (run for inputs in Explorer(self._trials, subject).usual() for run in inputs.runs)
-        return prove(self._trials, self._whole, edited.flat, self._fault.oracle.reference_seconds, resized, further)
+
+def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: Edited) -> Proof:
+    """On the model's own inputs, on those in other sizes, and if need be on further ones. Raises `NotProvedError`."""
+    subject, case = fault.subject, whole.case
+    resized = (
+        Probe(f"inputs in which {name} is {size}", feeds)
+        for run in case.runs[-1:]
+        for name, size, feeds in nearby.with_telling_sizes(case.model, run, frozenset(subject.target.free_dimensions))
+    )
+    further = (run for inputs in Explorer(trials, subject).usual() for run in inputs.runs)
+    return prove(trials, whole, edited.flat, fault.oracle.reference_seconds, resized, further)
 
 
 def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:

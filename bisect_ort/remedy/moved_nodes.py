@@ -2,30 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from bisect_ort.facts.fix import Detour
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import is_constant, nodes_in, reads_of
-from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.ort_log import LogFacts, type_and_name
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.trials import Trials
 
 
 def placement_by_name(trials: Trials, case: Case, target: Target) -> LogFacts:
-    """Providers take their nodes after the basic optimizers. The later ones only merge nodes, and rename them."""
-    level = "disable" if target.optimization_level == "disable" else "basic"
-    return trials.placement(case, replace(target, optimization_level=level))
+    return trials.placement(case, target.keeping_names())
 
 
 def are_on_the_cpu(places: Sequence[Place], logged: LogFacts) -> bool:
     """ONNX Runtime gives the nodes of a function names of its own, so those are only counted."""
     if logged.is_all_on_cpu:
         return True
-    operators = Counter(node.partition(" (")[0] for node in logged.nodes.get(CPU, ()))
+    operators = Counter(type_and_name(node)[0] for node in logged.nodes.get(CPU, ()))
     named = {place.name for place in places if place.name and not place.function}
     return named <= logged.names_on_cpu and Counter(place.op_type for place in places) <= operators
 

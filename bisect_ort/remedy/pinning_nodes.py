@@ -53,6 +53,8 @@ def pin_nodes(trials: Trials, findings: Findings) -> None:
 
 
 def _could_help(fault: Fault) -> bool:
+    if fault.left:
+        return False
     return fault.evidence is not None and not why_no_rewrite_helps(fault) and fault.blame not in _NOT_THE_PROVIDER
 
 

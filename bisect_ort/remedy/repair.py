@@ -3,7 +3,7 @@
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto
@@ -15,15 +15,16 @@ from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, number_among
-from bisect_ort.facts.fix import Change, Fix, NoFix, Proof
-from bisect_ort.graph.case import Case
+from bisect_ort.facts.fix import Change, Fix, NoFix
 from bisect_ort.graph.types import frozen_inputs, shape_of
 from bisect_ort.graph.walk import bodies_of, nodes_in
 from bisect_ort.reduction.locate import locate
 from bisect_ort.reduction.minimize import narrow
 from bisect_ort.remedy.detour import DETOUR
+from bisect_ort.remedy.drafts import Draft, Refused, Verified
 from bisect_ort.remedy.edits_to_try import EditSearch
 from bisect_ort.remedy.moved_nodes import measure_detour
+from bisect_ort.remedy.moving import Mover
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.restoring import Restoring
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
@@ -32,6 +33,7 @@ from bisect_ort.remedy.suggestion import FIX_SHAPES
 from bisect_ort.remedy.verify import FAILED_ONCE, Candidate, Verification, verify
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.settings.options import Options
+from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
@@ -39,35 +41,25 @@ from bisect_ort.units import listed
 MOST_ATTEMPTS_FOR_A_FAULT, MOST_ATTEMPTS = 6, 40  # on the whole model
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """The user's model with the repairs so far, and what is expected of it."""
-
-    case: Case
-    expected: Expectation
-    changes: tuple[Change, ...] = ()
-    touched: frozenset[str] = frozenset()  # the keys of the nodes that the last change was meant for
-    is_for_shapes: bool = False
-
-
-@dataclass(frozen=True)
-class _Refused:
-    why: str  # completes "The whole model ..."
-
-
 def repair(trials: Trials, examination: Examination, known: Sequence[Fault], options: Options) -> None:
     """Enters the fix, or the reason why there is none, in the findings. So it does with the faults that it meets."""
     trials.begin("fix")
     trials.require_budget()
     findings, search = examination.findings, _Search(trials, examination.findings, known)
-    if examination.original and examination.comparison:
+    outcome: Verified | NoFix
+    if known[0].left:
+        outcome = search.moved()
+    elif examination.original and examination.comparison:
         outcome = search.from_restored(Restoring(examination.original, examination.comparison))
     else:
         outcome = search.from_users_model()
         if isinstance(outcome, NoFix) and options.fix_for_shapes:
             outcome = search.from_fixed_shapes() or outcome
-    if isinstance(outcome, Fix):
-        findings.remedies.fix = outcome
+    if isinstance(outcome, Verified) and options.no_cpu_fallback and not known[0].left:
+        outcome = search.moved_after(outcome)
+    if isinstance(outcome, Verified):
+        findings.remedies.fix = outcome.fix
+        findings.remedies.folders.append(outcome.folder)
         findings.on_change()
     else:
         findings.remedies.no_fix = outcome
@@ -85,50 +77,76 @@ class _Search:
         self._restoring: Restoring | None = None
         self._attempts = 0
 
-    def from_users_model(self) -> Fix | NoFix:
-        return self._repair(_Draft(self._whole, self._same), self._first, 1)
+    def from_users_model(self) -> Verified | NoFix:
+        return self._repair(Draft(self._whole, self._same), self._first, 1)
 
-    def from_fixed_shapes(self) -> Fix | NoFix | None:
+    def moved(self) -> Verified | NoFix:
+        """For a model whose only faults are fallbacks."""
+        mover = Mover(self._trials, self._findings, self._first, self._follow_moves)
+        outcome = mover.moved(Draft(self._whole, self._same), 1)
+        return mover.with_placements(outcome) if isinstance(outcome, Verified) else outcome
+
+    def moved_after(self, repaired: Verified) -> Verified:
+        """A model that runs is not given up for the sake of a faster one."""
+        mover = Mover(self._trials, self._findings, self._first, self._follow_moves)
+        try:
+            outcome = mover.moved(repaired.draft, self._number_of_first_fallback)
+        except BudgetSpentError:
+            self._findings.note("A limit was reached before the nodes on the CPU provider could be moved.")
+            return mover.with_placements(repaired)
+        return mover.with_placements(outcome if isinstance(outcome, Verified) else repaired)
+
+    @property
+    def _number_of_first_fallback(self) -> int:
+        return next((number for number, fault in enumerate(self._met, start=1) if fault.left), 1)
+
+    def _follow_moves(self, draft: Draft) -> Verified | NoFix | Refused:
+        return self._follow(draft, None, self._number_of_first_fallback)
+
+    def from_fixed_shapes(self) -> Verified | NoFix | None:
         """None if the inputs have no dynamic dimension."""
         if (frozen := frozen_inputs(self._whole)) is None:
             return None
         self._attempts = 0
         proof = prove(self._trials, Workpiece(self._trials, self._whole), Edited.of(frozen).flat)
         changes, expected = (Change(*FIX_SHAPES, [], proof=proof),), replace(self._same, on_usual_inputs=False)
-        return self._repair(_Draft(frozen, expected, changes, is_for_shapes=True), self._first, 1)
+        return self._repair(Draft(frozen, expected, changes, is_for_shapes=True), self._first, 1)
 
-    def from_restored(self, restoring: Restoring) -> Fix | NoFix:
+    def from_restored(self, restoring: Restoring) -> Verified | NoFix:
         """The runtime's own optimizers may break the restored nodes as the converter did. That is repaired too."""
         if not self._trials.rules.tolerance:
             self._findings.faults[0] = restoring.with_trade_off(self._first)
         if not restoring.regions:
             return NoFix(restoring.why_none)
-        draft = _Draft(restoring.case, restoring.expectation(self._first), (restoring.change,))
+        draft = Draft(restoring.case, restoring.expectation(self._first), (restoring.change,))
         self._restoring, self._own_nodes = restoring, _plain_nodes_of(draft.case.model)
         outcome = self._follow(draft, self._first, 1)
-        if isinstance(outcome, _Refused):
-            return _no_fix(draft, f"With those changes, the whole model {outcome.why}.")
+        if isinstance(outcome, Refused):
+            return draft.given_up(f"With those changes, the whole model {outcome.why}.")
         return outcome
 
-    def _repair(self, draft: _Draft, fault: Fault, number: int) -> Fix | NoFix:
+    def _repair(self, draft: Draft, fault: Fault, number: int) -> Verified | NoFix:
         self._trials.begin("fix")
         if reason := why_no_rewrite_helps(fault):
-            return _no_fix(draft, reason)
+            return draft.given_up(reason)
         search = EditSearch(self._trials, fault, draft.case)
         for attempt in itertools.islice(_drafts_after(draft, search, fault, number), MOST_ATTEMPTS_FOR_A_FAULT):
             if self._attempts == MOST_ATTEMPTS:
-                return _no_fix(draft, f"The model still fails after {MOST_ATTEMPTS} attempts.", search.tried)
+                return draft.given_up(f"The model still fails after {MOST_ATTEMPTS} attempts.", search.tried)
             self._attempts += 1
             outcome = self._follow(attempt, fault, number)
-            if not isinstance(outcome, _Refused):
+            if not isinstance(outcome, Refused):
                 return outcome
             result = f"the repro passes, but the whole model {outcome.why}"
             search.tried.append(Experiment(attempt.changes[-1].rewrite, result))
             self._trials.begin("fix")
-        return _no_fix(draft, self._what_still_fails(fault, number, has_tried=bool(search.tried)), search.tried)
+        return draft.given_up(self._what_still_fails(fault, number, has_tried=bool(search.tried)), search.tried)
 
-    def _follow(self, draft: _Draft, fault: Fault, number: int) -> Fix | NoFix | _Refused:
-        """What comes of a draft that is meant to be rid of `fault`, through all the faults that lie behind that one."""
+    def _follow(self, draft: Draft, fault: Fault | None, number: int) -> Verified | NoFix | Refused:
+        """What comes of a draft that is meant to be rid of `fault`, through all the faults that lie behind that one.
+
+        Without `fault`, the draft has only moved nodes to the provider.
+        """
         fixed, folder = written(self._subject, draft.case)
         candidate = Candidate(fixed, draft.expected)
         verified = verify(self._trials, candidate)
@@ -137,32 +155,32 @@ class _Search:
         try:
             left = verified.fault and locate(self._trials, verified.fault)
         except UnconfirmedError:
-            return _Refused(FAILED_ONCE)
+            return Refused(FAILED_ONCE)
         finally:
             shutil.rmtree(folder, ignore_errors=True)  # on Windows, a worker that hangs may still hold the file
-        return self._go_on(draft, fault, number, left) if left else _Refused(verified.result)
+        return self._go_on(draft, fault, number, left) if left else Refused(verified.result)
 
-    def _go_on(self, draft: _Draft, fault: Fault, number: int, left: Fault) -> Fix | NoFix | _Refused:
-        draft = replace(draft, case=replace(left.as_given, file=None))
-        if draft.expected.same_as is None:  # a restored model that needs rewrites too is checked as any with those is
-            draft = replace(draft, expected=replace(draft.expected, same_as=draft.case, on_usual_inputs=True))
+    def _go_on(self, draft: Draft, fault: Fault | None, number: int, left: Fault) -> Verified | NoFix | Refused:
+        draft = replace(draft, case=replace(left.as_given, file=None)).checked_against_itself()
         after = Workpiece(self._trials, draft.case)
         if not self._is_at_the_same_nodes(left, after, draft, fault):
             left = narrow(self._trials, left)
         if self._is_at_the_same_nodes(left, after, draft, fault):
-            return _Refused(f"has {left.failure.phrase} at those nodes")
+            return Refused(f"has {left.failure.phrase} at those nodes")
         if any(map(self._is_new, after.counterparts(left.best, left.located).values())):
             # This is no fault of the user's model, so it gets no repro of its own.
             outcome = self._repair(draft, diagnose_for_a_fix(self._trials, left), number)
-            return outcome if isinstance(outcome, Fix) else _Refused(f"has {left.failure.phrase} beside those nodes")
+            return (
+                outcome if isinstance(outcome, Verified) else Refused(f"has {left.failure.phrase} beside those nodes")
+            )
         return self._repair(draft, *self._as_further_fault(left))
 
     def _is_new(self, node: NodeProto) -> bool:
         return not bodies_of(node) and node.SerializeToString() not in self._own_nodes
 
-    def _is_at_the_same_nodes(self, left: Fault, after: Workpiece, draft: _Draft, fault: Fault) -> bool:
+    def _is_at_the_same_nodes(self, left: Fault, after: Workpiece, draft: Draft, fault: Fault | None) -> bool:
         nodes = [node for node in after.counterparts(left.best, left.located).values() if not bodies_of(node)]
-        if not all(key_of(node) in draft.touched or self._is_new(node) for node in nodes):
+        if fault is None or not all(key_of(node) in draft.touched or self._is_new(node) for node in nodes):
             return False
         return any(map(self._is_new, nodes)) or fault.oracle.signature.matches(left.oracle.signature)
 
@@ -187,22 +205,22 @@ class _Search:
             return f"This still fails: {what}. No rewrite that was tried repairs it and is proved right."
         return f"This still fails: {what}. No rewrite can be proved to hold for those nodes."
 
-    def _fix(self, draft: _Draft, candidate: Candidate, verified: Verification, folder: Path) -> Fix | _Refused:
+    def _fix(self, draft: Draft, candidate: Candidate, verified: Verification, folder: Path) -> Verified | Refused:
         detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
         with self._trials.beyond_budget():  # a verified model is not given up for the sake of its description
             detour = measure_detour(self._trials, self._subject, candidate.subject, detoured) if detoured else None
             if detoured and not detour:
-                return _Refused("passes with those nodes still on the provider, which is no detour")
+                return Refused("passes with those nodes still on the provider, which is no detour")
             checked = as_checked(self._trials, candidate, verified)
             time = measure_time(self._trials, candidate, draft.case.runs[-1])
         pairs = zip(self._subject.case.model.graph.input, draft.case.model.graph.input, strict=False)
         shapes = {new.name: shape_of(new.type) or [] for old, new in pairs if old.type != new.type}
         restoration = self._restoring.achieved(verified, folder) if self._restoring else None
-        self._findings.remedies.folders.append(folder)
-        return Fix(_merged(draft.changes), checked, time, shapes if draft.is_for_shapes else None, restoration, detour)
+        fix = Fix(draft.merged_changes(), checked, time, shapes if draft.is_for_shapes else None, restoration, detour)
+        return Verified(fix, draft, candidate.subject, folder)
 
 
-def _drafts_after(draft: _Draft, search: EditSearch, fault: Fault, number: int) -> Iterator[_Draft]:
+def _drafts_after(draft: Draft, search: EditSearch, fault: Fault, number: int) -> Iterator[Draft]:
     if draft.is_for_shapes and fault.needs_dynamic_shapes and len(draft.changes) == 1:
         yield replace(draft, touched=search.known_nodes)
     for edit in search.edits(has_come_back=any(change.fault == number and change.nodes for change in draft.changes)):
@@ -212,18 +230,3 @@ def _drafts_after(draft: _Draft, search: EditSearch, fault: Fault, number: int) 
 
 def _plain_nodes_of(model: ModelProto) -> set[bytes]:
     return {node.SerializeToString() for node in nodes_in(model.graph) if not bodies_of(node)}
-
-
-def _no_fix(draft: _Draft, reason: str, tried: list[Experiment] | None = None) -> NoFix:
-    return NoFix(reason, tried or [], _merged(draft.changes))
-
-
-def _merged(changes: tuple[Change, ...]) -> list[Change]:
-    """A rewrite that reached the places of one fault in several rounds is one change."""
-    merged: dict[tuple[str, int], Change] = {}
-    for change in changes:
-        if earlier := merged.get((change.description, change.fault)):
-            proof = earlier.proof and change.proof and Proof.of_all([earlier.proof, change.proof])
-            change = replace(change, nodes=[*earlier.nodes, *change.nodes], proof=proof)
-        merged[change.description, change.fault] = change
-    return list(merged.values())

@@ -18,9 +18,9 @@ from bisect_ort.trials.trials import Trials
 def cut_out(trials: Trials, fault: Fault, findings: Findings) -> Case | None:
     """The rest of the model without the fault at any of its places, which `findings` is told of.
 
-    The examination itself takes a conversion's faults out, by restoring their regions.
+    The examination itself takes a conversion's faults out, by restoring their regions. A fallback hides no other.
     """
-    if fault.conversion:
+    if fault.conversion or fault.left:
         return None
     others = _other_places(trials, findings.with_known_cause(fault))
     findings.add_places(fault, others)

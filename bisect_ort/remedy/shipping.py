@@ -42,7 +42,7 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
         got = trials.record_on_target(case, fixed.target, trials.rules.full_seconds) if want else None
         difference = Threshold().worst(trials.differences(case, got, want)) if got and want else None
     is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
-    on_cpu = trials.placement(case, fixed.target).nodes.get(CPU, [])
+    on_cpu = trials.placed(case, fixed.target).logged.nodes.get(CPU, [])
     return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, list(passes.notes))
 
 
@@ -65,15 +65,17 @@ def measure_time(trials: Trials, candidate: Candidate, feeds: Feeds) -> RunTime:
     if not trials.sees_inside or before is None:
         return RunTime()
 
-    def fastest_run(case: Case, target: Target) -> float | None:
-        trial = Trial(target, TIMED_RUNS * trials.rules.full_seconds)
-        seen = trials.observe(case.with_runs([feeds] * TIMED_RUNS), trial)
-        return seen.fastest_run if seen.ran_through else None
-
     slow, unoptimized = _run_if_slow(trials, candidate), fixed.target.as_reference()
-    seconds = slow.fastest_run if slow else fastest_run(fixed.untouched, fixed.target)
+    seconds = slow.fastest_run if slow else fastest_run(trials, fixed.untouched, fixed.target, feeds)
     may_optimize = fixed.target.provider != CPU or original is not None
-    if may_optimize and (on_cpu := fastest_run(before, replace(unoptimized, optimization_level="all"))):
+    optimized = replace(unoptimized, optimization_level="all")
+    if may_optimize and (on_cpu := fastest_run(trials, before, optimized, feeds)):
         return RunTime(seconds, on_cpu)
     can_run = trials.has_reference and trials.on_reference(before.with_runs([feeds])).ran_through
-    return RunTime(seconds, fastest_run(before, unoptimized) if can_run else None, is_cpu_optimized=False)
+    on_cpu = fastest_run(trials, before, unoptimized, feeds) if can_run else None
+    return RunTime(seconds, on_cpu, is_cpu_optimized=False)
+
+
+def fastest_run(trials: Trials, case: Case, target: Target, feeds: Feeds) -> float | None:
+    seen = trials.observe(case.with_runs([feeds] * TIMED_RUNS), Trial(target, TIMED_RUNS * trials.rules.full_seconds))
+    return seen.fastest_run if seen.ran_through else None

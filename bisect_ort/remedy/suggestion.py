@@ -16,7 +16,7 @@ FIX_SHAPES = "fix_input_shapes", "Declares the inputs with the shapes that they 
 def suggest_fix(trials: Trials, findings: Findings, options: Options) -> None:
     """After a `--fix` that failed, only what holds for the shapes seen is left to offer."""
     fault, remedies = findings.faults[0], findings.remedies
-    if not fault.evidence or remedies.fix or options.fix_for_shapes or why_no_rewrite_helps(fault):
+    if not fault.evidence or fault.left or remedies.fix or options.fix_for_shapes or why_no_rewrite_helps(fault):
         return
     trials.begin("rewrite")
     frozen = frozen_inputs(fault.as_given)

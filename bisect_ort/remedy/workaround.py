@@ -41,6 +41,9 @@ def change_settings(trials: Trials, findings: Findings, options: Options) -> Non
 
 def verify_settings(trials: Trials, fault: Fault, cure: Cure) -> Verification:
     subject = replace(fault.subject, target=cure.applied_to(fault.oracle.target))
+    if fault.left and (left := trials.placed(subject.untouched, subject.target.keeping_names()).left):
+        is_same = any(each.op_type == fault.left.op_type for each in left)
+        return Verification(Verdict.SAME if is_same else Verdict.OTHER, f"leaves {left[0].op_type} to the CPU provider")
     return verify(trials, Candidate.for_the_same_run(fault, subject))
 
 

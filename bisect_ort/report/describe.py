@@ -57,6 +57,7 @@ def report_without_repro(findings: Findings, counts: Counts) -> Report:
             report,
             mismatch=_in_users_names(subject, outcome.mismatch),
             original_failure=outcome.failure,
+            placement=findings.placement,
             notes=[outcome.reason],
         )
     return replace(
@@ -65,6 +66,7 @@ def report_without_repro(findings: Findings, counts: Counts) -> Report:
         unexpected_outputs=outcome.unexpected_outputs,
         not_compared=outcome.not_compared,
         coverage=outcome.coverage,
+        placement=findings.placement,
         conversion=outcome.conversion,
         diagnosis=outcome.diagnosis,
         workaround=findings.remedies.workaround,

@@ -5,7 +5,7 @@ from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, Proof, Sug
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.report import conversion_wording, mismatch_wording, wording
 from bisect_ort.report.schema import Report
-from bisect_ort.units import counted, listed
+from bisect_ort.units import counted, format_duration, listed
 
 _NOTABLY_SLOWER = 1.2
 
@@ -15,6 +15,8 @@ def next_step(report: Report) -> list[str]:
     if report.suggested_fix:
         return _suggestion(report.suggested_fix)
     is_open = not (report.fix or report.no_fix)
+    if is_open and wording.is_fallback(report):
+        return ["To move what can be moved to the provider, and check the result, run this again with:", "--fix"]
     return conversion_wording.how_to_fix(report.conversion) if report.conversion and is_open else []
 
 
@@ -76,7 +78,7 @@ def verification(fix: Fix) -> list[str]:
     if proofs := [made.proof for made in fix.changes if made.proof]:
         lines.append(_proof(Proof.of_all(proofs)))
     lines += [*checked.notes, " ".join(wording.coverage(checked.coverage))]
-    if on_cpu := checked.cpu_nodes:
+    if (on_cpu := checked.cpu_nodes) and not fix.moved:
         lines.append(
             f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."
         )
@@ -101,20 +103,18 @@ def detour(report: Report) -> list[str]:
     ]
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.2g} ms"
-
-
 def run_time(report: Report) -> list[str]:
     assert report.fix
     time = report.fix.time
     if time.fixed_seconds is None:
         return []
-    said = f"One run takes {_milliseconds(time.fixed_seconds)}."
+    said = f"One run takes {format_duration(time.fixed_seconds)}."
+    if report.fix.moved and (before := report.fix.moved.seconds_before):
+        said = f"{said.removesuffix('.')}, and took {format_duration(before)} before."
     if time.cpu_seconds is None:
         return [f"{said} The CPU provider cannot run the original, so there is no time to compare."]
     cpu = "the CPU provider" if time.is_cpu_optimized else "the unoptimized CPU provider"
-    said += f" The original takes {_milliseconds(time.cpu_seconds)} on {cpu}"
+    said += f" The original takes {format_duration(time.cpu_seconds)} on {cpu}"
     is_slower = time.fixed_seconds > _NOTABLY_SLOWER * time.cpu_seconds
     if report.target.uses_gpu and report.environment.has_only_software_adapter:
         return [f"{said}. The provider runs on a software adapter here, so that says nothing about a real device."]

@@ -6,7 +6,7 @@ from pathlib import Path
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.case_files import write_case, write_expected
-from bisect_ort.report.html import render_drift_html, render_html
+from bisect_ort.report.html import render_html, render_html_without_repro
 from bisect_ort.report.issue import render_issue
 from bisect_ort.report.manifest import Manifest
 from bisect_ort.report.repro_script import write_repro_script
@@ -92,10 +92,10 @@ class OutputFolder:
         self._writer.write_text(self.path / "issue.md", render_issue(report, published, twin))
         self._writer.write_text(self.path / "report.html", render_html(report, sketch, published, twin))
 
-    def write_drift_page(self, report: Report) -> None:
-        """A model that has no repro gets a page only if there are parts to plot."""
-        if report.mismatch and report.mismatch.parts:
-            self._writer.write_text(self.path / "report.html", render_drift_html(report))
+    def write_page_without_repro(self, report: Report) -> None:
+        """A model that has no repro gets a page only if there are parts to plot, or nodes that leave the provider."""
+        if (report.mismatch and report.mismatch.parts) or (report.placement and report.placement.left_to_cpu):
+            self._writer.write_text(self.path / "report.html", render_html_without_repro(report))
         else:
             self.withdraw("report.html")
 

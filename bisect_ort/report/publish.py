@@ -11,6 +11,8 @@ from bisect_ort.facts.findings import Findings, Sighting, places_of
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.graph.case import Case
 from bisect_ort.render.templating import compile_ahead
+from bisect_ort.render.text import printable
+from bisect_ort.report import placement_wording
 from bisect_ort.report.describe import manifest_of, report_of_fault, report_of_sighting, report_without_repro
 from bisect_ort.report.folder import OutputFolder
 from bisect_ort.report.schema import Report
@@ -66,7 +68,7 @@ class Publisher:
             return self._write_reports()
         report = report_without_repro(self._findings, self._trials.counts())
         self._top.write_json(report)
-        self._top.write_drift_page(report)
+        self._top.write_page_without_repro(report)
         return Result(
             status=report.status,
             faults=[],
@@ -75,6 +77,7 @@ class Publisher:
             summary=summarize_without_repro(report),
             not_compared=not_compared(report.not_compared) if report.not_compared else None,
             coverage=" ".join(coverage(report.coverage)) if report.coverage else None,
+            placement=_placement_in_words(report),
         )
 
     def _write_what_is_new(self) -> None:
@@ -188,6 +191,7 @@ class Publisher:
             out=self._top.path,
             summary=summarize(written, self._top.path),
             fixed=self._top.path / FIXED / "model.onnx" if remedies.fix else None,
+            placement=_placement_in_words(written[0][0]),
         )
 
     def _folder_of(self, number: int) -> OutputFolder:
@@ -200,7 +204,8 @@ class Publisher:
 
     def _report(self, fault: Fault, remedies: Remedies, notes: list[str], archive_bytes: int | None) -> Report:
         status: Status = "reduced" if fault.repro else "unconfirmed"
-        return report_of_fault(self._subject, fault, remedies, notes, status, self._trials.counts(), archive_bytes)
+        report = report_of_fault(self._subject, fault, remedies, notes, status, self._trials.counts(), archive_bytes)
+        return replace(report, placement=self._findings.placement)
 
     def _write_best(self, fault: Fault, status: Status) -> None:
         """What is not yet anonymized never goes where an attachment would be taken from."""
@@ -218,6 +223,10 @@ class Publisher:
     def _write_case(self, folder: OutputFolder, fault: Fault, name: str) -> None:
         expected = self._trials.record(fault.best) if fault.oracle.threshold else None
         folder.write_unconfirmed(fault.best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
+
+
+def _placement_in_words(report: Report) -> str | None:
+    return "\n".join(map(printable, placement_wording.of_the_model(report))) or None
 
 
 def _public_fault(report: Report, folder: Path) -> PublicFault:

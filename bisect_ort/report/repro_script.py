@@ -50,11 +50,13 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and is_foreign(dtype)})
+    target = manifest.target.keeping_names() if manifest.signature.left_operator else manifest.target
     script = render(
         "repro.py",
         manifest=manifest,
-        **for_a_script(manifest.target, manifest.plugins),
+        **for_a_script(target, manifest.plugins),
         recorded=_recorded(manifest),
+        left_operator=manifest.signature.left_operator,
         input_names=[list(run) for run in case.runs],
         output_names=list(expected[0]) if expected else [],
         sequences=[name for name, feed in feeds.items() if isinstance(feed.load(), list)],

@@ -8,6 +8,7 @@ from bisect_ort.facts.covered import Coverage, InputsTried, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fix import Fix, NoFix, Split, SuggestedFix
 from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature
 from bisect_ort.graph.functions import Place
@@ -67,6 +68,7 @@ class Report:
     unexpected_outputs: str | None = None  # how a passing model differs from the outputs in its test data
     not_compared: NotCompared | None = None
     coverage: Coverage | None = None  # of a pass
+    placement: Placement | None = None
     failing_inputs: InputsTried | None = None
     rejects_every_input: bool = False  # the inputs were generated, and the reference fails on all that were tried
     flakiness: Flakiness | None = None

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisect_ort.render.text import inert, printable
-from bisect_ort.report import conversion_wording, fix_wording, mismatch_wording, wording
+from bisect_ort.report import conversion_wording, fix_wording, mismatch_wording, placement_wording, wording
 from bisect_ort.report.schema import Report, ReproSummary
 from bisect_ort.units import counted, format_size, from_here, one_line
 
@@ -29,6 +29,7 @@ def lines_without_repro(report: Report) -> list[str]:
     difference = [mismatch_wording.difference(report.mismatch)] if report.mismatch else []
     if report.status == "inconclusive":
         lines = [f"Inconclusive: the model may be wrong. {who}.", *difference, *report.notes]
+        lines += placement_wording.of_a_pass(report)
         return [*lines, "--resume goes on with the check, and takes new limits."]
     if conversion := report.conversion:
         lines = [f"{who}.", *conversion_wording.comparison(conversion)]
@@ -59,7 +60,7 @@ def lines_without_repro(report: Report) -> list[str]:
         lines.append(" ".join(wording.coverage(report.coverage)))
     if report.unexpected_outputs:
         lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
-    return [*lines, *report.notes, "There is nothing to reduce."]
+    return [*lines, *placement_wording.of_a_pass(report), *report.notes, "There is nothing to reduce."]
 
 
 def _as_lines(lines: list[str]) -> str:
@@ -67,7 +68,7 @@ def _as_lines(lines: list[str]) -> str:
 
 
 def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
-    parts = [_fault(report, folder) for report, folder in faults]
+    parts = [_fault(report, folder, is_first=not number) for number, (report, folder) in enumerate(faults)]
     if len(parts) > 1:
         parts = [f"Fault {number} of {len(parts)}. {part}" for number, part in enumerate(parts, start=1)]
     return inert("\n\n".join([*parts, *_outcome_of_fix(faults[0][0], out)]))
@@ -89,7 +90,7 @@ def _files(repro: ReproSummary, folder: Path, *, is_for_a_report: bool) -> list[
     return lines
 
 
-def _fault(report: Report, folder: Path) -> str:
+def _fault(report: Report, folder: Path, *, is_first: bool) -> str:
     assert report.failure
     assert report.repro
     repro, message = report.repro, one_line(report.failure.message, 400) or "(an empty message)"
@@ -114,6 +115,9 @@ def _fault(report: Report, folder: Path) -> str:
             [f"{each.name} {each.type}" + (f", from {each.producer}" if each.producer else "") for each in repro.inputs]
         ),
         "Cause": wording.cause(report),
+        "Placement": placement_wording.of_the_model(report)
+        if is_first and not (report.fix and report.fix.moved)
+        else [],
         "Original": conversion_wording.comparison(conversion) if conversion else [],
         "Costs": list(map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED])) if conversion else [],
         "Fix": fix_wording.next_step(report),
@@ -147,6 +151,7 @@ def _outcome_of_fix(report: Report, out: Path) -> list[str]:
         rows = {
             "Changes": list(map(fix_wording.change, fix.changes)),
             "Detour": fix_wording.detour(report),
+            "Placement": placement_wording.before_and_after(report),
             "Checked": fix_wording.verification(fix),
             "Trade": list(map(conversion_wording.step, report.conversion.trade_off)) if report.conversion else [],
             "Converter": conversion_wording.converter_argument(fix),

@@ -19,6 +19,10 @@ def provider_name(report: Report) -> str:
     return report.target.facts.title
 
 
+def is_fallback(report: Report) -> bool:
+    return report.failure is not None and report.failure.kind == "fallback"
+
+
 def title(report: Report) -> str:
     assert report.failure
     assert report.repro
@@ -179,6 +183,8 @@ def without_workaround(report: Report) -> str | None:
     if report.split:
         return f"Splitting did not help: {report.split.result}."
     if report.workaround or report.fix or report.conversion or not report.diagnosis or report.test_command:
+        return None
+    if is_fallback(report):
         return None
     is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
     if report.diagnosis.blame == "version" or "workaround" not in report.phases:  # a limit may have come first

@@ -1,7 +1,7 @@
 """How a job in another process came to its end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -19,3 +19,4 @@ class Ending:
     log: str = ""
     fastest_run: float | None = None  # in seconds, without making the session
     assigned: Sequence[Sequence[str]] = ()  # with a log: each node that the session names, after its provider
+    timings: dict[str, list[float]] = field(default_factory=dict)  # with a profile, as the worker sums it up

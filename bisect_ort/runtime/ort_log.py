@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from bisect_ort.runtime.providers import CPU
 
-MAX_NAMED_NODES, MAX_COMPLAINTS, LONGEST_COMPLAINT = 50, 4, 600
+MAX_COMPLAINTS, LONGEST_COMPLAINT = 4, 600
+COPIES = ("MemcpyToHost", "MemcpyFromHost")
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,10 @@ class LogFacts:
     optimizers: list[str] = field(default_factory=list)  # in the order in which they finished
     modifying: list[str] = field(default_factory=list)
     node_counts: dict[str, int] = field(default_factory=dict)  # by provider
-    nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider; logged only when there are several
+    nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider, each as `Type (name)`
     errors: list[str] = field(default_factory=list)  # the first that were logged
     copies: int = 0  # the nodes that copy a tensor between the provider and the CPU
+    kept_on_cpu: list[str] = field(default_factory=list)  # the names of those that a provider was not offered
 
     @property
     def is_all_on_cpu(self) -> bool:
@@ -25,8 +27,12 @@ class LogFacts:
 
     @property
     def names_on_cpu(self) -> set[str]:
-        """The log writes a node as `Type (name)`."""
-        return {node.partition(" (")[2].removesuffix(")") for node in self.nodes.get(CPU, ())}
+        return {type_and_name(node)[1] for node in self.nodes.get(CPU, ())}
+
+
+def type_and_name(logged_node: str) -> tuple[str, str]:
+    op_type, _, rest = logged_node.partition(" (")
+    return op_type, rest.removesuffix(")")
 
 
 def complaints_in(log: str, levels: str = "EW") -> list[str]:
@@ -51,13 +57,14 @@ def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
     if not counts:
         counts = dict(Counter(provider for provider, _ in assigned))
         named = list(assigned) if len(counts) > 1 else []
-    nodes = {provider: [node for own, node in named if own == provider] for provider in counts if named}
+    if set(counts) == {CPU}:
+        named = list(assigned)
     return LogFacts(
         optimizers=list(dict.fromkeys(name for name, _ in passes)),
         modifying=list(dict.fromkeys(name for name, modified in passes if modified == "1")),
         node_counts=counts,
-        # Those on the CPU provider are all kept, since a node that was pinned there is looked for.
-        nodes={provider: own if provider == CPU else own[:MAX_NAMED_NODES] for provider, own in nodes.items()},
+        nodes={provider: [node for own, node in named if own == provider] for provider in counts if named},
         errors=complaints_in(log, "E"),
-        copies=sum(node.startswith(("MemcpyToHost ", "MemcpyFromHost ")) for _, node in named),
+        copies=sum(type_and_name(node)[0] in COPIES for _, node in named),
+        kept_on_cpu=list(dict.fromkeys(re.findall(r"Force fallback to CPU execution for node: (.*?) because", log))),
     )

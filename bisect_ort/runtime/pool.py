@@ -43,6 +43,7 @@ class Job:
     memory_limit: int
     outputs: Path | None = None  # prefix of the files that the outputs are saved in
     log: bool = False
+    profile: bool = False
     script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
 
 
@@ -148,6 +149,7 @@ class Worker:
             "runs": job.runs,
             "outputs": job.outputs,
             "log": job.log,
+            "profile": job.profile,
         }
         try:
             self._sandbox.send(json.dumps(request, default=str))
@@ -174,6 +176,7 @@ class Worker:
             peak_memory=peak,
             outputs=self._state.get("outputs", ()),
             assigned=self._state.get("assigned", ()),
+            timings=self._state.get("timings", {}),
             fastest_run=self._state.get("fastest_run"),
             log=self._sandbox.output(MAX_OUTPUT) if job.log else "",
         )

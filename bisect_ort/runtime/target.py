@@ -94,6 +94,10 @@ class Target:
             disabled_optimizers=tuple(n for n in self.disabled_optimizers if ("disabled_optimizers", n) not in gone),
         )
 
+    def keeping_names(self) -> "Target":
+        """Providers take their nodes after the basic optimizers. The later ones only merge nodes, and rename them."""
+        return self if self.optimization_level == "disable" else replace(self, optimization_level="basic")
+
     def as_reference(self) -> "Target":
         """The unoptimized CPU provider, with only what the model needs in order to load."""
         return Target(CPU, optimization_level="disable", custom_ops=self.custom_ops)

@@ -183,6 +183,8 @@ class Runtime:
         if not hasattr(self.ort.GraphOptimizationLevel, level):
             raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
         options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, level)
+        options.enable_profiling = job["profile"]
+        self.ort.set_default_logger_severity(1 if job["log"] else 2)  # older releases log some placements only there
         if job["log"]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for key, value in target["session_config"].items():
@@ -344,7 +346,24 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
             reply(activity="run")  # the session is released next, and that can crash too
     if job["runs"]:
         reply(fastest_run=fastest)
+    if job["profile"]:
+        reply(timings=timings_in(Path(session.end_profiling())))
     return saved
+
+
+def timings_in(profile: Path) -> dict[str, list[float]]:
+    """The seconds, the bytes read and the bytes written of each node on the CPU provider. All copies count as ""."""
+    events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
+    profile.unlink()
+    timings: dict[str, list[float]] = {}
+    for event in (event for event in events if event["name"].endswith("_kernel_time")):
+        facts = event["args"]
+        is_copy = facts["op_name"].startswith("Memcpy")
+        if is_copy or facts["provider"] == "CPUExecutionProvider":
+            name = "" if is_copy else event["name"][: -len("_kernel_time")]
+            measured = [event["dur"] / 1e6, int(facts["activation_size"]), int(facts["output_size"])]
+            timings[name] = [sum(pair) for pair in zip(timings.get(name, [0, 0, 0]), measured)]
+    return timings
 
 
 def silence_crashes() -> None:

@@ -60,6 +60,9 @@ class Options:
         kinds.SWITCH, EVERYDAY, "--fix-for-shapes",
         "Like --fix, but if need be the fixed model takes only the shapes of these inputs.",
     )] = False
+    no_cpu_fallback: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--no-cpu-fallback", "A node that the provider leaves to the CPU is a failure.",
+    )] = False
     original: Annotated[Any, Setting(
         kinds.MODEL, EVERYDAY, "--original GOOD.onnx",
         "The model that this one was converted from. Its answers become the reference.",
@@ -192,6 +195,10 @@ class Options:
         if self.original is not None and (self.test or self.split or self.reference == "none"):
             other = "--test" if self.test else "--split" if self.split else "--reference none"
             raise BadInputError(f"--original compares the results of two whole models, so it cannot go with {other}.")
+        if self.no_cpu_fallback and self.test:
+            raise BadInputError("--no-cpu-fallback reads where a session puts its nodes, which --test does not show.")
+        if self.no_cpu_fallback and self.split:
+            raise BadInputError("--split moves nodes to the CPU provider, so it cannot go with --no-cpu-fallback.")
         if self.wants_fix and not self.diagnose:
             raise BadInputError("--fix chooses rewrites by the diagnosis, so it cannot go with --no-diagnose.")
         try:

@@ -67,7 +67,8 @@ class Slicer:
         return declared
 
     @cached_property
-    def _foldable(self) -> set[str]:
+    def foldable(self) -> set[str]:
+        """The values that follow from constants alone."""
         names = set(self.index.constants)
         for position in self.index.operators:
             if names.issuperset(self.index.reads[position]):
@@ -82,7 +83,7 @@ class Slicer:
             return False
         if self.feeds_nothing or _is_packed(helper.np_dtype_to_tensor_dtype(first.dtype)):
             return True
-        return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self._foldable)
+        return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self.foldable)
 
     def record_for(self, slices: Iterable[Collection[int]], before: int) -> None:
         """Gets the values that these slices need from above a node in one run, and not in one for each."""

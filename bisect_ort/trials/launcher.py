@@ -81,6 +81,7 @@ class Launcher:
             memory_limit=self.memory_limit,
             outputs=self._values.new_path() if trial.compare else None,
             log=trial.log,
+            profile=trial.profile,
             script=trial.script.path if trial.script else None,
         )
 
@@ -138,6 +139,7 @@ class Launcher:
             ending.peak_memory,
             facts=read_log(ending.log, ending.assigned),
             fastest_run=ending.fastest_run,
+            timings=ending.timings,
         )
         return Run(seen, outputs)
 

@@ -56,7 +56,7 @@ class Oracle:
     @property
     def processes_to_expect(self) -> int:
         """An error or a wrong result leaves its worker usable."""
-        return 1 if self.signature.kind in ("error", "mismatch") and not self.isolated else 2
+        return 1 if self.signature.kind in ("error", "mismatch", "fallback") and not self.isolated else 2
 
     def trial(self, attempt: int = 0) -> Trial:
         return Trial(
@@ -67,6 +67,7 @@ class Oracle:
             fresh=self.isolated,
             attempt=attempt,
             weighing=self.threshold.weighing if self.threshold else None,
+            must_take=self.signature.left_operator,
         )
 
     def weighing(self, how: Weighing) -> "Oracle":
@@ -108,7 +109,7 @@ class Oracle:
 
     def expect(self, trials: Trials, cases: Iterable[Case]) -> None:
         """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""
-        if not (self.is_costly or self.isolated):
+        if not (self.is_costly or self.isolated or self.signature.left_operator):
             trials.expect_cases(cases, self.trial())
 
     def reference_accepts(self, trials: Trials, case: Case) -> bool:

@@ -41,6 +41,8 @@ class Trial:
     attempt: int = 0  # makes a repetition a trial of its own
     script: Script | None = None
     weighing: Weighing | None = None  # suspicious differences then come with their allowances
+    profile: bool = False
+    must_take: str | None = None  # it is a failure if the provider leaves a node of this type to the CPU provider
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Observation:
     unfetched: list[str] = field(default_factory=list)  # outputs that were not compared, since Python cannot get them
     distance: float | None = None  # from given answers, as `failure.distance` measures it
     fastest_run: float | None = None  # in seconds, without making the session
+    # With a profile: the seconds, the bytes read and the bytes written of each node on the CPU. All copies count as "".
+    timings: dict[str, list[float]] = field(default_factory=dict)
 
     @property
     def ran_through(self) -> bool:

@@ -11,9 +11,11 @@ import msgspec
 
 from bisect_ort.failure.compare import Compared, Difference, differences_between, sample_pairs
 from bisect_ort.failure.distance import in_types_of, largest_distance
+from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import BY_NAME, Precision
 from bisect_ort.failure.thresholds import Threshold, Weighing, suspicious
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.placing import Placed, read_placement, with_telling_names
 from bisect_ort.progress import Listener
 from bisect_ort.rounding.gauge import gauge, read_gauge
 from bisect_ort.rounding.truth import Calculators
@@ -27,7 +29,7 @@ from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.keys import identity_of, key_of_question
 from bisect_ort.trials.recordings import Recordings
 from bisect_ort.trials.rules import Rules
-from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Trial
+from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Runner, Trial
 
 # Below these, a run is over before it could be started beside another.
 FEWEST_NODES_RUN_BESIDE, FEWEST_BYTES_RUN_BESIDE = 64, 4 * 1024**2
@@ -73,6 +75,8 @@ class Trials:
     # The target
 
     def observe(self, case: Case, trial: Trial) -> Observation:
+        if trial.must_take:
+            return self._unless_left(self.observe, case, trial)
         trial = replace(trial, compare=trial.compare and self.can_compare)
         against = {"against": case.answers.source} if case.answers and trial.compare else {}
         key, seen = self._look_up(case, identity_of(trial) | against, trial.seconds)
@@ -84,6 +88,16 @@ class Trials:
         self._upcoming = iter(())
         self.show_progress()
         return seen
+
+    def _unless_left(self, observe: Callable[[Case, Trial], Observation], case: Case, trial: Trial) -> Observation:
+        """A fallback if the provider leaves a node that it must take, and else what the trial shows."""
+        op_type, trial = trial.must_take, replace(trial, must_take=None)
+        named, target = with_telling_names(case).with_runs([]), trial.target.keeping_names()
+        seen = observe(named, replace(trial, target=target, compare=False, create_only=True, log=True, plot=False))
+        left = read_placement(named, seen.facts).left if self.can_tell_placement(target) and seen.ran_through else []
+        if node := next((each for each in left if each.op_type == op_type), None):
+            return replace(seen, failure=Failure.of_fallback(node.op_type, str(node)))
+        return seen if trial.create_only or not seen.ran_through else observe(case, trial)
 
     def seen_before(self, case: Case, trial: Trial) -> Observation | None:
         """What `observe` has answered already, if it was asked. Nothing is run."""
@@ -129,13 +143,17 @@ class Trials:
     def on_newer_releases(self, case: Case, trial: Trial) -> Iterator[tuple[str, Observation]]:
         """What the trial shows on each newer ONNX Runtime that is installed with the provider, the newest first."""
         for version, runner in self._backends.newer_releases():
-            key, seen = self._look_up(case, [identity_of(trial), version], trial.seconds)
-            if seen is None:
-                self.require_budget()
-                run = runner.run(case, trial)
-                expected = self.record(case) if trial.compare and run.seen.ran_through else None
-                seen = self._store(key, self._compared(case, trial, run, expected) if expected else run.seen)
-            yield version, seen
+            observe = partial(self._on_release, version, runner)
+            yield version, self._unless_left(observe, case, trial) if trial.must_take else observe(case, trial)
+
+    def _on_release(self, version: str, runner: Runner, case: Case, trial: Trial) -> Observation:
+        key, seen = self._look_up(case, [identity_of(trial), version], trial.seconds)
+        if seen is None:
+            self.require_budget()
+            run = runner.run(case, trial)
+            expected = self.record(case) if trial.compare and run.seen.ran_through else None
+            seen = self._store(key, self._compared(case, trial, run, expected) if expected else run.seen)
+        return seen
 
     def weigh(self, case: Case, results: Results, how: Weighing, target: Target | None = None) -> list[Difference]:
         """The allowances of the suspicious outputs. `target` is what gave them, unless the reference did."""
@@ -186,9 +204,17 @@ class Trials:
 
     def placement(self, case: Case, target: Target) -> LogFacts:
         """What the log says of a session that has a choice of providers. Empty for any other."""
-        if target.provider == CPU or not self.sees_inside:
+        if not self.can_tell_placement(target):
             return LogFacts()
         return self.observe(case, Trial(target, self.rules.full_seconds, create_only=True, log=True)).facts
+
+    def placed(self, case: Case, target: Target) -> Placed:
+        """The same, matched with the nodes of the case. Only `target.keeping_names()` is sure to match them all."""
+        named = with_telling_names(case).with_runs([])
+        return read_placement(named, self.placement(named, target))
+
+    def can_tell_placement(self, target: Target) -> bool:
+        return target.provider != CPU and self.sees_inside
 
     def require_fair_limit(self, target: Target) -> None:
         self._runner.require_fair_limit(target, self.rules.full_seconds)

@@ -66,6 +66,14 @@ def few_inputs_at_a_time(site: Site) -> Results:
     return values
 
 
+@rewrite("Sum", "Mean")
+def sum_as_additions(site: Site) -> Results:
+    """Adds the inputs one by one."""
+    site.widen_halves()
+    total = functools.reduce(functools.partial(site.op, "Add"), site.inputs)
+    return site.op("Div", total, len(site.inputs)) if site.op_type == "Mean" else total
+
+
 @rewrite("Flatten", "Squeeze", "Unsqueeze")
 def as_reshape(site: Site) -> Results:
     """Gives the new shape to a Reshape."""

@@ -12,6 +12,7 @@ from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.plain import reduced_axes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.remedy.rewrites.windows import window_of
 
 _HIGHEST_POWER = 4
 _NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}
@@ -55,6 +56,25 @@ def pool_as_reduction(site: Site) -> Results:
     kind = "ReduceMean" if site.op_type == "GlobalAveragePool" else "ReduceMax"
     require(site.rank(site.input(0)) > 2)
     return site.op(kind, site.input(0), axes=list(range(2, site.rank(site.input(0)))))
+
+
+@rewrite("LpPool", "GlobalLpPool")
+def length_pool_as_average(site: Site) -> Results:
+    """Averages the powers of each window, and takes the root of their sum."""
+    site.widen_halves()
+    data, power = site.input(0), site.attribute("p")
+    require(power in (1, 2) and site.rank(data) > 2)
+    powers = site.op("Abs", data) if power == 1 else site.op("Mul", data, data)
+    if site.op_type == "GlobalLpPool":
+        total = site.op("ReduceSum", powers, axes=list(range(2, site.rank(data))))
+    else:
+        window = window_of(site)
+        require(not site.attribute("ceil_mode") and max(window.dilations) == 1)
+        settings = {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.before + window.after}
+        total = site.op(
+            "Mul", site.op("AveragePool", powers, count_include_pad=1, **settings), math.prod(window.kernel)
+        )
+    return total if power == 1 else site.op("Sqrt", total)
 
 
 @rewrite("Clip")

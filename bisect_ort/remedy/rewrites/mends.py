@@ -5,39 +5,28 @@ from collections.abc import Set
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import with_functions_inlined
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.operator_groups import REDEFINED_IN
 from bisect_ort.graph.operators import random_nodes
-from bisect_ort.graph.provable import without_claims
-from bisect_ort.graph.types import dtype_of, is_valid, shape_of, tensor_type_of
+from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, least_ir_version
+from bisect_ort.graph.types import dtype_of, shape_of, tensor_type_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import (
     all_nodes,
-    declarations_in,
     graphs_in,
     is_constant,
-    is_op,
     keep_items,
     nodes_in,
     reads_of,
-    replace_items,
-    tensors_in,
-    value_names,
 )
 from bisect_ort.graph.weights import is_external
 from bisect_ort.remedy.rewrites.registry import VERSION, Results, mend, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
-from bisect_ort.units import release_of
 
 _LARGEST_FOLDED = 16 * 1024**2  # bytes
-_IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 9, 10
-_FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
-# The last element type that each version of the file format knows.
-_LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 
 
 def _at_and_below(model: ModelProto, values: Set[str]) -> set[str]:
@@ -137,72 +126,21 @@ def inline_functions(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto
     return with_functions_inlined(case.model)[0] if case.model.functions else None
 
 
-def _least_ir_version(model: ModelProto) -> int | None:
-    types = {tensor.data_type for tensor in tensors_in(model)}
-    types |= {tensor_type_of(value.type).elem_type for value in declarations_in(model.graph)}
-    types |= {a.i for node in all_nodes(model) for a in node.attribute if a.name in ("to", "output_dtype")}
-    needs = [next((ir for ir, last in _LAST_TYPE_BY_IR.items() if each <= last), model.ir_version) for each in types]
-    needs += [_IR_WITH_OVERLOADS if each.overload else _IR_WITH_FUNCTIONS for each in model.functions]
-    try:
-        return max([helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True), *needs])
-    except ValueError:  # an opset that this release of onnx does not know
-        return None
-
-
 @mend(helps_with=VERSION)
 def lower_ir_version(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
     """Declares the oldest version of the file format that has all that the model uses."""
     model = case.draft()
-    model.ir_version = min(_least_ir_version(model) or model.ir_version, model.ir_version)
+    model.ir_version = least_ir_version(model)
     return model
-
-
-def _fit_to_opset(node: NodeProto, current: int, wanted: int) -> bool:
-    """Removes attributes that only spell out a newer default. False if the node has no equal in the older opset."""
-    try:
-        new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, wanted))
-    except onnx.defs.SchemaError:
-        return False
-    defaults = [{name: a.default_value for name, a in schema.attributes.items()} for schema in (new, old)]
-    keep_items(node.attribute, lambda each: each.name in old.attributes or each != defaults[0].get(each.name))
-    used = [[each.name for each in schema.inputs][: len(node.input)] for schema in (new, old)]
-    return (
-        not wanted < REDEFINED_IN.get(node.op_type, 0) <= current
-        and used[0] == used[1]
-        and all(each.name in old.attributes for each in node.attribute)
-        and all(defaults[0].get(name, default) == default for name, default in defaults[1].items())
-        and not any(default.type for name, default in defaults[1].items() if name not in defaults[0])
-    )
 
 
 @mend(helps_with=VERSION, variants=range(onnx.defs.onnx_opset_version() - 1, 16, -1))
 def lower_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto | None:
     """Declares opset {}, in which every node means the same."""
-    model, current = case.draft(), facts.opsets.get("", 0)
-    if not variant < current <= onnx.defs.onnx_opset_version():
-        return None
-    if not all(_fit_to_opset(node, current, variant) for node in all_nodes(model) if is_op(node, node.op_type)):
-        return None
-    for opset in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
-        if opset.domain in ("", "ai.onnx"):
-            opset.version = variant
-    if is_valid(case.model) and not is_valid(model):  # as for a type that an operator took only later
-        return None
-    return lower_ir_version(case.with_model(model), facts, suspects)
+    return at_older_opset(case.model, variant)
 
 
 @mend(helps_with=VERSION, variants=(7, 13))
 def raise_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto | None:
     """Converts the model to opset {} with ONNX's own converter, since runtimes lack kernels for the oldest ones."""
-    current = facts.opsets.get("", 0)
-    if not 0 < current < variant or case.model.functions or release_of(onnx.__version__) < _FIRST_SOUND_CONVERTER:
-        return None
-    if current < REDEFINED_IN["PRelu"] and any(is_op(node, "PRelu") for node in all_nodes(case.model)):
-        return None  # the converter keeps its slopes as they are, which then belong to the last axis
-    converted = onnx.version_converter.convert_version(without_claims(case.model), variant)
-    model, known = case.draft(), value_names(case.model)
-    replace_items(model.graph.node, converted.graph.node)
-    model.graph.initializer.extend(each for each in converted.graph.initializer if each.name not in known)
-    model.graph.input.extend(each for each in converted.graph.input if each.name not in known)
-    replace_items(model.opset_import, converted.opset_import)
-    return model
+    return at_newer_opset(case.model, variant)

@@ -1,0 +1,154 @@
+"""Sorts the nodes that a provider leaves into kinds, and cuts out a sample of each for the experiments."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnx import AttributeProto, NodeProto, TypeProto
+
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.hoist import unfolded
+from bisect_ort.graph.placing import LeftNode, Placed
+from bisect_ort.graph.types import dtype_of, known_types, shape_of
+from bisect_ort.graph.walk import Scope, graphs_in, is_constant, operator_of, scopes_in, stored_names
+from bisect_ort.runtime.target import Target
+from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.search import LOCAL
+from bisect_ort.slicing.sequences import minimize
+from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.trials import Trials
+
+MOST_PATTERNS_TRIED = 12  # of the nodes that optimizers have merged
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Nodes that are left to the CPU provider, and that are alike in what a provider looks at."""
+
+    op_type: str
+    left: Sequence[LeftNode]
+    nodes: Sequence[NodeProto]  # the model's own. Where an optimizer merges several, the last of them.
+    sample: Case | None  # has the first of `nodes`, and is left too. None if no small case is.
+    is_made: bool = False  # by an optimizer
+    merged: Sequence[NodeProto] = ()  # all that it makes them of
+    needs_neighbours: bool = False  # the provider takes such a node alone
+
+
+class Sampler:
+    """Cuts nodes out of any graph of a flattened case, with the values that they get."""
+
+    def __init__(self, trials: Trials, placed: Placed, runs: Sequence[Feeds], target: Target) -> None:
+        self._trials, self._placed, self._target = trials, placed, target
+        self._case = placed.case.with_runs(runs[-1:])
+        graphs = scopes_in(self._case.model.graph)
+        self._scopes = {node.name: scope for scope, graph in graphs for node in graph.node if not is_constant(node)}
+        self._slicers: dict[Scope, Slicer | None] = {}
+
+    def kinds(self) -> list[Kind]:
+        """In the order of the model, and then those that optimizers make."""
+        alike: dict[Hashable, list[LeftNode]] = defaultdict(list)
+        for left in self._placed.left:
+            alike[self._outline(left.node) if left.node else left.op_type].append(left)
+        self._record_for([node for same in alike.values() if (node := same[0].node)])
+        return [self._own_kind(same) if same[0].node else self._made_kind(same) for same in alike.values()]
+
+    def _own_kind(self, same: list[LeftNode]) -> Kind:
+        nodes = list({left.node.name: left.node for left in same if left.node}.values())
+        op_type, alone = nodes[0].op_type, self._cut_out(nodes[:1])
+        if alone is None or self._leaves(alone, op_type):
+            return Kind(op_type, same, nodes, alone)
+        around = self._cut_out(nodes[:1], neighbours=LOCAL)
+        sample = around if around and self._leaves(around, op_type) else None
+        is_taken_alone = bool(self._trials.placed(alone, self._target).logged.node_counts)
+        return Kind(op_type, same, nodes, sample, needs_neighbours=is_taken_alone)
+
+    def _made_kind(self, same: list[LeftNode]) -> Kind:
+        """A log does not say what a node was made of. It was made of nodes that the log no longer has."""
+        op_type, samples, patterns = same[0].op_type, [], list[list[NodeProto]]()
+
+        def makes_it(nodes: list[NodeProto]) -> bool:
+            return (case := self._cut_out(nodes)) is not None and self._leaves(case, op_type)
+
+        for places in self._vanished_patterns[:MOST_PATTERNS_TRIED]:
+            if len(patterns) < len(same) and makes_it(places[0]):
+                needed = minimize(places[0], makes_it, allow_empty=False)
+                samples.append(self._cut_out(needed))
+                patterns += [[place[places[0].index(node)] for node in needed] for place in places]
+        last_nodes, merged = [each[-1] for each in patterns], [node for each in patterns for node in each]
+        return Kind(op_type, same, last_nodes, samples[0] if samples else None, is_made=True, merged=merged)
+
+    @cached_property
+    def _vanished_patterns(self) -> list[list[list[NodeProto]]]:
+        """The places of each pattern of connected nodes, the largest patterns first."""
+        places: dict[Hashable, list[list[NodeProto]]] = defaultdict(list)
+        for nodes in _connected([node for node in self._placed.vanished if not self._is_folded(node)], self._scopes):
+            if 1 < len(nodes) <= LOCAL:
+                places[tuple(node.op_type for node in nodes)].append(nodes)
+        return sorted(places.values(), key=lambda found: -len(found[0]) * len(found))
+
+    def _is_folded(self, node: NodeProto) -> bool:
+        slicer = self._slicer(node)
+        return slicer is None or node.op_type in ("Shape", "Size") or slicer.foldable.issuperset(node.output)
+
+    def _leaves(self, case: Case, op_type: str) -> bool:
+        return any(left.op_type == op_type for left in self._trials.placed(case, self._target).left)
+
+    def _slicer(self, node: NodeProto) -> Slicer | None:
+        if (scope := self._scopes[node.name]) not in self._slicers:
+            model = unfolded(self._case.model, scope) if scope else self._case.model
+            recorder = Recorder(self._case.with_model(model), self._trials.record) if model else None
+            self._slicers[scope] = Slicer(recorder, may_invent=True) if recorder else None
+        return self._slicers[scope]
+
+    def _positions(self, slicer: Slicer, nodes: Sequence[NodeProto]) -> list[int]:
+        """With the nodes that work out their constants, which the provider never gets to see."""
+        own = [slicer.index.producer[next(filter(None, node.output))] for node in nodes]
+        constants = {name for position in own for name in slicer.index.reads[position]} & slicer.foldable
+        return sorted({*own, *slicer.index.ancestors(constants)})
+
+    def _record_for(self, nodes: Sequence[NodeProto]) -> None:
+        """One run of the reference then serves all the samples of a graph."""
+        for scope in dict.fromkeys(self._scopes[node.name] for node in nodes):
+            inside = [node for node in nodes if self._scopes[node.name] == scope]
+            if slicer := self._slicer(inside[0]):
+                slicer.record_for((self._positions(slicer, [node]) for node in inside), len(slicer.index.nodes))
+
+    def _cut_out(self, nodes: Sequence[NodeProto], neighbours: int = 0) -> Case | None:
+        if (slicer := self._slicer(nodes[0])) is None:
+            return None
+        index, kept = slicer.index, self._positions(slicer, nodes)
+        return slicer.build({*kept, *index.by_distance(kept[-1:], index.operators, neighbours)})
+
+    @cached_property
+    def _types(self) -> dict[str, TypeProto]:
+        return known_types(self._case)
+
+    @cached_property
+    def _stored(self) -> set[str]:
+        graphs = list(graphs_in(self._case.model.graph))
+        constants = (node.output[0] for graph in graphs for node in graph.node if is_constant(node))
+        return {*constants, *(name for graph in graphs for name in stored_names(graph))}
+
+    def _outline(self, node: NodeProto) -> Hashable:
+        """Its operator, modes and switches, and the type, rank and constancy of each input."""
+        switches = [
+            (each.name, each.s, bool(each.i))
+            for each in node.attribute
+            if each.type in (AttributeProto.INT, AttributeProto.STRING)
+        ]
+        types = [self._types.get(name, TypeProto()) for name in (*node.input, *node.output[:1])]
+        values = [(dtype_of(each), len(shape_of(each) or ())) for each in types]
+        return operator_of(node), *switches, *values, *(name in self._stored for name in node.input)
+
+
+def _connected(nodes: Sequence[NodeProto], scopes: dict[str, Scope]) -> Iterator[list[NodeProto]]:
+    """The sets of nodes of one graph that read from each other, each in running order."""
+    group_of: dict[str, list[int]] = {}  # by the name of a value
+    for position, node in enumerate(nodes):
+        sources = [group_of[name] for name in node.input if name in group_of]
+        near = (each for group in sources for each in group if scopes[nodes[each].name] == scopes[node.name])
+        joined = sorted({position, *near})
+        group_of |= {name: joined for each in joined for name in nodes[each].output if name}
+    for group in {id(group): group for group in group_of.values()}.values():
+        yield [nodes[position] for position in group]

@@ -1,0 +1,141 @@
+"""Where a whole model runs: the nodes that are left to the CPU provider, by cause, with what they cost."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import NodeProto
+
+from bisect_ort.diagnose.placement.kinds_of_node import Kind, Sampler
+from bisect_ort.diagnose.placement.why_left import Cause, cause_in_the_neighbours, find_cause
+from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.where_it_runs import LeftToCpu, Placement, Stretch
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.functions import Place
+from bisect_ort.graph.placing import Placed
+from bisect_ort.graph.walk import is_constant, nodes_in
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.budget import BudgetSpentError
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+
+Timings = Mapping[str, Sequence[float]]  # as in `Observation`
+_ALL_COPIES = ""
+
+
+@dataclass(frozen=True)
+class Explained:
+    kind: Kind
+    cause: Cause
+
+
+def explain(trials: Trials, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
+    """Each kind of node that is left, with its cause."""
+    kinds = Sampler(trials, placed, runs, target.keeping_names()).kinds() if placed.left else []
+    return [Explained(kind, _cause_of(trials, kind, target)) for kind in kinds]
+
+
+def _cause_of(trials: Trials, kind: Kind, target: Target) -> Cause:
+    if kind.needs_neighbours:
+        return cause_in_the_neighbours(target, kind.op_type)
+    if kind.sample:
+        return find_cause(trials, target, kind.sample, kind.op_type)
+    if kind.is_made:
+        return Cause("optimizer", f"An optimizer makes a {kind.op_type}, which {target.facts.title} leaves.")
+    return Cause("unknown", f"{target.facts.title} leaves {kind.op_type}, and such a node could not be tried alone.")
+
+
+def survey(trials: Trials, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:
+    """None if there is no choice of providers, or if the model makes no session.
+
+    A model of which nothing is left takes one session, which a pass has made already. Only if it `may_run` are the
+    nodes timed. Past a limit they are still listed, without their causes.
+    """
+    target = subject.target
+    with trials.beyond_budget():
+        as_run = trials.placed(subject.untouched, target)
+        if not as_run.logged.node_counts:
+            return None
+        placed = trials.placed(subject.untouched, target.keeping_names()) if as_run.left else as_run
+    try:
+        explained = explain(trials, placed, runs, target)
+        timings = _timings(trials, placed.case.with_runs(runs[-1:]), target) if may_run and placed.left else {}
+    except BudgetSpentError:
+        explained, timings = _unexplained(placed), {}
+    groups = _grouped(subject, placed, explained, timings)
+    on_providers = sum(count for provider, count in as_run.logged.node_counts.items() if provider != CPU)
+    stretches = _stretches(placed, explained)
+    return Placement(
+        on_provider=0 if not on_providers else sum(each.nodes for each in stretches if not each.left_operators),
+        shape_arithmetic=len(placed.shape_arithmetic),
+        copies=as_run.logged.copies,
+        partitions=on_providers - as_run.logged.copies if target.facts.compiles_graphs else None,
+        left_to_cpu=sorted(groups, key=lambda group: -_cost(group, timings)),
+        stretches=stretches,
+    )
+
+
+def _timings(trials: Trials, case: Case, target: Target) -> Timings:
+    return trials.observe(case, Trial(target.keeping_names(), trials.rules.full_seconds, profile=True)).timings
+
+
+def _unexplained(placed: Placed) -> list[Explained]:
+    explained = []
+    for op_type in dict.fromkeys(left.op_type for left in placed.left):
+        same = [left for left in placed.left if left.op_type == op_type]
+        kind = Kind(op_type, same, [left.node for left in same if left.node], None)
+        explained.append(Explained(kind, Cause("unknown", f"A limit ended the search for why {op_type} is left.")))
+    return explained
+
+
+def _grouped(subject: Subject, placed: Placed, explained: Sequence[Explained], timings: Timings) -> list[LeftToCpu]:
+    by_cause: dict[tuple[str, str], list[Explained]] = {}
+    for each in explained:
+        by_cause.setdefault((each.kind.op_type, each.cause.aspect), []).append(each)
+    groups, copied = [], _bytes_copied(placed, timings)
+    for (op_type, aspect), same in by_cause.items():
+        places = [place for each in same for place in _places_of(subject, each.kind)]
+        group = LeftToCpu(op_type, places, aspect, " ".join(dict.fromkeys(each.cause.text for each in same[:3])))
+        if names := [left.name for each in same for left in each.kind.left if left.name in timings]:
+            seconds, in_all = sum(timings[name][0] for name in names), sum(copied[name] for name in names)
+            group = replace(group, seconds=seconds, bytes_copied=in_all)
+        groups.append(group)
+    return groups
+
+
+def _places_of(subject: Subject, kind: Kind) -> list[Place]:
+    own = list(map(subject.origins.place_of, kind.nodes))
+    return own or [Place(left.name, left.op_type, "") for left in kind.left]
+
+
+def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
+    """For each node that was timed: its inputs if one comes from the provider, and its outputs if one goes there."""
+    on_cpu = placed.shape_arithmetic | {left.node.name for left in placed.left if left.node}
+    others = [node for node in _operators(placed) if node.name not in on_cpu]
+    from_provider = {name for node in others for name in node.output if name}
+    to_provider = {name for node in others for name in node.input if name}
+    copied = {}
+    for left in (left for left in placed.left if left.name in timings):
+        _, read, written = timings[left.name]
+        is_fetched = left.node is None or not from_provider.isdisjoint(left.node.input)
+        is_returned = left.node is None or not to_provider.isdisjoint(left.node.output)
+        copied[left.name] = int(read * is_fetched + written * is_returned) if placed.logged.copies else 0
+    return copied
+
+
+def _cost(group: LeftToCpu, timings: Timings) -> float:
+    """Its own time, and its share of the time that all copies took."""
+    seconds, _, copied = timings.get(_ALL_COPIES, (0, 0, 0))
+    return (group.seconds or 0) + (group.bytes_copied or 0) * seconds / max(copied, 1)
+
+
+def _operators(placed: Placed) -> list[NodeProto]:
+    return [node for node in nodes_in(placed.case.model.graph) if not is_constant(node)]
+
+
+def _stretches(placed: Placed, explained: Sequence[Explained]) -> list[Stretch]:
+    left = {node.name: each.kind.op_type for each in explained for node in each.kind.merged or each.kind.nodes}
+    places = [left.get(node.name) for node in _operators(placed) if node.name not in placed.shape_arithmetic]
+    runs = (list(same) for _, same in itertools.groupby(places, key=bool))
+    return [Stretch(len(same), list(dict.fromkeys(filter(None, same)))) for same in runs]

@@ -1,0 +1,174 @@
+"""Finds why a provider leaves the nodes of a small case, by changing one aspect at a time until it takes them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from bisect_ort.diagnose import variations
+from bisect_ort.diagnose.variations import Variation, Variations
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import data_tensors, read_data
+from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.opsets import (
+    at_newer_opset,
+    at_older_opset,
+    last_opset_without,
+    opset_of,
+    opsets_before_revisions,
+)
+from bisect_ort.graph.types import frozen_inputs, is_valid
+from bisect_ort.graph.walk import all_nodes, is_constant, is_op
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.trials import Trials
+from bisect_ort.units import listed
+
+OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
+MOST_ROUNDS_OF_CHANGES = 8
+
+
+@dataclass(frozen=True)
+class Cause:
+    aspect: str
+    text: str
+    failing: str = ""  # completes "It is left ..."
+    taken: Case | None = None  # the nearest case that the provider takes
+    optimizers: tuple[str, ...] = ()  # without any one of these, the node is not made
+
+    @property
+    def opset(self) -> int | None:
+        """At which the provider takes the nodes, if that is all that it takes."""
+        return opset_of(self.taken.model) if self.taken and self.aspect == "opset" else None
+
+
+def cause_in_the_neighbours(target: Target, op_type: str) -> Cause:
+    text = f"{target.facts.title} takes such a {op_type} alone, but not among the nodes around it."
+    return Cause("context", text, "among other nodes")
+
+
+def find_cause(trials: Trials, target: Target, case: Case, op_type: str) -> Cause:
+    """`case` is one node of this type, or the nodes that an optimizer makes one of. Only sessions are made for it."""
+    title, target = target.facts.title, target.keeping_names()
+
+    def is_taken(varied: Case, on: Target = target) -> bool:
+        placed = trials.placed(varied, on)
+        return bool(placed.logged.node_counts) and not (placed.left or placed.logged.is_all_on_cpu)
+
+    if op_type in case.operators:
+        return _cause_in_the_node(is_taken, case, op_type, title)
+    made = f"makes a {op_type} of {listed(list(dict.fromkeys(case.operators)))}"
+    if not is_taken(case, replace(target, optimization_level="disable")):
+        cause = _cause_in_the_node(is_taken, case, op_type, title)
+        return replace(cause, text=f"An optimizer {made}. {cause.text}")
+    suspects = trials.placed(case, target).logged.modifying
+    optimizers = tuple(name for name in suspects if is_taken(case, target.with_disabled([name])))
+    who = f"The optimizer {listed(list(optimizers))}" if optimizers else "An optimizer"
+    text = f"{who} {made}. {title} takes those nodes, and leaves the {op_type}."
+    if older := next((each for each in _other_opsets(case, op_type, may_lack_it=True) if is_taken(each.case)), None):
+        text += f" It takes them {older.passing}, and this model is at {opset_of(case.model)}."
+        return Cause("opset", text, older.failing, older.case, optimizers)
+    return Cause("optimizer", text, "once it is optimized", None, optimizers)
+
+
+def _cause_in_the_node(is_taken: Callable[[Case], bool], case: Case, op_type: str, title: str) -> Cause:
+    def first_taken(candidates: Iterable[Variation]) -> Variation | None:
+        return next((each for each in candidates if is_taken(each.case)), None)
+
+    opsets = list(_other_opsets(case, op_type))
+    if other := first_taken(opsets):
+        text = f"{title} takes {op_type} {other.passing}, and this model is at {opset_of(case.model)}."
+        return Cause("opset", text, other.failing, other.case)
+    if single := first_taken(_other_forms(case)):
+        text = f"{title} leaves {op_type} {single.failing}, and takes it {single.passing}."
+        return Cause(single.aspect, text, single.failing, single.case)
+    for opset in (None, *opsets):
+        start = opset.case if opset else case
+        if (steps := _towards_the_plainest(start)) and is_taken(steps[-1].case):
+            steps = [single] if (single := first_taken(_other_forms(start))) else _up_to(first_taken(steps), steps)
+            changes = [*steps, *filter(None, [opset])]
+            passing, failing = (listed([getattr(each, side) for each in changes]) for side in ("passing", "failing"))
+            text = f"{title} leaves {op_type} {failing}, and takes it {passing}."
+            return Cause(steps[-1].aspect, text, failing, steps[-1].case)
+    return Cause("operator", f"{title} lacks {op_type}, in every form that was tried.")
+
+
+def _up_to(last: Variation | None, steps: list[Variation]) -> list[Variation]:
+    return steps[: next(number for number, step in enumerate(steps) if step is last) + 1]
+
+
+def _other_opsets(case: Case, op_type: str, *, may_lack_it: bool = False) -> Variations:
+    """With `may_lack_it`, also the last opset without the operator, in which no optimizer can make one."""
+    current = opset_of(case.model)
+    own_types = [op_type] if op_type in case.operators else [op_type, *case.operators]
+    older = {opset for each in own_types for opset in opsets_before_revisions(each, current)}
+    for opset in sorted(older | ({last_opset_without(op_type)} if may_lack_it else set()), reverse=True):
+        if opset >= OLDEST_OPSET and (model := at_older_opset(case.model, opset)):
+            yield Variation("opset", case.with_model(model), f"at opset {current}", f"up to opset {opset}")
+    if model := at_newer_opset(case.model, USUAL_OPSET):
+        yield Variation("opset", case.with_model(model), f"at opset {current}", f"at opset {USUAL_OPSET}")
+
+
+def _other_forms(case: Case) -> Variations:
+    must_be_valid = is_valid(case.model)
+    for kind in _KINDS:
+        yield from (each for each in kind(case) if not must_be_valid or is_valid(each.case.model))
+
+
+def _towards_the_plainest(case: Case) -> list[Variation]:
+    """One variation on top of another, for a node that is left for several causes."""
+    steps: list[Variation] = []
+    for _ in range(MOST_ROUNDS_OF_CHANGES):
+        done = {step.aspect for step in steps} | {"rank"}
+        if (step := next((each for each in _other_forms(case) if each.aspect not in done), None)) is None:
+            break
+        steps.append(step)
+        case = step.case
+    return steps
+
+
+def _with_other_types(case: Case) -> Variations:
+    """Integers are also tried as float32, which every provider has."""
+    yield from variations.with_usual_types(case)
+    for dtype in dict.fromkeys(tensor.dtype for tensor in variations.computed_on(case) if tensor.dtype.kind in "iub"):
+        varied = variations.retyped(case, dtype, np.dtype(np.float32))
+        yield Variation("type", varied, f"in {dtype.name}", "in float32")
+
+
+def _with_constant_operands(case: Case) -> Variations:
+    """Each input but the first alone, and then all of them."""
+    nodes = [node for node in all_nodes(case.model) if not is_constant(node)]
+    first_inputs = {name for node in nodes for name in node.input[:1]}
+    fed = [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name not in first_inputs]
+    arrays = {name: found[0] for name, found in read_data(case, fed).items() if found}
+    for names in filter(None, dict.fromkeys([*((name,) for name in arrays), tuple(arrays)])):
+        model = case.draft()
+        for name in names:
+            add_initializer(model, name, arrays[name])
+        failing = f"with its {listed([_role_of(name, nodes, case) for name in names])} known only at run time"
+        yield Variation("constant", case.with_model(model), failing, "with a constant there")
+
+
+def _role_of(name: str, nodes: list[NodeProto], case: Case) -> str:
+    """What its operator calls an input."""
+    node = next((node for node in nodes if name in node.input), nodes[0])
+    position = list(node.input).index(name) if name in node.input else 0
+    is_known = is_op(node, node.op_type) and onnx.defs.has(node.op_type, opset_of(case.model))
+    formal = onnx.defs.get_schema(node.op_type, opset_of(case.model)).inputs if is_known else []
+    return f"input {formal[position].name}" if position < len(formal) else f"input {position}"
+
+
+def _with_static_shapes(case: Case) -> Variations:
+    if frozen := frozen_inputs(case):
+        varied = variations.without_declared_shapes(frozen)
+        yield Variation("dynamic_shape", varied, "with dynamic shapes", "with static ones")
+
+
+_KINDS = (
+    _with_other_types,
+    variations.with_default_attributes,
+    _with_constant_operands,
+    _with_static_shapes,
+    variations.with_other_ranks,
+)

@@ -1,0 +1,127 @@
+"""Matches the nodes that a session logs on the CPU provider with a model's own, and sets shape arithmetic aside."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from onnx import ModelProto, NodeProto, ValueInfoProto
+
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import flattened, is_flat
+from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.operators import draws_numbers
+from bisect_ort.graph.types import dtype_of, is_float, shape_of
+from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, is_op, nodes_in, unused_name
+from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
+from bisect_ort.runtime.providers import CPU
+
+MOST_ELEMENTS_OF_A_SHAPE = 100  # as ONNX Runtime counts when it keeps nodes on the CPU
+_SURVIVES_THE_LOG = re.compile(r"[!-~]([ -~]{0,300}[!-~])?")
+_CAST_FOR_THE_CPU = "InsertedPrecisionFreeCast_"  # around a float16 node for which the CPU provider has no kernel
+
+
+@dataclass(frozen=True)
+class LeftNode:
+    """A node that runs on the CPU provider, and is no shape arithmetic."""
+
+    op_type: str
+    name: str  # in the session
+    node: NodeProto | None  # None if an optimizer has made it
+
+    def __str__(self) -> str:
+        if self.node is None:
+            return f"a {self.op_type} that an optimizer has made"
+        return str(replace(place_of(self.node), name=""))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where a session has put the nodes of a case."""
+
+    case: Case  # as `with_telling_names` makes it
+    logged: LogFacts
+    left: list[LeftNode] = field(default_factory=list)  # the model's own come first, in its order
+    shape_arithmetic: frozenset[str] = frozenset()  # the names of those that ONNX Runtime keeps on the CPU on purpose
+
+    @property
+    def vanished(self) -> list[NodeProto]:
+        """The nodes that no provider has by their names, since an optimizer or a compiler has merged or folded them."""
+        listed = {type_and_name(each) for own in self.logged.nodes.values() for each in own}
+        return [node for node in _operators_of(self.case.model) if (node.op_type, node.name) not in listed]
+
+
+def with_telling_names(case: Case) -> Case:
+    """The flattened case, in which a log can tell every node by its name. That is often the case itself."""
+    if not is_flat(case.model):
+        case = case.with_model(flattened(case.model).model)
+    names = [node.name for node in _operators_of(case.model)]
+    if len(set(names)) == len(names) and all(map(_SURVIVES_THE_LOG.fullmatch, names)):
+        return case
+    model, taken, seen = case.draft(), set(names), set[str]()
+    for node in _operators_of(model):
+        if node.name in seen or not _SURVIVES_THE_LOG.fullmatch(node.name):
+            output = place_of(node).output
+            node.name = unused_name(output if _SURVIVES_THE_LOG.fullmatch(output) else f"node {len(seen)}", taken)
+        seen.add(node.name)
+    return case.with_model(model)
+
+
+def read_placement(case: Case, logged: LogFacts) -> Placed:
+    """`logged` is from a session of a case with telling names."""
+    if CPU not in logged.node_counts:
+        return Placed(case, logged)
+    own = {(node.op_type, node.name): node for node in _operators_of(case.model)}
+    on_cpu = dict.fromkeys(map(type_and_name, logged.nodes[CPU]) if logged.nodes else own)
+    if logged.is_all_on_cpu:  # the session's own record may leave out the bodies
+        bodies = list(graphs_in(case.model.graph))[1:]
+        on_cpu |= dict.fromkeys((node.op_type, node.name) for body in bodies for node in body.node)
+    kept = _on_purpose(case.model, logged)
+    left = [LeftNode(*key, node) for key, node in own.items() if key in on_cpu and node.name not in kept]
+    for op_type, name in (key for key in on_cpu if key not in own):
+        is_plumbing = op_type in (*COPIES, "Constant") or name.startswith(_CAST_FOR_THE_CPU)
+        source = own.get((op_type, re.split("/duplicated|_token_", name)[0]))
+        if not (is_plumbing or name in logged.kept_on_cpu or (source and source.name in kept)):
+            left.append(LeftNode(op_type, name, source))
+    return Placed(case, logged, left, frozenset(kept.intersection(name for _, name in on_cpu)))
+
+
+def _operators_of(model: ModelProto) -> Iterator[NodeProto]:
+    return (node for node in nodes_in(model.graph) if not is_constant(node))
+
+
+def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
+    """The names of the nodes that compute on sizes, and of those that the session has kept on the CPU beside them.
+
+    The session also keeps a node that joins a size with an input of the model, however large, and then all that follow.
+    For a mask of integers that is meant. For the model's data it is not.
+    """
+    on_a_provider = {type_and_name(each)[1] for owner, own in logged.nodes.items() if owner != CPU for each in own}
+    kept_by_the_session, names = set(logged.kept_on_cpu), set()
+    sizes = _small_constants(model)
+    data = {value.name for value in model.graph.input if _is_data(value)} - sizes
+    for node in _operators_of(model):
+        reads = set(filter(None, node.input))
+        is_of_sizes = reads <= sizes and not bodies_of(node) and not draws_numbers(node)
+        if node.name in kept_by_the_session and not reads.isdisjoint(data):
+            data.update(node.output)
+        elif node.name in kept_by_the_session or (is_of_sizes and node.name not in on_a_provider):
+            names.add(node.name)
+            sizes.update(node.output)
+        elif is_op(node, "Shape", "Size"):
+            sizes.update(node.output)
+    return names
+
+
+def _small_constants(model: ModelProto) -> set[str]:
+    shapes = {tensor.name: tensor.dims for graph in graphs_in(model.graph) for tensor in graph.initializer}
+    constants = (node for node in nodes_in(model.graph) if is_constant(node) and node.attribute)
+    shapes |= {node.output[0]: node.attribute[0].t.dims for node in constants}
+    return {name for name, shape in shapes.items() if math.prod(shape) <= MOST_ELEMENTS_OF_A_SHAPE}
+
+
+def _is_data(value: ValueInfoProto) -> bool:
+    dtype, shape = dtype_of(value.type), shape_of(value.type)
+    known = [size for size in shape or () if isinstance(size, int)]
+    is_small = shape is not None and len(known) == len(shape) and math.prod(known) <= MOST_ELEMENTS_OF_A_SHAPE
+    return dtype is not None and is_float(dtype) and not is_small

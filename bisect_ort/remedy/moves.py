@@ -1,0 +1,149 @@
+"""Plans the changes that bring the nodes of a model from the CPU provider to the provider, and proves each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onnx import NodeProto
+
+from bisect_ort.diagnose.placement.survey import Explained, explain
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.fix import Change
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, has_equal_in, opset_of
+from bisect_ort.remedy.edits_to_try import proof_in_the_whole
+from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.rewrites.registry import Rewrite
+from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
+from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+from bisect_ort.units import counted
+
+MOST_ROUNDS = 8
+LOWER, RAISE = "lower_opset", "raise_opset"
+Idea = tuple[str, str]  # the type of the nodes, or nothing for the whole file, and the name of the change
+
+
+@dataclass(frozen=True)
+class Move:
+    idea: Idea
+    change: Change
+    case: Case  # the whole model after it
+
+
+class Planner:
+    """Works in rounds, since what a rewrite makes may be left too. An idea that has failed is not had again."""
+
+    def __init__(self, trials: Trials, fault: Fault, oracle: Oracle) -> None:
+        """`fault` says on which model and inputs a change is proved, and `oracle` how a sample is run."""
+        self.tried: list[Experiment] = []
+        self._trials, self._fault, self._oracle = trials, fault, oracle
+        self._target = oracle.target.keeping_names()
+        self._given_up: set[Idea] = set()
+
+    def give_up(self, idea: Idea, why: str) -> None:
+        self._given_up.add(idea)
+        self.tried.append(Experiment(" of ".join(filter(None, reversed(idea))), why))
+
+    def plan(self, start: Case) -> list[Move]:
+        """The moves after which the fewest nodes are left. None of them has been run on the whole model."""
+        moves: list[Move] = []
+        best, fewest, could_lower = 0, len(self._trials.placed(start, self._target).left), self._may_lower
+        for _ in range(MOST_ROUNDS):
+            case = moves[-1].case if moves else start
+            placed = self._trials.placed(case, self._target)
+            if placed.logged.node_counts and len(placed.left) < fewest:
+                best, fewest = len(moves), len(placed.left)
+            if not (further := self._round(case, explain(self._trials, placed, case.runs, self._oracle.target))):
+                break
+            moves += further
+        # Rewrites may have been chosen for an older opset, which the rest of the model has proved not to allow.
+        return self.plan(start) if could_lower and not self._may_lower else moves[:best]
+
+    @property
+    def _may_lower(self) -> bool:
+        return ("", LOWER) not in self._given_up
+
+    def _round(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
+        """Rewrites come first, since what they make may need an older opset as well."""
+        by_opset = [each for each in explained if each.cause.opset]
+        return (
+            self._rewritten(case, [each for each in explained if not each.cause.opset])
+            or self._at_another_opset(case, [each.cause.opset for each in by_opset if each.cause.opset])
+            or self._rewritten(case, by_opset, may_lower_opset=False)
+        )
+
+    def _rewritten(self, case: Case, explained: Sequence[Explained], *, may_lower_opset: bool = True) -> list[Move]:
+        search = FormSearch(self._trials, self._oracle, may_lower_opset=may_lower_opset and self._may_lower)
+        whole, keys = Workpiece(self._trials, case), dict[tuple[str, Rewrite], list[str]]()
+        for each in explained:
+            given_up = [name for op_type, name in self._given_up if op_type == each.kind.op_type]
+            if rewrite := search.rewrite_for(whole, each, given_up):
+                keys.setdefault((each.kind.op_type, rewrite), []).extend(map(key_of, each.kind.nodes))
+        failures = len(self._given_up)
+        moves = self._applied(case, keys)
+        is_worth_another_look = not moves and len(self._given_up) > failures
+        return self._rewritten(case, explained, may_lower_opset=may_lower_opset) if is_worth_another_look else moves
+
+    def _applied(self, case: Case, keys: dict[tuple[str, Rewrite], list[str]]) -> list[Move]:
+        moves: list[Move] = []
+        for (op_type, rewrite), own in keys.items():
+            whole = Workpiece(self._trials, moves[-1].case if moves else case)
+            edited = whole.rewritten([whole.nodes[key] for key in own if key in whole.nodes], [rewrite])
+            change = Change(rewrite.name, rewrite.description, list(map(whole.origins.place_of, edited.nodes)))
+            moves += self._if_proved((op_type, rewrite.name), change, whole, edited) if edited.nodes else []
+        return moves
+
+    def _at_another_opset(self, case: Case, opsets: Sequence[int]) -> list[Move]:
+        """The oldest that any node needs, or else the oldest that the model allows."""
+        current = opset_of(case.model)
+        if (newer := max(opsets, default=0)) > current and ("", RAISE) not in self._given_up:
+            if model := at_newer_opset(case.model, newer):
+                change = Change(RAISE, f"Converts the model to opset {newer} with ONNX's own converter.", [])
+                whole = Workpiece(self._trials, case)
+                return self._if_proved(("", RAISE), change, whole, Edited.of(case.with_model(model)))
+            self.give_up(("", RAISE), f"ONNX cannot convert the model to opset {newer}")
+        older = sorted({opset for opset in opsets if opset < current}) if self._may_lower else []
+        for opset in older:
+            if self._may_lower and (moves := self._lowered(case, opset)):
+                return moves
+        if older and self._may_lower:
+            self.give_up(("", LOWER), f"some nodes or types have no equal in opset {older[-1]}")
+        return []
+
+    def _lowered(self, case: Case, opset: int) -> list[Move]:
+        """What the older opset lacks is decomposed first."""
+        whole, current = Workpiece(self._trials, case), opset_of(case.model)
+        keys: dict[tuple[str, Rewrite], list[str]] = {}
+        for node in (node for node in whole.nodes.values() if not has_equal_in(node, current, opset)):
+            if (rewrite := self._rewrite_that_fits(whole, node, opset)) is None:
+                return []
+            keys.setdefault((node.op_type, rewrite), []).append(key_of(node))
+        failures, moves = len(self._given_up), self._applied(case, keys)
+        if len(self._given_up) > failures:
+            return self._lowered(case, opset)
+        case = moves[-1].case if moves else case
+        if (model := at_older_opset(case.model, opset)) is None:
+            return []
+        change = Change(LOWER, f"Declares opset {opset}, in which every node means the same.", [])
+        last = self._if_proved(("", LOWER), change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
+        return [*moves, *last] if last else []
+
+    def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:
+        current = opset_of(whole.case.model)
+        for rewrite, made in rewrites_for(whole, node, "opset"):
+            is_open = (node.op_type, rewrite.name) not in self._given_up
+            if is_open and all(has_equal_in(each, current, opset) for each in made):
+                return rewrite
+        return None
+
+    def _if_proved(self, idea: Idea, change: Change, whole: Workpiece, edited: Edited) -> list[Move]:
+        where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
+        self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
+        try:
+            proof = proof_in_the_whole(self._trials, self._fault, whole, edited)
+        except NotProvedError as error:
+            self.give_up(idea, str(error))
+            return []
+        return [Move(idea, replace(change, proof=proof), edited.case)]

@@ -1,0 +1,90 @@
+"""Looks, on a sample, for a rewrite of a node whose result the provider takes."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from onnx import NodeProto
+
+from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.diagnose.placement.survey import Explained
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.opsets import at_older_opset, opset_of, opsets_before_revisions
+from bisect_ort.graph.placing import LeftNode
+from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.walk import is_constant
+from bisect_ort.remedy.rewrites.registry import FUSION, REWRITES, Rewrite
+from bisect_ort.remedy.workpiece import Workpiece, key_of
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.verdict import Verdict
+
+MOST_SESSIONS_FOR_A_KIND, MOST_FURTHER_REWRITES = 60, 3
+OLDEST_OPSET_OF_A_FIX = 13  # below it, many operators take other inputs
+_FROM_THE_NEIGHBOURS = ("context", "optimizer")
+
+
+def rewrites_for(piece: Workpiece, node: NodeProto, aspect: str) -> list[tuple[Rewrite, list[NodeProto]]]:
+    """Those that could change where a node runs, with what each makes of it, the smallest first.
+
+    One that keeps the operator is of use only if it is meant for the aspect that the provider objects to.
+    """
+    found, wanted = [], FUSION if aspect in _FROM_THE_NEIGHBOURS else aspect
+    for rewrite in (each for each in REWRITES if not each.is_last_resort):
+        made = piece.replacement(node, [rewrite])
+        if made and (wanted in rewrite.helps_with or all(each.op_type != node.op_type for each in made)):
+            found.append((rewrite, made))
+    return sorted(found, key=lambda pair: (not pair[0].operators, sum(not is_constant(each) for each in pair[1])))
+
+
+class FormSearch:
+    """What a rewrite makes need not be taken at once, if further rewrites or an older opset would get it there."""
+
+    def __init__(self, trials: Trials, oracle: Oracle, *, may_lower_opset: bool) -> None:
+        self._trials, self._oracle, self._may_lower_opset = trials, oracle, may_lower_opset
+        self._target = oracle.target.keeping_names()
+        self._sessions_left = 0
+
+    def rewrite_for(self, whole: Workpiece, explained: Explained, given_up: Collection[str]) -> Rewrite | None:
+        """One whose result the provider also gets right. Failing that, one that it takes, which a repair may mend."""
+        kind, reserve = explained.kind, None
+        node = whole.nodes.get(key_of(kind.nodes[0])) if kind.nodes else None
+        if node is None or kind.sample is None:
+            return None
+        self._sessions_left = MOST_SESSIONS_FOR_A_KIND
+        aspect = "optimizer" if explained.cause.optimizers else explained.cause.aspect
+        for rewrite, made in rewrites_for(whole, node, aspect):
+            edited = with_nodes_replaced(kind.sample.model, kind.sample.model, {key_of(node): made})
+            if rewrite.name in given_up or not (taken := self._taken_form(kind.sample.with_model(edited))):
+                continue
+            if Experiments(self._trials, self._oracle, taken).outcome(self._oracle.target)[0] is Verdict.PASS:
+                return rewrite
+            reserve = reserve or rewrite
+        return reserve
+
+    def _taken_form(self, case: Case, rewrites_left: int = MOST_FURTHER_REWRITES) -> Case | None:
+        if (left := self._left_of(case)) is None:
+            return None
+        if not left:
+            return case
+        for older in self._at_older_opsets(case, left):
+            if (still_left := self._left_of(older)) is not None and len(still_left) < len(left):
+                return self._taken_form(older, rewrites_left)
+        edits = self._with_the_first_rewritten(case, left) if rewrites_left else ()
+        return next(filter(None, (self._taken_form(each, rewrites_left - 1) for each in edits)), None)
+
+    def _left_of(self, case: Case) -> list[LeftNode] | None:
+        """None if the case makes no session, or if the search has had its share of them."""
+        self._sessions_left -= 1
+        placed = self._trials.placed(case, self._target) if self._sessions_left >= 0 else None
+        return placed.left if placed and placed.logged.node_counts else None
+
+    def _at_older_opsets(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:
+        revisions = (opsets_before_revisions(each.op_type, opset_of(case.model))[:2] for each in left)
+        opsets = sorted({opset for each in revisions for opset in each}, reverse=True) if self._may_lower_opset else []
+        models = (at_older_opset(case.model, opset) for opset in opsets if opset >= OLDEST_OPSET_OF_A_FIX)
+        return (case.with_model(model) for model in models if model)
+
+    def _with_the_first_rewritten(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:
+        piece = Workpiece(self._trials, case)
+        nodes = [piece.nodes[key_of(each.node)] for each in left if each.node and each.op_type == left[0].op_type]
+        for rewrite, _ in rewrites_for(piece, nodes[0], "type") if nodes else ():
+            yield piece.rewritten(nodes, [rewrite]).case
