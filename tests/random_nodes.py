@@ -121,10 +121,10 @@ def random_case(operator, seed, opsets=OPSETS):
     return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], Path())
 
 
-@makes("Add", "Sub", "Mul", "Max", "Min", "Sum", "Less", "Equal", "Where", "PRelu")
+@makes("Add", "Sub", "Mul", "Max", "Min", "Sum", "Mean", "Less", "Equal", "Where", "PRelu")
 def _(draw):
-    shape, dtype = draw.shape(), draw.choice(FLOATS if draw.op_type in ("Sum", "PRelu") else NUMBERS)
-    count = draw.randint(1, 5) if draw.op_type in ("Max", "Min", "Sum") else 2
+    shape, dtype = draw.shape(), draw.choice(FLOATS if draw.op_type in ("Sum", "Mean", "PRelu") else NUMBERS)
+    count = draw.randint(1, 5) if draw.op_type in ("Max", "Min", "Sum", "Mean") else 2
     shapes = [draw.broadcastable(shape) for _ in range(count)]
     inputs = [draw.values(each, dtype) for each in ([shape, shapes[0]] if draw.op_type == "PRelu" else shapes)]
     return [draw.values(draw.broadcastable(shape), "bool")] * (draw.op_type == "Where") + inputs, {}
@@ -147,6 +147,41 @@ def _(draw):
     return [data] + [draw.finite([3], data.dtype)] * has_bias, draw.perhaps(
         alpha=1.5
     ) if draw.op_type == "QuickGelu" else {}
+
+
+@makes("Sign", "Round")
+def _(draw):
+    draw.since(11)
+    dtype = draw.choice(FLOATS if draw.op_type == "Round" else NUMBERS)
+    values = draw.values(draw.shape(), dtype)
+    return [np.asarray(np.round(2 * values) / 2, dtype) if draw.op_type == "Round" and draw.flag() else values], {}
+
+
+@makes("Xor", "Or")
+def _(draw):
+    shape = draw.shape()
+    return [draw.values(draw.broadcastable(shape), "bool") for _ in range(2)], {}
+
+
+@makes("LRN")
+def _(draw):
+    settings = {"size": draw.choice([1, 3, 5])} | draw.perhaps(alpha=0.5, beta=0.6, bias=2.0)
+    return [draw.finite([draw.randint(1, 2), draw.randint(1, 6), 2, 3])], settings
+
+
+@makes("Attention")
+def _(draw):
+    draw.opset = draw.choice([23, 24])
+    batch, length, earlier = draw.randint(1, 2), draw.randint(1, 3), draw.choice([None, None, 2])
+    heads, keys = (4, *[draw.choice([1, 2, 4])] * 2), length + (earlier or 0)
+    parts, settings = [draw.finite([batch, count, length, 4]) for count in heads], draw.perhaps(scale=0.3, is_causal=1)
+    if draw.flag():
+        parts = [part.transpose(0, 2, 1, 3).reshape(batch, length, -1) for part in parts]
+        settings |= {"q_num_heads": heads[0], "kv_num_heads": heads[1]}
+    flags = draw.values([length, keys], "bool") | (np.arange(keys) == 0)
+    mask = draw.choice([None, draw.finite([batch, 1, length, keys]), flags])
+    past = list(draw.finite([2, batch, heads[1], earlier, 4])) if earlier else []
+    return [*parts, mask, *past], settings | ({"outputs": ["y", "keys", "values"]} if earlier else {})
 
 
 @makes("Pow")

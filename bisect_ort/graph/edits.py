@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.slices import drop_unused_functions
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
-from bisect_ort.graph.walk import defined_in, graphs_in, is_constant, keep_items, reads_of
+from bisect_ort.graph.walk import copy_of, defined_in, graphs_in, is_constant, keep_items, reads_of
 
 _ANNOTATIONS = {
     *("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info"),
@@ -56,6 +56,16 @@ def add_initializer(model: ModelProto, name: str, array: Array) -> None:
     keep_items(model.graph.input, lambda value: value.name != name)
     if model.ir_version < 4:  # there, an initializer must be an input too
         model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+
+
+def without_overriding(original: ModelProto, names: Collection[str]) -> ModelProto | None:
+    """A copy in which these initializers are no inputs too. None if none is, or if the file's version needs that."""
+    stored = {tensor.name for tensor in original.graph.initializer if tensor.name in names}
+    if original.ir_version < 4 or all(value.name not in stored for value in original.graph.input):
+        return None
+    model = copy_of(original)
+    keep_items(model.graph.input, lambda value: value.name not in stored)
+    return model
 
 
 def constant_node(name: str, array: Array) -> NodeProto:

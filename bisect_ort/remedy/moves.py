@@ -13,7 +13,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, has_equal_in, opset_of
 from bisect_ort.remedy.edits_to_try import proof_in_the_whole
 from bisect_ort.remedy.proof.bench import NotProvedError
-from bisect_ort.remedy.rewrites.registry import Rewrite
+from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES, Rewrite
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.oracle import Oracle
@@ -21,8 +21,8 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.units import counted
 
 MOST_ROUNDS = 8
-LOWER, RAISE = "lower_opset", "raise_opset"
-Idea = tuple[str, str]  # the type of the nodes, or nothing for the whole file, and the name of the change
+LOWER, RAISE, CONSTANT_WEIGHTS = "lower_opset", "raise_opset", "defaults_as_constants"
+Idea = tuple[str, Rewrite] | str  # a rewrite for the nodes of one type, or the name of a change to the whole file
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Planner:
 
     def give_up(self, idea: Idea, why: str) -> None:
         self._given_up.add(idea)
-        self.tried.append(Experiment(" of ".join(filter(None, reversed(idea))), why))
+        self.tried.append(Experiment(idea if isinstance(idea, str) else f"{idea[1].name} for {idea[0]}", why))
 
     def plan(self, start: Case) -> list[Move]:
         """The moves after which the fewest nodes are left. None of them has been run on the whole model."""
@@ -63,22 +63,32 @@ class Planner:
 
     @property
     def _may_lower(self) -> bool:
-        return ("", LOWER) not in self._given_up
+        return LOWER not in self._given_up
 
     def _round(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
         """Rewrites come first, since what they make may need an older opset as well."""
         by_opset = [each for each in explained if each.cause.opset]
         return (
-            self._rewritten(case, [each for each in explained if not each.cause.opset])
+            self._with_constant_weights(case, [each for each in explained if each.cause.aspect == "constant"])
+            or self._rewritten(case, [each for each in explained if not each.cause.opset])
             or self._at_another_opset(case, [each.cause.opset for each in by_opset if each.cause.opset])
             or self._rewritten(case, by_opset, may_lower_opset=False)
         )
+
+    def _with_constant_weights(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
+        mend = next(each for each in MENDS if each.name == CONSTANT_WEIGHTS)
+        nodes = [node for each in explained for node in each.kind.nodes]
+        if not nodes or mend.name in self._given_up:
+            return []
+        whole = Workpiece(self._trials, case)
+        edited = whole.mended(nodes, mend)
+        return self._if_proved(mend.name, Change(mend.name, mend.description, []), whole, edited) if edited else []
 
     def _rewritten(self, case: Case, explained: Sequence[Explained], *, may_lower_opset: bool = True) -> list[Move]:
         search = FormSearch(self._trials, self._oracle, may_lower_opset=may_lower_opset and self._may_lower)
         whole, keys = Workpiece(self._trials, case), dict[tuple[str, Rewrite], list[str]]()
         for each in explained:
-            given_up = [name for op_type, name in self._given_up if op_type == each.kind.op_type]
+            given_up = [rewrite for rewrite in REWRITES if (each.kind.op_type, rewrite) in self._given_up]
             if rewrite := search.rewrite_for(whole, each, given_up):
                 keys.setdefault((each.kind.op_type, rewrite), []).extend(map(key_of, each.kind.nodes))
         failures = len(self._given_up)
@@ -92,24 +102,24 @@ class Planner:
             whole = Workpiece(self._trials, moves[-1].case if moves else case)
             edited = whole.rewritten([whole.nodes[key] for key in own if key in whole.nodes], [rewrite])
             change = Change(rewrite.name, rewrite.description, list(map(whole.origins.place_of, edited.nodes)))
-            moves += self._if_proved((op_type, rewrite.name), change, whole, edited) if edited.nodes else []
+            moves += self._if_proved((op_type, rewrite), change, whole, edited) if edited.nodes else []
         return moves
 
     def _at_another_opset(self, case: Case, opsets: Sequence[int]) -> list[Move]:
         """The oldest that any node needs, or else the oldest that the model allows."""
         current = opset_of(case.model)
-        if (newer := max(opsets, default=0)) > current and ("", RAISE) not in self._given_up:
+        if (newer := max(opsets, default=0)) > current and RAISE not in self._given_up:
             if model := at_newer_opset(case.model, newer):
                 change = Change(RAISE, f"Converts the model to opset {newer} with ONNX's own converter.", [])
                 whole = Workpiece(self._trials, case)
-                return self._if_proved(("", RAISE), change, whole, Edited.of(case.with_model(model)))
-            self.give_up(("", RAISE), f"ONNX cannot convert the model to opset {newer}")
+                return self._if_proved(RAISE, change, whole, Edited.of(case.with_model(model)))
+            self.give_up(RAISE, f"ONNX cannot convert the model to opset {newer}")
         older = sorted({opset for opset in opsets if opset < current}) if self._may_lower else []
         for opset in older:
             if self._may_lower and (moves := self._lowered(case, opset)):
                 return moves
         if older and self._may_lower:
-            self.give_up(("", LOWER), f"some nodes or types have no equal in opset {older[-1]}")
+            self.give_up(LOWER, f"some nodes or types have no equal in opset {older[-1]}")
         return []
 
     def _lowered(self, case: Case, opset: int) -> list[Move]:
@@ -127,13 +137,13 @@ class Planner:
         if (model := at_older_opset(case.model, opset)) is None:
             return []
         change = Change(LOWER, f"Declares opset {opset}, in which every node means the same.", [])
-        last = self._if_proved(("", LOWER), change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
+        last = self._if_proved(LOWER, change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
         return [*moves, *last] if last else []
 
     def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:
         current = opset_of(whole.case.model)
         for rewrite, made in rewrites_for(whole, node, "opset"):
-            is_open = (node.op_type, rewrite.name) not in self._given_up
+            is_open = (node.op_type, rewrite) not in self._given_up
             if is_open and all(has_equal_in(each, current, opset) for each in made):
                 return rewrite
         return None

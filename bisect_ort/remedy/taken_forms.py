@@ -43,7 +43,7 @@ class FormSearch:
         self._target = oracle.target.keeping_names()
         self._sessions_left = 0
 
-    def rewrite_for(self, whole: Workpiece, explained: Explained, given_up: Collection[str]) -> Rewrite | None:
+    def rewrite_for(self, whole: Workpiece, explained: Explained, given_up: Collection[Rewrite]) -> Rewrite | None:
         """One whose result the provider also gets right. Failing that, one that it takes, which a repair may mend."""
         kind, reserve = explained.kind, None
         node = whole.nodes.get(key_of(kind.nodes[0])) if kind.nodes else None
@@ -53,7 +53,7 @@ class FormSearch:
         aspect = "optimizer" if explained.cause.optimizers else explained.cause.aspect
         for rewrite, made in rewrites_for(whole, node, aspect):
             edited = with_nodes_replaced(kind.sample.model, kind.sample.model, {key_of(node): made})
-            if rewrite.name in given_up or not (taken := self._taken_form(kind.sample.with_model(edited))):
+            if rewrite in given_up or not (taken := self._taken_form(kind.sample.with_model(edited))):
                 continue
             if Experiments(self._trials, self._oracle, taken).outcome(self._oracle.target)[0] is Verdict.PASS:
                 return rewrite

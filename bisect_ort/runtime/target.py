@@ -95,8 +95,11 @@ class Target:
         )
 
     def keeping_names(self) -> "Target":
-        """Providers take their nodes after the basic optimizers. The later ones only merge nodes, and rename them."""
-        return self if self.optimization_level == "disable" else replace(self, optimization_level="basic")
+        """With the same placement, which is settled after the basic optimizers, and without what merges nodes later."""
+        level = "disable" if self.optimization_level == "disable" else "basic"
+        return replace(
+            self, optimization_level=level, session_config={**self.session_config, **self.facts.graph_fusion_off}
+        )
 
     def as_reference(self) -> "Target":
         """The unoptimized CPU provider, with only what the model needs in order to load."""

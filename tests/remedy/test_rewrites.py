@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -58,6 +59,8 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         or (
             operator == "ReduceLogSumExp" and "nan in place of inf" in reason
         )  # it subtracts infinity from itself in 1.24
+        # Releases differ in what a query gets that sees no key, so the rewrite has a form for each.
+        or (rewrite.name == "standard_attention_as_products" and re.search(r"(gives|in place of) 0\.0 ", reason))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
@@ -81,9 +84,11 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
     assert proved >= min(wanted, 10)
 
 
-# The others need an invalid model or a body, and have tests of their own.
+# The others need an invalid model, several nodes or a body, and have tests of their own.
 RANDOMLY_TESTED = [
-    each for each in REWRITES if each.name != "cast_as_declared" and not {"If", "Loop"}.intersection(each.operators)
+    each
+    for each in REWRITES
+    if each.name not in ("cast_as_declared", "store_known_sizes") and not {"If", "Loop"}.intersection(each.operators)
 ]
 every_rewrite = pytest.mark.parametrize("rewrite", RANDOMLY_TESTED, ids=lambda rewrite: rewrite.name)
 

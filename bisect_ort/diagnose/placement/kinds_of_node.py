@@ -51,7 +51,15 @@ class Sampler:
         for left in self._placed.left:
             alike[self._outline(left.node) if left.node else left.op_type].append(left)
         self._record_for([node for same in alike.values() if (node := same[0].node)])
-        return [self._own_kind(same) if same[0].node else self._made_kind(same) for same in alike.values()]
+        kinds = (self._own_kind(same) if same[0].node else self._made_kind(same) for same in alike.values())
+        return [kind for kind in kinds if not self._is_shape_arithmetic(kind)]
+
+    def _is_shape_arithmetic(self, kind: Kind) -> bool:
+        """ONNX Runtime expands an operator that no provider has. If nothing is then copied, only sizes are left."""
+        if not (kind.is_made and kind.sample) or self._target.facts.compiles_graphs:
+            return False
+        logged = self._trials.placed(kind.sample, self._target).logged
+        return not (logged.is_all_on_cpu or logged.copies)
 
     def _own_kind(self, same: list[LeftNode]) -> Kind:
         nodes = list({left.node.name: left.node for left in same if left.node}.values())
@@ -83,7 +91,7 @@ class Sampler:
         """The places of each pattern of connected nodes, the largest patterns first."""
         places: dict[Hashable, list[list[NodeProto]]] = defaultdict(list)
         for nodes in _connected([node for node in self._placed.vanished if not self._is_folded(node)], self._scopes):
-            if 1 < len(nodes) <= LOCAL:
+            if len(nodes) <= LOCAL:
                 places[tuple(node.op_type for node in nodes)].append(nodes)
         return sorted(places.values(), key=lambda found: -len(found[0]) * len(found))
 

@@ -11,7 +11,7 @@ from bisect_ort.diagnose import variations
 from bisect_ort.diagnose.variations import Variation, Variations
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.edits import add_initializer, without_overriding
 from bisect_ort.graph.opsets import (
     at_newer_opset,
     at_older_opset,
@@ -137,8 +137,11 @@ def _with_other_types(case: Case) -> Variations:
 
 
 def _with_constant_operands(case: Case) -> Variations:
-    """Each input but the first alone, and then all of them."""
+    """Weights that a caller could replace, then each input but the first alone, and then all of those."""
     nodes = [node for node in all_nodes(case.model) if not is_constant(node)]
+    given = {name for run in case.runs for name in run}
+    if stored := without_overriding(case.model, {value.name for value in case.model.graph.input} - given):
+        yield Variation("constant", case.with_model(stored), "with weights that are inputs too", "with constant ones")
     first_inputs = {name for node in nodes for name in node.input[:1]}
     fed = [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name not in first_inputs]
     arrays = {name: found[0] for name, found in read_data(case, fed).items() if found}

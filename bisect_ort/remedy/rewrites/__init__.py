@@ -3,7 +3,7 @@
 # isort: off
 from bisect_ort.remedy.rewrites import plain, windows, rank, widen, fusions, mends
 from bisect_ort.remedy.rewrites import formulas, norms, attention, quantizers, products, resize, decompose
-from bisect_ort.remedy.rewrites import sampling, transforms, empties, alignment, control_flow
+from bisect_ort.remedy.rewrites import sampling, transforms, empties, alignment, control_flow, constants
 # isort: on
 
 FAMILIES = (
@@ -25,4 +25,5 @@ FAMILIES = (
     empties,
     alignment,
     control_flow,
+    constants,
 )

@@ -1,15 +1,19 @@
-"""Decompose: ONNX Runtime's fused attention operators, with their caches and rotary embeddings."""
+"""Decompose: the fused attention operators, with their caches and rotary embeddings."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TensorProto
 
 from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
 
 _SWAP_HEADS = [0, 2, 1, 3]
+_FIRST_WITH_SHORT_MASKS = 24
+# What a query that may see no key gets. ONNX has since settled on the first, and older kernels give the second.
+_ZEROS, _THE_MEAN = "zeros", "the mean of the values"
 
 
 @rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
@@ -130,6 +134,73 @@ def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *,
         return site.op("Add", site.op("Mul", by_head, cosine), turned)
     front = site.op("Add", site.op("Mul", sizes.cut(site, by_head, 3, 0, 2 * pairs), cosine), turned)
     return site.op("Concat", front, sizes.cut(site, by_head, 3, 2 * pairs, sizes.END), axis=3)
+
+
+@rewrite("Attention", variants=(_ZEROS, _THE_MEAN))
+def standard_attention_as_products(site: Site, variant: str) -> Results:
+    """Computes ONNX's attention with MatMul and Softmax, and gives {} for a query that sees no key."""
+    require(not site.input(6) and not any(site.node.output[3:]))
+    site.widen_halves()
+    site.disregard("qk_matmul_output_mode")
+    require(site.attribute("softmax_precision", TensorProto.FLOAT) != TensorProto.DOUBLE)
+    query, key, value = site.inputs[:3]
+    counts = [site.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
+    if is_joined := site.rank(query) == 3:
+        pairs = zip((query, key, value), counts, strict=True)
+        query, key, value = (_by_head(site, part, site.size(part, 2), count) for part, count in pairs)
+    if past := site.input(4):
+        key, value = site.op("Concat", past, key, axis=2), site.op("Concat", site.input(5), value, axis=2)
+    batch, heads, length, head_size = sizes.sizes_of(site, query)
+    _, groups, keys, value_size = sizes.sizes_of(site, value)
+
+    def per_head(shared: str) -> str:
+        if site.size(query, 1) == site.size(shared, 1):
+            return shared
+        members, size = site.size(query, 1) // site.size(shared, 1), sizes.sizes_of(site, shared)[3]
+        spread = sizes.expand(site, sizes.unsqueeze(site, shared, [2]), [batch, groups, members, keys, size])
+        return sizes.reshape(site, spread, [batch, heads, keys, size])
+
+    require(site.attribute("scale") or isinstance(head_size, int))
+    scores = _scores(site, query, per_head(key), head_size if isinstance(head_size, int) else 1)
+    if cap := site.attribute("softcap"):
+        scores = site.op("Mul", site.op("Tanh", site.op("Div", scores, cap)), cap)
+    hidden = []
+    if mask := site.input(3) and _mask_for_every_key(site, site.input(3), keys):
+        if site.dtype(mask).kind == "b":
+            hidden.append(site.op("Not", mask))
+        else:
+            scores = site.op("Add", scores, mask)
+            hidden += [site.op("Less", mask, float(np.finfo(site.dtype(mask)).min))] * (variant == _ZEROS)
+    if site.attribute("is_causal"):
+        earlier = sizes.as_scalar(site, sizes.sizes_of(site, past)[2] if past else 0)
+        positions = sizes.along(site, site.op("Add", sizes.count_to(site, length), earlier), 0, 2)
+        hidden.append(site.op("Greater", sizes.count_to(site, keys), positions))
+    mixed = site.op("MatMul", _weights(site, scores, hidden, variant), per_head(value))
+    if is_joined:
+        assert isinstance(value_size, int)
+        mixed = _joined(site, mixed, query, value_size)
+    return [mixed, key, value]
+
+
+def _mask_for_every_key(site: Site, mask: str, keys: sizes.Size) -> str:
+    """The keys past the end of a shorter mask are hidden."""
+    given = sizes.sizes_of(site, mask)[-1]
+    if site.opset < _FIRST_WITH_SHORT_MASKS or given == keys:
+        return mask
+    missing = site.op("Sub", sizes.as_tensor(site, [keys]), sizes.as_tensor(site, [given]))
+    pads = sizes.as_tensor(site, [*[0] * (2 * site.rank(mask) - 1), missing])
+    if site.dtype(mask).kind == "b":
+        return site.op("Greater", site.op("Pad", site.cast(mask, np.float32), pads), 0)
+    return site.op("Pad", mask, pads, -math.inf)
+
+
+def _weights(site: Site, scores: str, hidden: Sequence[str], variant: str) -> str:
+    if not hidden:
+        return site.op("Softmax", scores, axis=3)
+    is_hidden = site.op("Or", *hidden) if hidden[1:] else hidden[0]
+    if variant == _THE_MEAN:
+        return site.op("Softmax", _without(site, scores, is_hidden), axis=3)
+    return site.op("Where", is_hidden, 0, site.op("Softmax", site.op("Where", is_hidden, -math.inf, scores), axis=3))
 
 
 @rewrite("com.microsoft.RotaryEmbedding")

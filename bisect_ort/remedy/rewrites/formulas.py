@@ -6,7 +6,7 @@ import math
 import numpy as np
 from onnx import helper
 
-from bisect_ort.graph.operator_groups import REDUCTIONS
+from bisect_ort.graph.operator_groups import FIRST_WITH_ONE_SOFTMAX_AXIS, REDUCTIONS
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.plain import reduced_axes
@@ -98,6 +98,43 @@ def slope_as_selection(site: Site) -> Results:
     return site.op(
         "Where", site.op("Less", data, 0), site.op("Mul", data, site.input(1) or site.attribute("alpha")), data
     )
+
+
+@rewrite("LogSoftmax")
+def log_softmax_as_arithmetic(site: Site) -> Results:
+    """Subtracts the maximum, and then the logarithm of the sum of the exponentials."""
+    site.widen_halves()
+    data, axis = site.input(0), site.axis(site.input(0), site.attribute("axis"))
+    axes = [axis] if site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS else list(range(axis, site.rank(data)))
+    shifted = site.op("Sub", data, site.op("ReduceMax", data, axes=axes))
+    return site.op("Sub", shifted, site.op("Log", site.op("ReduceSum", site.op("Exp", shifted), axes=axes)))
+
+
+@rewrite("Sign")
+def sign_as_comparisons(site: Site) -> Results:
+    """Chooses 1 or -1 by comparing with zero."""
+    data = site.input(0)
+    require(site.dtype(data).kind != "u")
+    return site.op("Where", site.op("Greater", data, 0), 1, site.op("Where", site.op("Less", data, 0), -1, data))
+
+
+@rewrite("Round")
+def round_by_floor(site: Site) -> Results:
+    """Rounds down, and adds one past the half, or at the half of an odd number."""
+    site.widen_halves()
+    data = site.input(0)
+    lower = site.op("Floor", data)
+    rest, half = site.op("Sub", data, lower), site.op("Mul", lower, 0.5)
+    is_odd_tie = site.op("And", site.op("Equal", rest, 0.5), site.op("Greater", half, site.op("Floor", half)))
+    upper = site.op("Add", lower, 1)
+    return site.op("Where", site.op("Greater", rest, 0.5), upper, site.op("Where", is_odd_tie, upper, lower))
+
+
+@rewrite("Xor", "Or")
+def logic_from_and_and_not(site: Site) -> Results:
+    """Computes an Or or a Xor from And and Not."""
+    either = site.op("Not", site.op("And", *(site.op("Not", each) for each in site.inputs)))
+    return either if site.op_type == "Or" else site.op("And", either, site.op("Not", site.op("And", *site.inputs)))
 
 
 @rewrite("Softplus", helps_with="values")

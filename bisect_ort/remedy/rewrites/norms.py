@@ -1,5 +1,6 @@
 """Decompose: normalizations, as means and arithmetic in float32 or wider."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -99,6 +100,21 @@ def variance_norm_as_arithmetic(site: Site) -> Results:
     deviation = site.op("Sqrt", site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes))
     deviation = site.op("Add", deviation, site.attribute("epsilon", 1e-9))
     return site.cast(site.op("Div", centred, deviation), site.dtype(site.input(0)))
+
+
+@rewrite("LRN")
+def response_norm_as_arithmetic(site: Site) -> Results:
+    """Adds up the squares of neighbouring channels with Pad and Slice."""
+    data, size = _wide(site, site.input(0)), site.attribute("size")
+    pads = [0] * 2 * site.rank(data)
+    pads[1], pads[site.rank(data) + 1] = (size - 1) // 2, size // 2
+    squares = site.op("Pad", site.op("Mul", data, data), pads=pads)
+    neighbours = (sizes.cut(site, squares, 1, start, start + 1 - size or sizes.END) for start in range(size))
+    total = site.op(
+        "Mul", functools.reduce(functools.partial(site.op, "Add"), neighbours), site.attribute("alpha") / size
+    )
+    divisor = site.op("Pow", site.op("Add", total, site.attribute("bias")), site.attribute("beta"))
+    return site.cast(site.op("Div", data, divisor), site.dtype(site.input(0)))
 
 
 @rewrite("LpNormalization", helps_with="values")
