@@ -102,6 +102,26 @@ def wrong_matvec(blocks: int = 20) -> onnx.ModelProto:
     return bury(nodes, "4,6", "6", blocks, vector=noise(4, seed=1))
 
 
+def dml_fallback() -> onnx.ModelProto:
+    """Right, but slow: DirectML has Conv and MaxPool only up to opset 21, and no Gelu of ONNX's own."""
+    model = parse(
+        """net (float[N,3,16,16] input) => (float[N,8,8,8] output) {
+            edges = Conv<pads=[1,1,1,1]>(input, first)
+            bent = Tanh(edges)
+            mixed = Conv<pads=[1,1,1,1]>(bent, second)
+            joined = Add(mixed, bent)
+            gated = Gelu(joined)
+            scaled = Mul(gated, bent)
+            pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(scaled)
+            output = Sigmoid(pooled) }""",
+        22,
+        first=noise(8, 3, 3, 3) / 5,
+        second=noise(8, 8, 3, 3, seed=1) / 8,
+    )
+    model.ir_version = 10
+    return model
+
+
 def with_an_outlier(layers: int = 4) -> onnx.ModelProto:
     """Healthy. One unit of its second layer is huge, as in large transformers, which ruins 8-bit activations."""
     weights = {f"w{n}": noise(32, 32, seed=n) / 4 for n in range(layers)}
@@ -120,6 +140,7 @@ SAMPLES = (
     division_crash,
     skip_layer_norm_rank,
     wrong_matvec,
+    dml_fallback,
 )
 CRASH_INPUTS = {"input": np.float32([8, 9, -(2.0**31)])}
 

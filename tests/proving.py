@@ -41,8 +41,9 @@ def agree(got, want, inputs=()):
 class Workshop:
     """Changes models, and proves the changes as `--fix` does."""
 
-    def __init__(self, trials, folder):
-        self.trials, self.folder = trials, folder
+    def __init__(self, backends, folder):
+        self.backends, self.folder = backends, folder
+        self.trials = Trials(backends, Rules(), Journal(), Listener())
 
     def case(self, model, **feeds):
         return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], self.folder)
@@ -90,4 +91,4 @@ def open_workshop(scratch):
         contextlib.closing(Launcher(scratch, 2 * 1024**3)) as launcher,
     ):
         backends = proven_backends(runtimes, launcher, Target(CPU), None, Listener())
-        yield Workshop(Trials(backends, Rules(), Journal(), Listener()), launcher.folder)
+        yield Workshop(backends, launcher.folder)

@@ -110,7 +110,8 @@ def run_time(report: Report) -> list[str]:
         return []
     said = f"One run takes {format_duration(time.fixed_seconds)}."
     if report.fix.moved and (before := report.fix.moved.seconds_before):
-        said = f"{said.removesuffix('.')}, and took {format_duration(before)} before."
+        said = f"{said.removesuffix('.')}, and took {format_duration(before)} before the nodes were moved."
+        said += " So that has made it slower here." * (time.fixed_seconds > _NOTABLY_SLOWER * before)
     if time.cpu_seconds is None:
         return [f"{said} The CPU provider cannot run the original, so there is no time to compare."]
     cpu = "the CPU provider" if time.is_cpu_optimized else "the unoptimized CPU provider"

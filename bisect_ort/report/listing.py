@@ -10,6 +10,7 @@ from onnx import GraphProto
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors, read_data
+from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.walk import bodies_of, is_constant, required_inputs
 from bisect_ort.render.text import printable
@@ -75,6 +76,8 @@ def lines_of(case: Case) -> list[str]:
 def _paired_lines(repro: Case, twin: Case) -> list[tuple[str, str]]:
     """Of a long listing, only lines that differ."""
     ours, theirs = lines_of(repro), lines_of(twin)
+    if (opsets := [opset_of(case.model) for case in (repro, twin)])[0] != opsets[1]:
+        ours, theirs = [f"opset {opsets[0]}", *ours], [f"opset {opsets[1]}", *theirs]
     pairs = [
         pair
         for _, start, end, other_start, other_end in difflib.SequenceMatcher(None, ours, theirs).get_opcodes()

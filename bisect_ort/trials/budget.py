@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 class BudgetSpentError(Exception):
-    """`--max-time` or `--max-trials` has been reached. Only `run.py` catches this."""
+    """`--max-time` or `--max-trials` has been reached. `run.py` then ends the work."""
 
 
 @dataclass(frozen=True)

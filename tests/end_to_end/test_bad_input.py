@@ -45,6 +45,8 @@ def test_a_bad_model_is_named_and_leaves_nothing(data, complaint):
     [
         (["absent.onnx"], 2, "does not exist"),
         ([SAMPLE, "--ep", "cuda"], 3, "Install onnxruntime-gpu"),
+        ([SAMPLE, "--ep", "cpu", "--no-cpu-fallback"], 2, "needs another provider"),
+        ([SAMPLE, "--no-cpu-fallback", "--split"], 2, "cannot go with --no-cpu-fallback"),
         ([SAMPLE, "--shape", "input"], 2, "--shape takes NAME="),
         ([SAMPLE, "--memory-limit", "lots"], 2, "such as 512MB"),
         ([SAMPLE, "--ep", "cpu", "--memory-limit", "20MB"], 2, "Raise --memory-limit"),

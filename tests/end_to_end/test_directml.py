@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import runpy
 import sys
@@ -277,3 +278,43 @@ def test_an_if_with_an_empty_output_is_repaired():
     model.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(noise(0, 8)))
     reduce(model, ep="dml", fix=True, inputs={"x": noise(4, 8), "go": np.array(True)})
     assert rewrites_of_the_fix() == ["keep_every_row"]
+
+
+def on_the_cpu(path, feeds):
+    """The operators that the CPU provider runs, from a profile."""
+    options = ort.SessionOptions()
+    options.enable_profiling, options.enable_mem_pattern = True, False
+    session = ort.InferenceSession(str(path), options, providers=[DML])
+    session.run(None, feeds)
+    events = json.loads(Path(session.end_profiling()).read_bytes())
+    return {each["args"]["op_name"] for each in events if each["args"].get("provider") == "CPUExecutionProvider"}
+
+
+def test_a_pass_says_what_is_left_to_the_cpu_and_why():
+    assert cli(SAMPLES / "dml_fallback.onnx", "--out", "out").returncode == 1
+    placement = report_in()["placement"]
+    causes = {group["op_type"]: group["aspect"] for group in placement["left_to_cpu"]}
+    assert causes == {"Conv": "opset", "MaxPool": "opset", "Gelu": "operator"}
+    assert placement["copies"] == 7
+
+
+def test_a_fallback_gets_a_repro_and_a_model_that_stays_on_the_provider():
+    result = reduce(SAMPLES / "dml_fallback.onnx", ep="dml", no_cpu_fallback=True, fix=True)
+    assert [(fault.kind, fault.operators) for fault in result.faults] == [("fallback", ["Conv"])]
+    code, output = run_attachment()
+    assert code == 1
+    assert "Conv ran on CPUExecutionProvider" in output
+    assert on_the_cpu(result.fixed, {"input": noise(2, 3, 16, 16)}) == set()
+
+
+def test_an_optimizer_that_moves_nodes_to_the_cpu_is_named_and_shape_arithmetic_is_not():
+    text = """g (float[N,8] X) => (float[?,?] Y) {
+        a = Tanh(X)\n b = Div(a, root)\n c = Erf(b)\n d = Add(c, one)\n e = Mul(a, d)\n f = Mul(e, half)
+        dims = Shape(f)\n rows = Gather(dims, first)\n twice = Add(rows, rows)
+        target = Concat<axis=0>(twice, rest)\n Y = Reshape(f, target) }"""
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    reduce(parse(text, 20, first=np.int64([0]), rest=np.int64([-1]), **numbers), ep="dml")
+    placement = report_in()["placement"]
+    (group,) = placement["left_to_cpu"]
+    assert group["text"].startswith("The optimizer GeluFusionL1 makes a Gelu of Div, Erf, Add and Mul.")
+    assert placement["shape_arithmetic"] > 0

@@ -82,6 +82,19 @@ def test_a_device_id_means_what_the_provider_means_or_is_refused():
         links_for(ep="openvino", device_id=1)
 
 
+@pytest.mark.extended
+@on_linux_x64
+def test_a_node_that_splits_openvinos_partitions_is_moved(environment_with):
+    python = environment_with("onnxruntime-openvino", "1.24.1")
+    model = parse(
+        "g (float[1,2,4] X) => (float[1,2,3] Y) { a = Tanh(X)\n b = LpPool<kernel_shape=[2]>(a)\n Y = Sin(b) }"
+    )
+    reduce(model, ep="openvino", python=python, no_cpu_fallback=True, fix=True)
+    moved = report_in()["fix"]["moved"]
+    assert [moved[side]["partitions"] for side in ("before", "after")] == [2, 1]
+    assert run_attachment(python=python)[0] == 1
+
+
 def test_a_file_that_is_no_plugin_is_named():
     Path("text.so").write_text("no library")
     with pytest.raises(RuntimeUnusableError, match=r"plugin library text\.so cannot be used"):

@@ -118,7 +118,6 @@ def diagnose_fallback(trials: Trials, fault: Fault) -> tuple[Fault, Case | None]
 
 
 def _request(cause: Cause, title: str, op_type: str) -> str:
-    what = "That work is done on the CPU."
     if cause.optimizers:
-        return f"{what} Either {title} needs a kernel for {op_type}, or the optimizer should leave its nodes alone."
-    return f"{what} {title} needs to support {op_type} {cause.failing}".rstrip() + "."
+        return f"To keep that work, {title} would have to take {op_type}, or the optimizer to leave those nodes alone."
+    return f"To keep that work, {title} would have to take {op_type} {cause.failing}".rstrip() + "."

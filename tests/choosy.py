@@ -1,0 +1,99 @@
+"""A provider that takes only the nodes that a test allows. It stands in for causes that no real provider here has.
+
+It logs a placement as ONNX Runtime would. The nodes themselves are run by the real CPU provider.
+"""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bisect_ort.examine.expectation import Expectation
+from bisect_ort.graph.types import dtype_of, known_types
+from bisect_ort.graph.walk import is_constant, nodes_in
+from bisect_ort.prepare import rules_for
+from bisect_ort.progress import Listener
+from bisect_ort.report.workspace import Workspace
+from bisect_ort.run import run
+from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.settings.options import Options
+from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.runner import Observation, Run
+from bisect_ort.trials.trials import Trials
+from in_memory import PROVIDER, error, subject_of
+
+
+@dataclass
+class Offered:
+    """What the provider sees of a node."""
+
+    node: object
+    case: object
+
+    @property
+    def op_type(self):
+        return self.node.op_type
+
+    @property
+    def opset(self):
+        return self.case.model.opset_import[0].version
+
+    @property
+    def dtype(self):
+        return dtype_of(known_types(self.case)[self.node.input[0]])
+
+    def attribute(self, name):
+        return next((each.s.decode() or each.i for each in self.node.attribute if each.name == name), None)
+
+    def is_stored(self, position):
+        graph = self.case.model.graph
+        stored = {each.name for each in graph.initializer} - {each.name for each in graph.input}
+        return self.node.input[position] in stored | {node.output[0] for node in nodes_in(graph) if is_constant(node)}
+
+
+@dataclass
+class ChoosyRunner:
+    real: object
+    leaves: object
+    fails_on: object = lambda offered: False  # among the nodes that it takes
+    asked: list = field(default_factory=list)
+    is_transparent = True
+
+    @property
+    def runs(self):
+        return len(self.asked)
+
+    def run(self, case, trial):
+        self.asked.append((case, trial))
+        offered = [Offered(node, case) for node in nodes_in(case.model.graph) if not is_constant(node)]
+        if trial.log:
+            return Run(Observation(facts=self._log_of(offered)), [])
+        if any(not self.leaves(each) and self.fails_on(each) for each in offered):
+            return Run(error(), [])
+        return self.real.run(case, replace(trial, target=Target(CPU, optimization_level="disable")))
+
+    def _log_of(self, offered):
+        nodes = {}
+        for each in offered:
+            nodes.setdefault(CPU if self.leaves(each) else PROVIDER, []).append(f"{each.op_type} ({each.node.name})")
+        return LogFacts(node_counts={provider: len(own) for provider, own in nodes.items()}, nodes=nodes)
+
+    def expect(self, new_processes):
+        pass
+
+    def expect_trials(self, upcoming):
+        pass
+
+
+def run_on_choosy(workshop, case, leaves, fails_on=lambda offered: False, **settings):
+    """The result of the whole of `run`, in `out`, and the trials that were asked for."""
+    options = Options(overwrite=True, **settings)
+    runner = ChoosyRunner(workshop.backends.runner, leaves, fails_on)
+    backends = replace(workshop.backends, runner=runner, newer_releases=tuple)
+    budget = Budget(max_trials=options.max_trials or float("inf"))
+    trials = Trials(backends, rules_for(case, options, 2**40), Journal(), Listener(), budget)
+    with Workspace(Path("out").absolute(), options, None) as workspace:
+        workspace.discard_earlier_result()
+        expected = Expectation(in_one_session=options.wants_every_place)
+        return run(trials, subject_of(case), expected, options, workspace), runner.asked

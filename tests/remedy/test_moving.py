@@ -1,0 +1,99 @@
+"""`--no-cpu-fallback --fix`, on a provider that takes what a test tells it to."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from build_samples import noise, parse
+from choosy import run_on_choosy
+from helpers import report_in, with_functions
+
+pytestmark = pytest.mark.slow
+
+
+def around(nodes, opset=19, **weights):
+    model = parse(f"g (float[N,2,3] X) => (float[] Y) {{ b = Tanh(X)\n {nodes}\n Y = Neg(c) }}", opset, **weights)
+    model.ir_version = 10
+    return model
+
+
+def fixed(workshop, model, leaves, fails_on=lambda each: False):
+    """The fixed model, or None."""
+    case = workshop.case(model, X=noise(2, 2, 3))
+    result, _ = run_on_choosy(workshop, case, leaves, fails_on, no_cpu_fallback=True, fix=True)
+    return result.fixed and onnx.load(result.fixed)
+
+
+def changes():
+    return [change["rewrite"] for change in report_in()["fix"]["changes"]]
+
+
+def still_left():
+    return [group["op_type"] for group in report_in()["fix"]["moved"]["after"]["left_to_cpu"]]
+
+
+def lacking(*op_types):
+    return lambda each: each.op_type in op_types
+
+
+def test_what_the_older_opset_lacks_is_decomposed_even_if_the_provider_has_it(workshop):
+    model = around("s = Sin(b)\n c = RMSNormalization(s, gain)", 23, gain=noise(3))
+    after = fixed(workshop, model, lambda each: each.op_type == "Sin" and each.opset > 21)
+    assert after.opset_import[0].version == 21
+    assert changes() == ["layer_norm_as_arithmetic", "lower_opset"]
+
+
+def test_a_node_in_a_function_is_moved_there(workshop):
+    graph = "g (float[N,2,3] X) => (float[N,2,3] Y) { a = local.Bend(X)\n Y = Neg(a) }"
+    after = fixed(workshop, with_functions(graph, "Bend (a) => (b) { b = Sum(a, a) }"), lacking("Sum"))
+    assert [node.op_type for node in after.functions[0].node] == ["Add"]
+
+
+def test_what_a_rewrite_makes_is_moved_in_turn(workshop):
+    assert fixed(workshop, around("c = LpPool<kernel_shape=[2]>(b)"), lacking("LpPool", "AveragePool"))
+    assert (changes(), still_left()) == (["length_pool_as_average", "pool_as_slices"], [])
+
+
+def test_a_form_that_the_provider_takes_and_fails_on_is_no_fix(workshop):
+    assert fixed(workshop, around("c = Round(b)"), lacking("Round"), lacking("Floor")) is None
+    assert [each["change"] for each in report_in()["no_fix"]["tried"]] == ["round_by_floor for Round"]
+
+
+def test_a_move_that_fails_is_given_up_and_the_others_stay(workshop):
+    assert fixed(workshop, around("r = Round(b)\n c = Sum(r, b)"), lacking("Round", "Sum"), lacking("Floor"))
+    assert (changes(), still_left()) == (["sum_as_additions"], ["Round"])
+
+
+def test_a_node_that_fails_once_it_is_taken_is_repaired_and_gets_a_repro(workshop):
+    model = around("c = Reshape<allowzero=1>(b, flat)", 23, flat=np.int64([-1]))
+    leaves = lambda each: each.op_type == "Reshape" and each.opset > 22  # noqa: E731
+    assert fixed(workshop, model, leaves, lambda each: each.attribute("allowzero"))
+    assert changes() == ["lower_opset", "drop_allowzero"]
+    assert report_in("out/2")["failure"]["kind"] == "error"
+
+
+def test_a_model_that_fails_is_repaired_and_then_moved(workshop):
+    model = around("r = Reshape<allowzero=1>(b, flat)\n c = Sum(r, r)", flat=np.int64([-1]))
+    assert fixed(workshop, model, lacking("Sum"), lambda each: each.attribute("allowzero"))
+    assert (changes(), still_left()) == (["drop_allowzero", "sum_as_additions"], [])
+
+
+def takes_only_constant_repeats(each):
+    return each.op_type == "Tile" and not each.is_stored(1)
+
+
+def test_sizes_of_axes_that_never_change_become_a_constant(workshop):
+    nodes = "dims = Shape<start=1>(X)\n repeats = Concat<axis=0>(one, dims)\n c = Tile(b, repeats)"
+    assert fixed(workshop, around(nodes, one=np.int64([1])), takes_only_constant_repeats)
+    assert (changes(), still_left()) == (["store_known_sizes"], [])
+
+
+def test_the_size_of_a_dynamic_axis_does_not(workshop):
+    assert fixed(workshop, around("dims = Shape(X)\n c = Tile(b, dims)"), takes_only_constant_repeats) is None
+
+
+def test_a_weight_that_is_an_input_too_becomes_a_constant(workshop):
+    model = around("c = Tile(b, repeats)", repeats=np.int64([1, 2, 1]))
+    model.graph.input.append(helper.make_tensor_value_info("repeats", onnx.TensorProto.INT64, [3]))
+    assert [value.name for value in fixed(workshop, model, takes_only_constant_repeats).graph.input] == ["X"]
