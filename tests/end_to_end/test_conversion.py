@@ -460,3 +460,19 @@ def test_a_baseline_does_not_excuse_another_region_with_the_same_operator():
 def test_a_limit_in_the_search_for_the_regions_is_inconclusive_and_resuming_finishes_it():
     assert reduce(INT8, original=ORIGINAL, max_trials=4).status == "inconclusive"
     assert reduce(INT8, original=ORIGINAL, resume=True).status == "reduced"
+
+
+@pytest.mark.slow
+def test_a_model_that_only_drifts_gets_the_best_trade_if_a_fix_is_asked_for():
+    weights = {f"w{n}": noise(32, 32, seed=n) / 6 for n in range(12)} | {"gain": np.float32([20] + [1] * 31)}
+    for n in range(0, 12, 2):  # every other layer gets an outlier that it ignores
+        weights[f"w{n}"][0] = 0
+    fed = [f"Identity(h{n})" if n % 2 else f"Mul(h{n}, gain)" for n in range(12)]
+    nodes = " ".join(f"g{n} = {fed[n]}\n p{n} = MatMul(g{n}, w{n})\n h{n + 1} = Tanh(p{n})" for n in range(12))
+    original = save(parse(f"net (float[4,32] h0) => (float[4,32] h12) {{ {nodes} }}", **weights), "original.onnx")
+    quantization.quantize_dynamic(original, "int8.onnx", reduce_range=True)
+    assert reduce("int8.onnx", original=original).status == "drift"
+    result = reduce("int8.onnx", original=original, fix=True, overwrite=True)
+    before, after = (error_of(path, original, h0=noise(4, 32)) for path in ("int8.onnx", result.fixed))
+    assert after < 0.7 * before
+    assert "regions restored" in result.summary

@@ -155,7 +155,7 @@ class Comparison:
         groups, regions = self._groups_to_choose_from, list[Region]()
         if self.yardstick.trials.rules.tolerance:
             regions += fewest_that_reach(groups, lambda some: self.yardstick.is_close(self.seen_with(some))) or ()
-        elif (best := self.best_step).regions and best.error <= RUINED:
+        elif (best := self.step_to_ship).regions and best.error <= RUINED:
             aim = max(best.error * ABOUT_EQUAL, self.good_enough)
             regions += fewest_that_reach(groups, lambda some: self.error_with(some) <= aim) or best.regions
             regions += self._close_to_overflow()
@@ -192,6 +192,12 @@ class Comparison:
     @property
     def best_step(self) -> Choice:
         return best_trade(self.steps, self.good_enough, self._original_size)
+
+    @property
+    def step_to_ship(self) -> Choice:
+        """Who asks for a fix wants a gain. If no step is worth its size, that is the first that halves the error."""
+        halving = (step for step in self.steps if step.regions and step.error <= self.steps[0].error / 2)
+        return self.best_step if self.best_step.regions else next(halving, self.best_step)
 
     @property
     def has_few_culprits(self) -> bool:

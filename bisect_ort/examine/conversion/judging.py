@@ -109,7 +109,7 @@ class ConversionJudge:
         summary, drift = replace(summary, command=subject.command_with("--fix")), None
         if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
             drift = Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
-            if not (self._takes_any_gain and comparison.best_step.regions):
+            if not (self._takes_any_gain and comparison.step_to_ship.regions):
                 return drift
         summary = described(original, comparison, summary)
         readings = comparison.readings
