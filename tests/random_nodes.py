@@ -149,10 +149,10 @@ def _(draw):
     ) if draw.op_type == "QuickGelu" else {}
 
 
-@makes("Sign", "Round")
+@makes("Sign", "Round", "IsNaN")
 def _(draw):
     draw.since(11)
-    dtype = draw.choice(FLOATS if draw.op_type == "Round" else NUMBERS)
+    dtype = draw.choice(NUMBERS if draw.op_type == "Sign" else FLOATS)
     values = draw.values(draw.shape(), dtype)
     return [np.asarray(np.round(2 * values) / 2, dtype) if draw.op_type == "Round" and draw.flag() else values], {}
 

@@ -170,7 +170,7 @@ def with_other_ranks(case: Case) -> Variations:
         yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
 
 
-def retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
+def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
     old_code, new_code = map(helper.np_dtype_to_tensor_dtype, (old, new))
     shapes, offset = shape_operands(case.model), {"int8uint8": 128, "uint8int8": -128}.get(old.name + new.name, 0)
     names = {tensor.name for tensor in computed_on(case) if tensor.dtype == old}
@@ -192,7 +192,7 @@ def with_usual_types(case: Case) -> Variations:
     dtypes += [helper.tensor_dtype_to_np_dtype(code) for code in targets if code in helper.get_all_tensor_dtypes()]
     for dtype in dict.fromkeys(dtypes):
         if usual := _USUAL_TYPES.get(dtype.name):
-            yield Variation("type", retyped(case, dtype, np.dtype(usual)), f"in {dtype.name}", f"in {usual}")
+            yield Variation("type", _retyped(case, dtype, np.dtype(usual)), f"in {dtype.name}", f"in {usual}")
 
 
 def with_tame_values(case: Case) -> Variations:

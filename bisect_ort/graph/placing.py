@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from onnx import ModelProto, NodeProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.operator_groups import COMPARISONS, SELECTING
 from bisect_ort.graph.operators import draws_numbers
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
 from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, is_op, nodes_in, unused_name
@@ -18,6 +19,7 @@ from bisect_ort.runtime.providers import CPU
 
 MOST_ELEMENTS_OF_A_SHAPE = 100  # as ONNX Runtime counts when it keeps nodes on the CPU
 _SURVIVES_THE_LOG = re.compile(r"[!-~]([ -~]{0,300}[!-~])?")
+_BUILD_MASKS = (*SELECTING, *COMPARISONS, "Shape", "Size", "Cast", "Not", "And", "Or", "CumSum")
 _CAST_FOR_THE_CPU = "InsertedPrecisionFreeCast_"  # around a float16 node for which the CPU provider has no kernel
 
 
@@ -77,6 +79,8 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
         bodies = list(graphs_in(case.model.graph))[1:]
         on_cpu |= dict.fromkeys((node.op_type, node.name) for body in bodies for node in body.node)
     kept = _on_purpose(case.model, logged)
+    if not logged.is_all_on_cpu:
+        kept |= _preparing_inputs(case.model, kept, {name for _, name in on_cpu})
     left = [LeftNode(*key, node) for key, node in own.items() if key in on_cpu and node.name not in kept]
     for op_type, name in (key for key in on_cpu if key not in own):
         is_plumbing = op_type in (*COPIES, "Constant") or name.startswith(_CAST_FOR_THE_CPU)
@@ -110,6 +114,24 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
             sizes.update(node.output)
         elif is_op(node, "Shape", "Size"):
             sizes.update(node.output)
+    return names
+
+
+def _preparing_inputs(model: ModelProto, on_sizes: set[str], on_cpu: set[str]) -> set[str]:
+    """The names of the nodes on the CPU that make masks and positions of integer inputs, before the provider starts.
+
+    They add no copy: their results are uploaded in place of the inputs.
+    """
+    whole_numbers = (TensorProto.INT64, TensorProto.BOOL)
+    at_hand = _small_constants(model)
+    at_hand |= {value.name for value in model.graph.input if value.type.tensor_type.elem_type in whole_numbers}
+    at_hand |= {tensor.name for tensor in model.graph.initializer if tensor.data_type in whole_numbers}
+    names = set()
+    for node in _operators_of(model):
+        if node.name in on_cpu and is_op(node, *_BUILD_MASKS) and at_hand.issuperset(filter(None, node.input)):
+            names.add(node.name)
+        if node.name in names or node.name in on_sizes or is_op(node, "Shape", "Size"):
+            at_hand.update(node.output)
     return names
 
 

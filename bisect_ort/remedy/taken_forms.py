@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
 from onnx import NodeProto
 
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.placement.survey import Explained
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import data_tensors, edit_data
 from bisect_ort.graph.opsets import at_older_opset, opset_of, opsets_before_revisions
 from bisect_ort.graph.placing import LeftNode
 from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.rewrites.registry import FUSION, REWRITES, Rewrite
 from bisect_ort.remedy.workpiece import Workpiece, key_of
@@ -20,6 +23,7 @@ from bisect_ort.trials.verdict import Verdict
 MOST_SESSIONS_FOR_A_KIND, MOST_FURTHER_REWRITES = 60, 3
 OLDEST_OPSET_OF_A_FIX = 13  # below it, many operators take other inputs
 _FROM_THE_NEIGHBOURS = ("context", "optimizer")
+_ABOUT_ODD_VALUES = ("IsNaN", "IsInf")
 
 
 def rewrites_for(piece: Workpiece, node: NodeProto, aspect: str) -> list[tuple[Rewrite, list[NodeProto]]]:
@@ -33,6 +37,13 @@ def rewrites_for(piece: Workpiece, node: NodeProto, aspect: str) -> list[tuple[R
         if made and (wanted in rewrite.helps_with or all(each.op_type != node.op_type for each in made)):
             found.append((rewrite, made))
     return sorted(found, key=lambda pair: (not pair[0].operators, sum(not is_constant(each) for each in pair[1])))
+
+
+def _with_odd_values(case: Case) -> Case:
+    """A GPU's compiler may assume that there is no NaN, and the model's usual inputs would never show that."""
+    floats = {tensor.name for tensor in data_tensors(case) if tensor.is_fed and is_float(tensor.dtype)}
+    odd = np.array([np.nan, np.inf, -np.inf, 1])
+    return edit_data(case, floats, lambda _, array: np.resize(odd, array.shape).astype(array.dtype)) or case
 
 
 class FormSearch:
@@ -55,10 +66,15 @@ class FormSearch:
             edited = with_nodes_replaced(kind.sample.model, kind.sample.model, {key_of(node): made})
             if rewrite in given_up or not (taken := self._taken_form(kind.sample.with_model(edited))):
                 continue
-            if Experiments(self._trials, self._oracle, taken).outcome(self._oracle.target)[0] is Verdict.PASS:
+            if kind.op_type in _ABOUT_ODD_VALUES and not self._passes(_with_odd_values(taken)):
+                continue
+            if self._passes(taken):
                 return rewrite
             reserve = reserve or rewrite
         return reserve
+
+    def _passes(self, case: Case) -> bool:
+        return Experiments(self._trials, self._oracle, case).outcome(self._oracle.target)[0] is Verdict.PASS
 
     def _taken_form(self, case: Case, rewrites_left: int = MOST_FURTHER_REWRITES) -> Case | None:
         if (left := self._left_of(case)) is None:

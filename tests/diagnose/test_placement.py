@@ -50,6 +50,12 @@ def is_cubic(offered):
             "Imaginary leaves Abs in float64, and takes it in float32.",
         ),
         (
+            around("whole = Cast<to=7>(b)\n picked = GatherND(whole, at)\n c = Cast<to=1>(picked)", at=np.int64([[0]])),
+            lambda each: each.op_type == "GatherND" and each.dtype == np.int64,
+            "type",
+            "Imaginary leaves GatherND in int64, and takes it in float32.",
+        ),
+        (
             around("dims = Shape(X)\n c = Tile(b, dims)"),
             lambda each: each.op_type == "Tile" and not each.is_stored(1),
             "constant",
@@ -75,7 +81,7 @@ def is_cubic(offered):
             "Imaginary takes such a Sin alone, but not among the nodes around it.",
         ),
     ],
-    ids=["opset", "attribute", "type", "constant", "two causes", "operator", "context"],
+    ids=["opset", "attribute", "type", "a type beside indices", "constant", "two causes", "operator", "context"],
 )
 def test_the_cause_is_found_by_experiment(workshop, model, leaves, aspect, text):
     assert [(group["aspect"], group["text"]) for group in groups_of(workshop, model, leaves)] == [(aspect, text)]

@@ -53,6 +53,11 @@ def test_a_mask_that_the_session_keeps_beside_the_sizes_is_not_left():
     assert left_of(model, {"rows", "moved", "Y"}, kept={"rows", "moved", "Y"}) == []
 
 
+def test_a_mask_that_is_made_of_an_input_before_the_provider_starts_is_not_left():
+    model = with_sizes("moved = Transpose(mask)\n weights = Cast<to=1>(moved)\n Y = Selu(weights)")
+    assert left_of(model, {"moved", "weights", "Y"}) == ["Y"]
+
+
 def test_data_that_the_session_keeps_beside_the_sizes_is_left():
     model = with_sizes("factor = Cast<to=1>(rows)\n scaled = Mul(X, factor)\n Y = Tanh(scaled)")
     on_cpu = {"rows", "factor", "scaled", "Y"}

@@ -79,6 +79,14 @@ def test_a_model_that_fails_is_repaired_and_then_moved(workshop):
     assert (changes(), still_left()) == (["drop_allowzero", "sum_as_additions"], [])
 
 
+def test_a_form_that_is_wrong_only_on_nan_is_no_fix(workshop):
+    def fails_on_nan(each):
+        return each.op_type == "Less" and any(np.isnan(feed.load()).any() for feed in each.case.runs[0].values())
+
+    assert fixed(workshop, around("odd = IsNaN(b)\n c = Where(odd, X, b)"), lacking("IsNaN"))
+    assert fixed(workshop, around("odd = IsNaN(b)\n c = Where(odd, X, b)"), lacking("IsNaN"), fails_on_nan) is None
+
+
 def takes_only_constant_repeats(each):
     return each.op_type == "Tile" and not each.is_stored(1)
 

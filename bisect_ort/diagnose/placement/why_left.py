@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from bisect_ort.diagnose import variations
 from bisect_ort.diagnose.variations import Variation, Variations
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.data import data_tensors, read_data
+from bisect_ort.graph.data import data_tensors, edit_data, read_data
 from bisect_ort.graph.edits import add_initializer, without_overriding
 from bisect_ort.graph.opsets import (
     at_newer_opset,
@@ -128,12 +129,31 @@ def _towards_the_plainest(case: Case) -> list[Variation]:
     return steps
 
 
-def _with_other_types(case: Case) -> Variations:
-    """Integers are also tried as float32, which every provider has."""
-    yield from variations.with_usual_types(case)
-    for dtype in dict.fromkeys(tensor.dtype for tensor in variations.computed_on(case) if tensor.dtype.kind in "iub"):
-        varied = variations.retyped(case, dtype, np.dtype(np.float32))
-        yield Variation("type", varied, f"in {dtype.name}", "in float32")
+def _with_float_data(case: Case) -> Variations:
+    """The first input in float32, which every provider has, with those that must be of its type. Indices stay."""
+    node = case.model.graph.node[-1]
+    if not node.input:
+        return
+    kinds = {name: formal.type_str for name, formal in _formal_inputs(node, case).items()}
+    data = [tensor for tensor in data_tensors(case) if kinds.get(tensor.name, "") == kinds.get(node.input[0])]
+    if not data or data[0].dtype in (np.float32, object):
+        return
+    names = {tensor.name for tensor in data}
+    case = edit_data(case, names, lambda _, array: array.astype(np.float32)) or case
+    model = case.draft()
+    for value in (value for value in model.graph.input if value.name in names):
+        value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for value in model.graph.output:
+        value.ClearField("type")
+    yield Variation("type", case.with_model(model), f"in {data[0].dtype.name}", "in float32")
+
+
+def _formal_inputs(node: NodeProto, case: Case) -> dict[str, Any]:
+    """What the operator's definition says of each input, by its name in the model. Empty unless it is ONNX's."""
+    if not (is_op(node, node.op_type) and onnx.defs.has(node.op_type, opset_of(case.model))):
+        return {}
+    formal = onnx.defs.get_schema(node.op_type, opset_of(case.model)).inputs
+    return {name: formal[min(position, len(formal) - 1)] for position, name in enumerate(node.input) if name}
 
 
 def _with_constant_operands(case: Case) -> Variations:
@@ -142,6 +162,7 @@ def _with_constant_operands(case: Case) -> Variations:
     given = {name for run in case.runs for name in run}
     if stored := without_overriding(case.model, {value.name for value in case.model.graph.input} - given):
         yield Variation("constant", case.with_model(stored), "with weights that are inputs too", "with constant ones")
+    formal = _formal_inputs(nodes[-1], case)
     first_inputs = {name for node in nodes for name in node.input[:1]}
     fed = [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name not in first_inputs]
     arrays = {name: found[0] for name, found in read_data(case, fed).items() if found}
@@ -149,17 +170,9 @@ def _with_constant_operands(case: Case) -> Variations:
         model = case.draft()
         for name in names:
             add_initializer(model, name, arrays[name])
-        failing = f"with its {listed([_role_of(name, nodes, case) for name in names])} known only at run time"
+        roles = [f"its input {formal[name].name}" if name in formal else "an input" for name in names]
+        failing = f"with {listed(list(dict.fromkeys(roles)))} known only at run time"
         yield Variation("constant", case.with_model(model), failing, "with a constant there")
-
-
-def _role_of(name: str, nodes: list[NodeProto], case: Case) -> str:
-    """What its operator calls an input."""
-    node = next((node for node in nodes if name in node.input), nodes[0])
-    position = list(node.input).index(name) if name in node.input else 0
-    is_known = is_op(node, node.op_type) and onnx.defs.has(node.op_type, opset_of(case.model))
-    formal = onnx.defs.get_schema(node.op_type, opset_of(case.model)).inputs if is_known else []
-    return f"input {formal[position].name}" if position < len(formal) else f"input {position}"
 
 
 def _with_static_shapes(case: Case) -> Variations:
@@ -169,7 +182,8 @@ def _with_static_shapes(case: Case) -> Variations:
 
 
 _KINDS = (
-    _with_other_types,
+    variations.with_usual_types,
+    _with_float_data,
     variations.with_default_attributes,
     _with_constant_operands,
     _with_static_shapes,

@@ -118,6 +118,15 @@ def sign_as_comparisons(site: Site) -> Results:
     return site.op("Where", site.op("Greater", data, 0), 1, site.op("Where", site.op("Less", data, 0), -1, data))
 
 
+@rewrite("IsNaN")
+def nan_by_comparisons(site: Site) -> Results:
+    """Takes for NaN what is neither below one nor above zero."""
+    data = site.input(0)
+    return site.op(
+        "And", *(site.op("Not", site.op(kind, data, bound)) for kind, bound in (("Less", 1), ("Greater", 0)))
+    )
+
+
 @rewrite("Round")
 def round_by_floor(site: Site) -> Results:
     """Rounds down, and adds one past the half, or at the half of an odd number."""
