@@ -18,7 +18,7 @@ from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.providers import CPU
 
 MOST_ELEMENTS_OF_A_SHAPE = 100  # as ONNX Runtime counts when it keeps nodes on the CPU
-_SURVIVES_THE_LOG = re.compile(r"[!-~]([ -~]{0,300}[!-~])?")
+_SURVIVES_THE_LOG = re.compile(r'(?!.*["\\])[!-~]([ -~]{0,300}[!-~])?')  # a profile is JSON, with nothing escaped
 _BUILD_MASKS = (*SELECTING, *COMPARISONS, "Shape", "Size", "Cast", "Not", "And", "Or", "CumSum")
 _CAST_FOR_THE_CPU = "InsertedPrecisionFreeCast_"  # around a float16 node for which the CPU provider has no kernel
 
@@ -48,8 +48,8 @@ class Placed:
 
     @property
     def vanished(self) -> list[NodeProto]:
-        """The nodes that no provider has by their names, since an optimizer or a compiler has merged or folded them."""
-        listed = {type_and_name(each) for own in self.logged.nodes.values() for each in own}
+        """The nodes that no provider has by their names, since an optimizer has merged or folded them."""
+        listed = set(map(type_and_name, [*self.logged.nodes_on_providers, *self.logged.nodes.get(CPU, ())]))
         return [node for node in _operators_of(self.case.model) if (node.op_type, node.name) not in listed]
 
 
@@ -100,7 +100,7 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
     The session also keeps a node that joins a size with an input of the model, however large, and then all that follow.
     For a mask of integers that is meant. For the model's data it is not.
     """
-    on_a_provider = {type_and_name(each)[1] for owner, own in logged.nodes.items() if owner != CPU for each in own}
+    on_a_provider = {type_and_name(each)[1] for each in logged.nodes_on_providers}
     kept_by_the_session, names = set(logged.kept_on_cpu), set()
     sizes = _small_constants(model)
     data = {value.name for value in model.graph.input if _is_data(value)} - sizes

@@ -15,8 +15,11 @@ def next_step(report: Report) -> list[str]:
     if report.suggested_fix:
         return _suggestion(report.suggested_fix)
     is_open = not (report.fix or report.no_fix)
-    if is_open and wording.is_fallback(report):
-        return ["To move what can be moved to the provider, and check the result, run this again with:", "--fix"]
+    if is_open and report.diagnosis and wording.is_fallback(report):
+        return [
+            "To move what can be moved to the provider, and check the result, run this again with:",
+            "--resume --fix",
+        ]
     return conversion_wording.how_to_fix(report.conversion) if report.conversion and is_open else []
 
 

@@ -1,8 +1,8 @@
 """The sentences on where a model runs, which the summary and the page share."""
 
 from bisect_ort.facts.where_it_runs import LeftToCpu, Placement
-from bisect_ort.report import wording
 from bisect_ort.report.schema import Report
+from bisect_ort.runtime.providers import provider_named
 from bisect_ort.units import counted, format_duration, format_size, listed
 
 _GROUPS_LISTED = 8
@@ -10,7 +10,8 @@ _GROUPS_LISTED = 8
 
 def overview(report: Report, placement: Placement) -> str:
     """One sentence, which is all that a healthy model gets."""
-    provider, left, shapes = wording.provider_name(report), placement.nodes_left, placement.shape_arithmetic
+    provider = " with ".join(provider_named(each).title for each in report.target.chain)
+    left, shapes = placement.nodes_left, placement.shape_arithmetic
     pieces = f" in {counted(placement.partitions, 'partition')}" if placement.partitions else ""
     if not left:
         but = f", but for {counted(shapes, 'node')} of shape arithmetic, which belong on the CPU" if shapes else ""

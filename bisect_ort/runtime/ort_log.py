@@ -20,10 +20,16 @@ class LogFacts:
     errors: list[str] = field(default_factory=list)  # the first that were logged
     copies: int = 0  # the nodes that copy a tensor between the provider and the CPU
     kept_on_cpu: list[str] = field(default_factory=list)  # the names of those that a provider was not offered
+    compiled: list[str] = field(default_factory=list)  # those that only the record has, beside some on the CPU
 
     @property
     def is_all_on_cpu(self) -> bool:
         return set(self.node_counts) == {CPU}
+
+    @property
+    def nodes_on_providers(self) -> list[str]:
+        """Those that are known to be on another provider than the CPU's."""
+        return [*self.compiled, *(node for provider, own in self.nodes.items() if provider != CPU for node in own)]
 
     @property
     def names_on_cpu(self) -> set[str]:
@@ -59,6 +65,7 @@ def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
         named = list(assigned) if len(counts) > 1 else []
     if set(counts) == {CPU}:
         named = list(assigned)
+    logged = {node for _, node in named}
     return LogFacts(
         optimizers=list(dict.fromkeys(name for name, _ in passes)),
         modifying=list(dict.fromkeys(name for name, modified in passes if modified == "1")),
@@ -67,4 +74,5 @@ def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
         errors=complaints_in(log, "E"),
         copies=sum(type_and_name(node)[0] in COPIES for _, node in named),
         kept_on_cpu=list(dict.fromkeys(re.findall(r"Force fallback to CPU execution for node: (.*?) because", log))),
+        compiled=[node for own, node in assigned if named and own != CPU and node not in logged],
     )

@@ -69,7 +69,7 @@ def test_a_node_that_an_optimizer_made_is_left_and_a_cast_for_the_cpu_is_not():
     assert left_of(with_sizes("Y = Neg(X)"), set(), made=made) == ["Gelu"]
 
 
-@pytest.mark.parametrize("name", ["", "same", "two\nlines", " 名前 "])
+@pytest.mark.parametrize("name", ["", "same", "two\nlines", " 名前 ", 'a"b'])
 def test_a_node_in_a_body_is_found_whatever_it_is_called(name):
     model = branching("float[2] x, bool go", "")
     for node in nodes_in(model.graph):

@@ -47,13 +47,13 @@ def faults_and_fallbacks(trials: Trials, examination: Examination, *, is_fallbac
 
 
 def note_placement(trials: Trials, findings: Findings, inputs: InputSet) -> None:
-    """Enters it in the findings. A model that has failed is not run again for this, nor one that makes no session."""
-    failures = [fault.failure for fault in findings.faults if fault.subject.is_users_own]
+    """Enters it in the findings, unless that would meet a fault again: in making a session, or on the reference."""
+    faults = [fault for fault in findings.faults if fault.subject.is_users_own]
     if findings.placement or not trials.can_tell_placement(findings.subject.target):
         return
-    if all(failure.stage == "run" for failure in failures):
+    if not any(each.failure.stage == "create" or (each.oracle.is_costly and each.reference_failure) for each in faults):
         trials.begin("placement")
-        may_run = all(failure.kind == "mismatch" for failure in failures)
+        may_run = all(fault.failure.kind == "mismatch" for fault in faults)
         findings.placement = survey(trials, findings.subject, inputs.runs, may_run=may_run)
 
 

@@ -152,11 +152,18 @@ class Sampler:
 
 def _connected(nodes: Sequence[NodeProto], scopes: dict[str, Scope]) -> Iterator[list[NodeProto]]:
     """The sets of nodes of one graph that read from each other, each in running order."""
-    group_of: dict[str, list[int]] = {}  # by the name of a value
+    producers = {(scopes[node.name], name): position for position, node in enumerate(nodes) for name in node.output}
+    neighbours: dict[int, set[int]] = defaultdict(set)
     for position, node in enumerate(nodes):
-        sources = [group_of[name] for name in node.input if name in group_of]
-        near = (each for group in sources for each in group if scopes[nodes[each].name] == scopes[node.name])
-        joined = sorted({position, *near})
-        group_of |= {name: joined for each in joined for name in nodes[each].output if name}
-    for group in {id(group): group for group in group_of.values()}.values():
-        yield [nodes[position] for position in group]
+        for name in filter(None, node.input):
+            if (source := producers.get((scopes[node.name], name))) is not None:
+                neighbours[position].add(source)
+                neighbours[source].add(position)
+    placed: set[int] = set()
+    for first in (position for position in range(len(nodes)) if position not in placed):
+        group, pending = {first}, [first]
+        while pending:
+            pending += (joined := neighbours[pending.pop()] - group)
+            group |= joined
+        placed |= group
+        yield [nodes[position] for position in sorted(group)]

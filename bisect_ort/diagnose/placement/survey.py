@@ -14,7 +14,7 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.placing import Placed
 from bisect_ort.graph.walk import is_constant, nodes_in
-from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Trial
@@ -64,16 +64,22 @@ def survey(trials: Trials, subject: Subject, runs: Sequence[Feeds], *, may_run: 
     except BudgetSpentError:
         explained, timings = _unexplained(placed), {}
     groups = _grouped(subject, placed, explained, timings)
-    on_providers = sum(count for provider, count in as_run.logged.node_counts.items() if provider != CPU)
     stretches = _stretches(placed, explained)
+    taken = [] if as_run.logged.is_all_on_cpu else [each for each in stretches if not each.left_operators]
     return Placement(
-        on_provider=0 if not on_providers else sum(each.nodes for each in stretches if not each.left_operators),
+        on_provider=sum(each.nodes for each in taken),
         shape_arithmetic=len(placed.shape_arithmetic),
         copies=as_run.logged.copies,
-        partitions=on_providers - as_run.logged.copies if target.facts.compiles_graphs else None,
+        partitions=_partitions(as_run.logged, target.provider) if target.facts.compiles_graphs else None,
         left_to_cpu=sorted(groups, key=lambda group: -_cost(group, timings)),
         stretches=stretches,
     )
+
+
+def _partitions(logged: LogFacts, provider: str) -> int:
+    """Each is one node of the session. So is each copy, and the log counts that as the provider's."""
+    copies = sum(type_and_name(node)[0] in COPIES for node in logged.nodes.get(provider, ()))
+    return logged.node_counts.get(provider, 0) - copies
 
 
 def _timings(trials: Trials, case: Case, target: Target) -> Timings:
