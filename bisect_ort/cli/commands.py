@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import gc
 import glob
 import os
 import sys
@@ -66,12 +67,18 @@ def _remark_on(python: PathLike | None) -> None:
 
 
 @contextlib.contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """numpy's idle threads would spin while the workers need the cores. A --test command must not inherit this."""
+def _importing_quickly() -> Iterator[None]:
+    """Imports make many objects and no garbage, so none is collected, and no later collection looks at those again.
+
+    numpy's idle threads would spin while the workers need the cores. A --test command must not inherit that setting.
+    """
     name = "OPENBLAS_NUM_THREADS"
     is_ours = name not in os.environ
     os.environ.setdefault(name, "1")
+    gc.disable()
     yield
+    gc.freeze()
+    gc.enable()
     if is_ours:
         del os.environ[name]
 
@@ -128,7 +135,7 @@ def reduce(
             only_model_in(model) if model.is_dir() else model, flags
         )
         _remark_on(options.python)
-        result = api.run(model, options, listener, _one_blas_thread)
+        result = api.run(model, options, listener, _importing_quickly)
     show_result(result.summary)
     if result.status == "reduced" and options.wants_fix and not result.fixed:
         return NOT_FIXED

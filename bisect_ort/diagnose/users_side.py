@@ -106,11 +106,14 @@ def false_declarations(trials: Trials, experiments: Experiments, fault: Fault) -
 def other_inputs_that_pass(trials: Trials, experiments: Experiments, fault: Fault) -> str | None:
     """Whether other "values" or other "shapes" pass.
 
-    The whole model is tried, since the repro's inputs are often values that the model itself computed.
+    The whole model is tried, since the repro's inputs are often values that the model itself computed. The reference
+    goes first: it loads faster, and inputs that it fails on would clear nothing.
     """
     trial = Trial(fault.oracle.target, fault.oracle.seconds)
     for what, feeds in _other_inputs(fault):
-        if trials.observe(_whole(fault).with_runs([feeds]), trial).ran_through:
+        case = _whole(fault).with_runs([feeds])
+        refusal = trials.on_reference(case, fault.oracle.reference_seconds).failure
+        if not (refusal and refusal.stage == "run") and trials.observe(case, trial).ran_through:
             experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
             return what
     experiments.record.append(Experiment("the whole model on other inputs", "fails"))
