@@ -50,7 +50,8 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                 change_settings(trials, findings, options)
                 suggest_fix(trials, findings, options)
                 pin_nodes(trials, findings)
-                note_placement(trials, findings, findings.faults[0].inputs)
+                if options.diagnose:
+                    note_placement(trials, findings, findings.faults[0].inputs)
             elif options.diagnose:
                 raise_precision(trials, findings)
         except BudgetSpentError:

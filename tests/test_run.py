@@ -26,7 +26,7 @@ def test_the_steps_come_in_order():
         ["Cosh"],
         "kernel",
     )
-    steps = "load reproduce search repeat simplify confirm diagnose workaround rewrite write"
+    steps = "load reproduce search repeat simplify confirm diagnose workaround rewrite placement write"
     assert " ".join(report_in()["phases"]) == steps
 
 

@@ -146,6 +146,8 @@ class Findings:
             self.note(f"A limit was reached before {unfinished}. --resume goes on from here.")
         if options.wants_every_place and not self.is_searched:
             self.note(FURTHER_FAULTS)
+        if self.remedies.is_moving:
+            self.note("A limit was reached before the fixed model's nodes were moved to the provider.")
         if self.behind:
             self.note(f"A limit left {counted(len(self.behind), 'further fault')} that the repair met without a repro.")
         if options.wants_fix and not self.remedies.is_fix_settled:

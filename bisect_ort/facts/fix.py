@@ -138,6 +138,7 @@ class Remedies:
     suggested_fix: SuggestedFix | None = None
     folders: list[Path] = field(default_factory=list)  # verified files in the scratch folder, to publish by these names
     experiments: list[Experiment] = field(default_factory=list)
+    is_moving: bool = False  # `fix` runs, and one with fewer nodes on the CPU provider is being looked for
 
     @property
     def is_fix_settled(self) -> bool:

@@ -55,7 +55,9 @@ class Planner:
             placed = self._trials.placed(case, self._target)
             if placed.logged.node_counts and len(placed.left) < fewest:
                 best, fewest = len(moves), len(placed.left)
-            if not (further := self._round(case, explain(self._trials, placed, case.runs, self._oracle.target))):
+            explained = explain(self._trials, placed, case.runs, self._oracle.target)
+            self._trials.require_budget()  # or else a cause that was cut short would look like a node that cannot move
+            if not (further := self._round(case, explained)):
                 break
             moves += further
         # Rewrites may have been chosen for an older opset, which the rest of the model has proved not to allow.

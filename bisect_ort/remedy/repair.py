@@ -33,7 +33,6 @@ from bisect_ort.remedy.suggestion import FIX_SHAPES
 from bisect_ort.remedy.verify import FAILED_ONCE, Candidate, Verification, verify
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
@@ -55,14 +54,18 @@ def repair(trials: Trials, examination: Examination, known: Sequence[Fault], opt
         outcome = search.from_users_model()
         if isinstance(outcome, NoFix) and options.fix_for_shapes:
             outcome = search.from_fixed_shapes() or outcome
-    if isinstance(outcome, Verified) and options.no_cpu_fallback and not known[0].left:
-        outcome = search.moved_after(outcome)
-    if isinstance(outcome, Verified):
-        findings.remedies.fix = outcome.fix
-        findings.remedies.folders.append(outcome.folder)
-        findings.on_change()
-    else:
+    if isinstance(outcome, NoFix):
         findings.remedies.no_fix = outcome
+    elif options.no_cpu_fallback and not known[0].left:
+        search.publish_and_move(outcome)
+    else:
+        _publish(findings, outcome)
+
+
+def _publish(findings: Findings, verified: Verified) -> None:
+    findings.remedies.fix = verified.fix
+    findings.remedies.folders.append(verified.folder)
+    findings.on_change()
 
 
 class _Search:
@@ -86,15 +89,14 @@ class _Search:
         outcome = mover.moved(Draft(self._whole, self._same), 1)
         return mover.with_placements(outcome) if isinstance(outcome, Verified) else outcome
 
-    def moved_after(self, repaired: Verified) -> Verified:
-        """A model that runs is not given up for the sake of a faster one."""
-        mover = Mover(self._trials, self._findings, self._first, self._follow_moves)
-        try:
-            outcome = mover.moved(repaired.draft, self._number_of_first_fallback)
-        except BudgetSpentError:
-            self._findings.note("A limit was reached before the nodes on the CPU provider could be moved.")
-            return mover.with_placements(repaired)
-        return mover.with_placements(outcome if isinstance(outcome, Verified) else repaired)
+    def publish_and_move(self, repaired: Verified) -> None:
+        """A model that runs is written at once. One with fewer nodes on the CPU provider then takes its place."""
+        findings, mover = self._findings, Mover(self._trials, self._findings, self._first, self._follow_moves)
+        _publish(findings, mover.with_placements(repaired))
+        findings.remedies.is_moving = True
+        if isinstance(outcome := mover.moved(repaired.draft, self._number_of_first_fallback), Verified):
+            _publish(findings, mover.with_placements(outcome))
+        findings.remedies.is_moving = False
 
     @property
     def _number_of_first_fallback(self) -> int:

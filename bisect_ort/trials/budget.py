@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 class BudgetSpentError(Exception):
-    """`--max-time` or `--max-trials` has been reached. `run.py` then ends the work."""
+    """`--max-time` or `--max-trials` has been reached. Only `run.py` catches this."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ class WrongWhenCutOut(MemoryRunner):
 
     def run(self, case, trial):
         self.wrong = {"Sin": lambda values: np.sin(values) + np.float32(4e-4)}
-        if self.is_wrong_in_the_whole or "v0" not in case.runs[0]:
+        if self.is_wrong_in_the_whole or any("v0" not in run for run in case.runs):
             self.wrong["Atan"] = np.cos
         return super().run(case, trial)
 

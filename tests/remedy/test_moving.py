@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import helper
 
+from bisect_ort.graph.walk import operators_in
 from build_samples import noise, parse
 from choosy import run_on_choosy
 from helpers import report_in, with_functions
@@ -77,6 +78,7 @@ def test_a_model_that_fails_is_repaired_and_then_moved(workshop):
     model = around("r = Reshape<allowzero=1>(b, flat)\n c = Sum(r, r)", flat=np.int64([-1]))
     assert fixed(workshop, model, lacking("Sum"), lambda each: each.attribute("allowzero"))
     assert (changes(), still_left()) == (["drop_allowzero", "sum_as_additions"], [])
+    assert "Sum" not in operators_in(onnx.load("out/fixed/model.onnx"))
 
 
 def test_a_form_that_is_wrong_only_on_nan_is_no_fix(workshop):

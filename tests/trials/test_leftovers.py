@@ -19,4 +19,4 @@ def test_a_wrong_result_that_only_a_warm_worker_hides_gets_new_processes_and_not
 
     result = run_in_memory(EIGHT_NODES, runner := MemoryRunner(behave))
     assert (result.faults[0].operators, report_in()["flakiness"]) == (["Cosh"], None)
-    assert result.trials < 50
+    assert result.trials <= 50

@@ -16,7 +16,6 @@ from bisect_ort.graph.placing import Placed
 from bisect_ort.graph.walk import is_constant, nodes_in
 from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 
@@ -37,6 +36,8 @@ def explain(trials: Trials, placed: Placed, runs: Sequence[Feeds], target: Targe
 
 
 def _cause_of(trials: Trials, kind: Kind, target: Target) -> Cause:
+    if trials.is_spent:
+        return _cut_short(kind.op_type)
     if kind.needs_neighbours:
         return cause_in_the_neighbours(target, kind.op_type)
     if kind.sample:
@@ -58,11 +59,9 @@ def survey(trials: Trials, subject: Subject, runs: Sequence[Feeds], *, may_run: 
         if not as_run.logged.node_counts:
             return None
         placed = trials.placed(subject.untouched, target.keeping_names()) if as_run.left else as_run
-    try:
-        explained = explain(trials, placed, runs, target)
-        timings = _timings(trials, placed.case.with_runs(runs[-1:]), target) if may_run and placed.left else {}
-    except BudgetSpentError:
-        explained, timings = _unexplained(placed), {}
+        explained = _unexplained(placed) if trials.is_spent else explain(trials, placed, runs, target)
+        is_worth_timing = may_run and explained and not trials.is_spent
+        timings = _timings(trials, placed.case.with_runs(runs[-1:]), target) if is_worth_timing else {}
     groups = _grouped(subject, placed, explained, timings)
     stretches = _stretches(placed, explained)
     taken = [] if as_run.logged.is_all_on_cpu else [each for each in stretches if not each.left_operators]
@@ -91,8 +90,12 @@ def _unexplained(placed: Placed) -> list[Explained]:
     for op_type in dict.fromkeys(left.op_type for left in placed.left):
         same = [left for left in placed.left if left.op_type == op_type]
         kind = Kind(op_type, same, [left.node for left in same if left.node], None)
-        explained.append(Explained(kind, Cause("unknown", f"A limit ended the search for why {op_type} is left.")))
+        explained.append(Explained(kind, _cut_short(op_type)))
     return explained
+
+
+def _cut_short(op_type: str) -> Cause:
+    return Cause("unknown", f"A limit ended the search for why {op_type} is left.")
 
 
 def _grouped(subject: Subject, placed: Placed, explained: Sequence[Explained], timings: Timings) -> list[LeftToCpu]:
