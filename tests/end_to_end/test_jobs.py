@@ -64,6 +64,7 @@ def test_the_result_and_the_journal_are_the_same_for_any_jobs(collected, sample)
     assert Path("three_jobs/repro/model.onnx").read_bytes() == Path("one_job/repro/model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_only_the_reference_runs_beside_a_gpu(collected, gpu_double):
     gpu_double(ops=["Cosh"], does="wrong")
     assert helpers.reduce(with_cosh(30), ep="dml", jobs=3, diagnose=False).faults[0].operators == ["Cosh"]

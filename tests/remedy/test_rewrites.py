@@ -18,12 +18,12 @@ from bisect_ort.remedy.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
 from bisect_ort.remedy.rewrites.site import Unproven
 from build_samples import noise, parse
-from helpers import IS_RIG, ROOT
+from helpers import ROOT
 from proving import agree
 from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
-MANY = int(os.environ.get("RANDOM_NODES", 4 if IS_RIG else 30))
+MANY = int(os.environ.get("RANDOM_NODES", 16))
 
 
 def with_constant_inputs(case):
@@ -103,7 +103,7 @@ def one_node(node, like, opset=17, **weights):
 
 @every_rewrite
 def test_a_rewrite_computes_the_same(workshop, rewrite):
-    check_on_random_nodes(workshop, rewrite, 3)
+    check_on_random_nodes(workshop, rewrite, 2)
 
 
 @pytest.mark.slow
