@@ -42,8 +42,10 @@ class Attempts:
 
     @classmethod
     def for_set(cls, expected: Expectation, *, is_first: bool) -> "Attempts":
-        if not (is_first and expected.cured):
+        if not expected.cured:
             return cls(is_repeated=is_first)
+        if not is_first:  # the first set has had a new process, and on a large model each takes seconds
+            return cls(is_repeated=False, new_processes="first" if expected.cured.oracle.isolated else "none")
         oracle, is_thorough = expected.cured.oracle, not expected.is_verdict_enough
         new_processes: Literal["none", "first", "each"] = "first" if is_thorough else "none"
         required = oracle.tries + expected.cured.needs_second_run

@@ -20,6 +20,9 @@ from bisect_ort.runtime.providers import CPU
 MOST_ELEMENTS_OF_A_SHAPE = 100  # as ONNX Runtime counts when it keeps nodes on the CPU
 _SURVIVES_THE_LOG = re.compile(r'(?!.*["\\])[!-~]([ -~]{0,300}[!-~])?')  # a profile is JSON, with nothing escaped
 _BUILD_MASKS = (*SELECTING, *COMPARISONS, "Shape", "Size", "Cast", "Not", "And", "Or", "CumSum")
+_MAKE_TENSORS_OF_SIZES = ("Range", "ConstantOfShape", "Expand", "Tile", "OneHot", "Pad", "Resize", "EyeLike")
+# What the optimizers put in themselves. The only Gather that they make reorders a shape for another layout.
+_PLUMBING = (*COPIES, "Constant", "Gather")
 _CAST_FOR_THE_CPU = "InsertedPrecisionFreeCast_"  # around a float16 node for which the CPU provider has no kernel
 
 
@@ -83,7 +86,7 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
         kept |= _preparing_inputs(case.model, kept, {name for _, name in on_cpu})
     left = [LeftNode(*key, node) for key, node in own.items() if key in on_cpu and node.name not in kept]
     for op_type, name in (key for key in on_cpu if key not in own):
-        is_plumbing = op_type in (*COPIES, "Constant") or name.startswith(_CAST_FOR_THE_CPU)
+        is_plumbing = op_type in _PLUMBING or name.startswith(_CAST_FOR_THE_CPU)
         source = own.get((op_type, re.split("/duplicated|_token_", name)[0]))
         if not (is_plumbing or name in logged.kept_on_cpu or (source and source.name in kept)):
             left.append(LeftNode(op_type, name, source))
@@ -112,7 +115,7 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
         elif node.name in kept_by_the_session or (is_of_sizes and node.name not in on_a_provider):
             names.add(node.name)
             sizes.update(node.output)
-        elif is_op(node, "Shape", "Size"):
+        elif is_op(node, "Shape", "Size") or (is_of_sizes and not is_op(node, *_MAKE_TENSORS_OF_SIZES)):
             sizes.update(node.output)
     return names
 

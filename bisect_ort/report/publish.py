@@ -85,7 +85,8 @@ class Publisher:
         if findings.sighting and findings.sighting is not self._sighting:
             self._announce(findings.sighting)
         if self._move_remedies_in() and findings.under_way:
-            self._write_best(findings.under_way, "in_progress")
+            is_quick = findings.under_way.best.data_bytes * WAIT_PER_BYTE < SAVE_EVERY_SECONDS
+            self._write_best(findings.under_way, "in_progress", with_its_case=is_quick)
             self._trials.notice(f"Wrote {from_here(self._top.path / FIXED / 'model.onnx')}. The repro comes next.")
         if len(findings.faults) > len(self._archive_bytes):
             self._write_repro(findings.faults[-1])
@@ -207,7 +208,7 @@ class Publisher:
         report = report_of_fault(self._subject, fault, remedies, notes, status, self._trials.counts(), archive_bytes)
         return replace(report, placement=self._findings.placement)
 
-    def _write_best(self, fault: Fault, status: Status) -> None:
+    def _write_best(self, fault: Fault, status: Status, *, with_its_case: bool = True) -> None:
         """What is not yet anonymized never goes where an attachment would be taken from."""
         if self._findings.faults and not self._options.all:  # a further fault, which only --split needs
             return
@@ -215,7 +216,8 @@ class Publisher:
         if self._options.resume and folder.has_confirmed_repro:
             return
         fault = replace(fault, places=places_of(self._subject, fault))
-        self._write_case(folder, fault, "best-so-far" if self._options.anonymize else "repro")
+        if with_its_case:
+            self._write_case(folder, fault, "best-so-far" if self._options.anonymize else "repro")
         folder.write_json(
             replace(self._report(fault, Remedies(fix=self._findings.remedies.fix), [], None), status=status)
         )

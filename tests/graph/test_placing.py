@@ -35,6 +35,11 @@ def test_arithmetic_on_sizes_is_not_left():
     assert left_of(model, {"rows", "both"}) == []
 
 
+def test_sizes_that_the_provider_has_worked_on_are_still_sizes_unless_it_made_a_tensor_of_them():
+    model = with_sizes("both = Concat<axis=0>(rows, first)\n zeros = ConstantOfShape(both)\n Y = Sin(zeros)")
+    assert left_of(model, {"both", "Y"}) == ["Y"]
+
+
 def test_a_node_that_takes_sizes_and_data_is_left():
     model = with_sizes("both = Concat<axis=0>(rows, first)\n Y = Reshape(X, both)")
     assert left_of(model, {"rows", "both", "Y"}) == ["Y"]
