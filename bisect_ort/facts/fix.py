@@ -59,7 +59,7 @@ class FixVerification:
     coverage: Coverage
     equals_original: bool  # True only if that was measured for every change
     difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
-    cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves, but for shape arithmetic
+    cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves to the CPU provider, as logged
     notes: list[str] = field(default_factory=list)
 
 

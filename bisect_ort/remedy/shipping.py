@@ -42,7 +42,7 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
         got = trials.record_on_target(case, fixed.target, trials.rules.full_seconds) if want else None
         difference = Threshold().worst(trials.differences(case, got, want)) if got and want else None
     is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
-    on_cpu = [f"{left.op_type} ({left.name})" for left in trials.placed(case, fixed.target).left]
+    on_cpu = trials.placed(case, fixed.target).logged.nodes.get(CPU, [])
     return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, list(passes.notes))
 
 
