@@ -474,6 +474,17 @@ def _(draw):
     return inputs + rotary_tables(draw, 8) * ("do_rotary" in settings), settings
 
 
+@makes("RotaryEmbedding")
+def _(draw):
+    draw.since(23)
+    batch, length, pairs = draw.randint(1, 2), draw.randint(1, 3), draw.choice([2, 4])
+    data = draw.finite(draw.choice([[batch, length, 16], [batch, 2, length, 8]]))
+    settings = {"num_heads": 2} | draw.perhaps(interleaved=1) | ({"rotary_embedding_dim": 4} if pairs == 2 else {})
+    if draw.flag():
+        return [data, *draw.finite([2, batch, length, pairs])], settings
+    return [data, *rotary_tables(draw, pairs), draw.numpy.integers(0, 12, [batch, length])], settings
+
+
 @makes("com.microsoft.RotaryEmbedding")
 def _(draw):
     batch, length, pairs = draw.randint(1, 2), draw.randint(1, 3), draw.choice([2, 4])

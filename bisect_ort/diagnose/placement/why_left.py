@@ -62,7 +62,9 @@ def find_cause(trials: Trials, target: Target, case: Case, op_type: str) -> Caus
     made = f"makes a {op_type} of {listed(list(dict.fromkeys(case.operators)))}"
     if not is_taken(case, replace(target, optimization_level="disable")):
         cause = _cause_in_the_node(is_taken, case, op_type, title)
-        return replace(cause, text=f"An optimizer {made}. {cause.text}")
+        if cause.aspect == "operator":  # the node that is made was not varied, only those that it is made of
+            return replace(cause, text=f"ONNX Runtime {made}, and {title} leaves that in every form that was tried.")
+        return replace(cause, text=f"ONNX Runtime {made}. {cause.text}")
     suspects = trials.placed(case, target).logged.modifying
     optimizers = tuple(name for name in suspects if is_taken(case, target.with_disabled([name])))
     who = f"The optimizer {listed(list(optimizers))}" if optimizers else "An optimizer"

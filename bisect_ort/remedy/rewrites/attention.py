@@ -116,17 +116,18 @@ def _later_keys(site: Site, query: str, key: str, past: Sequence[str]) -> str:
 
 
 def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *, is_interleaved: bool) -> str:
-    """`positions` has the axes of the batch and the sequence, and `tables` the cosines and the sines."""
-    pairs, head_size = site.size(tables[0], 1), site.size(by_head, 3)
+    """`positions` has the axes of the batch and the sequence, and `tables` the cosines and the sines.
+
+    Without `positions`, the tables have those axes themselves.
+    """
+    pairs, head_size = site.size(tables[0], -1), site.size(by_head, 3)
+    tables = [site.op("Gather", table, positions, axis=0) if positions else table for table in tables]
     channels = np.arange(2 * pairs)
     first, second = (channels[::2], channels[1::2]) if is_interleaved else (channels[:pairs], channels[pairs:])
     angle, partner, sign = np.zeros((3, 2 * pairs), np.int64)
     angle[first] = angle[second] = range(pairs)
     partner[first], partner[second], sign[first], sign[second] = second, first, -1, 1
-    cosine, sine = (
-        sizes.unsqueeze(site, site.op("Gather", site.op("Gather", table, positions, axis=0), angle, axis=2), [1])
-        for table in tables
-    )
+    cosine, sine = (sizes.unsqueeze(site, site.op("Gather", table, angle, axis=2), [1]) for table in tables)
     turned = site.op(
         "Mul", site.op("Gather", by_head, partner, axis=3), site.op("Mul", sine, sign.astype(site.dtype(sine)))
     )
@@ -203,17 +204,19 @@ def _weights(site: Site, scores: str, hidden: Sequence[str], variant: str) -> st
     return site.op("Where", is_hidden, 0, site.op("Softmax", site.op("Where", is_hidden, -math.inf, scores), axis=3))
 
 
-@rewrite("com.microsoft.RotaryEmbedding")
+@rewrite("RotaryEmbedding", "com.microsoft.RotaryEmbedding")
 def rotary_as_arithmetic(site: Site) -> Results:
     """Rotates pairs of channels with Gather and products."""
     site.widen_halves()
     data, positions, *tables = site.inputs
-    turned = 2 * site.size(tables[0], 1)
+    if site.schema:  # ONNX's own has another order
+        positions, tables = site.input(3), site.inputs[1:3]
+    turned = 2 * site.size(tables[0], -1)
     require(site.attribute("rotary_embedding_dim") in (0, turned))
     by_head, heads = data, site.attribute("num_heads")
     if site.rank(data) == 3:
         by_head = _by_head(site, data, site.size(data, 2), heads or site.size(data, 2) // turned)
-    if site.rank(positions) < 2:  # it is that of the first token
+    if positions and site.rank(positions) < 2:  # it is that of the first token
         steps = sizes.count_to(site, sizes.sizes_of(site, by_head)[2])
         positions = sizes.unsqueeze(site, site.op("Add", steps, positions), [0])
     result = _rotated(site, by_head, positions, tables, is_interleaved=site.attribute("interleaved"))
