@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from onnx import NodeProto
 
 from bisect_ort.diagnose.placement.survey import Explained, explain
+from bisect_ort.diagnose.placement.why_left import OLDEST_OPSET
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
@@ -22,7 +23,8 @@ from bisect_ort.units import counted
 
 MOST_ROUNDS = 8
 LOWER, RAISE, CONSTANT_WEIGHTS = "lower_opset", "raise_opset", "defaults_as_constants"
-Idea = tuple[str, Rewrite] | str  # a rewrite for the nodes of one type, or the name of a change to the whole file
+# A rewrite for the nodes of one type, an opset to go down to, or the name of another change to the whole file.
+Idea = tuple[str, Rewrite] | int | str
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Move:
     idea: Idea
     change: Change
     case: Case  # the whole model after it
+
+
+def _name_of(idea: Idea) -> str:
+    if isinstance(idea, tuple):
+        return f"{idea[1].name} for {idea[0]}"
+    return f"{LOWER} to {idea}" if isinstance(idea, int) else idea
 
 
 class Planner:
@@ -44,12 +52,12 @@ class Planner:
 
     def give_up(self, idea: Idea, why: str) -> None:
         self._given_up.add(idea)
-        self.tried.append(Experiment(idea if isinstance(idea, str) else f"{idea[1].name} for {idea[0]}", why))
+        self.tried.append(Experiment(_name_of(idea), why))
 
     def plan(self, start: Case) -> list[Move]:
         """The moves after which the fewest nodes are left. None of them has been run on the whole model."""
         moves: list[Move] = []
-        best, fewest, could_lower = 0, len(self._trials.placed(start, self._target).left), self._may_lower
+        best, fewest, oldest = 0, len(self._trials.placed(start, self._target).left), self._oldest_opset
         for _ in range(MOST_ROUNDS):
             case = moves[-1].case if moves else start
             placed = self._trials.placed(case, self._target)
@@ -61,11 +69,11 @@ class Planner:
                 break
             moves += further
         # Rewrites may have been chosen for an older opset, which the rest of the model has proved not to allow.
-        return self.plan(start) if could_lower and not self._may_lower else moves[:best]
+        return self.plan(start) if self._oldest_opset > oldest else moves[:best]
 
     @property
-    def _may_lower(self) -> bool:
-        return LOWER not in self._given_up
+    def _oldest_opset(self) -> int:
+        return max((idea + 1 for idea in self._given_up if isinstance(idea, int)), default=OLDEST_OPSET)
 
     def _round(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
         """Rewrites come first, since what they make may need an older opset as well."""
@@ -87,7 +95,7 @@ class Planner:
         return self._if_proved(mend.name, Change(mend.name, mend.description, []), whole, edited) if edited else []
 
     def _rewritten(self, case: Case, explained: Sequence[Explained], *, may_lower_opset: bool = True) -> list[Move]:
-        search = FormSearch(self._trials, self._oracle, may_lower_opset=may_lower_opset and self._may_lower)
+        search = FormSearch(self._trials, self._oracle, self._oldest_opset if may_lower_opset else opset_of(case.model))
         whole, keys = Workpiece(self._trials, case), dict[tuple[str, Rewrite], list[str]]()
         for each in explained:
             given_up = [rewrite for rewrite in REWRITES if (each.kind.op_type, rewrite) in self._given_up]
@@ -116,12 +124,11 @@ class Planner:
                 whole = Workpiece(self._trials, case)
                 return self._if_proved(RAISE, change, whole, Edited.of(case.with_model(model)))
             self.give_up(RAISE, f"ONNX cannot convert the model to opset {newer}")
-        older = sorted({opset for opset in opsets if opset < current}) if self._may_lower else []
-        for opset in older:
-            if self._may_lower and (moves := self._lowered(case, opset)):
+        for opset in sorted({opset for opset in opsets if self._oldest_opset <= opset < current}):
+            if moves := self._lowered(case, opset):
                 return moves
-        if older and self._may_lower:
-            self.give_up(LOWER, f"some nodes or types have no equal in opset {older[-1]}")
+            if opset not in self._given_up:
+                self.give_up(opset, "some nodes or types have no equal there")
         return []
 
     def _lowered(self, case: Case, opset: int) -> list[Move]:
@@ -139,7 +146,7 @@ class Planner:
         if (model := at_older_opset(case.model, opset)) is None:
             return []
         change = Change(LOWER, f"Declares opset {opset}, in which every node means the same.", [])
-        last = self._if_proved(LOWER, change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
+        last = self._if_proved(opset, change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
         return [*moves, *last] if last else []
 
     def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:

@@ -21,7 +21,6 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 MOST_SESSIONS_FOR_A_KIND, MOST_FURTHER_REWRITES = 60, 3
-OLDEST_OPSET_OF_A_FIX = 13  # below it, many operators take other inputs
 _FROM_THE_NEIGHBOURS = ("context", "optimizer")
 _ABOUT_ODD_VALUES = ("IsNaN", "IsInf")
 
@@ -49,8 +48,8 @@ def _with_odd_values(case: Case) -> Case:
 class FormSearch:
     """What a rewrite makes need not be taken at once, if further rewrites or an older opset would get it there."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, *, may_lower_opset: bool) -> None:
-        self._trials, self._oracle, self._may_lower_opset = trials, oracle, may_lower_opset
+    def __init__(self, trials: Trials, oracle: Oracle, oldest_opset: int) -> None:
+        self._trials, self._oracle, self._oldest_opset = trials, oracle, oldest_opset
         self._target = oracle.target.keeping_names()
         self._sessions_left = 0
 
@@ -95,8 +94,8 @@ class FormSearch:
 
     def _at_older_opsets(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:
         revisions = (opsets_before_revisions(each.op_type, opset_of(case.model))[:2] for each in left)
-        opsets = sorted({opset for each in revisions for opset in each}, reverse=True) if self._may_lower_opset else []
-        models = (at_older_opset(case.model, opset) for opset in opsets if opset >= OLDEST_OPSET_OF_A_FIX)
+        opsets = sorted({opset for each in revisions for opset in each}, reverse=True)
+        models = (at_older_opset(case.model, opset) for opset in opsets if opset >= self._oldest_opset)
         return (case.with_model(model) for model in models if model)
 
     def _with_the_first_rewritten(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:

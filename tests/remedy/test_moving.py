@@ -45,6 +45,14 @@ def test_what_the_older_opset_lacks_is_decomposed_even_if_the_provider_has_it(wo
     assert changes() == ["layer_norm_as_arithmetic", "lower_opset"]
 
 
+def test_the_opset_goes_down_as_far_as_the_model_allows(workshop):
+    """IsInf has taken float16 only since opset 20."""
+    nodes = "s = Sin(b)\n half = Cast<to=10>(s)\n odd = IsInf(half)\n same = Identity(s)\n c = Where(odd, b, same)"
+    newest = {"Sin": 21, "Identity": 18}
+    after = fixed(workshop, around(nodes, 22), lambda each: each.opset > newest.get(each.op_type, 22))
+    assert (after.opset_import[0].version, still_left()) == (21, ["Identity"])
+
+
 def test_a_node_in_a_function_is_moved_there(workshop):
     graph = "g (float[N,2,3] X) => (float[N,2,3] Y) { a = local.Bend(X)\n Y = Neg(a) }"
     after = fixed(workshop, with_functions(graph, "Bend (a) => (b) { b = Sum(a, a) }"), lacking("Sum"))
