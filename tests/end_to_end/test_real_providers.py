@@ -19,7 +19,7 @@ from bisect_ort.runtime.pool import RuntimeInfo
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target
-from build_samples import noise, parse
+from build_samples import bury, noise, parse
 from helpers import SAMPLES, capture, cli, healthy, on_release, reduce, report_in, run_attachment, save
 
 TENSORRT, CUDA, QNN, WEBGPU, OPENVINO, CPU = (
@@ -86,9 +86,7 @@ def test_a_device_id_means_what_the_provider_means_or_is_refused():
 @on_linux_x64
 def test_a_node_that_splits_openvinos_partitions_is_moved(environment_with):
     python = environment_with("onnxruntime-openvino", "1.24.1")
-    model = parse(
-        "g (float[1,2,4] X) => (float[1,2,3] Y) { a = Tanh(X)\n b = LpPool<kernel_shape=[2]>(a)\n Y = Sin(b) }"
-    )
+    model = bury("Y = LpPool<kernel_shape=[2]>(X)", "1,2,4", "1,2,3", 2)
     reduce(model, ep="openvino", python=python, no_cpu_fallback=True, fix=True)
     moved = report_in()["fix"]["moved"]
     assert [moved[side]["partitions"] for side in ("before", "after")] == [2, 1]

@@ -59,6 +59,8 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         or (
             operator == "ReduceLogSumExp" and "nan in place of inf" in reason
         )  # it subtracts infinity from itself in 1.24
+        # Only onnx.reference has PRelu in float64, and it also takes slopes that do not broadcast.
+        or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
         # Releases differ in what a query gets that sees no key, so the rewrite has a form for each.
         or (rewrite.name == "standard_attention_as_products" and re.search(r"(gives|in place of) 0\.0 ", reason))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
@@ -170,6 +172,14 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
 )
 def test_a_rewrite_refuses_what_it_does_not_know(workshop, name, node, like):
     assert workshop.rewritten(name, workshop.case(one_node(node, like, 23, scale=np.float32(2)), X=like)) is None
+
+
+def test_sizes_that_are_used_twice_at_every_step_are_followed_once(workshop):
+    doubling = " ".join(f"twice{n} = Add(s{n}, s{n})\n s{n + 1} = Sub(twice{n}, s{n})" for n in range(40))
+    model = parse(f"g (float[N,3] X) => (float[?] Y) {{ s0 = Shape<start=1>(X)\n {doubling}\n Y = Expand(X, s40) }}")
+    piece = workshop.workpiece(workshop.case(model, X=noise(2, 3)))
+    constant, _ = piece.replacement(piece.nodes["Y"], [each for each in REWRITES if each.name == "store_known_sizes"])
+    assert onnx.numpy_helper.to_array(constant.attribute[0].t).tolist() == [3]
 
 
 def test_a_rewrite_that_raises_is_passed_over(workshop):

@@ -7,7 +7,7 @@ from onnx import ModelProto, NodeProto, TypeProto
 
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.edits import without_overriding
-from bisect_ort.graph.types import shape_of
+from bisect_ort.graph.types import dtype_of, shape_of
 from bisect_ort.graph.value_facts import LARGEST_COMPUTED, Facts
 from bisect_ort.graph.walk import is_op
 from bisect_ort.remedy.rewrites.registry import Results, mend, rewrite
@@ -21,27 +21,32 @@ _ON_SIZES = (*_ARITHMETIC, "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze")
 @rewrite(helps_with="constant")
 def store_known_sizes(site: Site) -> Results:
     """Stores the sizes that a node is given, where they come from axes that never change."""
-    inputs = list(site.inputs)
+    inputs, known = list(site.inputs), dict[str, Array | None]()
     for position, name in enumerate(site.inputs):
-        is_computed = bool(position and name) and site.facts.constant(name) is None
-        sizes = _sizes_in(site.facts, name) if is_computed else None
-        if sizes is not None and (np.abs(sizes) < _LARGEST_EXACT).all():
+        sizes = _sizes_in(site.facts, name, known) if position else None
+        if sizes is not None and site.facts.constant(name) is None and (np.abs(sizes) < _LARGEST_EXACT).all():
             inputs[position] = site.value(np.asarray(sizes).astype(np.int64))
     require(inputs != site.inputs)
     return site.again(*inputs)
 
 
-def _sizes_in(facts: Facts, name: str) -> Array | None:
+def _sizes_in(facts: Facts, name: str, known: dict[str, Array | None]) -> Array | None:
     """An int64 scalar or vector that is made of shapes and constants. None for any other value."""
+    if name not in known:
+        is_int64 = dtype_of(facts.types.get(name, TypeProto())) == np.int64
+        known[name] = _worked_out(facts, name, known) if is_int64 else None
+    return known[name]
+
+
+def _worked_out(facts: Facts, name: str, known: dict[str, Array | None]) -> Array | None:
     if (constant := facts.constant(name)) is not None:
-        is_of_sizes = constant.dtype == np.int64 and constant.ndim <= 1 and constant.size <= LARGEST_COMPUTED
-        return constant.astype(np.float64) if is_of_sizes else None
+        return constant.astype(np.float64) if constant.ndim <= 1 and constant.size <= LARGEST_COMPUTED else None
     node = facts.producer(name)
     if node and is_op(node, "Shape"):
         return _shape_from(facts, node)
     if node is None or not is_op(node, *_ON_SIZES):
         return None
-    inputs = [sizes for each in node.input if (sizes := _sizes_in(facts, each)) is not None]
+    inputs = [sizes for each in node.input if (sizes := _sizes_in(facts, each, known)) is not None]
     try:
         return _applied(node.op_type, inputs) if len(inputs) == len(node.input) else None
     except (ValueError, IndexError):  # another form of the operator, or an index that is not known
