@@ -13,6 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.walk import operator_of
 from bisect_ort.remedy.rewrites.apply import built
 from bisect_ort.remedy.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
@@ -61,8 +62,8 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         )  # it subtracts infinity from itself in 1.24
         # Only onnx.reference has PRelu in float64, and it also takes slopes that do not broadcast.
         or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
-        # Releases differ in what a query gets that sees no key, so the rewrite has a form for each.
-        or (rewrite.name == "standard_attention_as_products" and re.search(r"(gives|in place of) 0\.0 ", reason))
+        # Releases differ in what a query gets that sees no key, and so do ONNX's definitions.
+        or (operator_of(case.model.graph.node[0]) == "Attention" and re.search(r"(gives|in place of) 0\.0 ", reason))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
