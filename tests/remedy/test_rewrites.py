@@ -1,4 +1,4 @@
-"""Every rewrite computes what the node did, for any input. These tests run on Linux and on Windows."""
+"""Every rewrite computes what the node did, for any input."""
 
 import itertools
 import os
