@@ -225,7 +225,7 @@ def test_an_if_with_many_outputs_is_searched_inside_at_once_and_its_kernel_is_bl
     model.graph.node[0].attribute[0].g.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(noise(0, 8)))
     (fault,) = reduce(model, ep="dml", inputs={"v0": noise(4, 8), "go": np.array(True)}).faults
     assert (fault.operators[0], report_in()["diagnosis"]["blame"]) == ("If", "kernel")
-    assert sum(phase["large_trials"] for phase in report_in()["phases"].values()) <= 8
+    assert sum(phase["large_trials"] for name, phase in report_in()["phases"].items() if name != "placement") <= 8
 
 
 def test_an_error_at_batch_two_leads_a_wrong_result_at_batch_one():

@@ -18,6 +18,7 @@ from bisect_ort.remedy.rewrites.apply import replacement_for
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
 from bisect_ort.units import release_of
 from build_samples import noise, parse
+from helpers import RELEASE
 from proving import agree
 from random_nodes import MAKERS, random_case
 
@@ -56,6 +57,8 @@ def test_another_version_computes_the_same(workshop, name, variant, opsets):
         pytest.skip("the mend does not use this converter")
     proved, wrong = 0, []
     for seed, operator in enumerate(MAKERS):
+        if operator == "AveragePool" and RELEASE == "1.24.4":
+            continue  # from opset 19, its kernel divides the last window of `ceil_mode` by too much
         case = random_case(operator, seed, opsets)
         if after := workshop.mended(name, case, variant):
             proof = workshop.proof(case, after)
