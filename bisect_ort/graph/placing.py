@@ -53,18 +53,18 @@ class Placed:
     def vanished(self) -> list[NodeProto]:
         """The nodes that no provider has by their names, since an optimizer has merged or folded them."""
         listed = set(map(type_and_name, [*self.logged.nodes_on_providers, *self.logged.nodes.get(CPU, ())]))
-        return [node for node in _operators_of(self.case.model) if (node.op_type, node.name) not in listed]
+        return [node for node in operator_nodes(self.case.model) if (node.op_type, node.name) not in listed]
 
 
 def with_telling_names(case: Case) -> Case:
     """The flattened case, in which a log can tell every node by its name. That is often the case itself."""
     if not is_flat(case.model):
         case = case.with_model(flattened(case.model).model)
-    names = [node.name for node in _operators_of(case.model)]
+    names = [node.name for node in operator_nodes(case.model)]
     if len(set(names)) == len(names) and all(map(_SURVIVES_THE_LOG.fullmatch, names)):
         return case
     model, taken, seen = case.draft(), set(names), set[str]()
-    for node in _operators_of(model):
+    for node in operator_nodes(model):
         if node.name in seen or not _SURVIVES_THE_LOG.fullmatch(node.name):
             output = place_of(node).output
             node.name = unused_name(output if _SURVIVES_THE_LOG.fullmatch(output) else f"node {len(seen)}", taken)
@@ -76,7 +76,7 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
     """`logged` is from a session of a case with telling names."""
     if CPU not in logged.node_counts:
         return Placed(case, logged)
-    own = {(node.op_type, node.name): node for node in _operators_of(case.model)}
+    own = {(node.op_type, node.name): node for node in operator_nodes(case.model)}
     on_cpu = dict.fromkeys(map(type_and_name, logged.nodes[CPU]) if logged.nodes else own)
     if logged.is_all_on_cpu:  # the session's own record may leave out the bodies
         bodies = list(graphs_in(case.model.graph))[1:]
@@ -93,7 +93,7 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
     return Placed(case, logged, left, frozenset(kept.intersection(name for _, name in on_cpu)))
 
 
-def _operators_of(model: ModelProto) -> Iterator[NodeProto]:
+def operator_nodes(model: ModelProto) -> Iterator[NodeProto]:
     return (node for node in nodes_in(model.graph) if not is_constant(node))
 
 
@@ -107,7 +107,7 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
     kept_by_the_session, names = set(logged.kept_on_cpu), set()
     sizes = _small_constants(model)
     data = {value.name for value in model.graph.input if _is_data(value)} - sizes
-    for node in _operators_of(model):
+    for node in operator_nodes(model):
         reads = set(filter(None, node.input))
         is_of_sizes = reads <= sizes and not bodies_of(node) and not draws_numbers(node)
         if node.name in kept_by_the_session and not reads.isdisjoint(data):
@@ -130,7 +130,7 @@ def _preparing_inputs(model: ModelProto, on_sizes: set[str], on_cpu: set[str]) -
     at_hand |= {value.name for value in model.graph.input if value.type.tensor_type.elem_type in whole_numbers}
     at_hand |= {tensor.name for tensor in model.graph.initializer if tensor.data_type in whole_numbers}
     names = set()
-    for node in _operators_of(model):
+    for node in operator_nodes(model):
         if node.name in on_cpu and is_op(node, *_BUILD_MASKS) and at_hand.issuperset(filter(None, node.input)):
             names.add(node.name)
         if node.name in names or node.name in on_sizes or is_op(node, "Shape", "Size"):

@@ -4,16 +4,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnx import NodeProto
-
 from bisect_ort.diagnose.placement.kinds_of_node import Kind, Sampler
 from bisect_ort.diagnose.placement.why_left import Cause, cause_in_the_neighbours, find_cause
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.where_it_runs import LeftToCpu, Placement, Stretch
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.functions import Place
-from bisect_ort.graph.placing import Placed
-from bisect_ort.graph.walk import is_constant, nodes_in
+from bisect_ort.graph.placing import Placed, operator_nodes
 from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Trial
@@ -121,7 +118,7 @@ def _places_of(subject: Subject, kind: Kind) -> list[Place]:
 def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
     """For each node that was timed: its inputs if one comes from the provider, and its outputs if one goes there."""
     on_cpu = placed.shape_arithmetic | {left.node.name for left in placed.left if left.node}
-    others = [node for node in _operators(placed) if node.name not in on_cpu]
+    others = [node for node in operator_nodes(placed.case.model) if node.name not in on_cpu]
     from_provider = {name for node in others for name in node.output if name}
     to_provider = {name for node in others for name in node.input if name}
     copied = {}
@@ -139,12 +136,9 @@ def _cost(group: LeftToCpu, timings: Timings) -> float:
     return (group.seconds or 0) + (group.bytes_copied or 0) * seconds / max(copied, 1)
 
 
-def _operators(placed: Placed) -> list[NodeProto]:
-    return [node for node in nodes_in(placed.case.model.graph) if not is_constant(node)]
-
-
 def _stretches(placed: Placed, explained: Sequence[Explained]) -> list[Stretch]:
     left = {node.name: each.kind.op_type for each in explained for node in each.kind.merged or each.kind.nodes}
-    places = [left.get(node.name) for node in _operators(placed) if node.name not in placed.shape_arithmetic]
+    nodes = operator_nodes(placed.case.model)
+    places = [left.get(node.name) for node in nodes if node.name not in placed.shape_arithmetic]
     runs = (list(same) for _, same in itertools.groupby(places, key=bool))
     return [Stretch(len(same), list(dict.fromkeys(filter(None, same)))) for same in runs]
