@@ -7,6 +7,7 @@ from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import Agreement, Coverage, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
 
@@ -28,6 +29,7 @@ class Passes:
     from_original: Difference | None = None  # the largest difference then
     diagnosis: Diagnosis | None = None  # of its drift
     sameness: Sameness | None = None  # if it was compared with the user's model
+    unfinished: tuple[Unfinished, ...] = ()
 
     def after(self, settled: "Passes") -> "Passes":
         """With what came of a suspicion on the same inputs."""
@@ -71,3 +73,4 @@ class Inconclusive:
     mismatch: Mismatch | None = None
     result: str = "differs from the reference, and not every part of it could be checked"  # after "The whole model"
     failure: Failure | None = None  # if the model did not even run
+    unfinished: tuple[Unfinished, ...] = ()

@@ -34,6 +34,7 @@ class Mismatch:
     reference_is_off: Difference | None = None  # a part in which the target is closer to float64 than the reference
     reference_saturates: bool = False  # that part multiplies 8-bit integers
     computes_in: str | None = None  # what the provider computes float32 in, if that was measured to be less
+    is_unstable: bool = False  # it is drift, and so large that the output cannot be vouched for
 
 
 @dataclass(frozen=True)
