@@ -124,11 +124,13 @@ _CARRIERS: dict[str, Carrier] = {
     "ReverseSequence": _through_reversal,
     "SequenceAt": _through_sequence,
 }
+_DESCRIPTION = "Keeps a node on the CPU provider, by passing its inputs through {}, which the provider lacks."
+CARRIER_OF = {_DESCRIPTION.format(name): name for name in _CARRIERS}  # by the description of a detour
 # The provider may fail on the way back too, as with a rank that it lacks. The nodes below must then follow.
 DETOURS = [
     Rewrite(
         DETOUR,
-        f"Keeps a node on the CPU provider, by passing its inputs through {name}, which the provider lacks.",
+        _DESCRIPTION.format(name),
         helps_with=(),
         is_last_resort=True,
         operators=(),

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from bisect_ort.facts.fix import Detour
+from bisect_ort.facts.fix import Change, Detour
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.walk import is_constant, nodes_in, reads_of
+from bisect_ort.remedy.detour import CARRIER_OF
 from bisect_ort.runtime.ort_log import LogFacts, type_and_name
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
@@ -25,6 +26,24 @@ def are_on_the_cpu(places: Sequence[Place], logged: LogFacts) -> bool:
     operators = Counter(type_and_name(node)[0] for node in logged.nodes.get(CPU, ()))
     named = {place.name for place in places if place.name and not place.function}
     return named <= logged.names_on_cpu and Counter(place.op_type for place in places) <= operators
+
+
+def takes_carrier(carrier: str, logged: LogFacts) -> bool:
+    """Whether the provider would run that operator. A session that is all on the provider lists no nodes."""
+    if logged.node_counts and CPU not in logged.node_counts:
+        return True
+    return any(type_and_name(node)[0] == carrier for node in logged.nodes_on_providers)
+
+
+def is_false_detour(trials: Trials, fixed: Subject, change: Change) -> bool:
+    """Whether a session of the whole model, which is not run, leaves a detour's nodes or carrier on the provider.
+
+    The model's other places may have types for which the provider does have the carrier.
+    """
+    if (carrier := CARRIER_OF.get(change.description)) is None:
+        return False
+    logged = placement_by_name(trials, fixed.untouched, fixed.target)
+    return bool(logged.node_counts) and (takes_carrier(carrier, logged) or not are_on_the_cpu(change.nodes, logged))
 
 
 def measure_detour(trials: Trials, users: Subject, fixed: Subject, places: Sequence[Place]) -> Detour | None:

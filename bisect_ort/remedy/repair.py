@@ -23,7 +23,7 @@ from bisect_ort.reduction.minimize import narrow
 from bisect_ort.remedy.detour import DETOUR
 from bisect_ort.remedy.drafts import Draft, Refused, Verified
 from bisect_ort.remedy.edits_to_try import EditSearch
-from bisect_ort.remedy.moved_nodes import measure_detour
+from bisect_ort.remedy.moved_nodes import is_false_detour, measure_detour
 from bisect_ort.remedy.moving import Mover
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.restoring import Restoring
@@ -150,6 +150,9 @@ class _Search:
         Without `fault`, the draft has only moved nodes to the provider.
         """
         fixed, folder = written(self._subject, draft.case)
+        if draft.changes and is_false_detour(self._trials, fixed, draft.changes[-1]):
+            shutil.rmtree(folder, ignore_errors=True)
+            return Refused("was not run, since those nodes or their carrier stay on the provider")
         candidate = Candidate(fixed, draft.expected)
         verified = verify(self._trials, candidate)
         if verified.verdict is Verdict.PASS:
@@ -170,6 +173,8 @@ class _Search:
         if self._is_at_the_same_nodes(left, after, draft, fault):
             return Refused(f"has {left.failure.phrase} at those nodes")
         if any(map(self._is_new, after.counterparts(left.best, left.located).values())):
+            if left.failure.kind == "device_lost":  # to repair the repair would cost more resets than another takes
+                return Refused(f"has {left.failure.phrase} beside those nodes")
             # This is no fault of the user's model, so it gets no repro of its own.
             outcome = self._repair(draft, diagnose_for_a_fix(self._trials, left), number)
             return (

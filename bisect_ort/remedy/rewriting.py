@@ -9,12 +9,13 @@ from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
-from bisect_ort.remedy.detour import DETOURS
-from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name
+from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
+from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -54,8 +55,14 @@ class Repair:
         return [step for step in self.steps if isinstance(step, Rewrite)]
 
     @property
-    def is_detour(self) -> bool:
-        return self.steps[0] in DETOURS
+    def carrier(self) -> str | None:
+        """None unless it is a detour."""
+        return CARRIER_OF.get(self.steps[0].description)
+
+    @property
+    def kind(self) -> str:
+        """What is given up for the rest of the run if this repair resets the GPU: its carrier, or its last step."""
+        return self.carrier or self.steps[-1].name
 
     @property
     def mend(self) -> Mend | None:
@@ -94,9 +101,8 @@ class _FailingCase:
     def verdict_on(self, edited: Edited) -> Verdict:
         return self._experiments.outcome(self._experiments.target, edited.case)[0]
 
-    def has_moved(self, edited: Edited) -> bool:
-        logged = placement_by_name(self._trials, edited.case, self._oracle.target)
-        return are_on_the_cpu(list(map(place_of, edited.nodes)), logged)
+    def placement_of(self, edited: Edited) -> LogFacts:
+        return placement_by_name(self._trials, edited.case, self._oracle.target)
 
     def why_unproved(self, piece: Workpiece, edited: Edited) -> str | None:
         try:
@@ -111,7 +117,8 @@ class RepairSearch:
 
     def __init__(self, trials: Trials, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
         self.tried: list[Experiment] = []
-        self._fault, self._whole = fault, whole
+        self._fault, self._whole, self._losses = fault, whole, trials.losses
+        self._carriers_of_the_provider: set[str] = set()
         self._repro, self._located = (_FailingCase(trials, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
         self._may_detour = trials.sees_inside and fault.oracle.target.provider != CPU
@@ -128,14 +135,42 @@ class RepairSearch:
         groups = (usual, self._pairs(usual), unlikely, self._detours(), last_resorts)
         for group, failures_left in zip(groups, self._limits, strict=True):
             for repair in group if failures_left else ():
-                if (repaired := self._repro.repaired(repair, repair.targets)) is None:
+                if self._is_ruled_out(repair) or (repaired := self._repro.repaired(repair, repair.targets)) is None:
                     continue
-                if complaint := self._complaint(repair, *repaired):
-                    self.tried.append(Experiment(repair.name, complaint))
-                    if not (failures_left := failures_left - 1):
-                        break
-                else:
+                with self._losses.blamed_on(repair.kind):
+                    not_run = self._why_no_detour(repair, self._repro, repaired[1])
+                    complaint = not_run or self._complaint(repair, *repaired)
+                if complaint is None:
+                    losses = self._losses.count
                     yield repair
+                    if self._losses.count > losses:  # in the whole model, which has then refused it
+                        self._losses.harmful.add(repair.kind)
+                    continue
+                self.tried.append(Experiment(repair.name, complaint))
+                is_free = not_run and repair.kind not in self._losses.harmful
+                if not is_free and not (failures_left := failures_left - 1):
+                    break
+
+    def _is_ruled_out(self, repair: Repair) -> bool:
+        kinds = {repair.kind, *(step.name for step in repair.steps)}
+        if harmful := sorted(kinds & self._losses.harmful):
+            left_out = Experiment(repair.name, f"not tried again, since {harmful[0]} has reset the GPU")
+            self.tried += [] if left_out in self.tried else [left_out]
+        return bool(harmful) or repair.carrier in self._carriers_of_the_provider
+
+    def _why_no_detour(self, repair: Repair, case: _FailingCase, edited: Edited) -> str | None:
+        """Creates a session and runs nothing, since a carrier that the provider has may have faults of its own."""
+        if repair.carrier is None:
+            return None
+        logged = case.placement_of(edited)
+        if not logged.node_counts:
+            return "not run, since no session shows where its nodes go"
+        if takes_carrier(repair.carrier, logged):
+            self._carriers_of_the_provider.add(repair.carrier)
+            return f"not run, since the provider takes the carrier {repair.carrier}"
+        if not are_on_the_cpu(list(map(place_of, edited.nodes)), logged):
+            return "not run, since its nodes stay on the provider"
+        return None
 
     def _complaint(self, repair: Repair, piece: Workpiece, edited: Edited) -> str | None:
         """None if the repaired repro passes and computes the same.
@@ -144,11 +179,11 @@ class RepairSearch:
         """
         if (verdict := self._repro.verdict_on(edited)) is not Verdict.PASS:
             return _RESULTS[verdict]
-        if repair.is_detour and not self._repro.has_moved(edited):
-            return "the repro passes, but its nodes have stayed on the provider"
         keys = [key_of(self._counterparts[key]) for key in repair.targets]
         if self._fault.located is self._fault.best or not (located := self._located.repaired(repair, keys)):
             return self._repro.why_unproved(piece, edited)
+        if not_run := self._why_no_detour(repair, self._located, located[1]):
+            return not_run
         if self._located.verdict_on(located[1]) is not Verdict.PASS:
             return "the repro passes, but not the nodes as the model has them"
         return self._located.why_unproved(*located)
@@ -165,7 +200,9 @@ class RepairSearch:
     def _detours(self) -> Iterator[Repair]:
         for rewrite in DETOURS if self._may_detour and self._fault.blame != "version" else ():
             repairs = list(self._alone_and_together(rewrite))
-            yield from repairs if len(repairs) <= MOST_DETOURED_ALONE + 1 else repairs[-2:]
+            repairs = repairs if len(repairs) <= MOST_DETOURED_ALONE + 1 else repairs[-2:]
+            # A carrier gets one chance against a fault that resets the GPU, so all the nodes go first.
+            yield from reversed(repairs) if self._fault.oracle.is_costly else repairs
 
     def _alone_and_together(self, rewrite: Rewrite) -> Iterator[Repair]:
         keys = list(self._counterparts)

@@ -27,6 +27,7 @@ from bisect_ort.trials.budget import Budget, BudgetSpentError
 from bisect_ort.trials.counts import Counts, Stopwatch
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.keys import identity_of, key_of_question
+from bisect_ort.trials.losses import Losses
 from bisect_ort.trials.recordings import Recordings
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run, Runner, Trial
@@ -58,6 +59,7 @@ class Trials:
         self.evaluators = backends.evaluators
         self.sees_inside = backends.runner.is_transparent  # settings can be changed, and outputs and logs read
         self.can_compare = self.has_reference and self.sees_inside
+        self.losses = Losses()
         self._backends = backends
         self._runner = backends.runner
         self._journal = journal
@@ -84,6 +86,7 @@ class Trials:
             seen = self._store(key, self._try(case, trial))
         elif key not in self._asked:
             self._replayed += 1
+            self.losses.note(trial.target, seen.failure)
         self._asked.add(key)
         self._upcoming = iter(())
         self.show_progress()
@@ -193,7 +196,9 @@ class Trials:
         if self._asked:  # the first trial runs whatever the limits are
             self.require_budget()
         self._stopwatch.note_run(case.node_count)
-        return self._runner.run(case, trial)
+        run = self._runner.run(case, trial)
+        self.losses.note(trial.target, run.seen.failure)
+        return run
 
     def record_on_target(self, case: Case, target: Target, seconds: float) -> list[Feeds] | None:
         return self._run(case, Trial(target, seconds, compare=True)).outputs or None
