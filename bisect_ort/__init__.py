@@ -7,10 +7,26 @@ from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 
 if TYPE_CHECKING:
     from bisect_ort.api import assert_passes, reduce
+    from bisect_ort.facts.unfinished import Unfinished
     from bisect_ort.result import Fault, Result
 
-__all__ = ["BadInputError", "BisectError", "Fault", "Result", "RuntimeUnusableError", "assert_passes", "reduce"]
-_HOMES = {"assert_passes": "api", "reduce": "api", "Fault": "result", "Result": "result"}
+__all__ = [
+    "BadInputError",
+    "BisectError",
+    "Fault",
+    "Result",
+    "RuntimeUnusableError",
+    "Unfinished",
+    "assert_passes",
+    "reduce",
+]
+_HOMES = {
+    "assert_passes": "api",
+    "reduce": "api",
+    "Fault": "result",
+    "Result": "result",
+    "Unfinished": "facts.unfinished",
+}
 
 
 def __getattr__(name: str) -> Any:

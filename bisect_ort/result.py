@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.failure import Kind, Stage
 
 Status = Literal["reduced", "unconfirmed", "interrupted", "in_progress", "passes", "drift", "random", "inconclusive"]
@@ -38,6 +39,7 @@ class Result:
     coverage: str | None = None  # the inputs that a pass was tried on, and the branches that never ran
     fixed: Path | None = None  # with `fix`, the repaired model, if one was verified
     placement: str | None = None  # how much of the model the provider takes, and why it leaves the rest
+    unfinished: list[Unfinished] = field(default_factory=list)  # what was not done, or could not be measured
 
     @property
     def failed(self) -> bool:

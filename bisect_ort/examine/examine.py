@@ -24,6 +24,7 @@ from bisect_ort.facts.fault import Fault, Outcome
 from bisect_ort.facts.findings import Findings, Sighting
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import as_failure, describe, format_difference
 from bisect_ort.failure.thresholds import CLEARLY_WRONG, suspicious
 from bisect_ort.graph.case import Case
@@ -91,8 +92,11 @@ class Examination:
             if isinstance(outcome, Passes) and (hidden := self._above_outputs(subject, rest, inputs)[0]):
                 outcome = self._look_into(hidden)
             if isinstance(outcome, Inconclusive):
-                self.findings.note(f"The rest of the model may be wrong. {outcome.reason}")
-            elif isinstance(outcome, Fault):
+                text = f"The rest of the model may be wrong. {outcome.reason}"
+                self.findings.leave(Unfinished("further_faults", text))
+            elif isinstance(outcome, Passes):
+                self.findings.leave(*outcome.unfinished)
+            else:
                 yield outcome
 
     def _on_every_set(self) -> Outcome:
@@ -173,11 +177,12 @@ class Examination:
         if not isinstance(outcome, Fault) or not self._suspicions.waiting:
             return outcome
         first = self._suspicions.waiting[0]
-        note = (
+        text = (
             f"With {first.inputs.description} the model runs, and differs from the reference by "
             f"{format_difference(first.worst)}. That may be drift or a further fault; --all looks into it."
         )
-        return replace(outcome, notes=(*outcome.notes, note))
+        self.findings.leave(Unfinished("further_faults", text))
+        return outcome
 
     def _on(self, inputs: InputSet) -> Outcome:
         subject, expected, is_first = self._subject, self._expected, not self.passes
@@ -196,6 +201,7 @@ class Examination:
             self.findings.note(judged.reason)
         if isinstance(outcome, Passes) and isinstance(judged, Passes):
             outcome = replace(outcome, conversion=judged.conversion, from_original=judged.from_original)
+            outcome = outcome.leaving(*judged.unfinished)
         if isinstance(outcome, Passes) and expected.same_as and expected.cured:
             return compare_wholes(self._trials, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
         return outcome
@@ -244,7 +250,7 @@ class Examination:
         is_slow_and_far = suspicion.seen.seconds > SLOW_SECONDS and suspicion.worst.relative > CLEARLY_WRONG
         if isinstance(outcome, Passes) and is_slow_and_far and self._expected.same_as:
             self._is_slow_and_chaotic = True
-            return replace(outcome, notes=(*outcome.notes, _ONLY_IN_PARTS))
+            return outcome.leaving(Unfinished("inputs", _ONLY_IN_PARTS))
         return outcome
 
     def _covered(self, explorer: Explorer, above_outputs: Coverage) -> Passes:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from bisect_ort.facts.covered import Agreement
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.functions import Place
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target, describe_setting
 
@@ -57,3 +58,4 @@ class Workaround(Cure):
 
     agreement: Agreement = "not_compared"
     cpu_nodes: list[Place] = field(default_factory=list)  # those that these settings keep on the CPU provider
+    unfinished: list[Unfinished] = field(default_factory=list)  # in its verification

@@ -9,12 +9,14 @@ from bisect_ort.graph.functions import Place
 
 GENERATED = "generated inputs"
 
-Agreement = Literal["agrees", "drift", "random", "partly", "not_compared", "original"]  # the last: see `Restoration`
+# For "original", see `Restoration`.
+Agreement = Literal["agrees", "drift", "unstable", "random", "partly", "not_compared", "original"]
 
 
 AGREEMENT_WORDS = {
     "agrees": "it agrees with the reference",
     "drift": "it agrees with the reference up to drift",
+    "unstable": "it is numerically unstable: rounding alone changes its output grossly, so that cannot be relied on",
     "random": "it is random, so its parts were compared with the reference",
     "partly": "it agrees with the reference as far as the two could be compared",
     "not_compared": "it runs, and its results were not compared with a reference",

@@ -7,18 +7,19 @@ from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import Agreement, Coverage, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.measurements import Mismatch
-from bisect_ort.facts.unfinished import Unfinished
+from bisect_ort.facts.unfinished import Unfinished, merged
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
 
+PassStatus = Literal["passes", "drift", "random"]
 Sameness = Literal["same", "no answer", "magnifies rounding"]  # of a fixed model and the user's, as wholes
 
 
 @dataclass(frozen=True)
 class Passes:
-    """The model does what is expected of it."""
+    """No fault was found. The model has passed only if nothing in `unfinished` blocks that."""
 
-    status: Literal["passes", "drift", "random"] = "passes"
+    status: PassStatus = "passes"
     mismatch: Mismatch | None = None
     notes: tuple[str, ...] = ()
     not_compared: NotCompared | None = None
@@ -34,22 +35,34 @@ class Passes:
     def after(self, settled: "Passes") -> "Passes":
         """With what came of a suspicion on the same inputs."""
         worse = weakest([self, settled])
-        return replace(self, status=worse.status, mismatch=worse.mismatch, notes=worse.notes)
+        return replace(
+            self, status=worse.status, mismatch=worse.mismatch, notes=worse.notes, unfinished=worse.unfinished
+        )
+
+    def leaving(self, *unfinished: Unfinished) -> "Passes":
+        return replace(self, unfinished=merged(self.unfinished, unfinished))
+
+    @property
+    def is_unstable(self) -> bool:
+        return self.mismatch is not None and self.mismatch.is_unstable
 
     @property
     def agreement(self) -> Agreement:
         if self.conversion:
             return "original"
+        if self.is_unstable:
+            return "unstable"
         if self.not_compared:
             return "not_compared" if self.not_compared.is_everything else "partly"
         return "agrees" if self.status == "passes" else self.status
 
 
-def _weakness(passes: Passes) -> tuple[bool, bool, bool, float]:
+def _weakness(passes: Passes) -> tuple[bool, bool, bool, bool, float]:
     """Of several drifts, the one whose parts were checked says the most."""
     mismatch = passes.mismatch
     is_shown = mismatch is not None and not mismatch.is_hidden
     return (
+        passes.is_unstable,
         passes.status == "random",
         is_shown,
         bool(mismatch and mismatch.parts),
@@ -62,7 +75,8 @@ def weakest(passes: list[Passes]) -> Passes:
     status = max(passes, key=_weakness)
     not_compared = next((each.not_compared for each in passes if each.not_compared), None)
     notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
-    return replace(status, not_compared=not_compared, notes=notes)
+    unfinished = merged(*(each.unfinished for each in passes))
+    return replace(status, not_compared=not_compared, notes=notes, unfinished=unfinished)
 
 
 @dataclass(frozen=True)
@@ -74,3 +88,9 @@ class Inconclusive:
     result: str = "differs from the reference, and not every part of it could be checked"  # after "The whole model"
     failure: Failure | None = None  # if the model did not even run
     unfinished: tuple[Unfinished, ...] = ()
+
+    @property
+    def all_unfinished(self) -> tuple[Unfinished, ...]:
+        """The reason is unfinished work too, unless `unfinished` says it already."""
+        is_listed = not self.reason or any(each.text in self.reason for each in self.unfinished)
+        return self.unfinished if is_listed else (Unfinished("cause", self.reason), *self.unfinished)

@@ -3,15 +3,17 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from onnx import NodeProto
 
 from bisect_ort.errors import UnconfirmedError
-from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.endings import Inconclusive, Passes, PassStatus
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import NoFix, Remedies
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import Unfinished, Work, blocking, merged
 from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.attributes import has_attributes_of
@@ -20,14 +22,14 @@ from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
 from bisect_ort.settings.options import Options
 from bisect_ort.units import counted
 
-FURTHER_FAULTS = "A limit was reached, so there may be further faults."
+_FURTHER_FAULTS = "A limit was reached, so there may be further faults."
 _PARTS_LEFT = "A limit ended the check before every part had been tried on its own."
 _INPUTS_LEFT = "A limit was reached before every kind of input had been tried and compared."
-_NO_FIX = "A limit was reached before a fix was verified. --resume goes on from here, and takes new limits."
-_UNFINISHED = {
-    "diagnose": "the diagnosis was finished",
-    "workaround": "the search for a workaround was finished",
-    "rewrite": "the rewrites had been tried",
+_NO_FIX = "A limit was reached before a fix was verified."
+_LEFT_IN_PHASE: dict[str, tuple[Work, str]] = {
+    "diagnose": ("diagnosis", "the diagnosis was finished"),
+    "workaround": ("workaround", "the search for a workaround was finished"),
+    "rewrite": ("fix", "the rewrites had been tried"),
 }
 
 
@@ -68,6 +70,7 @@ class Findings:
     is_searched: bool = False  # the search for faults has come to its end
     remedies: Remedies = field(default_factory=Remedies)
     notes: list[str] = field(default_factory=list)
+    _unfinished: list[Unfinished] = field(default_factory=list)
     _final_numbers: dict[int, int] = field(default_factory=dict)
 
     def sighted(self, sighting: Sighting | None) -> None:
@@ -122,6 +125,23 @@ class Findings:
         if text not in self.notes:
             self.notes.append(text)
 
+    def leave(self, *unfinished: Unfinished) -> None:
+        self._unfinished += unfinished
+
+    @property
+    def unfinished(self) -> tuple[Unfinished, ...]:
+        """All that the examination and the steps after it have left undone."""
+        if isinstance(self.ending, Inconclusive):
+            return merged(self.ending.all_unfinished, self._unfinished)
+        return merged(self.ending.unfinished if self.ending else (), self._unfinished)
+
+    @property
+    def status_without_faults(self) -> PassStatus | Literal["inconclusive"]:
+        """The one place that decides whether a model has passed."""
+        if isinstance(self.ending, Passes) and not blocking(self.unfinished):
+            return self.ending.status
+        return "inconclusive"
+
     @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
         """For the search for faults. A further one that cannot be made to show again ends only the search."""
@@ -131,37 +151,51 @@ class Findings:
             if not self.faults:
                 raise
             self.under_way = None
-            self.note("The rest of the model failed once, and not again, so there may be further faults.")
+            text = "The rest of the model failed once, and not again, so there may be further faults."
+            self.leave(Unfinished("further_faults", text))
         self.is_searched = True
 
     def stop(self, phase: str, options: Options) -> None:
-        """Says what a limit has left undone, if it was reached in this phase."""
+        """Enters what a limit has left undone, if it was reached in this phase."""
         if not self.faults:
-            if self.ending:
-                self.note("A limit was reached before the search for a workaround was finished.")
-            self.ending = self.ending or _cut_short(self.sighting)
+            if not self.ending:
+                self.ending = _cut_short(self.sighting)
+            elif self.is_searched:
+                self._stop_short_of("workaround", "the search for a workaround was finished")
+            else:
+                text = "A limit was reached before it was known which nodes the provider leaves to the CPU provider."
+                self.leave(Unfinished("further_faults", text, options.no_cpu_fallback, is_at_a_limit=True))
             return
         if not self.faults[-1].is_stopped and options.diagnose and (self.is_searched or phase == "diagnose"):
-            unfinished = _UNFINISHED.get(phase, "a workaround was looked for")
-            self.note(f"A limit was reached before {unfinished}. --resume goes on from here.")
+            self._stop_short_of(*_LEFT_IN_PHASE.get(phase, ("workaround", "a workaround was looked for")))
         if options.wants_every_place and not self.is_searched:
-            self.note(FURTHER_FAULTS)
+            self.leave(Unfinished("further_faults", _FURTHER_FAULTS, is_at_a_limit=True))
         if self.remedies.is_moving:
-            self.note("A limit was reached before the fixed model's nodes were moved to the provider.")
+            self._stop_short_of("fix", "the fixed model's nodes were moved to the provider")
         if self.behind:
-            self.note(f"A limit left {counted(len(self.behind), 'further fault')} that the repair met without a repro.")
+            text = f"A limit left {counted(len(self.behind), 'further fault')} that the repair met without a repro."
+            self.leave(Unfinished("further_faults", text, is_at_a_limit=True))
         if options.wants_fix and not self.remedies.is_fix_settled:
-            self.remedies.no_fix = NoFix(_NO_FIX)
+            self.remedies.no_fix = NoFix(f"{_NO_FIX} --resume goes on from here, and takes new limits.")
+            self.leave(Unfinished("fix", _NO_FIX, blocks_a_pass=False, is_at_a_limit=True))
+
+    def _stop_short_of(self, work: Work, goal: str) -> None:
+        """For work that the verdict does not need."""
+        self.leave(Unfinished(work, f"A limit was reached before {goal}.", blocks_a_pass=False, is_at_a_limit=True))
 
 
 def _cut_short(sighting: Sighting | None) -> Inconclusive:
     if sighting is None:
-        return Inconclusive(_INPUTS_LEFT)
+        return _at_a_limit("inputs", _INPUTS_LEFT)
     if sighting.mismatch:
-        return Inconclusive(_PARTS_LEFT, sighting.mismatch)
+        return replace(_at_a_limit("parts", _PARTS_LEFT), mismatch=sighting.mismatch)
     if sighting.failure.kind == "mismatch":
-        return Inconclusive("It differs from the original, and a limit ended the search for the cause.")
-    return Inconclusive("A limit ended the search for the cause.", failure=sighting.failure)
+        return _at_a_limit("cause", "It differs from the original, and a limit ended the search for the cause.")
+    return replace(_at_a_limit("cause", "A limit ended the search for the cause."), failure=sighting.failure)
+
+
+def _at_a_limit(work: Work, reason: str) -> Inconclusive:
+    return Inconclusive(reason, unfinished=(Unfinished(work, reason, is_at_a_limit=True),))
 
 
 def number_among(faults: Sequence[Fault], fault: Fault) -> int | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import Agreement, Coverage
 from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Moved
 from bisect_ort.failure.compare import Difference
 from bisect_ort.graph.functions import Place
@@ -19,6 +20,7 @@ class Split:
     is_verified: bool
     result: str
     is_cut_short: bool = False  # by a limit, so it is not known whether splitting helps
+    unfinished: list[Unfinished] = field(default_factory=list)  # in its verification
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class FixVerification:
     difference: Difference | None = None  # the largest, of the fixed model on the target from the reference
     cpu_nodes: list[str] = field(default_factory=list)  # those that the provider leaves to the CPU provider, as logged
     notes: list[str] = field(default_factory=list)
+    unfinished: list[Unfinished] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

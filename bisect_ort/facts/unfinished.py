@@ -1,11 +1,23 @@
-"""Work that a verdict needs, and that was not done or could not be measured."""
+"""Work that was not done or could not be measured. The status, the exit code and a baseline follow from it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 Work = Literal[
     "allowance",  # what rounding could do to some nodes was not measured
     "parts",  # some nodes, or some iterations of a loop, were not compared on their own
+    "inputs",  # some sets of inputs were not tried
+    "comparison",  # some results were not compared with the reference
+    "test_data",  # the results were not shown to be those in the test data
+    "overflow",  # the model was not shown to stay within float16's range
+    "cause",  # the model fails or differs, and no nodes were found that explain it
+    "further_faults",  # a fault was found, and some of the rest of the model was not cleared
+    "repro",  # a repro is missing, or may not be minimal
+    "diagnosis",
+    "workaround",
+    "fix",
+    "verification",  # the check of a fix, a workaround or stages has unfinished work of its own
 ]
 
 
@@ -15,3 +27,14 @@ class Unfinished:
 
     work: Work
     text: str  # a sentence for the user
+    blocks_a_pass: bool = True  # the verdict needs it, so the model neither passes nor has only known faults
+    is_at_a_limit: bool = False  # --max-time or --max-trials ended it, so --resume goes on with it
+
+
+def merged(*lists: Iterable[Unfinished]) -> tuple[Unfinished, ...]:
+    """Each piece once, in the order in which they were first met."""
+    return tuple(dict.fromkeys(each for pieces in lists for each in pieces))
+
+
+def blocking(pieces: Iterable[Unfinished]) -> list[Unfinished]:
+    return [each for each in pieces if each.blocks_a_pass]

@@ -1,16 +1,16 @@
 """For a model that drifts because its provider computes float32 in less: says so, and verifies the switch."""
 
 import contextlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from bisect_ort.diagnose.lost_precision import switches_to_float32
 from bisect_ort.errors import NotTestedError, UnconfirmedError
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.findings import Findings
+from bisect_ort.remedy.verify import as_workaround
 from bisect_ort.trials.trials import Trials
 
 MUCH_CLOSER = 10  # times
@@ -40,5 +40,5 @@ def raise_precision(trials: Trials, findings: Findings) -> None:
             if isinstance(after, Passes) and (
                 not after.mismatch or after.mismatch.worst.error * MUCH_CLOSER < worst.error
             ):
-                findings.remedies.workaround = Workaround(**asdict(cure), agreement=after.agreement)
+                findings.remedies.workaround = as_workaround(cure, after)
                 return

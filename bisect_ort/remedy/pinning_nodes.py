@@ -1,15 +1,15 @@
 """Keeps the failing nodes on the CPU provider within one session, where the runtime can."""
 
-from dataclasses import asdict
+from dataclasses import replace
 
-from bisect_ort.facts.changed_settings import Cure, Workaround
+from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.graph.functions import Place
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
-from bisect_ort.remedy.verify import Verification
+from bisect_ort.remedy.verify import Verification, as_workaround
 from bisect_ort.remedy.workaround import verify_settings
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.runtime.ort_log import LogFacts
@@ -49,7 +49,7 @@ def pin_nodes(trials: Trials, findings: Findings) -> None:
     change = f"the whole model, {counted(len(places), 'node')} kept on the CPU provider"
     findings.remedies.experiments.append(Experiment(change, verified.result))
     if verified.verdict is Verdict.PASS:
-        findings.remedies.workaround = Workaround(**asdict(cure), agreement=verified.passes.agreement, cpu_nodes=places)
+        findings.remedies.workaround = replace(as_workaround(cure, verified.passes), cpu_nodes=places)
 
 
 def _could_help(fault: Fault) -> bool:

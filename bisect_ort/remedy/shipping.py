@@ -43,7 +43,8 @@ def as_checked(trials: Trials, candidate: Candidate, verified: Verification) -> 
         difference = Threshold().worst(trials.differences(case, got, want)) if got and want else None
     is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
     on_cpu = trials.placed(case, fixed.target).logged.nodes.get(CPU, [])
-    return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, list(passes.notes))
+    notes, unfinished = list(passes.notes), list(passes.unfinished)
+    return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, notes, unfinished)
 
 
 def _run_if_slow(trials: Trials, candidate: Candidate) -> Observation | None:

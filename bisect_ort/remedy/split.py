@@ -49,7 +49,8 @@ def _split(trials: Trials, findings: Findings) -> tuple[Split, Path | None]:
     script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest(), culprits)
     verified = verify(trials, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
     if verified.verdict is Verdict.PASS:
-        return Split(len(stages), places, True, AGREEMENT_WORDS[verified.passes.agreement]), folder
+        agreement, unfinished = AGREEMENT_WORDS[verified.passes.agreement], list(verified.passes.unfinished)
+        return Split(len(stages), places, True, agreement, unfinished=unfinished), folder
     if not findings.is_searched:
         why = "a limit ended the work before that could be told"
         return Split(len(stages), places, False, why, is_cut_short=True), None

@@ -1,11 +1,12 @@
 """The one check of every remedy: `examine` finds nothing in the whole model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from bisect_ort.errors import NotTestedError, UnconfirmedError
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.changed_settings import Cure, Workaround
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
@@ -59,6 +60,11 @@ def verify(trials: Trials, candidate: Candidate) -> Verification:
     if ending.agreement == "not_compared" and cured.oracle.threshold:
         return Verification(Verdict.INVALID, "runs, but cannot be compared with the reference")
     return Verification(Verdict.PASS, "passes", passes=ending, on_each_set=examination.passes)
+
+
+def as_workaround(cure: Cure, passes: Passes) -> Workaround:
+    """A cure, with what can be said of the whole model that has passed with it."""
+    return Workaround(**asdict(cure), agreement=passes.agreement, unfinished=list(passes.unfinished))
 
 
 def _with_fault_left(cured: Fault, fault: Fault) -> Verification:

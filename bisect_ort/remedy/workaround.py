@@ -2,17 +2,17 @@
 
 import functools
 import operator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.facts.changed_settings import Cure, Workaround
+from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.graph.types import named_sizes
-from bisect_ort.remedy.verify import Candidate, Verification, verify
+from bisect_ort.remedy.verify import Candidate, Verification, as_workaround, verify
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -63,7 +63,7 @@ class _Attempts:
         self._results.append((cure, verified))
         self._remedies.experiments.append(Experiment(f"the whole model, {cure}", verified.result))
         if verified.verdict is Verdict.PASS:
-            self._remedies.workaround = Workaround(**asdict(cure), agreement=verified.passes.agreement)
+            self._remedies.workaround = as_workaround(cure, verified.passes)
         return verified.verdict
 
     def first_with(self, verdict: Verdict) -> tuple[Cure, Verification] | None:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisect_ort.facts.endings import Inconclusive
+from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault, Repro
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import precision_of
@@ -22,6 +23,7 @@ from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
 from bisect_ort.report.manifest import Manifest, StoredThreshold
 from bisect_ort.report.privacy import scrubbed, scrubbed_target
 from bisect_ort.report.schema import Report, ReproInput, ReproSummary
+from bisect_ort.report.wording import not_compared
 from bisect_ort.result import Status
 from bisect_ort.trials.counts import Counts
 from bisect_ort.trials.rules import Rules
@@ -51,27 +53,47 @@ def _bare_report(subject: Subject, status: Status, counts: Counts) -> Report:
 def report_without_repro(findings: Findings, counts: Counts) -> Report:
     subject, outcome = findings.subject, findings.ending
     assert outcome
-    if isinstance(outcome, Inconclusive):
-        report = _bare_report(subject, "inconclusive", counts)
-        return replace(
-            report,
-            mismatch=_in_users_names(subject, outcome.mismatch),
-            original_failure=outcome.failure,
-            placement=findings.placement,
-            notes=[outcome.reason],
-        )
-    return replace(
-        _bare_report(subject, outcome.status, counts),
+    report = replace(
+        _bare_report(subject, findings.status_without_faults, counts),
         mismatch=_in_users_names(subject, outcome.mismatch),
+        placement=findings.placement,
+        unfinished=[*findings.unfinished, *_unverified(findings.remedies)],
+    )
+    if isinstance(outcome, Inconclusive):
+        return replace(report, original_failure=outcome.failure, notes=list(findings.notes))
+    return replace(
+        report,
+        unfinished=[*report.unfinished, *_uncompared(outcome)],
         unexpected_outputs=outcome.unexpected_outputs,
         not_compared=outcome.not_compared,
         coverage=outcome.coverage,
-        placement=findings.placement,
         conversion=outcome.conversion,
         diagnosis=outcome.diagnosis,
         workaround=findings.remedies.workaround,
         notes=[*outcome.notes, *findings.notes],
     )
+
+
+def _uncompared(passes: Passes) -> list[Unfinished]:
+    """The results that the reference was to give, and could not. With `--reference none` there are none."""
+    left_out = passes.not_compared
+    if left_out and (passes.reference_fails or left_out.nodes or left_out.outputs):
+        return [Unfinished("comparison", not_compared(left_out), blocks_a_pass=False)]
+    return []
+
+
+def _unverified(remedies: Remedies) -> list[Unfinished]:
+    """What the checks of the remedies have left undone. It has no bearing on the verdict on the user's own model."""
+    checks = {
+        "the fixed model": remedies.fix.verification if remedies.fix else None,
+        "the workaround": remedies.workaround,
+        "the stages": remedies.split,
+    }
+    return [
+        replace(each, work="verification", text=f"In the check of {name}: {each.text}", blocks_a_pass=False)
+        for name, check in checks.items()
+        for each in (check.unfinished if check else ())
+    ]
 
 
 def report_of_sighting(subject: Subject, failure: Failure, status: Status, counts: Counts) -> Report:
@@ -99,6 +121,7 @@ def report_of_fault(
     fault: Fault,
     remedies: Remedies,
     notes: Sequence[str],
+    unfinished: Sequence[Unfinished],
     status: Status,
     counts: Counts,
     archive_bytes: int | None,
@@ -133,6 +156,7 @@ def report_of_fault(
         fix=remedies.fix,
         suggested_fix=remedies.suggested_fix,
         no_fix=remedies.no_fix,
+        unfinished=[*_unfinished_repro(fault, status), *unfinished, *_unverified(remedies)],
         notes=[*fault.notes, *_notes_on_repro(subject, fault, archive_bytes), *notes],
         history=list(fault.history),
     )
@@ -172,12 +196,20 @@ def _describe_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -
     )
 
 
+def _unfinished_repro(fault: Fault, status: Status) -> list[Unfinished]:
+    if status == "unconfirmed":
+        text = "No repro could be confirmed in a new process."
+    elif fault.is_stopped:
+        text = "A limit stopped the search, so the repro may not be minimal."
+    else:
+        return []
+    return [Unfinished("repro", text, blocks_a_pass=False, is_at_a_limit=fault.is_stopped)]
+
+
 def _notes_on_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -> list[str]:
     if fault.repro is None:
         return []
     notes = []
-    if fault.is_stopped:
-        notes.append("A limit stopped the search, so the repro may not be minimal. --resume goes on from here.")
     if fault.reference_failure and not fault.repro.reference_failure:
         suspect = "it may have another fault"
         if subject.inputs.generated:

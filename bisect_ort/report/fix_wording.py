@@ -80,7 +80,7 @@ def verification(fix: Fix) -> list[str]:
     lines = conversion_wording.restoration(fix.restoration) if fix.restoration else [_agreement(checked)]
     if proofs := [made.proof for made in fix.changes if made.proof]:
         lines.append(_proof(Proof.of_all(proofs)))
-    lines += [*checked.notes, " ".join(wording.coverage(checked.coverage))]
+    lines += [*checked.notes, *wording.not_verified(checked.unfinished), " ".join(wording.coverage(checked.coverage))]
     if (on_cpu := checked.cpu_nodes) and not fix.moved:
         lines.append(
             f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."

@@ -9,6 +9,7 @@ from pathlib import Path
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, Sighting, places_of
 from bisect_ort.facts.fix import Remedies
+from bisect_ort.facts.unfinished import merged
 from bisect_ort.graph.case import Case
 from bisect_ort.render.templating import compile_ahead
 from bisect_ort.render.text import printable
@@ -78,6 +79,7 @@ class Publisher:
             not_compared=not_compared(report.not_compared) if report.not_compared else None,
             coverage=" ".join(coverage(report.coverage)) if report.coverage else None,
             placement=_placement_in_words(report),
+            unfinished=report.unfinished,
         )
 
     def _write_what_is_new(self) -> None:
@@ -193,6 +195,7 @@ class Publisher:
             summary=summarize(written, self._top.path),
             fixed=self._top.path / FIXED / "model.onnx" if remedies.fix else None,
             placement=_placement_in_words(written[0][0]),
+            unfinished=list(merged(*(report.unfinished for report, _ in written))),
         )
 
     def _folder_of(self, number: int) -> OutputFolder:
@@ -205,7 +208,8 @@ class Publisher:
 
     def _report(self, fault: Fault, remedies: Remedies, notes: list[str], archive_bytes: int | None) -> Report:
         status: Status = "reduced" if fault.repro else "unconfirmed"
-        report = report_of_fault(self._subject, fault, remedies, notes, status, self._trials.counts(), archive_bytes)
+        unfinished, counts = self._findings.unfinished, self._trials.counts()
+        report = report_of_fault(self._subject, fault, remedies, notes, unfinished, status, counts, archive_bytes)
         return replace(report, placement=self._findings.placement)
 
     def _write_best(self, fault: Fault, status: Status, *, with_its_case: bool = True) -> None:

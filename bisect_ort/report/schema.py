@@ -8,6 +8,7 @@ from bisect_ort.facts.covered import Coverage, InputsTried, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fix import Fix, NoFix, Split, SuggestedFix
 from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature
@@ -84,6 +85,7 @@ class Report:
     fix: Fix | None = None
     suggested_fix: SuggestedFix | None = None
     no_fix: NoFix | None = None
+    unfinished: list[Unfinished] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # with --all or several faults, their folders
     history: list[tuple[int, int]] = field(default_factory=list)  # (trials, nodes left)

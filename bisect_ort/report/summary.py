@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from bisect_ort.facts.covered import AGREEMENT_WORDS
 from bisect_ort.render.text import inert, printable
 from bisect_ort.report import conversion_wording, fix_wording, mismatch_wording, placement_wording, wording
 from bisect_ort.report.schema import Report, ReproSummary
@@ -28,9 +29,10 @@ def lines_without_repro(report: Report) -> list[str]:
     left_out = report.not_compared
     difference = [mismatch_wording.difference(report.mismatch)] if report.mismatch else []
     if report.status == "inconclusive":
-        lines = [f"Inconclusive: the model may be wrong. {who}.", *difference, *report.notes]
-        lines += placement_wording.of_a_pass(report)
-        return [*lines, "--resume goes on with the check, and takes new limits."]
+        lines = [f"Inconclusive: the model may be wrong. {who}.", *difference, *wording.unfinished(report)]
+        return [*lines, *_extent(report)]
+    if report.mismatch and report.mismatch.is_unstable:
+        who = f"{who}, but {AGREEMENT_WORDS['unstable']}"
     if conversion := report.conversion:
         lines = [f"{who}.", *conversion_wording.comparison(conversion)]
         if report.status == "drift":
@@ -54,13 +56,16 @@ def lines_without_repro(report: Report) -> list[str]:
         lines = [f"{who}."]
     else:
         lines = [f"{who} and agrees with {report.environment.reference}{', in part' if left_out else ''}."]
-    if left_out:
-        lines.append(wording.not_compared(left_out))
-    if report.coverage:
-        lines.append(" ".join(wording.coverage(report.coverage)))
     if report.unexpected_outputs:
         lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
-    return [*lines, *placement_wording.of_a_pass(report), *report.notes, "There is nothing to reduce."]
+    return [*lines, *_extent(report), *wording.unfinished(report), "There is nothing to reduce."]
+
+
+def _extent(report: Report) -> list[str]:
+    """What a check that found no fault has covered, and what else it has met."""
+    lines = [wording.not_compared(report.not_compared)] if report.not_compared else []
+    lines += [" ".join(wording.coverage(report.coverage))] if report.coverage else []
+    return [*lines, *placement_wording.of_a_pass(report), *report.notes]
 
 
 def _as_lines(lines: list[str]) -> str:
@@ -129,6 +134,7 @@ def _fault(report: Report, folder: Path, *, is_first: bool) -> str:
         else [],
         "Split" if report.split else "Settings" if report.suggested_fix else "No cure": [way_out] if way_out else [],
         "Data": [wording.data_notice(repro)],
+        "Unfinished": wording.unfinished(report),
         "Notes": report.notes,
         "Files": _files(repro, folder, is_for_a_report=not report.diagnosis or report.diagnosis.report_to is not None),
         "Search": [f"{counted(report.trials, 'trial')} in {report.seconds:.1f} s; {wording.minimality(repro)}"],

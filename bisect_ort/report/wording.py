@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
+from bisect_ort.facts.unfinished import Unfinished, blocking
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.render import snippets
 from bisect_ort.report import mismatch_wording
@@ -129,6 +130,18 @@ def not_compared(left_out: NotCompared) -> str:
     return f"Not compared: {what}, since {left_out.reason}"
 
 
+def unfinished(report: Report) -> list[str]:
+    """What was left undone, but for what is said beside a remedy, or among the results that were not compared."""
+    said = [each.text for each in report.unfinished if each.work not in ("verification", "comparison")]
+    can_go_on = any(each.is_at_a_limit for each in report.unfinished)
+    return [*said, *["--resume goes on from here, and takes new limits."] * can_go_on]
+
+
+def not_verified(pieces: Sequence[Unfinished]) -> list[str]:
+    """For the check of a remedy."""
+    return [f"The check is unfinished. {' '.join(each.text for each in pieces)}"] if pieces else []
+
+
 def coverage(covered: Coverage) -> list[str]:
     in_turn = ", each in a session of its own and then in turn in one" * covered.is_in_one_session_too
     said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}.", *covered.notes]
@@ -159,7 +172,13 @@ def workaround_check(workaround: Workaround) -> str:
     opening = f"Leave out {removed}. " if removed else ""
     if workaround.cpu_nodes:
         opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session confirms. "
-    return f"{opening}The whole model passes with this: {AGREEMENT_WORDS[workaround.agreement]}."
+    result = "passes with this:"
+    if workaround.agreement == "unstable":
+        result = "shows no fault with this, but"
+    elif blocking(workaround.unfinished):
+        result = "shows no fault with this. As far as it was checked,"
+    said = f"{opening}The whole model {result} {AGREEMENT_WORDS[workaround.agreement]}."
+    return " ".join([said, *not_verified(workaround.unfinished)])
 
 
 def python_workaround(report: Report) -> str:
@@ -177,7 +196,8 @@ def without_workaround(report: Report) -> str | None:
     if report.split and report.split.is_verified:
         nodes = counted(len(report.split.cpu_nodes), "node")
         how = f"in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider"
-        return f"split/run_stages.py runs the model {how}: {report.split.result}."
+        said = f"split/run_stages.py runs the model {how}: {report.split.result}."
+        return " ".join([said, *not_verified(report.split.unfinished)])
     if report.split and report.split.is_cut_short:
         return f"It is not known whether splitting helps: {report.split.result}."
     if report.split:

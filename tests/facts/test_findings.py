@@ -1,8 +1,12 @@
 import pytest
 
 from bisect_ort.errors import UnconfirmedError
-from bisect_ort.facts.endings import Inconclusive
-from bisect_ort.facts.findings import FURTHER_FAULTS, Findings
+from bisect_ort.facts.covered import NotCompared
+from bisect_ort.facts.endings import Inconclusive, Passes, weakest
+from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.unfinished import Unfinished
+from bisect_ort.failure.compare import Difference
 from bisect_ort.reduction.locate import locate
 from bisect_ort.settings.options import Options
 from in_memory import MemoryRunner, chain, error, first_fault
@@ -31,7 +35,10 @@ def test_a_limit_after_a_fault_says_what_was_asked_for_and_not_done():
     findings = Findings((fault := located("Cosh")).subject)
     findings.add(fault)
     findings.stop("search", Options(all=True, fix=True))
-    assert findings.notes == [FURTHER_FAULTS]
+    assert [(each.work, each.is_at_a_limit) for each in findings.unfinished] == [
+        ("further_faults", True),
+        ("fix", True),
+    ]
     assert "limit" in findings.remedies.no_fix.reason
 
 
@@ -42,4 +49,21 @@ def test_only_a_first_fault_that_does_not_show_again_ends_the_run():
     findings.add(fault)
     with findings.searching():
         raise UnconfirmedError
-    assert "failed once" in findings.notes[0]
+    assert "failed once" in findings.unfinished[0].text
+
+
+@pytest.mark.parametrize("status", ["passes", "drift", "random"])
+@pytest.mark.parametrize("blocks_a_pass", [True, False])
+def test_work_that_the_verdict_needs_makes_any_pass_inconclusive(status, blocks_a_pass):
+    left = Unfinished("parts", "A loop was not searched to its end.", blocks_a_pass)
+    ending = weakest([Passes(status), Passes().after(Passes(unfinished=(left,))), Passes(unfinished=(left,))])
+    findings = Findings(located("Cosh").subject, ending=ending)
+    assert findings.unfinished == (left,)
+    assert findings.status_without_faults == ("inconclusive" if blocks_a_pass else status)
+
+
+def test_an_unstable_output_outweighs_any_other_pass():
+    unstable = Passes("drift", Mismatch(Difference("Y", 0, "values"), is_drift=True, is_unstable=True))
+    others = [Passes("random"), Passes(not_compared=NotCompared("no kernel.", False))]
+    together = weakest([*others, unstable])
+    assert (together.status, together.agreement) == ("drift", "unstable")

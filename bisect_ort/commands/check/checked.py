@@ -11,7 +11,7 @@ from bisect_ort import api
 from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.failure.signature import Signature
 from bisect_ort.progress import Listener
-from bisect_ort.report import conversion_wording, placement_wording
+from bisect_ort.report import conversion_wording, placement_wording, wording
 from bisect_ort.report.records import read_report
 from bisect_ort.report.schema import Report
 from bisect_ort.result import Result
@@ -106,7 +106,7 @@ def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked
     remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
     report = read_report(result.out)
     remarks += conversion_wording.comparison(report.conversion) if report.conversion else []
-    remarks += report.notes
+    remarks += [*wording.unfinished(report), *report.notes]
     remarks += placement_wording.of_the_model(report) if report.placement and report.placement.left_to_cpu else []
     remarks += filter(None, [result.not_compared, result.coverage])
     passed = task.record("passed", 0, " ".join(remarks))

@@ -12,9 +12,9 @@ from bisect_ort.examine.examine import Examination
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.diagnosis import Condition, Diagnosis, Evidence
-from bisect_ort.facts.endings import Inconclusive
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, Sighting
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import LeftToCpu
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import signature_of
@@ -22,6 +22,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import counted
 
 _MOST_CAUSES_NAMED = 5
 
@@ -37,8 +38,10 @@ def faults_and_fallbacks(trials: Trials, examination: Examination, *, is_fallbac
     groups = findings.placement.left_to_cpu if findings.placement else []
     if nothing_taken and not (groups and is_fallback_a_fault):
         raise _with_causes(nothing_taken, findings, groups)
-    if is_fallback_a_fault and groups and isinstance(findings.ending, Inconclusive):
-        findings.note(f"The model may also be wrong. {findings.ending.reason}")
+    if is_fallback_a_fault and findings.faults and not findings.placement:
+        nodes = counted(findings.subject.case.node_count, "node")
+        text = f"A fault hides which of the model's {nodes} the provider leaves to the CPU provider."
+        findings.leave(Unfinished("further_faults", text))
     # Not by their cost, since times vary, and a baseline must meet the same fault each time.
     for group in sorted(groups if is_fallback_a_fault else [], key=lambda each: (-len(each.nodes), each.op_type)):
         fault = _fault_of(trials, findings, group, examination.first_inputs)
