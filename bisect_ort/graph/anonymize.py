@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
+from bisect_ort.graph.annotations import strip_annotations
 from bisect_ort.graph.case import Array, Case, Feeds
 from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.edits import strip_annotations
 from bisect_ort.graph.functions import callee_of, functions_of
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import tensor_type_of

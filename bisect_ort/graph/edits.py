@@ -3,18 +3,12 @@
 from collections.abc import Collection
 
 import numpy as np
-from google.protobuf.message import Message
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.slices import drop_unused_functions
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
 from bisect_ort.graph.walk import copy_of, defined_in, graphs_in, is_constant, keep_items, reads_of
-
-_ANNOTATIONS = {
-    *("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info"),
-    *("producer_name", "producer_version", "model_version", "configuration", "device_configurations"),
-}
 
 
 def _names_used(graph: GraphProto) -> set[str]:
@@ -82,16 +76,3 @@ def placeholder_for(value_type: TypeProto | None, position: int = 0) -> Array | 
     return np.full(
         [1] * len(shape_of(value_type) or []), "" if dtype.kind == "O" else (position + 1) * is_float(dtype), dtype
     )
-
-
-def strip_annotations(message: Message) -> None:
-    """Clears, at every depth, the fields that describe a model without changing what it computes."""
-    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():
-        if descriptor.message_type is not None and descriptor.name not in _ANNOTATIONS:
-            for child in [value] if isinstance(value, Message) else value:
-                strip_annotations(child)
-    for name in _ANNOTATIONS.intersection(message.DESCRIPTOR.fields_by_name):
-        message.ClearField(name)
-    if isinstance(message, ModelProto):
-        message.ClearField("domain")
-        message.DiscardUnknownFields()

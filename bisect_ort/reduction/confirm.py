@@ -11,7 +11,7 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.anonymize import NameMap, anonymized
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.case_files import read_case, write_case
+from bisect_ort.reduction.bare_repro import try_written
 from bisect_ort.reduction.locate import locate_again
 from bisect_ort.reduction.minimize import minimize, with_values_hidden
 from bisect_ort.reduction.regions import refuse_to_publish_real_values
@@ -79,10 +79,8 @@ def _attempt(trials: Trials, fault: Fault, keep: Keep) -> Fault:
             if fault.conversion:
                 refuse_to_publish_real_values(case)
         trials.begin("confirm")
-        write_case(folder, case)
-        trials.expect_new_processes(oracle.processes_to_expect)
         trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, fresh=True, plot=True, create_only=False)
-        verdict, seen = oracle.try_case(trials, replace(read_case(folder), answers=case.answers), trial)
+        case, verdict, seen = try_written(trials, oracle, case, trial, folder)
     failure = oracle.failure_in(seen)
     if verdict is not Verdict.SAME or failure is None or not is_expected_again(trials, oracle, case):
         return fault

@@ -14,6 +14,7 @@ from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.signature import signature_in
+from bisect_ort.graph.annotations import annotations_in
 from bisect_ort.graph.anonymize import remaining_values
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened
@@ -27,7 +28,7 @@ from bisect_ort.report.wording import not_compared
 from bisect_ort.result import Status
 from bisect_ort.trials.counts import Counts
 from bisect_ort.trials.rules import Rules
-from bisect_ort.units import format_size
+from bisect_ort.units import format_size, listed, shortened
 from bisect_ort.version import VERSION
 
 LARGEST_ATTACHMENT = 25 * 1000**2
@@ -215,6 +216,10 @@ def _notes_on_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -
         if subject.inputs.generated:
             suspect = "the generated inputs are the first suspect"
         notes.append(f"The reference runs the repro but fails on the whole model, so {suspect}.")
+    if kept := annotations_in(fault.repro.case.model):
+        notes.append(
+            f"The repro did not fail without the model's metadata, so it keeps {shortened(listed(kept), 300)}."
+        )
     if archive_bytes and archive_bytes > LARGEST_ATTACHMENT:
         notes.append(f"repro.zip is {format_size(archive_bytes)}, and GitHub takes attachments of 25 MB at most.")
     return notes

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from bisect_ort.graph.annotations import without_annotations
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.case_files import write_case, write_expected
@@ -104,7 +105,7 @@ class OutputFolder:
 
     def _staged(self, case: Case) -> Path:
         staging = self._scratch / "staging"
-        write_case(staging, case)
+        write_case(staging, without_annotations(case))
         return staging
 
 

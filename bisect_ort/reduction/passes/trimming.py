@@ -7,8 +7,9 @@ from typing import TypeVar
 import onnx
 from onnx import ModelProto, NodeProto, defs
 
+from bisect_ort.graph.annotations import strip_annotations
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.edits import drop_unread, strip_annotations
+from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.validity import contradictions
 from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
 from bisect_ort.slicing.problem import Problem
