@@ -30,6 +30,12 @@ def broad_cures(target: Target) -> list[Cure]:
     return cures
 
 
+def fails_with_everything_off(experiments: Experiments) -> bool:
+    """One experiment in place of one for each switch, for a failure that resets the GPU each time."""
+    cures = broad_cures(experiments.target)
+    return bool(cures) and experiments.run(str(cures[-1]), cures[-1].applied_to(experiments.target)) is Verdict.SAME
+
+
 def removals(target: Target) -> list[Cure]:
     """A cure for each setting of the user's own that takes it back. Those that choose the device stay."""
     chooses_device = ("device_id", target.facts.gpu_option)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose import users_side
-from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, single_optimizers
+from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, fails_with_everything_off, single_optimizers
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.lost_precision import with_precision_tried
 from bisect_ort.facts.changed_settings import Cure
@@ -13,6 +13,7 @@ from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.trials.losses import resets_gpu
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import release_of
@@ -55,17 +56,20 @@ def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: Evidence) -> Evidence:
     target = experiments.target
     cures = list(filter(None, [evidence.harmful_settings, evidence.with_full_precision]))
+    resets = resets_gpu(target, fault.confirmed.failure)
+    is_incurable = resets and fails_with_everything_off(experiments)
 
     def try_cure(cure: Cure) -> Verdict | None:
         if cure == Cure():  # as for a switch that this provider does not have
             return None
-        verdict = experiments.run(str(cure), cure.applied_to(target))
+        verdict = Verdict.SAME if is_incurable else experiments.run(str(cure), cure.applied_to(target))
         if verdict is Verdict.PASS:
             cures.append(cure)
         return verdict
 
     log = experiments.log_of(experiments.case)
-    levels = _try_levels(experiments, fault.subject.environment.onnxruntime)
+    version = fault.subject.environment.onnxruntime
+    levels = _Levels(Verdict.SAME, "disable", None) if is_incurable else _try_levels(experiments, version)
     optimizers = culpable_optimizers(experiments) if levels.highest_passing else []
     singles = single_optimizers(experiments, optimizers) if optimizers else []
     for names in [[name] for name in singles] or [optimizers]:
@@ -76,7 +80,7 @@ def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: 
         cures.append(Cure(optimization_level=levels.highest_passing))
     if not cures and (without_graph_fusion or without_vendor_kernels):
         try_cure(broad_cures(target)[-1])
-    static_helps = _do_static_shapes_help(experiments)
+    static_helps = not (resets and frozen_inputs(experiments.case) is None) and _do_static_shapes_help(experiments)
     passing_gpus = _passing_gpus(experiments, fault.subject.environment.gpus)
     return replace(
         evidence,

@@ -1,5 +1,6 @@
 """Finds what it is about the repro's nodes that makes them fail, by changing one aspect at a time."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from bisect_ort.graph.domains import violations
 from bisect_ort.graph.types import is_valid
 from bisect_ort.graph.validity import without_declarations
 from bisect_ort.runtime.providers import CPU
+from bisect_ort.trials.losses import resets_gpu
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
@@ -50,7 +52,11 @@ def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
         return Trigger()
     if not fault.confirmed.case.may_infer or fault.confirmed.case.data_bytes > LARGEST_VARIED:
         return Trigger()
-    found = list(_passing_variations(_Judge(trials, fault), fault.confirmed.case, evidence))[:MOST_CONDITIONS]
+    judge = _Judge(trials, fault)
+    passing = _passing_variations(judge, fault.confirmed.case, evidence)
+    found = list(
+        itertools.islice(passing, 1 if judge.is_resetting else MOST_CONDITIONS)
+    )  # a second is not worth a reset
     return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
 
 
@@ -69,11 +75,17 @@ class _Judge:
         self._trials, self._oracle, self._repro = trials, fault.confirmed.oracle, fault.confirmed.case
         self._experiments = Experiments(trials, fault.confirmed.oracle, fault.confirmed.case)
         self._failures_left = MOST_COSTLY_FAILURES if fault.confirmed.oracle.is_costly else MOST_FAILURES
+        self.is_resetting = resets_gpu(self._oracle.target, fault.confirmed.failure)  # the fault itself
+        self._losses_at_start = self._losses_before_this_kind = trials.losses.count
         self._must_be_valid = is_valid(fault.confirmed.case.model)
         self._violations = violations(fault.confirmed.case)
 
-    def verdict(self, case: Case) -> Verdict:
-        if self._failures_left <= 0 or case.digest == self._repro.digest or not self._is_sound(case):
+    def begin_kind(self) -> None:
+        """A kind of variation is given up once it has reset the GPU."""
+        self._losses_before_this_kind = self._trials.losses.count
+
+    def verdict(self, case: Case, *, is_known_to_help: bool = False) -> Verdict:
+        if not (is_known_to_help or self._may_fail()) or case.digest == self._repro.digest or not self._is_sound(case):
             return Verdict.INVALID
         verdict, seen = self._experiments.outcome(self._oracle.target, case)
         if verdict is not Verdict.PASS:
@@ -86,6 +98,12 @@ class _Judge:
 
     def without_inner_empties(self, case: Case) -> Variations:
         return operand_variations.without_inner_empties(case, self._trials.record)
+
+    def _may_fail(self) -> bool:
+        losses = self._trials.losses
+        if losses.count > self._losses_before_this_kind or losses.count - self._losses_at_start >= MOST_COSTLY_FAILURES:
+            return False
+        return self._failures_left > 0 and not (self.is_resetting and losses.are_used_up)
 
     def _is_sound(self, case: Case) -> bool:
         return (is_valid(case.model) or not self._must_be_valid) and violations(case) <= self._violations
@@ -104,6 +122,9 @@ def _passing_variations(judge: _Judge, case: Case, evidence: Evidence) -> Iterat
         failing = f"with {false[0].name!r} declared as {false[0].declared} while it is {false[0].real}"
         yield Variation("declared_shape", mended, failing, "without that declaration")
         return
+    for variation in variations.with_other_dynamism(case) if judge.is_resetting and evidence.static_helps else ():
+        if judge.verdict(variation.case, is_known_to_help=True) is Verdict.PASS:
+            yield variation
     if rule := size_rule(judge.verdict, case):
         yield rule
     yield from _first_of_each_aspect(judge, case, [judge.without_inner_empties, *_KINDS])
@@ -111,6 +132,7 @@ def _passing_variations(judge: _Judge, case: Case, evidence: Evidence) -> Iterat
 
 def _first_of_each_aspect(judge: _Judge, case: Case, kinds: Sequence[Callable[[Case], Variations]]) -> Variations:
     for kind in kinds:
+        judge.begin_kind()
         settled = set[str]()
         for variation in kind(case):
             if variation.aspect not in settled and judge.verdict(variation.case) is Verdict.PASS:

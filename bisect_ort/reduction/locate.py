@@ -13,6 +13,7 @@ from bisect_ort.slicing.search import LOCAL, Anchor, around_named_node, close_in
 from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.flakiness import calibrated, fails_steadily
 from bisect_ort.trials.leftovers import steady_in_new_processes
+from bisect_ort.trials.losses import resets_gpu
 from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
@@ -28,6 +29,7 @@ def locate(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     if fault.conversion:
         return fault
     trials.begin("search")
+    trials.losses.allow_for_a_fault()
     if fault.best is not fault.whole:
         return _settle(trials, fault, keep, searched_from=None)
     if fault.mismatch:  # it only breaks the user's tolerance
@@ -98,7 +100,9 @@ def _search(trials: Trials, pursuit: Pursuit, whole: Case, *, is_known_to_fail: 
     if nodes := around_named_node(problem, slicers[0]):
         _tie(pursuit, slicers[0], max(nodes))
         return
-    anchor = find_anchor(problem, slicers[0])
+    anchor = find_anchor(
+        problem, slicers[0], tries_singly=resets_gpu(pursuit.fault.oracle.target, pursuit.fault.failure)
+    )
     if problem.best is start and not is_known_to_fail:
         return
     _tie(pursuit, slicers[0], anchor.position)

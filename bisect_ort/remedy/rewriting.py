@@ -118,6 +118,7 @@ class RepairSearch:
     def __init__(self, trials: Trials, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
         self.tried: list[Experiment] = []
         self._fault, self._whole, self._losses = fault, whole, trials.losses
+        self._must_spare = fault.oracle.is_costly and not was_asked_for
         self._carriers_of_the_provider: set[str] = set()
         self._repro, self._located = (_FailingCase(trials, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
@@ -135,6 +136,8 @@ class RepairSearch:
         groups = (usual, self._pairs(usual), unlikely, self._detours(), last_resorts)
         for group, failures_left in zip(groups, self._limits, strict=True):
             for repair in group if failures_left else ():
+                if self._must_spare and self._losses.are_used_up:
+                    return
                 if self._is_ruled_out(repair) or (repaired := self._repro.repaired(repair, repair.targets)) is None:
                     continue
                 with self._losses.blamed_on(repair.kind):

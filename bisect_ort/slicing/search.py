@@ -62,9 +62,24 @@ def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
     return nodes
 
 
-def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True) -> Anchor:
-    """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing."""
+def find_anchor(
+    problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True, tries_singly: bool = False
+) -> Anchor:
+    """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing.
+
+    With `tries_singly`, the last few suspects are tried alone. That takes more passes, but only one more failure.
+    """
     nodes = builder.index.frugal_order
+
+    def failing_alone(passing: int, failing: int) -> int | None:
+        nonlocal tries_singly
+        if not tries_singly or failing - passing > LOCAL:
+            return None
+        tries_singly, suspects = False, nodes[passing:failing]
+        builder.record_for(([node] for node in suspects), max(suspects))
+        verdicts = (problem.probe(builder.build([node])) for node in suspects)
+        return next((size for size, each in enumerate(verdicts, passing + 1) if each is Verdict.SAME), None)
+
     hint = hinted_node(builder.index, problem.traits.message) if near is None else near
     guess = nodes.index(hint) + 1 if hint is not None and hint in nodes else None
     if guess is None and may_scout and len(nodes) >= WORTH_SCOUTING and not problem.traits.is_costly:
@@ -75,6 +90,7 @@ def find_anchor(problem: Problem, builder: Builder, *, near: int | None = None, 
         guess=guess,
         share=_SHARE_WHEN_COSTLY if problem.traits.is_costly else 0.5,
         expect=lambda sizes: problem.expect(builder.build_if_ready(nodes[:size] for size in sizes)),
+        shortcut=failing_alone,
     )
     return Anchor(nodes[length - 1], builder.index.by_distance([nodes[length - 1]], nodes[:length]))
 

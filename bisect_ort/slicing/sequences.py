@@ -55,11 +55,13 @@ def shortest_failing_prefix(
     guess: int | None = None,
     share: float = 0.5,
     expect: Callable[[Iterator[int]], None] = _unheeded,
+    shortcut: Callable[[int, int], int | None] = lambda passing, failing: None,
 ) -> int:
     """The whole fails. Finds a length that fails while the one before it does not.
 
     A cut through a fused pattern can give another failure, so such a cut is moved. Each probe goes `share` of the
     way into the unknown range: a small share makes most probes pass, which pays when failures are expensive.
+    `shortcut` is shown the range before each probe, and may end the search with an answer of its own.
     """
     passing, failing = 0, length
     moving_helps = True
@@ -77,6 +79,8 @@ def shortest_failing_prefix(
         if passing < (size := (guess or 0) + step) < failing:
             narrow(size, probe(size))
     while failing - passing > 1:
+        if answer := shortcut(passing, failing):
+            return answer
         size = next(upcoming := sizes_after(passing, failing))
         expect(upcoming)
         verdict = probe(size)

@@ -6,6 +6,12 @@ from collections.abc import Iterator
 from bisect_ort.failure.failure import Failure
 from bisect_ort.runtime.target import Target
 
+MOST_FOR_A_FAULT = 8
+
+
+def resets_gpu(target: Target, failure: Failure | None) -> bool:
+    return bool(failure and failure.may_reset_a_gpu and (target.uses_gpu or failure.kind == "device_lost"))
+
 
 class Losses:
     """A resumed run counts those in its journal too, so that it makes the same choices as before."""
@@ -13,10 +19,18 @@ class Losses:
     def __init__(self) -> None:
         self.count = 0
         self.harmful: set[str] = set()
+        self._faults = 0
 
     def note(self, target: Target, failure: Failure | None) -> None:
-        if failure and failure.may_reset_a_gpu and (target.uses_gpu or failure.kind == "device_lost"):
-            self.count += 1
+        self.count += resets_gpu(target, failure)
+
+    def allow_for_a_fault(self) -> None:
+        self._faults += 1
+
+    @property
+    def are_used_up(self) -> bool:
+        """Whether what nobody asked for must risk no more: the trigger, and the suggestion of a fix."""
+        return self.count >= MOST_FOR_A_FAULT * max(self._faults, 1)
 
     @contextlib.contextmanager
     def blamed_on(self, kind: str) -> Iterator[None]:

@@ -13,6 +13,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+from bisect_ort.runtime import pacing
 from bisect_ort.runtime.ort_log import read_log
 from bisect_ort.runtime.pool import Job, Pool
 from bisect_ort.runtime.target import Target
@@ -268,6 +269,32 @@ def test_a_node_that_no_rewrite_repairs_takes_the_detour_alone(nodes):
     assert not [node for node in fix["verification"]["cpu_nodes"] if node.startswith(("Sin", "Cos", "Tanh"))]
     assert fix["detour"]["copies"] > fix["detour"]["copies_before"]
     assert "was verified on 1.24.4" in result.summary
+
+
+@pytest.fixture
+def losses(monkeypatch):
+    """Counts the lost devices. No real GPU is behind the rig's, so it is spared the minute of rest."""
+    if not IS_RIG:
+        pytest.skip("the cause may be the rig's own shader compiler, and a real GPU must not be reset unpaced")
+    noted = []
+    monkeypatch.setattr(pacing, "WINDOW_SECONDS", 0.01)
+    monkeypatch.setattr(pacing.Pacer, "note_loss", lambda self: noted.append(self))
+    return noted
+
+
+def test_a_real_887a0005_gets_its_trigger_and_its_fix_with_few_losses(losses):
+    text = "g (float[3,2,N,2] x) => (float[3,2,N,2] y) { a = Sin(x)\n b = ReverseSequence(a, lengths)\n y = Cos(b) }"
+    model = parse(text, lengths=np.int64([3, 2]))
+    result = reduce(model, ep="dml", fix=True, inputs={"x": noise(3, 2, 4, 2)})
+    (fault,) = result.faults
+    assert (fault.kind, fault.operators, report_in()["failure"]["code"]) == (
+        "device_lost",
+        ["ReverseSequence"],
+        "887A0005",
+    )
+    assert fault.trigger == ["ReverseSequence fails with dynamic shapes, and passes with static ones."]
+    assert result.fixed
+    assert 0 < len(losses) <= 8
 
 
 def test_an_if_with_an_empty_output_is_repaired():
