@@ -12,10 +12,20 @@ python="$environment/bin/python"
 [ -e "$python" ] || python="$environment/Scripts/python.exe"
 "$python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
 
-words=(--out bisect-ort-check --overwrite --junit bisect-ort-check/junit.xml)
-[ -z "$EP" ] || words+=(--ep "$EP")
+words=(--overwrite)
 while IFS= read -r line; do
     line=${line%$'\r'}
     [ -z "$line" ] || words+=("$line")
 done <<<"$ARGUMENTS"$'\n'"$PATHS"
+# An option may be given only once, so one among the arguments takes the place of the action's own.
+unless_given() {
+    local word
+    for word in "${words[@]}"; do
+        [[ $word != "$1" && $word != "$1="* ]] || return 0
+    done
+    words=("$1" "$2" "${words[@]}")
+}
+unless_given --out bisect-ort-check
+unless_given --junit bisect-ort-check/junit.xml
+[ -z "$EP" ] || unless_given --ep "$EP"
 exec "$python" -m bisect_ort check "${words[@]}"

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import typer
 
 from bisect_ort.cli import commands
+from bisect_ort.cli.repeats import CommandWithoutRepeats
 from bisect_ort.cli.terminal import say, tolerate_any_encoding
 from bisect_ort.errors import BisectError
 from bisect_ort.interrupts import handle_interrupts, was_interrupted
@@ -72,7 +73,8 @@ def _app_for(words: list[str]) -> typer.Typer:
     app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
     if words and words[0] in commands.SUBCOMMANDS:
         for name, command in commands.SUBCOMMANDS.items():
-            app.command(context_settings={"allow_interspersed_args": name != "capture"})(_exiting(command))
+            settings = {"allow_interspersed_args": name != "capture"}
+            app.command(cls=CommandWithoutRepeats, context_settings=settings)(_exiting(command))
     else:
-        app.command(no_args_is_help=True)(_exiting(commands.reduce))
+        app.command(cls=CommandWithoutRepeats, no_args_is_help=True)(_exiting(commands.reduce))
     return app

@@ -55,14 +55,16 @@ def _read(setting: Setting, given: Any) -> Any:
     read_value = setting.kind.pair_value
     if read_value is None:
         return given
-    table = {}
+    table: dict[str, Any] = {}
     for pair in given:
         # A name from a model may hold an equals sign, and so may the value of an option.
         key, equals, value = pair.partition("=") if read_value is str else pair.rpartition("=")
         try:
             if not key or not equals:
                 raise ValueError
-            table[key] = read_value(value)
+            value = read_value(value)
         except ValueError:
             raise BadInputError(f"{setting.spelling} takes {setting.placeholder}, not {pair!r}.") from None
+        if table.setdefault(key, value) != value:
+            raise BadInputError(f"{setting.spelling} gives {key!r} two values, {table[key]!r} and {value!r}. Give one.")
     return table

@@ -21,10 +21,13 @@ def test_the_action_starts_a_python_that_needs_to_be_told_where_its_library_is(t
     (tmp_path / "cache" / "lib" / "libpython3.11.so.1.0").touch()
     python.write_text(f"""#!/bin/sh
         case ":$LD_LIBRARY_PATH:" in *:{tmp_path}/cache/lib:*) ;; *) exit 127;; esac
-        if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; else echo "$2"; fi\n""")
+        if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; else echo "$@"; fi\n""")
     python.chmod(0o755)
-    variables = {"BASE_PYTHON": python, "RUNNER_TEMP": tmp_path, "GITHUB_ACTION_PATH": ".", "EP": "", "ARGUMENTS": ""}
+    variables = {"BASE_PYTHON": python, "RUNNER_TEMP": tmp_path, "GITHUB_ACTION_PATH": ".", "EP": "cpu"}
+    variables["ARGUMENTS"] = "--junit=mine.xml"
     environment = os.environ | {name: str(value) for name, value in variables.items()} | {"PATHS": "models"}
     script = ROOT / "scripts" / "action.sh"
     done = subprocess.run(["bash", script], env=environment, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.split()) == (0, ["pip", "bisect_ort"])
+    install, check = done.stdout.splitlines()
+    assert (done.returncode, install.split()[1]) == (0, "pip")
+    assert check == "-m bisect_ort check --ep cpu --out bisect-ort-check --overwrite --junit=mine.xml models"

@@ -1,0 +1,38 @@
+"""Refuses an option that takes one value and is given two. The parser would keep the last without a word."""
+
+from typing import Any
+
+from typer.core import TyperCommand, TyperOption
+
+_ADVICE = {
+    "--ep": "For one session with several providers, give a chain such as --ep tensorrt,cuda. "
+    "To test each on its own, run once for each.",
+}
+
+
+class CommandWithoutRepeats(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # as when a shell asks for completions
+            for option, values in self._values_of_single_options(ctx, args):
+                if len(distinct := list(dict.fromkeys(values))) > 1:
+                    ctx.fail(_complaint(option, distinct))
+        return super().parse_args(ctx, args)
+
+    def _values_of_single_options(self, ctx: Any, args: list[str]) -> list[tuple[TyperOption, list[object]]]:
+        """Parses the line as if every option were repeatable."""
+        options = [each for each in self.params if isinstance(each, TyperOption) and not each.multiple]
+        for option in options:
+            option.multiple = True
+        try:
+            given = self.make_parser(ctx).parse_args(list(args))[0]
+        finally:
+            for option in options:
+                option.multiple = False
+        return [(option, given.get(option.name or "", [])) for option in options]
+
+
+def _complaint(option: TyperOption, values: list[object]) -> str:
+    name = option.opts[0]
+    if option.secondary_opts:
+        return f"{name} cannot go with {option.secondary_opts[0]}. Give one of them."
+    return f"{name} takes one value, and is given {' and '.join(map(repr, values))}. {_ADVICE.get(name, 'Give one.')}"
