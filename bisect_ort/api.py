@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,17 +13,21 @@ from typing import TYPE_CHECKING, Any
 
 from bisect_ort.discovery import inputs_beside, only_model_in
 from bisect_ort.errors import BadInputError, BisectError
+from bisect_ort.facts.unfinished import is_contradiction, is_cut_short
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.progress import Listener
-from bisect_ort.report.workspace import Workspace
+from bisect_ort.report.workspace import JOURNAL, Workspace
 from bisect_ort.result import Result
 from bisect_ort.runtime.installation import own_clash
 from bisect_ort.runtime.pool import DISK_FULL
 from bisect_ort.settings.options import Options, PathLike, options_from
 from bisect_ort.settings.session import KeptRuntimes, runtimes_for
+from bisect_ort.trials.aims import with_aims_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+LEAST_SECONDS = 0.01  # that are worth starting a run with
 
 
 def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
@@ -69,6 +74,33 @@ def run(
         beside = [] if options.inputs else inputs_beside(path)
         listener.notice(f"Using {path}{f', with the inputs in {beside[0]}' if beside else ''}.")
         options = replace(options, inputs=options.inputs or beside)
+    if options.resume:
+        options = with_aims_of(options, out / JOURNAL, out / "report.json")
+
+    def run_with(options: Options) -> Result:
+        return _run_once(path or model, path, out, options, listener, while_importing, kept)
+
+    started = time.monotonic()
+    result = run_with(options)
+    is_unexplained = result.status == "inconclusive" and any(map(is_contradiction, result.unfinished))
+    seconds_left = options.max_seconds and options.max_seconds - (time.monotonic() - started)
+    has_time = (seconds_left is None or seconds_left > LEAST_SECONDS) and not is_cut_short(result.unfinished)
+    if is_unexplained and has_time and options.has_default_reference:
+        # The CPU provider gives the same unexpected answer, so only another reference can find the node.
+        listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
+        return run_with(replace(options, reference="onnx", max_time=seconds_left))
+    return result
+
+
+def _run_once(
+    model: "PathLike | ModelProto",
+    path: Path | None,
+    out: Path,
+    options: Options,
+    listener: Listener,
+    while_importing: Callable[[], contextlib.AbstractContextManager[None]],
+    kept: KeptRuntimes | None,
+) -> Result:
     try:
         with (
             Workspace(out, options, path) as workspace,
@@ -78,7 +110,7 @@ def run(
             with while_importing(), uninterrupted():
                 from bisect_ort.prepare import prepare_and_run  # onnx loads while the workers start
 
-            return prepare_and_run(path or model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
+            return prepare_and_run(model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
     except OSError as error:
         if error.errno not in DISK_FULL:
             raise

@@ -14,6 +14,7 @@ from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.examine.conversion.interface import aligned
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.subject import Original, Subject
+from bisect_ort.facts.unfinished import is_cut_short
 from bisect_ort.failure.compare import Tolerance
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.graph.case import Case
@@ -36,6 +37,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.session import choose_target
+from bisect_ort.trials.aims import enter_aims
 from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.keys import identity_of
@@ -66,7 +68,10 @@ def prepare_and_run(
     expected = Expectation(original=original, in_one_session=in_one_session, takes_any_gain=options.wants_fix)
     if isinstance(model, Path):
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
+    if options.has_baseline:  # a known fault that needs a new process must not seem to be fixed
+        runtimes.target.retire("target")
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
+    subject = replace(subject, is_in_a_used_process=backends.has_used_worker)
 
     workspace.discard_earlier_result()
     with (
@@ -75,6 +80,7 @@ def prepare_and_run(
     ):
         if len(journal):
             listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
+        enter_aims(journal, options, has_test_data=any(subject.inputs.expected))
         budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
         rules = rules_for(subject.case, options, launcher.memory_limit)
         try:
@@ -85,9 +91,14 @@ def prepare_and_run(
                 journal.discard()  # it would only make the corrected command ask for --overwrite
                 workspace.discard_earlier_result()
             raise
-        if not result.failed:
+        if _has_nothing_to_resume(result):
             journal.discard()
         return result
+
+
+def _has_nothing_to_resume(result: Result) -> bool:
+    is_open = result.status == "inconclusive" and is_cut_short(result.unfinished)
+    return result.status not in ("reduced", "unconfirmed") and not is_open
 
 
 def _load_subject(

@@ -4,6 +4,7 @@ from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix
 from bisect_ort.diagnose.placement.fallbacks import faults_and_fallbacks, note_placement
 from bisect_ort.examine.examine import Examination, examine
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.examine.expected_outputs import behind_faults
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.subject import Subject
@@ -44,6 +45,8 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                         break
                     examination.go_on_with(cut_out(trials, fault, findings))
             if findings.faults:
+                if options.wants_every_fault and not (findings.ending or expected.original):
+                    findings.leave(*behind_faults(trials, subject))
                 if options.wants_fix and not findings.remedies.is_fix_settled:
                     repair(trials, examination, findings.faults, options)
                 _pursue_faults_behind(trials, findings)
@@ -95,7 +98,7 @@ def _pursue(trials: Trials, fault: Fault, findings: Findings, options: Options) 
         trials.expect_newer_releases()
     if not findings.number_of(fault):
         fault = minimize(trials, fault, findings.keep)
-    if findings.number_of(fault) or (findings.faults and not options.all):
+    if findings.number_of(fault) or (findings.faults and not options.wants_every_fault):
         findings.add_places(fault)
         return fault
     fault = findings.add(confirm(trials, fault, findings.keep))

@@ -123,7 +123,7 @@ def reduce(
     \b
     Exit codes:
       0 a repro was written       3 the provider cannot be used
-      1 the model does not fail   4 unconfirmed, or a limit ended the check
+      1 the model does not fail   4 unconfirmed, or the check is unfinished
       2 bad input                 5 --fix found no fix
       130 interrupted
     """
@@ -168,7 +168,7 @@ def check(
     \b
     Exit codes, of which the highest wins:
       0 nothing fails     3 the provider cannot be used
-      1 something fails   4 a limit ended the check of a model
+      1 something fails   4 the check of a model is unfinished
       2 bad input         5 --fix found no fix for a model
     """
     from bisect_ort.commands.check import job

@@ -28,7 +28,7 @@ from bisect_ort.rounding.weighing import Results
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
-from bisect_ort.settings.options import MAX_REPEATS, Options, options_from
+from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from
 from bisect_ort.settings.session import choose_target, runtimes_for
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.launcher import Launcher
@@ -86,7 +86,8 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         "tries": min(manifest.tries, MAX_REPEATS),
     }
     chain = ",".join(manifest.target.chain)
-    settings = vars(options_from(recorded | limits | {"ep": chain, "reference": "none"})).copy()
+    options = options_from(recorded | limits | {"ep": chain, "reference": "none"})
+    settings = {name: getattr(options, name) for name in SETTINGS}
     if first_provider_in(flags.get("ep") or chain).name != first_provider_in(chain).name:
         settings["provider_options"] = {}
     for table in ("provider_options", "session_config"):

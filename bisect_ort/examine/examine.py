@@ -10,10 +10,11 @@ from bisect_ort.errors import BadInputError, NothingTakenError
 from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.judging import ConversionJudge
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.examine.expected_outputs import case_of_test_data, contradiction, unexplained, why_not_comparable
 from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.examine.numerics.hidden import find_hidden
 from bisect_ort.examine.numerics.inquiry import Suspicion, inquire, keep_if_past_tolerance
-from bisect_ort.examine.numerics.overflow import overflow_warning
+from bisect_ort.examine.numerics.overflow import unsettled_overflow
 from bisect_ort.examine.numerics.partial import comparable_part
 from bisect_ort.examine.numerics.suspicions import Suspicions
 from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts, reproduce
@@ -25,19 +26,21 @@ from bisect_ort.facts.findings import Findings, Sighting
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
-from bisect_ort.failure.compare import as_failure, describe, format_difference
+from bisect_ort.failure.compare import as_failure, format_difference
 from bisect_ort.failure.thresholds import CLEARLY_WRONG, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import is_flat
-from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import frozen_inputs
 from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 
-EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
+_IN_A_USED_PROCESS = Unfinished(
+    "first_session",
+    "It ran in a process that had served another model, which can hide a fault of a first session.",
+    blocks_a_pass=False,
+)
 _ONLY_IN_PARTS = (
     "Rounding or chance alone changes its output, and it is slow here. So it was run on one set of inputs, and is "
     "verified by the proofs and by a check of each of its parts."
@@ -267,13 +270,13 @@ class Examination:
             passes = replace(
                 passes, coverage=replace(above_outputs, inputs=by_sets.inputs, never_ran=by_sets.never_ran, notes=notes)
             )
+        passes = passes.leaving(*(Unfinished("comparison", note, blocks_a_pass=False) for note in above_outputs.notes))
         if expected.cured:
             return passes
-        if warning := overflow_warning(trials, first):
-            passes = replace(passes, notes=(*passes.notes, warning))
-        if expected.original:
-            return passes
-        return replace(passes, unexpected_outputs=_unexpected_outputs(trials, subject, self.passes[0]))
+        passes = passes.leaving(
+            *unsettled_overflow(trials, first), *[_IN_A_USED_PROCESS] * subject.is_in_a_used_process
+        )
+        return passes if expected.original else _with_test_data(trials, subject, passes)
 
 
 def _refuse_if_not_wanted(trials: Trials, fault: Fault) -> None:
@@ -284,18 +287,16 @@ def _refuse_if_not_wanted(trials: Trials, fault: Fault) -> None:
         raise BadInputError(f"The model fails, but --match does not match its message: {fault.failure.message}")
 
 
-def _unexpected_outputs(trials: Trials, subject: Subject, passes: Passes) -> str | None:
-    """How the target differs from the outputs that came with the inputs, if none of those is missing."""
-    case, expected = subject.untouched.with_runs(subject.inputs.runs), subject.inputs.expected
-    if not any(expected) or subject.inputs.generated or not trials.sees_inside:
-        return None
-    if (got := trials.record_on_target(case, subject.target, trials.rules.full_seconds)) is None:
-        return None
-    drift = 2 * passes.mismatch.worst.relative if passes.mismatch and passes.status == "drift" else 0
-    by_chance = random_values(Index(subject.origins.model.graph))  # no seed makes two runtimes draw alike
-    threshold = suspicious(trials.rules.tolerance, at_least=max(EXPECTED_TOLERANCE, drift))
-    worst = threshold.worst(each for each in trials.differences(case, got, expected) if each.output not in by_chance)
-    return describe(worst, "the test data") if worst else None
+def _with_test_data(trials: Trials, subject: Subject, passes: Passes) -> Passes:
+    """With how the target differs from the outputs that came with the inputs."""
+    if not any(subject.inputs.expected):
+        return passes
+    if obstacle := why_not_comparable(trials, subject):
+        return passes.leaving(obstacle)
+    if (got := trials.record_on_target(case_of_test_data(subject), subject.target, trials.rules.full_seconds)) is None:
+        return passes.leaving(Unfinished("cause", "The model failed once, in the run that was to meet its test data."))
+    difference = contradiction(trials, subject, got)
+    return replace(passes, unexpected_outputs=difference).leaving(unexplained(difference)) if difference else passes
 
 
 def _require_provider(trials: Trials, subject: Subject) -> None:

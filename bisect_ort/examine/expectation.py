@@ -22,8 +22,9 @@ class Expectation:
     on_nearby_inputs: bool = False  # other values and sizes than those that showed `cured`
     in_one_session: bool = False  # all sets of inputs together, so that the search for further faults has them all
     takes_any_gain: bool = False  # drift from the original is a fault too, if restoring some regions is worth it
+    needs_only_a_verdict: bool = False  # on whichever inputs it fails
 
     @property
     def is_verdict_enough(self) -> bool:
-        """Whether only the run that failed is repeated. A fault is then not followed any further."""
-        return not (self.on_usual_inputs or self.on_nearby_inputs)
+        """Whether a fault is not followed any further, as when only the run that failed is repeated."""
+        return self.needs_only_a_verdict or not (self.on_usual_inputs or self.on_nearby_inputs)

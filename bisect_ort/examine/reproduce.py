@@ -88,7 +88,9 @@ def reproduce(
         spent += seen.seconds
         most_seconds = RETRY_SECONDS if attempt else math.inf if attempts.needs_second_run else SLOW_SECONDS
         is_long = not rules.tries and spent > most_seconds
-        if attempt + 1 >= attempts.required and (trials.is_spent or is_long):
+        # A pass needs the second run, and every try that the user asked for. A limit there leaves the check unfinished.
+        may_end_at_a_limit = attempt > 0 and not rules.tries
+        if attempt + 1 >= attempts.required and (is_long or (trials.is_spent and may_end_at_a_limit)):
             return
 
 

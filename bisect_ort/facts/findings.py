@@ -24,7 +24,7 @@ from bisect_ort.units import counted
 
 _FURTHER_FAULTS = "A limit was reached, so there may be further faults."
 _PARTS_LEFT = "A limit ended the check before every part had been tried on its own."
-_INPUTS_LEFT = "A limit was reached before every kind of input had been tried and compared."
+_INPUTS_LEFT = "A limit was reached before every kind of input, and a second run, had been tried and compared."
 _NO_FIX = "A limit was reached before a fix was verified."
 _LEFT_IN_PHASE: dict[str, tuple[Work, str]] = {
     "diagnose": ("diagnosis", "the diagnosis was finished"),

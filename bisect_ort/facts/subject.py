@@ -36,6 +36,7 @@ class Subject:
     script: Script | None = None  # runs it in stages
     environment: Environment
     scratch: Path  # for the files that are made of it, until they are published
+    is_in_a_used_process: bool = False  # its first trial runs in a worker that has served another model
     has_external_data: bool = False
     resume_command: str | None = None  # goes on with this run; None if the model or its inputs came from memory
     is_users_own: bool = True

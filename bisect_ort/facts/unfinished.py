@@ -13,6 +13,8 @@ Work = Literal[
     "overflow",  # the model was not shown to stay within float16's range
     "cause",  # the model fails or differs, and no nodes were found that explain it
     "further_faults",  # a fault was found, and some of the rest of the model was not cleared
+    "hidden_nodes",  # a fault keeps some nodes from being examined, whatever the limits are
+    "first_session",  # the model did not get a new process
     "repro",  # a repro is missing, or may not be minimal
     "diagnosis",
     "workaround",
@@ -29,6 +31,15 @@ class Unfinished:
     text: str  # a sentence for the user
     blocks_a_pass: bool = True  # the verdict needs it, so the model neither passes nor has only known faults
     is_at_a_limit: bool = False  # --max-time or --max-trials ended it, so --resume goes on with it
+
+
+def is_contradiction(piece: Unfinished) -> bool:
+    """Whether it stands for results that differ from the test data."""
+    return piece.work == "test_data" and piece.blocks_a_pass
+
+
+def is_cut_short(pieces: Iterable[Unfinished]) -> bool:
+    return any(each.is_at_a_limit for each in pieces)
 
 
 def merged(*lists: Iterable[Unfinished]) -> tuple[Unfinished, ...]:

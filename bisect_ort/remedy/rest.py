@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from onnx import NodeProto
+
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, OtherPlace, outputs_at
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.hoist import unfolded, with_unique_names
+from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, scopes_in
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.workpiece import Workpiece
@@ -13,6 +17,7 @@ from bisect_ort.slicing.body_slicer import BodySlicer
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.trials import Trials
+from bisect_ort.units import counted
 
 
 def cut_out(trials: Trials, fault: Fault, findings: Findings) -> Case | None:
@@ -25,9 +30,8 @@ def cut_out(trials: Trials, fault: Fault, findings: Findings) -> Case | None:
     others = _other_places(trials, findings.with_known_cause(fault))
     findings.add_places(fault, others)
     trials.begin("reproduce")
-    rest, notes = _without_fault(trials, fault, others)
-    for note in notes:
-        findings.note(note)
+    rest, hidden = _without_fault(trials, fault, others)
+    findings.leave(*(Unfinished("hidden_nodes", text) for text in hidden))
     return rest
 
 
@@ -44,24 +48,49 @@ def _other_places(trials: Trials, fault: Fault) -> list[OtherPlace]:
 
 
 def _without_fault(trials: Trials, fault: Fault, others: Sequence[OtherPlace]) -> tuple[Case | None, list[str]]:
-    """The rest of the model, if anything is left, and notes on what had to go with the fault."""
+    """The rest of the model, if anything is left, and sentences on the nodes that had to go with the fault."""
     if rest := _without_inner_nodes(trials, fault, others):
         return rest, []
     slicer = _slicer(trials, fault, fault.whole)
     index, culprits = slicer.index, fault.culprits | outputs_at(others)
     kept = [position for position in index.operators if culprits.isdisjoint(index.writes[position])]
-    if not kept or len(kept) == len(index.operators) or fault.size_dependence:
-        return None, []
-    if fault.oracle.has_expected_outputs:
-        return slicer.build(kept), []
-    below = set(culprits)  # these nodes have no real values, and made-up ones would fail in ways of their own
+    examined, why = kept, "The fault could not be cut out"
+    if len(kept) == len(index.operators) or fault.size_dependence:
+        examined = []
+    elif not fault.oracle.has_expected_outputs:
+        examined, why = _apart_from(index, culprits, kept), "The reference cannot get past a failing node"
+    rest = slicer.build(examined) if examined else None
+    left_out = [index.nodes[position] for position in set(kept) - set(examined if rest else ())]
+    owners = [index.nodes[position] for position in set(index.operators) - set(kept)]
+    hidden = {why: _count(left_out), "A failing If, Loop or Scan was cut out whole": _beside_the_fault(owners, fault)}
+    return rest, [
+        f"{reason}, so the search for further faults left out {counted(count, 'node')}."
+        for reason, count in hidden.items()
+        if count
+    ]
+
+
+def _apart_from(index: Index, culprits: frozenset[str], kept: list[int]) -> list[int]:
+    """The nodes below the culprits have no real values, and made-up ones would fail in ways of their own."""
+    below = set(culprits)
     for position in index.operators:
         if not below.isdisjoint(index.reads[position]):
             below.update(index.writes[position])
-    rest = slicer.build([position for position in kept if below.isdisjoint(index.writes[position])])
-    if below == culprits:
-        return rest, []
-    return rest, ["The reference cannot get past a failing node, so the nodes below it were not examined."]
+    return [position for position in kept if below.isdisjoint(index.writes[position])]
+
+
+def _inner_nodes(owners: Sequence[NodeProto]) -> list[NodeProto]:
+    return [node for owner in owners for body in bodies_of(owner) for node in nodes_in(body) if not is_constant(node)]
+
+
+def _count(nodes: Sequence[NodeProto]) -> int:
+    return len(nodes) + len(_inner_nodes(nodes))
+
+
+def _beside_the_fault(owners: Sequence[NodeProto], fault: Fault) -> int:
+    """How many nodes in these bodies are no part of the repro."""
+    needed = {(node.op_type, *node.output[:1]) for node in nodes_in(fault.best.model.graph)}
+    return sum((node.op_type, *node.output[:1]) not in needed for node in _inner_nodes(owners))
 
 
 def _slicer(trials: Trials, fault: Fault, case: Case) -> Slicer:

@@ -6,16 +6,22 @@ from dataclasses import replace
 
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.fix import Remedies
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.types import named_sizes
 from bisect_ort.remedy.verify import Candidate, Verification, as_workaround, verify
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
+
+_ONLY_THESE_SHAPES = Unfinished(
+    "inputs", "With fixed dimensions, only the inputs that failed were tried.", blocks_a_pass=False
+)
 
 
 def change_settings(trials: Trials, findings: Findings, options: Options) -> None:
@@ -34,17 +40,28 @@ def change_settings(trials: Trials, findings: Findings, options: Options) -> Non
         sentences = [f"With {other[0]}, the whole model {other[1].result}."]
         if findings.remedies.workaround:
             sentences.append("The workaround covers that too.")
-        if not options.all:
+        if not options.wants_every_fault:
             sentences.append("Use --all to find every fault.")
         findings.note(" ".join(sentences))
 
 
 def verify_settings(trials: Trials, fault: Fault, cure: Cure) -> Verification:
+    """The inputs that failed come first, and then every other set that a pass needs."""
     subject = replace(fault.subject, target=cure.applied_to(fault.oracle.target))
     if fault.left and (left := trials.placed(subject.untouched, subject.target.keeping_names()).left):
         is_same = any(each.op_type == fault.left.op_type for each in left)
         return Verification(Verdict.SAME if is_same else Verdict.OTHER, f"leaves {left[0].op_type} to the CPU provider")
-    return verify(trials, Candidate.for_the_same_run(fault, subject))
+    has_other_inputs = bool(subject.inputs.generated) and len(fault.inputs.runs) <= len(subject.case.runs)
+    if not has_other_inputs:  # the run that failed has the user's own inputs, or every set
+        return verify(trials, Candidate.for_the_same_run(fault, subject))
+    if cure.free_dimensions:
+        verified = verify(trials, Candidate.for_the_same_run(fault, subject))
+        return replace(verified, passes=verified.passes.leaving(_ONLY_THESE_SHAPES))
+    phase = trials.phase
+    try:
+        return verify(trials, Candidate(subject, Expectation(cured=fault, needs_only_a_verdict=True)))
+    finally:
+        trials.begin(phase)
 
 
 class _Attempts:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, Sighting, places_of
 from bisect_ort.facts.fix import Remedies
-from bisect_ort.facts.unfinished import merged
+from bisect_ort.facts.unfinished import is_cut_short, merged
 from bisect_ort.graph.case import Case
 from bisect_ort.render.templating import compile_ahead
 from bisect_ort.render.text import printable
@@ -68,6 +69,8 @@ class Publisher:
         if self._findings.faults:
             return self._write_reports()
         report = report_without_repro(self._findings, self._trials.counts())
+        if self._options.resume and (self._top.has_confirmed_repro or self._top.of_fault(1).has_confirmed_repro):
+            raise _not_met_again(report)
         self._top.write_json(report)
         self._top.write_page_without_repro(report)
         return Result(
@@ -229,6 +232,18 @@ class Publisher:
     def _write_case(self, folder: OutputFolder, fault: Fault, name: str) -> None:
         expected = self._trials.record(fault.best) if fault.oracle.threshold else None
         folder.write_unconfirmed(fault.best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
+
+
+def _not_met_again(report: Report) -> BisectError:
+    """For a resumed run that has no fault, beside an earlier one's repro. The report on that repro must stay."""
+    if is_cut_short(report.unfinished):
+        return BisectError(
+            "A limit was reached before the earlier run's fault was met again. Resume with a higher one."
+        )
+    return BadInputError(
+        "Cannot resume: the earlier run wrote a repro, and with these options the model shows no fault. "
+        "Run as before, or start again with --overwrite."
+    )
 
 
 def _placement_in_words(report: Report) -> str | None:

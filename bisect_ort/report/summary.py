@@ -56,8 +56,6 @@ def lines_without_repro(report: Report) -> list[str]:
         lines = [f"{who}."]
     else:
         lines = [f"{who} and agrees with {report.environment.reference}{', in part' if left_out else ''}."]
-    if report.unexpected_outputs:
-        lines.append(f"It differs from its test data, though. {report.unexpected_outputs}")
     return [*lines, *_extent(report), *wording.unfinished(report), "There is nothing to reduce."]
 
 

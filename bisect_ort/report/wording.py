@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
-from bisect_ort.facts.unfinished import Unfinished, blocking
+from bisect_ort.facts.unfinished import Unfinished, blocking, is_cut_short
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.render import snippets
 from bisect_ort.report import mismatch_wording
@@ -131,10 +131,9 @@ def not_compared(left_out: NotCompared) -> str:
 
 
 def unfinished(report: Report) -> list[str]:
-    """What was left undone, but for what is said beside a remedy, or among the results that were not compared."""
-    said = [each.text for each in report.unfinished if each.work not in ("verification", "comparison")]
-    can_go_on = any(each.is_at_a_limit for each in report.unfinished)
-    return [*said, *["--resume goes on from here, and takes new limits."] * can_go_on]
+    """What was left undone, but for what is said elsewhere, as beside a remedy or below the table of `check`."""
+    said = [each.text for each in report.unfinished if each.work not in ("verification", "comparison", "first_session")]
+    return [*said, *["--resume goes on from here, and takes new limits."] * is_cut_short(report.unfinished)]
 
 
 def not_verified(pieces: Sequence[Unfinished]) -> list[str]:

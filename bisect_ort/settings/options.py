@@ -180,6 +180,9 @@ class Options:
     )] = True
     # fmt: on
 
+    # No user sets this. For a baseline, `check` finds every fault, and the first keeps the folder that it has alone.
+    has_baseline: bool = False
+
     def __post_init__(self) -> None:
         for name, setting in SETTINGS.items():
             setting.check(getattr(self, name))
@@ -212,8 +215,16 @@ class Options:
         return self.fix or self.fix_for_shapes
 
     @property
+    def wants_every_fault(self) -> bool:
+        return self.all or self.has_baseline
+
+    @property
     def wants_every_place(self) -> bool:
-        return self.all or self.split
+        return self.wants_every_fault or self.split
+
+    @property
+    def has_default_reference(self) -> bool:
+        return self.reference == "cpu" and not self.reference_python
 
     @property
     def timeout_seconds(self) -> float | None:
@@ -228,7 +239,7 @@ class Options:
         return parse_size(self.memory_limit) if isinstance(self.memory_limit, str) else self.memory_limit
 
 
-SETTINGS: dict[str, Setting] = {option.name: get_args(option.type)[1] for option in fields(Options)}
+SETTINGS: dict[str, Setting] = {each.name: get_args(each.type)[1] for each in fields(Options) if get_args(each.type)}
 
 
 def options_from(given: Mapping[str, Any]) -> Options:

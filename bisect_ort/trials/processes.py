@@ -241,6 +241,7 @@ def proven_backends(
     evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(reference_in(runtimes.onnx), "onnx.reference", True)]
     return Backends(
         runner=runner,
+        has_used_worker=not command and runtimes.target.has_warm("target"),
         reference=reference_in(runtimes.reference) if runtimes.reference else None,
         evaluators=evaluators[::-1] if is_onnx_first else evaluators,
         second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),

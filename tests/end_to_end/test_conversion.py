@@ -260,7 +260,7 @@ def test_a_fault_of_the_runtime_is_not_blamed_on_the_conversion():
 @pytest.mark.slow
 def test_overflow_is_found_from_the_float16_model_alone():
     result = reduce(half_norm())
-    assert not result.failed
+    assert (result.status, [each.work for each in result.unfinished]) == ("inconclusive", ["overflow"])
     assert "Pow '/net/Pow_1' reaches" in result.summary
     assert "ends at 65,504" in result.summary
     assert "overflows" not in reduce(convert_float_to_float16(deep(2)), overwrite=True).summary

@@ -167,6 +167,7 @@ def test_the_public_names():
         "Fault",
         "Result",
         "RuntimeUnusableError",
+        "Unfinished",
         "assert_passes",
         "reduce",
     ]

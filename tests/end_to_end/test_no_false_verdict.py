@@ -110,7 +110,7 @@ def test_random_outputs_are_not_held_to_their_test_data_but_the_others_are(negat
     half = np.float32([0.5])
     for file, array in {"input_0": half, "output_0": np.float32([7]), "output_1": negated * half}.items():
         onnx.save_tensor(numpy_helper.from_array(array), f"data/{file}.pb")
-    assert not reduce(parse(text), inputs="data", tries=1).failed
+    assert reduce(parse(text), inputs="data", tries=1).failed == is_reported
     assert ("'n'" in (report_in()["unexpected_outputs"] or "")) == is_reported
     assert "coin" not in (report_in()["unexpected_outputs"] or "")
 

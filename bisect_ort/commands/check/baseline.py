@@ -1,15 +1,18 @@
 """The failures that a project already knows of, so that its CI fails only on new ones."""
 
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.errors import BadInputError
+from bisect_ort.facts.unfinished import Unfinished, blocking
 from bisect_ort.failure.signature import Signature
 from bisect_ort.report.records import read_record
 from bisect_ort.report.writer import to_json, write_report
+from bisect_ort.units import counted
 
 BASELINE_VERSION = 1
 
@@ -21,6 +24,8 @@ class Known:
     operators: list[str]
     note: str = ""
     trigger: list[str] = field(default_factory=list)  # an entry without one stands for any
+    places: int | None = None  # how many it excuses; an entry without a number excuses any
+    hides: list[str] = field(default_factory=list)  # what the model's faults keep from being examined
 
     def is_shown_by(self, fault: FaultRecord) -> bool:
         return fault.is_same_as(self.signature, self.operators, self.trigger)
@@ -39,30 +44,81 @@ class Baseline:
             raise BadInputError(f"The baseline {path} does not exist. Make it with --update-baseline.")
         self._known = read_record(path, _Stored, BASELINE_VERSION).failures if path.exists() else []
 
-    def _key(self, checked: Checked) -> str:
+    def _key(self, model: str) -> str:
         try:
-            return Path(os.path.relpath(checked.model, self._path.parent)).as_posix()
+            return Path(os.path.relpath(model, self._path.parent)).as_posix()
         except ValueError:  # on another drive
-            return Path(checked.model).absolute().as_posix()
+            return Path(model).absolute().as_posix()
 
-    def _entries(self, checked: Checked) -> list[Known]:
-        key = self._key(checked)
+    def entries_of(self, model: str) -> list[Known]:
+        key = self._key(model)
         return [known for known in self._known if Path(known.model.replace("\\", "/")) == Path(key)]
 
     def excuse(self, checked: Checked) -> None:
-        entries = self._entries(checked)
-        if checked.faults and all(any(known.is_shown_by(fault) for known in entries) for fault in checked.faults):
+        """A model is known if all its faults are, in no more places, and the search for further ones was finished."""
+        entries = self.entries_of(checked.model)
+        if not checked.faults or not all(_entries_for(fault, entries) for fault in checked.faults):
+            return
+        if spread := _in_further_places(checked.faults, entries):
+            checked.remark(f"It is in {counted(spread.places, 'place')}, which is more than the baseline has.")
+        elif gaps := [each for each in blocking(checked.unfinished) if not _is_accepted(each, entries)]:
+            checked.status, checked.exit_code = "inconclusive", max(4, checked.exit_code)
+            checked.remark("That is known, but the model may have a new fault too.")
+            if all(each.work == "hidden_nodes" for each in gaps):
+                checked.remark("--update-baseline accepts what a known fault hides.")
+        else:
             checked.status, checked.exit_code = "known", 0
+            if any(known.places is None for known in entries):
+                checked.remark("The baseline does not count its places. --update-baseline adds that.")
 
     def is_fixed(self, checked: Checked) -> bool:
-        return checked.status == "passed" and bool(self._entries(checked))
+        entries = self.entries_of(checked.model)
+        return checked.status == "passed" and bool(entries) and all(_would_show(known, checked) for known in entries)
 
     def update(self, results: Sequence[Checked]) -> None:
-        """Models that were not checked keep their entries, and a failure that stays keeps its note."""
+        """A model whose check is unfinished keeps its entries as they are."""
         for checked in (each for each in results if each.status == "passed" or each.faults):
-            old = self._entries(checked)
-            self._known = [known for known in self._known if known not in old]
-            for fault in checked.faults:
-                fresh = Known(self._key(checked), fault.signature, fault.operators, fault.headline, fault.trigger)
-                self._known.append(next((known for known in old if known.is_shown_by(fault)), fresh))
+            if all(each.work == "hidden_nodes" for each in blocking(checked.unfinished)):
+                self._replace_entries(checked)
+            else:
+                checked.remark("The baseline was not updated for this model, since its check is unfinished.")
         write_report(self._path, to_json(_Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: known.model))))
+
+    def _replace_entries(self, checked: Checked) -> None:
+        """A failure that stays keeps its note. So does an entry that this check could not have shown."""
+        old, hides = self.entries_of(checked.model), [each.text for each in blocking(checked.unfinished)]
+        self._known = [known for known in self._known if known not in old]
+        for fault in checked.faults:
+            fresh = Known(self._key(checked.model), fault.signature, fault.operators, fault.headline, fault.trigger)
+            self._known.append(replace(next(iter(_entries_for(fault, old)), fresh), places=fault.places, hides=hides))
+        unseen = (known for known in old if not any(map(known.is_shown_by, checked.faults)))
+        self._known += [known for known in unseen if not _would_show(known, checked)]
+
+
+def _entries_for(fault: FaultRecord, entries: Sequence[Known]) -> list[Known]:
+    return [known for known in entries if known.is_shown_by(fault)]
+
+
+def _in_further_places(faults: Sequence[FaultRecord], entries: Sequence[Known]) -> FaultRecord | None:
+    """A fault with more places than its entries excuse. Faults that fit the same entry share its number."""
+    for fault in faults:
+        own = _entries_for(fault, entries)
+        sharing = [other for other in faults if all(known in own for known in _entries_for(other, entries))]
+        excused = sum(math.inf if known.places is None else known.places for known in own)
+        if sum(other.places for other in sharing) > excused:
+            return fault
+    return None
+
+
+def _is_accepted(gap: Unfinished, entries: Sequence[Known]) -> bool:
+    """The text counts the nodes that are hidden, so a model that has gained some there is not excused."""
+    return gap.work == "hidden_nodes" and any(gap.text in known.hides for known in entries)
+
+
+def _would_show(known: Known, checked: Checked) -> bool:
+    """Whether the check would have met this failure, if the model still had it."""
+    if blocking(checked.unfinished):
+        return False
+    if known.signature.kind == "fallback":
+        return checked.refuses_fallback
+    return known.signature.kind != "mismatch" or checked.not_compared is None

@@ -9,6 +9,7 @@ from typing import Literal
 
 from bisect_ort import api
 from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
+from bisect_ort.facts.unfinished import Unfinished, blocking, is_contradiction
 from bisect_ort.failure.signature import Signature
 from bisect_ort.progress import Listener
 from bisect_ort.report import conversion_wording, placement_wording, wording
@@ -32,6 +33,7 @@ class FaultRecord:
     repro: str | None = None  # the archive, relative to the model's folder of results
     trigger: list[str] = field(default_factory=list)  # its aspects
     trigger_text: str | None = None
+    places: int = 1  # in the model, as far as they were looked for
 
     def is_same_as(self, signature: Signature, operators: list[str], trigger: list[str]) -> bool:
         """A repro that a limit cut short has further operators."""
@@ -58,6 +60,11 @@ class Checked:
     not_compared: str | None = None  # as in `Result`
     coverage: str | None = None
     fixed_model: str | None = None  # with --fix; relative to the model's folder of results
+    unfinished: list[Unfinished] = field(default_factory=list)
+    refuses_fallback: bool = False  # it was checked with --no-cpu-fallback
+
+    def remark(self, sentence: str) -> None:
+        self.message = f"{self.message} {sentence}".lstrip()
 
 
 @dataclass(frozen=True)
@@ -86,31 +93,48 @@ def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None
 
 def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked:
     result = api.run(task.model, task.options, listener, kept=kept)
-    unexpected = None if result.failed else read_report(result.out).unexpected_outputs
-    if unexpected and task.options.reference == "cpu" and not task.options.reference_python:
-        # The CPU provider gives the same unexpected answer, so only another reference can find the node.
-        listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
-        result = api.run(task.model, replace(task.options, reference="onnx"), listener, kept=kept)
-    if result.status == "inconclusive":
-        return task.record("inconclusive", 4, result.summary)
-    if result.fixed:
-        fixed = result.fixed.relative_to(result.out).as_posix()
-        return replace(task.record("failed", 1), faults=_faults_of(result), fixed_model=fixed)
-    if result.status == "reduced" and task.options.wants_fix and (no_fix := read_report(result.out).no_fix):
-        return replace(task.record("failed", NOT_FIXED, f"No fix. {no_fix.reason}"), faults=_faults_of(result))
-    if result.failed:
-        return replace(task.record("failed", 1), faults=_faults_of(result))
-    if unexpected:
-        fault = FaultRecord("Differs from its test data", unexpected, Signature("mismatch", "run"), [], True)
-        return replace(task.record("failed", 1), faults=[fault])
-    remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
     report = read_report(result.out)
+    faults = _faults_of(result) if result.status in ("reduced", "unconfirmed") else []
+    faults += [_of_test_data(report, each) for each in result.unfinished if is_contradiction(each)]
+    unfinished = [each for each in result.unfinished if not is_contradiction(each)]
+    if faults:
+        checked = _failed(task, result, report)
+        for each in blocking(unfinished):
+            checked.remark(each.text)
+    elif result.failed:
+        checked = task.record("inconclusive", 4, result.summary)
+    else:
+        checked = task.record("passed", 0, " ".join(_remarks_on_a_pass(result, report)))
+    return replace(
+        checked,
+        faults=faults,
+        unfinished=unfinished,
+        not_compared=result.not_compared,
+        coverage=result.coverage,
+        refuses_fallback=task.options.no_cpu_fallback,
+    )
+
+
+def _failed(task: Task, result: Result, report: Report) -> Checked:
+    if result.fixed:
+        return replace(task.record("failed", 1), fixed_model=result.fixed.relative_to(result.out).as_posix())
+    if result.status == "reduced" and task.options.wants_fix and report.no_fix:
+        return task.record("failed", NOT_FIXED, f"No fix. {report.no_fix.reason}")
+    return task.record("failed", 1)
+
+
+def _of_test_data(report: Report, piece: Unfinished) -> FaultRecord:
+    """The user has said what is right, so this is a failure even though no node can be named."""
+    message = report.unexpected_outputs or piece.text
+    return FaultRecord("Differs from its test data", message, Signature("mismatch", "run"), [], True)
+
+
+def _remarks_on_a_pass(result: Result, report: Report) -> list[str]:
+    remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
     remarks += conversion_wording.comparison(report.conversion) if report.conversion else []
     remarks += [*wording.unfinished(report), *report.notes]
     remarks += placement_wording.of_the_model(report) if report.placement and report.placement.left_to_cpu else []
-    remarks += filter(None, [result.not_compared, result.coverage])
-    passed = task.record("passed", 0, " ".join(remarks))
-    return replace(passed, not_compared=result.not_compared, coverage=result.coverage)
+    return [*remarks, *filter(None, [result.not_compared, result.coverage])]
 
 
 def _faults_of(result: Result) -> list[FaultRecord]:
@@ -135,6 +159,7 @@ def _faults_of(result: Result) -> list[FaultRecord]:
                 Path(folder, "repro.zip").as_posix() if is_confirmed else None,
                 _aspects_of(report),
                 report.diagnosis.trigger[0].failing if report.diagnosis and report.diagnosis.trigger else None,
+                max(1, len(report.places)),
             )
         )
     return records

@@ -56,6 +56,13 @@ def check(
     tasks = [
         _task(model, out / name, settings, flags) for model, name in zip(models, folder_names(models), strict=True)
     ]
+    if baseline:  # a known fault must not hide a new one
+        tasks = [
+            replace(task, options=replace(task.options, has_baseline=True))
+            if outputs.update_baseline or baseline.entries_of(task.name)
+            else task
+            for task in tasks
+        ]
     results = {task.name: skipped(task, "The job ended before it was finished.") for task in tasks}
     with contextlib.ExitStack() as stack:
         if scheduler:

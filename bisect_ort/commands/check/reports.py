@@ -68,10 +68,16 @@ def _totals(results: Sequence[Checked]) -> str:
 
 
 def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
+    in_used = sum(any(each.work == "first_session" for each in checked.unfinished) for checked in results)
+    used = (
+        f"{counted(in_used, 'model')} ran in a process that had served another, which can hide a fault of a first "
+        "session. `bisect-ort MODEL` starts a new one."
+    )
     shared = [group for group in groups_of(results) if len(group.models) > 1]
     return [
         *(f"Same reason ({_reason(group.fault)}): {', '.join(group.models)}" for group in shared),
         *(f"Now fixed, and can leave the baseline: {model}" for model in fixed),
+        *[used] * bool(in_used),
     ]
 
 
@@ -117,6 +123,11 @@ def _markdown_row(checked: Checked) -> str:
     return f"| {' | '.join(map(markdown, (checked.status, checked.model, _what(checked), ', '.join(files))))} |"
 
 
+def _extent(checked: Checked) -> list[str | None]:
+    """What the check has covered, and what it has left undone."""
+    return list(dict.fromkeys([checked.not_compared, checked.coverage, *(each.text for each in checked.unfinished)]))
+
+
 def as_junit(results: Sequence[Checked], out: Path) -> str:
     """XML cannot hold control characters even when escaped, so they are spelled out."""
     tags = {"failed": "failure", "error": "error", "inconclusive": "error", "known": "skipped", "skipped": "skipped"}
@@ -146,7 +157,7 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
                     ]
                 ).strip()
             )
-        if said := [printable(text) for text in (checked.not_compared, checked.coverage) if text]:
+        if said := [printable(text) for text in _extent(checked) if text]:
             ElementTree.SubElement(case, "system-out").text = "\n".join(said)  # Jenkins takes no `properties` here
     ElementTree.indent(suites)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(suites, encoding="unicode") + "\n"

@@ -41,7 +41,7 @@ def faults_and_fallbacks(trials: Trials, examination: Examination, *, is_fallbac
     if is_fallback_a_fault and findings.faults and not findings.placement:
         nodes = counted(findings.subject.case.node_count, "node")
         text = f"A fault hides which of the model's {nodes} the provider leaves to the CPU provider."
-        findings.leave(Unfinished("further_faults", text))
+        findings.leave(Unfinished("hidden_nodes", text))
     # Not by their cost, since times vary, and a baseline must meet the same fault each time.
     for group in sorted(groups if is_fallback_a_fault else [], key=lambda each: (-len(each.nodes), each.op_type)):
         fault = _fault_of(trials, findings, group, examination.first_inputs)

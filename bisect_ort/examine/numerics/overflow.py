@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from bisect_ort.facts.measurements import LARGEST_HALF, ROUNDS_TO_INFINITY, Overflow
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.distance import largest_distance
 from bisect_ort.failure.precision import FLOAT16, precision_of
 from bisect_ort.graph.case import Case, Feeds
@@ -44,13 +45,19 @@ def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
     return None
 
 
-def overflow_warning(trials: Trials, whole: Case) -> str | None:
-    """For a model that passes."""
+def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
+    """For a model that shows no fault. Overflow that harms its outputs has no repro on this target, and is no pass."""
     try:
         overflow = _measure(trials, whole)
     except _NotMeasurableError:
-        return "Whether float16 overflows in it is not known: the reference could not run it in float32."
-    return overflow.warning if overflow else None
+        text = "Whether float16 overflows in it is not known: the reference could not run it in float32."
+        return [Unfinished("overflow", text, blocks_a_pass=False)]
+    if overflow:
+        advice = "On a provider that shows it, --fix computes those nodes in float32."
+        return [Unfinished("overflow", f"{overflow.warning} {advice}")]
+    if {"Loop", "Scan"} & set(whole.operators) and precision_of(whole.model).name == "float16":
+        return [Unfinished("overflow", "Whether float16 overflows inside its loops is not known.", blocks_a_pass=False)]
+    return []
 
 
 def _measure(trials: Trials, whole: Case) -> Overflow | None:
