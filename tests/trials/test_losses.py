@@ -42,7 +42,8 @@ def test_a_lost_device_is_reduced_and_explained_with_few_losses(length, place, n
     assert diagnosis["blame"] == "kernel"
     assert [each["aspect"] for each in diagnosis["trigger"]] == ["dynamic_shape"] * needs_dynamic_shape
     rewritten = [case for case in losses if set(case.operators) - {"Sin", "Cosh"}]  # no rewrite helps here
-    assert len(losses) - len(rewritten) * fix <= MOST_FOR_A_FAULT
+    asked_twice = fix and not needs_dynamic_shape  # whether static shapes help: before the repair, and of the repro
+    assert len(losses) - len(rewritten) * fix <= MOST_FOR_A_FAULT + asked_twice
 
 
 def test_a_kind_of_variation_that_loses_the_device_is_given_up():
