@@ -4,7 +4,6 @@ from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix
 from bisect_ort.diagnose.placement.fallbacks import faults_and_fallbacks, note_placement
 from bisect_ort.examine.examine import Examination, examine
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.examine.expected_outputs import behind_faults
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
 from bisect_ort.facts.subject import Subject
@@ -44,9 +43,9 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                     if not options.wants_every_place:
                         break
                     examination.go_on_with(cut_out(trials, fault, findings))
+                if options.wants_every_fault:
+                    examination.finish_behind_faults()
             if findings.faults:
-                if options.wants_every_fault and not (findings.ending or expected.original):
-                    findings.leave(*behind_faults(trials, subject))
                 if options.wants_fix and not findings.remedies.is_fix_settled:
                     repair(trials, examination, findings.faults, options)
                 _pursue_faults_behind(trials, findings)

@@ -10,7 +10,13 @@ from bisect_ort.errors import BadInputError, NothingTakenError
 from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.judging import ConversionJudge
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.examine.expected_outputs import case_of_test_data, contradiction, unexplained, why_not_comparable
+from bisect_ort.examine.expected_outputs import (
+    behind_faults,
+    case_of_test_data,
+    contradiction,
+    unexplained,
+    why_not_comparable,
+)
 from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.examine.numerics.hidden import find_hidden
 from bisect_ort.examine.numerics.inquiry import Suspicion, inquire, keep_if_past_tolerance
@@ -77,6 +83,17 @@ class Examination:
     def go_on_with(self, rest: Case | None) -> None:
         """The next fault is looked for in this: what is left of the model without the last one."""
         self._rest = rest
+
+    def finish_behind_faults(self) -> None:
+        """Does on the reference what a fault has kept the examination from: the test data, and float16's range."""
+        trials, subject, findings = self._trials, self._subject, self.findings
+        if findings.ending or self._expected.original or not findings.faults:
+            return
+        if any(fault.reference_failure for fault in findings.faults):
+            return
+        findings.leave(*behind_faults(trials, subject))
+        if not any(fault.mismatch for fault in findings.faults):  # a wrong result may be that very overflow
+            findings.leave(*unsettled_overflow(trials, subject.untouched.with_runs(self.first_inputs.runs)))
 
     def __iter__(self) -> Iterator[Fault]:
         outcome, subject = self._on_every_set(), self._subject
@@ -271,8 +288,8 @@ class Examination:
                 passes, coverage=replace(above_outputs, inputs=by_sets.inputs, never_ran=by_sets.never_ran, notes=notes)
             )
         passes = passes.leaving(*(Unfinished("comparison", note, blocks_a_pass=False) for note in above_outputs.notes))
-        if expected.cured:
-            return passes
+        if expected.cured:  # a fixed model is held to the same range as the user's own
+            return passes.leaving(*unsettled_overflow(trials, first)) if expected.on_nearby_inputs else passes
         passes = passes.leaving(
             *unsettled_overflow(trials, first), *[_IN_A_USED_PROCESS] * subject.is_in_a_used_process
         )

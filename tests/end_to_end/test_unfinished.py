@@ -102,3 +102,15 @@ def test_a_workaround_must_hold_on_every_set_of_generated_inputs(other_branch, h
     result = reduce(parse(text, start=noise(6), vector=noise(4), **RELU_CLIP))
     assert (result.faults[0].workaround is not None) == has_workaround
     assert ("fails in a new way" in result.summary) != has_workaround
+
+
+@pytest.mark.slow
+@on_release("1.32.0")
+def test_a_fault_hides_neither_test_data_nor_overflow_from_a_search_for_all_or_from_its_fix():
+    nodes = "h = Cast<to=10>(A)\n big = Mul(h, k)\n square = Mul(big, big)\n root = Sqrt(square)\n Y = Cast<to=1>(root)"
+    model = parse(
+        f"g (float[2] X) => (float[2] Y) {{ {relu_clip_nodes('X', 'A')} {nodes} }}", k=np.float16(900), **RELU_CLIP
+    )
+    result = reduce(with_test_data(model, [1, 1], [9, 9]), all=True, fix=True)
+    assert [each.work for each in result.unfinished] == ["test_data", "overflow", "verification"]
+    assert "The check is unfinished. Float16 overflows" in result.summary
