@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import signal
 import sys
@@ -26,6 +27,18 @@ def own_folders(tmp_path, monkeypatch):
     for name in ("GITHUB_STEP_SUMMARY", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+
+
+@pytest.fixture(autouse=True)
+def rewrite_errors():
+    """The search passes over a rewrite that raises, and a test must not. One that expects errors empties this list."""
+    errors, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: errors.append(record.getMessage())
+    logger = logging.getLogger("bisect_ort.remedy.rewrites")
+    logger.addHandler(handler)
+    yield errors
+    logger.removeHandler(handler)
+    assert not errors, "\n".join(dict.fromkeys(errors))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ result goes through a Where, on a condition that only the provider has.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
@@ -97,7 +98,7 @@ def _stand_in(site: Site, position: int) -> str:
         ("Resize", "scales"): lambda: np.zeros(0, np.float32),
         ("Pad", "constant_value"): lambda: np.zeros((), site.dtype(data)),
         ("Slice", "axes"): lambda: np.arange(site.size(site.input(1), 0), dtype=site.dtype(site.input(1))),
-        ("Clip", "min"): lambda: np.array(float_limits(site.dtype(data)).min, site.dtype(data)),
+        ("Clip", "min"): lambda: _lowest(site.dtype(data)),
         ("STFT", "window"): lambda: np.ones(site.constant(site.input(3)).item(), site.dtype(data)),
     }
     if site.op_type in ("LSTM", "GRU", "RNN") and name == "sequence_lens":
@@ -106,6 +107,10 @@ def _stand_in(site: Site, position: int) -> str:
     if site.op_type in ("LSTM", "GRU", "RNN") and name == "B":
         return site.value(np.zeros((site.size(site.input(1), 0), 2 * site.size(site.input(1), 1)), site.dtype(data)))
     return site.value(plain[site.op_type, name]()) if (site.op_type, name) in plain else ""
+
+
+def _lowest(dtype: np.dtype[Any]) -> Array:
+    return np.array(float_limits(dtype).min if is_float(dtype) else np.iinfo(dtype).min, dtype)
 
 
 def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.dtype[np.generic] | None) -> str:

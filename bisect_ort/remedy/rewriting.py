@@ -13,6 +13,7 @@ from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
+from bisect_ort.remedy.rewrites.apply import reporting_errors
 from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.runtime.ort_log import LogFacts
@@ -129,6 +130,19 @@ class RepairSearch:
 
     def repairs(self) -> Iterator[Repair]:
         """Each runs its trials only when it is asked for."""
+        repairs = self._repairs()
+        while True:
+            with reporting_errors(self._note_once):
+                repair = next(repairs, None)
+            if repair is None:
+                return
+            yield repair
+
+    def _note_once(self, name: str, result: str) -> None:
+        if (experiment := Experiment(name, result)) not in self.tried:
+            self.tried.append(experiment)
+
+    def _repairs(self) -> Iterator[Repair]:
         singles = sorted(self._singles(), key=self._promise)
         last_resorts = [repair for repair in singles if any(step.is_last_resort for step in repair.steps)]
         usual = [repair for repair in singles if repair not in last_resorts and not self._is_unlikely(repair)]
@@ -157,8 +171,7 @@ class RepairSearch:
     def _is_ruled_out(self, repair: Repair) -> bool:
         kinds = {repair.kind, *(step.name for step in repair.steps)}
         if harmful := sorted(kinds & self._losses.harmful):
-            left_out = Experiment(repair.name, f"not tried again, since {harmful[0]} has reset the GPU")
-            self.tried += [] if left_out in self.tried else [left_out]
+            self._note_once(repair.name, f"nothing more was tried, since {harmful[0]} has reset the GPU")
         return bool(harmful) or repair.carrier in self._carriers_of_the_provider
 
     def _why_no_detour(self, repair: Repair, case: _FailingCase, edited: Edited) -> str | None:
@@ -167,12 +180,12 @@ class RepairSearch:
             return None
         logged = case.placement_of(edited)
         if not logged.node_counts:
-            return "not run, since no session shows where its nodes go"
+            return "nothing was run, since no session shows where the nodes go"
         if takes_carrier(repair.carrier, logged):
             self._carriers_of_the_provider.add(repair.carrier)
-            return f"not run, since the provider takes the carrier {repair.carrier}"
+            return f"nothing was run, since the provider takes the carrier {repair.carrier}"
         if not are_on_the_cpu(list(map(place_of, edited.nodes)), logged):
-            return "not run, since its nodes stay on the provider"
+            return "nothing was run, since the nodes stay on the provider"
         return None
 
     def _complaint(self, repair: Repair, piece: Workpiece, edited: Edited) -> str | None:

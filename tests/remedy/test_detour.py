@@ -14,6 +14,7 @@ NODES = {
     "float16": ("float16[N,4] x", "y = Softmax(x)", {}, noise(3, 4).astype(np.float16)),
     "an omitted input": ("float[N,4] x", 'y = Resize(x, "", "", to)', {"to": np.int64([3, 8])}, noise(3, 4)),
     "a scalar": ("int64 x", "y = Div(x, two)", {"two": np.int64(2)}, np.array(7)),
+    "no lower bound": ("int32[N] x", 'y = Clip(x, "", top)', {"top": np.int32(2)}, np.int32([-(2**31), 5])),
     "flags": ("bool[N] x", "y = Not(x)", {}, np.array([True, False])),
     "nothing": ("float[N,4] x", "y = Sin(x)", {}, noise(0, 4)),
 }

@@ -183,12 +183,13 @@ def test_sizes_that_are_used_twice_at_every_step_are_followed_once(workshop):
     assert onnx.numpy_helper.to_array(constant.attribute[0].t).tolist() == [3]
 
 
-def test_a_rewrite_that_raises_is_passed_over(workshop):
+def test_a_rewrite_that_raises_is_passed_over(workshop, rewrite_errors):
     def build(site):
         raise TypeError
 
     piece = workshop.workpiece(workshop.case(one_node("Neg(X)", noise(2)), X=noise(2)))
     assert piece.replacement(piece.nodes["Y"], [replace(REWRITES[0], operators=(), build=build)]) is None
+    assert "TypeError on Neg" in rewrite_errors.pop()
 
 
 def test_the_attributes_of_the_runtimes_own_operators_have_its_defaults():

@@ -52,8 +52,8 @@ def test_a_carrier_that_the_provider_has_is_never_run(workshop, losses, monkeypa
     assert bool(result.fixed) == moves_nodes
     if not moves_nodes:
         tried = [each["result"] for each in report_in()["no_fix"]["tried"]]
-        assert tried.count("not run, since the provider takes the carrier ReverseSequence") == 1
-        assert "not run, since its nodes stay on the provider" in tried
+        assert tried.count("nothing was run, since the provider takes the carrier ReverseSequence") == 1
+        assert "nothing was run, since the nodes stay on the provider" in tried
 
 
 def test_a_carrier_that_the_provider_has_only_in_the_whole_model_is_not_run_there(workshop, losses, monkeypatch):

@@ -1,7 +1,11 @@
 """Runs rewrites on nodes, and joins what they make to the rest of the graph."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence, Set
+import logging
+import traceback
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from contextvars import ContextVar
+from pathlib import Path
 
 from onnx import ModelProto, NodeProto, helper
 
@@ -11,7 +15,12 @@ from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import copy_of, is_constant, reads_of, rename_in_node
 from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.remedy.rewrites.site import Site, Unproven, require
+from bisect_ort.units import one_line
+
+RAISED = "bisect-ort's own code raised"
+_log = logging.getLogger(__name__)
+_on_error: ContextVar[Callable[[str, str], None] | None] = ContextVar("on_error", default=None)
 
 
 def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
@@ -30,26 +39,45 @@ def replacement_for(node: NodeProto, facts: Facts, rewrites: Sequence[Rewrite]) 
 
 def _rewritten(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto] | None:
     if rewrite.is_for(node) and place_of(node).output:
-        with _giving_up_on_errors():
+        with _giving_up_on_errors(rewrite.name, node.op_type):
             return built(node, facts, rewrite)
     return None
 
 
 def mended_model(case: Case, facts: Facts, suspects: Set[str], mend: Mend) -> ModelProto | None:
-    with _giving_up_on_errors():
+    with _giving_up_on_errors(mend.name, "the model"):
         return mend.edit(case, facts, suspects)
     return None
 
 
 @contextlib.contextmanager
-def _giving_up_on_errors() -> Iterator[None]:
+def reporting_errors(on_error: Callable[[str, str], None]) -> Iterator[None]:
+    """Within the block, `on_error` gets the name of each rewrite that raises, and a text that says what it raised."""
+    token = _on_error.set(on_error)
+    try:
+        yield
+    finally:
+        _on_error.reset(token)
+
+
+@contextlib.contextmanager
+def _giving_up_on_errors(name: str, subject: str) -> Iterator[None]:
     """A malformed node can make a rewrite raise anything, and may be the very fault. Other rewrites may still help."""
     try:
         yield
     except (BisectError, OSError):  # these come from running a model, and concern the whole run
         raise
-    except Exception:
+    except Unproven:
         return
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = [each for each in frames if Path(each.filename).is_relative_to(Path(__file__).parents[2])][-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        text = f"{RAISED} {type(error).__name__} on {subject}, at {where}"
+        _log.warning("With the rewrite %s, %s: %s", name, text, one_line(str(error), 200))
+        _log.debug("Where %s raised", name, exc_info=True)
+        if on_error := _on_error.get():
+            on_error(name, text)
 
 
 def built(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto]:
