@@ -1,6 +1,5 @@
 """Adds the cause and the trigger to a confirmed fault."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from bisect_ort.diagnose.gathering import gather_evidence
 from bisect_ort.diagnose.placement.fallbacks import diagnose_fallback
 from bisect_ort.diagnose.trigger import Trigger, conditions_in_the_numbers, find_trigger
 from bisect_ort.diagnose.users_side import newer_release_that_passes
+from bisect_ort.disk import new_folder
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Fault, Keep, Repro, Twin, keep_nothing
@@ -130,7 +130,7 @@ def _blaming(overflow: Overflow | None, fault: Fault) -> Fault:
 
 
 def _confirmed_twin(trials: Trials, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
-    folder = Path(tempfile.mkdtemp(dir=scratch)) / "twin"
+    folder = new_folder(scratch) / "twin"
     write_case(folder, case)
     trials.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
     afresh = replace(oracle, isolated=True, seconds=trials.rules.full_seconds)

@@ -1,9 +1,9 @@
 """A case as the files of ONNX's test data: `model.onnx`, and a folder for each run."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from bisect_ort.disk import remove
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.load import external_files, read_model
@@ -11,8 +11,9 @@ from bisect_ort.graph.weights import save_self_contained
 
 
 def write_case(folder: Path, case: Case) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
+    for entry in list(folder.iterdir()):
+        remove(entry)
     save_self_contained(case.model, case.folder, folder / "model.onnx")
     test_data.write_inputs(folder, case)
 

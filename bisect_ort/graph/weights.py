@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
+from bisect_ort.disk import move, remove
 from bisect_ort.graph.contexts import copy_context_files
 from bisect_ort.graph.walk import copy_of, tensors_in
 
@@ -150,7 +151,8 @@ def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *
     copy_context_files(model, folder, path.parent)
     repack(model := copy_of(model), folder, draft := path.with_name(WEIGHTS_FILE))
     plain_name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "_", users_name, flags=re.ASCII)).strip(".")[:100]
-    weights = draft.rename(path.with_name(f"{plain_name}.{short_digest(draft)}.data"))
+    move(draft, weights := path.with_name(f"{plain_name}.{short_digest(draft)}.data"))
+    remove(draft)  # if it had to be copied
     for tensor in filter(is_external, tensors_in(model)):
         _point_to(tensor, weights.name, *extent_of(tensor)[1:])
     path.write_bytes(model.SerializeToString(deterministic=True))

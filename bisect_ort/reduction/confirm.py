@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisect_ort.diagnose.experiments import reference_on_repro
+from bisect_ort.disk import empty_folder
 from bisect_ort.examine.numerics.conviction import weighed_in_full
 from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
 from bisect_ort.facts.measurements import Mismatch, Side
@@ -69,7 +70,7 @@ def _holds(trials: Trials, oracle: Oracle, case: Case) -> bool:
 
 def _attempt(trials: Trials, fault: Fault, keep: Keep) -> Fault:
     """Neither privacy nor the confirmation is traded for the limits."""
-    case, oracle, names, folder = fault.best, fault.oracle, None, fault.subject.scratch / "repro"
+    case, oracle, names, folder = fault.best, fault.oracle, None, empty_folder(fault.subject.scratch / "repro")
     with trials.beyond_budget():
         if trials.rules.anonymize:
             trials.begin("anonymize")

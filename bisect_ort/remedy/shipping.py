@@ -1,9 +1,9 @@
 """Writes a repaired model as the file to ship, and measures what is said of one that has been verified."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from bisect_ort.disk import new_folder
 from bisect_ort.examine.sameness import answers_if_any
 from bisect_ort.facts.fix import FixVerification, RunTime
 from bisect_ort.facts.subject import Subject
@@ -23,7 +23,7 @@ SLOW_RUN_SECONDS, SLOW_FIRST_RUN_SECONDS = 1, 5
 
 def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
     """A subject that runs the written file as the user's own is run, and the new folder that holds it."""
-    folder = Path(tempfile.mkdtemp(dir=subject.scratch)) / "fixed"
+    folder = new_folder(subject.scratch) / "fixed"
     folder.mkdir()
     path = folder / "model.onnx"
     save_to_ship(case.model, case.folder, path, subject.name, has_external_data=subject.has_external_data)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from bisect_ort.disk import discard, empty_folder, move, remove
 from bisect_ort.graph.annotations import without_annotations
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
@@ -13,7 +14,7 @@ from bisect_ort.report.manifest import Manifest
 from bisect_ort.report.repro_script import write_repro_script
 from bisect_ort.report.schema import Report
 from bisect_ort.report.sketch import Sketch
-from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT, remove
+from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT
 from bisect_ort.report.writer import Writer, to_json
 
 NAMES_VERSION = 1
@@ -48,7 +49,7 @@ class OutputFolder:
         _write_script(staging, case, expected, manifest)
         self._writer.write_archive(staging, self.path / "repro.zip")
         self._writer.replace_folder(staging, self.path / "repro")
-        remove(self.path / "best-so-far")
+        discard(self.path / "best-so-far")
         return (self.path / "repro.zip").stat().st_size
 
     def write_names(self, names: NameMap) -> None:
@@ -60,7 +61,6 @@ class OutputFolder:
         self.move_in(self._staged(case), name)
 
     def move_in(self, staging: Path, name: str) -> None:
-        remove(self.path / name)
         self._writer.replace_folder(staging, self.path / name)
 
     def set_aside(self, name: str) -> None:
@@ -68,7 +68,8 @@ class OutputFolder:
         if (self.path / name).exists():
             remove(self.path / EARLIER / name)
             (self.path / EARLIER).mkdir(exist_ok=True)
-            (self.path / name).rename(self.path / EARLIER / name)
+            move(self.path / name, self.path / EARLIER / name)
+            remove(self.path / name)  # if it had to be copied
 
     def keep_only(self, names: Collection[str]) -> list[str]:
         """Sets aside the other remedies and faults, and drops the earlier form of these. Returns what is left aside."""
@@ -104,7 +105,7 @@ class OutputFolder:
         remove(self.path)
 
     def _staged(self, case: Case) -> Path:
-        staging = self._scratch / "staging"
+        staging = empty_folder(self._scratch / "staging")
         write_case(staging, without_annotations(case))
         return staging
 

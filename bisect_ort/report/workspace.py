@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,8 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from bisect_ort.errors import BadInputError
+from bisect_ort.disk import discard, empty_folder, is_refusal, remove
+from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.settings.options import Options
 
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
@@ -21,7 +21,7 @@ REPORTS = ("report.json", "report.html")
 RESERVE_BYTES = 1024**2
 CONTEXT_FILE = r"context\.[0-9a-f]{8}\.[a-z]{1,8}"  # of a compiled model
 _MODEL_FOLDER = (
-    r"(repro|\.repro\.old|best-so-far|\.best-so-far\.old|largest-passing|unconfirmed|twin)/"
+    r"(repro|best-so-far|largest-passing|unconfirmed|twin)/"
     rf"(model\.onnx(\.data)?|{CONTEXT_FILE}|repro\.(py|json)|(inputs|expected|allowed)_\d+\.npz"
     r"|test_data_set_\d+/(in|out)put_\d+\.pb)"
 )
@@ -33,10 +33,11 @@ _RESULT = (
 _OWN_FILE = re.compile(
     rf"({EARLIER}/)?({_RESULT})|{JOURNAL}|{MARKER}|{LOCK}|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
 )
+_STEPPED_ASIDE = re.compile(r"(?<![^/])\.([a-z-]+)\.old/")  # a folder while a new one takes its place
 
 
 def is_own_file(name: str) -> bool:
-    return bool(_OWN_FILE.fullmatch(name)) and ".." not in name
+    return bool(_OWN_FILE.fullmatch(_STEPPED_ASIDE.sub(r"\1/", name))) and ".." not in name
 
 
 def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
@@ -45,13 +46,6 @@ def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
         links = [name for name in folders if Path(root, name).is_symlink()]
         folders[:] = [name for name in folders if name != skipped]
         yield from (Path(root, name).relative_to(folder).as_posix() for name in files + links)
-
-
-def remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 class Workspace:
@@ -84,23 +78,28 @@ class Workspace:
             raise BadInputError(f"Cannot write to {self.out}: {error.strerror}. Give another --out.") from error
         try:
             self._refuse_earlier_result()
-            shutil.rmtree(self.scratch, ignore_errors=True)
-            self.scratch.mkdir(exist_ok=True)
+            self.scratch = empty_folder(self.out / SCRATCH)
             (self.scratch / "reserve").write_bytes(bytes(RESERVE_BYTES))
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
+        """The marker stays for as long as anything else does, since the next run would take that for the user's."""
+        discard(self.out / SCRATCH)
         self._lock.release()
         with contextlib.suppress(OSError):
-            if not self._results():
+            if not (self._results() or (self.out / SCRATCH).exists()):
                 for name in (MARKER, LOCK):
                     remove(self.out / name)
                 if self._is_new:
                     self.out.rmdir()
+        if isinstance(error, OSError) and is_refusal(error):
+            held, again = error.filename2 or error.filename, "--resume" if self.journal.exists() else "--overwrite"
+            raise BisectError(
+                f"Cannot change {held}: {error.strerror}. Close any program that has it open, then use {again}."
+            ) from error
 
     def _results(self) -> list[Path]:
         return [entry for entry in self.out.iterdir() if entry.name not in (MARKER, LOCK, SCRATCH)]
@@ -146,6 +145,7 @@ class Workspace:
     def discard_earlier_result(self) -> None:
         """Called once the new run is known to be possible, so that a typing error costs nothing."""
         if not self._options.resume:
+            remove(self.journal)  # first, so that no half-removed result can be resumed
             for entry in self._results():
                 remove(entry)
 
@@ -154,4 +154,4 @@ class Workspace:
 
     def free_reserve(self) -> None:
         """Makes room for the best repro on a full disk."""
-        remove(self.scratch / "reserve")
+        discard(self.scratch / "reserve")

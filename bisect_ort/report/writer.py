@@ -1,20 +1,25 @@
 """Writes results so that a reader, or a power cut, never sees half of one."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import shutil
+import uuid
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bisect_ort.disk import copy_over, discard, is_refusal, move, patiently
 from bisect_ort.errors import BadInputError
 
 _LARGEST_DEFLATED = 64 * 1024**2  # weights hardly compress, and trying takes long
 
 
 def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
+    """A file that another program keeps from being written is left to the system to flush."""
+    with contextlib.suppress(PermissionError), path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
@@ -29,23 +34,26 @@ def to_json(content: Any) -> str:
 class Writer:
     def __init__(self, scratch: Path) -> None:
         """`scratch` must be on the same volume as the results."""
-        self._draft = scratch / f"draft-{os.getpid()}"
+        self._scratch = scratch
 
-    def _commit(self, path: Path) -> None:
-        _flush(self._draft)
+    @contextlib.contextmanager
+    def _draft_of(self, path: Path) -> Iterator[Path]:
+        """A new name each time, since the last draft may have had to be copied, and may still be open."""
+        yield (draft := self._scratch / f"draft-{uuid.uuid4().hex[:8]}")
+        _flush(draft)
         path.parent.mkdir(exist_ok=True)
-        self._draft.replace(path)
+        move(draft, path)
 
     def write_text(self, path: Path, text: str) -> None:
-        self._draft.write_bytes(text.encode("utf-8", "backslashreplace"))
-        self._commit(path)
+        with self._draft_of(path) as draft:
+            draft.write_bytes(text.encode("utf-8", "backslashreplace"))
 
     def write_json(self, path: Path, content: Any) -> None:
         self.write_text(path, to_json(content))
 
     def write_archive(self, folder: Path, path: Path) -> None:
         """Members carry no date and no owner, so the same repro gives the same archive."""
-        with zipfile.ZipFile(self._draft, "w") as archive:
+        with self._draft_of(path) as draft, zipfile.ZipFile(draft, "w") as archive:
             for file in _files_in(folder):
                 member = zipfile.ZipInfo(f"repro/{file.relative_to(folder).as_posix()}")
                 member.file_size, member.external_attr = file.stat().st_size, 0o100644 << 16
@@ -54,7 +62,6 @@ class Writer:
                 )
                 with file.open("rb") as source, archive.open(member, "w") as destination:
                     shutil.copyfileobj(source, destination)
-        self._commit(path)
 
     def replace_folder(self, folder: Path, path: Path) -> None:
         """No system renames over a full folder, so the old one steps aside, and stays whole until the new one is in."""
@@ -62,11 +69,17 @@ class Writer:
             _flush(file)
         path.parent.mkdir(exist_ok=True)
         old = path.with_name(f".{path.name}.old")
-        if path.exists():
-            shutil.rmtree(old, ignore_errors=True)
-            path.rename(old)
-        folder.rename(path)
-        shutil.rmtree(old, ignore_errors=True)
+        try:
+            if path.exists():
+                discard(old)
+                patiently(lambda: path.rename(old))
+        except OSError as error:
+            if not (is_refusal(error) or old.exists()):
+                raise
+            copy_over(folder, path)  # as when a terminal is open in it
+            return
+        move(folder, path)
+        discard(old)
 
 
 def write_report(path: Path, text: str) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bisect_ort.disk import move
 from bisect_ort.interrupts import pause
 from bisect_ort.progress import Listener
 
@@ -63,7 +64,7 @@ class Pacer:
         """Call within a turn."""
         draft = self._record.with_suffix(".new")
         draft.write_text(json.dumps({"version": 1, "losses": [*self._recent_losses(), time.time()]}))
-        draft.replace(self._record)
+        move(draft, self._record)
         if not self._warned:
             self._warned = True
             self._listener.notice(

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bisect_ort.disk import discard
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.confinement import confined
@@ -60,10 +61,10 @@ class RuntimeInfo:
 
 
 def find_python(python: str | os.PathLike[str] | None) -> str:
-    """Links are not followed: a virtual environment's interpreter is one."""
+    """Links are not followed: a virtual environment's interpreter is one. conda on Windows has its own at the root."""
     if python is None:
         return sys.executable
-    inside = [Path(python, "Scripts", "python.exe"), Path(python, "bin", "python")]
+    inside = [Path(python, "Scripts", "python.exe"), Path(python, "bin", "python"), Path(python, "python.exe")]
     found = next(filter(None, map(shutil.which, map(str, [python, *inside]))), None)
     if found is None:
         raise BadInputError(f"No Python interpreter at {python}. Give the path of python or python.exe.")
@@ -134,7 +135,7 @@ class Worker:
         plugins, written = self.info().plugins, self._folder / "written"
         target = confined(job.target, lambda name: str(written / name))
         if target != job.target:
-            shutil.rmtree(written, ignore_errors=True)
+            discard(written)
             written.mkdir(exist_ok=True)
         links = links_of(target, plugins)
         self._state = {"activity": "setup"}

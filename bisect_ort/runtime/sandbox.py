@@ -19,6 +19,7 @@ from bisect_ort.interrupts import pause, uninterrupted
 KEPT_OUTPUT = 64 * 1024
 MAX_OUTPUT = 64 * 1024**2  # past this, the earlier output is dropped
 MEMORY_CHECK_SECONDS = 0.02
+DYING_SECONDS = 30  # a process stuck in a driver dies late
 Stop = Literal["done", "exited", "hang", "memory"]
 _WIDE_LINES = re.compile(rb"((?:[\x01-\x7f]\0){2}(?:..)*?(?:\n\0|\Z))", re.S)
 
@@ -177,15 +178,20 @@ class Sandbox:
 
     @uninterrupted()
     def end(self) -> None:
+        """Returns once the processes have let go of their files. Windows only starts to end them when asked."""
         if self._group is None:
             return
         self.find_descendants()
         group, self._group = self._group, None
+        descendants = [process for process in self._tree[1:] if process.is_running()]
         group.end()
-        for descendant in self._tree[1:]:  # one may have left the group
+        for descendant in descendants:  # one may have left the group
             with contextlib.suppress(psutil.Error):
                 descendant.kill()
         self.close_input()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # a process stuck in a driver dies late
-            self.process.wait(30)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(DYING_SECONDS)
+        if sys.platform == "win32":  # elsewhere an open file is in nobody's way, and an orphan may stay a zombie
+            with contextlib.suppress(psutil.Error):
+                psutil.wait_procs(descendants, DYING_SECONDS)
         self._output.close()

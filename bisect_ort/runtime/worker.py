@@ -7,6 +7,7 @@ file, because libraries write to stdout. Each activity is announced before it is
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import importlib
@@ -354,7 +355,8 @@ def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable
 def timings_in(profile: Path) -> dict[str, list[float]]:
     """The seconds, the bytes read and the bytes written of each node on the CPU provider. All copies count as ""."""
     events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
-    profile.unlink()
+    with contextlib.suppress(OSError):  # a virus scanner may have it open
+        profile.unlink()
     timings: dict[str, list[float]] = {}
     for event in (event for event in events if event["name"].endswith("_kernel_time")):
         facts = event["args"]

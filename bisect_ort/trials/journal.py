@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
 
 JOURNAL_VERSION = 1
@@ -79,7 +80,7 @@ class Journal:
         """Deletes the file, when there is nothing to resume."""
         self.close()
         if self._path:
-            self._path.unlink(missing_ok=True)
+            remove(self._path)
 
 
 def _require_same(header: dict[str, Any], identity: Mapping[str, Any], defaults: dict[str, Any]) -> None:

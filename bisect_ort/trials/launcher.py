@@ -1,11 +1,11 @@
 """Puts a case on disk, hands it to another process, and reads back what happened."""
 
 import contextlib
-import shutil
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bisect_ort.disk import discard, patiently, remove
 from bisect_ort.failure.classify import failure_of
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feeds
@@ -64,7 +64,7 @@ class Launcher:
                 return self._run(pool, role, worker, job, seat)
             finally:
                 if not case.file:  # this also keeps the case alive, and with it the files of its values
-                    job.model.unlink()
+                    discard(job.model)
 
         self._ahead.start(key, seat, work)
 
@@ -112,7 +112,7 @@ class Launcher:
             return case.file  # a repro that is being confirmed
         case = self._in_own_folder(case)
         for old in test_data.data_sets_in(self.folder):
-            shutil.rmtree(old)
+            remove(old)
         test_data.write_inputs(self.folder, case)
         return _write_model(case)
 
@@ -150,5 +150,5 @@ def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
 
 def _write_model(case: Case, name: str = "model.onnx") -> Path:
     path = case.folder / name
-    path.write_bytes(case.serialized)
+    patiently(lambda: path.write_bytes(case.serialized))
     return path

@@ -7,7 +7,8 @@ import pytest
 
 from bisect_ort.failure.classify import failure_of
 from bisect_ort.runtime.command import run_once
-from bisect_ort.runtime.sandbox import KEPT_OUTPUT
+from bisect_ort.runtime.pool import find_python
+from bisect_ort.runtime.sandbox import KEPT_OUTPUT, Sandbox
 from helpers import is_running, posix_only, wait_until
 
 GIGABYTE = 1024**3
@@ -23,6 +24,26 @@ def run(tmp_path):
     return lambda code, *arguments, seconds=60, memory=GIGABYTE: run_once(
         [sys.executable, "-c", code, *arguments], tmp_path, seconds, memory
     )
+
+
+@pytest.mark.slow
+def test_the_process_behind_a_launcher_has_let_go_of_its_files_when_the_sandbox_has_ended(tmp_path, monkeypatch):
+    """On Windows, a virtual environment's python.exe only starts the real one. Under Wine that dies at once."""
+    awaited, wait = [], psutil.wait_procs
+    monkeypatch.setattr(psutil, "wait_procs", lambda dying, seconds: awaited.extend(dying) or wait(dying, seconds))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "environment"], check=True)
+    code = (
+        "import os, sys, time; held = open(sys.argv[1], 'w'); slow_to_free = b'x' * 2**28; print(os.getpid(), 'ready')"
+    )
+    for number in range(3):
+        held = tmp_path / f"held-{number}"
+        command = [find_python("environment"), "-uc", f"{code}; time.sleep(600)", str(held)]
+        sandbox = Sandbox(command, tmp_path / str(number))
+        assert sandbox.wait(lambda: "ready" in sandbox.output(), 60, GIGABYTE) == "done"  # noqa: B023
+        real = int(sandbox.output().split()[0])
+        sandbox.end()
+        assert real == sandbox.process.pid or real in [process.pid for process in awaited]
+        held.unlink()
 
 
 def test_a_real_crash_is_named(run):

@@ -17,9 +17,10 @@ from bisect_ort.commands.check.local import check_here
 from bisect_ort.commands.check.models import find_models, folder_names
 from bisect_ort.commands.check.time_shares import TimeShares, skipped
 from bisect_ort.discovery import CHECK_MARKER, inputs_beside
+from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
 from bisect_ort.progress import Listener
-from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file, remove
+from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file
 from bisect_ort.report.writer import write_report
 from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.settings.options import Options

@@ -132,6 +132,7 @@ class Recording:
             return
         with contextlib.suppress(OSError):
             (self.folder / f"busy-{number}").unlink()
+        with contextlib.suppress(OSError):
             if error is not None and not self.has_failed:
                 self.has_failed = True
                 (self.folder / "error.txt").write_text(f"{number}\n{error}", "utf-8", "replace")
