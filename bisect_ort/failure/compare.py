@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from bisect_ort.units import counted, format_share
 _PLOTTED = 400
 SEARCHED_FOR_A_PLOT = 1 << 20  # elements
 INFINITE = 1e300  # stands for an infinite error, which JSON cannot hold
+MOST_TIES = 0.25  # the share of quantized values that may be one step off. Rounding down would move half of them.
+PLAIN_OVERALL_ERROR_OF_CODES = 0.004  # less than a step of 8 bits on most elements gives
+
+# The kinds of result that ONNX leaves open. `rounding/undefined.py` describes them.
+Undefined = Literal["cast", "order", "repeats", "denormal"]
 
 
 class _Error(NamedTuple):
@@ -46,19 +51,28 @@ class Allowance:
     truth: float | None = None  # the element in float64. The error is from that, if it is known.
     reference_error: float | None = None  # from the truth
     is_measured: bool = True  # if not, the reference could not run the nudged slice
+    overall_error: float = 0  # of the output: its relative L2 error, or the share of its labels that differ
+    undefined: Undefined | None = None  # every element that is too far off rests on a result of this kind
 
     @property
-    def convicts(self) -> bool:
+    def is_exceeded(self) -> bool:
         return self.times > TIMES_FOR_A_FAULT
 
     @property
+    def convicts(self) -> bool:
+        """Whether a kernel is at fault. That takes a measurement, and a result that ONNX defines."""
+        return self.is_exceeded and self.is_measured and not self.undefined
+
+    @property
     def is_reference_off(self) -> bool:
-        """Whether its distance from the truth is most of the allowance, and the target is closer to that."""
+        """Whether its distance from the truth is most of what is allowed, and the target is closer to that."""
         return self.reference_error is not None and self.reference_error > self.size * max(0.5, self.times)
 
     @property
     def is_error_plain(self) -> bool:
-        return self.largest_error > BY_NAME[self.precision].plain_error
+        precision = BY_NAME[self.precision]
+        is_widespread = precision.is_quantized and self.overall_error > PLAIN_OVERALL_ERROR_OF_CODES
+        return self.largest_error > precision.plain_error or is_widespread
 
 
 @dataclass(frozen=True)
@@ -170,11 +184,12 @@ def _compare_elements(
     step = quantization_step(want, is_quantized)
     is_exact = not is_float(want.dtype) and want.dtype.kind != "c" and not step
     scales = None if is_exact else Scales(theirs)
+    forgiven = step if step and may_be_ties(int(np.count_nonzero(ours != theirs)), ours.size) else 0
     by_share = by_size = _Error()
     nans, first_nan, wrong, breaks = 0, None, 0, False
     for start in range(0, ours.size, CHUNK):
         a, b = ours[start : start + CHUNK], theirs[start : start + CHUNK]
-        gaps, sizes = _gaps(a, b, step), np.ones(b.shape) if b.dtype.kind == "O" else magnitudes_of(b)
+        gaps, sizes = _gaps(a, b, forgiven), np.ones(b.shape) if b.dtype.kind == "O" else magnitudes_of(b)
         scale = scales.of(sizes) if scales else sizes
         with np.errstate(all="ignore"):
             shares = np.where(scale > 0, gaps / scale, gaps)
@@ -206,8 +221,13 @@ def _compare_elements(
 
 
 def quantization_step(want: Array, is_quantized: bool) -> int:
-    """Indices, labels and flags are right or wrong. Quantized integers may be one step apart."""
+    """Indices, labels and flags are right or wrong. A few quantized integers may be one step apart."""
     return 1 if is_quantized and "int" in want.dtype.name and want.dtype.itemsize < 8 else 0
+
+
+def may_be_ties(differing: int, elements: int) -> bool:
+    """Whether so many quantized values may be one step off. Those near a tie may round either way, but most may not."""
+    return differing <= 1 + MOST_TIES * elements
 
 
 def _gaps(a: Array, b: Array, step: int) -> Array:

@@ -21,6 +21,7 @@ class Precision:
     epsilon: float  # one rounding
     smallest: float  # a kernel may flush what is below this to zero
     tolerance: float  # an error of a whole model above this is looked into
+    usable: float  # no kernel's own arithmetic excuses a larger error. Only the problem can.
     is_quantized: bool = False
 
     @property
@@ -35,16 +36,16 @@ class Precision:
     @property
     def plain_error(self) -> float:
         """An error that is plain to see. It decides where a search looks harder, and never a verdict."""
-        return max(1e-3, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
+        return max(4e-4, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
 
 
-FLOAT64 = Precision("float64", 2**-53, 2**-1022, 1e-7)
-FLOAT32 = Precision("float32", 2**-24, 2**-126, 1e-4)
-TF32 = Precision("TF32", 2**-11, 2**-126, 2e-3)
-FLOAT16 = Precision("float16", 2**-11, 2**-14, 2e-3)
-BFLOAT16 = Precision("bfloat16", 2**-8, 2**-126, 2e-2)
+FLOAT64 = Precision("float64", 2**-53, 2**-1022, 1e-7, 8e-4)
+FLOAT32 = Precision("float32", 2**-24, 2**-126, 1e-4, 8e-4)
+TF32 = Precision("TF32", 2**-11, 2**-126, 2e-3, 0.04)
+FLOAT16 = Precision("float16", 2**-11, 2**-14, 2e-3, 0.04)
+BFLOAT16 = Precision("bfloat16", 2**-8, 2**-126, 2e-2, 0.25)
 # Of what is computed from codes. A code that is one step off shows, so a whole model is looked into early.
-QUANTIZED = Precision("quantized", 2**-10, 2**-126, 1e-4, is_quantized=True)
+QUANTIZED = Precision("quantized", 2**-10, 2**-126, 1e-4, 0.04, is_quantized=True)
 
 BY_NAME = {each.name: each for each in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, QUANTIZED)}
 BY_ELEMENT_TYPE: dict[int, Precision] = {

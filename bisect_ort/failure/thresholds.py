@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from bisect_ort.failure.compare import Difference, Tolerance
+from bisect_ort.failure.compare import Allowance, Difference, Tolerance
 from bisect_ort.failure.failure import Sort
 from bisect_ort.failure.precision import BY_NAME, TIMES_FOR_A_FAULT
 
@@ -32,11 +32,12 @@ class Threshold:
     needs_broken_tolerance: bool = False
     needs_more_than_rounding: bool = False  # in the output's own types
     weighing: Weighing | None = None  # if set, only a conviction counts
+    counts_undefined: bool = False  # so does an error that rests on a result which ONNX leaves open
 
     def is_met_by(self, difference: Difference) -> bool:
         if self.sort not in (None, difference.sort):
             return False
-        if self.weighing and not (difference.allowance and difference.allowance.convicts):
+        if self.weighing and not self._is_beyond(difference.allowance):
             return False
         if difference.sort != "values":
             return True
@@ -44,6 +45,9 @@ class Threshold:
             return False
         relative = max(self.relative, BY_NAME[difference.precision].tolerance * self.needs_more_than_rounding)
         return difference.is_exact_type or difference.error > relative * difference.scale + self.absolute
+
+    def _is_beyond(self, allowance: Allowance | None) -> bool:
+        return allowance is not None and (allowance.convicts or (self.counts_undefined and bool(allowance.undefined)))
 
     def worst(self, differences: Iterable[Difference] | None) -> Difference | None:
         """The most severe of the differences that meet this threshold."""

@@ -11,7 +11,6 @@ from bisect_ort.graph.walk import all_nodes, bodies_of, graphs_in, is_constant, 
 
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 _MARKS_OF_QUANTIZING = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
-# These give elements of their first input unchanged, and Concat those of any.
 _MOVE_ELEMENTS = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad", "Slice", "Split"),
     *("Gather", "Concat", "MaxPool", "Resize", "Clip", "Relu", "DepthToSpace", "SpaceToDepth"),
@@ -41,6 +40,11 @@ def is_quantizing(node: NodeProto) -> bool:
     return any(mark in node.op_type for mark in _MARKS_OF_QUANTIZING)
 
 
+def moves_elements(node: NodeProto) -> bool:
+    """Whether it gives elements of its first input unchanged, or of any input if it is a Concat."""
+    return node.op_type in _MOVE_ELEMENTS
+
+
 def is_quantized_model(model: ModelProto) -> bool:
     return any(map(is_quantizing, {node.op_type: node for node in all_nodes(model)}.values()))
 
@@ -52,7 +56,7 @@ def quantized_values(model: ModelProto) -> set[str]:
         sources = node.input if node.op_type == "Concat" else node.input[:1]
         if is_quantizing(node):
             names.update(node.output)
-        elif node.op_type in _MOVE_ELEMENTS and not names.isdisjoint(sources):
+        elif moves_elements(node) and not names.isdisjoint(sources):
             names.update(node.output if node.op_type == "Split" else node.output[:1])
     return names
 

@@ -189,3 +189,11 @@ def named_sizes(case: Case) -> dict[str, int]:
 def float_limits(dtype: np.dtype[Any]) -> Any:
     """numpy's own `finfo` does not know bfloat16."""
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def integer_limits(element_type: int) -> tuple[int, int] | None:
+    """The least and the greatest value of one of ONNX's integer types. None for any other type."""
+    if "INT" not in onnx.TensorProto.DataType.Name(element_type):
+        return None
+    limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(element_type))
+    return int(limits.min), int(limits.max)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bisect_ort.failure import codes
 from bisect_ort.failure.classify import PATTERNS
-from bisect_ort.failure.compare import quantization_step
+from bisect_ort.failure.compare import MOST_TIES, quantization_step
 from bisect_ort.failure.scales import Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values
@@ -35,8 +35,8 @@ class Recorded:
 def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], manifest: Manifest) -> None:
     for number, run in enumerate(case.runs):
         _save_arrays(folder / f"inputs_{number}.npz", {name: feed.load() for name, feed in run.items()})
+    quantized = quantized_values(case.model)
     if threshold := manifest.threshold:
-        quantized = quantized_values(case.model)
         for number, run in enumerate(expected):
             values = {name: feed.load() for name, feed in run.items()}
             allowed = {name: _allowed(value, threshold, name in quantized) for name, value in values.items()}
@@ -50,6 +50,7 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and is_foreign(dtype)})
+    has_codes = any(quantization_step(np.zeros(0, feed.dtype), name in quantized) for run in expected for name, feed in run.items())
     target = manifest.target.keeping_names() if manifest.signature.left_operator else manifest.target
     script = render(
         "repro.py",
@@ -63,6 +64,7 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
         has_odd_values=any(feed.shape is None for feed in (*feeds.values(), *results)),
         has_strings=any(feed.dtype == object for feed in (*feeds.values(), *results)),
         bit_types=bit_types,
+        most_ties=MOST_TIES if has_codes else None,
         binding=binding_source() if bit_types or foreign_outputs else "",
         decoding={name: _numbers_of(name) for name in foreign_outputs},
     )
@@ -96,7 +98,7 @@ def _allowed(want: Value, threshold: StoredThreshold, is_quantized: bool) -> Val
         allowed = threshold.atol + threshold.rtol * sizes
     else:
         allowed = threshold.absolute + threshold.relative * Scales(want).of(sizes)
-    return np.asarray(np.maximum(allowed, step))
+    return np.asarray(np.maximum(allowed, step / 2))  # not zero, by which the script knows labels
 
 
 def _numbers_of(dtype: str) -> str:

@@ -1,17 +1,21 @@
 """The elements of one output that are too far off to be passed over, and what is learned about each of them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bisect_ort.failure.compare import INFINITE, Allowance, Difference, quantization_step
-from bisect_ort.failure.precision import TIMES_FOR_A_FAULT, Precision
+from bisect_ort.failure.compare import INFINITE, Allowance, Difference, Undefined, may_be_ties, quantization_step
+from bisect_ort.failure.distance import distance
+from bisect_ort.failure.precision import FLOAT32, TIMES_FOR_A_FAULT, Precision
 from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
-from bisect_ort.failure.thresholds import CLEARLY_WRONG
 from bisect_ort.graph.case import Array, Value, arrays_in
 from bisect_ort.graph.types import is_float
+from bisect_ort.rounding.noise import Draw
+from bisect_ort.rounding.steps import Steps
 
 MOST_DOUBTED, SAMPLED = 1 << 18, 1 << 12  # elements
+TIMES_A_JUMP = 2  # how far an element may be off, in the jumps that it was seen to make
+TIMES_FOR_A_LONG_SUM = 4  # of what a short one may be off, where the problem magnifies every rounding
 
 
 def _flat(value: Value) -> Array:
@@ -23,37 +27,57 @@ def _shapes(value: Value) -> object:
     return type(value), [array.shape for array in arrays_in(value)]
 
 
+@dataclass(frozen=True)
+class Output:
+    """What the graph says of an output."""
+
+    precision: Precision
+    is_quantized: bool  # its integers stand for real numbers
+    is_deep: bool  # many nodes lie above it
+    steps: Steps | None
+
+
 class Doubt:
     """One output of one run. An element is cleared once its allowance has grown to explain its error."""
 
-    def __init__(
-        self, seen: Difference, got: Value, want: Value, precision: Precision, *, is_quantized: bool, is_deep: bool
-    ) -> None:
-        """`seen` is the output's most severe difference. `is_deep` says that many nodes lie above it."""
-        self._is_deep = is_deep
+    def __init__(self, seen: Difference, got: Value, want: Value, output: Output) -> None:
+        """`seen` is the output's most severe difference."""
         self.output, self.run = seen.output, seen.run
-        self._seen, self._precision, self._shapes = seen, precision, _shapes(want)
-        self._shape = want.shape if isinstance(want, np.ndarray) else None
+        self._seen, self._precision, self._is_deep = seen, output.precision, output.is_deep
+        self._shapes, self._shape = _shapes(want), want.shape if isinstance(want, np.ndarray) else None
         self._is_shape_open, self._is_measured = False, True
         self._truth: Array | None = None
+
         ours, theirs = (np.zeros(0), np.zeros(0)) if seen.sort == "shape" else (_flat(got), _flat(want))
-        self._step = quantization_step(theirs, is_quantized)
-        self._is_exact = not (is_float(theirs.dtype) or theirs.dtype.kind == "c" or self._step)
+        is_codes = bool(quantization_step(theirs, output.is_quantized))
+        self._is_exact = not (is_float(theirs.dtype) or theirs.dtype.kind == "c" or is_codes)
+        self._steps = None if self._is_exact or output.is_deep else Steps(True, (1, 1)) if is_codes else output.steps
+        self._least_error = 1 / 2 if is_codes and output.is_deep else output.precision.smallest / 4
         self._scales = None if self._is_exact or not theirs.size else Scales(theirs)
-        self._largest_error = 1.0 if seen.sort == "shape" else 0.0
+        self._largest_error, self._differing = float(seen.sort == "shape"), 0
+        self._elements = theirs.size
+
         doubted = self._worst_positions(ours, theirs)
         self._sampled = slice(len(doubted), None)
         self._positions = np.concatenate([doubted, np.arange(0, theirs.size, max(1, theirs.size // SAMPLED))])
         self._got, self._want = ours[self._positions], theirs[self._positions]
         self._scale = self._scale_of(self._want)
-        self._moved = np.zeros(self._positions.shape)
+        self._moved = np.zeros(self._positions.shape)  # under a nudge of one slack
+        self._moved_by_the_problem: Array | None = None  # the same with no slack for long sums, once that matters
+        self._off_any_side = self._gaps(self._got, self._want)  # of a step: the error from the nearest value seen
+        self._near: dict[tuple[int, bool], Array] = {}  # the values under each nudge of one slack
+        self._undefined: dict[Undefined, Array] = {}  # how far each kind of open result moves the elements
 
     def _scale_of(self, want: Array) -> Array:
         return self._scales.of(magnitudes_of(want)) if self._scales else np.zeros(want.shape)
 
     def _least_allowance(self, scale: Array) -> Array:
-        floor = max(self._step / 2, self._precision.smallest / 4)
-        return self._precision.least_allowance * scale + floor
+        """A quantized value that is a quarter of a step from its code has not been rounded to it."""
+        least: Array = self._precision.least_allowance * scale + self._least_error
+        if self._steps and self._steps.sizes:
+            of_a_step = self._steps.sizes[0] / 4 / TIMES_FOR_A_FAULT
+            return np.minimum(least, np.maximum(of_a_step, FLOAT32.least_allowance * scale))
+        return least
 
     def _worst_positions(self, got: Array, want: Array) -> Array:
         positions, times = np.zeros(0, np.int64), np.zeros(0)
@@ -64,12 +88,20 @@ class Doubt:
                 self._largest_error = max(self._largest_error, min(1.0, float(gaps.max()) / largest) if largest else 1)
             with np.errstate(all="ignore"):
                 own = gaps / self._least_allowance(self._scale_of(theirs))
+            self._differing += int(np.count_nonzero(own > TIMES_FOR_A_FAULT))
             over = np.flatnonzero(own > 1)
             positions, times = np.concatenate([positions, start + over]), np.concatenate([times, own[over]])
             if len(times) > 2 * MOST_DOUBTED:
                 kept = np.argpartition(times, -MOST_DOUBTED)[-MOST_DOUBTED:]
                 positions, times = positions[kept], times[kept]
         return positions
+
+    @property
+    def _overall_error(self) -> float:
+        if not self._positions.size or self._want.dtype.kind == "c":
+            return self._largest_error
+        got, want = (each[self._sampled] for each in (self._got, self._want))
+        return distance(got, want) if self._is_exact else distance(got.astype(np.float64), want.astype(np.float64))
 
     def _gaps(self, ours: Array, theirs: Array) -> Array:
         """Infinite where there is no measure: between labels, or between a number and a NaN."""
@@ -82,45 +114,100 @@ class Doubt:
             gaps = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
         return np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, gaps)
 
-    def learn_from_nudged(self, value: Value, size: float) -> None:
-        """Takes in what the output became under nudges of this many slacks."""
+    def learn_from_nudged(self, value: Value, draw: Draw) -> None:
+        """Takes in what the output became under one draw of nudges."""
         if _shapes(value) != self._shapes:
             self._is_shape_open = True  # a tie decides how many elements there are, so none has a fixed place
-        elif self._positions.size:
-            moved = self._gaps(_flat(value)[self._positions], self._want) / size
-            self._moved = np.maximum(self._moved, moved)
+            return
+        if not self._positions.size:
+            return
+        nudged = _flat(value)[self._positions]
+        moved = self._gaps(nudged, self._want) / draw.size
+        if self._steps and self._steps.is_flat_between:
+            moved *= draw.size * TIMES_A_JUMP / TIMES_FOR_A_FAULT
+        elif self._steps:
+            moved = self._movement_between_steps(nudged, draw)
+        if self._moved_by_the_problem is not None and not draw.with_sums:
+            self._moved_by_the_problem = np.maximum(self._moved_by_the_problem, moved)
+        self._moved = np.maximum(self._moved, moved)
+
+    def _movement_between_steps(self, nudged: Array, draw: Draw) -> Array:
+        """The same nudges at two sizes tell it from a jump, which does not grow with them."""
+        self._off_any_side = np.minimum(self._off_any_side, self._gaps(self._got, nudged))
+        if draw.size == 1:
+            self._near[draw.seed, draw.is_opposite] = nudged
+        elif (near := self._near.get((draw.seed, draw.is_opposite))) is not None:
+            return np.minimum(self._gaps(near, self._want), self._gaps(nudged, near) / (draw.size - 1))
+        return np.zeros(nudged.shape)
 
     def learn_truth(self, value: Value) -> None:
         if _shapes(value) == self._shapes and self._positions.size:
             self._truth = _flat(value)[self._positions]
 
+    def learn_undefined(self, kind: Undefined, value: Value) -> None:
+        """Takes in what the output became when results of that kind, which ONNX leaves open, were other ones."""
+        if _shapes(value) != self._shapes:
+            moved = np.full(max(1, self._positions.size), np.inf)
+        elif self._positions.size:
+            moved = self._gaps(_flat(value)[self._positions], self._want)
+        else:
+            return
+        if kind != "denormal":  # that has two outcomes, where the others have any number
+            moved = np.where(moved > 0, np.inf, 0)
+        self._undefined[kind] = np.maximum(self._undefined.get(kind, 0), moved)
+
+    def require_usable(self, *, has_long_sums: bool) -> None:
+        """From now on, the arithmetic of a kernel excuses no useless answer. Only the problem itself can.
+
+        With `has_long_sums`, the nudges so far have measured both, and those of the problem alone are still to come.
+        """
+        if not (self._is_exact or self._is_deep or self._steps):
+            self._moved_by_the_problem = np.zeros(self._moved.shape) if has_long_sums else self._moved
+
     def give_up_measuring(self) -> None:
-        """Then only a clearly wrong result is a fault."""
+        """Then the output can be neither excused nor convicted."""
         self._is_measured = False
 
-    def _allowances(self) -> Array:
+    def _with_usual_movement(self, moved: Array) -> Array:
         """A nudge can miss an element by chance, so each gets at least the movement that is usual in this output.
 
         Below many nodes, it is chance which element an error ends up in. There each gets the largest movement.
         """
+        if self._steps and self._steps.is_flat_between:
+            return moved
         with np.errstate(all="ignore"):
-            shares = (self._moved / self._scale)[slice(None) if self._is_deep else self._sampled]
+            shares = (moved / self._scale)[slice(None) if self._is_deep else self._sampled]
         shares = shares[np.isfinite(shares)]
         usual = float(shares.max() if self._is_deep else np.median(shares)) if shares.size else 0
+        return np.maximum(moved, usual * self._scale)
+
+    def _allowances(self) -> Array:
         if self._is_deep and self._is_exact and self._are_about_as_many_moved():
             return np.full(self._moved.shape, np.inf)
-        usual = max(usual, 0 if self._is_measured else CLEARLY_WRONG / TIMES_FOR_A_FAULT)
-        allowances = np.maximum(np.maximum(self._moved, usual * self._scale), self._least_allowance(self._scale))
-        return allowances if self._truth is None else allowances + self._gaps(self._want, self._truth)
+        least = self._least_allowance(self._scale)
+        of_reference = 0 if self._truth is None else self._gaps(self._want, self._truth)
+        allowances: Array = np.maximum(self._with_usual_movement(self._moved), least) + of_reference
+        if self._moved_by_the_problem is None:
+            return allowances
+        usable = np.maximum(self._precision.usable / TIMES_FOR_A_FAULT * self._scale, least)
+        unavoidable = self._with_usual_movement(self._moved_by_the_problem)
+        most = np.where(unavoidable > usable, TIMES_FOR_A_LONG_SUM * unavoidable, usable)
+        return np.minimum(allowances, most + of_reference / TIMES_FOR_A_FAULT)
 
     def _are_about_as_many_moved(self) -> bool:
         return bool(np.count_nonzero(self._got != self._want) <= TIMES_FOR_A_FAULT * np.count_nonzero(self._moved))
 
+    def _errors(self) -> Array:
+        errors = self._gaps(self._got, self._want if self._truth is None else self._truth)
+        if self._steps and not self._steps.is_flat_between:
+            return np.minimum(errors, self._off_any_side)
+        if self._steps and self._steps.sizes and may_be_ties(self._differing, self._elements):
+            smallest, largest = self._steps.sizes
+            return np.where((0.75 * smallest < errors) & (errors < 1.25 * largest), 0, errors)
+        return errors
+
     def _times(self) -> Array:
-        errors, allowances = (
-            self._gaps(self._got, self._want if self._truth is None else self._truth),
-            self._allowances(),
-        )
+        errors, allowances = self._errors(), self._allowances()
         with np.errstate(all="ignore"):
             return np.where(np.isinf(allowances) | self._is_shape_open, np.minimum(errors, 1), errors / allowances)
 
@@ -130,15 +217,34 @@ class Doubt:
             return int(not self._is_shape_open)
         return int(np.count_nonzero(self._times() > allowances))
 
+    def _without_undefined(self, times: Array) -> tuple[Array, Undefined | None]:
+        """If open results explain all that is too far off, the first kind of those. Else the rest is what counts."""
+        rest, errors, first = times, self._errors(), None
+        for kind, moved in self._undefined.items():
+            is_explained = (rest > TIMES_FOR_A_FAULT) & (moved > 0) & (errors <= TIMES_A_JUMP * moved)
+            rest, first = np.where(is_explained, 0, rest), first or (kind if is_explained.any() else None)
+        return (rest, None) if (rest > TIMES_FOR_A_FAULT).any() else (times, first)
+
     def as_difference(self) -> Difference:
         """The element whose error is the most allowances, or a misplaced NaN that nothing explains."""
-        allowance = Allowance(0, 1, self._precision.name, self._largest_error, is_measured=self._is_measured)
+        allowance = Allowance(
+            0,
+            1,
+            self._precision.name,
+            self._largest_error,
+            is_measured=self._is_measured,
+            overall_error=self._overall_error,
+        )
         if not self._positions.size:
-            return replace(self._seen, allowance=replace(allowance, times=INFINITE if self.elements_over(1) else 1))
-        times = np.minimum(self._times(), INFINITE)
+            if self.elements_over(1):
+                allowance = replace(allowance, times=INFINITE, undefined=next(iter(self._undefined), None))
+            return replace(self._seen, allowance=allowance)
+
+        times, undefined = self._without_undefined(np.minimum(self._times(), INFINITE))
         is_nan = np.zeros(times.shape, bool) if self._is_exact else np.isnan(self._got) != np.isnan(self._want)
         at = int((is_nan & (times == INFINITE)).argmax() if (is_nan & (times == INFINITE)).any() else times.argmax())
-        allowance = replace(allowance, size=min(float(self._allowances()[at]), INFINITE), times=float(times[at]))
+        size = min(float(self._allowances()[at]), INFINITE)
+        allowance = replace(allowance, size=size, times=float(times[at]), undefined=undefined)
         if self._truth is not None and self._truth.dtype.kind not in "Oc" and np.isfinite(self._truth[at]):
             reference_error = min(float(self._gaps(self._want, self._truth)[at]), INFINITE)
             allowance = replace(allowance, truth=float(self._truth[at]), reference_error=reference_error)

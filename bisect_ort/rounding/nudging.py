@@ -1,17 +1,16 @@
 """Makes copies of a slice in which each value is as far off as an honest kernel could make it."""
 
-import zlib
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 
-import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
-from bisect_ort.failure.precision import BY_ELEMENT_TYPE, FLOAT32, TF32, Precision, coarsest
+from bisect_ort.failure.compare import Undefined
+from bisect_ort.failure.precision import BY_ELEMENT_TYPE, FLOAT32, TF32, TIMES_FOR_A_FAULT, Precision, coarsest
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import is_quantizing, quantized_values, sums_products
+from bisect_ort.graph.operators import is_quantizing, shape_operands, sums_products
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import frozen_inputs, known_types, shape_of
 from bisect_ort.graph.walk import (
@@ -20,26 +19,28 @@ from bisect_ort.graph.walk import (
     graphs_in,
     is_op,
     nodes_in,
+    opsets_of,
+    reads_of,
     replace_items,
-    unused_name,
     value_names,
 )
-from bisect_ort.graph.weights import read_tensor
 from bisect_ort.graph.widening import widened
-from bisect_ort.rounding.slack import Slack, is_tanh_of_a_gelu, slack_of
+from bisect_ort.rounding.noise import Draw, NoiseWriter
+from bisect_ort.rounding.slack import (
+    Slack,
+    adds_nothing_up,
+    is_exact,
+    is_tanh_of_a_gelu,
+    longest_axis_of,
+    slack_of,
+    terms_of,
+)
+from bisect_ort.rounding.steps import has_steps, reads_rounded_codes, step_sizes
+from bisect_ort.rounding.undefined import with_other_choices
 
-HALF_A_STEP = 0.5  # a fused kernel may give the neighbouring code
+# Errors that a sum adds up are a matter of chance again, and a step must be crossed to show. Both need some margin.
+SHARE_OF_A_BOUND_THAT_IS_MIXED = 1 / 2
 _GIVE_OTHER_TYPES = ("Greater", "Less", "Equal", "Is", "Arg", "Shape", "Size", "Non", "Cast", "Sequence", "Optional")
-
-
-@dataclass(frozen=True)
-class Draw:
-    """One way to nudge every value. It has an opposite, so a value near a step crosses it in one of the two."""
-
-    seed: int
-    is_opposite: bool = False
-    size: float = 1  # in slacks
-    is_one_sided: bool = False  # as on a device that rounds towards zero. In a sum that adds up, where chance cancels.
 
 
 def format_of(node: NodeProto, lowered: Precision | None) -> Precision | None:
@@ -70,7 +71,7 @@ class Nudger:
         self.elements = element_types(case, self._types)
         self._constants = {name for graph in graphs_in(case.model.graph) for name in Index(graph).constants}
         self._producers = {name: node for node in nodes_in(case.model.graph) for name in node.output}
-        self._codes = quantized_values(case.model)
+        self._spared: set[str] = set()  # the nodes that give these values are not nudged
         fed = [size for run in case.runs for feed in run.values() for size in feed.shape or ()]
         self._longest_fed = max(fed, default=1)
 
@@ -84,22 +85,57 @@ class Nudger:
                 value.ClearField("type")
         return self._case.with_model(model)
 
-    def nudged(self, outputs: Collection[str], draw: Draw) -> Case:
-        """Float16 is widened, so that the copy does not overflow where the reference does not."""
+    def nudged(self, outputs: Collection[str], draw: Draw) -> Case | None:
+        """None if nothing above these outputs rounds.
+
+        Float16 is widened, so that the copy does not overflow where the reference does not.
+        """
         part = self.part_for(outputs)
         model = part.draft()
-        writer = _Writer(draw, value_names(model), dict(self.elements))
+        writer = NoiseWriter(draw, opsets_of(model).get("", 0), value_names(model), dict(self.elements))
         for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
-            self._nudge_graph(graph, writer)
+            self._nudge_graph(graph, writer, draw)
+        if not writer.made:
+            return None
+        writer.store_constants(model)
         halves = {name for name, element in writer.elements.items() if element == TensorProto.FLOAT16}
         if halves:
             model = widened(model, halves, lambda node: node.output[0] in writer.made or not is_op(node, "Cast"))[0]
         return part.with_model(model)
 
-    def _nudge_graph(self, graph: GraphProto, writer: "_Writer") -> None:
+    def spare_sizes(self) -> bool:
+        """From now on, leaves alone the floats that sizes are computed from. Returns whether that changes anything.
+
+        A size that a nudge has changed may no longer fit the rest of the model, and the copy then fails to run.
+        """
+        sizes = shape_operands(self._case.model)
+        for node in nodes_in(self._case.model.graph):
+            if is_op(node, "Resize", "Upsample", "Range"):
+                sizes.update(node.input[not is_op(node, "Range") :])
+        before, self._spared = self._spared, self._above(sizes)
+        return any(self.elements.get(name) in BY_ELEMENT_TYPE for name in self._spared - before)
+
+    def with_other_choices(self, outputs: Collection[str]) -> Iterator[tuple[Undefined, Case]]:
+        """Copies in which the results that ONNX leaves open are other ones."""
+        return with_other_choices(self.part_for(outputs), self._types, self.elements)
+
+    @cached_property
+    def has_long_sums(self) -> bool:
+        """Whether the length of some sum adds to its slack."""
+        nodes = nodes_in(self._case.model.graph)
+        return any(self._slack(node, with_sums=True) != self._slack(node, with_sums=False) for node in nodes)
+
+    def sums(self) -> Iterator[tuple[NodeProto, int, Precision]]:
+        """Each node that adds floats up, with the number of terms for one element and the format that it has."""
+        for node in nodes_in(self._case.model.graph):
+            if self.elements.get(node.output[0]) in BY_ELEMENT_TYPE and (terms := self._terms(node)) > 1:
+                yield node, terms, self._precision(node)
+
+    def _nudge_graph(self, graph: GraphProto, writer: NoiseWriter, draw: Draw) -> None:
         writer.nodes, already = [], dict[str, float]()
         for node in map(copy_of, graph.node):
-            slack = self._slack(node)
+            slack = self._slack(node, with_sums=draw.with_sums) if self._spared.isdisjoint(node.output) else Slack()
+            operands = tuple(filter(None, node.input))
             for position, name in enumerate(node.input[: slack.data_operands]):
                 is_due = slack.operands > already.get(name, 0) and self.elements.get(name) in BY_ELEMENT_TYPE
                 # Nudging one side of a product is enough, and weights are large. An integer kernel has only scales.
@@ -107,84 +143,74 @@ class Nudger:
                     node.input[position] = writer.new_value(name)
                     writer.nudge(name, node.input[position], Slack(result=slack.operands))
             writer.nodes.append(node)
-            absolute = slack.absolute + self._half_a_step(node)
             for position, name in enumerate(node.output):
-                if (slack.result or absolute) and self.elements.get(name) in BY_ELEMENT_TYPE:
+                if (slack.result or slack.bound) and self.elements.get(name) in BY_ELEMENT_TYPE:
                     node.output[position] = writer.new_value(name)
-                    writer.made.discard(node.output[position])
-                    writer.nudge(node.output[position], name, replace(slack, absolute=absolute))
+                    writer.nudge(node.output[position], name, self._without_margin(slack, name), operands)
                     already[name] = slack.result
         replace_items(graph.node, writer.nodes)
 
-    def _slack(self, node: NodeProto) -> Slack:
+    def _without_margin(self, slack: Slack, value: str) -> Slack:
+        """A verdict multiplies every movement. A bound is a worst case already, so it is divided first."""
+        share = SHARE_OF_A_BOUND_THAT_IS_MIXED if value in self._mixed else 1 / TIMES_FOR_A_FAULT
+        return replace(slack, bound=share * slack.bound, bound_of_largest=share * slack.bound_of_largest)
+
+    @cached_property
+    def _mixed(self) -> set[str]:
+        """The values that reach a sum, a step or a body."""
+        nodes = nodes_in(self._case.model.graph)
+        mixing = (node for node in nodes if has_steps(node) or bodies_of(node) or not adds_nothing_up(node))
+        return self._above([name for node in mixing for name in reads_of(node)])
+
+    def _above(self, values: Collection[str]) -> set[str]:
+        """These values, and all that their elements depend on."""
+        found, pending = set(values), list(values)
+        while pending:
+            if (node := self._producers.get(pending.pop())) and not is_op(node, "Shape", "Size"):
+                returned = (value.name for body in bodies_of(node) for value in body.output)
+                pending += (new := {*reads_of(node), *returned} - found)
+                found |= new
+        return found
+
+    def _slack(self, node: NodeProto, *, with_sums: bool) -> Slack:
+        precision, terms = self._precision(node), self._terms(node)
+        longest = longest_axis_of([self._shape(name) or [self._longest_fed] for name in (*node.input[:1], *node.output)])
+        is_lowered = precision is not self._declared_precision(node)
+        like = helper.make_node("Erf", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
+        slack = slack_of(like, precision, terms, longest, is_lowered=is_lowered, with_sums=with_sums)
+        return replace(slack, bound=step) if (step := self._step_of_a_neighbouring_code(node)) else slack
+
+    def _declared_precision(self, node: NodeProto) -> Precision:
         names = node.output if is_op(node, "Cast", "CastLike") else [*node.input, *node.output]
-        declared = coarsest(BY_ELEMENT_TYPE.get(self.elements.get(name, 0)) for name in names)
-        precision = coarsest([declared or FLOAT32, format_of(node, self._lowered)])
-        assert precision
-        operands = [self._shape(name) or () for name in node.input]
-        result = self._shape(node.output[0]) if node.output else None
+        return coarsest(BY_ELEMENT_TYPE.get(self.elements.get(name, 0)) for name in names) or FLOAT32
+
+    def _precision(self, node: NodeProto) -> Precision:
+        return coarsest([self._declared_precision(node), format_of(node, self._lowered)]) or FLOAT32
+
+    def _terms(self, node: NodeProto) -> int:
         if node.input and self._shape(node.input[0]) is None:
-            operands[0], result = [self._longest_fed], None
-        node = helper.make_node("Gelu", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
-        return slack_of(node, precision, operands, result, is_lowered=precision is not (declared or FLOAT32))
+            return terms_of(node, [[self._longest_fed], *(self._shape(name) or () for name in node.input[1:])], None)
+        result = self._shape(node.output[0]) if node.output else None
+        return terms_of(node, [self._shape(name) or () for name in node.input], result)
 
     def _shape(self, name: str) -> list[int] | None:
         sizes = shape_of(self._types[name]) if name in self._types else None
         return None if sizes is None else [size if isinstance(size, int) else self._longest_fed for size in sizes]
 
-    def _half_a_step(self, node: NodeProto) -> float:
-        """For a value that is read from codes which the slice itself has rounded to."""
-        if node.op_type != "DequantizeLinear" or node.input[0] not in self._codes:
+    def _step_of_a_neighbouring_code(self, node: NodeProto) -> float:
+        """A fused kernel may give the code beside the right one. That matters to the nodes that calculate with it.
+
+        Where the codes themselves are compared, `steps.py` has a stricter rule.
+        """
+        if not reads_rounded_codes(self._index, node) or node.output[0] not in self._calculated_with:
             return 0
-        scales = [read_tensor(each, self._case.folder) for each in self._index.select("initializer", node.input[1:2])]
-        if node.input[1] in self._index.constants & self._index.producer.keys():
-            constant = self._index.nodes[self._index.producer[node.input[1]]].attribute[0]
-            scales = [read_tensor(constant.t, self._case.folder) if constant.HasField("t") else np.array(constant.f)]
-        return HALF_A_STEP * float(np.abs(scales[0].astype(np.float64)).max(initial=0)) if scales else 0
+        return (step_sizes(self._index, node, self._case.folder) or (0, 0))[1]
 
-
-class _Writer:
-    """Writes the nodes of the nudges of one draw."""
-
-    def __init__(self, draw: Draw, taken: set[str], elements: dict[str, int]) -> None:
-        self.nodes: list[NodeProto] = []
-        self.elements, self.made = elements, set[str]()
-        self._draw, self._taken = draw, taken
-
-    def new_value(self, like: str, element: int | None = None) -> str:
-        name = unused_name(f"{like}/nudge", self._taken)
-        self.elements[name] = element or self.elements[like]
-        self.made.add(name)
-        return name
-
-    def nudge(self, source: str, result: str, slack: Slack) -> None:
-        """A factor leaves zeros, infinities and signs as they are."""
-        draw, element = self._draw, self.elements[source]
-        relative, absolute, one_sided = slack.result, slack.absolute, slack.one_rounding
-        is_narrow = element in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-        value = self._add("Cast", [source], TensorProto.FLOAT, to=TensorProto.FLOAT) if is_narrow else source
-        low, high = (one_sided / 4, one_sided / 2) if draw.is_one_sided else (-relative, relative)
-        if high:
-            factor = self._add("Exp", [self._noise(value, low, high)])
-            value = self._add("Div" if draw.is_opposite else "Mul", [value, factor])
-        if absolute:
-            shift = self._noise(value, 0 if draw.is_one_sided else -absolute, absolute)
-            value = self._add("Sub" if draw.is_opposite else "Add", [value, shift])
-        if slack.of_largest:
-            largest = self._add("ReduceMax", [self._add("Abs", [value])], keepdims=0)
-            shift = self._add("Mul", [self._noise(value, -slack.of_largest, slack.of_largest), largest])
-            value = self._add("Sub" if draw.is_opposite else "Add", [value, shift])
-        last = helper.make_node("Cast", [value], [result], to=element) if is_narrow else None
-        self.nodes.append(last or helper.make_node("Identity", [value], [result]))
-        self.made.add(result)
-
-    def _noise(self, like: str, low: float, high: float) -> str:
-        seed, size = zlib.crc32(f"{self._draw.seed} {len(self._taken)}".encode()) >> 8, float(self._draw.size)
-        return self._add("RandomUniformLike", [like], low=low * size, high=high * size, seed=float(seed))
-
-    def _add(self, op_type: str, inputs: list[str], element: int | None = None, **attributes: Any) -> str:
-        name = unused_name(f"nudge {len(self._taken)}", self._taken)
-        self.elements[name] = element or self.elements[inputs[0]]
-        self.made.add(name)
-        self.nodes.append(helper.make_node(op_type, inputs, [name], **attributes))
-        return name
+    @cached_property
+    def _calculated_with(self) -> set[str]:
+        """The values that arithmetic reads, be it through nodes that only move them. Quantizing does not count."""
+        found: set[str] = set()
+        for node in reversed(self._index.nodes):
+            if not is_quantizing(node) and (not is_exact(node) or has_steps(node) or found.intersection(node.output)):
+                found.update(reads_of(node))
+        return found

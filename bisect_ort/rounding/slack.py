@@ -1,7 +1,7 @@
 """How far an honest kernel may be from the exact result of one node.
 
 A kernel is taken to give the exact result of operands that are a little off, and to round that. So only the length of a
-sum and the budgets of approximated functions are set here. Cancellation, steps and ties follow from running the slice.
+sum and the bounds of approximated functions are set here. Cancellation, steps and ties follow from running the slice.
 """
 
 import math
@@ -15,15 +15,17 @@ from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import is_approximated, sums_products
 from bisect_ort.graph.walk import is_op
 
-ROUNDINGS_OF_VALUES = 4  # in the node's own format
+ROUNDINGS_OF_VALUES = 2  # in the node's own format
 ROUNDINGS_INSIDE = 64  # in the format that kernels calculate in, which is never narrower than float32
+TERMS_FOR_ONE_ROUNDING = 16  # in a sum of like values the roundings fall to one side, and add up
 
 # The absolute errors that WGSL and Direct3D allow for a sine, and WebNN for erf, are of this size.
-COARSE_BUDGET, COARSE_BUDGET_IN_HALF = 2**-11, 2**-7
-FINE_BUDGET = 2**-16  # WGSL allows 1e-5 for tanh, from which kernels make the other smooth functions
+# Kernels also use the two forms of a GELU for each other, and its Erf and its Tanh are up to 3.6e-4 apart.
+COARSE_BOUND, COARSE_BOUND_IN_HALF = 2**-11, 2**-7
+FINE_BOUND = 2**-16  # WGSL allows 1e-5 for tanh, from which kernels make the other smooth functions
 _COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf")
 _GELUS = ("Gelu", "BiasGelu", "FastGelu")
-GELU_BUDGET = 2**-9  # kernels use its two forms for each other. Those are up to 2**-11 apart, and not at random.
+_GATED = (*_GELUS, "QuickGelu", "Swish", "Mish", "HardSwish")  # the operand times an approximated function of it
 TRANSFORM_BUDGET = 2**-13  # of the largest result. The CPU provider needs it unless the length is a power of two.
 
 # These only move, choose or compare elements, so with the same operands they have one right result.
@@ -50,40 +52,63 @@ Shape = Sequence[int]
 
 @dataclass(frozen=True)
 class Slack:
-    """The most that the values around one node may be off."""
+    """How far the values around one node may be off.
+
+    `operands` and `result` are usual errors, which a verdict multiplies by its margin. The bounds are worst cases,
+    and get no margin.
+    """
 
     operands: float = 0  # as a share of each element
     result: float = 0
-    absolute: float = 0  # of the result
-    one_rounding: float = 0  # the part of `result` that may fall to the same side in every element
-    of_largest: float = 0  # as a share of the result's largest element
-    data_operands: int | None = None  # how many of the first operands that goes for. None: all.
+    one_sided: float = 0  # the part of `result` that may fall to the same side in every element
+    bound: float = 0  # on the absolute error of the result
+    is_gated: bool = False  # `bound` is a share of the operand's magnitude
+    bound_of_largest: float = 0  # as a share of the result's largest element
+    data_operands: int | None = None  # how many of the first operands are nudged. None: all.
 
 
 def slack_of(
-    node: NodeProto, precision: Precision, operands: Sequence[Shape], result: Shape | None, *, is_lowered: bool
+    node: NodeProto, precision: Precision, terms: int, longest_axis: int, *, is_lowered: bool, with_sums: bool
 ) -> Slack:
-    """`is_lowered` says that the provider computes in less than the node's types, and so rounds its operands first."""
-    inside = min(precision.epsilon, FLOAT32.epsilon)
-    usual = max(ROUNDINGS_OF_VALUES * precision.epsilon, ROUNDINGS_INSIDE * inside)
+    """`is_lowered` says that the provider computes in less than the node's types, and so rounds its operands first.
+
+    Without `with_sums`, a sum may only be as far off as a few roundings of its terms put it. No kernel can do better.
+    """
+    usual = max(ROUNDINGS_OF_VALUES * precision.epsilon, ROUNDINGS_INSIDE * min(precision.epsilon, FLOAT32.epsilon))
     data_operands = 1 if node.op_type in _ONLY_FIRST_IS_DATA else None
-    if node.op_type in _WITHOUT_ARITHMETIC or "Sequence" in node.op_type or "Optional" in node.op_type:
-        return Slack()
     if is_op(node, "Cast", "CastLike"):  # to a narrower type, it may round either way
-        return Slack(usual * is_lowered, usual * precision.drifts, one_rounding=usual * precision.drifts)
-    if _is_exact(node):
+        return Slack(usual * is_lowered, usual * precision.drifts, usual * precision.drifts)
+    if is_without_arithmetic(node):
+        return Slack()
+    if is_exact(node):
         return Slack(usual * is_lowered, data_operands=data_operands)
-    added_in = precision.epsilon if precision is FLOAT16 else inside  # hardware adds the coarser formats in float32
-    of_sum = math.sqrt(_terms(node, operands, result)) * added_in
-    of_operands = 0 if _normalizes(node) else of_sum
+
+    of_operands, of_result = _slack_of_a_sum(node, precision, terms) if with_sums else (0, 0)
     if node.op_type in _SAMPLING:  # a position is rounded too, and a late one most
-        of_operands = ROUNDINGS_OF_VALUES * FLOAT32.epsilon * _longest_axis([*operands, result or ()])
-    if node.op_type in TRANSFORMS:
-        of_operands += COARSE_BUDGET
-    # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
-    of_largest = max(usual, TRANSFORM_BUDGET) * (node.op_type in TRANSFORMS)
-    budget = _budget(node, precision)
-    return Slack(max(usual, of_operands), max(usual, of_sum), budget, usual, of_largest, data_operands)
+        of_operands = ROUNDINGS_OF_VALUES * FLOAT32.epsilon * longest_axis
+    return Slack(
+        max(usual, of_operands),
+        max(usual, of_result),
+        usual,
+        _bound(node, precision),
+        node.op_type in _GATED,
+        # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
+        2 * max(usual, TRANSFORM_BUDGET) * (node.op_type in TRANSFORMS),
+        data_operands,
+    )
+
+
+def rounding_of_a_sum(precision: Precision) -> float:
+    """That of one addition. Hardware adds the formats that are coarser than float16 in float32."""
+    return precision.epsilon if precision is FLOAT16 else min(precision.epsilon, FLOAT32.epsilon)
+
+
+def _slack_of_a_sum(node: NodeProto, precision: Precision, terms: int) -> tuple[float, float]:
+    """Of the operands, and of the result. Both end near the error at which an answer is of no use."""
+    by_chance = math.sqrt(terms) * rounding_of_a_sum(precision)
+    to_one_side = terms / TERMS_FOR_ONE_ROUNDING * rounding_of_a_sum(precision)
+    of_operands = 0 if _normalizes(node) else by_chance + COARSE_BOUND * (node.op_type in TRANSFORMS)
+    return min(of_operands, 2 * precision.usable), min(max(by_chance, to_one_side), precision.usable / 2)
 
 
 def is_tanh_of_a_gelu(node: NodeProto, producers: Mapping[str, NodeProto]) -> bool:
@@ -97,11 +122,22 @@ def is_tanh_of_a_gelu(node: NodeProto, producers: Mapping[str, NodeProto]) -> bo
     return False
 
 
-def _is_exact(node: NodeProto) -> bool:
+def is_without_arithmetic(node: NodeProto) -> bool:
+    return node.op_type in _WITHOUT_ARITHMETIC or "Sequence" in node.op_type or "Optional" in node.op_type
+
+
+def is_exact(node: NodeProto) -> bool:
     words = {attribute.name: attribute.s for attribute in node.attribute}
     if is_op(node, "Resize", "Upsample"):
         return words.get("mode", b"nearest") == b"nearest"
     return node.op_type in _EXACT and words.get("reduction") not in (b"add", b"mul")
+
+
+def adds_nothing_up(node: NodeProto) -> bool:
+    """Whether each element of its result comes from one element of each operand, or from a few neighbours."""
+    if is_exact(node) or is_without_arithmetic(node) or node.op_type in (*_ELEMENT_BY_ELEMENT, *_SAMPLING, "Cast"):
+        return True
+    return is_approximated(node) and not (sums_products(node) or node.op_type in (*TRANSFORMS, "LogSoftmax"))
 
 
 def _normalizes(node: NodeProto) -> bool:
@@ -109,32 +145,34 @@ def _normalizes(node: NodeProto) -> bool:
     return "Norm" in node.op_type or "Softmax" in node.op_type
 
 
-def _budget(node: NodeProto, precision: Precision) -> float:
-    if node.op_type in (*_COARSELY_APPROXIMATED, *_GELUS):
-        in_full = GELU_BUDGET if node.op_type in _GELUS else COARSE_BUDGET
-        return COARSE_BUDGET_IN_HALF if precision.drifts and precision is not TF32 else in_full
-    return max(FINE_BUDGET, precision.epsilon) if is_approximated(node) and node.op_type not in TRANSFORMS else 0
+def _bound(node: NodeProto, precision: Precision) -> float:
+    coarse = COARSE_BOUND_IN_HALF if precision.drifts and precision is not TF32 else COARSE_BOUND
+    if node.op_type in _GELUS:
+        return coarse / 2
+    if node.op_type in _COARSELY_APPROXIMATED:
+        return coarse
+    is_fine = is_approximated(node) and node.op_type not in TRANSFORMS
+    return max(FINE_BOUND, 2 * ROUNDINGS_OF_VALUES * precision.epsilon) * is_fine
 
 
-def _terms(node: NodeProto, operands: Sequence[Shape], result: Shape | None) -> int:
+def terms_of(node: NodeProto, operands: Sequence[Shape], result: Shape | None) -> int:
     """How many values are added for one element. For an operator that is not known here, the longest axis."""
     first, weights = (*operands, (), ())[:2]
-    is_recurrent_or_transform = sums_products(node) or node.op_type in TRANSFORMS
-    if node.op_type in (*_ELEMENT_BY_ELEMENT, *_SAMPLING) or (is_approximated(node) and not is_recurrent_or_transform):
+    if adds_nothing_up(node):
         return 1
     if is_op(node, "Conv", "ConvTranspose") and weights:
         return math.prod(weights) // max(1, weights[node.op_type == "ConvTranspose"])
-    if is_op(node, "MatMul", "Softmax", "LayerNormalization", "RMSNormalization") and first:
+    if is_op(node, "MatMul", "Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization") and first:
         axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), -1)
         return first[-1] if axis in (-1, len(first) - 1) else math.prod(first[axis:])
     if is_op(node, "InstanceNormalization", "GroupNormalization"):
         return math.prod(first[2:])
     if kernel := next((attribute.ints for attribute in node.attribute if attribute.name == "kernel_shape"), None):
-        return math.prod(kernel) * (1 if "Pool" in node.op_type else _longest_axis(operands))
-    if node.op_type.startswith(("Reduce", "Global")) and result is not None:
-        return math.prod(first) // max(1, math.prod(result))
-    return _longest_axis(operands)
+        return math.prod(kernel) * (1 if "Pool" in node.op_type else longest_axis_of(operands))
+    if node.op_type.startswith(("Reduce", "Global")):
+        return math.prod(first) // max(1, math.prod(result or ()))
+    return longest_axis_of(operands)
 
 
-def _longest_axis(shapes: Sequence[Shape]) -> int:
+def longest_axis_of(shapes: Sequence[Shape]) -> int:
     return max((size for shape in shapes for size in shape), default=1)

@@ -4,7 +4,7 @@ The cheap evidence comes first, and the work ends as soon as every element is ex
 costs one more run of the reference, and only a wrong one is computed in float64.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx import NodeProto
@@ -12,12 +12,14 @@ from onnx import NodeProto
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.precision import QUANTIZED, TIMES_FOR_A_FAULT, Precision, coarsest, precisions_of_outputs
 from bisect_ort.failure.thresholds import Weighing, severity, suspicious
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case import Case, Feeds, Value
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing, quantized_values
 from bisect_ort.graph.walk import bodies_of, nodes_in
-from bisect_ort.rounding.doubts import Doubt
-from bisect_ort.rounding.nudging import Draw, Nudger, format_of
+from bisect_ort.rounding.doubts import Doubt, Output
+from bisect_ort.rounding.noise import Draw
+from bisect_ort.rounding.nudging import Nudger, format_of
+from bisect_ort.rounding.steps import steps_of
 from bisect_ort.rounding.truth import Calculators, may_saturate, truth_of
 
 MOST_PAIRS, USUAL_PAIRS = 12, 2
@@ -47,11 +49,27 @@ def weigh(
     """
     doubts = _doubts_about(case, results, lowered)
     if _outputs_over(EXPLAINED, doubts):
-        nudger = Nudger(case, lowered)
-        _nudge(nudger, doubts, calculators, _PATIENCE[weighing])
-        if outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts):
-            _compute_truth(nudger, outputs, doubts, calculators, weighing)
+        _measure(Nudger(case, lowered), doubts, calculators, weighing)
     return [doubt.as_difference() for doubt in doubts]
+
+
+def _measure(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, weighing: Weighing) -> None:
+    """Asks what honest kernels could do, whether that would leave a usable answer, and whether ONNX defines one."""
+    patience = _PATIENCE[weighing]
+    has_run = _nudge(nudger, doubts, calculators, patience, with_sums=True)
+    if not (has_run or (nudger.spare_sizes() and _nudge(nudger, doubts, calculators, patience, with_sums=True))):
+        for doubt in doubts:
+            doubt.give_up_measuring()
+    for doubt in doubts:
+        doubt.require_usable(has_long_sums=nudger.has_long_sums)
+    if nudger.has_long_sums and _elements_over_the_limit(doubts):
+        _nudge(nudger, doubts, calculators, patience, with_sums=False)
+    if outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts):
+        _compute_truth(nudger, outputs, doubts, calculators, weighing)
+    if weighing == "truth" and (outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts)):
+        for kind, varied in nudger.with_other_choices(outputs):
+            for doubt, value in _values_for(doubts, calculators.reference(varied)):
+                doubt.learn_undefined(kind, value)
 
 
 def _doubts_about(case: Case, results: Results, lowered: Precision | None) -> list[Doubt]:
@@ -67,9 +85,12 @@ def _doubts_about(case: Case, results: Results, lowered: Precision | None) -> li
             worst,
             results.got[run][name].load(),
             results.want[run][name].load(),
-            precisions[name],
-            is_quantized=name in quantized,
-            is_deep=case.node_count > DEEP and _nodes_above(index, name) > DEEP,
+            Output(
+                precisions[name],
+                is_quantized=name in quantized,
+                is_deep=case.node_count > DEEP and _nodes_above(index, name) > DEEP,
+                steps=steps_of(index, name, case.folder),
+            ),
         )
         for (name, run), worst in {(each.output, each.run): each for each in suspected}.items()
     ]
@@ -89,32 +110,38 @@ def _outputs_over(allowances: float, doubts: Sequence[Doubt]) -> list[str]:
     return list(dict.fromkeys(doubt.output for doubt in doubts if doubt.elements_over(allowances)))
 
 
-def _nudge(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, patience: int) -> None:
-    """The usual pairs measure the allowance. Those after them are only for what would otherwise be convicted."""
+def _elements_over_the_limit(doubts: Sequence[Doubt]) -> int:
+    return sum(doubt.elements_over(TIMES_FOR_A_FAULT) for doubt in doubts)
 
-    def convicted_elements() -> int:
-        return sum(doubt.elements_over(TIMES_FOR_A_FAULT) for doubt in doubts)
 
+def _values_for(doubts: Sequence[Doubt], runs: Sequence[Feeds] | None) -> Iterator[tuple[Doubt, Value]]:
+    return ((each, runs[each.run][each.output].load()) for each in doubts if runs and each.output in runs[each.run])
+
+
+def _nudge(
+    nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, patience: int, *, with_sums: bool
+) -> bool:
+    """Returns False if the reference cannot run the nudged slice.
+
+    The usual pairs of draws measure the allowance. Those after them are only for what would otherwise be convicted,
+    and start with the usual ones again at a larger size.
+    """
     has_run = False
     for pair in range(MOST_PAIRS):
-        is_usual, before = pair < USUAL_PAIRS, convicted_elements()
-        aim = EXPLAINED if is_usual else TIMES_FOR_A_FAULT
-        outputs = _outputs_over(aim, doubts)  # the same for both draws, since the nodes decide the noise
+        is_usual, before = pair < USUAL_PAIRS, _elements_over_the_limit(doubts)
+        aim, seed = (EXPLAINED, pair) if is_usual else (TIMES_FOR_A_FAULT, pair - USUAL_PAIRS)
         for is_opposite in (False, True):
-            if not _outputs_over(aim, doubts):
-                return
-            draw = Draw(pair, is_opposite, 1 if is_usual else FAR, is_one_sided=pair == 1)
-            runs = calculators.reference(nudger.nudged(outputs, draw)) or []
+            draw = Draw(seed, is_opposite, 1 if is_usual else FAR, is_one_sided=pair == 1, with_sums=with_sums)
+            if not (outputs := _outputs_over(aim, doubts)) or (nudged := nudger.nudged(outputs, draw)) is None:
+                return True
+            runs = calculators.reference(nudged)
             has_run = has_run or bool(runs)
-            for doubt in (each for each in doubts if runs and each.output in runs[each.run]):
-                doubt.learn_from_nudged(runs[doubt.run][doubt.output].load(), draw.size)
-        if not has_run:
-            for doubt in doubts:
-                doubt.give_up_measuring()
-            return
-        patience -= not is_usual and convicted_elements() > before / 2
-        if not patience:
-            return
+            for doubt, value in _values_for(doubts, runs):
+                doubt.learn_from_nudged(value, draw)
+        patience -= not is_usual and _elements_over_the_limit(doubts) > before / 2
+        if not (has_run and patience):
+            break
+    return has_run
 
 
 def _compute_truth(
@@ -124,7 +151,5 @@ def _compute_truth(
     for output in outputs:
         part = nudger.part_for([output])
         is_needed = weighing == "truth" or any(map(may_saturate, part.model.graph.node))
-        if is_needed and (truth := truth_of(part, nudger.elements, calculators)):
-            for doubt in doubts:
-                if doubt.output in truth[doubt.run]:
-                    doubt.learn_truth(truth[doubt.run][doubt.output].load())
+        for doubt, value in _values_for(doubts, truth_of(part, nudger.elements, calculators) if is_needed else None):
+            doubt.learn_truth(value)

@@ -71,8 +71,8 @@ class Oracle:
         )
 
     def weighing(self, how: Weighing) -> "Oracle":
-        """An oracle that runs cases in the same way, and takes any conviction for its failure."""
-        return replace(self, threshold=Threshold(weighing=how))
+        """An oracle that runs cases in the same way, and takes any error beyond its allowance for its failure."""
+        return replace(self, threshold=Threshold(weighing=how, counts_undefined=True))
 
     def failure_in(self, seen: Observation) -> Failure | None:
         worst = self.threshold.worst(seen.differences) if self.threshold else None

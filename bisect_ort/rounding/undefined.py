@@ -1,0 +1,130 @@
+"""Makes copies of a model in which each result that ONNX leaves open is another one that it allows.
+
+A value that changes in such a copy has no one right answer, so no kernel is wrong about it.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import numpy as np
+from onnx import NodeProto, TensorProto, TypeProto, helper
+
+from bisect_ort.failure.compare import Undefined
+from bisect_ort.failure.precision import BY_ELEMENT_TYPE
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import moves_elements
+from bisect_ort.graph.types import integer_limits, shape_of
+from bisect_ort.graph.walk import bodies_of, copy_of, graphs_in, is_op, replace_items, value_names
+from bisect_ort.rounding.noise import NodeWriter
+
+_END = np.iinfo(np.int64).max
+_FLUSHED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+class _Variation:
+    """Each method writes a node in another allowed form, and returns False if the node is not of its kind."""
+
+    def __init__(self, writer: NodeWriter, types: Mapping[str, TypeProto], *, is_second: bool) -> None:
+        self._writer, self._types, self._is_second = writer, types, is_second
+
+    def cast(self, node: NodeProto) -> bool:
+        """A float that the integer type cannot hold, or NaN, may give any integer. So it gives its two ends."""
+        writer = self._writer
+        if not is_op(node, "Cast", "CastLike") or writer.elements.get(node.input[0]) not in BY_ELEMENT_TYPE:
+            return False
+        if (limits := integer_limits(writer.elements.get(node.output[0], 0))) is None:
+            return False
+        value = writer.add("Cast", node.input[0], to=TensorProto.DOUBLE)
+        low, high = np.nextafter(float(limits[0]), -np.inf), float(limits[1] + 1)
+        above = writer.add("Greater", value, writer.number(min(low, limits[0] - 1), value), element=TensorProto.BOOL)
+        below = writer.add("Less", value, writer.number(high, value), element=TensorProto.BOOL)
+        other = writer.number(np.clip(limits[self._is_second], -(2**62), 2**62), value)
+        node.input[0] = writer.add("Where", writer.add("And", above, below), value, other, element=TensorProto.DOUBLE)
+        writer.nodes.append(node)
+        return True
+
+    def order(self, node: NodeProto) -> bool:
+        """An unsorted TopK may give its elements in any order. So the first moves to the end."""
+        attributes = {each.name: each.i for each in node.attribute}
+        if not is_op(node, "TopK") or attributes.get("sorted", 1):
+            return False
+        writer, axis, results = self._writer, attributes.get("axis", -1), list(node.output)
+        node.output[:] = [name and writer.new_value(name) for name in results]
+        writer.nodes.append(node)
+        for found, result in filter(all, zip(node.output, results, strict=True)):
+            rest, first = (self._slice(found, start, end, [axis]) for start, end in ((1, _END), (0, 1)))
+            writer.give(writer.add("Concat", rest, first, axis=axis), result)
+        return True
+
+    def repeats(self, node: NodeProto) -> bool:
+        """Of several updates to one element, any may come last. So they are made in reverse."""
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        if not is_op(node, "ScatterND", "ScatterElements", "Scatter") or attributes.get("reduction", b"none") != b"none":
+            return False
+        rank = len(shape_of(self._types.get(node.input[1], TypeProto())) or ())
+        axes = list(range(rank - 1)) if is_op(node, "ScatterND") else [attributes.get("axis", 0)]
+        if not axes:
+            return False
+        node.input[1:] = [self._slice(name, -1, -_END, axes, step=-1) for name in node.input[1:]]
+        self._writer.nodes.append(node)
+        return True
+
+    def denormal(self, node: NodeProto) -> bool:
+        """A GPU may take a number below the smallest normal one for zero, as an operand and as a result."""
+        writer = self._writer
+        floats = [name for name in (*node.input, *node.output) if writer.elements.get(name) in _FLUSHED_TYPES]
+        if not floats or not node.input or moves_elements(node) or bodies_of(node):
+            return False
+        node.input[:] = [self._flushed(name, writer.new_value(name)) if name in floats else name for name in node.input]
+        computed = {name: writer.new_value(name) for name in node.output if name in floats}
+        node.output[:] = [computed.get(name, name) for name in node.output]
+        writer.nodes.append(node)
+        for result, source in computed.items():
+            self._flushed(source, result)
+        return True
+
+    def _flushed(self, source: str, result: str) -> str:
+        writer, value = self._writer, self._writer.as_full_float(source)
+        smallest = writer.number(BY_ELEMENT_TYPE[writer.elements[source]].smallest, value)
+        is_tiny = writer.add("Less", writer.add("Abs", value), smallest, element=TensorProto.BOOL)
+        is_kept = writer.add("Cast", writer.add("Not", is_tiny), to=TensorProto.FLOAT)
+        writer.give(writer.add("Mul", value, is_kept), result)
+        return result
+
+    def _slice(self, value: str, start: int, end: int, axes: list[int], step: int = 1) -> str:
+        starts, ends, steps = (np.full(len(axes), each, np.int64) for each in (start, end, step))
+        return self._writer.add("Slice", value, starts, ends, np.array(axes, np.int64), steps)
+
+
+_KINDS: dict[Undefined, Callable[[_Variation, NodeProto], bool]] = {
+    "cast": _Variation.cast,
+    "order": _Variation.order,
+    "repeats": _Variation.repeats,
+    "denormal": _Variation.denormal,
+}
+
+
+def with_other_choices(
+    case: Case,
+    types: Mapping[str, TypeProto],
+    elements: Mapping[str, int],
+    kinds: Collection[Undefined] = tuple(_KINDS),
+    only_at: Collection[str] | None = None,
+) -> Iterator[tuple[Undefined, Case]]:
+    """One or two copies for each of the kinds that the case has. `only_at` names nodes by their results."""
+    for kind in kinds:
+        for is_second in (False, True) if kind == "cast" else (False,):
+            model, is_varied = case.draft(), False
+            writer = NodeWriter(value_names(model), dict(elements))
+            variation = _Variation(writer, types, is_second=is_second)
+            for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+                writer.nodes = []
+                for node in map(copy_of, graph.node):
+                    is_chosen = only_at is None or any(name in only_at for name in node.output)
+                    if is_chosen and _KINDS[kind](variation, node):
+                        is_varied = True
+                    else:
+                        writer.nodes.append(node)
+                replace_items(graph.node, writer.nodes)
+            if is_varied:
+                writer.store_constants(model)
+                yield kind, case.with_model(model)
