@@ -4,6 +4,7 @@ from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import LARGEST_HALF
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
+from bisect_ort.failure.compare import Undefined
 from bisect_ort.graph.walk import all_nodes, opsets_of
 from bisect_ort.runtime.format_support import release_that_loads
 from bisect_ort.runtime.providers import CPU
@@ -13,10 +14,30 @@ from bisect_ort.units import counted, listed, shortened
 Conclusion = tuple[Blame, str]
 _MOST_OPERATORS_NAMED, _MOST_DECLARATIONS_NAMED, _MOST_NODES_NAMED = 6, 3, 50
 
+_OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
+    "cast": (
+        "model",
+        "ONNX does not define the Cast of a float that the integer type cannot hold",
+        "Clip the values before the Cast, or check the inputs.",
+    ),
+    "order": ("model", "ONNX does not define the order of an unsorted TopK", "Set sorted=1."),
+    "repeats": (
+        "model",
+        "ONNX does not define which update wins if a scatter has repeated indices",
+        "Make the indices unique, or set a reduction.",
+    ),
+    "denormal": (
+        "precision",
+        "a device may take a denormal number for zero",
+        "Scale such values up, or keep them away from zero.",
+    ),
+}
+
 
 def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
     blame, sentence = (
         _with_the_user(evidence, fault)
+        or _in_an_open_result(fault)
         or _in_the_precision(evidence, fault)
         or _outside_the_provider(evidence, fault)
         or _in_a_setting(evidence, fault)
@@ -45,7 +66,9 @@ def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
     """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
     if blame == "model":
         return _writer(fault)
-    if blame == "precision" and (fault.is_drift or evidence.leaves_float16 or not evidence.computes_in):
+    if blame == "precision" and (
+        fault.is_drift or evidence.leaves_float16 or evidence.long_sum or not evidence.computes_in
+    ):
         return None
     is_rightly_refused = fault.confirmed.failure.kind == "error" and not evidence.onnx_reference_runs
     lacks_an_operator = blame == "unknown" and is_unregistered_operator(fault.confirmed.failure)
@@ -94,7 +117,16 @@ def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
     return None
 
 
+def _in_an_open_result(fault: Fault) -> Conclusion | None:
+    if not (fault.mismatch and fault.mismatch.undefined):
+        return None
+    blame, what, advice = _OPEN_RESULTS[fault.mismatch.undefined]
+    return blame, f"No kernel is at fault: {what}, and that reaches an output of the model. {advice}"
+
+
 def _in_the_precision(evidence: Evidence, fault: Fault) -> Conclusion | None:
+    if evidence.long_sum:
+        return "precision", f"{evidence.long_sum} That is honest arithmetic, but the answer is of no use."
     cure, facts = evidence.with_full_precision, fault.confirmed.oracle.target.facts
     if cure and not evidence.computes_in:
         return "precision", (

@@ -49,7 +49,7 @@ def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
         passes = users_side.other_inputs_that_pass(trials, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
     if fault.mismatch and trials.sees_inside:
-        evidence = with_precision_tried(trials, experiments, evidence)
+        evidence = with_precision_tried(trials, experiments, evidence, fault.mismatch)
     return _with_runtime_experiments(experiments, fault, evidence) if trials.sees_inside else evidence
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.diagnose.experiments import Experiments
+from bisect_ort.examine.numerics.overflow import halves_in
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence
-from bisect_ort.facts.measurements import LARGEST_HALF
+from bisect_ort.facts.measurements import LARGEST_HALF, Mismatch
+from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.precision import FLOAT16
 from bisect_ort.failure.scales import magnitudes_of
 from bisect_ort.graph.case import Case, arrays_in
@@ -15,6 +17,9 @@ from bisect_ort.graph.operators import is_quantized_model
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.weights import read_tensor
+from bisect_ort.graph.widening import widened
+from bisect_ort.rounding.nudging import Nudger
+from bisect_ort.rounding.slack import rounding_of_a_sum
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.trials import Trials
@@ -31,7 +36,7 @@ def switches_to_float32(trials: Trials, target: Target, folder: Path) -> Iterato
             yield cure
 
 
-def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evidence) -> Evidence:
+def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evidence, mismatch: Mismatch) -> Evidence:
     case, target = experiments.case, experiments.target
     lowered = trials.lowered_precision(target, case.folder)
     switches: Iterable[Cure] = ()
@@ -47,7 +52,31 @@ def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evi
         computes_in=lowered.name if lowered else None,
         leaves_float16=lowered is FLOAT16 and _largest_value(trials, case) > LARGEST_HALF,
         with_full_precision=cure,
+        long_sum=None if mismatch.is_drift or cure else _sum_that_is_too_long(experiments, mismatch.worst),
     )
+
+
+def _sum_that_is_too_long(experiments: Experiments, worst: Difference) -> str | None:
+    """Says so if the roundings of one sum can add up to the error, and the same nodes pass in a wider type.
+
+    A float16 sum stalls once its terms are below half a step of the total. A fault that has nothing to do with the
+    length would have let the repro shrink to a short sum. No GPU has a type above float32 to try.
+    """
+    case = experiments.case
+    sums = [(terms * rounding_of_a_sum(own), node, terms, own) for node, terms, own in Nudger(case, None).sums()]
+    if not sums or worst.sort == "shape" or worst.is_exact_type:
+        return None
+    most, node, terms, precision = max(sums, key=lambda each: each[0])
+    if most < precision.usable or most < min(
+        1, worst.error / worst.largest if worst.largest and worst.sort == "values" else 1
+    ):
+        return None
+    said = f"{node.op_type} adds {terms:,} terms in {precision.name}, whose roundings can add up to this error."
+    if precision is not FLOAT16:
+        return said
+    wide = case.with_model(widened(case.model, halves_in(case), lambda node: True)[0])
+    passes = experiments.run("computed in float32", experiments.target, wide) is Verdict.PASS
+    return f"{said} The repro passes in float32." if passes else None
 
 
 def _largest_value(trials: Trials, case: Case) -> float:

@@ -78,6 +78,7 @@ class Evidence:
     newer_release_that_runs: str | None = None  # what this one has no kernel or no operator for
     computes_in: str | None = None  # the format of float32 on the provider, if that is less
     leaves_float16: bool = False  # that format is float16, and the repro's values do not fit it
+    long_sum: str | None = None  # says which sum is so long that its own roundings explain the error
     with_full_precision: Cure | None = None  # the switch that raises the precision, if the repro passes with it
     harmful_settings: Cure | None = None
     invalidity: str | None = None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.compare import Difference, Undefined
 from bisect_ort.graph.functions import Place
 from bisect_ort.units import capitalized, counted, format_share
 
@@ -35,6 +35,7 @@ class Mismatch:
     reference_saturates: bool = False  # that part multiplies 8-bit integers
     computes_in: str | None = None  # what the provider computes float32 in, if that was measured to be less
     is_unstable: bool = False  # it is drift, and so large that the output cannot be vouched for
+    undefined: Undefined | None = None  # the difference rests on a result of this kind, which ONNX leaves open
 
 
 @dataclass(frozen=True)

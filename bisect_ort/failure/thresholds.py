@@ -17,6 +17,8 @@ from bisect_ort.failure.precision import BY_NAME, TIMES_FOR_A_FAULT
 Weighing = Literal["nudges", "truth"]
 
 CLEARLY_WRONG = 0.1
+_GROSS_ELEMENT = 0.5  # of the largest value
+_ALL_BUT_ZERO = 2**-16  # a closed gate, which kernels give only to an absolute accuracy
 _HIGHEST_ONSET = 0.01
 _LARGEST_FLOOR = 1e-4  # an edit may make every value small, and the fault with them
 _SEVERITY = {"values": 0, "nan": 1, "shape": 2}
@@ -31,7 +33,7 @@ class Threshold:
     absolute: float = 0
     needs_broken_tolerance: bool = False
     needs_more_than_rounding: bool = False  # in the output's own types
-    weighing: Weighing | None = None  # if set, only a conviction counts
+    weighing: Weighing | None = None  # if set, only an error beyond its allowance counts
     counts_undefined: bool = False  # so does an error that rests on a result which ONNX leaves open
 
     def is_met_by(self, difference: Difference) -> bool:
@@ -47,7 +49,7 @@ class Threshold:
         return difference.is_exact_type or difference.error > relative * difference.scale + self.absolute
 
     def _is_beyond(self, allowance: Allowance | None) -> bool:
-        return allowance is not None and (allowance.convicts or (self.counts_undefined and bool(allowance.undefined)))
+        return allowance is not None and allowance.is_exceeded and (self.counts_undefined or not allowance.undefined)
 
     def worst(self, differences: Iterable[Difference] | None) -> Difference | None:
         """The most severe of the differences that meet this threshold."""
@@ -66,6 +68,15 @@ def past_tolerance(sort: Sort | None = None) -> Threshold:
 def suspicious(tolerance: Tolerance | None = None, *, at_least: float = 0) -> Threshold:
     """The user's tolerance if they gave one, else rounding in the types that an output is computed from."""
     return past_tolerance() if tolerance else Threshold(None, at_least, needs_more_than_rounding=True)
+
+
+def is_gross(difference: Difference) -> bool:
+    """Whether a weighed output is so far off that it is of no use, even if rounding is all that happened to it."""
+    assert difference.allowance
+    if difference.is_exact_type or difference.sort == "shape":
+        return difference.allowance.overall_error > CLEARLY_WRONG
+    is_far = difference.allowance.overall_error > CLEARLY_WRONG or difference.allowance.largest_error > _GROSS_ELEMENT
+    return is_far and (difference.sort == "nan" or difference.largest > _ALL_BUT_ZERO)
 
 
 def onset(worst: Difference) -> Threshold:

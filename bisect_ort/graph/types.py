@@ -195,5 +195,5 @@ def integer_limits(element_type: int) -> tuple[int, int] | None:
     """The least and the greatest value of one of ONNX's integer types. None for any other type."""
     if "INT" not in onnx.TensorProto.DataType.Name(element_type):
         return None
-    limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(element_type))
+    limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(element_type))  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)

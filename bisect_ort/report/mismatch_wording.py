@@ -9,11 +9,13 @@ def times_the_allowance(difference: Difference) -> str:
     """For a difference that was weighed."""
     assert difference.allowance
     times = difference.allowance.times
+    if not difference.allowance.is_measured:
+        return "not known to be within rounding"
     if times <= 1:
         return "within what rounding allows"
     if times >= INFINITE:
         return "more than any rounding could do"
-    at_most = "" if difference.allowance.convicts else "at most "
+    at_most = "" if difference.allowance.is_exceeded else "at most "
     return f"{at_most}{float(f'{times:.2g}'):,.10g} times what rounding allows"
 
 
@@ -42,6 +44,11 @@ def drift(mismatch: Mismatch) -> list[str]:
         if most > 1:
             parts = f"no part is over {most:.2g} times its allowance, and a fault is over {TIMES_FOR_A_FAULT} times"
     said = [f"That is drift: on the reference's own values, {parts}."]
+    if mismatch.is_unstable:
+        said.append(
+            "The model magnifies rounding so much that this output is of no use on these inputs. Any two providers "
+            "will disagree on it, and neither result can be vouched for."
+        )
     if off := mismatch.reference_is_off:
         assert off.allowance
         said.append(
@@ -58,8 +65,6 @@ def evidence(mismatch: Mismatch) -> list[str]:
     worst, said = mismatch.worst, []
     if (allowance := worst.allowance) and allowance.convicts and worst.sort == "values" and not worst.is_exact_type:
         said.append(f"That is {times_the_allowance(worst)} in {allowance.precision}.")
-        if not allowance.is_measured:
-            said[-1] = "The reference could not measure what rounding allows here, so only a clear error has counted."
         if allowance.truth is not None:
             said[-1] += f" In float64 the value is {allowance.truth:.7g}."
     if mismatch.is_hidden:

@@ -50,7 +50,9 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and is_foreign(dtype)})
-    has_codes = any(quantization_step(np.zeros(0, feed.dtype), name in quantized) for run in expected for name, feed in run.items())
+    has_codes = any(
+        quantization_step(np.zeros(0, feed.dtype), name in quantized) for run in expected for name, feed in run.items()
+    )
     target = manifest.target.keeping_names() if manifest.signature.left_operator else manifest.target
     script = render(
         "repro.py",

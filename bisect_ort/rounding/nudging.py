@@ -174,7 +174,9 @@ class Nudger:
 
     def _slack(self, node: NodeProto, *, with_sums: bool) -> Slack:
         precision, terms = self._precision(node), self._terms(node)
-        longest = longest_axis_of([self._shape(name) or [self._longest_fed] for name in (*node.input[:1], *node.output)])
+        longest = longest_axis_of(
+            [self._shape(name) or [self._longest_fed] for name in (*node.input[:1], *node.output)]
+        )
         is_lowered = precision is not self._declared_precision(node)
         like = helper.make_node("Erf", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
         slack = slack_of(like, precision, terms, longest, is_lowered=is_lowered, with_sums=with_sums)

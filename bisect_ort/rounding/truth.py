@@ -46,8 +46,8 @@ def truth_of(case: Case, elements: Mapping[str, int], calculators: Calculators) 
     index, runs = Index(case.model.graph), [dict(run) for run in case.runs]
     outputs = [value.name for value in case.model.graph.output]
     for position in index.operators:
-        exact = _alone(case, index, position, runs)
-        as_declared = _alone(case, index, position, [_in_own_types(run, index, position, elements) for run in runs])
+        exact = node_alone(case, index, position, runs)
+        as_declared = node_alone(case, index, position, [_in_own_types(run, index, position, elements) for run in runs])
         if (results := _best_results(index.nodes[position], exact, as_declared, calculators)) is None:
             return None
         needed = {*outputs, *(name for reads in index.reads[position + 1 :] for name in reads)}
@@ -91,7 +91,7 @@ def _in_own_types(run: Feeds, index: Index, position: int, elements: Mapping[str
     return {name: rounded(name, run[name]) for name in index.reads[position] if name in run}
 
 
-def _alone(case: Case, index: Index, position: int, runs: Sequence[Feeds]) -> Case:
+def node_alone(case: Case, index: Index, position: int, runs: Sequence[Feeds]) -> Case:
     """One node, which declares just what it is fed."""
     piece = cut(index, [position], index.writes[position])
     model = slice_model(case.model, index, piece, {})

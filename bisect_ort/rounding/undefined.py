@@ -58,7 +58,10 @@ class _Variation:
     def repeats(self, node: NodeProto) -> bool:
         """Of several updates to one element, any may come last. So they are made in reverse."""
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        if not is_op(node, "ScatterND", "ScatterElements", "Scatter") or attributes.get("reduction", b"none") != b"none":
+        if (
+            not is_op(node, "ScatterND", "ScatterElements", "Scatter")
+            or attributes.get("reduction", b"none") != b"none"
+        ):
             return False
         rank = len(shape_of(self._types.get(node.input[1], TypeProto())) or ())
         axes = list(range(rank - 1)) if is_op(node, "ScatterND") else [attributes.get("axis", 0)]

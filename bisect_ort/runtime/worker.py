@@ -46,6 +46,8 @@ BIT_TYPES = {
 }
 PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
 CATALOG = "windowsml"
+# Of the providers that can capture a graph, what an OrtValue calls their memory.
+DEVICE_NAMES = {"DmlExecutionProvider": "dml", "CUDAExecutionProvider": "cuda", "TensorrtExecutionProvider": "cuda"}
 
 
 def write_value(file: BinaryIO, value: Any, dtype: str | None = None) -> None:
@@ -119,6 +121,8 @@ class Runtime:
         class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             # Before 1.23 nothing else stops the constructor from quietly retrying on the CPU.
             _enable_fallback = property(lambda self: False, lambda self, value: None)
+            has_answered = False
+            replays: Replays | None = None
 
         self.session_class = Session
 
@@ -218,7 +222,11 @@ class Runtime:
 
     def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
         if isinstance(session, self.session_class):
-            outputs = run_session(self.ort, session, feeds)
+            outputs = {} if session.replays else run_session(self.ort, session, feeds)
+            if not outputs and session.has_answered and session.get_providers()[0] in DEVICE_NAMES:
+                session.replays = session.replays or Replays(self.ort)
+                outputs = session.replays.run(session, feeds)
+            session.has_answered = bool(outputs)
         else:  # the stages of a script
             outputs = dict(zip(session.output_names, session.run(None, feeds)))
         results = []
@@ -226,6 +234,42 @@ class Runtime:
             dtype, array = bits_of(value) if isinstance(value, self.ort.OrtValue) else (None, value)
             results.append((name, array, dtype))
         return results
+
+
+class Replays:
+    """Runs a session that captures its graph, whose plain runs after the first ignore their feeds and return nothing.
+
+    An application binds buffers on the device and writes each input into them, so this does the same. Each set of
+    shapes is a graph of its own.
+    """
+
+    def __init__(self, ort: Any) -> None:
+        self.ort = ort
+        self.graphs: dict[str, tuple[Any, Any, dict[str, Any]]] = {}
+
+    def run(self, session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
+        if not all(isinstance(value, np.ndarray) and value.dtype != object for value in feeds.values()):
+            return {}
+        shapes = repr([value.shape for value in feeds.values()])
+        if shapes not in self.graphs:
+            self.graphs[shapes] = self.capture(session, feeds)
+        binding, options, buffers = self.graphs[shapes]
+        for name, value in feeds.items():
+            buffers[name].update_inplace(value)
+        session.run_with_iobinding(binding, options)
+        return dict(zip([output.name for output in session.get_outputs()], binding.copy_outputs_to_cpu()))
+
+    def capture(self, session: Any, feeds: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        device, binding, options = DEVICE_NAMES[session.get_providers()[0]], session.io_binding(), self.ort.RunOptions()
+        number = int(session.get_provider_options()[session.get_providers()[0]].get("device_id", 0))
+        options.add_run_config_entry("gpu_graph_id", str(len(self.graphs) + 1))
+        buffers = {name: self.ort.OrtValue.ortvalue_from_numpy(value, device, number) for name, value in feeds.items()}
+        for name, buffer in buffers.items():
+            binding.bind_ortvalue_input(name, buffer)
+        for output in session.get_outputs():
+            binding.bind_output(output.name, device, number)
+        session.run_with_iobinding(binding, options)
+        return binding, options, buffers
 
 
 class FellBackError(Exception):

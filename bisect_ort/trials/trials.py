@@ -136,7 +136,9 @@ class Trials:
         if trial.plot and (worst := Threshold().worst(differences)):
             pairs = sample_pairs(outputs[worst.run][worst.output].load(), expected[worst.run][worst.output].load())
         unfetched = [
-            value.name for value in case.model.graph.output if value.name not in outputs[0].keys() & expected[0]
+            value.name
+            for value in case.model.graph.output
+            if any(value.name not in run for run in (*outputs, *expected))
         ]
         return replace(seen, differences=differences, pairs=pairs, unfetched=unfetched)
 

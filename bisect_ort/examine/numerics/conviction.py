@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.compare import Difference, Undefined
 from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import Threshold, pinned_to
 from bisect_ort.graph.case import Case
@@ -25,6 +25,11 @@ class Conviction:
     anchor: str | None = None
     first_divergence: str | None = None
 
+    @property
+    def undefined(self) -> Undefined | None:
+        """The kind of open result that the error rests on, if it does. Then the model is at fault, and no kernel."""
+        return self.worst.allowance.undefined if self.worst.allowance else None
+
 
 def weighed_in_full(trials: Trials, oracle: Oracle, case: Case) -> list[Difference]:
     """The case's differences with their allowances, against float64 wherever nudges do not explain them."""
@@ -34,11 +39,19 @@ def weighed_in_full(trials: Trials, oracle: Oracle, case: Case) -> list[Differen
 
 
 def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
-    worst = Threshold(weighing="truth").worst(weighed_in_full(trials, oracle, case))
-    if worst is None:
+    """None unless an error is beyond an allowance that was measured. One in a defined result comes first."""
+    weighed = [each for each in weighed_in_full(trials, oracle, case) if each.allowance and each.allowance.is_measured]
+    defined, undefined = (Threshold(weighing="truth", counts_undefined=each).worst(weighed) for each in (False, True))
+    if (worst := defined or undefined) is None:
         return None
     pinned = replace(oracle, signature=Signature("mismatch", "run", sort=worst.sort), threshold=pinned_to(worst))
     return Conviction(case, pinned, worst, located=case)
+
+
+def is_kernel_wrong_in(trials: Trials, oracle: Oracle, case: Case) -> bool:
+    """Whether an edit has left an error that neither rounding nor an open result explains."""
+    conviction = convict(trials, oracle, case)
+    return conviction is not None and not conviction.undefined
 
 
 def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) -> list[str]:

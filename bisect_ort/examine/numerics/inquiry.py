@@ -1,5 +1,6 @@
 """Decides whether a suspicious difference is a fault, drift or randomness."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from bisect_ort.examine.numerics.conviction import Conviction, convict
@@ -10,13 +11,15 @@ from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault, Keep, Outcome, keep_nothing
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference, as_failure
 from bisect_ort.failure.precision import BY_NAME
 from bisect_ort.failure.signature import Signature
-from bisect_ort.failure.thresholds import Threshold, onset, past_tolerance
+from bisect_ort.failure.thresholds import Threshold, is_gross, onset, past_tolerance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
+from bisect_ort.graph.walk import bodies_of, nodes_in
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
@@ -63,6 +66,13 @@ def keep_if_past_tolerance(trials: Trials, suspicion: Suspicion, keep: Keep) -> 
         keep(_Inquiry(trials, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
 
 
+def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
+    """Whether one of the values is computed on the way to the output, in a body too."""
+    above = [index.nodes[position] for position in index.ancestors([output])] if values else []
+    inner = (each for node in above for body in bodies_of(node) for each in nodes_in(body))
+    return any(not values.isdisjoint(node.output) for node in (*above, *inner))
+
+
 class _Inquiry:
     def __init__(self, trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
@@ -75,10 +85,14 @@ class _Inquiry:
         self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
         self._breaks_tolerance = trials.rules.tolerance is not None and not suspicion.is_hidden
         self._history = [(trials.count, self._whole.node_count)]
-        self._traces = Traces(suspicion.seen.peak_memory, self._note_if_smaller)
+        outputs, own = ({value.name for value in case.model.graph.output} for case in (self._whole, subject.case))
+        self._traces = Traces(
+            suspicion.seen.peak_memory, self._note_if_smaller, outputs - own if suspicion.is_hidden else ()
+        )
         self._tracer = Tracer(trials, self._oracle, self._whole, self._traces)
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once the whole has been weighed
+        self._weighed: list[Difference] = []  # of every output, then
 
     def outcome(self) -> Outcome:
         trials = self._trials
@@ -96,7 +110,7 @@ class _Inquiry:
     def drift_of_the_whole(self) -> Passes | None:
         if not self._is_by_chance:
             self._take_allowance_from(self._suspicion.seen)
-            if not (self._worst.allowance or self._weigh_whole()) or self._is_unexplained:
+            if not (self._worst.allowance or self._weigh_whole()) or self._beyond_allowance():
                 return None
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
 
@@ -119,8 +133,6 @@ class _Inquiry:
         if not self._trials.reference_repeats_itself(self._whole):
             self._is_by_chance = True
             return None
-        if self._traces.reference_is_off:
-            return None
         if self._is_verdict_enough:
             return convict(self._trials, self._oracle, self._whole)
         conviction = self._tracer.at_onset() or self._tracer.among_distant_nodes()
@@ -141,13 +153,20 @@ class _Inquiry:
 
     def _take_allowance_from(self, seen: Observation) -> None:
         by_chance = random_values(Index(self._whole.model.graph))
-        weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
-        own = next((each for each in weighed if (each.output, each.run) == (self._worst.output, self._worst.run)), None)
-        self._worst = Threshold(weighing="nudges").worst(weighed) or own or self._worst
+        self._weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
+        own = (each for each in self._weighed if (each.output, each.run) == (self._worst.output, self._worst.run))
+        self._worst = self._beyond_allowance() or next(own, self._worst)
+
+    def _beyond_allowance(self) -> Difference | None:
+        """The worst output that neither nudges explain, nor a value above it that was shown to be no fault."""
+        index, excused = Index(self._whole.model.graph), self._traces.excused
+        beyond = list(filter(Threshold(weighing="nudges").is_met_by, self._weighed))
+        return Threshold().worst(each for each in beyond if not _depends_on(index, each.output, excused))
 
     @property
     def _is_unexplained(self) -> bool:
-        return self._worst.allowance is not None and self._worst.allowance.convicts
+        worst = self._beyond_allowance()
+        return worst is not None and worst.allowance is not None and worst.allowance.is_measured
 
     def _shows_in_another_way(self) -> bool:
         """For a difference that the flattened model has not shown again. A small one is not worth the many tries."""
@@ -161,12 +180,9 @@ class _Inquiry:
         return True
 
     def _without_conviction(self) -> Outcome:
-        traces = self._traces
-        untried = (
-            f"{counted(len(traces.untried), 'node')} could not be tried apart from the rest, or not in every iteration."
-        )
-        is_open = self._is_unexplained and not (self._is_by_chance or traces.reference_is_off)
-        reason = untried if traces.untried else _UNEXPLAINED
+        traces, unfinished = self._traces, self._unfinished()
+        is_open = not self._is_by_chance and (self._beyond_allowance() is not None or bool(traces.unmeasured))
+        reason = unfinished[0].text if unfinished else _UNEXPLAINED
         mismatch = self._mismatch(
             self._worst, self._tracer.first_divergence, is_drift=not (is_open or self._is_by_chance)
         )
@@ -177,14 +193,30 @@ class _Inquiry:
             )
             return self.past_tolerance(replace(mismatch, worst=self._suspicion.worst), (reason if is_open else excuse,))
         if is_open:
-            return Inconclusive(reason, mismatch)
-        notes = (*[untried] * bool(traces.untried), *self._notes_on_cuts())
-        return Passes("random" if self._is_by_chance else "drift", mismatch, notes)
+            return Inconclusive(reason, mismatch, unfinished=unfinished)
+        return Passes(
+            "random" if self._is_by_chance else "drift", mismatch, self._notes_on_cuts(), unfinished=unfinished
+        )
+
+    def _unfinished(self) -> tuple[Unfinished, ...]:
+        """A node that was not tried blocks a pass only if the whole is far enough off for a fault to hide in it."""
+        traces, unfinished = self._traces, []
+        if traces.unmeasured or (self._beyond_allowance() and not self._is_unexplained):
+            what = listed(sorted(traces.unmeasured)[:5]) or "the whole model"
+            text = f"The reference could not measure what rounding does to {what}, so that excuses nothing."
+            unfinished.append(Unfinished("allowance", text))
+        if traces.untried:
+            nodes = counted(len(traces.untried), "node")
+            text = f"{nodes} could not be tried apart from the rest, or not in every iteration."
+            is_plain = any(each.allowance and each.allowance.is_error_plain for each in self._weighed)
+            unfinished.append(Unfinished("parts", text, blocks_a_pass=is_plain or self._is_by_chance))
+        return tuple(unfinished)
 
     def _mismatch(self, worst: Difference, first_divergence: str | None = None, *, is_drift: bool = False) -> Mismatch:
         lowered = self._trials.lowered_precision(self._oracle.target, self._whole.folder)
+        unstable = self._gross_drift() if is_drift else None
         return Mismatch(
-            worst,
+            unstable or worst,
             first_divergence,
             is_drift and not self._is_by_chance,
             parts=self._traces.parts,
@@ -192,7 +224,15 @@ class _Inquiry:
             reference_is_off=self._traces.reference_is_off,
             reference_saturates=self._traces.reference_saturates,
             computes_in=lowered.name if lowered else None,
+            is_unstable=unstable is not None,
+            undefined=worst.allowance.undefined if worst.allowance else None,
         )
+
+    def _gross_drift(self) -> Difference | None:
+        """The output that rounding has changed the most, if that leaves it of no use."""
+        if self._suspicion.is_hidden or self._traces.reference_is_off:
+            return None
+        return Threshold().worst(filter(is_gross, self._weighed))
 
     def _notes_on_cuts(self) -> tuple[str, ...]:
         if not self._traces.made_by_cuts:

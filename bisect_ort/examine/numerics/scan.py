@@ -104,8 +104,8 @@ class Scan:
         worst = most_allowances(differences) or Threshold().worst(differences)
         if worst and worst.allowance:
             allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
-            self._traces.note_reference(case, differences)
-            if not worst.allowance.convicts:  # that is for a trial of its own to say
+            self._traces.note_weighed(case, differences)
+            if not worst.allowance.is_exceeded:  # that is for a trial of its own to say
                 self._traces.worst_part = most_allowances(filter(None, [self._traces.worst_part, worst]))
         else:
             allowance = None
@@ -224,7 +224,7 @@ class Scan:
 
 
 def _is_unexplained(differences: list[Difference] | None) -> bool:
-    return any(each.allowance and each.allowance.convicts for each in differences or ())
+    return any(each.allowance and each.allowance.is_exceeded for each in differences or ())
 
 
 def _has_plain_error(differences: list[Difference] | None) -> bool:

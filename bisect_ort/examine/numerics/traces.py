@@ -1,6 +1,6 @@
 """What the search in a model and in its bodies learns on its way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bisect_ort.facts.measurements import PartChecked
@@ -15,16 +15,26 @@ class Traces:
 
     memory: int  # that the whole model takes
     on_smaller: Callable[[Case], None]
+    exposed: Collection[str] = ()  # outputs that the user's model does not have
     untried: set[str] = field(default_factory=set)  # nodes, by an output, that were not compared in full
+    unmeasured: set[str] = field(default_factory=set)  # operators of parts that are off, and could not be nudged
+    excused: set[str] = field(default_factory=set)  # values that are far off, and were shown to be no fault
     parts: list[PartChecked] = field(default_factory=list)  # of the longest graph
     worst_part: Difference | None = None
     reference_is_off: Difference | None = None
     reference_saturates: bool = False
     made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and any added outputs
 
-    def note_reference(self, case: Case, differences: Iterable[Difference]) -> None:
+    def note_weighed(self, case: Case, differences: Iterable[Difference]) -> None:
         """Takes note if the slice differs because the reference is the one that is off."""
         for each in differences:
             if each.allowance and each.allowance.is_reference_off:
                 self.reference_is_off = each
                 self.reference_saturates |= any(map(may_saturate, case.model.graph.node))
+                self.excused.add(each.output)
+
+    def note_acquitted(self, case: Case, differences: Sequence[Difference]) -> None:
+        """For a slice that was weighed on its own and not convicted, which may also be for lack of a measurement."""
+        self.note_weighed(case, differences)
+        if any(each.allowance and each.allowance.is_exceeded for each in differences):
+            self.unmeasured.update(case.operators)

@@ -11,13 +11,14 @@ from bisect_ort.examine.numerics.conviction import (
     outputs_that_made_it,
     weighed_in_full,
 )
+from bisect_ort.examine.numerics.excuses import is_discarded, only_magnifies_rounding
 from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
 from bisect_ort.examine.numerics.traces import Traces
 from bisect_ort.failure.thresholds import onset, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
-from bisect_ort.graph.walk import bodies_of, is_op
+from bisect_ort.graph.walk import bodies_of, is_op, keep_items
 from bisect_ort.slicing.bodies import MAX_ITERATIONS, insides
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
@@ -119,16 +120,30 @@ class Tracer:
 
     def _convict(self, case: Case) -> Conviction | None:
         """A fault that the cut has made is only noted. If an added output made it, no further slice exposes that."""
-        if (conviction := convict(self._trials, self._onset, case)) is None:
-            self._traces.note_reference(case, weighed_in_full(self._trials, self._onset, case))
-        elif added := outputs_that_made_it(self._trials, conviction, self._whole):
-            self._traces.made_by_cuts.append((case.operators, added))
+        trials, traces = self._trials, self._traces
+        if (conviction := convict(trials, self._onset, case)) is None:
+            traces.note_acquitted(case, weighed_in_full(trials, self._onset, case))
+        elif conviction.undefined:
+            if not is_discarded(trials, conviction, self._own_outputs):
+                return conviction
+            traces.excused.update([conviction.worst.output] * (conviction.undefined == "denormal"))
+        elif added := outputs_that_made_it(trials, conviction, self._whole):
+            traces.made_by_cuts.append((case.operators, added))
             self._never_expose(added)
-            return None
-        elif is_absent_from(self._trials, conviction, self._whole):
-            self._traces.made_by_cuts.append((case.operators, []))
-            return None
-        return conviction
+        elif is_absent_from(trials, conviction, self._whole):
+            traces.made_by_cuts.append((case.operators, []))
+        elif only_magnifies_rounding(trials, conviction):
+            traces.excused.add(conviction.worst.output)
+        else:
+            return conviction
+        return None
+
+    @property
+    def _own_outputs(self) -> Case:
+        """The whole, without the values that were exposed only because its outputs hide them."""
+        model = self._whole.draft()
+        keep_items(model.graph.output, lambda value: value.name not in self._traces.exposed)
+        return self._whole.with_model(model)
 
     def _never_expose(self, names: Collection[str]) -> None:
         self._faithful, self._frozen = (

@@ -1,0 +1,71 @@
+"""The two reasons why a slice that is far beyond its allowance may still be no kernel's fault."""
+
+from bisect_ort.examine.numerics.conviction import Conviction
+from bisect_ort.failure.precision import BY_NAME
+from bisect_ort.failure.thresholds import Threshold, suspicious
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.slices import with_outputs
+from bisect_ort.graph.types import frozen_inputs, known_types
+from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.rounding.nudging import element_types
+from bisect_ort.rounding.truth import node_alone
+from bisect_ort.rounding.undefined import with_other_choices
+from bisect_ort.rounding.weighing import Results
+from bisect_ort.trials.trials import Trials
+
+MOST_NODES_WEIGHED_APART = 32
+
+
+def is_discarded(trials: Trials, conviction: Conviction, whole: Case) -> bool:
+    """For a result that ONNX leaves open: whether the model's outputs stay the same when it is another one.
+
+    T5 casts the logarithm of zero to an integer, and a Where then drops that element. A flushed denormal is only a
+    loss of precision, so it also counts as discarded if the outputs stay usable.
+    """
+    assert conviction.undefined
+    types = known_types(frozen_inputs(whole) or whole)
+    places = {name for node in nodes_in(conviction.case.model.graph) for name in node.output}
+    copies = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
+    want, results = trials.record(whole), [trials.record(copy) for _, copy in copies]
+    if not (want and results and all(results)):
+        return False
+    moved = [each for got in filter(None, results) for each in trials.differences(whole, got, want)]
+    if conviction.undefined == "denormal":
+        moved = [each for each in moved if each.relative > BY_NAME[each.precision].usable]
+    return not suspicious().worst(moved)
+
+
+def only_magnifies_rounding(trials: Trials, conviction: Conviction) -> bool:
+    """Whether the slice is as wrong with all its values exposed, and yet each node is right for what it was given.
+
+    Nudges assume that a result moves in proportion to them. Near a pole it does not: a quotient of two values that
+    are both rounding noise can be anything. A fault in a fusion is gone once the values between its nodes are exposed,
+    so this does not excuse one.
+    """
+    case, oracle = conviction.case, conviction.oracle
+    index = Index(case.model.graph)
+    if not 1 < len(index.operators) <= MOST_NODES_WEIGHED_APART or any(map(bodies_of, index.nodes)):
+        return False
+    exposed = with_outputs(case, [name for position in index.operators for name in index.writes[position]])
+    if oracle.flakiness or not _is_as_wrong(trials, conviction, exposed):
+        return False
+    if (values := trials.record_on_target(exposed, oracle.target, oracle.seconds)) is None:
+        return False
+    runs = [{**fed, **computed} for fed, computed in zip(case.runs, values, strict=True)]
+    for position in index.operators:
+        alone = node_alone(case, index, position, runs)
+        if (want := trials.record(alone)) is None or not all(name in run for run in values for name in want[0]):
+            return False
+        results = Results(values, want, trials.differences(alone, values, want))
+        weighed = trials.weigh(alone, results, "truth", oracle.target)
+        if Threshold(weighing="truth", counts_undefined=True).worst(weighed):
+            return False
+    return True
+
+
+def _is_as_wrong(trials: Trials, conviction: Conviction, exposed: Case) -> bool:
+    worst, threshold = conviction.worst, conviction.oracle.threshold
+    assert threshold
+    differences = trials.observe(exposed, conviction.oracle.trial()).differences or ()
+    return any(each.output == worst.output and threshold.is_met_by(each) for each in differences)
