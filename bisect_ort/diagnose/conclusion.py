@@ -66,6 +66,8 @@ def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
     """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
     if blame == "model":
         return _writer(fault)
+    if blame == "reference" and _is_judged_by_onnx(fault):
+        return "ONNX, which makes onnx.reference"
     if blame == "precision" and (
         fault.is_drift or evidence.leaves_float16 or evidence.long_sum or not evidence.computes_in
     ):
@@ -151,6 +153,29 @@ def _name_operators(operators: list[str]) -> str:
     return f"one of {listed(distinct)}" if len(distinct) <= _MOST_OPERATORS_NAMED else "one of its operators"
 
 
+def _is_judged_by_onnx(fault: Fault) -> bool:
+    return (fault.subject.environment.reference or "").startswith("onnx.reference")
+
+
+def _by_the_witnesses(evidence: Evidence, fault: Fault) -> Conclusion | None:
+    """For a wrong result in which the reference has lost, or in which one evaluator's word stands against another's."""
+    reference = fault.subject.environment.reference
+    if evidence.has_reference_lost:
+        witnesses = listed(evidence.witnesses_for("target"))
+        return "reference", (
+            f"It is the reference, {reference}, that seems to be wrong, and not the target. "
+            f"The target's answer is borne out by {witnesses}."
+        )
+    is_between_evaluators = _is_judged_by_onnx(fault) and fault.confirmed.oracle.target.provider == CPU
+    is_by_a_kernel = fault.mismatch and evidence.unoptimized is Verdict.SAME
+    if is_between_evaluators and is_by_a_kernel and not evidence.witnesses_for("reference"):
+        return "unknown", (
+            "The CPU provider and onnx.reference disagree, and nothing else here could tell which is right. "
+            "Each has faults of its own, so check the repro against the operator's definition."
+        )
+    return None
+
+
 def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None:
     if size := fault.size_dependence:
         return "size", (
@@ -159,13 +184,12 @@ def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None
         )
     if fault.is_drift:
         return "unknown", "This is drift: it breaks your tolerance, but no part is further off than rounding explains."
-    if fault.mismatch and fault.mismatch.onnx_reference_sides_with == "target" and not evidence.optimizers:
-        return "reference", "onnx.reference sides with the target, so the reference may be the one that is wrong."
+    if conclusion := _by_the_witnesses(evidence, fault):
+        return conclusion
     failure = fault.confirmed.reference_failure
     if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:
         return None
-    is_onnx = (fault.subject.environment.reference or "").startswith("onnx.reference")
-    too = f"{'onnx.reference' if is_onnx else 'The unoptimized CPU provider'} fails as well"
+    too = f"{'onnx.reference' if _is_judged_by_onnx(fault) else 'The unoptimized CPU provider'} fails as well"
     though = "onnx.reference runs the repro, though, which points to ONNX Runtime itself."
     if what := evidence.other_inputs_that_pass:
         sentence = f"{too}, and the whole model passes on other inputs: the {what} of these cause this."

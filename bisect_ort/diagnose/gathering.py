@@ -6,9 +6,11 @@ from bisect_ort.diagnose import users_side
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, fails_with_everything_off, single_optimizers
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.lost_precision import with_precision_tried
+from bisect_ort.diagnose.witnesses import hear_witnesses
 from bisect_ort.facts.changed_settings import Cure
-from bisect_ort.facts.diagnosis import Evidence
+from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.measurements import SIDE_WORDS
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
@@ -50,7 +52,20 @@ def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
     if fault.mismatch and trials.sees_inside:
         evidence = with_precision_tried(trials, experiments, evidence, fault.mismatch)
-    return _with_runtime_experiments(experiments, fault, evidence) if trials.sees_inside else evidence
+    if not trials.sees_inside:
+        return evidence
+    evidence = _with_runtime_experiments(experiments, fault, evidence)
+    return _with_witnesses(trials, fault, evidence)
+
+
+def _with_witnesses(trials: Trials, fault: Fault, evidence: Evidence) -> Evidence:
+    """If the target gives the reference's answer without its optimizers, the reference needs no witness."""
+    is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
+    if not fault.mismatch or fault.mismatch.undefined or is_explained:
+        return evidence
+    witnesses = hear_witnesses(trials, fault)
+    said = [Experiment(each.witness, f"sides with {SIDE_WORDS[each.side]}") for each in witnesses]
+    return replace(evidence, witnesses=witnesses, experiments=[*evidence.experiments, *said])
 
 
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: Evidence) -> Evidence:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bisect_ort.facts.changed_settings import Cure
+from bisect_ort.facts.measurements import Side
 from bisect_ort.runtime.environment import Gpu
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.trials.verdict import Verdict
@@ -63,6 +64,15 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Testimony:
+    """What one more evaluator, or one more form of the repro, says of a wrong result."""
+
+    witness: str
+    side: Side  # whose answer it gives
+    weight: int
+
+
+@dataclass(frozen=True)
 class FalseDeclaration:
     name: str
     declared: str
@@ -93,6 +103,15 @@ class Evidence:
     static_helps: bool = False
     passing_gpus: Sequence[Gpu] = ()
     onnx_reference_runs: bool = False
+    witnesses: Sequence[Testimony] = ()  # of a wrong result that no setting cures
     log: LogFacts = field(default_factory=LogFacts)
     cures: Sequence[Cure] = ()  # of the repro, the narrowest first
     experiments: Sequence[Experiment] = ()
+
+    def witnesses_for(self, side: Side) -> list[str]:
+        return [each.witness for each in self.witnesses if each.side == side]
+
+    @property
+    def has_reference_lost(self) -> bool:
+        """Whether the witnesses that give the target's answer outweigh those that give the reference's."""
+        return sum(each.weight * ((each.side == "target") - (each.side == "reference")) for each in self.witnesses) > 0

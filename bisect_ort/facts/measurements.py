@@ -8,6 +8,7 @@ from bisect_ort.graph.functions import Place
 from bisect_ort.units import capitalized, counted, format_share
 
 Side = Literal["target", "reference", "neither"]
+SIDE_WORDS = {"target": "the target", "reference": "the reference", "neither": "neither"}
 
 
 @dataclass(frozen=True)

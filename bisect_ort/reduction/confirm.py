@@ -5,6 +5,7 @@ from functools import partial
 
 from bisect_ort.diagnose.experiments import reference_on_repro
 from bisect_ort.disk import empty_folder
+from bisect_ort.diagnose.witnesses import Dispute
 from bisect_ort.examine.numerics.conviction import weighed_in_full
 from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
 from bisect_ort.facts.measurements import Mismatch, Side
@@ -120,13 +121,5 @@ def _measured_again(trials: Trials, mismatch: Mismatch, oracle: Oracle, case: Ca
 def _side_of_second_opinion(trials: Trials, oracle: Oracle, case: Case) -> Side | None:
     if not oracle.threshold or not (third := trials.second_opinion(case)):
         return None
-    with trials.beyond_budget():
-        expected, got = trials.record(case), trials.record_on_target(case, oracle.target, oracle.seconds)
-    if not expected or not got:
-        return None
-    any_sort = replace(oracle.threshold, sort=None)
-    target_differs = any_sort.worst(trials.differences(case, got, third))
-    reference_differs = any_sort.worst(trials.differences(case, expected, third))
-    if target_differs:
-        return "neither" if reference_differs else "reference"
-    return "target" if reference_differs else None
+    dispute = Dispute.over(trials, oracle, case)
+    return dispute.side_of(third) if dispute else None

@@ -1,12 +1,16 @@
-"""The code with which a script feeds and fetches the types that numpy lacks."""
+"""The code with which a script feeds and fetches the types that numpy lacks, and replays a captured graph."""
 
 import inspect
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from bisect_ort.runtime import worker
+from bisect_ort.runtime.target import Target
+
+_CAPTURING = re.compile("graph_capture|cuda_graph")
 
 
 def binding_source() -> str:
@@ -17,6 +21,14 @@ def binding_source() -> str:
         inspect.getsource(worker.run_session),
     ]
     return "\n\n".join([f"BIT_TYPES = {worker.BIT_TYPES!r}\n", *sources]).rstrip()
+
+
+def replay_source(target: Target) -> str:
+    """The worker's own code for the later runs of a session that captures its graph. Empty for any other session."""
+    settings = {**target.provider_options, **target.session_config}
+    if not any(_CAPTURING.search(key) and value.lower() in ("1", "true") for key, value in settings.items()):
+        return ""
+    return f"DEVICE_NAMES = {worker.DEVICE_NAMES!r}\n\n\n{inspect.getsource(worker.Replays).rstrip()}"
 
 
 def has_foreign_types(dtypes: Iterable[np.dtype[Any] | None]) -> bool:

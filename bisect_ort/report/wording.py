@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
+from bisect_ort.facts.measurements import SIDE_WORDS
 from bisect_ort.facts.unfinished import Unfinished, blocking, is_cut_short
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.render import snippets
@@ -85,7 +86,7 @@ def details(report: Report) -> list[str]:
             where = f" in the function {node.function!r}, called by {node.caller}" if node and node.function else ""
             said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}{where}.")
         if side := mismatch.onnx_reference_sides_with:
-            said.append(f"onnx.reference sides with {'neither' if side == 'neither' else 'the ' + side}.")
+            said.append(f"onnx.reference sides with {SIDE_WORDS[side]}.")
     if size := report.size_dependence:
         said.append(
             f"It depends on size: the smallest failing slice has {counted(size.failing_nodes, 'node')} and "

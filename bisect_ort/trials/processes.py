@@ -18,8 +18,8 @@ from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
 from bisect_ort.trials.launcher import Launcher
-from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run, Runner, Trial
-from bisect_ort.units import format_size
+from bisect_ort.trials.runner import Backends, Evaluator, Observation, Reference, Run, Runner, Trial
+from bisect_ort.units import format_size, release_of
 
 RECOVERY_SECONDS = 120
 WORTH_ANOTHER_WORKER_SECONDS = 0.1  # of a trial
@@ -218,11 +218,19 @@ def proven_backends(
 ) -> Backends:
     """The runner and the references of one call, once the runner has passed the known-good model."""
 
+    is_onnx_first = runtimes.reference is runtimes.onnx
+    cpu_pool = runtimes.target if is_onnx_first else runtimes.reference or runtimes.target
+
     def reference_in(pool: Pool) -> WorkerReference:
         return WorkerReference(pool, launcher, target)
 
     def newer_releases() -> Iterator[tuple[str, Runner]]:
         return ((pool.info().version, WorkerRunner(pool, launcher, listener)) for pool in runtimes.newer(target))
+
+    def newer_references() -> Iterator[tuple[str, Reference]]:
+        for pool in runtimes.newer(target.as_reference()):
+            if release_of(pool.info().version) > release_of(cpu_pool.info().version):
+                yield pool.info().version, reference_in(pool)
 
     proof = repr((target, command, launcher.memory_limit))
     if proof not in runtimes.proofs:
@@ -236,8 +244,7 @@ def proven_backends(
         runner.known_good_seconds, runner.gpu_seen_at = runtimes.proofs[proof]
     else:
         runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
-    is_onnx_first = runtimes.reference is runtimes.onnx
-    on_cpu = reference_in(runtimes.target if is_onnx_first else runtimes.reference or runtimes.target)
+    on_cpu = reference_in(cpu_pool)
     evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(reference_in(runtimes.onnx), "onnx.reference", True)]
     return Backends(
         runner=runner,
@@ -247,5 +254,6 @@ def proven_backends(
         second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),
         recorder=recorder,
         newer_releases=tuple if command else newer_releases,
+        newer_references=newer_references,
         expect_newer_releases=lambda: None if command else runtimes.start_newest(target),
     )

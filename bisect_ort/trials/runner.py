@@ -136,5 +136,6 @@ class Backends:
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot
     newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version
+    newer_references: Callable[[], Iterable[tuple[str, Reference]]] = tuple  # CPU providers, by version
     expect_newer_releases: Callable[[], None] = lambda: None  # a hint, so that the newest can start ahead of need
     has_used_worker: bool = False  # the first trial goes to a worker that has served another model

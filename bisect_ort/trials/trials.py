@@ -163,15 +163,15 @@ class Trials:
     def weigh(self, case: Case, results: Results, how: Weighing, target: Target | None = None) -> list[Difference]:
         """The allowances of the suspicious outputs. `target` is what gave them, unless the reference did."""
         lowered = self.lowered_precision(target, case.folder) if target else None
-        on_cpu, on_onnx = (
-            next((each.reference for each in self.evaluators if each.is_onnx_reference == wanted), None)
-            for wanted in (False, True)
-        )
+        on_cpu, on_onnx = self._evaluator(is_onnx_reference=False), self._evaluator(is_onnx_reference=True)
         calculators = Calculators(
             partial(self._calculate, self._backends.reference or on_cpu, self.rules.reference_seconds),
             partial(self._calculate, on_onnx, SECONDS_FOR_ONE_NODE),
         )
         return weigh(case, results, lowered, calculators, how)
+
+    def _evaluator(self, *, is_onnx_reference: bool) -> Reference | None:
+        return next((each.reference for each in self.evaluators if each.is_onnx_reference == is_onnx_reference), None)
 
     @staticmethod
     def _calculate(reference: Reference | None, seconds: float, case: Case) -> list[Feeds] | None:
@@ -276,6 +276,15 @@ class Trials:
         if (other := self._backends.second_opinion) is None:
             return None
         return other.run(case, seconds or self.rules.reference_seconds, keep_outputs=True).outputs or None
+
+    def on_cpu_provider(self, case: Case) -> list[Feeds] | None:
+        """The outputs of the unoptimized CPU provider, even if that is not the reference."""
+        return self._calculate(self._evaluator(is_onnx_reference=False), self.rules.reference_seconds, case)
+
+    def on_newer_cpu_providers(self, case: Case) -> Iterator[tuple[str, list[Feeds] | None]]:
+        """The same on each later release than the reference's that is installed, the newest first."""
+        for version, reference in self._backends.newer_references():
+            yield version, self._calculate(reference, self.rules.reference_seconds, case)
 
     def expect_second_opinion(self) -> None:
         if self._backends.second_opinion:

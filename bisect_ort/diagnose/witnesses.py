@@ -1,0 +1,136 @@
+"""Asks who is right when the target and the reference differ, since no evaluator is an authority.
+
+The CPU provider and onnx.reference each have faults of their own. A fix must never be made towards the side that is
+wrong, and a bug report must not go to the side that is right.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import AttributeProto
+
+from bisect_ort.facts.diagnosis import Testimony
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.measurements import Side
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.flatten import is_flat
+from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import is_constant, keep_items
+from bisect_ort.remedy.rewrites.apply import replacement_for
+from bisect_ort.remedy.rewrites.registry import REWRITES
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.trials.oracle import Oracle
+from bisect_ort.trials.trials import Trials, ValueSource
+
+MOST_NODES, MOST_FORMS = 8, 3
+# A witness that says the reference contradicts itself, or confirms it by other means, outweighs onnx.reference.
+WEAK, STRONG = 1, 2
+_ALWAYS_MATTER = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.STRINGS)
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """The two answers for one case."""
+
+    trials: Trials
+    oracle: Oracle
+    case: Case
+    got: Sequence[Feeds]
+    expected: Sequence[Feeds]
+
+    @classmethod
+    def over(cls, trials: Trials, oracle: Oracle, case: Case) -> "Dispute | None":
+        """None if either side gives no answer."""
+        with trials.beyond_budget():
+            expected, got = trials.record(case), trials.record_on_target(case, oracle.target, oracle.seconds)
+        return cls(trials, oracle, case, got, expected) if expected and got else None
+
+    def side_of(self, answer: Sequence[Feeds] | None) -> Side | None:
+        """None for no answer, and for one that is close to both."""
+        if not answer or not self.oracle.threshold:
+            return None
+        any_sort = replace(self.oracle.threshold, sort=None)
+        target_differs, reference_differs = (
+            any_sort.worst(self.trials.differences(self.case, each, answer)) for each in (self.got, self.expected)
+        )
+        if target_differs:
+            return "neither" if reference_differs else "reference"
+        return "target" if reference_differs else None
+
+
+def hear_witnesses(trials: Trials, fault: Fault) -> list[Testimony]:
+    """What others make of a wrong result. If onnx.reference confirms the reference, that is enough."""
+    repro = fault.confirmed
+    if fault.mismatch and fault.mismatch.onnx_reference_sides_with == "reference":
+        return [Testimony("onnx.reference", "reference", WEAK)]
+    if (dispute := Dispute.over(trials, repro.oracle, repro.case)) is None:
+        return []
+    heard = list(_evaluators(dispute))
+    if not any(each.side == "reference" for each in heard):
+        heard += [*_newer_releases(dispute), *itertools.islice(_other_forms(dispute), MOST_FORMS)]
+    return heard
+
+
+def _evaluators(dispute: Dispute) -> Iterator[Testimony]:
+    trials, is_on_cpu = dispute.trials, dispute.oracle.target.provider == CPU
+    if trials.has_second_opinion:
+        side = dispute.side_of(trials.second_opinion(dispute.case))
+        if side and (side == "reference" or not _ignored_attribute(dispute.case, trials.second_opinion, trials.record)):
+            yield Testimony("onnx.reference", side, WEAK)
+        return
+    if side := None if is_on_cpu else dispute.side_of(trials.on_cpu_provider(dispute.case)):
+        yield Testimony("the CPU provider", side, WEAK)
+    if name := _ignored_attribute(dispute.case, trials.record, trials.on_cpu_provider):
+        yield Testimony(f"the attribute {name}, which onnx.reference passes over", "target", STRONG)
+
+
+def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSource) -> str | None:
+    """One without which onnx.reference gives the same bits, and the CPU provider does not.
+
+    A flag or a size may rightly have no effect on a repro, so only numbers and the names of functions count.
+    """
+    for position, node in enumerate(case.model.graph.node):
+        for name in (each.name for each in node.attribute if each.type in _ALWAYS_MATTER and not is_constant(node)):
+            model = case.draft()
+            keep_items(model.graph.node[position].attribute, lambda each: each.name != name)  # noqa: B023
+            without = case.with_model(model)
+            if _is_unchanged(onnx_reference, case, without) and _is_unchanged(on_cpu, case, without) is False:
+                return name
+    return None
+
+
+def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | None:
+    """None if either cannot be run."""
+    digests = [[feed.digest for run in evaluate(case) or () for feed in run.values()] for case in (first, second)]
+    return digests[0] == digests[1] if all(digests) else None
+
+
+def _newer_releases(dispute: Dispute) -> Iterator[Testimony]:
+    """A release shares most of its code with the one before, so it counts only where it has changed its answer."""
+    trials = dispute.trials
+    for version, answer in trials.on_newer_cpu_providers(dispute.case):
+        side = dispute.side_of(answer)
+        if side in ("target", "reference") and side != dispute.side_of(trials.on_cpu_provider(dispute.case)):
+            yield Testimony(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
+        return
+
+
+def _other_forms(dispute: Dispute) -> Iterator[Testimony]:
+    """The reference's own results for the same computation in other operators, such as ONNX's definition of one."""
+    case = dispute.case
+    index = Index(case.model.graph)
+    if len(index.operators) > MOST_NODES or not (is_flat(case.model) and case.may_infer):
+        return
+    facts = Facts.as_fed(case)
+    for node, rewrite in itertools.product((index.nodes[position] for position in index.operators), REWRITES):
+        made = replacement_for(node, facts.fork(), [rewrite]) if rewrite.is_for(node) else None
+        if made and all(each.op_type != node.op_type for each in made):
+            other = case.with_model(with_nodes_replaced(case.model, case.model, {place_of(node).output: made}))
+            side = dispute.side_of(dispute.trials.record(other))
+            # In a repro of several nodes, the one that was replaced may not be the one in dispute.
+            if side == "target" or (side == "reference" and len(index.operators) == 1):
+                yield Testimony(f"{node.op_type} in other operators ({rewrite.name})", side, STRONG)
