@@ -31,9 +31,11 @@ def needs(*operators):
     return lambda case, outputs: set(operators) <= set(case.operators)
 
 
-def record(case):
+def record(case, *, is_optimized=False):
     options = ort.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
+    options.log_severity_level = 4
+    if not is_optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     try:
         session = ort.InferenceSession(case.serialized, options, providers=["CPUExecutionProvider"])

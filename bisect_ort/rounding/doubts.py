@@ -6,7 +6,7 @@ import numpy as np
 
 from bisect_ort.failure.compare import INFINITE, Allowance, Difference, Undefined, may_be_ties, quantization_step
 from bisect_ort.failure.distance import distance
-from bisect_ort.failure.precision import FLOAT32, TIMES_FOR_A_FAULT, Precision
+from bisect_ort.failure.precision import FLOAT16, FLOAT32, TIMES_FOR_A_FAULT, Precision
 from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Value, arrays_in
 from bisect_ort.graph.types import is_float
@@ -52,8 +52,8 @@ class Doubt:
         is_codes = bool(quantization_step(theirs, output.is_quantized))
         self._is_exact = not (is_float(theirs.dtype) or theirs.dtype.kind == "c" or is_codes)
         self._steps = None if self._is_exact or output.is_deep else Steps(True, (1, 1)) if is_codes else output.steps
-        self._least_error = 1 / 2 if is_codes and output.is_deep else output.precision.smallest / 4
         self._scales = None if self._is_exact or not theirs.size else Scales(theirs)
+        self._least_error = 1 / 2 if is_codes and output.is_deep else self._flushed()
         self._largest_error, self._differing = float(seen.sort == "shape"), 0
         self._elements = theirs.size
 
@@ -67,6 +67,17 @@ class Doubt:
         self._off_any_side = self._gaps(self._got, self._want)  # of a step: the error from the nearest value seen
         self._near: dict[tuple[int, bool], Array] = {}  # the values under each nudge of one slack
         self._undefined: dict[Undefined, Array] = {}  # how far each kind of open result moves the elements
+
+    def _flushed(self) -> float:
+        """The allowance for values that a kernel takes for zero.
+
+        In float16 those can be most of an output, as in a softmax over a vocabulary. That is not passed over.
+        """
+        flushed = self._precision.smallest / 4
+        if self._precision is not FLOAT16 or not self._scales:
+            return flushed
+        one_denormal_step = 2 * FLOAT16.epsilon * FLOAT16.smallest
+        return max(min(flushed, FLOAT16.plain_error / TIMES_FOR_A_FAULT * self._scales.largest), one_denormal_step / 4)
 
     def _scale_of(self, want: Array) -> Array:
         return self._scales.of(magnitudes_of(want)) if self._scales else np.zeros(want.shape)
