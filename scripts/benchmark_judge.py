@@ -4,7 +4,7 @@ python scripts/benchmark_judge.py planted FIRST_SEED COUNT
 python scripts/benchmark_judge.py healthy FIRST_SEED COUNT [FLAGS...]    FLAGS choose the provider, as for `check`
 
 It exits with 1 if a fault over the bound passes. `healthy` lists each model that does not pass, since a real provider
-has real faults too. Each comes with its error from float64 or from the reference, by which to tell the two apart.
+has real faults too.
 """
 
 import json
@@ -15,12 +15,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests", "samples")]
-
 import numpy as np
 import onnx
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests", "samples"))
 from healthy_models import TYPES, healthy_model
 from in_process import case_of
 from planting import planted_by_seed, verdict_on
