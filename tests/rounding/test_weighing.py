@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 from bisect_ort.failure.compare import differences_between
 from bisect_ort.failure.precision import BFLOAT16, FLOAT16, TF32
@@ -15,14 +14,10 @@ from bisect_ort.rounding.gauge import gauge, read_gauge
 from bisect_ort.rounding.truth import Calculators
 from bisect_ort.rounding.weighing import Results, weigh
 from build_samples import noise, parse
+from healthy_models import opsets
 from in_memory import rounded_to
 from in_process import case_of, record
-
-
-def by_onnx(case):
-    evaluator = ReferenceEvaluator(case.model)
-    runs = (evaluator.run(None, {name: feed.load() for name, feed in run.items()}) for run in case.runs)
-    return [dict(zip(evaluator.output_names, map(Feed.of, values), strict=True)) for values in runs]
+from planting import by_onnx_reference
 
 
 def on_cpu(case):
@@ -32,12 +27,12 @@ def on_cpu(case):
         return None
 
 
-def allowance_of(model, got, lowered=None, **feeds):
+def allowance_of(model, got, lowered=None, reference=on_cpu, **feeds):
     """That of the worst element, if the target gives `got` for the model's output y."""
     case = case_of(model, **feeds)
     ours, theirs = [{"y": Feed.of(got)}], record(case)
     results = Results(ours, theirs, differences_between(case, ours, theirs, None, {}))
-    return most_allowances(weigh(case, results, lowered, Calculators(on_cpu, by_onnx), "truth")).allowance
+    return most_allowances(weigh(case, results, lowered, Calculators(reference, by_onnx_reference), "truth")).allowance
 
 
 def product(dtype, terms):
@@ -102,6 +97,111 @@ def test_a_target_that_is_closer_to_float64_than_the_reference_is_not_convicted(
     model = parse("g (float[400000,2] x) => (float[1,2] y) { y = ReduceSum(x, axes) }", axes=np.int64([0]))
     x = np.full((400000, 2), 0.1, np.float32)
     assert not allowance_of(model, x.sum(0, np.float64, keepdims=True).astype(np.float32), x=x).convicts
+
+
+def result_of(model, **feeds):
+    return record(case_of(model, **feeds))[0]["y"].load().copy()
+
+
+def newest(text, opset, **weights):
+    model = parse(text, opset, **weights)
+    model.ir_version = 10
+    return model
+
+
+@pytest.mark.parametrize("opset", opsets())
+def test_a_tie_is_excused_and_a_fault_is_not_at_every_opset(opset):
+    model = newest("g (float[N] x) => (int64[1] y) { scores = Add(x, x)\n y = ArgMax(scores) }", opset)
+    tie, apart = (allowance_of(model, np.int64([1]), x=np.float32([2, second, 0])) for second in (1.9999999, 1.9))
+    assert (tie.is_measured, tie.is_exceeded, apart.convicts) == (True, False, True)
+
+
+def test_what_cannot_be_measured_is_neither_excused_nor_convicted():
+    model, x, weights = product(np.float32, 6)
+    allowance = allowance_of(model, x @ weights * np.float32(1.05), reference=lambda case: None, x=x)
+    assert (allowance.is_measured, allowance.is_exceeded, allowance.convicts) == (False, True, False)
+
+
+def test_sizes_that_are_computed_in_floats_do_not_stop_the_measurement():
+    text = """g (float[6] x, float[1] half) => (float[6] y) { count = Mul(half, two)\n size = Cast<to=7>(count)
+        same = Reshape(x, size)\n y = Sin(same) }"""
+    model, x = parse(text, two=np.float32(2)), noise(6)
+    assert allowance_of(model, np.sin(x) * np.float32(1.01), x=x, half=np.float32([3])).convicts
+
+
+@pytest.mark.parametrize("side", [16, 64, 256])
+@pytest.mark.parametrize(("share", "convicts"), [(0.999, False), (0.94, True), (0, True)])
+def test_no_float16_sum_is_so_long_that_a_useless_answer_is_excused(side, share, convicts):
+    model = parse(f"g (float16[1,2,{side},{side}] x) => (float16[1,2,1,1] y) {{ y = GlobalAveragePool(x) }}")
+    x = np.abs(noise(1, 2, side, side)).astype(np.float16)
+    assert allowance_of(model, result_of(model, x=x) * np.float16(share) - np.float16(2e-3), x=x).convicts == convicts
+
+
+@pytest.mark.parametrize(("shift", "convicts"), [(4.5e-4, False), (1e-3, True)])
+def test_a_published_bound_gets_no_further_margin(shift, convicts):
+    model, x = parse("g (float[256] x) => (float[256] y) { y = Sin(x) }"), noise(256)
+    assert allowance_of(model, np.sin(x) + np.float32(shift), x=x).convicts == convicts
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("operator", ["Gelu", "Mish", "HardSwish"])
+def test_a_gated_function_may_not_give_zeros_for_small_inputs(operator, dtype):
+    name, x = "float16" if dtype == np.float16 else "float", (noise(64) / 1000).astype(dtype)
+    model = newest(f"g ({name}[64] x) => ({name}[64] y) {{ y = {operator}(x) }}", 20)
+    assert allowance_of(model, np.zeros_like(x), x=x).convicts
+
+
+@pytest.mark.parametrize("gives_codes", [True, False])
+@pytest.mark.parametrize(("every", "convicts"), [(16, False), (2, True), (1, True)])
+def test_only_a_few_quantized_values_may_be_a_step_off(gives_codes, every, convicts):
+    nodes = (
+        "y = QuantizeLinear(x, s, z)" if gives_codes else "q = QuantizeLinear(x, s, z)\n y = DequantizeLinear(q, s, z)"
+    )
+    text = f"g (float[256] x) => ({'uint8' if gives_codes else 'float'}[256] y) {{ {nodes} }}"
+    model, x = parse(text, s=np.float32(0.04), z=np.uint8(128)), noise(256)
+    got = result_of(model, x=x)
+    got[::every] += 1 if gives_codes else np.float32(0.04)
+    case = case_of(model, x=x)
+    is_suspicious = differences_between(case, [{"y": Feed.of(got)}], record(case), None)
+    assert bool(is_suspicious and allowance_of(model, got, x=x).convicts) == convicts
+
+
+def test_a_quantizer_may_not_be_left_out():
+    text = "g (float[256] x) => (float[256] y) { q = QuantizeLinear(x, s, z)\n y = DequantizeLinear(q, s, z) }"
+    assert allowance_of(parse(text, s=np.float32(0.04), z=np.uint8(128)), noise(256), x=noise(256)).convicts
+
+
+def test_a_step_excuses_its_other_side_and_nothing_else():
+    text = "g (float[1,2,8,8] x, float[1,4] boxes) => (float[1,2,1,3] y) { y = RoiAlign<output_width=3>(x, boxes, b) }"
+    model, x, boxes = parse(text, b=np.int64([0])), noise(1, 2, 8, 8), np.float32([[1, 1, 7, 5]])
+    right, beyond = (result_of(model, x=x, boxes=boxes + np.float32([0, 0, 0, more])) for more in (0, 1e-6))
+    assert np.abs(beyond - right).max() > 0.02, "the box lies on no step"
+    assert not allowance_of(model, beyond, x=x, boxes=boxes).convicts
+    assert allowance_of(model, (right + beyond) / 2, x=x, boxes=boxes).convicts
+
+
+OPEN_RESULTS = {
+    "cast": ("uint8[3] y", "y = Cast<to=2>(x)", [1, 300, np.nan], np.uint8([1, 255, 7])),
+    "order": ("float[2] y", "y, where = TopK<sorted=0>(x, two)", [1, 2, 3], None),
+    "repeats": ("float[3] y", "y = ScatterElements(x, places, x)", [1, 2, 3], np.float32([1, 3, 3])),
+    "denormal": ("float[3] y", "y = Log(x)", [1e-40, 1, 1], np.float32([-np.inf, 0, 0])),
+}
+
+
+@pytest.mark.parametrize("kind", OPEN_RESULTS)
+def test_a_result_that_onnx_leaves_open_convicts_no_kernel(kind):
+    output, node, x, got = OPEN_RESULTS[kind]
+    model, x = (
+        parse(f"g (float[3] x) => ({output}) {{ {node} }}", two=np.int64([2]), places=np.int64([0, 0, 1])),
+        np.float32(x),
+    )
+    allowance = allowance_of(model, result_of(model, x=x)[::-1].copy() if got is None else got, x=x)
+    assert (allowance.undefined, allowance.convicts) == (kind, False)
+
+
+def test_an_open_result_hides_no_fault_beside_it():
+    model = parse("g (float[3] x) => (uint8[3] y) { y = Cast<to=2>(x) }")
+    assert allowance_of(model, np.uint8([2, 255, 255]), x=np.float32([1, 300, 255.5])).convicts
 
 
 @pytest.mark.parametrize(
