@@ -26,8 +26,8 @@ from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials, ValueSource
 
-MOST_NODES, MOST_FORMS = 8, 3
-# A witness that says the reference contradicts itself, or confirms it by other means, outweighs onnx.reference.
+MOST_NODES, MOST_FORMS = 8, 8
+# An evaluator that changes its answer, in another form or in a later release, outweighs one that only has an answer.
 WEAK, STRONG = 1, 2
 _ALWAYS_MATTER = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.STRINGS)
 
@@ -71,7 +71,7 @@ def hear_witnesses(trials: Trials, fault: Fault) -> list[Testimony]:
         return []
     heard = list(_evaluators(dispute))
     if not any(each.side == "reference" for each in heard):
-        heard += [*_newer_releases(dispute), *itertools.islice(_other_forms(dispute), MOST_FORMS)]
+        heard += [*_newer_releases(dispute), *_other_forms(dispute)]
     return heard
 
 
@@ -85,7 +85,7 @@ def _evaluators(dispute: Dispute) -> Iterator[Testimony]:
     if side := None if is_on_cpu else dispute.side_of(trials.on_cpu_provider(dispute.case)):
         yield Testimony("the CPU provider", side, WEAK)
     if name := _ignored_attribute(dispute.case, trials.record, trials.on_cpu_provider):
-        yield Testimony(f"the attribute {name}, which onnx.reference passes over", "target", STRONG)
+        yield Testimony(f"the fact that onnx.reference passes over the attribute {name}", "target", STRONG)
 
 
 def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSource) -> str | None:
@@ -120,17 +120,26 @@ def _newer_releases(dispute: Dispute) -> Iterator[Testimony]:
 
 
 def _other_forms(dispute: Dispute) -> Iterator[Testimony]:
-    """The reference's own results for the same computation in other operators, such as ONNX's definition of one."""
-    case = dispute.case
+    """An evaluator that changes sides when the same computation is written otherwise has contradicted itself."""
+    trials, case = dispute.trials, dispute.case
+    evaluators = {"the CPU provider": trials.on_cpu_provider, "onnx.reference": trials.on_onnx_reference}
+    first_sides = {title: dispute.side_of(evaluate(case)) for title, evaluate in evaluators.items()}
+    for rewrite, form in itertools.islice(_forms_of(case), MOST_FORMS):
+        sides = {title: dispute.side_of(evaluators[title](form)) for title, first in first_sides.items() if first}
+        for title, side in sides.items():
+            if side in ("target", "reference") and side != first_sides[title]:
+                yield Testimony(f"{title} itself, after {rewrite}", side, STRONG)
+                return
+
+
+def _forms_of(case: Case) -> Iterator[tuple[str, Case]]:
+    """The case with one node in other operators, such as ONNX's own definition of it, or with other attributes."""
     index = Index(case.model.graph)
     if len(index.operators) > MOST_NODES or not (is_flat(case.model) and case.may_infer):
         return
     facts = Facts.as_fed(case)
     for node, rewrite in itertools.product((index.nodes[position] for position in index.operators), REWRITES):
-        made = replacement_for(node, facts.fork(), [rewrite]) if rewrite.is_for(node) else None
-        if made and all(each.op_type != node.op_type for each in made):
+        if made := replacement_for(node, facts.fork(), [rewrite]) if rewrite.is_for(node) else None:
             other = case.with_model(with_nodes_replaced(case.model, case.model, {place_of(node).output: made}))
-            side = dispute.side_of(dispute.trials.record(other))
-            # In a repro of several nodes, the one that was replaced may not be the one in dispute.
-            if side == "target" or (side == "reference" and len(index.operators) == 1):
-                yield Testimony(f"{node.op_type} in other operators ({rewrite.name})", side, STRONG)
+            if rewrite.operators or node.op_type not in other.operators:
+                yield rewrite.name, other

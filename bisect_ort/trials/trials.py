@@ -163,10 +163,10 @@ class Trials:
     def weigh(self, case: Case, results: Results, how: Weighing, target: Target | None = None) -> list[Difference]:
         """The allowances of the suspicious outputs. `target` is what gave them, unless the reference did."""
         lowered = self.lowered_precision(target, case.folder) if target else None
-        on_cpu, on_onnx = self._evaluator(is_onnx_reference=False), self._evaluator(is_onnx_reference=True)
+        on_cpu = self._evaluator(is_onnx_reference=False)
         calculators = Calculators(
             partial(self._calculate, self._backends.reference or on_cpu, self.rules.reference_seconds),
-            partial(self._calculate, on_onnx, SECONDS_FOR_ONE_NODE),
+            self.on_onnx_reference,
         )
         return weigh(case, results, lowered, calculators, how)
 
@@ -280,6 +280,10 @@ class Trials:
     def on_cpu_provider(self, case: Case) -> list[Feeds] | None:
         """The outputs of the unoptimized CPU provider, even if that is not the reference."""
         return self._calculate(self._evaluator(is_onnx_reference=False), self.rules.reference_seconds, case)
+
+    def on_onnx_reference(self, case: Case) -> list[Feeds] | None:
+        """The outputs of onnx.reference, even if that is the reference."""
+        return self._calculate(self._evaluator(is_onnx_reference=True), SECONDS_FOR_ONE_NODE, case)
 
     def on_newer_cpu_providers(self, case: Case) -> Iterator[tuple[str, list[Feeds] | None]]:
         """The same on each later release than the reference's that is installed, the newest first."""
