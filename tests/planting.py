@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.unfinished import blocking
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Feed
+from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.slices import with_outputs
+from bisect_ort.graph.walk import copy_of, replace_items
 from bisect_ort.prepare import rules_for
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.providers import CPU
@@ -71,20 +73,18 @@ class Optimizing(MemoryRunner):
 def with_error(case, error):
     """The case with `error` added to the first result of the chosen node, wherever a slice or a pack has that."""
     model, nodes = case.draft(), []
-    for node in model.graph.node:
+    for node in map(copy_of, model.graph.node):
         nodes.append(node)
         if node.name.endswith(CHOSEN):
             result, element = node.output[0], helper.np_dtype_to_tensor_dtype(error.dtype_of_result)
             node.output[0] = f"{result}/right"
             nodes += [
-                helper.make_node("Constant", [], [f"{result}/error"], value=numpy_helper.from_array(error.values)),
+                constant_node(f"{result}/error", error.values),
                 helper.make_node("Cast", [f"{result}/right"], [f"{result}/wide"], to=TensorProto.FLOAT),
                 helper.make_node("Add", [f"{result}/wide", f"{result}/error"], [f"{result}/wrong"]),
                 helper.make_node("Cast", [f"{result}/wrong"], [result], to=element),
             ]
-    nodes = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
+    replace_items(model.graph.node, nodes)
     return case.with_model(model)
 
 
@@ -123,7 +123,7 @@ def verdict_on(case, edit=lambda case: case):
         if next(iter(examination), None):
             return "fault"
     ending = examination.findings.ending
-    return "inconclusive" if not hasattr(ending, "status") or blocking(ending.unfinished) else "passes"
+    return "inconclusive" if not isinstance(ending, Passes) or blocking(ending.unfinished) else "passes"
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from bisect_ort.diagnose.experiments import reference_on_repro
-from bisect_ort.disk import empty_folder
 from bisect_ort.diagnose.witnesses import Dispute
+from bisect_ort.disk import empty_folder
 from bisect_ort.examine.numerics.conviction import weighed_in_full
 from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
 from bisect_ort.facts.measurements import Mismatch, Side

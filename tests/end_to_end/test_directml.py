@@ -345,3 +345,28 @@ def test_an_optimizer_that_moves_nodes_to_the_cpu_is_named_and_shape_arithmetic_
     (group,) = placement["left_to_cpu"]
     assert group["text"].startswith("The optimizer GeluFusionL1 makes a Gelu of Div, Erf, Add and Mul.")
     assert placement["shape_arithmetic"] > 0
+
+
+@pytest.mark.slow
+def test_a_right_model_is_not_detoured_onto_a_reference_that_is_wrong():
+    """On Windows, the CPU provider of this release takes only the lower half of an int64 for its sign."""
+    model = parse("g (int64[4] x) => (int64[4] y) { y = Sign(x) }")
+    result = reduce(model, ep="dml", inputs={"x": 2**31 + np.int64([0, 5, 9, 20])}, fix=True)
+    assert (report_in()["diagnosis"]["blame"], result.fixed) == ("reference", None)
+
+
+@pytest.mark.slow
+def test_a_mean_that_is_nearer_to_float64_than_the_references_is_drift():
+    model = parse("g (float[1,4096,4] x) => (float[1,4096,4] y) { mean = ReduceMean<axes=[1]>(x)\n y = Sub(x, mean) }")
+    assert reduce(model, ep="dml", inputs={"x": np.float32(1000.1) + noise(1, 4096, 4) / 100}).status == "drift"
+
+
+@pytest.mark.slow
+def test_the_replays_of_a_captured_graph_are_compared():
+    """Only the second run shows the fault, and its repro keeps no run that it does not need."""
+    text = "g (float[1,2,8,8] x) => (float[1,2,1,3] y) { y = RoiAlign<output_width=3>(x, boxes, batch) }"
+    model = parse(text, batch=np.int64([0]), boxes=np.float32([[2, 2, 12, 12]]))
+    capturing = {"ep": "dml", "session_config": {"ep.dml.enable_graph_capture": "1"}, "diagnose": False}
+    zeros = {"x": np.zeros((1, 2, 8, 8), np.float32)}
+    assert reduce(model, inputs=[zeros, zeros], **capturing).not_compared is None
+    assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["RoiAlign"]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from bisect_ort.graph.edits import constant_node
+from bisect_ort.graph.walk import copy_of, graphs_in, replace_items
 from build_samples import noise, parse
 from helpers import report_in
 from in_memory import MemoryReference, MemoryRunner, chain, run_in_memory
@@ -12,20 +14,20 @@ from planting import InProcess, Optimizing, verdict_on
 
 
 def editing(op_type, *steps):
-    """Puts these operators, each with an optional constant, before the first input of every node of that type."""
+    """Puts these operators, each with a constant, before the first input of every node of that type."""
 
     def edit(case):
         model = case.draft()
-        for position, node in reversed(list(enumerate(model.graph.node))):
-            for number, (step, constant) in enumerate(steps if node.op_type == op_type else ()):
-                name, value = f"{node.output[0]}/{number}", helper.make_tensor("", 1, [], [constant])
-                model.graph.node.insert(
-                    position + 2 * number, helper.make_node("Constant", [], [f"{name}/k"], value=value)
-                )
-                model.graph.node.insert(
-                    position + 2 * number + 1, helper.make_node(step, [node.input[0], f"{name}/k"], [name])
-                )
-                node.input[0] = name
+        for graph in reversed(list(graphs_in(model.graph))):
+            nodes = []
+            for node in map(copy_of, graph.node):
+                for number, (step, constant) in enumerate(steps if node.op_type == op_type else ()):
+                    name = f"{node.output[0]}/{number}"
+                    nodes.append(constant_node(f"{name}/constant", np.array(constant, np.float32)))
+                    nodes.append(helper.make_node(step, [node.input[0], f"{name}/constant"], [name]))
+                    node.input[0] = name
+                nodes.append(node)
+            replace_items(graph.node, nodes)
         return case.with_model(model)
 
     return edit
@@ -66,7 +68,8 @@ def test_a_cast_out_of_range_that_reaches_an_output_is_the_models_fault():
 
 def test_a_quotient_of_rounding_noise_is_no_fault_and_is_called_unstable():
     """The target is one rounding off, which leaves a divisor that is a thousand times smaller than the reference's."""
-    text = "g (float[4] x) => (float[4] y) { a = Add(x, x)\n noise = Sub(a, twice)\n rest = Add(noise, tiny)\n y = Div(x, rest) }"
+    text = """g (float[4] x) => (float[4] y) { a = Add(x, x)\n noise = Sub(a, twice)
+        rest = Add(noise, tiny)\n y = Div(x, rest) }"""
     x = np.float32([0.5, 0.6, 0.7, 0.8])
     model = parse(text, twice=2 * x, tiny=np.full(4, 1.001 * 2**-23, np.float32))
     runner = Optimizing(edit=editing("Sub", ("Sub", 2**-23)))
@@ -90,4 +93,4 @@ def test_iterations_that_were_not_tried_block_a_pass_if_a_fault_could_hide_there
         => (bool more, float[4] next) { more = Identity(c)\n shifted = Sub(s, x)\n grown = Mul(shifted, growth)
         next = Add(grown, x) }> }"""
     model = parse(text, trips=np.int64(250), go=np.array(True), growth=np.float32(growth))
-    assert verdict_on(case_of(model, x=1 + np.abs(noise(4))), editing("Add", ("Add", 3e-6))) == verdict
+    assert verdict_on(case_of(model, x=1 + np.abs(noise(4))), editing("Add", ("Add", 2e-6))) == verdict
