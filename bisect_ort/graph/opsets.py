@@ -1,10 +1,14 @@
 """A model at another opset, and with the oldest version of the file format that holds it."""
 
+import functools
+
 import onnx
 from onnx import ModelProto, NodeProto, helper
 
+from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.meanings import Types, has_a_newer_value, means_the_same
 from bisect_ort.graph.operator_groups import REDEFINED_IN
-from bisect_ort.graph.provable import without_claims
+from bisect_ort.graph.provable import provable_types, without_claims
 from bisect_ort.graph.types import is_valid, tensor_type_of
 from bisect_ort.graph.walk import (
     all_nodes,
@@ -12,6 +16,7 @@ from bisect_ort.graph.walk import (
     declarations_in,
     is_op,
     keep_items,
+    nodes_in,
     opsets_of,
     replace_items,
     tensors_in,
@@ -58,13 +63,16 @@ def least_ir_version(model: ModelProto) -> int:
     return int(min(max(needs), model.ir_version))
 
 
-def has_equal_in(node: NodeProto, current: int, wanted: int) -> bool:
+def has_equal_in(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
     """Whether a node can stay as it is in an older opset, as far as its operator, inputs and attributes go."""
-    return not is_op(node, node.op_type) or _fit_to_opset(copy_of(node), current, wanted)
+    return not is_op(node, node.op_type) or _fit_to_opset(copy_of(node), current, wanted, types)
 
 
-def _fit_to_opset(node: NodeProto, current: int, wanted: int) -> bool:
-    """Removes attributes that only spell out a newer default. False if the node has no equal in the older opset."""
+def _fit_to_opset(node: NodeProto, current: int, wanted: int, types: Types | None) -> bool:
+    """Removes attributes that only spell out a newer default. False if the node has no equal in the older opset.
+
+    Without `types`, it may mean something else there for some inputs.
+    """
     try:
         new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, wanted))
     except onnx.defs.SchemaError:
@@ -74,6 +82,8 @@ def _fit_to_opset(node: NodeProto, current: int, wanted: int) -> bool:
     used = [[each.name for each in schema.inputs][: len(node.input)] for schema in (new, old)]
     return (
         not wanted < REDEFINED_IN.get(node.op_type, 0) <= current
+        and (types is None or means_the_same(node, current, wanted, types))
+        and not has_a_newer_value(node, current, wanted)
         and used[0] == used[1]
         and all(each.name in old.attributes for each in node.attribute)
         and all(defaults[0].get(name, default) == default for name, default in defaults[1].items())
@@ -81,13 +91,22 @@ def _fit_to_opset(node: NodeProto, current: int, wanted: int) -> bool:
     )
 
 
-def at_older_opset(original: ModelProto, wanted: int) -> ModelProto | None:
-    """With its bodies and functions. None unless every node means the same there."""
+def at_older_opset(original: ModelProto, wanted: int, *, is_for_placement: bool = False) -> ModelProto | None:
+    """With its bodies and functions. None unless every node means the same there.
+
+    A model that `is_for_placement` only shows where its nodes would run, so they may differ on some inputs.
+    """
     model, current = copy_of(original), opset_of(original)
     if not wanted < current <= onnx.defs.onnx_opset_version():
         return None
-    if not all(_fit_to_opset(node, current, wanted) for node in all_nodes(model) if is_op(node, node.op_type)):
-        return None
+    proved = functools.cache(lambda: provable_types(flattened(original).model))
+    outside_functions = {name for node in nodes_in(model.graph) for name in node.output} - {
+        name for function in model.functions for node in function.node for name in node.output
+    }
+    for node in (node for node in all_nodes(model) if is_op(node, node.op_type)):
+        types: Types = proved if outside_functions.intersection(node.output) else dict
+        if not _fit_to_opset(node, current, wanted, None if is_for_placement else types):
+            return None
     for opset in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
         if opset.domain in ("", "ai.onnx"):
             opset.version = wanted

@@ -11,7 +11,7 @@ from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, has_equal_in, opset_of
+from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
 from bisect_ort.remedy.edits_to_try import proof_in_the_whole
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES, Rewrite
@@ -133,9 +133,9 @@ class Planner:
 
     def _lowered(self, case: Case, opset: int) -> list[Move]:
         """What the older opset lacks is decomposed first."""
-        whole, current = Workpiece(self._trials, case), opset_of(case.model)
+        whole = Workpiece(self._trials, case)
         keys: dict[tuple[str, Rewrite], list[str]] = {}
-        for node in (node for node in whole.nodes.values() if not has_equal_in(node, current, opset)):
+        for node in (node for node in whole.nodes.values() if not whole.has_equal_in(node, opset)):
             if (rewrite := self._rewrite_that_fits(whole, node, opset)) is None:
                 return []
             keys.setdefault((node.op_type, rewrite), []).append(key_of(node))
@@ -150,10 +150,9 @@ class Planner:
         return [*moves, *last] if last else []
 
     def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:
-        current = opset_of(whole.case.model)
         for rewrite, made in rewrites_for(whole, node, "opset"):
             is_open = (node.op_type, rewrite) not in self._given_up
-            if is_open and all(has_equal_in(each, current, opset) for each in made):
+            if is_open and all(whole.has_equal_in(each, opset) for each in made):
                 return rewrite
         return None
 

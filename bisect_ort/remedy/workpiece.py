@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.opsets import has_equal_in, opset_of
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
@@ -78,6 +79,10 @@ class Workpiece:
     def replacement(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
         """What the rewrites would make of a node. None if their guards cannot be proved for it."""
         return replacement_for(node, self.facts.fork(), rewrites) if rewrites[0].is_for(node) else None
+
+    def has_equal_in(self, node: NodeProto, opset: int) -> bool:
+        """Whether a node of this model, or one that a rewrite has made for it, means the same in an older opset."""
+        return has_equal_in(node, opset_of(self.case.model), opset, lambda: self.facts.types)
 
     def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
         """With the rewrites applied to each of `nodes` that they can be."""

@@ -107,7 +107,7 @@ def _other_opsets(case: Case, op_type: str, *, may_lack_it: bool = False) -> Var
     own_types = [op_type] if op_type in case.operators else [op_type, *case.operators]
     older = {opset for each in own_types for opset in opsets_before_revisions(each, current)}
     for opset in sorted(older | ({last_opset_without(op_type)} if may_lack_it else set()), reverse=True):
-        if opset >= OLDEST_OPSET and (model := at_older_opset(case.model, opset)):
+        if opset >= OLDEST_OPSET and (model := at_older_opset(case.model, opset, is_for_placement=True)):
             yield Variation("opset", case.with_model(model), f"at opset {current}", f"up to opset {opset}")
     if model := at_newer_opset(case.model, USUAL_OPSET):
         yield Variation("opset", case.with_model(model), f"at opset {current}", f"at opset {USUAL_OPSET}")

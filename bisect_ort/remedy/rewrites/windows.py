@@ -74,7 +74,7 @@ def explicit_pads(site: Site) -> Results:
     return site.again(auto_pad=None, output_shape=None, pads=window.before + window.after)
 
 
-@rewrite(*POOLS, helps_with="attribute:ceil_mode attribute:count_include_pad")
+@rewrite(*POOLS, helps_with="attribute:ceil_mode attribute:count_include_pad opset")
 def pad_for_ceil_mode(site: Site) -> Results:
     """Pads the end of each axis in place of `ceil_mode`.
 
