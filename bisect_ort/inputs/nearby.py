@@ -10,6 +10,7 @@ from onnx import ModelProto
 from bisect_ort.graph.case import Feed, Feeds
 from bisect_ort.graph.types import is_float
 from bisect_ort.inputs.axes import Axis, dynamic_axes
+from bisect_ort.inputs.resizing import resized
 
 MOST_DIMENSIONS = 3
 _LARGEST_SETTING = 8  # elements; a float tensor that small is often scales or bounds, which decide shapes
@@ -61,8 +62,7 @@ def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Itera
 
 
 def _resized(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:
-    resized = dict(feeds)
+    result = dict(feeds)
     for axis in axes:
-        array = np.asarray(resized[axis.input].load())
-        resized[axis.input] = Feed.of(array.take(np.arange(size), axis.position, mode="wrap"))
-    return resized
+        result[axis.input] = Feed.of(resized(np.asarray(result[axis.input].load()), axis.position, size))
+    return result
