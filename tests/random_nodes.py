@@ -138,6 +138,14 @@ def _(draw):
     return [draw.values(draw.shape(), draw.choice(FLOATS), draw.choice([2, 100]))], settings
 
 
+@makes("Celu", "ThresholdedRelu", "Shrink", "Swish")
+def _(draw):
+    settings = (
+        draw.perhaps(lambd=1.5, bias=0.5) if draw.op_type == "Shrink" else {"alpha": draw.choice([0.1, 0.5, 2.0])}
+    )
+    return [draw.values(draw.shape(), "float32" if draw.op_type == "Celu" else draw.choice(FLOATS))], settings
+
+
 @makes("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
 def _(draw):
     data = draw.values([*draw.shape(1, 2), 3], draw.choice(FLOATS))
@@ -431,7 +439,7 @@ def _(draw):
     return [data, *weights], {"num_groups": 2} if draw.op_type == "GroupNormalization" else {}
 
 
-@makes("GlobalAveragePool", "GlobalMaxPool")
+@makes(*groups.GLOBAL_POOLS)
 def _(draw):
     return [draw.finite([draw.size(), 2, *(size + 1 for size in draw.shape(1, 3))])], {}
 

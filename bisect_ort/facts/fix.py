@@ -24,6 +24,35 @@ class Split:
 
 
 @dataclass(frozen=True)
+class NotShown:
+    """Inputs of a changed place on which its new nodes are not known to be right on the target."""
+
+    place: str
+    inputs: str  # completes "On ..."
+    reason: str
+    may_be_avoidable: bool = False  # they fail on ordinary inputs, so another rewrite may do better
+
+
+@dataclass(frozen=True)
+class TargetProof:
+    """How the new nodes of a change were run on the target, apart from the model."""
+
+    places: int = 0  # of places that are alike, one is run for all
+    probes: int = 0  # the sets of values that they have passed, at all places together
+    compared: int = 0  # those of them whose results were compared with the reference's
+    not_shown: list[NotShown] = field(default_factory=list)
+
+    @classmethod
+    def of_all(cls, proofs: Sequence["TargetProof"]) -> "TargetProof":
+        return cls(
+            places=sum(each.places for each in proofs),
+            probes=sum(each.probes for each in proofs),
+            compared=sum(each.compared for each in proofs),
+            not_shown=[gap for each in proofs for gap in each.not_shown],
+        )
+
+
+@dataclass(frozen=True)
 class Proof:
     """How the old nodes of a change were compared with the new ones."""
 
@@ -31,14 +60,17 @@ class Proof:
     comparisons: int  # the sets of values on which both were run, at all places together
     evaluated_by: list[str]  # what ran the old nodes
     unreached_places: int  # no inputs got there, so their values were made up
+    on_target: TargetProof | None = None  # None if nothing was run there
 
     @classmethod
     def of_all(cls, proofs: Sequence["Proof"]) -> "Proof":
+        on_target = [each.on_target for each in proofs if each.on_target]
         return cls(
             places=sum(each.places for each in proofs),
             comparisons=sum(each.comparisons for each in proofs),
             evaluated_by=list(dict.fromkeys(name for each in proofs for name in each.evaluated_by)),
             unreached_places=sum(each.unreached_places for each in proofs),
+            on_target=TargetProof.of_all(on_target) if on_target else None,
         )
 
 
@@ -109,6 +141,7 @@ class Fix:
     restoration: Restoration | None = None
     detour: Detour | None = None
     moved: Moved | None = None  # with --no-cpu-fallback
+    interface_changes: list[str] = field(default_factory=list)  # each completes "The fixed model ..."
 
 
 @dataclass(frozen=True)
@@ -142,6 +175,7 @@ class Remedies:
     folders: list[Path] = field(default_factory=list)  # verified files in the scratch folder, to publish by these names
     experiments: list[Experiment] = field(default_factory=list)
     is_moving: bool = False  # `fix` runs, and one with fewer nodes on the CPU provider is being looked for
+    harmful_probes: set[str] = field(default_factory=set)  # what has hung or lost the device in a proof
 
     @property
     def is_fix_settled(self) -> bool:

@@ -16,6 +16,7 @@ from bisect_ort.graph.walk import bodies_of
 from bisect_ort.inputs import nearby
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.rewriting import Repair, RepairSearch
@@ -36,7 +37,8 @@ class ProvedEdit:
 class EditSearch:
     """Each edit runs its trials only when it is asked for. `tried` has what did not get as far as to be offered."""
 
-    def __init__(self, trials: Trials, fault: Fault, case: Case) -> None:
+    def __init__(self, trials: Trials, fault: Fault, case: Case, on_target: OnTarget) -> None:
+        self._on_target = on_target
         self._trials, self._fault, self._whole = trials, fault, Workpiece(trials, case)
         self._search = RepairSearch(trials, fault, self._whole, was_asked_for=True)
         self._places = Places(trials, fault, self._whole)
@@ -47,17 +49,26 @@ class EditSearch:
         return frozenset(map(key_of, self._places.known.values()))
 
     def edits(self, *, has_come_back: bool) -> Iterator[ProvedEdit]:
-        """A fault that `has_come_back` was missed at a place by its slice, so now its pattern alone counts."""
+        """A fault that `has_come_back` was missed at a place by its slice, so now its pattern alone counts.
+
+        Edits that fail on the target at some size, as the old nodes do, come after all others.
+        """
+        reserves = []
         for change, edited, found in self._changes(has_come_back=has_come_back):
             where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
             self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
             try:
-                proof = proof_in_the_whole(self._trials, self._fault, self._whole, edited)
+                proof = proof_in_the_whole(self._trials, self._fault, self._whole, edited, self._on_target)
             except NotProvedError as error:
                 self.tried.append(Experiment(change.rewrite, str(error)))
                 continue
             touched = frozenset(key_of(node) for place in found for node in place.values())
-            yield ProvedEdit(edited.case, replace(change, proof=proof), touched)
+            edit = ProvedEdit(edited.case, replace(change, proof=proof), touched)
+            if proof.on_target and any(each.may_be_avoidable for each in proof.on_target.not_shown):
+                reserves.append(edit)
+            else:
+                yield edit
+        yield from reserves
 
     def _changes(self, *, has_come_back: bool) -> Iterator[tuple[Change, Edited, list[PlaceNodes]]]:
         """Each with the model that it makes, and the places of the fault that it is meant for."""
@@ -85,7 +96,7 @@ class EditSearch:
             )
 
 
-def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: Edited) -> Proof:
+def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: Edited, on_target: OnTarget) -> Proof:
     """On the model's own inputs, on those in other sizes, and if need be on further ones. Raises `NotProvedError`."""
     subject, case = fault.subject, whole.case
     resized = (
@@ -94,7 +105,7 @@ def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: E
         for name, size, feeds in nearby.with_telling_sizes(case.model, run, frozenset(subject.target.free_dimensions))
     )
     further = (run for inputs in Explorer(trials, subject).usual() for run in inputs.runs)
-    return prove(trials, whole, edited.flat, fault.oracle.reference_seconds, resized, further)
+    return prove(trials, whole, edited.flat, fault.oracle.reference_seconds, resized, further, on_target)
 
 
 def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:

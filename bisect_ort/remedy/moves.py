@@ -14,6 +14,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
 from bisect_ort.remedy.edits_to_try import proof_in_the_whole
 from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES, Rewrite
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
@@ -43,10 +44,10 @@ def _name_of(idea: Idea) -> str:
 class Planner:
     """Works in rounds, since what a rewrite makes may be left too. An idea that has failed is not had again."""
 
-    def __init__(self, trials: Trials, fault: Fault, oracle: Oracle) -> None:
+    def __init__(self, trials: Trials, fault: Fault, oracle: Oracle, on_target: OnTarget) -> None:
         """`fault` says on which model and inputs a change is proved, and `oracle` how a sample is run."""
         self.tried: list[Experiment] = []
-        self._trials, self._fault, self._oracle = trials, fault, oracle
+        self._trials, self._fault, self._oracle, self._on_target = trials, fault, oracle, on_target
         self._target = oracle.target.keeping_names()
         self._given_up: set[Idea] = set()
 
@@ -160,7 +161,7 @@ class Planner:
         where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
         self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
         try:
-            proof = proof_in_the_whole(self._trials, self._fault, whole, edited)
+            proof = proof_in_the_whole(self._trials, self._fault, whole, edited, self._on_target)
         except NotProvedError as error:
             self.give_up(idea, str(error))
             return []

@@ -12,6 +12,7 @@ from bisect_ort.facts.where_it_runs import Moved, Placement
 from bisect_ort.graph.case import Case
 from bisect_ort.remedy.drafts import Draft, Refused, Verified
 from bisect_ort.remedy.moves import Move, Planner
+from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.shipping import fastest_run
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
@@ -30,7 +31,7 @@ class Mover:
         oracle = Oracle(
             fault.subject.target, fault.oracle.signature, trials.rules.full_seconds, reference_reaches="run"
         )
-        self._planner = Planner(trials, fault, oracle)
+        self._planner = Planner(trials, fault, oracle, OnTarget(trials, fault, findings.remedies.harmful_probes))
 
     def moved(self, start: Draft, number: int) -> Verified | NoFix:
         """The verified model with the fewest nodes left, if any has fewer than `start`."""

@@ -16,6 +16,7 @@ from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings, number_among
 from bisect_ort.facts.fix import Change, Fix, NoFix
+from bisect_ort.graph.interfaces import interface_changes
 from bisect_ort.graph.types import frozen_inputs, shape_of
 from bisect_ort.graph.walk import bodies_of, nodes_in
 from bisect_ort.reduction.locate import locate
@@ -25,6 +26,7 @@ from bisect_ort.remedy.drafts import Draft, Refused, Verified
 from bisect_ort.remedy.edits_to_try import EditSearch
 from bisect_ort.remedy.moved_nodes import is_false_detour, measure_detour
 from bisect_ort.remedy.moving import Mover
+from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.restoring import Restoring
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
@@ -115,6 +117,15 @@ class _Search:
         return self._repair(Draft(frozen, expected, changes, is_for_shapes=True), self._first, 1)
 
     def from_restored(self, restoring: Restoring) -> Verified | NoFix:
+        """The regions are chosen on the failing inputs, and once more on all if that gives no model."""
+        outcome = self._with_restored(restoring)
+        if isinstance(outcome, NoFix) and restoring.regions:
+            self._trials.begin("fix")
+            if again := restoring.for_all_inputs(self._trials, self._first):
+                return self._with_restored(again)
+        return outcome
+
+    def _with_restored(self, restoring: Restoring) -> Verified | NoFix:
         """The runtime's own optimizers may break the restored nodes as the converter did. That is repaired too."""
         if not self._trials.rules.tolerance:
             self._findings.faults[0] = restoring.with_trade_off(self._first)
@@ -131,7 +142,8 @@ class _Search:
         self._trials.begin("fix")
         if reason := why_no_rewrite_helps(fault):
             return draft.given_up(reason)
-        search = EditSearch(self._trials, fault, draft.case)
+        on_target = OnTarget(self._trials, fault, self._findings.remedies.harmful_probes)
+        search = EditSearch(self._trials, fault, draft.case, on_target)
         for attempt in itertools.islice(_drafts_after(draft, search, fault, number), MOST_ATTEMPTS_FOR_A_FAULT):
             if self._attempts == MOST_ATTEMPTS:
                 return draft.given_up(f"The model still fails after {MOST_ATTEMPTS} attempts.", search.tried)
@@ -224,6 +236,7 @@ class _Search:
         shapes = {new.name: shape_of(new.type) or [] for old, new in pairs if old.type != new.type}
         restoration = self._restoring.achieved(verified, folder) if self._restoring else None
         fix = Fix(draft.merged_changes(), checked, time, shapes if draft.is_for_shapes else None, restoration, detour)
+        fix = replace(fix, interface_changes=interface_changes(self._whole.model, draft.case.model))
         return Verified(fix, draft, candidate.subject, folder)
 
 

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_ort.examine.conversion.comparison import Comparison
+from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
+from bisect_ort.examine.conversion.judging import answers_of
 from bisect_ort.examine.conversion.summing_up import described, original_places
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change, Restoration
 from bisect_ort.facts.subject import Original
 from bisect_ort.graph.case import Case
 from bisect_ort.remedy.exclusions import converter_argument
 from bisect_ort.remedy.verify import Verification
+from bisect_ort.trials.trials import Trials
 from bisect_ort.units import format_share
 
 RESTORE = "restore_original", "Takes nodes and their weights from the original."
@@ -37,6 +40,26 @@ class Restoring:
         """With the user's own settings the file must be about as close as the choice of regions measured."""
         aim = self._comparison.error_with(self.regions)
         return Expectation(original=self._original, aim=aim, cured=fault, on_usual_inputs=False, on_nearby_inputs=True)
+
+    def for_all_inputs(self, trials: Trials, fault: Fault) -> "Restoring | None":
+        """The choice made again, for every set of inputs that a fix is checked on.
+
+        Other inputs can need further regions: one that mixes the rows of a batch is right on a single row. None if
+        there are no other inputs, if the first choice holds on them, or if no regions help there.
+        """
+        subject, original = fault.subject, self._original
+        expected = replace(self.expectation(fault), on_usual_inputs=True)
+        sets = list(Explorer(trials, subject.with_case(original.case)).sets_for(expected))
+        if len(sets) < 2:
+            return None
+        runs = [run for inputs in sets for run in inputs.runs]
+        converted = self._comparison.yardstick.converted.with_runs(runs)
+        yardstick = Yardstick(trials, answers_of(trials, original.case.with_runs(runs)), converted)
+        if yardstick.is_close(yardstick.observe(self.case.with_runs(runs), self._comparison.target)):
+            return None
+        comparison = Comparison(yardstick, original.case.with_runs(runs), self._comparison.target)
+        again = Restoring(original, comparison) if comparison.is_the_cause else None
+        return again if again and again.regions else None
 
     def with_trade_off(self, fault: Fault) -> Fault:
         assert fault.conversion

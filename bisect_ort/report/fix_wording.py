@@ -1,13 +1,14 @@
 """The sentences about a fix that the summary and the page share."""
 
 from bisect_ort.facts.covered import AGREEMENT_WORDS
-from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, Proof, SuggestedFix
+from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, NotShown, Proof, SuggestedFix, TargetProof
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.report import conversion_wording, mismatch_wording, wording
 from bisect_ort.report.schema import Report
 from bisect_ort.units import counted, format_duration, listed
 
 _NOTABLY_SLOWER = 1.2
+_UNSTABLE = "It is numerically unstable: rounding alone changes its output grossly, so that could not be checked."
 
 
 def next_step(report: Report) -> list[str]:
@@ -39,12 +40,23 @@ def claim(report: Report) -> str:
     """Completes a sentence that starts with the fixed model's path."""
     assert report.fix
     where = "the --test command" if report.test_command else f"on the {wording.provider_name(report)} provider"
-    if shapes := report.fix.only_for_shapes:
+    is_unstable = report.fix.verification.agreement == "unstable"
+    if is_unstable or report.fix.restoration:
+        does = f"runs {'with ' * bool(report.test_command)}{where}"
+    else:
+        does = f"passes {where}"
+    return f"{does}, {_interface(report.fix, report.model)}." + f" {_UNSTABLE}" * is_unstable
+
+
+def _interface(fix: Fix, model: str) -> str:
+    if shapes := fix.only_for_shapes:
         sizes = wording.some_of([f"{name} {shape}" for name, shape in shapes.items()])
-        return f"passes {where}, but takes only these shapes: {sizes}."
-    if report.fix.restoration:
-        return f"runs {where}, and has the inputs and outputs of {report.model}."
-    return f"passes {where}, and has the inputs and outputs of the original."
+        # Those inputs are the ones that it declares otherwise.
+        others = [each for each in fix.interface_changes if not each.startswith("declares the input")]
+        return f"but {listed([f'takes only these shapes: {sizes}', *others])}"
+    if fix.interface_changes:
+        return f"but {listed(fix.interface_changes)}"
+    return f"and has the inputs and outputs of {model if fix.restoration else 'the original'}"
 
 
 def change(made: Change) -> str:
@@ -75,11 +87,31 @@ def _proof(proof: Proof) -> str:
     return said + unreached * bool(proof.unreached_places)
 
 
+def _on_target(proof: TargetProof) -> list[str]:
+    said = []
+    if proof.probes:
+        where = f"On the target, the new nodes of {counted(proof.places, 'place')} ran apart from the model"
+        inputs = f"on {counted(proof.probes, 'set')} of values and sizes"
+        compared = "and agree with the reference up to rounding"
+        if proof.compared < proof.probes:
+            compared = f"of which {proof.compared:,} could be compared with the reference"
+        said.append(f"{where} {inputs}, {compared}.")
+    by_reason: dict[str, list[NotShown]] = {}
+    for gap in proof.not_shown:
+        by_reason.setdefault(gap.reason, []).append(gap)
+    for reason, gaps in by_reason.items():
+        places, what = (dict.fromkeys(each) for each in zip(*((gap.place, gap.inputs) for gap in gaps), strict=True))
+        subject = f"What takes the place of {wording.some_of(list(places))}"
+        said.append(f"{subject} is not shown to work on the target on {wording.some_of(list(what))}: {reason}.")
+    return said
+
+
 def verification(fix: Fix) -> list[str]:
     checked = fix.verification
     lines = conversion_wording.restoration(fix.restoration) if fix.restoration else [_agreement(checked)]
     if proofs := [made.proof for made in fix.changes if made.proof]:
-        lines.append(_proof(Proof.of_all(proofs)))
+        proof = Proof.of_all(proofs)
+        lines += [_proof(proof), *(_on_target(proof.on_target) if proof.on_target else ())]
     lines += [*checked.notes, *wording.not_verified(checked.unfinished), " ".join(wording.coverage(checked.coverage))]
     if (on_cpu := checked.cpu_nodes) and not fix.moved:
         lines.append(

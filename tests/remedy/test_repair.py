@@ -55,9 +55,11 @@ def test_a_slow_fixed_model_is_timed_by_the_runs_that_verified_it(seconds, is_ti
         is_faulty = fused(case) and trial.target.optimization_level != "disable"
         return error() if is_faulty else Observation(fastest_run=seconds)
 
-    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), runner := MemoryRunner(behave), fix=True).fixed
+    runner = MemoryRunner(behave)
+    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), runner, fix=True).fixed
     assert report_in()["fix"]["time"]["fixed_seconds"] == seconds
-    assert any(len(case.runs) == 3 and "Max" in case.operators for case, _ in runner.asked) == is_timed_apart
+    whole = [case for case, _ in runner.asked if {"Neg", "Max"} <= set(case.operators)]
+    assert any(len(case.runs) == 3 for case in whole) == is_timed_apart
 
 
 def test_a_fixed_model_that_drifts_is_run_once_on_each_further_set_of_inputs():

@@ -13,7 +13,6 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.replace import with_nodes_replaced
-from bisect_ort.graph.walk import operator_of
 from bisect_ort.remedy.rewrites.apply import built
 from bisect_ort.remedy.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
@@ -25,6 +24,8 @@ from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
 MANY = int(os.environ.get("RANDOM_NODES", 16))
+# Releases differ in what these operators mean. Each meaning has a variant, and one of them must be proved.
+BY_RELEASE = ("standard_attention_as_products", "grouped_attention_as_products")
 
 
 def with_constant_inputs(case):
@@ -63,9 +64,16 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         # Only onnx.reference has PRelu in float64, and it also takes slopes that do not broadcast.
         or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
         # Releases differ in what a query gets that sees no key, and so do ONNX's definitions.
-        or (operator_of(case.model.graph.node[0]) == "Attention" and re.search(r"(gives|in place of) 0\.0 ", reason))
+        or (operator == "Attention" and rewrite.name == "by_definition" and re.search(r"(gives|of) 0\.0 ", reason))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
+
+
+def proved_variants(workshop, name, case):
+    piece = workshop.workpiece(case)
+    for edited in (piece.rewritten(piece.nodes.values(), [each]) for each in REWRITES if each.name == name):
+        if edited.nodes and not isinstance(proof := workshop.proof(case, edited.case), str):
+            yield proof, edited.case
 
 
 def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
@@ -73,6 +81,8 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
     proved, wrong = 0, []
     for seed, case, after in rewritten_nodes(workshop, rewrite, first_seed):
         proof, about = workshop.proof(case, after), f"seed {seed}, {onnx.printer.to_text(case.model.graph)[-400:]}"
+        if isinstance(proof, str) and rewrite.name in BY_RELEASE:
+            proof, after = next(proved_variants(workshop, rewrite.name, case), (proof, after))
         if isinstance(proof, str):
             wrong += [] if is_beyond_the_evaluators(rewrite, case, proof) else [f"{about}: {proof}"]
             continue

@@ -75,7 +75,7 @@ class Comparison:
     """Whole runs are made on the target without optimizers, which could break a restored region again."""
 
     def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
-        self.yardstick, self._target = yardstick, replace(target, optimization_level="disable")
+        self.yardstick, self.target = yardstick, replace(target, optimization_level="disable")
         trials, converted = yardstick.trials, yardstick.converted
         self._whole = converted.with_model(flattened(converted.model).model)
         self._original_size = _size_of(original)
@@ -120,7 +120,7 @@ class Comparison:
         return closed(self._whole, branches) if branches else mixed.get(None, self._whole)
 
     def seen_with(self, restored: Collection[Region]) -> Observation:
-        return self.yardstick.observe(self.with_restored(restored), self._target)
+        return self.yardstick.observe(self.with_restored(restored), self.target)
 
     def error_with(self, restored: Collection[Region]) -> float:
         return self.yardstick.error(self.seen_with(restored))

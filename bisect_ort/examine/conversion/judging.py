@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bisect_ort.errors import BadInputError
+from bisect_ort.examine.conversion.choice import RUINED
 from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
 from bisect_ort.examine.conversion.pairing import Region
 from bisect_ort.examine.conversion.region_faults import fault_in
@@ -27,7 +28,7 @@ from bisect_ort.units import format_share, one_line
 
 MOST_REGIONS_TRIED = 6
 ABOUT_AS_GOOD = 1.5  # as the aim, since optimizers round in their own way
-ALL_BUT_RUINED = 0.99
+ON_OTHER_INPUTS = 2  # times the aim
 
 
 class ConversionJudge:
@@ -43,8 +44,8 @@ class ConversionJudge:
     def judge(self, inputs: InputSet, aim: float | None, *, is_first: bool) -> Outcome:
         """Inconclusive if the model is off or fails, and no region that the conversion changed explains that.
 
-        A model with an `aim` has been restored already, and is not matched again. The aim was measured on its first
-        inputs, so on others it must only not be ruined.
+        A model with an `aim` has been restored already, and is not matched again. It must meet the user's
+        tolerance on every set of inputs, or without one stay near that aim.
         """
         trials, subject = self._trials, self._subject
         if subject.input_problem:
@@ -52,14 +53,14 @@ class ConversionJudge:
         converted = subject.untouched.with_runs(inputs.runs)
         trials.begin("reproduce")
         trials.show_progress(converted.node_count)
-        yardstick = Yardstick(trials, _answers_of(trials, self._original.case.with_runs(inputs.runs)), converted)
+        yardstick = Yardstick(trials, answers_of(trials, self._original.case.with_runs(inputs.runs)), converted)
         seen = yardstick.observe(converted, subject.target, fresh=is_first)
         error, worst = yardstick.error(seen), Threshold().worst(seen.differences)
         summary = Conversion(original=self._original.name, error=None if seen.failure else error)
         if yardstick.is_close(seen) or (aim is not None and self._meets(aim, error, is_first=is_first)):
             return Passes(conversion=summary, from_original=worst)
         if aim is not None:
-            where = "with your settings" if is_first else f"with {inputs.description}. Give more --inputs"
+            where = "with your settings" if is_first else f"with {inputs.description}"
             return Inconclusive("", result=f"is off the original by {format_share(error)} {where}")
         failure = seen.failure or (
             as_failure(worst, "the original") if worst else Failure("mismatch", "run", "", sort="values")
@@ -91,10 +92,9 @@ class ConversionJudge:
         )
 
     def _meets(self, aim: float, error: float, *, is_first: bool) -> bool:
-        """Where the user has given a tolerance, nothing less will do on the inputs that the choice was made for."""
-        if not is_first:
-            return error <= ALL_BUT_RUINED
-        return not self._trials.rules.tolerance and error <= min(ABOUT_AS_GOOD * aim, ALL_BUT_RUINED)
+        """Where the user has given a tolerance, nothing less will do."""
+        most = ABOUT_AS_GOOD * aim if is_first else min(ON_OTHER_INPUTS * aim, RUINED)
+        return not self._trials.rules.tolerance and error <= most
 
     def _explain(
         self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
@@ -144,7 +144,7 @@ class ConversionJudge:
         return self.comparison.with_restored(self._at_fault)
 
 
-def _answers_of(trials: Trials, original: Case) -> Answers:
+def answers_of(trials: Trials, original: Case) -> Answers:
     """The original's answers, without those that depend on random numbers."""
     seen = trials.on_reference(original, trials.rules.full_seconds, keep_outputs=True)
     if not seen.ran_through or (outputs := trials.record(original)) is None:

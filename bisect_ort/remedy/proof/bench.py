@@ -51,6 +51,7 @@ class Bench:
         self._is_random = any(map(draws_numbers, nodes_in(old.graph)))
         self._all_meanings = list(meanings_of(old, self._old.folder, evaluators))
         self._all_ways = list(ways_to_run(new, self._old.folder, evaluators))
+        self._settled: set[tuple[str, ...]] = set()
         self._seconds_on_real: dict[Evaluation, float | None] = {}
         self._meanings = next((each for each in self._all_meanings if any(map(self._takes_real, each))), [])
 
@@ -58,6 +59,17 @@ class Bench:
     def evaluated_by(self) -> str | None:
         """None if nothing can evaluate the old nodes."""
         return next((each.title for each in self._meanings if self._takes_real(each)), None)
+
+    def is_settled_on(self, probe: Probe) -> bool:
+        """Whether both sides have given the same finite results on a probe, inside the domains of their operators."""
+        return probe.key in self._settled and not self._is_out_of_domain(probe.feeds)
+
+    def _is_out_of_domain(self, feeds: Feeds) -> bool:
+        return bool(violations(self._old.with_runs([feeds])) - self._violations_on_real)
+
+    @functools.cached_property
+    def _violations_on_real(self) -> set[str]:
+        return violations(self._old)
 
     def compare(self, probes: Iterable[Probe]) -> None:
         """Raises `NotProvedError` at the first difference. A probe that the old nodes do not take says nothing."""
@@ -69,6 +81,8 @@ class Bench:
                 wrong = got and self._wrong_by_every_meaning(probe.feeds, got, want)
                 if got and not wrong:
                     self.compared += 1
+                    if probe.is_for_target and not (_holds(want[1], np.isnan) or _holds(want[1], np.isinf)):
+                        self._settled.add(probe.key)
                 elif not self._is_left_open(probe.feeds, got, want):
                     what = f"gives {wrong}" if got else "no longer runs"
                     raise NotProvedError(f"{self._name} {what} on {probe.description}")
@@ -107,7 +121,7 @@ class Bench:
         Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
         lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
         """
-        if violations(self._old.with_runs([feeds])) - violations(self._old):
+        if self._is_out_of_domain(feeds):
             return True
         is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
         if _holds(feeds, np.isinf) or _holds(feeds, np.isnan):
@@ -214,7 +228,7 @@ def _batches(probes: Iterable[Probe], *, one_by_one: bool) -> Iterator[list[Prob
     batch: list[Probe] = []
     for probe in probes:
         batch.append(probe)
-        if one_by_one or sum(feed.nbytes for each in batch for feed in each.feeds.values()) > BATCH_BYTES:
+        if one_by_one or sum(each.nbytes for each in batch) > BATCH_BYTES:
             yield batch
             batch = []
     if batch:

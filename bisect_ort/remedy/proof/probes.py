@@ -1,6 +1,6 @@
-"""The values that a changed place is tried on beside its real ones: hostile values, and other sizes."""
+"""The values that a changed place is tried on beside its real ones."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,13 +19,16 @@ from bisect_ort.graph.operator_groups import (
     SOFTMAXES,
 )
 from bisect_ort.graph.operators import is_quantizing
-from bisect_ort.graph.types import float_limits, is_float, shape_of
+from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import bodies_of, is_constant, is_op, reads_of
 from bisect_ort.remedy.proof.changes import ChangedPlace
 
 _PATTERN = 4099  # elements; a prime, so that a large tensor repeats it at ever other places
 _EXACT_BITS = 20  # float64 holds the sum of many squares of such integers
+# Huge values stay this far below the end of a wide float, which a model's values reach only on their way to infinity.
+# A square still overflows there, but not a product with a constant, as in ONNX's own definition of Celu.
+_HEADROOM = 2**20
 # From which input on an operator takes settings, which are defined only within bounds.
 _FIRST_SETTING = {
     **dict.fromkeys(("Range", "OneHot", "ConstantOfShape", "NonMaxSuppression"), 0),
@@ -35,18 +38,30 @@ _FIRST_SETTING = {
 # ONNX does not say whether NaN is greater than a number, and kernels differ.
 _ORDERING = (
     *("Max", "Min", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "TopK", "Hardmax", "Relu", *SEARCHES),
-    *("Unique", "RoiAlign"),
+    *("Unique", "RoiAlign", "MaxRoiPool", "NhwcMaxPool", "MaxpoolWithMask", "NonMaxSuppression"),
 )
 # Their kernels take the same sum in several ways, which disagree on where infinity becomes NaN.
 _ONLY_FOR_FINITE = ("GroupQueryAttention", "DFT", "STFT")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
     """The inputs of one run of a changed place."""
 
     description: str  # completes "On ..."
     feeds: Feeds
+    # A provider need not get infinity, NaN, ties or the ends of a type right, so those are only for the evaluators.
+    is_for_target: bool = False
+    is_reached: bool = False  # some inputs of the whole model bring these values to the place
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Equal for probes with the same values."""
+        return tuple(feed.digest for feed in self.feeds.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(feed.nbytes for feed in self.feeds.values())
 
 
 def works_element_by_element(nodes: Sequence[NodeProto]) -> bool:
@@ -83,15 +98,33 @@ def _settings_of(node: NodeProto, real: Feeds) -> Iterator[str]:
             yield name
 
 
+def within_definition(place: ChangedPlace, real: Feeds) -> Feeds:
+    """The real values, with ones for those on which the old nodes mean nothing, such as NaN in a MaxPool."""
+    nodes, result = place.old.nodes, dict(real)
+    needs_finite = any(
+        node.op_type in _ONLY_FOR_FINITE or is_quantizing(node) or _casts_to_integers(node) for node in nodes
+    )
+    if needs_finite or any(node.op_type in _ORDERING for node in nodes):
+        for name, feed in real.items():
+            if feed.shape is not None and feed.dtype is not None and is_float(feed.dtype):
+                array = np.asarray(feed.load())
+                if (is_undefined := ~np.isfinite(array) if needs_finite else np.isnan(array)).any():
+                    result[name] = Feed.of(np.where(is_undefined, np.ones((), array.dtype), array))
+    return result
+
+
 def hostile_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
     """Values at the real sizes that models seldom see, each as far as ONNX defines a result for it."""
     names, nodes = data_inputs(place, real, facts), [node for node in place.old.nodes if not is_constant(node)]
     floats = [name for name in names if is_float(np.dtype(real[name].dtype))]
     random = np.random.default_rng(0)
 
-    def probe(description: str, changed: Sequence[str], make: Callable[[np.dtype[Any]], Array]) -> Iterator[Probe]:
+    def probe(
+        description: str, changed: Sequence[str], make: Callable[[np.dtype[Any]], Array], *, is_ordinary: bool = False
+    ) -> Iterator[Probe]:
         if changed:
-            yield Probe(description, {**real, **{name: _filled(real[name], make) for name in changed}})
+            feeds = {**real, **{name: _filled(real[name], make) for name in changed}}
+            yield Probe(description, feeds, is_ordinary and not any(map(_casts_to_integers, nodes)))
 
     def normal(centre: float, spread: float) -> Callable[[np.dtype[Any]], Array]:
         return lambda dtype: _within(dtype, random.normal(centre, spread, _PATTERN))
@@ -100,14 +133,15 @@ def hostile_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[P
         places = np.arange(_PATTERN) % 11 == 0
         return lambda dtype: np.where(places, np.resize(specials, _PATTERN), random.normal(0, 1, _PATTERN))
 
-    yield from probe("values of both signs", names, normal(0, 3))
-    yield from probe("larger values", names, normal(0, 30))
+    yield from probe("values of both signs", names, normal(0, 3), is_ordinary=True)
+    yield from probe("larger values", names, normal(0, 30), is_ordinary=works_element_by_element(nodes))
     yield from probe("negative values", floats, normal(-15, 1))
     yield from probe("tiny values", floats, normal(0, 1e-3))
     yield from probe("zeros", names, normal(0, 0))
     for name in _indices(nodes, real, facts):
-        yield Probe("indices from the other end", {**real, name: Feed.of(np.asarray(~np.asarray(real[name].load())))})
-    if any(_makes_integers(node) for node in nodes):  # what does not fit is undefined there
+        turned = Feed.of(np.asarray(~np.asarray(real[name].load())))
+        yield Probe("indices from the other end", {**real, name: turned}, is_for_target=True)
+    if any(is_quantizing(node) or _casts_to_integers(node) for node in nodes):  # what does not fit is undefined there
         names = [name for name in names if name not in floats]
         floats = []
     is_apart = works_element_by_element(nodes) or all(node.op_type in SOFTMAXES for node in nodes)
@@ -132,9 +166,9 @@ def _indices(nodes: Sequence[NodeProto], real: Feeds, facts: Facts) -> Iterator[
     return (name for node in gathering for name in node.input[1:] if name in real and facts.constant(name) is None)
 
 
-def _makes_integers(node: NodeProto) -> bool:
+def _casts_to_integers(node: NodeProto) -> bool:
     to = next((each.i for each in node.attribute if each.name == "to"), None)
-    return is_quantizing(node) or (to is not None and "INT" in onnx.TensorProto.DataType.Name(to))
+    return to is not None and "INT" in onnx.TensorProto.DataType.Name(to)
 
 
 def _filled(like: Feed, make: Callable[[np.dtype[Any]], Array]) -> Feed:
@@ -164,45 +198,5 @@ def _huge(
         sizes = random.integers(most // 4, most, _PATTERN, dtype)
         return np.asarray(sizes if dtype.kind == "u" else sizes * chosen)
     largest = float(float_limits(dtype).max)
-    end = largest**0.25 if is_squared and dtype != np.float16 else largest
+    end = largest if dtype == np.float16 else largest**0.25 if is_squared else largest / _HEADROOM
     return np.asarray(end * random.uniform(0.25, 0.99, _PATTERN) * chosen)
-
-
-def other_sizes(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
-    """Each size that the graph does not fix is made odd, even, one and zero.
-
-    Equal sizes are likely tied, so they change together. Each also changes alone, since it may be broadcast. Not so for
-    an operator that is not ONNX's own: its kernel may take sizes that do not fit, and nothing else could say so.
-    """
-    free: dict[int, list[tuple[str, int]]] = {}
-    fixed = {size for name in place.old.reads if (stored := facts.stored(name)) for size in stored.dims}
-    for name, feed in real.items():
-        known = shape_of(facts.types[name]) if name in facts.types else None
-        for axis, size in enumerate(feed.shape or ()):
-            if known and axis < len(known) and isinstance(known[axis], int):
-                fixed.add(size)
-            else:
-                free.setdefault(size, []).append((name, axis))
-    is_onnx = all(is_op(node, node.op_type) for node in place.old.nodes)
-    for size, axes in free.items():
-        candidates = [(axes, other) for other in dict.fromkeys([size - 1, size + 1, 1, 0]) if 0 <= other != size]
-        if is_onnx and len(axes) > 1:
-            candidates += [([axis], other) for axis in axes for other in (1, size + 1) if other != size]
-        for changed, other in candidates if is_onnx or size not in fixed else ():
-            feeds = _resized(real, changed, other)
-            yield Probe(f"the {'shapes' if len(feeds) > 1 else 'shape'} {describe_shapes(feeds)}", feeds)
-
-
-def describe_shapes(feeds: Mapping[str, Feed]) -> str:
-    return " and ".join(str(list(feed.shape)) for feed in feeds.values() if feed.shape is not None)
-
-
-def _resized(real: Feeds, axes: Sequence[tuple[str, int]], size: int) -> Feeds:
-    arrays = {name: np.asarray(real[name].load()) for name, _ in axes}
-    for name, axis in axes:
-        array = arrays[name]
-        if array.size:
-            arrays[name] = array.take(np.arange(size), axis, mode="wrap")
-        else:
-            arrays[name] = np.ones((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
-    return {**real, **{name: Feed.of(array) for name, array in arrays.items()}}

@@ -1,17 +1,24 @@
-"""The order of a proof: each changed place on its real values, on hostile ones, and at other sizes."""
+"""The order of a proof: each changed place on its real values, on hostile ones, at other sizes, and on the target."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from bisect_ort.facts.fix import Proof
+from bisect_ort.facts.fix import Proof, TargetProof
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.walk import is_constant
+from bisect_ort.remedy.proof.attention_probes import decoding_steps, hidden_rows
 from bisect_ort.remedy.proof.bench import Bench, NotProvedError
 from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
 from bisect_ort.remedy.proof.likeness import kind_of
-from bisect_ort.remedy.proof.probes import Probe, hostile_values, other_sizes
+from bisect_ort.remedy.proof.on_target import Exercise, OnTarget
+from bisect_ort.remedy.proof.other_sizes import other_sizes
+from bisect_ort.remedy.proof.probes import Probe, hostile_values, within_definition
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.trials import Trials
+
+MOST_BYTES_ON_TARGET = 256 * 1024**2  # of the probes of one place
 
 
 def prove(
@@ -21,11 +28,13 @@ def prove(
     seconds: float | None = None,
     resized: Iterable[Probe] = (),
     further_inputs: Iterable[Feeds] = (),
+    on_target: OnTarget | None = None,
 ) -> Proof:
     """Raises `NotProvedError` unless the flattened model `after` computes the same wherever it differs from `before`.
 
     `resized` has inputs of the whole model in other sizes. They show which shapes can reach a place, whatever the guard
     of a rewrite believed. `further_inputs` are made only if the model's own do not reach every place.
+    The target is asked last, and only with `on_target`.
     """
     prover = _Prover(trials, before, seconds or trials.rules.reference_seconds)
     if not (places := changed_places(before.flat, after)):
@@ -42,7 +51,8 @@ def prove(
         prover.on_made_up_values(place)
     for inputs in resized:
         prover.on_resized_inputs(places, inputs)
-    return prover.summary(len(places), len(unreached))
+    proof = prover.summary(len(places), len(unreached))
+    return replace(proof, on_target=prover.on(on_target)) if on_target else proof
 
 
 class _Prover:
@@ -52,6 +62,8 @@ class _Prover:
         self._trials, self._before, self._seconds = trials, before, seconds
         self._benches: dict[ChangedPlace, list[Bench]] = {}
         self._probed_kinds: set[Hashable] = set()
+        self._probed: list[tuple[ChangedPlace, Bench, Probe]] = []  # one of each kind, with its real values
+        self._resized: dict[ChangedPlace, list[Probe]] = {}
 
     def unproved(self, places: Sequence[ChangedPlace]) -> list[ChangedPlace]:
         return [place for place in places if place not in self._benches]
@@ -69,7 +81,20 @@ class _Prover:
     def on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
         for place, real in self._reached(places, inputs.feeds):
             if self._is_new_kind(place, real, is_resized=True):
-                self._benches[place][0].compare([Probe(inputs.description, real)])
+                bench, probe = self._benches[place][0], Probe(inputs.description, real, True, is_reached=True)
+                bench.compare([probe])
+                if bench.is_settled_on(probe):
+                    self._resized.setdefault(place, []).append(probe)
+
+    def on(self, target: OnTarget) -> TargetProof:
+        """The probes are made once more, since those of all places together could fill the memory."""
+        proofs = []
+        for place, bench, start in self._probed:
+            own = self._probes_around(place, start.feeds, with_other_sizes=not target.has_fixed_sizes)
+            probes = itertools.chain(self._resized.pop(place, []), filter(bench.is_settled_on, own))
+            exercise = Exercise(place, self._name_of(place), self._before.facts, start, _affordable(probes))
+            proofs.append(target.run(exercise))
+        return TargetProof.of_all(proofs)
 
     def summary(self, places: int, unreached: int) -> Proof:
         benches = [bench for own in self._benches.values() for bench in own]
@@ -81,7 +106,7 @@ class _Prover:
         for place in places:
             self._trials.require_budget()
             if (real := values.at(place)) is not None:
-                yield place, real
+                yield place, within_definition(place, real)
 
     def _probe_around(self, place: ChangedPlace, start: Probe) -> None:
         facts = self._before.facts
@@ -91,8 +116,12 @@ class _Prover:
         self._benches.setdefault(place, []).append(bench)
         bench.compare([start])
         if self._is_new_kind(place, start.feeds, is_resized=False):
-            bench.compare(hostile_values(place, start.feeds, facts))
-            bench.compare(other_sizes(place, start.feeds, facts))
+            bench.compare(self._probes_around(place, start.feeds))
+            self._probed.append((place, bench, start))
+
+    def _probes_around(self, place: ChangedPlace, real: Feeds, *, with_other_sizes: bool = True) -> Iterator[Probe]:
+        makers = [hostile_values, hidden_rows, *([decoding_steps, other_sizes] if with_other_sizes else [])]
+        return (probe for make in makers for probe in make(place, real, self._before.facts))
 
     def _is_new_kind(self, place: ChangedPlace, values: Feeds, *, is_resized: bool) -> bool:
         kind = kind_of(place, values, self._before.facts), is_resized
@@ -103,3 +132,12 @@ class _Prover:
     def _name_of(self, place: ChangedPlace) -> str:
         operators = [node for node in place.old.nodes if not is_constant(node)]
         return str(self._before.origins.place_of(operators[-1])) if operators else repr(place.old.outputs[0])
+
+
+def _affordable(probes: Iterable[Probe]) -> list[Probe]:
+    """Each once, as far as one session should hold them."""
+    kept, room = dict[Hashable, Probe](), MOST_BYTES_ON_TARGET
+    for probe in probes:
+        if probe.key not in kept and probe.nbytes <= room:
+            kept[probe.key], room = probe, room - probe.nbytes
+    return list(kept.values())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
+from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.remedy.rewrites import sizes
 from bisect_ort.remedy.rewrites.registry import Results, rewrite
 from bisect_ort.remedy.rewrites.site import Site, require
@@ -14,6 +15,9 @@ _SWAP_HEADS = [0, 2, 1, 3]
 _FIRST_WITH_SHORT_MASKS = 24
 # What a query that may see no key gets. ONNX has since settled on the first, and older kernels give the second.
 _ZEROS, _THE_MEAN = "zeros", "the mean of the values"
+_ZEROS_AT_THE_LOWEST = "zeros, also under a mask of the lowest float,"  # as ONNX Runtime's newer kernels do
+# Whether the window of grouped attention counts the current token. In older releases it does not.
+_WITH_ITSELF, _BESIDE_ITSELF = "counts", "does not count"
 
 
 @rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
@@ -137,10 +141,12 @@ def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *,
     return site.op("Concat", front, sizes.cut(site, by_head, 3, 2 * pairs, sizes.END), axis=3)
 
 
-@rewrite("Attention", variants=(_ZEROS, _THE_MEAN))
+@rewrite("Attention", variants=(_ZEROS, _ZEROS_AT_THE_LOWEST, _THE_MEAN))
 def standard_attention_as_products(site: Site, variant: str) -> Results:
     """Computes ONNX's attention with MatMul and Softmax, and gives {} for a query that sees no key."""
     require(not site.input(6) and not any(site.node.output[3:]))
+    mask_type = site.dtype(site.input(3)) if site.input(3) else np.dtype(bool)
+    require(variant != _ZEROS_AT_THE_LOWEST or is_float(mask_type))
     site.widen_halves()
     site.disregard("qk_matmul_output_mode")
     require(site.attribute("softmax_precision", TensorProto.FLOAT) != TensorProto.DOUBLE)
@@ -171,7 +177,10 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
             hidden.append(site.op("Not", mask))
         else:
             scores = site.op("Add", scores, mask)
-            hidden += [site.op("Less", mask, float(np.finfo(site.dtype(mask)).min))] * (variant == _ZEROS)
+            if variant == _ZEROS:
+                hidden.append(site.op("Less", mask, float(np.finfo(site.dtype(mask)).min)))
+            elif variant == _ZEROS_AT_THE_LOWEST:
+                hidden.append(site.op("LessOrEqual", mask, float(float_limits(mask_type).min)))
     if site.attribute("is_causal"):
         earlier = sizes.as_scalar(site, sizes.sizes_of(site, past)[2] if past else 0)
         positions = sizes.along(site, site.op("Add", sizes.count_to(site, length), earlier), 0, 2)
@@ -223,9 +232,10 @@ def rotary_as_arithmetic(site: Site) -> Results:
     return _joined(site, result, by_head, site.size(by_head, 3)) if site.rank(data) == 3 else result
 
 
-@rewrite("com.microsoft.GroupQueryAttention")
-def grouped_attention_as_products(site: Site) -> Results:
-    """Computes grouped attention, its rotary embedding and its cache with plain operators."""
+@rewrite("com.microsoft.GroupQueryAttention", variants=(_WITH_ITSELF, _BESIDE_ITSELF))
+def grouped_attention_as_products(site: Site, variant: str) -> Results:
+    """Computes grouped attention, its rotary embedding and its cache with plain operators. A window {} the query."""
+    require(variant == _WITH_ITSELF or site.attribute("local_window_size") >= 0)
     require(not any(site.inputs[9:]) and site.attribute("smooth_softmax") != 1)
     site.widen_halves()
     heads, groups, past = site.attribute("num_heads"), site.attribute("kv_num_heads"), [site.input(3), site.input(4)]
@@ -259,7 +269,7 @@ def grouped_attention_as_products(site: Site) -> Results:
     age = site.op("Sub", sizes.unsqueeze(site, each_query, [1, 3]), sizes.count_to(site, slots))
     is_hidden = site.op("Less", age, 0)
     if (window := site.attribute("local_window_size")) >= 0:
-        is_hidden = site.op("Or", is_hidden, site.op("Greater", age, window - 1))
+        is_hidden = site.op("Or", is_hidden, site.op("Greater", age, window - (variant == _WITH_ITSELF)))
     mixed = site.op("MatMul", site.op("Softmax", _without(site, scores, is_hidden), axis=3), value)
     return [_joined(site, sizes.reshape(site, mixed, [batch, heads, length, head_size]), query, head_size), key, value]
 

@@ -5,9 +5,9 @@ import itertools
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 
-from bisect_ort.graph.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES
+from bisect_ort.graph.operator_groups import POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.rewrites import sizes
@@ -213,6 +213,8 @@ def by_definition(site: Site) -> Results:
         elif node.op_type == "Constant" and "value" not in settings:  # older opsets have only that attribute
             ((kind, given),) = settings.items()
             results = [site.value(np.array(given, np.float32 if "float" in kind else np.int64))]
+        elif node.op_type == "Constant" and site.op_type in POINTWISE and settings["value"].dims == [1]:
+            results = [site.value(numpy_helper.to_array(settings["value"]).reshape(()))]  # a scalar stays one
         else:
             results = site.ops(node.op_type, *inputs, outputs=len(node.output), **settings)
         values |= zip(node.output, results, strict=True)

@@ -1,0 +1,177 @@
+"""Runs the new nodes of a change on the target, at other sizes and on other values than the whole model is run on.
+
+Off the target, a proof shows that they mean the same as the old ones. It does not show that the provider runs them
+rightly. Where the provider does not, the old nodes are run there too, to see whether the change has brought that.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import TypeProto
+
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.fix import NotShown, TargetProof
+from bisect_ort.failure.compare import Difference, as_failure
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.operators import draws_random_numbers
+from bisect_ort.graph.types import shape_of, tensor_type_of, type_of_feeds
+from bisect_ort.graph.value_facts import Facts
+from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.changes import ChangedPlace, Side
+from bisect_ort.remedy.proof.probes import Probe
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.trials import Trials
+
+_EMPTY, _FILLED = "empty", "filled"  # the two sorts of probe, each of which gets a session of its own
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """A changed place, with the probes on which its two sides have agreed off the target."""
+
+    place: ChangedPlace
+    name: str
+    facts: Facts
+    real: Probe
+    probes: Sequence[Probe]
+
+
+@dataclass(frozen=True)
+class _Result:
+    failure: Failure | None = None
+    was_run: bool = True
+    was_compared: bool = False
+
+
+class _HarmError(Exception):
+    """A session has lost the device, has hung, or has run out of memory."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class OnTarget:
+    """Nothing that has hung, lost the device or run out of memory is tried again.
+
+    `harmful` lasts for the whole run. It gets the sort of probe that did so, and the operators of a change that was
+    refused for it.
+    """
+
+    def __init__(self, trials: Trials, fault: Fault, harmful: set[str]) -> None:
+        self._trials, self._target, self._harmful = trials, fault.subject.target, harmful
+        self._is_costly = fault.oracle.is_costly  # then the old nodes are not run again
+        self.has_fixed_sizes = bool(self._target.free_dimensions)  # which the facts of the graph do not know of
+
+    def run(self, exercise: Exercise) -> TargetProof:
+        """Raises `NotProvedError` if the change makes a probe fail that did not, or fail without a word."""
+        empty = [probe for probe in exercise.probes if _is_empty(probe) and not _is_empty(exercise.real)]
+        filled = [exercise.real, *(probe for probe in exercise.probes if probe not in empty)]
+        proofs = [self._on(exercise, filled, _EMPTY if _is_empty(exercise.real) else _FILLED)]
+        if empty and proofs[0].probes:
+            proofs.append(self._on(exercise, empty, _EMPTY))
+        return replace(TargetProof.of_all(proofs), places=int(proofs[0].probes > 0))
+
+    def _on(self, exercise: Exercise, probes: Sequence[Probe], sort: str) -> TargetProof:
+        def not_shown(what: str, why: str) -> TargetProof:
+            return TargetProof(not_shown=[NotShown(exercise.name, what, why)])
+
+        has_real = probes[0] is exercise.real
+        everything = "other sizes and values" if has_real else "empty tensors"
+        operators = " ".join(sorted({node.op_type for node in exercise.place.new.nodes}))
+        if operators in self._harmful:
+            raise NotProvedError(
+                f"the nodes that take the place of {exercise.name} are like some that harmed the target"
+            )
+        if self._harmful & {sort, _FILLED} or (self._is_costly and not has_real):
+            return not_shown(everything, "it was not run there, so as not to hang or lose the device again")
+        try:
+            results = self._results(exercise, exercise.place.new, probes)
+        except _HarmError as harm:
+            self._harmful.add(sort)
+            if has_real or any(probe.is_reached for probe in probes):
+                self._harmful.add(operators)
+                raise NotProvedError(_on_the_target(exercise, harm.failure, everything)) from None
+            return not_shown(everything, f"it has {harm.failure.phrase} there")
+        if has_real and (failure := results[0].failure):
+            # If the whole model has that too, it is repaired as a further fault.
+            return not_shown(everything, f"it has {failure.phrase} when it runs apart from the model")
+        failed = [(probe, each.failure) for probe, each in zip(probes, results, strict=True) if each.failure]
+        passed = [each for each in results if each.was_run and not each.failure]
+        if not passed and not failed:
+            return not_shown(everything, "it cannot be run apart from the model")
+        gaps = list(self._gaps(exercise, failed, sort))
+        return TargetProof(probes=len(passed), compared=sum(each.was_compared for each in passed), not_shown=gaps)
+
+    def _gaps(self, exercise: Exercise, failed: Sequence[tuple[Probe, Failure]], sort: str) -> Iterator[NotShown]:
+        """The failures that the change has not brought. Raises `NotProvedError` for any other.
+
+        An empty tensor counts against a change only if inputs of the model are known to bring one there.
+        """
+        for (probe, failure), old in zip(failed, self._old_results(exercise, failed, sort), strict=True):
+            is_possible = sort == _FILLED or probe.is_reached
+            has_gone_silent = failure.kind == "mismatch" and old.failure and old.failure.kind != "mismatch"
+            if (is_possible and old.was_run and not old.failure) or (sort == _FILLED and has_gone_silent):
+                raise NotProvedError(_on_the_target(exercise, failure, probe.description))
+            also = ", and the old nodes fail too" if old.failure else ""
+            why = f"it has {failure.phrase} there{also}"
+            yield NotShown(exercise.name, probe.description, why, may_be_avoidable=sort == _FILLED)
+
+    def _old_results(self, exercise: Exercise, failed: Sequence[tuple[Probe, Failure]], sort: str) -> list[_Result]:
+        if not failed or self._is_costly:
+            return [_Result(was_run=False)] * len(failed)
+        try:
+            return self._results(exercise, exercise.place.old, [probe for probe, _ in failed])
+        except _HarmError as harm:
+            self._harmful.add(sort)
+            return [_Result(harm.failure)] * len(failed)
+
+    def _results(self, exercise: Exercise, side: Side, probes: Sequence[Probe]) -> list[_Result]:
+        """All in one session. An error does not say which run it came from, so then each half gets one."""
+        case = _case_of(exercise, side, probes)
+        is_comparable = not draws_random_numbers(case)
+        trial = Trial(self._target, self._trials.rules.full_seconds, compare=is_comparable, weighing="truth")
+        seen = self._trials.observe(case, trial)
+        if seen.failure and seen.failure.kind in ("hang", "device_lost", "memory"):
+            raise _HarmError(seen.failure)
+        if seen.failure and seen.failure.stage == "run" and len(probes) > 1:
+            is_first = probes[0] is exercise.real
+            middle = 1 if is_first else len(probes) // 2
+            first = self._results(exercise, side, probes[:middle])
+            if is_first and first[0].failure:
+                return first * len(probes)
+            return first + self._results(exercise, side, probes[middle:])
+        if not seen.ran_through:
+            return [_Result(seen.failure, was_run=seen.failure is not None)] * len(probes)
+        if seen.differences is None:
+            return [_Result()] * len(probes)
+        return [_judged([each for each in seen.differences if each.run == run]) for run in range(len(probes))]
+
+
+def _judged(differences: Sequence[Difference]) -> _Result:
+    if worst := Threshold(weighing="truth").worst(differences):
+        return _Result(as_failure(worst), was_compared=True)
+    return _Result(was_compared=all(each.allowance.is_measured for each in differences if each.allowance))
+
+
+def _on_the_target(exercise: Exercise, failure: Failure, what: str) -> str:
+    return f"the nodes that take the place of {exercise.name} have {failure.phrase} on the target, on {what}"
+
+
+def _is_empty(probe: Probe) -> bool:
+    return any(0 in (feed.shape or ()) for feed in probe.feeds.values())
+
+
+def _case_of(exercise: Exercise, side: Side, probes: Sequence[Probe]) -> Case:
+    """A size is declared if the model fixes it too, since a provider may then take another path."""
+    types = {}
+    for name in exercise.real.feeds:
+        known = exercise.facts.types.get(name, TypeProto())
+        fed = type_of_feeds([probe.feeds[name] for probe in (exercise.real, *exercise.probes)], static=True)
+        types[name] = known if fed is None or known.HasField("optional_type") else fed
+        sizes = shape_of(known) or []
+        for axis, dimension in enumerate(tensor_type_of(fed).shape.dim if fed else ()):
+            if not any(isinstance(size, int) for size in sizes[axis:][:1]):
+                dimension.Clear()
+    return Case(side.as_model(types), [probe.feeds for probe in probes], side.version.case.folder)
