@@ -14,7 +14,7 @@ from bisect_ort.graph.case import Case, Feed, Feeds, Value, arrays_in
 from bisect_ort.graph.domains import violations
 from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import draws_numbers, has_approximations, is_quantizing
-from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
+from bisect_ort.graph.types import dtype_of, float_limits, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in
 from bisect_ort.remedy.proof.agreement import Rounding, disagreement, epsilon_of
@@ -204,7 +204,9 @@ def _nudged(feed: Feed, random: np.random.Generator) -> Feed:
     array = np.asarray(feed.load())
     nudge = epsilon_of(array.dtype) * (NUDGE_IN_ROUNDINGS if array.itemsize > 2 else NUDGE_IN_HALF_ROUNDINGS)
     with np.errstate(all="ignore"):
-        return Feed.of(np.asarray(array * (1 + random.uniform(-nudge, nudge, array.shape))).astype(array.dtype))
+        moved = np.asarray(array * (1 + random.uniform(-nudge, nudge, array.shape))).astype(array.dtype)
+    # The lowest float is a mask's flag, and no result of rounding.
+    return Feed.of(np.where(array == float_limits(array.dtype).min, array, moved))
 
 
 def _plain_type(feed: Feed, known: TypeProto) -> TypeProto:

@@ -25,6 +25,7 @@ from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.trials import Trials
 
 _EMPTY, _FILLED = "empty", "filled"  # the two sorts of probe, each of which gets a session of its own
+_HARMFUL = ("hang", "device_lost", "memory")
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class OnTarget:
             results = self._results(exercise, exercise.place.new, probes)
         except _HarmError as harm:
             self._harmful.add(sort)
-            if has_real or any(probe.is_reached for probe in probes):
+            if has_real or any(probe.whole for probe in probes):
                 self._harmful.add(operators)
                 raise NotProvedError(_on_the_target(exercise, harm.failure, everything)) from None
             return not_shown(everything, f"it has {harm.failure.phrase} there")
@@ -107,16 +108,25 @@ class OnTarget:
     def _gaps(self, exercise: Exercise, failed: Sequence[tuple[Probe, Failure]], sort: str) -> Iterator[NotShown]:
         """The failures that the change has not brought. Raises `NotProvedError` for any other.
 
-        An empty tensor counts against a change only if inputs of the model are known to bring one there.
+        An empty tensor counts against a change only if the earlier model runs on the target with inputs that bring
+        one there. Many providers fail on those somewhere.
         """
         for (probe, failure), old in zip(failed, self._old_results(exercise, failed, sort), strict=True):
-            is_possible = sort == _FILLED or probe.is_reached
             has_gone_silent = failure.kind == "mismatch" and old.failure and old.failure.kind != "mismatch"
-            if (is_possible and old.was_run and not old.failure) or (sort == _FILLED and has_gone_silent):
+            is_new = old.was_run and not old.failure
+            if (is_new or has_gone_silent) if sort == _FILLED else (is_new and self._has_run_before(probe)):
                 raise NotProvedError(_on_the_target(exercise, failure, probe.description))
             also = ", and the old nodes fail too" if old.failure else ""
             why = f"it has {failure.phrase} there{also}"
             yield NotShown(exercise.name, probe.description, why, may_be_avoidable=sort == _FILLED)
+
+    def _has_run_before(self, probe: Probe) -> bool:
+        if probe.whole is None or _EMPTY in self._harmful:
+            return False
+        seen = self._trials.observe(probe.whole, Trial(self._target, self._trials.rules.full_seconds))
+        if seen.failure and seen.failure.kind in _HARMFUL:
+            self._harmful.add(_EMPTY)
+        return seen.ran_through
 
     def _old_results(self, exercise: Exercise, failed: Sequence[tuple[Probe, Failure]], sort: str) -> list[_Result]:
         if not failed or self._is_costly:
@@ -133,7 +143,7 @@ class OnTarget:
         is_comparable = not draws_random_numbers(case)
         trial = Trial(self._target, self._trials.rules.full_seconds, compare=is_comparable, weighing="truth")
         seen = self._trials.observe(case, trial)
-        if seen.failure and seen.failure.kind in ("hang", "device_lost", "memory"):
+        if seen.failure and seen.failure.kind in _HARMFUL:
             raise _HarmError(seen.failure)
         if seen.failure and seen.failure.stage == "run" and len(probes) > 1:
             is_first = probes[0] is exercise.real

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from bisect_ort.graph.case import Array, Feed, Feeds
+from bisect_ort.graph.case import Array, Case, Feed, Feeds
 from bisect_ort.graph.operator_groups import (
     BROADCASTING,
     POINTWISE,
@@ -52,7 +52,7 @@ class Probe:
     feeds: Feeds
     # A provider need not get infinity, NaN, ties or the ends of a type right, so those are only for the evaluators.
     is_for_target: bool = False
-    is_reached: bool = False  # some inputs of the whole model bring these values to the place
+    whole: Case | None = None  # the earlier model with inputs that bring these values to the place, if any are known
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -79,9 +79,10 @@ class _Prover:
             raise NotProvedError(f"there is no proof, since nothing here can evaluate {self._name_of(place)}")
 
     def on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
+        whole = self._before.case.with_runs([inputs.feeds])
         for place, real in self._reached(places, inputs.feeds):
             if self._is_new_kind(place, real, is_resized=True):
-                bench, probe = self._benches[place][0], Probe(inputs.description, real, True, is_reached=True)
+                bench, probe = self._benches[place][0], Probe(inputs.description, real, True, whole)
                 bench.compare([probe])
                 if bench.is_settled_on(probe):
                     self._resized.setdefault(place, []).append(probe)
