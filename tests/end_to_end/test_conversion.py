@@ -182,6 +182,18 @@ def test_a_healthy_conversion_is_exit_1_with_its_error_and_inputs_are_given_once
     assert 0 < report_in()["conversion"]["error"] < 0.005
 
 
+@pytest.mark.parametrize("tolerance", [{}, pytest.param({"rtol": 0.01}, marks=pytest.mark.slow)])
+def test_a_region_that_is_wrong_only_on_nearby_inputs_is_restored_too(tolerance):
+    nodes = "a = Gemm<alpha={}>(X, W)\n b = Tanh(a)\n m = ReduceMean<axes={}>(b)\n Y = Sub(b, m)"
+    for name, settings in (("good.onnx", (0.25, [1])), ("bad.onnx", (1.0, [0, 1]))):
+        onnx.save(parse(f"g (float[N,8] X) => (float[N,8] Y) {{ {nodes.format(*settings)} }}", W=noise(8, 8) / 3), name)
+    np.savez("row.npz", X=noise(1, 8, seed=1))
+    assert bisect_ort.reduce(
+        "bad.onnx", ep="cpu", out="out", inputs="row.npz", original="good.onnx", fix=True, **tolerance
+    ).fixed
+    assert error_of(FIXED, "good.onnx", X=noise(3, 8, seed=2)) < 1e-5
+
+
 def test_a_tolerance_sets_the_aim():
     def restored(atol):
         reduce(INT8, original=ORIGINAL, fix=True, atol=atol, rtol=0, overwrite=True)

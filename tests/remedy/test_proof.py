@@ -9,6 +9,7 @@ import pytest
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.remedy.proof.changes import changed_places
 from bisect_ort.remedy.proof.probes import Probe
+from bisect_ort.remedy.rewrites.registry import REWRITES
 from build_samples import noise, parse
 
 ELEMENTS = {"float32": "float", "float64": "double"}
@@ -183,3 +184,50 @@ def test_a_place_has_the_nodes_between_values_that_both_models_have(workshop):
         (["Neg", "Neg"], ["X"]),
         (["Mul"], ["c"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "values"),
+    [
+        ("by_definition", "Celu<alpha=0.1>(X)", noise(6)),
+        ("by_definition", "Celu(X)", np.array(1, np.float32)),
+        ("pool_as_slices", "MaxPool<kernel_shape=[2]>(X)", np.float32([[[1, np.nan, 2, np.nan, np.nan, 3]]])),
+        ("search_backwards", "ArgMax<select_last_index=1>(X)", np.float32([np.nan, 1, np.nan, 0])),
+        ("quantize_as_arithmetic", "QuantizeLinear(X, one, zero)", np.float32([np.nan, 1, np.nan, np.nan])),
+    ],
+)
+def test_values_on_which_the_old_nodes_mean_nothing_refute_no_rewrite(workshop, name, node, values):
+    before, _ = pair(workshop, f"Y = {node}", f"Y = {node}", values, one=np.float32(1), zero=np.int8(0))
+    assert workshop.proof(before, workshop.rewritten(name, before)).comparisons > 5
+
+
+def test_rows_that_differ_show_a_change_that_mixes_them(workshop):
+    old, new = "own = ReduceMax<axes=[1]>(X)\n Y = Sub(X, own)", "all = ReduceMax(X)\n Y = Sub(X, all)"
+    assert "on the shape [2, 4]" in workshop.proof(*pair(workshop, old, new, noise(1, 4), "N,4"))
+
+
+@pytest.mark.parametrize("other", [15, 17])
+def test_a_window_is_told_from_another_though_the_real_sequence_is_shorter(workshop, other):
+    def attention(window):
+        inputs = "float[B,S,32] Q, float[B,S,16] K, float[B,1,P,16] past, int32[B] last, int32 total"
+        node = f"GroupQueryAttention<num_heads=2, kv_num_heads=1, local_window_size={window}>"
+        model = parse(
+            f"g ({inputs}) => (float[B,S,32] Y) {{ Y, k, v = com.microsoft.{node}(Q, K, K, past, past, last, total) }}"
+        )
+        model.opset_import.add(domain="com.microsoft", version=1)
+        lengths = {"last": np.int32([2]), "total": np.array(3, np.int32)}
+        return workshop.case(model, Q=noise(1, 3, 32), K=noise(1, 3, 16), past=noise(1, 1, 0, 16), **lengths)
+
+    assert "tokens in sequences of 18" in workshop.proof(attention(16), attention(other))
+
+
+@pytest.mark.parametrize("mask", [np.ones((2, 2), bool), np.zeros((2, 2), np.float32)], ids=["flags", "floats"])
+def test_a_padded_mask_leaves_one_meaning_of_attention(workshop, mask):
+    inputs = f"float[1,1,2,4] Q, {ELEMENTS.get(mask.dtype.name, 'bool')}[2,2] M"
+    model = parse(f"g ({inputs}) => (float[1,1,2,4] Y) {{ Y = Attention(Q, Q, Q, M) }}", 23)
+    case = workshop.case(model, Q=noise(1, 1, 2, 4), M=mask)
+    piece = workshop.workpiece(case)
+    variants = (each for each in REWRITES if each.name == "standard_attention_as_products")
+    edits = (piece.rewritten(piece.nodes.values(), [each]) for each in variants)
+    proofs = [workshop.proof(case, each.case) for each in edits if each.nodes]
+    assert sum(not isinstance(each, str) for each in proofs) == 1

@@ -171,3 +171,10 @@ def test_an_interrupt_of_the_polishing_leaves_the_fix_and_a_report_of_it():
         run_in_memory(chain("Neg", "Tanh", "Cosh"), MemoryRunner(behave), fix=True)
     assert Path(FIXED).exists()
     assert report_in()["fix"]["changes"][0]["rewrite"].startswith("barrier")
+
+
+def test_the_summary_says_what_ran_on_the_target():
+    result = run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True)
+    ran = report_in()["fix"]["changes"][0]["proof"]["on_target"]
+    assert ran["probes"] == ran["compared"] > 1
+    assert f"ran apart from the model on {ran['probes']} sets" in " ".join(result.summary.split())

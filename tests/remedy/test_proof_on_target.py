@@ -1,0 +1,118 @@
+"""The new nodes of a change run on the target too. Here that is the real CPU provider, with faults put in."""
+
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bisect_ort.failure.failure import Failure
+from bisect_ort.graph.case import Feed
+from bisect_ort.progress import Listener
+from bisect_ort.remedy.proof.on_target import OnTarget
+from bisect_ort.remedy.proof.probes import Probe
+from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.rules import Rules
+from bisect_ort.trials.runner import Observation, Run
+from bisect_ort.trials.trials import Trials
+from build_samples import noise, parse
+
+ERROR, LOST = Failure("error", "run", "no luck"), Failure("device_lost", "run", "887A0005")
+POOL = "MaxPool<kernel_shape=[2], strides=[5]>"
+
+
+@dataclass
+class Faulty:
+    """`fault(case, length)` gives a failure, a factor for the results, or None."""
+
+    real: object
+    fault: object
+    sessions: list = field(default_factory=list)  # the failure of each, or None
+    is_transparent = True
+
+    @property
+    def runs(self):
+        return len(self.sessions)
+
+    def expect_trials(self, upcoming):
+        pass
+
+    def run(self, case, trial):
+        faults = [self.fault(case, run["X"].shape[-1]) for run in case.runs]
+        self.sessions.append(failure := next((each for each in faults if isinstance(each, Failure)), None))
+        if failure:
+            return Run(Observation(failure), [])
+        seen, outputs = self.real.run(case, trial)
+        scaled = [
+            {name: Feed.of(feed.load() * np.float32(factor or 1)) for name, feed in run.items()}
+            for run, factor in zip(outputs, faults, strict=False)
+        ]
+        return Run(seen, scaled)
+
+
+def prover(workshop, fault, operator=POOL, rest="Y = Neg(a)"):
+    """A function that proves a change of the model's first node, and the sessions that it has made on the target."""
+    runner = Faulty(workshop.backends.runner, fault)
+    trials = Trials(replace(workshop.backends, runner=runner), Rules(), Journal(), Listener())
+    found = SimpleNamespace(subject=SimpleNamespace(target=Target(CPU)), oracle=SimpleNamespace(is_costly=False))
+    on_target = OnTarget(trials, found, set())
+
+    def case(nodes, length=20):
+        model = parse(f"g (float[1,1,N] X) => (float[1,1,?] Y) {{ {nodes}\n {rest} }}")
+        return workshop.case(model, X=noise(1, 1, length))
+
+    def proof(further="Max"):
+        empty = Probe("empty inputs", case(f"a = {operator}(X)", 0).runs[0])
+        old, new = case(f"a = {operator}(X)"), case(f"b = {operator}(X)\n a = {further}(b)")
+        found = workshop.proof(old, new, on_target=on_target, resized=[empty])
+        return found if isinstance(found, str) else found.on_target
+
+    return proof, runner.sessions
+
+
+def is_new(case):
+    return bool({"Max", "Min"} & set(case.operators))
+
+
+def test_a_right_change_takes_one_session_and_rounding_does_not_count(workshop):
+    proof, sessions = prover(workshop, lambda case, length: 1 + 2**-22)
+    found = proof()
+    assert (found.places, found.compared, found.not_shown, sessions) == (1, found.probes, [], [None])
+    assert found.probes > 5
+
+
+@pytest.mark.parametrize("remainder", range(1, 5))
+@pytest.mark.parametrize("fault", [ERROR, 1.01], ids=["an error", "a wrong result"])
+def test_a_fault_at_another_remainder_of_the_stride_refutes_the_change_that_brings_it(workshop, fault, remainder):
+    proof, _ = prover(workshop, lambda case, n: fault if is_new(case) and n % 5 == remainder else None)
+    assert "on the target, on the shape" in proof()
+
+
+def test_a_fault_that_the_old_nodes_have_too_is_named_and_withholds_nothing(workshop):
+    (gap,) = prover(workshop, lambda case, length: ERROR if length == 19 else None)[0]().not_shown
+    assert (gap.inputs, gap.may_be_avoidable) == ("the shape [1, 1, 19]", True)
+    assert "old nodes fail too" in gap.reason
+
+
+def test_an_error_must_not_become_a_wrong_result(workshop):
+    proof, _ = prover(workshop, lambda case, length: (2 if length == 19 else None) if is_new(case) else ERROR)
+    assert "a wrong result on the target" in proof()
+
+
+@pytest.mark.parametrize("fails_elsewhere", [False, True])
+def test_an_empty_tensor_counts_only_if_the_model_took_one_before(workshop, fails_elsewhere):
+    def fault(case, length):
+        return ERROR if not length and (is_new(case) or (fails_elsewhere and "Neg" in case.operators)) else None
+
+    found = prover(workshop, fault, "Abs")[0]()
+    assert [gap.inputs for gap in found.not_shown] == ["empty inputs"] if fails_elsewhere else "empty inputs" in found
+
+
+def test_probes_lose_the_device_only_once(workshop):
+    proof, sessions = prover(workshop, lambda case, length: LOST if length == 19 else None)
+    assert "a lost device" in proof()
+    assert "harmed the target" in proof()
+    other = proof("Min")
+    assert (other.probes, len(other.not_shown), sessions) == (0, 1, [LOST])

@@ -1,0 +1,50 @@
+"""The headline of a fix says no more than was shown."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bisect_ort.facts.covered import Coverage
+from bisect_ort.facts.fix import Change, Fix, FixVerification, NotShown, Proof, RunTime, TargetProof
+from bisect_ort.graph.interfaces import interface_changes
+from bisect_ort.report import fix_wording
+from build_samples import parse
+
+
+def fix(agreement="agrees", changes=(), **fields):
+    return Fix(list(changes), FixVerification(agreement, Coverage([], []), True), RunTime(), **fields)
+
+
+def headline(made):
+    return fix_wording.claim(SimpleNamespace(fix=made, test_command=["run"], model="model.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("interface", "said"),
+    [
+        ("(float[N] X, float[1] W) => (float[2] Y)", "and has the inputs and outputs of the original."),
+        ("(float[N] X) => (float[2] Y)", "but no longer has the input 'W'."),
+        ("(float[1] W, float[N] X) => (float[2] Y)", "but has its inputs in another order."),
+        ("(float[N] X, float[1] W) => (float[?] Y)", "but declares the output 'Y' as float32[?] (it was float32[2])."),
+    ],
+)
+def test_the_headline_follows_from_the_two_interfaces(interface, said):
+    before, after = (
+        parse(f"g {each} {{ Y = Mul(X, W) }}", W=np.float32([2]))
+        for each in ("(float[N] X, float[1] W) => (float[2] Y)", interface)
+    )
+    assert headline(fix(interface_changes=interface_changes(before, after))).endswith(said)
+
+
+def test_an_unstable_model_is_not_said_to_pass_or_agree():
+    said = " ".join([headline(fix("unstable")), *fix_wording.verification(fix("unstable"))])
+    assert "rounding alone changes its output grossly" in headline(fix("unstable"))
+    assert "passes" not in said
+    assert "agrees" not in said
+
+
+def test_a_size_that_fails_on_the_target_is_named():
+    ran = TargetProof(1, 4, 4, [NotShown("Conv 'c'", "the shape [0, 3]", "it has an error at run there")])
+    lines = fix_wording.verification(fix(changes=[Change("a", "", [], proof=Proof(1, 9, ["numpy"], 0, ran))]))
+    assert any("Conv 'c' is not shown to work on the target on the shape [0, 3]" in line for line in lines)
