@@ -10,7 +10,7 @@ from onnx import ModelProto
 from bisect_ort.graph.case import Feed, Feeds
 from bisect_ort.graph.types import is_float
 from bisect_ort.inputs.axes import Axis, dynamic_axes
-from bisect_ort.inputs.resizing import resized
+from bisect_ort.inputs.rows import resized
 
 MOST_DIMENSIONS = 3
 _LARGEST_SETTING = 8  # elements; a float tensor that small is often scales or bounds, which decide shapes

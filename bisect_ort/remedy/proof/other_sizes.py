@@ -11,7 +11,7 @@ from bisect_ort.graph.hoist import attribute_of
 from bisect_ort.graph.types import Dimension, shape_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op
-from bisect_ort.inputs.resizing import resized
+from bisect_ort.inputs.rows import resized
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.probes import Probe
 
