@@ -3,8 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
-from bisect_ort.examine.conversion.judging import answers_of
+from bisect_ort.examine.conversion.comparison import Comparison, Yardstick, answers_of
 from bisect_ort.examine.conversion.summing_up import described, original_places
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.input_sets import Explorer

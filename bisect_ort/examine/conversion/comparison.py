@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from bisect_ort.errors import BadInputError
 from bisect_ort.examine.conversion.branches import Part, closed, parts_of
 from bisect_ort.examine.conversion.choice import RUINED, Choice, best_trade, fewest_that_reach, trade_off
 from bisect_ort.examine.conversion.isolation import Reading, read_regions, without_false_matches
@@ -17,8 +18,10 @@ from bisect_ort.examine.reproduce import require_fair_run
 from bisect_ort.facts.costs import Matched
 from bisect_ort.failure.precision import precision_of
 from bisect_ort.failure.thresholds import Threshold, past_tolerance
-from bisect_ort.graph.case import Answers, Case
+from bisect_ort.graph.case import Answers, Case, Feeds
 from bisect_ort.graph.flatten import flattened
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import tensors_in, value_names
@@ -27,6 +30,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.trials import Trials
+from bisect_ort.units import one_line
 
 HEALTHY, HEALTHY_IN_BFLOAT16 = 0.0125, 0.06
 HEALTHY_WHEN_QUANTIZED = 0.05
@@ -69,6 +73,21 @@ class Yardstick:
         if self.trials.rules.tolerance:
             return seen.distance is not None and not past_tolerance().worst(seen.differences)
         return self.error(seen) <= self.healthy
+
+
+def answers_of(trials: Trials, original: Case) -> Answers:
+    """The original's answers, without those that depend on random numbers."""
+    seen = trials.on_reference(original, trials.rules.full_seconds, keep_outputs=True)
+    if not seen.ran_through or (outputs := trials.record(original)) is None:
+        why = one_line((seen.failure.message if seen.failure else seen.obstacle or ""), 400)
+        raise BadInputError(f"The reference cannot run the original, so it has no answers to compare with: {why}")
+    by_chance = random_values(Index(original.model.graph))
+    expected: list[Feeds] = [{name: feed for name, feed in run.items() if name not in by_chance} for run in outputs]
+    if not all(expected):
+        raise BadInputError(
+            "Every output of the original depends on random numbers, so --original cannot compare them."
+        )
+    return Answers(expected)
 
 
 class Comparison:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bisect_ort.errors import BadInputError
 from bisect_ort.examine.conversion.choice import RUINED
-from bisect_ort.examine.conversion.comparison import Comparison, Yardstick
+from bisect_ort.examine.conversion.comparison import Comparison, Yardstick, answers_of
 from bisect_ort.examine.conversion.pairing import Region
 from bisect_ort.examine.conversion.region_faults import fault_in
 from bisect_ort.examine.conversion.summing_up import described, original_places
@@ -19,12 +18,10 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
-from bisect_ort.graph.case import Answers, Case, Feeds
-from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import random_values
+from bisect_ort.graph.case import Case
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.trials import Trials
-from bisect_ort.units import format_share, one_line
+from bisect_ort.units import format_share
 
 MOST_REGIONS_TRIED = 6
 ABOUT_AS_GOOD = 1.5  # as the aim, since optimizers round in their own way
@@ -142,18 +139,3 @@ class ConversionJudge:
         """The model without the faults of its conversion. The provider may still have some of its own with it."""
         assert self.comparison
         return self.comparison.with_restored(self._at_fault)
-
-
-def answers_of(trials: Trials, original: Case) -> Answers:
-    """The original's answers, without those that depend on random numbers."""
-    seen = trials.on_reference(original, trials.rules.full_seconds, keep_outputs=True)
-    if not seen.ran_through or (outputs := trials.record(original)) is None:
-        why = one_line((seen.failure.message if seen.failure else seen.obstacle or ""), 400)
-        raise BadInputError(f"The reference cannot run the original, so it has no answers to compare with: {why}")
-    by_chance = random_values(Index(original.model.graph))
-    expected: list[Feeds] = [{name: feed for name, feed in run.items() if name not in by_chance} for run in outputs]
-    if not all(expected):
-        raise BadInputError(
-            "Every output of the original depends on random numbers, so --original cannot compare them."
-        )
-    return Answers(expected)
