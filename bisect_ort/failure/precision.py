@@ -36,7 +36,7 @@ class Precision:
     @property
     def plain_error(self) -> float:
         """An error that is plain to see. It decides where a search looks harder, and never a verdict."""
-        return max(4e-4, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
+        return max(FLOAT32.usable, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
 
 
 FLOAT64 = Precision("float64", 2**-53, 2**-1022, 1e-7, 8e-4)

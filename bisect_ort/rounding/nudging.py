@@ -38,8 +38,6 @@ from bisect_ort.rounding.slack import (
 from bisect_ort.rounding.steps import has_steps, reads_rounded_codes, step_sizes
 from bisect_ort.rounding.undefined import with_other_choices
 
-# Errors that a sum adds up are a matter of chance again, and a step must be crossed to show. Both need some margin.
-SHARE_OF_A_BOUND_THAT_IS_MIXED = 1 / 2
 _GIVE_OTHER_TYPES = ("Greater", "Less", "Equal", "Is", "Arg", "Shape", "Size", "Non", "Cast", "Sequence", "Optional")
 
 
@@ -151,8 +149,12 @@ class Nudger:
         replace_items(graph.node, writer.nodes)
 
     def _without_margin(self, slack: Slack, value: str) -> Slack:
-        """A verdict multiplies every movement. A bound is a worst case already, so it is divided first."""
-        share = SHARE_OF_A_BOUND_THAT_IS_MIXED if value in self._mixed else 1 / TIMES_FOR_A_FAULT
+        """A verdict multiplies every movement. A bound is a worst case already, so it is divided first.
+
+        That holds only as far as the error goes on element by element. What a sum makes of many such errors is a
+        matter of chance again, and a step must be crossed to show. Single nodes are tried too, so those hide nothing.
+        """
+        share = 1 if value in self._mixed else 1 / TIMES_FOR_A_FAULT
         return replace(slack, bound=share * slack.bound, bound_of_largest=share * slack.bound_of_largest)
 
     @cached_property
