@@ -15,7 +15,7 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference, as_failure
 from bisect_ort.failure.precision import BY_NAME
 from bisect_ort.failure.signature import Signature
-from bisect_ort.failure.thresholds import Threshold, is_gross, onset, past_tolerance
+from bisect_ort.failure.thresholds import Threshold, Weighing, is_gross, onset, past_tolerance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
@@ -128,6 +128,8 @@ class _Inquiry:
             if conviction := self._in_parts():
                 return conviction
             self._is_gone = not self._weigh_whole()
+        if self._is_unexplained:  # a part is convicted only after more draws and float64, so the whole gets those too
+            self._weigh_whole("truth")
         if not self._is_unexplained:
             return None
         if not self._trials.reference_repeats_itself(self._whole):
@@ -142,13 +144,14 @@ class _Inquiry:
         self._tracer = Tracer(self._trials, self._oracle, self._whole, self._traces)
         return self._in_parts() or self._tracer.among_distant_nodes()
 
-    def _weigh_whole(self) -> bool:
+    def _weigh_whole(self, how: Weighing = "nudges") -> bool:
         """Whether the difference has shown again. If so, it now has its allowance."""
         script, trials = self._suspicion.subject.script, self._trials
         oracle = replace(self._oracle, seconds=trials.rules.full_seconds)
-        trial = replace(oracle.trial(), weighing="nudges", script=script, fresh=oracle.isolated or script is not None)
+        trial = replace(oracle.trial(), weighing=how, script=script, fresh=oracle.isolated or script is not None)
         verdict, seen = oracle.try_case(trials, self._suspicion.whole if script else self._whole, trial)
-        self._take_allowance_from(seen)
+        if verdict is Verdict.SAME or not self._weighed:  # a flaky fault is not cleared by a run that lacks it
+            self._take_allowance_from(seen)
         return verdict is Verdict.SAME
 
     def _take_allowance_from(self, seen: Observation) -> None:
@@ -160,7 +163,7 @@ class _Inquiry:
     def _beyond_allowance(self) -> Difference | None:
         """The worst output that neither nudges explain, nor a value above it that was shown to be no fault."""
         index, excused = Index(self._whole.model.graph), self._traces.excused
-        beyond = list(filter(Threshold(weighing="nudges").is_met_by, self._weighed))
+        beyond = list(filter(Threshold(weighing="nudges", counts_undefined=True).is_met_by, self._weighed))
         return Threshold().worst(each for each in beyond if not _depends_on(index, each.output, excused))
 
     @property

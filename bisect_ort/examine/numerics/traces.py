@@ -36,8 +36,5 @@ class Traces:
     def note_acquitted(self, case: Case, differences: Sequence[Difference]) -> None:
         """For a slice that was weighed on its own and not convicted, which may also be for lack of a measurement."""
         self.note_weighed(case, differences)
-        for each in differences:
-            if each.allowance and each.allowance.is_exceeded:
-                self.unmeasured.update(case.operators)
-            else:  # it took more draws than a whole model gets, or float64, so the whole may stay unexplained
-                self.excused.add(each.output)
+        if any(each.allowance and each.allowance.is_exceeded for each in differences):
+            self.unmeasured.update(case.operators)
