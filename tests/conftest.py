@@ -34,7 +34,7 @@ def rewrite_errors():
     """The search passes over a rewrite that raises, and a test must not. One that expects errors empties this list."""
     errors, handler = [], logging.Handler(logging.WARNING)
     handler.emit = lambda record: errors.append(record.getMessage())
-    logger = logging.getLogger("bisect_ort.remedy.rewrites")
+    logger = logging.getLogger("bisect_ort.rewrites")
     logger.addHandler(handler)
     yield errors
     logger.removeHandler(handler)

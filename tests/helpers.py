@@ -21,7 +21,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import bisect_ort
 from bisect_ort.graph.index import sort_nodes
 from bisect_ort.progress import Listener
-from bisect_ort.remedy.rewrites.apply import RAISED
+from bisect_ort.rewrites.apply import RAISED
 from bisect_ort.settings.command_line import as_typed
 from build_samples import bury, noise, parse
 

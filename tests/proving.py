@@ -10,8 +10,8 @@ from bisect_ort.graph.case import Case, Feed
 from bisect_ort.progress import Listener
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
-from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
 from bisect_ort.remedy.workpiece import Edited, Workpiece
+from bisect_ort.rewrites.registry import MENDS, REWRITES
 from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes

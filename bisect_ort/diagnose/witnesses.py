@@ -20,8 +20,8 @@ from bisect_ort.graph.index import Index
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_constant, keep_items
-from bisect_ort.remedy.rewrites.apply import replacement_for
-from bisect_ort.remedy.rewrites.registry import REWRITES
+from bisect_ort.rewrites.apply import replacement_for
+from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials, ValueSource

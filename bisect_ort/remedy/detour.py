@@ -17,9 +17,9 @@ from onnx import TensorProto, TypeProto, helper
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.types import dtype_of, float_limits, is_float
 from bisect_ort.graph.walk import is_op
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, Rewrite
-from bisect_ort.remedy.rewrites.site import HALVES, Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, Rewrite
+from bisect_ort.rewrites.site import HALVES, Site, require
 
 DETOUR = "cpu_detour"
 SMALL = 100  # ONNX Runtime takes a constant of at most this many elements to be on the CPU already

@@ -15,9 +15,9 @@ from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
 from bisect_ort.remedy.edits_to_try import proof_in_the_whole
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.on_target import OnTarget
-from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES, Rewrite
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.rewrites.registry import MENDS, REWRITES, Rewrite
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 from bisect_ort.units import counted

@@ -16,8 +16,8 @@ from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
-from bisect_ort.remedy.rewrites.registry import Rewrite
 from bisect_ort.remedy.workpiece import Workpiece, key_of
+from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.trials import Trials

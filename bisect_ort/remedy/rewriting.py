@@ -13,9 +13,9 @@ from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
-from bisect_ort.remedy.rewrites.apply import reporting_errors
-from bisect_ort.remedy.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.rewrites.apply import reporting_errors
+from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.trials import Trials

@@ -14,8 +14,8 @@ from bisect_ort.graph.placing import LeftNode
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import is_constant
-from bisect_ort.remedy.rewrites.registry import FUSION, REWRITES, Rewrite
 from bisect_ort.remedy.workpiece import Workpiece, key_of
+from bisect_ort.rewrites.registry import FUSION, REWRITES, Rewrite
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict

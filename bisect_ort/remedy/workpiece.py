@@ -15,9 +15,9 @@ from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
 from bisect_ort.graph.widening import join_widened_nodes
-from bisect_ort.remedy.rewrites.apply import mended_model, replacement_for
-from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
-from bisect_ort.remedy.rewrites.widen import WIDEN_FLOATS
+from bisect_ort.rewrites.apply import mended_model, replacement_for
+from bisect_ort.rewrites.registry import Mend, Rewrite
+from bisect_ort.rewrites.widen import WIDEN_FLOATS
 from bisect_ort.trials.trials import Trials
 
 

@@ -7,7 +7,7 @@ import pytest
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.walk import nodes_in
 from bisect_ort.remedy.proof.changes import changed_places
-from bisect_ort.remedy.rewrites.registry import REWRITES
+from bisect_ort.rewrites.registry import REWRITES
 from build_samples import noise, parse
 from helpers import with_functions
 from proving import agree

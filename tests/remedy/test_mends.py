@@ -14,8 +14,8 @@ from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.types import shape_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.widening import join_widened_nodes
-from bisect_ort.remedy.rewrites.apply import replacement_for
-from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
+from bisect_ort.rewrites.apply import replacement_for
+from bisect_ort.rewrites.registry import MENDS, REWRITES
 from bisect_ort.units import release_of
 from build_samples import noise, parse
 from helpers import RELEASE

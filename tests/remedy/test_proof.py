@@ -9,7 +9,7 @@ import pytest
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.remedy.proof.changes import changed_places
 from bisect_ort.remedy.proof.probes import Probe
-from bisect_ort.remedy.rewrites.registry import REWRITES
+from bisect_ort.rewrites.registry import REWRITES
 from build_samples import noise, parse
 
 ELEMENTS = {"float32": "float", "float64": "double"}

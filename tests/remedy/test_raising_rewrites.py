@@ -1,8 +1,8 @@
 """A rewrite that raises is not taken for one that does not apply."""
 
 from bisect_ort.remedy import rewriting
-from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
-from bisect_ort.remedy.rewrites.site import require
+from bisect_ort.rewrites.registry import Mend, Rewrite
+from bisect_ort.rewrites.site import require
 from in_memory import MemoryRunner, chain, failing_on, run_in_memory
 
 

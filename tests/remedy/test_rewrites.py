@@ -13,10 +13,10 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.replace import with_nodes_replaced
-from bisect_ort.remedy.rewrites.apply import built
-from bisect_ort.remedy.rewrites.known import RUNTIME_OPERATORS
-from bisect_ort.remedy.rewrites.registry import MENDS, REWRITES
-from bisect_ort.remedy.rewrites.site import Unproven
+from bisect_ort.rewrites.apply import built
+from bisect_ort.rewrites.known import RUNTIME_OPERATORS
+from bisect_ort.rewrites.registry import MENDS, REWRITES
+from bisect_ort.rewrites.site import Unproven
 from build_samples import noise, parse
 from helpers import ROOT
 from proving import agree

@@ -7,7 +7,7 @@ import pytest
 import choosy
 from bisect_ort.failure.failure import Failure
 from bisect_ort.remedy import rewriting
-from bisect_ort.remedy.rewrites.registry import Rewrite
+from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.trials.runner import Observation, Run
 from build_samples import noise, parse
 from helpers import report_in

@@ -10,10 +10,10 @@ from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 from bisect_ort.graph.operator_groups import POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import bodies_of
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, Unproven, require
-from bisect_ort.remedy.rewrites.sizes import product, reshape, sizes_of
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, Unproven, require
+from bisect_ort.rewrites.sizes import product, reshape, sizes_of
 
 _MOST_INPUTS = 4
 # ONNX's definitions of these overflow, or lose their digits, where a kernel does not.

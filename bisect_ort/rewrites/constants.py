@@ -10,8 +10,8 @@ from bisect_ort.graph.edits import without_overriding
 from bisect_ort.graph.types import dtype_of, shape_of
 from bisect_ort.graph.value_facts import LARGEST_COMPUTED, Facts
 from bisect_ort.graph.walk import is_op
-from bisect_ort.remedy.rewrites.registry import Results, mend, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites.registry import Results, mend, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _LARGEST_EXACT = 2**53  # sizes are followed as float64, in which NaN stands for one that is known only at run time
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}

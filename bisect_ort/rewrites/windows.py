@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bisect_ort.graph.operator_groups import POOLS
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Operand, Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Operand, Site, require
 
 _HELPS_WITH = "attribute:axis attribute:block_size type"
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper
 
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _FIRST_WITH_MODES = 11
 _NEAR_A_HALF, _EXACTLY_A_HALF = 1e-6, 1e-9  # how far from the middle between two elements a position may be a tie

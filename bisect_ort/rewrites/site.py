@@ -13,7 +13,7 @@ from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.types import Dimension, dtype_of, shape_of
 from bisect_ort.graph.value_facts import LARGEST_COMPUTED, Facts
 from bisect_ort.graph.walk import bodies_of, copy_of, is_op, keep_items
-from bisect_ort.remedy.rewrites.known import known_attributes
+from bisect_ort.rewrites.known import known_attributes
 
 # The name of a value, or a constant. A list holds int64, and a number gets the type of the value that it is used with.
 Operand = str | Array | Sequence[int] | float

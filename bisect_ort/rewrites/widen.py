@@ -9,9 +9,9 @@ from onnx import helper
 from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import RUNTIME_DOMAIN
-from bisect_ort.remedy.rewrites.plain import reduced_axes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import HALVES, Site, require
+from bisect_ort.rewrites.plain import reduced_axes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import HALVES, Site, require
 
 WIDEN_FLOATS = ("in_float32", "in_float64")  # integers are not joined, since they wrap around in the narrow type
 # The type is part of what these compute.

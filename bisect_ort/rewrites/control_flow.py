@@ -6,9 +6,9 @@ from onnx import GraphProto, TensorProto, TypeProto, helper
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.types import shape_of
 from bisect_ort.graph.walk import bodies_of, copy_of, defined_in, reads_of, rename_values, replace_items
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _SURELY, _PERHAPS = "is empty in a branch", "may be empty"
 

@@ -6,11 +6,11 @@ import math
 from collections import Counter
 
 from bisect_ort.graph.types import is_float
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
-from bisect_ort.remedy.rewrites.sizes import product, reshape, sizes_of
-from bisect_ort.remedy.rewrites.windows import padded_input, window_of, with_transposed_margins
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.sizes import product, reshape, sizes_of
+from bisect_ort.rewrites.windows import padded_input, window_of, with_transposed_margins
 
 _MOST_PIECES = 64
 

@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import bodies_of, operator_of
-from bisect_ort.remedy.rewrites.site import Site
+from bisect_ort.rewrites.site import Site
 
 Results = str | Sequence[str] | None  # the values that stand for the node's outputs; None if the rewrite does not apply
 F = TypeVar("F", bound=Callable[..., Any])

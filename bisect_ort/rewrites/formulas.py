@@ -8,11 +8,11 @@ from onnx import helper
 
 from bisect_ort.graph.operator_groups import FIRST_WITH_ONE_SOFTMAX_AXIS, REDUCTIONS
 from bisect_ort.graph.types import float_limits, is_float
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.plain import reduced_axes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
-from bisect_ort.remedy.rewrites.windows import window_of
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.plain import reduced_axes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.windows import window_of
 
 _HIGHEST_POWER = 4
 _NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}

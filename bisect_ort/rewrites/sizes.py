@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import numpy_helper
 
-from bisect_ort.remedy.rewrites.site import Site
+from bisect_ort.rewrites.site import Site
 
 Size = int | str  # a number, or the name of a tensor of one int64
 END = np.iinfo(np.int64).max

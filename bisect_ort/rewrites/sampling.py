@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 
 class _Image:

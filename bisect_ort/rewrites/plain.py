@@ -3,9 +3,9 @@
 import numpy as np
 
 from bisect_ort.graph.operator_groups import QUANTIZERS, REDUCTIONS, SEARCHES, SOFTMAXES
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _WITH_AN_AXIS = (
     *("Concat", "Split", "Gather", "GatherElements", "ScatterElements", "Flatten", "TopK", "Compress", "CumSum"),

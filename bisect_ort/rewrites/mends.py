@@ -23,8 +23,8 @@ from bisect_ort.graph.walk import (
     reads_of,
 )
 from bisect_ort.graph.weights import is_external
-from bisect_ort.remedy.rewrites.registry import VERSION, Results, mend, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites.registry import VERSION, Results, mend, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _LARGEST_FOLDED = 16 * 1024**2  # bytes
 

@@ -13,10 +13,10 @@ from bisect_ort.graph.operator_groups import (
     SOFTMAXES,
 )
 from bisect_ort.graph.types import shape_of
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.plain import reduced_axes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.plain import reduced_axes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _WITH_A_BATCH = (
     "Conv",

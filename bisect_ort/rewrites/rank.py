@@ -15,11 +15,11 @@ from bisect_ort.graph.operator_groups import (
     SEARCHES,
     SOFTMAXES,
 )
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.plain import reduced_axes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
-from bisect_ort.remedy.rewrites.sizes import Size, product, reshape, sizes_of
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.plain import reduced_axes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.sizes import Size, product, reshape, sizes_of
 
 
 def batched_product(site: Site, left: str, right: str) -> str:

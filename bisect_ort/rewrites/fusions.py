@@ -3,8 +3,8 @@
 import numpy as np
 
 from bisect_ort.graph.types import is_float
-from bisect_ort.remedy.rewrites.registry import FUSION, Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites.registry import FUSION, Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 
 def _barrier(site: Site, value: str) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bisect_ort.graph.case import Array
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 LONGEST_AS_MATRIX = 2048
 _FIRST_WITH_AXIS_AS_INPUT = 20

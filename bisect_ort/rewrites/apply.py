@@ -14,8 +14,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.functions import place_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import copy_of, is_constant, reads_of, rename_in_node
-from bisect_ort.remedy.rewrites.registry import Mend, Rewrite
-from bisect_ort.remedy.rewrites.site import Site, Unproven, require
+from bisect_ort.rewrites.registry import Mend, Rewrite
+from bisect_ort.rewrites.site import Site, Unproven, require
 from bisect_ort.units import one_line
 
 RAISED = "bisect-ort's own code raised"

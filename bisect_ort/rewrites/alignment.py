@@ -1,8 +1,8 @@
 """Align a size: kernels work on several elements at a time, and the code for the rest is seldom tried."""
 
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _MULTIPLES = (4, 16)
 

@@ -7,9 +7,9 @@ import numpy as np
 from onnx import TensorProto
 
 from bisect_ort.graph.types import float_limits, is_float
-from bisect_ort.remedy.rewrites import sizes
-from bisect_ort.remedy.rewrites.registry import Results, rewrite
-from bisect_ort.remedy.rewrites.site import Site, require
+from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.registry import Results, rewrite
+from bisect_ort.rewrites.site import Site, require
 
 _SWAP_HEADS = [0, 2, 1, 3]
 _FIRST_WITH_SHORT_MASKS = 24
