@@ -116,3 +116,16 @@ def test_probes_lose_the_device_only_once(workshop):
     assert "harmed the target" in proof()
     other = proof("Min")
     assert (other.probes, len(other.not_shown), sessions) == (0, 1, [LOST])
+
+
+@pytest.mark.parametrize(("size", "gaps"), [(5, []), (2001, ["sizes past its size of 2,001"])])
+def test_a_length_that_no_probe_passes_is_named(workshop, size, gaps):
+    def case(nodes):
+        model = parse(f"g (float[1,C,2,2] X) => (float[1,C,2,2] Y) {{ {nodes} }}")
+        return workshop.case(model, X=noise(1, 3, 2, 2))
+
+    trials = Trials(workshop.backends, Rules(), Journal(), Listener())
+    found = SimpleNamespace(subject=SimpleNamespace(target=Target(CPU)), oracle=SimpleNamespace(is_costly=False))
+    old, new = case(f"Y = LRN<size={size}>(X)"), case(f"a = LRN<size={size}>(X)\n Y = Max(a)")
+    proof = workshop.proof(old, new, on_target=OnTarget(trials, found, set()))
+    assert [each.inputs for each in proof.on_target.not_shown] == gaps

@@ -73,8 +73,25 @@ def _telling_sizes(nodes: Sequence[NodeProto], facts: Facts, size: int) -> Itera
             start = size - period + 1 if is_room_below else max([size, *spans])
             remainders = range(period) if period <= LONGEST_PERIOD else (0, 1, period // 2, period - 1)
             yield from sorted(start + (remainder - start) % period for remainder in remainders)
-        for length in (*spans, *(each.i for each in node.attribute if _LENGTH.search(each.name))):
+        for length in (*spans, *_lengths_of(node).values()):
             yield from range(length, length + 3) if 1 < length <= max(LONGEST_AXIS, size) else ()
+
+
+def lengths_not_passed(place: ChangedPlace, probes: Sequence[Probe], facts: Facts) -> dict[str, int]:
+    """The attributes that are lengths which a size of the place could pass, and which no probe was large enough for."""
+    shapes = [(name, feed.shape or ()) for probe in probes for name, feed in probe.feeds.items()]
+    free = [
+        size
+        for name, shape in shapes
+        for axis, size in enumerate(shape)
+        if not isinstance(dimension_of((name, axis), facts), int)
+    ]
+    lengths = {name: length for node in place.old.nodes for name, length in _lengths_of(node).items()}
+    return {name: length for name, length in lengths.items() if free and length > max(LONGEST_AXIS, *free)}
+
+
+def _lengths_of(node: NodeProto) -> dict[str, int]:
+    return {each.name: each.i for each in node.attribute if _LENGTH.search(each.name)}
 
 
 def _spans_of(node: NodeProto, facts: Facts) -> list[int]:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from bisect_ort.facts.fix import Proof, TargetProof
+from bisect_ort.facts.fix import NotShown, Proof, TargetProof
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.proof.attention_probes import decoding_steps, hidden_rows
@@ -12,13 +12,14 @@ from bisect_ort.remedy.proof.bench import Bench, NotProvedError
 from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
 from bisect_ort.remedy.proof.likeness import kind_of
 from bisect_ort.remedy.proof.on_target import Exercise, OnTarget
-from bisect_ort.remedy.proof.other_sizes import other_sizes
+from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes
 from bisect_ort.remedy.proof.probes import Probe, hostile_values, within_definition
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.trials import Trials
 
 MOST_BYTES_ON_TARGET = 256 * 1024**2  # of the probes of one place
+_TOO_LARGE = "inputs of that size are too large to try"
 
 
 def prove(
@@ -94,7 +95,12 @@ class _Prover:
             own = self._probes_around(place, start.feeds, with_other_sizes=not target.has_fixed_sizes)
             probes = itertools.chain(self._resized.pop(place, []), filter(bench.is_settled_on, own))
             exercise = Exercise(place, self._name_of(place), self._before.facts, start, _affordable(probes))
-            proofs.append(target.run(exercise))
+            too_long = lengths_not_passed(place, [start, *exercise.probes], self._before.facts)
+            gaps = [
+                NotShown(exercise.name, f"sizes past its {name} of {length:,}", _TOO_LARGE)
+                for name, length in too_long.items()
+            ]
+            proofs += [target.run(exercise), TargetProof(not_shown=gaps)]
         return TargetProof.of_all(proofs)
 
     def summary(self, places: int, unreached: int) -> Proof:
