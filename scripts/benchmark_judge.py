@@ -67,8 +67,9 @@ def measure_healthy(seeds: range, flags: list[str]) -> int:
         subprocess.run(command, cwd=folder, capture_output=True, check=False)
         for checked in json.loads(Path(folder, "out/summary.json").read_bytes())["models"]:
             faults, seed = checked["faults"], int(Path(checked["model"]).stem)
-            is_wrong = any(fault["signature"]["kind"] == "mismatch" for fault in faults)
-            result = "wrong result" if is_wrong else "not run" if checked["exit_code"] == 3 else checked["status"]
+            result = checked["status"]
+            if faults or checked["exit_code"] == 3:  # a model that does not load, or that the provider takes nothing of
+                result = "wrong result" if faults and faults[0]["signature"]["kind"] == "mismatch" else "not run"
             counts[result] += 1
             if result not in ("passed", "not run"):
                 what = f"{faults[0]['operators']} {faults[0]['message']}" if faults else checked["message"]

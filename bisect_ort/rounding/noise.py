@@ -9,11 +9,12 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.walk import unused_name
+from bisect_ort.graph.walk import opsets_of, unused_name
 from bisect_ort.rounding.slack import Slack
 
 # From this opset on, the CPU provider may have no kernel that draws random numbers. The noise then comes from a table.
 FIRST_WITHOUT_RANDOM_NUMBERS = 22
+_OPSET_OF_EVERY_RUNTIME = 17
 _TABLE = 4099  # elements; a prime, so that it falls on other places in every row
 
 
@@ -65,7 +66,10 @@ class NodeWriter:
     def number(self, number: float | Array, like: str) -> Array:
         return np.asarray(number, helper.tensor_dtype_to_np_dtype(self.elements[like]))
 
-    def store_constants(self, model: ModelProto) -> None:
+    def finish(self, model: ModelProto) -> None:
+        """Gives the model what the new nodes need. It may have had operators of other domains only."""
+        if "" not in opsets_of(model):
+            model.opset_import.add(domain="", version=_OPSET_OF_EVERY_RUNTIME)
         for name, array in self._constants.values():
             add_initializer(model, name, array)
 

@@ -95,7 +95,7 @@ class Nudger:
             self._nudge_graph(graph, writer, draw)
         if not writer.made:
             return None
-        writer.store_constants(model)
+        writer.finish(model)
         halves = {name for name, element in writer.elements.items() if element == TensorProto.FLOAT16}
         if halves:
             model = widened(model, halves, lambda node: node.output[0] in writer.made or not is_op(node, "Cast"))[0]

@@ -129,5 +129,5 @@ def with_other_choices(
                         writer.nodes.append(node)
                 replace_items(graph.node, writer.nodes)
             if is_varied:
-                writer.store_constants(model)
+                writer.finish(model)
                 yield kind, case.with_model(model)

@@ -39,13 +39,15 @@ def test_the_verdict_does_not_depend_on_the_size_of_the_values(size):
     assert suspicious().worst(compare("y", 0, rounded, want, None, False)) is None
 
 
-def test_in_a_quantized_model_only_the_codes_may_be_one_step_off():
+@pytest.mark.parametrize(("steps", "wrong"), [([0, 1, 0, 0], ["label"]), ([1, 1, 1, 0], ["codes", "label"])])
+def test_in_a_quantized_model_only_a_few_of_the_codes_may_be_one_step_off(steps, wrong):
     model = parse("""g (float[4] x) => (uint8[1,4] codes, int32[1] label) {
         q = QuantizeLinear(x, scale)\n codes = Flatten<axis=0>(q)\n top = ArgMax(q)\n label = Cast<to=6>(top) }""")
     want = {"codes": np.uint8([[1, 2, 3, 4]]), "label": np.int32([300])}
-    got, want = ([{name: Feed.of(value + off) for name, value in want.items()}] for off in (1, 0))
-    (difference,) = differences_between(case_of(model), got, want, None)
-    assert (difference.output, difference.is_exact_type) == ("label", True)
+    got = {"codes": want["codes"] + np.uint8(steps), "label": want["label"] + 1}
+    got, want = ([{name: Feed.of(value) for name, value in side.items()}] for side in (got, want))
+    found = {each.output: each.is_exact_type for each in differences_between(case_of(model), got, want, None)}
+    assert found == {name: name == "label" for name in wrong}
 
 
 def test_each_sort_of_difference():

@@ -116,6 +116,12 @@ def test_a_tie_is_excused_and_a_fault_is_not_at_every_opset(opset):
     assert (tie.is_measured, tie.is_exceeded, apart.convicts) == (True, False, True)
 
 
+def test_a_model_without_onnxs_own_operators_is_measured_too():
+    model, x = parse("g (float[8] x) => (float[8] y) { y = com.microsoft.QuickGelu(x) }"), noise(8)
+    del model.opset_import[0]
+    assert allowance_of(model, result_of(model, x=x) * np.float32(1.01), x=x).convicts
+
+
 def test_what_cannot_be_measured_is_neither_excused_nor_convicted():
     model, x, weights = product(np.float32, 6)
     allowance = allowance_of(model, x @ weights * np.float32(1.05), reference=lambda case: None, x=x)
