@@ -1,5 +1,6 @@
 """Says in one sentence where the fault lies. Each clause stands on an experiment."""
 
+from bisect_ort.diagnose.lost_precision import WITH_FLOAT_OPERANDS
 from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import LARGEST_HALF
@@ -25,6 +26,11 @@ _OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
         "model",
         "ONNX does not define which update wins if a scatter has repeated indices",
         "Make the indices unique, or set a reduction.",
+    ),
+    "approximation": (
+        "precision",
+        "a kernel may compute this function to a fixed absolute accuracy, which is too coarse for values this small",
+        "Scale such values up, or compute the node in a wider type.",
     ),
     "denormal": (
         "precision",
@@ -130,6 +136,11 @@ def _in_the_precision(evidence: Evidence, fault: Fault) -> Conclusion | None:
     if evidence.long_sum:
         return "precision", f"{evidence.long_sum} That is honest arithmetic, but the answer is of no use."
     cure, facts = evidence.with_full_precision, fault.confirmed.oracle.target.facts
+    if cure == WITH_FLOAT_OPERANDS:
+        return "precision", (
+            "The optimizers make this product a MatMulNBits, which by default rounds its other operand to 8 bits. "
+            f"The repro passes with {cure}."
+        )
     if cure and not evidence.computes_in:
         return "precision", (
             "Products of 8-bit integers saturate: on a processor without VNNI, the CPU provider adds pairs of them in "

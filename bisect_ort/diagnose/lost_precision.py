@@ -12,6 +12,7 @@ from bisect_ort.facts.measurements import LARGEST_HALF, Mismatch
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.precision import FLOAT16
 from bisect_ort.failure.scales import magnitudes_of
+from bisect_ort.failure.thresholds import share_of_the_largest
 from bisect_ort.graph.case import Case, arrays_in
 from bisect_ort.graph.operators import is_quantized_model
 from bisect_ort.graph.slices import with_outputs
@@ -26,6 +27,8 @@ from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 WITHOUT_SATURATION = Cure(session_config={"session.x64quantprecision": "1"})
+# By default, the kernel that optimizers choose for 4-bit weights quantizes the other operand too.
+WITH_FLOAT_OPERANDS = Cure(session_config={"session.qdq_matmulnbits_accuracy_level": "1"})
 
 
 def switches_to_float32(trials: Trials, target: Target, folder: Path) -> Iterator[Cure]:
@@ -43,7 +46,7 @@ def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evi
     if lowered:
         switches = switches_to_float32(trials, target, case.folder)
     elif target.provider == CPU and is_quantized_model(case.model):
-        switches = [WITHOUT_SATURATION]
+        switches = [WITHOUT_SATURATION, WITH_FLOAT_OPERANDS]
     cure = next(
         (each for each in switches if experiments.run(str(each), each.applied_to(target)) is Verdict.PASS), None
     )
@@ -67,9 +70,7 @@ def _sum_that_is_too_long(experiments: Experiments, worst: Difference) -> str | 
     if not sums or worst.sort == "shape" or worst.is_exact_type:
         return None
     most, node, terms, precision = max(sums, key=lambda each: each[0])
-    if most < precision.usable or most < min(
-        1, worst.error / worst.largest if worst.largest and worst.sort == "values" else 1
-    ):
+    if most < max(precision.usable, share_of_the_largest(worst)):
         return None
     said = f"{node.op_type} adds {terms:,} terms in {precision.name}, whose roundings can add up to this error."
     if precision is not FLOAT16:

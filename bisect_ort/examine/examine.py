@@ -13,8 +13,7 @@ from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.expected_outputs import (
     behind_faults,
     case_of_test_data,
-    contradiction,
-    unexplained,
+    meet_test_data,
     why_not_comparable,
 )
 from bisect_ort.examine.input_sets import Explorer
@@ -312,8 +311,8 @@ def _with_test_data(trials: Trials, subject: Subject, passes: Passes) -> Passes:
         return passes.leaving(obstacle)
     if (got := trials.record_on_target(case_of_test_data(subject), subject.target, trials.rules.full_seconds)) is None:
         return passes.leaving(Unfinished("cause", "The model failed once, in the run that was to meet its test data."))
-    difference = contradiction(trials, subject, got)
-    return replace(passes, unexpected_outputs=difference).leaving(unexplained(difference)) if difference else passes
+    met = meet_test_data(trials, subject, got)
+    return replace(passes, unexpected_outputs=met.contradiction).leaving(*met.unfinished)
 
 
 def _require_provider(trials: Trials, subject: Subject) -> None:

@@ -1,14 +1,16 @@
 """Compares a model's results with the outputs that came in its test data."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference, describe
-from bisect_ort.failure.thresholds import Threshold, suspicious
+from bisect_ort.failure.thresholds import CLEARLY_WRONG, Threshold, share_of_the_largest, suspicious
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import random_values
+from bisect_ort.graph.operators import SELECTING_BY_VALUE, random_values
+from bisect_ort.graph.walk import bodies_of, is_op
 from bisect_ort.rounding.weighing import Results
 from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.trials import Trials
@@ -31,20 +33,48 @@ def case_of_test_data(subject: Subject) -> Case:
     return subject.untouched.with_runs(subject.inputs.runs)
 
 
-def contradiction(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> str | None:
-    """How these results differ from the test data, if rounding does not explain that.
+@dataclass(frozen=True)
+class Met:
+    """What came of comparing results with the test data."""
 
-    Nothing excuses a broken tolerance of the user's own.
-    """
+    contradiction: str | None  # how they differ, if nothing explains that
+    unfinished: list[Unfinished]
+
+
+def meet_test_data(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> Met:
+    """Nothing excuses a broken tolerance of the user's own. A gross difference that is excused is no agreement."""
     case, tolerance = case_of_test_data(subject), trials.rules.tolerance
-    by_chance = random_values(Index(subject.origins.model.graph))  # no seed makes two runtimes draw alike
     threshold = suspicious(tolerance, at_least=EXPECTED_TOLERANCE)
-    differences = trials.differences(case, got, subject.inputs.expected)
-    suspects = [each for each in differences if threshold.is_met_by(each) and each.output not in by_chance]
-    if suspects and not tolerance:
-        suspects = _beyond_rounding(trials, subject, suspects, got)
-    worst = threshold.worst(suspects)
-    return describe(worst, "the test data") if worst else None
+    differing = list(filter(threshold.is_met_by, trials.differences(case, got, subject.inputs.expected)))
+    by_chance = _differing_by_chance(subject, differing)
+    suspects = [each for each in differing if each not in by_chance]
+    left = _beyond_rounding(trials, subject, suspects, got) if suspects and not tolerance else suspects
+    if worst := threshold.worst(left):
+        said = describe(worst, "the test data")
+        text = f"It differs from its test data, and no node was found to cause that. {said}"
+        return Met(said, [Unfinished("test_data", text)])
+    gross = [each for each in suspects if share_of_the_largest(each) > CLEARLY_WRONG]
+    excused = {"it depends on random numbers": by_chance, "rounding alone can change it that much": gross}
+    texts = [
+        f"The test data could not be confirmed, since {why}. {describe(worst, 'the test data')}"
+        for why, differences in excused.items()
+        if (worst := threshold.worst(differences))
+    ]
+    return Met(None, [Unfinished("test_data", text, blocks_a_pass=False) for text in texts])
+
+
+def _differing_by_chance(subject: Subject, differences: list[Difference]) -> list[Difference]:
+    """No seed makes two runtimes draw alike. But chance changes a shape only through a selection or a body."""
+    index = Index(subject.origins.model.graph)
+    drawn = random_values(index)
+
+    def may_change_shape(output: str) -> bool:
+        above = (index.nodes[position] for position in index.ancestors([output]))
+        return any(is_op(node, *SELECTING_BY_VALUE, "Cast") or bodies_of(node) for node in above)
+
+    return [
+        each for each in differences if each.output in drawn and (each.sort != "shape" or may_change_shape(each.output))
+    ]
 
 
 def _beyond_rounding(
@@ -73,14 +103,9 @@ def _beyond_rounding(
     ]
 
 
-def unexplained(difference: str) -> Unfinished:
-    return Unfinished("test_data", f"It differs from its test data, and no node was found to cause that. {difference}")
-
-
 def behind_faults(trials: Trials, subject: Subject) -> list[Unfinished]:
     """A fault spoils the target's results, so the reference's are compared with the test data in their place."""
     if not any(subject.inputs.expected) or why_not_comparable(trials, subject) or not trials.has_reference:
         return []
     outputs = trials.record(case_of_test_data(subject))
-    difference = contradiction(trials, subject, outputs) if outputs else None
-    return [unexplained(difference)] if difference else []
+    return meet_test_data(trials, subject, outputs).unfinished if outputs else []

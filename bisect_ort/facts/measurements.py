@@ -68,8 +68,10 @@ class Overflow:
 
     @property
     def warning(self) -> str:
-        effect = "ruins the outputs" if self.error >= 1 else f"puts the outputs off by {format_share(self.error)}"
-        return (
-            f"Float16 overflows in {counted(len(self.peaks), 'value')} on these inputs. {self.sentence()} "
-            f"This run does not show it, but where such values become infinite, as on a GPU, that {effect}."
-        )
+        count = counted(len(self.peaks), "value")
+        return f"Float16 overflows in {count} on these inputs. {self.sentence()} {harm_of_infinities(self.error)}"
+
+
+def harm_of_infinities(error: float) -> str:
+    effect = "ruins the outputs" if error >= 1 else f"puts the outputs off by {format_share(error)}"
+    return f"This run does not show it, but where such values become infinite, as on a GPU, that {effect}."

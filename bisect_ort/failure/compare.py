@@ -22,7 +22,8 @@ MOST_TIES = 0.25  # the share of quantized values that may be one step off. Roun
 PLAIN_OVERALL_ERROR_OF_CODES = 0.004  # less than a step of 8 bits on most elements gives
 
 # The kinds of result that ONNX leaves open. `rounding/undefined.py` describes them.
-Undefined = Literal["cast", "order", "repeats", "denormal"]
+Undefined = Literal["cast", "order", "repeats", "denormal", "approximation"]
+LOSSES_OF_PRECISION: tuple[Undefined, ...] = ("denormal", "approximation")  # these move a result only so far
 
 
 class _Error(NamedTuple):

@@ -60,6 +60,12 @@ def severity(difference: Difference) -> tuple[int, float]:
     return _SEVERITY[difference.sort], difference.relative
 
 
+def share_of_the_largest(difference: Difference) -> float:
+    """The error as a share of its output's largest value. One that has no such measure counts as all of it."""
+    is_measurable = difference.sort == "values" and difference.largest and not difference.is_exact_type
+    return min(1, difference.error / difference.largest) if is_measurable else 1
+
+
 def past_tolerance(sort: Sort | None = None) -> Threshold:
     """Met by any element that breaks the user's own tolerance."""
     return Threshold(sort, needs_broken_tolerance=True)

@@ -14,6 +14,7 @@ from bisect_ort.graph.walk import (
     is_constant,
     is_op,
     keep_items,
+    nodes_in,
     replace_items,
     unused_name,
     value_names,
@@ -39,7 +40,7 @@ def widened(
     `model` is flattened, and `halves` has the names of its float16 values.
     """
     model, originals, wide_names = copy_of(model), value_names(model), dict[str, str]()
-    taken = set(originals)
+    taken = originals | {node.name for node in nodes_in(model.graph)}
     for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
         nodes, read = list[NodeProto](), dict[str, str]()
         for node in graph.node:
@@ -49,13 +50,13 @@ def widened(
                 continue
             for name in (name for name in node.input if name in halves and name not in read):
                 read[name] = unused_name(f"{name}_as_float32", taken)
-                nodes.append(_cast(name, read[name], TensorProto.FLOAT))
+                nodes.append(_cast(name, read[name], TensorProto.FLOAT, taken))
             given = {name: unused_name(f"{name}_float32", taken) for name in node.output if name in halves}
             nodes.append(node := copy_of(node))
             node.input[:] = [read.get(name, name) for name in node.input]
             node.output[:] = [given.get(name, name) for name in node.output]
             widen_attributes(node)
-            nodes += [_cast(result, name, TensorProto.FLOAT16) for name, result in given.items()]
+            nodes += [_cast(result, name, TensorProto.FLOAT16, taken) for name, result in given.items()]
             wide_names |= given
         replace_items(graph.node, nodes)
         join_widened_nodes(graph, originals)
@@ -87,8 +88,8 @@ def _is_undone(first: NodeProto, second: NodeProto) -> bool:
     return is_op(first, "Cast") and len(sizes) == 2 and 0 < sizes[0] < sizes[1]
 
 
-def _cast(source: str, result: str, to: int) -> NodeProto:
-    return helper.make_node("Cast", [source], [result], f"{result}/Cast", to=to)
+def _cast(source: str, result: str, to: int, taken: set[str]) -> NodeProto:
+    return helper.make_node("Cast", [source], [result], unused_name(f"{result}/Cast", taken), to=to)
 
 
 def widen_attributes(node: NodeProto) -> None:

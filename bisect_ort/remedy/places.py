@@ -13,6 +13,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import LONGEST_SHAPE
 from bisect_ort.graph.hoist import unfolded
 from bisect_ort.graph.patterns import Match, Pattern
+from bisect_ort.graph.slices import with_only_outputs
 from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
 from bisect_ort.graph.weights import byte_size
@@ -58,10 +59,21 @@ class Places:
         for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
             details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
             if details not in known:
-                case = self._slice(match)
-                known[details] = case is not None and self._fails_alike(case)
+                known[details] = any(map(self._fails_alike, self._slices_of(match)))
             if known[details]:
                 yield self._as_place(match)
+
+    def _slices_of(self, match: Match) -> Iterator[Case]:
+        """A value that two places share becomes an output of the slice of each, which can stop a fusion.
+
+        The rest of the model cannot show such a place later, since the shared node is cut out with the known one.
+        """
+        if case := self._slice(match):
+            yield case
+            read = {name for node in match for name in node.input}
+            last = [value.name for value in case.model.graph.output if value.name not in read]
+            if any(node in self.known.values() for node in match) and 0 < len(last) < len(case.model.graph.output):
+                yield with_only_outputs(case, last)
 
     def _fails_alike(self, case: Case) -> bool:
         oracle = self._fault.oracle

@@ -46,8 +46,8 @@ def drift(mismatch: Mismatch) -> list[str]:
     said = [f"That is drift: on the reference's own values, {parts}."]
     if mismatch.is_unstable:
         said.append(
-            "The model magnifies rounding so much that this output is of no use on these inputs. Any two providers "
-            "will disagree on it, and neither result can be vouched for."
+            "Rounding alone changes this output so much that it is of no use on these inputs, and neither result can "
+            "be vouched for."
         )
     if off := mismatch.reference_is_off:
         assert off.allowance

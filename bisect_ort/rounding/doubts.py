@@ -4,7 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bisect_ort.failure.compare import INFINITE, Allowance, Difference, Undefined, may_be_ties, quantization_step
+from bisect_ort.failure.compare import (
+    INFINITE,
+    LOSSES_OF_PRECISION,
+    Allowance,
+    Difference,
+    Undefined,
+    may_be_ties,
+    quantization_step,
+)
 from bisect_ort.failure.distance import distance
 from bisect_ort.failure.precision import FLOAT16, FLOAT32, TIMES_FOR_A_FAULT, Precision
 from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
@@ -163,7 +171,7 @@ class Doubt:
             moved = self._gaps(_flat(value)[self._positions], self._want)
         else:
             return
-        if kind != "denormal":  # that has two outcomes, where the others have any number
+        if kind not in LOSSES_OF_PRECISION:  # it may then be anything
             moved = np.where(moved > 0, np.inf, 0)
         self._undefined[kind] = np.maximum(self._undefined.get(kind, 0), moved)
 
@@ -232,7 +240,7 @@ class Doubt:
         """If open results explain all that is too far off, the first kind of those. Else the rest is what counts."""
         rest, errors, first = times, self._errors(), None
         for kind, moved in self._undefined.items():
-            is_explained = (rest > TIMES_FOR_A_FAULT) & (moved > 0) & (errors <= TIMES_A_JUMP * moved)
+            is_explained = (rest > TIMES_FOR_A_FAULT) & (moved > 0) & (errors <= moved + self._allowances())
             rest, first = np.where(is_explained, 0, rest), first or (kind if is_explained.any() else None)
         return (rest, None) if (rest > TIMES_FOR_A_FAULT).any() else (times, first)
 

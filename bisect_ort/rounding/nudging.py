@@ -8,7 +8,8 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from bisect_ort.failure.compare import Undefined
 from bisect_ort.failure.precision import BY_ELEMENT_TYPE, FLOAT32, TF32, TIMES_FOR_A_FAULT, Precision, coarsest
-from bisect_ort.graph.case import Case
+from bisect_ort.failure.scales import magnitudes_of
+from bisect_ort.graph.case import Case, arrays_in
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing, shape_operands, sums_products
 from bisect_ort.graph.slices import cut, slice_model
@@ -27,6 +28,7 @@ from bisect_ort.graph.walk import (
 from bisect_ort.graph.widening import widened
 from bisect_ort.rounding.noise import Draw, NoiseWriter
 from bisect_ort.rounding.slack import (
+    THROUGH_ZERO,
     Slack,
     adds_nothing_up,
     is_exact,
@@ -139,7 +141,7 @@ class Nudger:
                 # Nudging one side of a product is enough, and weights are large. An integer kernel has only scales.
                 if is_due and (name not in self._constants or node.op_type.startswith("QLinear")):
                     node.input[position] = writer.new_value(name)
-                    writer.nudge(name, node.input[position], Slack(result=slack.operands))
+                    writer.nudge(name, node.input[position], Slack(0, slack.operands, slack.one_sided))
             writer.nodes.append(node)
             for position, name in enumerate(node.output):
                 if (slack.result or slack.bound) and self.elements.get(name) in BY_ELEMENT_TYPE:
@@ -182,7 +184,14 @@ class Nudger:
         is_lowered = precision is not self._declared_precision(node)
         like = helper.make_node("Erf", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
         slack = slack_of(like, precision, terms, longest, is_lowered=is_lowered, with_sums=with_sums)
+        if is_op(node, *THROUGH_ZERO) and (largest := self._largest_fed(node.input[0])) is not None:
+            return replace(slack, bound=min(slack.bound, precision.usable * largest))
         return replace(slack, bound=step) if (step := self._step_of_a_neighbouring_code(node)) else slack
+
+    def _largest_fed(self, name: str) -> float | None:
+        """None for a value that the slice computes. A node that is far off is also tried alone, and is fed then."""
+        arrays = [array for run in self._case.runs if name in run for array in arrays_in(run[name].load())]
+        return max((float(magnitudes_of(array).max(initial=0)) for array in arrays), default=None)
 
     def _declared_precision(self, node: NodeProto) -> Precision:
         names = node.output if is_op(node, "Cast", "CastLike") else [*node.input, *node.output]

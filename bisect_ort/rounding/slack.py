@@ -24,6 +24,8 @@ TERMS_FOR_ONE_ROUNDING = 16  # in a sum of like values the roundings fall to one
 COARSE_BOUND, COARSE_BOUND_IN_HALF = 2**-11, 2**-7
 FINE_BOUND = 2**-16  # WGSL allows 1e-5 for tanh, from which kernels make the other smooth functions
 _COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf")
+# Near zero these are proportional to their operand, so an absolute error can be all of a small result.
+THROUGH_ZERO = ("Sin", "Tan", "Asin", "Atan", "Erf", "Tanh", "Sinh", "Asinh", "Atanh", "Elu", "Selu", "Celu")
 _GELUS = ("Gelu", "BiasGelu", "FastGelu")
 _GATED = (*_GELUS, "QuickGelu", "Swish", "Mish", "HardSwish")  # the operand times an approximated function of it
 TRANSFORM_BUDGET = 2**-13  # of the largest result. The CPU provider needs it unless the length is a power of two.
@@ -90,7 +92,7 @@ def slack_of(
         max(usual, of_operands),
         max(usual, of_result),
         usual,
-        _bound(node, precision),
+        bound_of(node, precision),
         node.op_type in _GATED,
         # A transform leaves noise where symmetry makes the exact result zero, and no nudge of an operand shows that.
         2 * max(usual, TRANSFORM_BUDGET) * (node.op_type in TRANSFORMS),
@@ -145,7 +147,8 @@ def _normalizes(node: NodeProto) -> bool:
     return "Norm" in node.op_type or "Softmax" in node.op_type
 
 
-def _bound(node: NodeProto, precision: Precision) -> float:
+def bound_of(node: NodeProto, precision: Precision) -> float:
+    """On the absolute error of an approximated function."""
     coarse = COARSE_BOUND_IN_HALF if precision.drifts and precision is not TF32 else COARSE_BOUND
     if node.op_type in _GELUS:
         return coarse / 2

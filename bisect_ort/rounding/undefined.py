@@ -15,6 +15,7 @@ from bisect_ort.graph.operators import moves_elements
 from bisect_ort.graph.types import integer_limits, shape_of
 from bisect_ort.graph.walk import bodies_of, copy_of, graphs_in, is_op, replace_items, value_names
 from bisect_ort.rounding.noise import NodeWriter
+from bisect_ort.rounding.slack import THROUGH_ZERO, bound_of
 
 _END = np.iinfo(np.int64).max
 _FLUSHED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -85,6 +86,17 @@ class _Variation:
             self._flushed(source, result)
         return True
 
+    def approximation(self, node: NodeProto) -> bool:
+        """A kernel may be off by its published bound however small the result is. So the result is moved by that."""
+        writer, result = self._writer, node.output[0]
+        if not is_op(node, *THROUGH_ZERO) or (precision := BY_ELEMENT_TYPE.get(writer.elements.get(result, 0))) is None:
+            return False
+        node.output[0] = writer.new_value(result)
+        writer.nodes.append(node)
+        value = writer.as_full_float(node.output[0])
+        writer.give(writer.add("Add", value, writer.number(bound_of(node, precision), value)), result)
+        return True
+
     def _flushed(self, source: str, result: str) -> str:
         writer, value = self._writer, self._writer.as_full_float(source)
         smallest = writer.number(BY_ELEMENT_TYPE[writer.elements[source]].smallest, value)
@@ -103,6 +115,7 @@ _KINDS: dict[Undefined, Callable[[_Variation, NodeProto], bool]] = {
     "order": _Variation.order,
     "repeats": _Variation.repeats,
     "denormal": _Variation.denormal,
+    "approximation": _Variation.approximation,
 }
 
 

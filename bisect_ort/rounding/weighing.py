@@ -131,7 +131,7 @@ def _nudge(
         is_usual, before = pair < USUAL_PAIRS, _elements_over_the_limit(doubts)
         aim, seed = (EXPLAINED, pair) if is_usual else (TIMES_FOR_A_FAULT, pair - USUAL_PAIRS)
         for is_opposite in (False, True):
-            draw = Draw(seed, is_opposite, 1 if is_usual else FAR, is_one_sided=pair == 1, with_sums=with_sums)
+            draw = Draw(seed, is_opposite, 1 if is_usual else FAR, is_one_sided=seed == 1, with_sums=with_sums)
             if not (outputs := _outputs_over(aim, doubts)) or (nudged := nudger.nudged(outputs, draw)) is None:
                 return True
             runs = calculators.reference(nudged)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from build_samples import noise, parse
@@ -94,3 +95,19 @@ def test_int8_products_that_saturate_are_named():
         pytest.skip("this processor's products do not saturate")
     assert report_in()["diagnosis"]["blame"] == "precision"
     assert "without VNNI" in result.summary
+
+
+@on_release("1.32.0")
+def test_the_rounding_of_a_product_with_4_bit_weights_is_blamed_on_its_precision():
+    model = parse(
+        "g (float[4,64] x) => (float[4,16] y) { w = DequantizeLinear<axis=0, block_size=32>(codes, steps)\n"
+        "y = MatMul(x, w) }",
+        21,
+        steps=np.full((2, 16), 0.1, np.float32),
+    )
+    codes = np.random.default_rng(0).integers(-8, 8, 64 * 16).tolist()
+    model.graph.initializer.append(onnx.helper.make_tensor("codes", onnx.TensorProto.INT4, [64, 16], codes))
+    model.ir_version = 10
+    (fault,) = reduce(model).faults
+    assert report_in()["diagnosis"]["blame"] == "precision"
+    assert fault.workaround["session_config"] == {"session.qdq_matmulnbits_accuracy_level": "1"}

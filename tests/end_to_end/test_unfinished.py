@@ -114,3 +114,36 @@ def test_a_fault_hides_neither_test_data_nor_overflow_from_a_search_for_all_or_f
     result = reduce(with_test_data(model, [1, 1], [9, 9]), all=True, fix=True)
     assert [each.work for each in result.unfinished] == ["test_data", "overflow", "verification"]
     assert "The check is unfinished. Float16 overflows" in result.summary
+
+
+@pytest.mark.slow
+@on_release("1.32.0")
+def test_a_further_place_that_shares_a_node_with_a_known_one_is_not_excused():
+    def with_products(count):
+        outputs = ", ".join(f"float[6] Y{n}" for n in range(count))
+        nodes = "\n".join(f"Y{n} = MatMul(flipped, v{n})" for n in range(count))
+        vectors = {f"v{n}": noise(4, seed=n) for n in range(count)}
+        save(parse(f"g (float[4,6] X) => ({outputs}) {{ flipped = Transpose(X)\n {nodes} }}", **vectors), "model.onnx")
+
+    with_products(1)
+    checked("--update-baseline")
+    with_products(3)
+    assert checked() == (1, "failed", [("repro.zip", 3)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("expected", "fails"), [([9, 9], False), ([9, 9, 9], True)])
+def test_test_data_of_a_random_output_is_not_confirmed_and_must_have_its_shape(expected, fails):
+    model = parse("g (float[2] X) => (float[2] Y) { dice = RandomUniformLike(X)\n Y = Add(X, dice) }")
+    result = reduce(with_test_data(model, [1, 2], expected), tries=1)
+    assert result.failed == fails
+    assert "test_data" in [each.work for each in result.unfinished]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "status"), [(9, "passes"), (900, "inconclusive")])
+def test_overflow_in_a_loop_is_no_pass(size, status):
+    text = """g (float16[2] X) => (float16[2] Y) { Y = Loop(trips, go, X) <body = b (int64 i, bool c, float16[2] s)
+        => (bool more, float16[2] next) { more = Identity(c)\n square = Mul(s, s)\n next = Sqrt(square) }> }"""
+    model = parse(text, trips=np.int64(2), go=np.array(True))
+    assert reduce(model, inputs={"X": np.full(2, size, np.float16)}, tries=1).status == status

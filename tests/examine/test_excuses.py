@@ -66,6 +66,17 @@ def test_a_cast_out_of_range_that_reaches_an_output_is_the_models_fault():
     assert "Clip the values before the Cast" in fault.cause
 
 
+@pytest.mark.parametrize(("last", "verdict"), [("Mul", "fault"), ("Add", "passes")])
+def test_a_function_that_loses_small_values_fails_only_if_an_output_needs_them(last, verdict):
+    text = f"g (float[8] x) => (float[8] y, float[8] z) {{ small = Tanh(x)\n y = {last}(small, big)\n z = Sin(big) }}"
+
+    def edit(case):  # the Sin drifts, so that the parts are checked
+        return editing("Sin", ("Add", 4e-4))(editing("Tanh", ("Mul", 0))(case))
+
+    model = parse(text, big=np.full(8, 1, np.float32))
+    assert verdict_on(case_of(model, x=noise(8) / 1e6), edit) == verdict
+
+
 def test_a_quotient_of_rounding_noise_is_no_fault_and_is_called_unstable():
     """The target is one rounding off, which leaves a divisor that is a thousand times smaller than the reference's."""
     text = """g (float[4] x) => (float[4] y) { a = Add(x, x)\n noise = Sub(a, twice)

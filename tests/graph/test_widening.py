@@ -16,3 +16,11 @@ def test_widened_nodes_have_no_float16_between_them():
     broken, got, want = (ReferenceEvaluator(each).run(None, {"x": noise(2, 8)})[0] for each in (half, wide, norm()))
     assert not broken.any()
     np.testing.assert_allclose(got, want, atol=0.01)
+
+
+def test_the_casts_get_names_that_no_node_has():
+    half = half_norm()
+    for node in half.graph.node:
+        node.name = f"{node.output[0]}/Cast"
+    names = [node.name for node in widened(half, halves_in(Case(half, [], Path())), lambda node: True)[0].graph.node]
+    assert len(set(names)) == len(names) > len(half.graph.node)

@@ -186,7 +186,15 @@ def test_a_step_excuses_its_other_side_and_nothing_else():
     assert allowance_of(model, (right + beyond) / 2, x=x, boxes=boxes).convicts
 
 
+@pytest.mark.parametrize("position", range(8))
+def test_a_remainder_may_be_off_by_a_rounding_of_its_dividend(position):
+    model = parse("g (float[8] x) => (float[8] y) { y = Mod<fmod=1>(x, k) }", k=np.float32(0.1))
+    x = np.float32(10.1) * (np.arange(8) == position).astype(np.float32)
+    assert not allowance_of(model, np.zeros_like(x), x=x).convicts
+
+
 OPEN_RESULTS = {
+    "approximation": ("float[3] y", "y = Tanh(x)", [1e-6, -2e-6, 3e-6], np.zeros(3, np.float32)),
     "cast": ("uint8[3] y", "y = Cast<to=2>(x)", [1, 300, np.nan], np.uint8([1, 255, 7])),
     "order": ("float[2] y", "y, where = TopK<sorted=0>(x, two)", [1, 2, 3], None),
     "repeats": ("float[3] y", "y = ScatterElements(x, places, x)", [1, 2, 3], np.float32([1, 3, 3])),

@@ -1,8 +1,9 @@
 """The two reasons why a slice that is far beyond its allowance may still be no kernel's fault."""
 
 from bisect_ort.examine.numerics.conviction import Conviction
+from bisect_ort.failure.compare import LOSSES_OF_PRECISION, Difference
 from bisect_ort.failure.precision import BY_NAME
-from bisect_ort.failure.thresholds import Threshold, suspicious
+from bisect_ort.failure.thresholds import Threshold, share_of_the_largest, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import with_outputs
@@ -17,13 +18,16 @@ from bisect_ort.trials.trials import Trials
 MOST_NODES_WEIGHED_APART = 32
 
 
-def is_discarded(trials: Trials, conviction: Conviction, whole: Case) -> bool:
+def is_discarded(trials: Trials, conviction: Conviction, whole: Case, seen: Difference | None) -> bool:
     """For a result that ONNX leaves open: whether the model's outputs stay the same when it is another one.
 
-    T5 casts the logarithm of zero to an integer, and a Where then drops that element. A flushed denormal is only a
-    loss of precision, so it also counts as discarded if the outputs stay usable.
+    T5 casts the logarithm of zero to an integer, and a Where then drops that element. A mere loss of precision also
+    counts as discarded if the outputs stay usable: in that experiment, or as they were `seen` on the target.
     """
     assert conviction.undefined
+    is_a_loss = conviction.undefined in LOSSES_OF_PRECISION
+    if is_a_loss and (seen is None or _is_usable(seen)):
+        return True
     types = known_types(frozen_inputs(whole) or whole)
     places = {name for node in nodes_in(conviction.case.model.graph) for name in node.output}
     copies = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
@@ -31,9 +35,12 @@ def is_discarded(trials: Trials, conviction: Conviction, whole: Case) -> bool:
     if not (want and results and all(results)):
         return False
     moved = [each for got in filter(None, results) for each in trials.differences(whole, got, want)]
-    if conviction.undefined == "denormal":
-        moved = [each for each in moved if each.relative > BY_NAME[each.precision].usable]
-    return not suspicious().worst(moved)
+    return all(map(_is_usable, moved)) if is_a_loss else not suspicious().worst(moved)
+
+
+def _is_usable(difference: Difference) -> bool:
+    """By the output's largest value. Its smallest ones are the very ones that lose precision."""
+    return share_of_the_largest(difference) <= BY_NAME[difference.precision].usable
 
 
 def only_magnifies_rounding(trials: Trials, conviction: Conviction) -> bool:

@@ -15,7 +15,7 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference, as_failure
 from bisect_ort.failure.precision import BY_NAME
 from bisect_ort.failure.signature import Signature
-from bisect_ort.failure.thresholds import Threshold, Weighing, is_gross, onset, past_tolerance
+from bisect_ort.failure.thresholds import Threshold, Weighing, is_gross, onset, past_tolerance, share_of_the_largest
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
@@ -86,9 +86,10 @@ class _Inquiry:
         self._breaks_tolerance = trials.rules.tolerance is not None and not suspicion.is_hidden
         self._history = [(trials.count, self._whole.node_count)]
         outputs, own = ({value.name for value in case.model.graph.output} for case in (self._whole, subject.case))
-        self._traces = Traces(
-            suspicion.seen.peak_memory, self._note_if_smaller, outputs - own if suspicion.is_hidden else ()
-        )
+        exposed = outputs - own if suspicion.is_hidden else set()
+        shown = (each for each in suspicion.seen.differences or () if each.output not in exposed)
+        largest = max(shown, key=share_of_the_largest, default=None)
+        self._traces = Traces(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
         self._tracer = Tracer(trials, self._oracle, self._whole, self._traces)
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once the whole has been weighed

@@ -9,20 +9,21 @@ import contextlib
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from bisect_ort.facts.measurements import LARGEST_HALF, ROUNDS_TO_INFINITY, Overflow
+from bisect_ort.facts.measurements import LARGEST_HALF, ROUNDS_TO_INFINITY, Overflow, harm_of_infinities
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.distance import largest_distance
 from bisect_ort.failure.precision import FLOAT16, precision_of
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.edits import constant_node
+from bisect_ort.graph.edits import add_initializer, constant_node
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import copy_of, is_op, replace_items, unused_name, value_names
+from bisect_ort.graph.walk import copy_of, graphs_in, is_op, replace_items, unused_name, value_names
 from bisect_ort.graph.widening import half_values, widened
 from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.trials import Trials
 
 HEADROOM = 8  # a value within this factor of the end would overflow on other inputs
@@ -49,19 +50,37 @@ def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
     """For a model that shows no fault. Overflow that harms its outputs has no repro on this target, and is no pass."""
     try:
         overflow = _measure(trials, whole)
+        error_in_bodies = 0 if overflow else _error_in_bodies(trials, whole)
     except _NotMeasurableError:
         text = "Whether float16 overflows in it is not known: the reference could not run it in float32."
         return [Unfinished("overflow", text, blocks_a_pass=False)]
     if overflow:
         advice = "On a provider that shows it, --fix computes those nodes in float32."
         return [Unfinished("overflow", f"{overflow.warning} {advice}")]
-    if {"Loop", "Scan"} & set(whole.operators) and precision_of(whole.model).name == "float16":
-        return [Unfinished("overflow", "Whether float16 overflows inside its loops is not known.", blocks_a_pass=False)]
+    if error_in_bodies > FLOAT16.plain_error:
+        harm = harm_of_infinities(error_in_bodies)
+        return [Unfinished("overflow", f"Float16 overflows inside a loop on these inputs. {harm}")]
     return []
 
 
+def _error_in_bodies(trials: Trials, whole: Case) -> float:
+    """No extremes can be fetched from a body. But its values can be made to overflow, to see whether that matters."""
+    if not _may_overflow(trials, whole) or {"Loop", "Scan"}.isdisjoint(whole.operators):
+        return 0
+    flat = flat_form(whole)
+    inner = {name for graph in list(graphs_in(flat.model.graph))[1:] for node in graph.node for name in node.output}
+    model, wide_names = widened(flat.model, halves_in(flat), lambda node: True)
+    if (exact := trials.record(wide := flat.with_model(model))) is None:
+        raise _NotMeasurableError
+    return _error_with_infinities(trials, wide, [wide_names[name] for name in inner & wide_names.keys()], exact)
+
+
+def _may_overflow(trials: Trials, whole: Case) -> bool:
+    return precision_of(whole.model).name == "float16" and trials.has_reference and bool(whole.runs)
+
+
 def _measure(trials: Trials, whole: Case) -> Overflow | None:
-    if precision_of(whole.model).name != "float16" or not trials.has_reference or not whole.runs:
+    if not _may_overflow(trials, whole):
         return None
     origins = flattened(whole.model)
     case = _with_branches_opened(trials, whole.with_model(origins.model))
@@ -157,13 +176,15 @@ def _error_with_infinities(trials: Trials, wide: Case, names: list[str], exact: 
     """Scaled up so that float32 ends where float16 does, and down again, a value overflows as it would there."""
     model, taken, wanted = wide.draft(), value_names(wide.model), set(names)
     factor = unused_name("factor", taken)
-    nodes = [constant_node(factor, np.array(2.0**112, np.float32))]
-    for node in model.graph.node:
-        nodes.append(node)
-        for position, name in [(position, name) for position, name in enumerate(node.output) if name in wanted]:
-            node.output[position], scaled = unused_name(f"{name}/exact", taken), unused_name(f"{name}/scaled", taken)
-            nodes.append(helper.make_node("Mul", [node.output[position], factor], [scaled]))
-            nodes.append(helper.make_node("Div", [scaled, factor], [name]))
-    replace_items(model.graph.node, nodes)
+    add_initializer(model, factor, np.array(2.0**112, np.float32))
+    for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+        nodes = []
+        for node in map(copy_of, graph.node):
+            nodes.append(node)
+            for position, name in [(position, name) for position, name in enumerate(node.output) if name in wanted]:
+                node.output[position], scaled = (unused_name(f"{name}/{step}", taken) for step in ("exact", "scaled"))
+                nodes.append(helper.make_node("Mul", [node.output[position], factor], [scaled]))
+                nodes.append(helper.make_node("Div", [scaled, factor], [name]))
+        replace_items(graph.node, nodes)
     outputs = trials.record(wide.with_model(model))
     return largest_distance(outputs, exact) if outputs else 1

@@ -7,7 +7,7 @@ from bisect_ort.examine.numerics.inquiry import Suspicion, as_drift
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.fault import Outcome
 from bisect_ort.failure.compare import Difference
-from bisect_ort.failure.thresholds import severity, suspicious
+from bisect_ort.failure.thresholds import severity, share_of_the_largest, suspicious
 from bisect_ort.trials.trials import Trials
 
 WORTH_ANOTHER_LOOK = 10  # times the error that the same run had before
@@ -20,9 +20,7 @@ def _key_of(suspicion: Suspicion, difference: Difference) -> Hashable:
 
 def _rank(suspicion: Suspicion) -> tuple[int, float]:
     """An error that is large beside the output's largest value matters most."""
-    worst = suspicion.worst
-    is_measurable = worst.sort == "values" and worst.largest and not worst.is_exact_type
-    return severity(worst)[0], min(1, worst.error / worst.largest) if is_measurable else 1
+    return severity(suspicion.worst)[0], share_of_the_largest(suspicion.worst)
 
 
 class Suspicions:

@@ -16,6 +16,7 @@ class Traces:
     memory: int  # that the whole model takes
     on_smaller: Callable[[Case], None]
     exposed: Collection[str] = ()  # outputs that the user's model does not have
+    largest_seen: Difference | None = None  # in the model's own outputs, as a share of the largest value
     untried: set[str] = field(default_factory=set)  # nodes, by an output, that were not compared in full
     unmeasured: set[str] = field(default_factory=set)  # operators of parts that are off, and could not be nudged
     excused: set[str] = field(default_factory=set)  # values that are far off, and were shown to be no fault

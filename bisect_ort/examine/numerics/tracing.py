@@ -15,6 +15,7 @@ from bisect_ort.examine.numerics.excuses import is_discarded, only_magnifies_rou
 from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
 from bisect_ort.examine.numerics.traces import Traces
+from bisect_ort.failure.compare import LOSSES_OF_PRECISION
 from bisect_ort.failure.thresholds import onset, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
@@ -124,9 +125,9 @@ class Tracer:
         if (conviction := convict(trials, self._onset, case)) is None:
             traces.note_acquitted(case, weighed_in_full(trials, self._onset, case))
         elif conviction.undefined:
-            if not is_discarded(trials, conviction, self._own_outputs):
+            if not is_discarded(trials, conviction, self._own_outputs, traces.largest_seen):
                 return conviction
-            traces.excused.update([conviction.worst.output] * (conviction.undefined == "denormal"))
+            traces.excused.update([conviction.worst.output] * (conviction.undefined in LOSSES_OF_PRECISION))
         elif added := outputs_that_made_it(trials, conviction, self._whole):
             traces.made_by_cuts.append((case.operators, added))
             self._never_expose(added)
