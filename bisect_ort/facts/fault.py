@@ -131,7 +131,8 @@ class Fault:
     def is_convicted(self) -> bool:
         """Whether it is a wrong result that rounding does not explain, and not one by the user's tolerance alone."""
         threshold, allowance = self.oracle.threshold, self.mismatch.worst.allowance if self.mismatch else None
-        return bool(threshold and not threshold.needs_broken_tolerance and allowance and allowance.convicts)
+        is_beyond = allowance is not None and allowance.is_exceeded and allowance.is_measured
+        return bool(threshold and not threshold.needs_broken_tolerance and is_beyond)
 
     @property
     def needs_dynamic_shapes(self) -> bool:

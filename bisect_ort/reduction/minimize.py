@@ -5,7 +5,7 @@ from functools import partial
 
 from bisect_ort.diagnose.cures import is_cured, narrowest_cure
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.examine.numerics.conviction import is_kernel_wrong_in
+from bisect_ort.examine.numerics.conviction import is_convicted_alike
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.fault import Fault, Keep, keep_nothing
 from bisect_ort.graph.case import Case
@@ -58,7 +58,7 @@ def _staying_with_the_bug(trials: Trials, fault: Fault, keep: Keep, run_passes: 
 
 
 def _is_convicted(trials: Trials, fault: Fault, case: Case) -> bool:
-    return case is fault.best or is_kernel_wrong_in(trials, fault.oracle, case)
+    return case is fault.best or is_convicted_alike(trials, fault, case)
 
 
 def with_values_hidden(trials: Trials, fault: Fault, keep: Keep) -> Fault:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.examine.numerics.conviction import is_kernel_wrong_in
+from bisect_ort.examine.numerics.conviction import is_convicted_alike
 from bisect_ort.facts.fault import Fault, Keep
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
@@ -66,7 +66,7 @@ class Pursuit:
         """A cut that makes an empty tensor an output can bring a bug of its own."""
         if self._has_empty_output(case) and not self._has_empty_output(self.fault.located):
             return False
-        return not self.fault.weighs_edits or is_kernel_wrong_in(self._trials, self.fault.oracle, case)
+        return not self.fault.weighs_edits or is_convicted_alike(self._trials, self.fault, case)
 
     def _has_empty_output(self, case: Case) -> bool:
         return any(not feed.size for run in self._trials.record(case) or () for feed in run.values())

@@ -163,17 +163,17 @@ class Doubt:
         if _shapes(value) == self._shapes and self._positions.size:
             self._truth = _flat(value)[self._positions]
 
-    def learn_undefined(self, kind: Undefined, value: Value) -> None:
-        """Takes in what the output became when results of that kind, which ONNX leaves open, were other ones."""
-        if _shapes(value) != self._shapes:
+    def learn_undefined(self, kind: Undefined, first: Value, second: Value) -> None:
+        """Takes in what the output is for two choices of the results of that kind, which ONNX leaves open."""
+        if _shapes(first) != _shapes(second):
             moved = np.full(max(1, self._positions.size), np.inf)
-        elif self._positions.size:
-            moved = self._gaps(_flat(value)[self._positions], self._want)
+        elif self._positions.size and _shapes(first) == self._shapes:
+            moved = self._gaps(_flat(first)[self._positions], _flat(second)[self._positions])
         else:
             return
         if kind not in LOSSES_OF_PRECISION:  # it may then be anything
             moved = np.where(moved > 0, np.inf, 0)
-        self._undefined[kind] = np.maximum(self._undefined.get(kind, 0), moved)
+        self._undefined[kind] = moved
 
     def require_usable(self, *, has_long_sums: bool) -> None:
         """From now on, the arithmetic of a kernel excuses no useless answer. Only the problem itself can.

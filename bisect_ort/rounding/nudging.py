@@ -115,8 +115,8 @@ class Nudger:
         before, self._spared = self._spared, self._above(sizes)
         return any(self.elements.get(name) in BY_ELEMENT_TYPE for name in self._spared - before)
 
-    def with_other_choices(self, outputs: Collection[str]) -> Iterator[tuple[Undefined, Case]]:
-        """Copies in which the results that ONNX leaves open are other ones."""
+    def with_other_choices(self, outputs: Collection[str]) -> Iterator[tuple[Undefined, Case, Case]]:
+        """Pairs of copies that differ in the results which ONNX leaves open."""
         return with_other_choices(self.part_for(outputs), self._types, self.elements)
 
     @cached_property

@@ -1,6 +1,6 @@
-"""Makes copies of a model in which each result that ONNX leaves open is another one that it allows.
+"""Makes pairs of copies of a model, in which each result that ONNX leaves open is one or another that it allows.
 
-A value that changes in such a copy has no one right answer, so no kernel is wrong about it.
+A value that differs between the two has no one right answer, so no kernel is wrong about it.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -22,13 +22,17 @@ _FLUSHED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 class _Variation:
-    """Each method writes a node in another allowed form, and returns False if the node is not of its kind."""
+    """Each method writes a node in one of two allowed forms, and returns False if the node is not of its kind.
+
+    The two forms have the same nodes where they can. The CPU provider rounds float16 wherever a Cast is added, and that
+    must not look like a difference between them.
+    """
 
     def __init__(self, writer: NodeWriter, types: Mapping[str, TypeProto], *, is_second: bool) -> None:
         self._writer, self._types, self._is_second = writer, types, is_second
 
     def cast(self, node: NodeProto) -> bool:
-        """A float that the integer type cannot hold, or NaN, may give any integer. So it gives its two ends."""
+        """A float that the integer type cannot hold, or NaN, may give any integer. The forms give its two ends."""
         writer = self._writer
         if not is_op(node, "Cast", "CastLike") or writer.elements.get(node.input[0]) not in BY_ELEMENT_TYPE:
             return False
@@ -44,10 +48,13 @@ class _Variation:
         return True
 
     def order(self, node: NodeProto) -> bool:
-        """An unsorted TopK may give its elements in any order. So the first moves to the end."""
+        """An unsorted TopK may give its elements in any order. In the second form, the first moves to the end."""
         attributes = {each.name: each.i for each in node.attribute}
         if not is_op(node, "TopK") or attributes.get("sorted", 1):
             return False
+        if not self._is_second:
+            self._writer.nodes.append(node)
+            return True
         writer, axis, results = self._writer, attributes.get("axis", -1), list(node.output)
         node.output[:] = [name and writer.new_value(name) for name in results]
         writer.nodes.append(node)
@@ -57,7 +64,7 @@ class _Variation:
         return True
 
     def repeats(self, node: NodeProto) -> bool:
-        """Of several updates to one element, any may come last. So they are made in reverse."""
+        """Of several updates to one element, any may come last. The second form makes them in reverse."""
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         if (
             not is_op(node, "ScatterND", "ScatterElements", "Scatter")
@@ -68,7 +75,8 @@ class _Variation:
         axes = list(range(rank - 1)) if is_op(node, "ScatterND") else [attributes.get("axis", 0)]
         if not axes:
             return False
-        node.input[1:] = [self._slice(name, -1, -_END, axes, step=-1) for name in node.input[1:]]
+        if self._is_second:
+            node.input[1:] = [self._slice(name, -1, -_END, axes, step=-1) for name in node.input[1:]]
         self._writer.nodes.append(node)
         return True
 
@@ -87,19 +95,19 @@ class _Variation:
         return True
 
     def approximation(self, node: NodeProto) -> bool:
-        """A kernel may be off by its published bound however small the result is. So the result is moved by that."""
+        """A kernel may be off by its published bound however small the result is. The second form is off by that."""
         writer, result = self._writer, node.output[0]
         if not is_op(node, *THROUGH_ZERO) or (precision := BY_ELEMENT_TYPE.get(writer.elements.get(result, 0))) is None:
             return False
         node.output[0] = writer.new_value(result)
         writer.nodes.append(node)
         value = writer.as_full_float(node.output[0])
-        writer.give(writer.add("Add", value, writer.number(bound_of(node, precision), value)), result)
+        writer.give(writer.add("Add", value, writer.number(bound_of(node, precision) * self._is_second, value)), result)
         return True
 
     def _flushed(self, source: str, result: str) -> str:
         writer, value = self._writer, self._writer.as_full_float(source)
-        smallest = writer.number(BY_ELEMENT_TYPE[writer.elements[source]].smallest, value)
+        smallest = writer.number(BY_ELEMENT_TYPE[writer.elements[source]].smallest * self._is_second, value)
         is_tiny = writer.add("Less", writer.add("Abs", value), smallest, element=TensorProto.BOOL)
         is_kept = writer.add("Cast", writer.add("Not", is_tiny), to=TensorProto.FLOAT)
         writer.give(writer.add("Mul", value, is_kept), result)
@@ -125,22 +133,25 @@ def with_other_choices(
     elements: Mapping[str, int],
     kinds: Collection[Undefined] = tuple(_KINDS),
     only_at: Collection[str] | None = None,
-) -> Iterator[tuple[Undefined, Case]]:
-    """One or two copies for each of the kinds that the case has. `only_at` names nodes by their results."""
+) -> Iterator[tuple[Undefined, Case, Case]]:
+    """A pair for each of the kinds that the case has. `only_at` names nodes by their results."""
+
+    def copy_with(kind: Undefined, *, is_second: bool) -> Case | None:
+        model, is_varied = case.draft(), False
+        writer = NodeWriter(value_names(model), dict(elements))
+        variation = _Variation(writer, types, is_second=is_second)
+        for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+            writer.nodes = []
+            for node in map(copy_of, graph.node):
+                is_chosen = only_at is None or any(name in only_at for name in node.output)
+                if is_chosen and _KINDS[kind](variation, node):
+                    is_varied = True
+                else:
+                    writer.nodes.append(node)
+            replace_items(graph.node, writer.nodes)
+        writer.finish(model)
+        return case.with_model(model) if is_varied else None
+
     for kind in kinds:
-        for is_second in (False, True) if kind == "cast" else (False,):
-            model, is_varied = case.draft(), False
-            writer = NodeWriter(value_names(model), dict(elements))
-            variation = _Variation(writer, types, is_second=is_second)
-            for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
-                writer.nodes = []
-                for node in map(copy_of, graph.node):
-                    is_chosen = only_at is None or any(name in only_at for name in node.output)
-                    if is_chosen and _KINDS[kind](variation, node):
-                        is_varied = True
-                    else:
-                        writer.nodes.append(node)
-                replace_items(graph.node, writer.nodes)
-            if is_varied:
-                writer.finish(model)
-                yield kind, case.with_model(model)
+        if (first := copy_with(kind, is_second=False)) and (second := copy_with(kind, is_second=True)):
+            yield kind, first, second

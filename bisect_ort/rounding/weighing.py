@@ -67,9 +67,10 @@ def _measure(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, 
     if outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts):
         _compute_truth(nudger, outputs, doubts, calculators, weighing)
     if weighing == "truth" and (outputs := _outputs_over(TIMES_FOR_A_FAULT, doubts)):
-        for kind, varied in nudger.with_other_choices(outputs):
-            for doubt, value in _values_for(doubts, calculators.reference(varied)):
-                doubt.learn_undefined(kind, value)
+        for kind, *pair in nudger.with_other_choices(outputs):
+            first, second = (dict(_values_for(doubts, calculators.reference(each))) for each in pair)
+            for doubt in (each for each in first if each in second):
+                doubt.learn_undefined(kind, first[doubt], second[doubt])
 
 
 def _doubts_about(case: Case, results: Results, lowered: Precision | None) -> list[Doubt]:

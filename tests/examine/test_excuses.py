@@ -90,6 +90,13 @@ def test_a_quotient_of_rounding_noise_is_no_fault_and_is_called_unstable():
     assert "agrees" not in result.summary
 
 
+def test_an_overflow_between_two_right_nodes_is_a_failure():
+    text = "g (float16[4] x) => (float16[4] y) { square = Mul(x, x)\n y = Mul(square, small) }"
+    model, x = parse(text, small=np.float16(0.01)), np.float16([300, 1, 2, 3])
+    result = run_in_memory(model, MemoryRunner(), values=x, reference=InProcess(), diagnose=False)
+    assert result.faults[0].operators == ["Mul", "Mul"]
+
+
 def test_an_allowance_that_cannot_be_measured_is_no_pass_and_no_bug_report():
     runner = MemoryRunner(wrong={"Cosh": lambda x: np.cosh(x) * np.float32(1.05)})
     result = run_in_memory(chain("Neg", "Cosh"), runner, reference=MemoryReference(lacks=("RandomUniformLike",)))

@@ -213,6 +213,11 @@ def test_a_result_that_onnx_leaves_open_convicts_no_kernel(kind):
     assert (allowance.undefined, allowance.convicts) == (kind, False)
 
 
+def test_an_overflow_that_the_reference_hides_is_not_taken_for_a_flushed_denormal():
+    model = parse("g (float16[2] x) => (float16[1] y) { square = Mul(x, x)\n y = ReduceMean(square) }")
+    assert allowance_of(model, np.float16([np.inf]), x=np.float16([300, 1])).convicts
+
+
 def test_an_open_result_hides_no_fault_beside_it():
     model = parse("g (float[3] x) => (uint8[3] y) { y = Cast<to=2>(x) }")
     assert allowance_of(model, np.uint8([2, 255, 255]), x=np.float32([1, 300, 255.5])).convicts

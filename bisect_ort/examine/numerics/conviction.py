@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.compare import Difference, Undefined
 from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import Threshold, pinned_to
@@ -48,10 +49,10 @@ def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
     return Conviction(case, pinned, worst, located=case)
 
 
-def is_kernel_wrong_in(trials: Trials, oracle: Oracle, case: Case) -> bool:
-    """Whether an edit has left an error that neither rounding nor an open result explains."""
-    conviction = convict(trials, oracle, case)
-    return conviction is not None and not conviction.undefined
+def is_convicted_alike(trials: Trials, fault: Fault, case: Case) -> bool:
+    """Whether an edit has left an error that rounding does not explain, and that rests on an open result as before."""
+    conviction = convict(trials, fault.oracle, case)
+    return conviction is not None and conviction.undefined == (fault.mismatch and fault.mismatch.undefined)
 
 
 def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) -> list[str]:

@@ -2,7 +2,7 @@
 
 from bisect_ort.examine.numerics.conviction import Conviction
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION, Difference
-from bisect_ort.failure.precision import BY_NAME
+from bisect_ort.failure.precision import BY_NAME, FLOAT32, precision_of
 from bisect_ort.failure.thresholds import Threshold, share_of_the_largest, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
@@ -30,11 +30,11 @@ def is_discarded(trials: Trials, conviction: Conviction, whole: Case, seen: Diff
         return True
     types = known_types(frozen_inputs(whole) or whole)
     places = {name for node in nodes_in(conviction.case.model.graph) for name in node.output}
-    copies = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
-    want, results = trials.record(whole), [trials.record(copy) for _, copy in copies]
-    if not (want and results and all(results)):
+    pairs = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
+    first, second = next(((trials.record(one), trials.record(other)) for _, one, other in pairs), (None, None))
+    if not (first and second):
         return False
-    moved = [each for got in filter(None, results) for each in trials.differences(whole, got, want)]
+    moved = trials.differences(whole, second, first)
     return all(map(_is_usable, moved)) if is_a_loss else not suspicious().worst(moved)
 
 
@@ -48,11 +48,14 @@ def only_magnifies_rounding(trials: Trials, conviction: Conviction) -> bool:
 
     Nudges assume that a result moves in proportion to them. Near a pole it does not: a quotient of two values that
     are both rounding noise can be anything. A fault in a fusion is gone once the values between its nodes are exposed,
-    so this does not excuse one.
+    so this does not excuse one. Nor does it excuse half precision: a value between two such nodes can overflow or
+    vanish, which the reference hides, and which a wider type repairs.
     """
     case, oracle = conviction.case, conviction.oracle
     index = Index(case.model.graph)
     if not 1 < len(index.operators) <= MOST_NODES_WEIGHED_APART or any(map(bodies_of, index.nodes)):
+        return False
+    if precision_of(case.model).epsilon > FLOAT32.epsilon:
         return False
     exposed = with_outputs(case, [name for position in index.operators for name in index.writes[position]])
     if oracle.flakiness or not _is_as_wrong(trials, conviction, exposed):
