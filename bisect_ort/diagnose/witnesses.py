@@ -63,16 +63,9 @@ class Dispute:
 
 
 def hear_witnesses(trials: Trials, fault: Fault) -> list[Testimony]:
-    """What others make of a wrong result. If onnx.reference confirms the reference, that is enough."""
-    repro = fault.confirmed
-    if fault.mismatch and fault.mismatch.onnx_reference_sides_with == "reference":
-        return [Testimony("onnx.reference", "reference", WEAK)]
-    if (dispute := Dispute.over(trials, repro.oracle, repro.case)) is None:
-        return []
-    heard = list(_evaluators(dispute))
-    if not any(each.side == "reference" for each in heard):
-        heard += [*_newer_releases(dispute), *_other_forms(dispute)]
-    return heard
+    """What others make of a wrong result. All are asked, since the two evaluators can share a fault."""
+    dispute = Dispute.over(trials, fault.confirmed.oracle, fault.confirmed.case)
+    return [*_evaluators(dispute), *_newer_releases(dispute), *_other_forms(dispute)] if dispute else []
 
 
 def _evaluators(dispute: Dispute) -> Iterator[Testimony]:

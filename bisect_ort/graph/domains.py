@@ -6,6 +6,7 @@ from onnx import NodeProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.hoist import attribute_of
+from bisect_ort.graph.operator_groups import GLOBAL_POOLS
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
 from bisect_ort.graph.walk import all_nodes, is_op
@@ -15,7 +16,7 @@ _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalizati
 _SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
-_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, "ConvTranspose", "QLinearConv", "DFT")
+_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLinearConv", "DFT")
 
 
 def violations(case: Case) -> set[str]:
@@ -72,7 +73,10 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     The weights of a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for
     each channel, or older runtimes read past its end. An image that is sampled needs pixels, and each box an index.
     A one-sided inverse transform takes complex numbers, though older runtimes accept real ones.
+    Of a global pool's input only the batch may be empty, though runtimes check the rest only if that is not.
     """
+    if node.op_type in GLOBAL_POOLS:
+        return all(shapes.get(node.input[0], [])[1:])
     if node.op_type == "DFT":
         takes_half = {"inverse", "onesided"} <= {attribute.name for attribute in node.attribute if attribute.i}
         return not takes_half or shapes.get(node.input[0], [2])[-1:] == [2]

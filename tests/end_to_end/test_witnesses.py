@@ -14,11 +14,8 @@ CLIPPED_GRU = parse(
     w=noise(1, 12, 4, seed=1),
     r=noise(1, 12, 4, seed=2),
 )
-COUNTED_POOL = parse(
-    """g (float[1,2,6,6] x) => (float[1,2,4,4] y) {
-    y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>(x) }""",
-    19,
-)
+COUNTED_POOL = parse("""g (float[1,2,6,6] x) => (float[1,2,4,4] y) {
+    y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1>(x) }""")
 
 
 @on_release("1.32.0")
