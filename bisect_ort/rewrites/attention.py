@@ -180,7 +180,7 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
             if variant == _ZEROS:
                 hidden.append(site.op("Less", mask, float(np.finfo(site.dtype(mask)).min)))
             elif variant == _ZEROS_AT_THE_LOWEST:
-                hidden.append(site.op("LessOrEqual", mask, float(float_limits(mask_type).min)))
+                hidden.append(site.op("Not", site.op("Greater", mask, float(float_limits(mask_type).min))))
     if site.attribute("is_causal"):
         earlier = sizes.as_scalar(site, sizes.sizes_of(site, past)[2] if past else 0)
         positions = sizes.along(site, site.op("Add", sizes.count_to(site, length), earlier), 0, 2)

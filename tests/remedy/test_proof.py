@@ -229,5 +229,13 @@ def test_a_padded_mask_leaves_one_meaning_of_attention(workshop, mask):
     piece = workshop.workpiece(case)
     variants = (each for each in REWRITES if each.name == "standard_attention_as_products")
     edits = (piece.rewritten(piece.nodes.values(), [each]) for each in variants)
-    proofs = [workshop.proof(case, each.case) for each in edits if each.nodes]
-    assert sum(not isinstance(each, str) for each in proofs) == 1
+    proved = [each.case for each in edits if each.nodes and not isinstance(workshop.proof(case, each.case), str)]
+    # Older kernels give NaN under minus infinity. Two variants then mean the same on every mask that has a result.
+    padded = mask.copy()
+    padded[0] = False if mask.dtype == bool else np.finfo(np.float32).min
+    expected, *results = (
+        workshop.outputs(workshop.case(each.model, Q=noise(1, 1, 2, 4), M=padded)) for each in (case, *proved)
+    )
+    assert results
+    for result in results:
+        np.testing.assert_allclose(result[0], expected[0], atol=1e-5)

@@ -49,6 +49,13 @@ def rewritten_nodes(workshop, rewrite, first_seed):
         yield seed, case, case.with_model(with_nodes_replaced(case.model, case.model, {node.output[0]: nodes}))
 
 
+def has_an_older_causal_mask(case):
+    """The definition in onnx 1.19 leaves the cache out of the causal mask, unlike the kernel. The proof refuses it."""
+    node = case.model.graph.node[0]
+    is_causal = any(each.name == "is_causal" and each.i for each in node.attribute)
+    return onnx.__version__.startswith("1.19.") and is_causal and any(node.input[4:5])
+
+
 def is_beyond_the_evaluators(rewrite, case, reason):
     """Whether a proof fails for what runs the nodes, and not for the rewrite. `--fix` then goes on to another."""
     operator, dtype = case.operators[0], next(iter(case.runs[0].values())).dtype if case.runs[0] else None
@@ -65,6 +72,7 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
         # Releases differ in what a query gets that sees no key, and so do ONNX's definitions.
         or (operator == "Attention" and rewrite.name == "by_definition" and re.search(r"(gives|of) 0\.0 ", reason))
+        or (operator == "Attention" and rewrite.name == "by_definition" and has_an_older_causal_mask(case))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
