@@ -8,7 +8,14 @@ from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, numpy_hel
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.slices import drop_unused_functions
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
-from bisect_ort.graph.walk import copy_of, defined_in, graphs_in, is_constant, keep_items, reads_of
+from bisect_ort.graph.walk import (
+    copy_of,
+    defined_in,
+    graphs_from_the_inside,
+    is_constant,
+    keep_items,
+    reads_of,
+)
 
 
 def _names_used(graph: GraphProto) -> set[str]:
@@ -17,7 +24,7 @@ def _names_used(graph: GraphProto) -> set[str]:
 
 def drop_unread(model: ModelProto) -> ModelProto:
     """Removes the inputs, constants and declarations that nothing uses. Other nodes stay, used or not."""
-    for graph in reversed(list(graphs_in(model.graph))):
+    for graph in graphs_from_the_inside(model.graph):
         _drop_unread_in(graph)
     used = _names_used(model.graph)
     keep_items(model.graph.input, lambda value: value.name in used)

@@ -9,7 +9,7 @@ import onnx
 from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.case import Case, Feed
-from bisect_ort.graph.walk import copy_of, declarations_in, graphs_in
+from bisect_ort.graph.walk import copy_of, declarations_in, graphs_from_the_inside, graphs_in
 
 Dimension = int | str | None
 
@@ -42,7 +42,7 @@ def _without_negative_sizes(model: ModelProto) -> ModelProto:
 
 def types_in(model: ModelProto) -> dict[str, TypeProto]:
     types = {}
-    for graph in reversed(list(graphs_in(model.graph))):  # an outer scope's name wins
+    for graph in graphs_from_the_inside(model.graph):  # an outer scope's name wins
         for tensor in graph.initializer:
             types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         types |= {v.name: v.type for v in (*graph.value_info, *graph.output, *graph.input) if is_known(v.type)}

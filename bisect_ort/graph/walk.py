@@ -72,6 +72,16 @@ def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
     return (inner for _, inner in scopes_in(graph))
 
 
+def graphs_from_the_inside(graph: GraphProto) -> list[GraphProto]:
+    """Every body before the graph that holds it. Edit in this order, since replacing nodes copies their bodies."""
+    return list(graphs_in(graph))[::-1]
+
+
+def nodes_in_bodies(node: NodeProto) -> Iterator[NodeProto]:
+    """The nodes inside an If, a Loop or a Scan, at any depth."""
+    return (inner for body in bodies_of(node) for inner in nodes_in(body))
+
+
 def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
     return (node for inner in graphs_in(graph) for node in inner.node)
 
@@ -82,8 +92,7 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
     for function in model.functions:
         for node in function.node:
             yield node
-            for body in bodies_of(node):
-                yield from nodes_in(body)
+            yield from nodes_in_bodies(node)
 
 
 def operators_in(model: ModelProto) -> list[str]:

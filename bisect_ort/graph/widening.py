@@ -10,7 +10,7 @@ from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.walk import (
     bodies_of,
     copy_of,
-    graphs_in,
+    graphs_from_the_inside,
     is_constant,
     is_op,
     keep_items,
@@ -41,7 +41,7 @@ def widened(
     """
     model, originals, wide_names = copy_of(model), value_names(model), dict[str, str]()
     taken = originals | {node.name for node in nodes_in(model.graph)}
-    for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+    for graph in graphs_from_the_inside(model.graph):
         nodes, read = list[NodeProto](), dict[str, str]()
         for node in graph.node:
             is_fixed = is_constant(node) or bodies_of(node) or is_quantizing(node)

@@ -10,7 +10,7 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.hoist import unfolded, with_unique_names
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, scopes_in
+from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, nodes_in_bodies, scopes_in
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.slicing.body_slicer import BodySlicer
@@ -71,7 +71,7 @@ def _without_fault(trials: Trials, fault: Fault, others: Sequence[OtherPlace]) -
 
 
 def _apart_from(index: Index, culprits: frozenset[str], kept: list[int]) -> list[int]:
-    """The nodes below the culprits have no real values, and made-up ones would fail in ways of their own."""
+    """The kept nodes that are not below the culprits. Those have no real values, and made-up ones could fail too."""
     below = set(culprits)
     for position in index.operators:
         if not below.isdisjoint(index.reads[position]):
@@ -80,7 +80,7 @@ def _apart_from(index: Index, culprits: frozenset[str], kept: list[int]) -> list
 
 
 def _inner_nodes(owners: Sequence[NodeProto]) -> list[NodeProto]:
-    return [node for owner in owners for body in bodies_of(owner) for node in nodes_in(body) if not is_constant(node)]
+    return [node for owner in owners for node in nodes_in_bodies(owner) if not is_constant(node)]
 
 
 def _count(nodes: Sequence[NodeProto]) -> int:

@@ -17,6 +17,7 @@ from bisect_ort.graph.types import frozen_inputs, known_types, shape_of
 from bisect_ort.graph.walk import (
     bodies_of,
     copy_of,
+    graphs_from_the_inside,
     graphs_in,
     is_op,
     nodes_in,
@@ -86,14 +87,14 @@ class Nudger:
         return self._case.with_model(model)
 
     def nudged(self, outputs: Collection[str], draw: Draw) -> Case | None:
-        """None if nothing above these outputs rounds.
+        """A copy of the nodes above these outputs, with the draw's nudges. None if none of those nodes rounds.
 
         Float16 is widened, so that the copy does not overflow where the reference does not.
         """
         part = self.part_for(outputs)
         model = part.draft()
         writer = NoiseWriter(draw, opsets_of(model).get("", 0), value_names(model), dict(self.elements))
-        for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+        for graph in graphs_from_the_inside(model.graph):
             self._nudge_graph(graph, writer, draw)
         if not writer.made:
             return None
@@ -151,7 +152,7 @@ class Nudger:
         replace_items(graph.node, writer.nodes)
 
     def _without_margin(self, slack: Slack, value: str) -> Slack:
-        """A verdict multiplies every movement. A bound is a worst case already, so it is divided first.
+        """Divides the slack's bounds by the margin of a verdict, since a worst case must not be multiplied again.
 
         That holds only as far as the error goes on element by element. What a sum makes of many such errors is a
         matter of chance again, and a step must be crossed to show. Single nodes are tried too, so those hide nothing.
@@ -189,7 +190,7 @@ class Nudger:
         return replace(slack, bound=step) if (step := self._step_of_a_neighbouring_code(node)) else slack
 
     def _largest_fed(self, name: str) -> float | None:
-        """None for a value that the slice computes. A node that is far off is also tried alone, and is fed then."""
+        """The largest magnitude in an input, or None for a computed value. A node that is far off is also fed alone."""
         arrays = [array for run in self._case.runs if name in run for array in arrays_in(run[name].load())]
         return max((float(magnitudes_of(array).max(initial=0)) for array in arrays), default=None)
 
@@ -211,7 +212,7 @@ class Nudger:
         return None if sizes is None else [size if isinstance(size, int) else self._longest_fed for size in sizes]
 
     def _step_of_a_neighbouring_code(self, node: NodeProto) -> float:
-        """A fused kernel may give the code beside the right one. That matters to the nodes that calculate with it.
+        """One step of a dequantized value that other nodes calculate with, since a fused kernel may give the next code.
 
         Where the codes themselves are compared, `steps.py` has a stricter rule.
         """

@@ -13,7 +13,14 @@ from bisect_ort.failure.precision import BY_ELEMENT_TYPE
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import moves_elements
 from bisect_ort.graph.types import integer_limits, shape_of
-from bisect_ort.graph.walk import bodies_of, copy_of, graphs_in, is_op, replace_items, value_names
+from bisect_ort.graph.walk import (
+    bodies_of,
+    copy_of,
+    graphs_from_the_inside,
+    is_op,
+    replace_items,
+    value_names,
+)
 from bisect_ort.rounding.noise import NodeWriter
 from bisect_ort.rounding.slack import THROUGH_ZERO, bound_of
 
@@ -140,7 +147,7 @@ def with_other_choices(
         model, is_varied = case.draft(), False
         writer = NodeWriter(value_names(model), dict(elements))
         variation = _Variation(writer, types, is_second=is_second)
-        for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+        for graph in graphs_from_the_inside(model.graph):
             writer.nodes = []
             for node in map(copy_of, graph.node):
                 is_chosen = only_at is None or any(name in only_at for name in node.output)

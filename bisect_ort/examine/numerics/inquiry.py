@@ -19,7 +19,7 @@ from bisect_ort.failure.thresholds import Threshold, Weighing, is_gross, onset, 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
-from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.graph.walk import nodes_in_bodies
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
@@ -69,7 +69,7 @@ def keep_if_past_tolerance(trials: Trials, suspicion: Suspicion, keep: Keep) -> 
 def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
     """Whether one of the values is computed on the way to the output, in a body too."""
     above = [index.nodes[position] for position in index.ancestors([output])] if values else []
-    inner = (each for node in above for body in bodies_of(node) for each in nodes_in(body))
+    inner = (each for node in above for each in nodes_in_bodies(node))
     return any(not values.isdisjoint(node.output) for node in (*above, *inner))
 
 
@@ -79,7 +79,8 @@ class _Inquiry:
         self._trials, self._suspicion, self._keep, self._is_verdict_enough = trials, suspicion, keep, is_verdict_enough
         subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
         self._off_target = subject.script.off_target if subject.script else frozenset()
-        self._is_by_chance = worst.output in random_values(Index(self._whole.model.graph))
+        self._index = Index(self._whole.model.graph)
+        self._is_by_chance = worst.output in random_values(self._index)
         signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
         seconds = trials.rules.seconds_for_slices(suspicion.seen.seconds)
         self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
@@ -156,16 +157,17 @@ class _Inquiry:
         return verdict is Verdict.SAME
 
     def _take_allowance_from(self, seen: Observation) -> None:
-        by_chance = random_values(Index(self._whole.model.graph))
+        by_chance = random_values(self._index)
         self._weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
         own = (each for each in self._weighed if (each.output, each.run) == (self._worst.output, self._worst.run))
         self._worst = self._beyond_allowance() or next(own, self._worst)
 
     def _beyond_allowance(self) -> Difference | None:
         """The worst output that neither nudges explain, nor a value above it that was shown to be no fault."""
-        index, excused = Index(self._whole.model.graph), self._traces.excused
         beyond = list(filter(Threshold(weighing="nudges", counts_undefined=True).is_met_by, self._weighed))
-        return Threshold().worst(each for each in beyond if not _depends_on(index, each.output, excused))
+        return Threshold().worst(
+            each for each in beyond if not _depends_on(self._index, each.output, self._traces.excused)
+        )
 
     @property
     def _is_unexplained(self) -> bool:
@@ -203,7 +205,7 @@ class _Inquiry:
         )
 
     def _unfinished(self) -> tuple[Unfinished, ...]:
-        """A node that was not tried blocks a pass only if the whole is far enough off for a fault to hide in it."""
+        """What the search left out. An untried node blocks a pass only if the whole is off enough to hide a fault."""
         traces, unfinished = self._traces, []
         if traces.unmeasured or (self._beyond_allowance() and not self._is_unexplained):
             what = listed(sorted(traces.unmeasured)[:5]) or "the whole model"

@@ -18,7 +18,15 @@ from bisect_ort.graph.edits import add_initializer, constant_node
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.functions import Place
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import copy_of, graphs_in, is_op, replace_items, unused_name, value_names
+from bisect_ort.graph.walk import (
+    copy_of,
+    graphs_from_the_inside,
+    is_op,
+    nodes_in_bodies,
+    replace_items,
+    unused_name,
+    value_names,
+)
 from bisect_ort.graph.widening import half_values, widened
 from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.slicing.recorder import Recorder
@@ -47,7 +55,7 @@ def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
 
 
 def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
-    """For a model that shows no fault. Overflow that harms its outputs has no repro on this target, and is no pass."""
+    """Looks for harmful float16 overflow in a model that shows no fault. It has no repro here, but is no pass."""
     try:
         overflow = _measure(trials, whole)
         error_in_bodies = 0 if overflow else _error_in_bodies(trials, whole)
@@ -64,11 +72,11 @@ def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
 
 
 def _error_in_bodies(trials: Trials, whole: Case) -> float:
-    """No extremes can be fetched from a body. But its values can be made to overflow, to see whether that matters."""
+    """How far the outputs move if the values inside loops overflow. Their extremes cannot be fetched from a body."""
     if not _may_overflow(trials, whole) or {"Loop", "Scan"}.isdisjoint(whole.operators):
         return 0
     flat = flat_form(whole)
-    inner = {name for graph in list(graphs_in(flat.model.graph))[1:] for node in graph.node for name in node.output}
+    inner = {name for owner in flat.model.graph.node for node in nodes_in_bodies(owner) for name in node.output}
     model, wide_names = widened(flat.model, halves_in(flat), lambda node: True)
     if (exact := trials.record(wide := flat.with_model(model))) is None:
         raise _NotMeasurableError
@@ -177,7 +185,7 @@ def _error_with_infinities(trials: Trials, wide: Case, names: list[str], exact: 
     model, taken, wanted = wide.draft(), value_names(wide.model), set(names)
     factor = unused_name("factor", taken)
     add_initializer(model, factor, np.array(2.0**112, np.float32))
-    for graph in reversed(list(graphs_in(model.graph))):  # bodies first, since the list of nodes is replaced
+    for graph in graphs_from_the_inside(model.graph):
         nodes = []
         for node in map(copy_of, graph.node):
             nodes.append(node)

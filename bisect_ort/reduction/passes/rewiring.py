@@ -8,7 +8,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import dtype_of, known_types, with_refreshed_shapes
-from bisect_ort.graph.walk import copy_of, graphs_in, keep_items, nodes_in
+from bisect_ort.graph.walk import copy_of, graphs_from_the_inside, graphs_in, keep_items, nodes_in
 from bisect_ort.slicing.problem import Problem
 
 MAX_NODES = 200
@@ -61,7 +61,7 @@ def _rewired(whole: ModelProto, source: str, result: str) -> ModelProto | None:
         reader.inputs = [values[source] if each.name == result else each for each in reader.inputs]
     for proto, node in zip(protos, nodes, strict=True):
         proto.input[:] = [each.name for each in node.inputs]
-    for graph in reversed(list(graphs_in(model.graph))):
+    for graph in graphs_from_the_inside(model.graph):
         keep_items(graph.node, lambda node: result not in node.output)
         keep_items(graph.output, lambda value: value.name not in gone)
     return model if model.graph.output else None
