@@ -54,9 +54,8 @@ def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
         return Trigger()
     judge = _Judge(trials, fault)
     passing = _passing_variations(judge, fault.confirmed.case, evidence)
-    found = list(
-        itertools.islice(passing, 1 if judge.is_resetting else MOST_CONDITIONS)
-    )  # a second is not worth a reset
+    most = 1 if judge.is_resetting else MOST_CONDITIONS  # a second condition is not worth a reset of the GPU
+    found = list(itertools.islice(passing, most))
     return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
 
 

@@ -44,13 +44,13 @@ class Dispute:
 
     @classmethod
     def over(cls, trials: Trials, oracle: Oracle, case: Case) -> "Dispute | None":
-        """None if either side gives no answer."""
+        """Runs the case on the target and on the reference. None if either gives no answer."""
         with trials.beyond_budget():
             expected, got = trials.record(case), trials.record_on_target(case, oracle.target, oracle.seconds)
         return cls(trials, oracle, case, got, expected) if expected and got else None
 
     def side_of(self, answer: Sequence[Feeds] | None) -> Side | None:
-        """None for no answer, and for one that is close to both."""
+        """Which side a third answer agrees with. None for no answer, and for one that is close to both."""
         if not answer or not self.oracle.threshold:
             return None
         any_sort = replace(self.oracle.threshold, sort=None)
@@ -69,20 +69,21 @@ def hear_witnesses(trials: Trials, fault: Fault) -> list[Testimony]:
 
 
 def _evaluators(dispute: Dispute) -> Iterator[Testimony]:
+    """Asks whichever of the CPU provider and onnx.reference is not the reference."""
     trials, is_on_cpu = dispute.trials, dispute.oracle.target.provider == CPU
     if trials.has_second_opinion:
         side = dispute.side_of(trials.second_opinion(dispute.case))
         if side and (side == "reference" or not _ignored_attribute(dispute.case, trials.second_opinion, trials.record)):
             yield Testimony("onnx.reference", side, WEAK)
         return
-    if side := None if is_on_cpu else dispute.side_of(trials.on_cpu_provider(dispute.case)):
+    if not is_on_cpu and (side := dispute.side_of(trials.on_cpu_provider(dispute.case))):
         yield Testimony("the CPU provider", side, WEAK)
     if name := _ignored_attribute(dispute.case, trials.record, trials.on_cpu_provider):
         yield Testimony(f"the fact that onnx.reference passes over the attribute {name}", "target", STRONG)
 
 
 def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSource) -> str | None:
-    """One without which onnx.reference gives the same bits, and the CPU provider does not.
+    """Returns an attribute that onnx.reference ignores: removing it changes only the CPU provider's result.
 
     A flag or a size may rightly have no effect on a repro, so only numbers and the names of functions count.
     """
@@ -97,23 +98,22 @@ def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSou
 
 
 def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | None:
-    """None if either cannot be run."""
+    """Whether both cases give the same bits. None if either cannot be run."""
     digests = [[feed.digest for run in evaluate(case) or () for feed in run.values()] for case in (first, second)]
     return digests[0] == digests[1] if all(digests) else None
 
 
 def _newer_releases(dispute: Dispute) -> Iterator[Testimony]:
-    """A release shares most of its code with the one before, so it counts only where it has changed its answer."""
+    """Asks the newest installed release. It shares most of the reference's code, so only a changed answer counts."""
     trials = dispute.trials
-    for version, answer in trials.on_newer_cpu_providers(dispute.case):
-        side = dispute.side_of(answer)
-        if side in ("target", "reference") and side != dispute.side_of(trials.on_cpu_provider(dispute.case)):
-            yield Testimony(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
-        return
+    version, answer = next(trials.on_newer_cpu_providers(dispute.case), (None, None))
+    side = dispute.side_of(answer)
+    if side in ("target", "reference") and side != dispute.side_of(trials.on_cpu_provider(dispute.case)):
+        yield Testimony(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
 
 
 def _other_forms(dispute: Dispute) -> Iterator[Testimony]:
-    """An evaluator that changes sides when the same computation is written otherwise has contradicted itself."""
+    """Asks both evaluators about equivalent rewrites. One that changes sides has contradicted itself."""
     trials, case = dispute.trials, dispute.case
     evaluators = {"the CPU provider": trials.on_cpu_provider, "onnx.reference": trials.on_onnx_reference}
     first_sides = {title: dispute.side_of(evaluate(case)) for title, evaluate in evaluators.items()}

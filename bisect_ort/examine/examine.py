@@ -289,9 +289,9 @@ class Examination:
         passes = passes.leaving(*(Unfinished("comparison", note, blocks_a_pass=False) for note in above_outputs.notes))
         if expected.cured:  # a fixed model is held to the same range as the user's own
             return passes.leaving(*unsettled_overflow(trials, first)) if expected.on_nearby_inputs else passes
-        passes = passes.leaving(
-            *unsettled_overflow(trials, first), *[_IN_A_USED_PROCESS] * subject.is_in_a_used_process
-        )
+        passes = passes.leaving(*unsettled_overflow(trials, first))
+        if subject.is_in_a_used_process:
+            passes = passes.leaving(_IN_A_USED_PROCESS)
         return passes if expected.original else _with_test_data(trials, subject, passes)
 
 

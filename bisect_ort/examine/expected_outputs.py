@@ -19,7 +19,7 @@ EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
 
 
 def why_not_comparable(trials: Trials, subject: Subject) -> Unfinished | None:
-    """For a model whose test data has outputs."""
+    """Why the outputs in the test data cannot be compared with the results, or None if they can."""
     if subject.inputs.generated:
         why = "some of its inputs are missing"
     elif not trials.sees_inside:
@@ -42,7 +42,11 @@ class Met:
 
 
 def meet_test_data(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> Met:
-    """Nothing excuses a broken tolerance of the user's own. A gross difference that is excused is no agreement."""
+    """Compares results with the test data, allowing for rounding and for random numbers.
+
+    Nothing excuses breaking the user's own tolerance. A gross difference that is excused is listed as unfinished, since
+    it is no agreement.
+    """
     case, tolerance = case_of_test_data(subject), trials.rules.tolerance
     threshold = suspicious(tolerance, at_least=EXPECTED_TOLERANCE)
     differing = list(filter(threshold.is_met_by, trials.differences(case, got, subject.inputs.expected)))
@@ -64,7 +68,10 @@ def meet_test_data(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> Me
 
 
 def _differing_by_chance(subject: Subject, differences: list[Difference]) -> list[Difference]:
-    """No seed makes two runtimes draw alike. But chance changes a shape only through a selection or a body."""
+    """The differences that random numbers explain, since no seed makes two runtimes draw alike.
+
+    Chance changes a shape only through a selection or a body.
+    """
     index = Index(subject.origins.model.graph)
     drawn = random_values(index)
 
@@ -80,8 +87,9 @@ def _differing_by_chance(subject: Subject, differences: list[Difference]) -> lis
 def _beyond_rounding(
     trials: Trials, subject: Subject, suspects: list[Difference], got: Sequence[Feeds]
 ) -> list[Difference]:
-    """The test data is weighed as one more provider's results are, since it was rounded too when it was made.
+    """The suspects that rounding does not explain.
 
+    The test data is weighed as one more provider's results are, since it was rounded too when it was made.
     It is not weighed against float64. Data that is right would then excuse a kernel that the reference shares.
     """
     case, data = case_of_test_data(subject), subject.inputs.expected
@@ -104,7 +112,7 @@ def _beyond_rounding(
 
 
 def behind_faults(trials: Trials, subject: Subject) -> list[Unfinished]:
-    """A fault spoils the target's results, so the reference's are compared with the test data in their place."""
+    """Compares the reference's results with the test data, for a model whose fault spoils those of the target."""
     if not any(subject.inputs.expected) or why_not_comparable(trials, subject) or not trials.has_reference:
         return []
     outputs = trials.record(case_of_test_data(subject))

@@ -43,7 +43,7 @@ def strip_annotations(model: ModelProto, spared_keys: Collection[str] = ()) -> N
 
 
 def without_annotations(case: Case, spared_keys: Collection[str] = ()) -> Case:
-    """The case itself if it has none, so that all that is known about it still holds."""
+    """A stripped copy, or the case itself if it has no annotations, so that what is known about it still holds."""
     model = case.draft()
     strip_annotations(model, spared_keys)
     return case if model == case.model else replace(case, model=model, file=None)

@@ -12,7 +12,7 @@ _MOST_NAMED = 5
 
 
 def interface_changes(before: ModelProto, after: ModelProto) -> list[str]:
-    """Each completes "The later model ...". An input with a default counts, since a caller may feed it."""
+    """The differences, each completing "The later model ...". An input with a default counts: callers may feed it."""
     outputs = _changes("output", list(before.graph.output), list(after.graph.output))
     return [*_changes("input", _inputs(before), _inputs(after)), *outputs]
 

@@ -18,7 +18,7 @@ _FIRST_WITH_NEGATIVE_AXES = 11
 
 
 def means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
-    """For every input. The node's operator must exist in both opsets, and `wanted` is the older one."""
+    """Whether the node gives the same results for every input in the older opset `wanted`, which has its operator."""
     if wanted < _FIRST_WITH_NEGATIVE_AXES <= current and _has_a_negative_axis(node):
         return False
     opset, is_concerned = _REVISIONS.get(node.op_type, (0, None))
@@ -36,7 +36,7 @@ def has_a_newer_value(node: NodeProto, current: int, wanted: int) -> bool:
 
 
 def _settings(node: NodeProto) -> dict[str, Any]:
-    """None stands for a value that a function gets from its caller."""
+    """The node's attributes by name. None stands for a value that a function gets from its caller."""
     return {each.name: None if each.ref_attr_name else helper.get_attribute_value(each) for each in node.attribute}
 
 

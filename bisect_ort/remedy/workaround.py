@@ -46,7 +46,7 @@ def change_settings(trials: Trials, findings: Findings, options: Options) -> Non
 
 
 def verify_settings(trials: Trials, fault: Fault, cure: Cure) -> Verification:
-    """The inputs that failed come first, and then every other set that a pass needs."""
+    """Runs the whole model with a cure: on the inputs that failed, and then on every other set that a pass needs."""
     subject = replace(fault.subject, target=cure.applied_to(fault.oracle.target))
     if fault.left and (left := trials.placed(subject.untouched, subject.target.keeping_names()).left):
         is_same = any(each.op_type == fault.left.op_type for each in left)

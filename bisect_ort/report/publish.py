@@ -235,7 +235,7 @@ class Publisher:
 
 
 def _not_met_again(report: Report) -> BisectError:
-    """For a resumed run that has no fault, beside an earlier one's repro. The report on that repro must stay."""
+    """The error for a resumed run that finds no fault beside an earlier repro, whose report must not be replaced."""
     if is_cut_short(report.unfinished):
         return BisectError(
             "A limit was reached before the earlier run's fault was met again. Resume with a higher one."

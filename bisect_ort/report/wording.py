@@ -15,6 +15,8 @@ from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_size, listed
 
 _NAMED_VALUES, _NAMED_ITEMS = 12, 5
+# Unfinished work that is said beside its remedy, with the coverage, or below the table of `check`.
+_SAID_ELSEWHERE = ("verification", "comparison", "first_session")
 
 
 def provider_name(report: Report) -> str:
@@ -132,13 +134,15 @@ def not_compared(left_out: NotCompared) -> str:
 
 
 def unfinished(report: Report) -> list[str]:
-    """What was left undone, but for what is said elsewhere, as beside a remedy or below the table of `check`."""
-    said = [each.text for each in report.unfinished if each.work not in ("verification", "comparison", "first_session")]
-    return [*said, *["--resume goes on from here, and takes new limits."] * is_cut_short(report.unfinished)]
+    """The sentences on the work that was left undone, and on how to go on with it."""
+    said = [each.text for each in report.unfinished if each.work not in _SAID_ELSEWHERE]
+    if is_cut_short(report.unfinished):
+        said.append("--resume goes on from here, and takes new limits.")
+    return said
 
 
 def not_verified(pieces: Sequence[Unfinished]) -> list[str]:
-    """For the check of a remedy."""
+    """A sentence on what the check of a remedy has left undone, if it has left anything."""
     return [f"The check is unfinished. {' '.join(each.text for each in pieces)}"] if pieces else []
 
 

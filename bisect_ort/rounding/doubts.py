@@ -151,7 +151,7 @@ class Doubt:
         self._moved = np.maximum(self._moved, moved)
 
     def _movement_between_steps(self, nudged: Array, draw: Draw) -> Array:
-        """The same nudges at two sizes tell it from a jump, which does not grow with them."""
+        """The smooth part of a movement. The same nudges at two sizes tell it from a jump, which does not grow."""
         self._off_any_side = np.minimum(self._off_any_side, self._gaps(self._got, nudged))
         if draw.size == 1:
             self._near[draw.seed, draw.is_opposite] = nudged
@@ -184,7 +184,7 @@ class Doubt:
             self._moved_by_the_problem = np.zeros(self._moved.shape) if has_long_sums else self._moved
 
     def give_up_measuring(self) -> None:
-        """Then the output can be neither excused nor convicted."""
+        """Notes that no nudged copy has run. The output can then be neither excused nor convicted."""
         self._is_measured = False
 
     def _with_usual_movement(self, moved: Array) -> Array:

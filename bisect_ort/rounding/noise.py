@@ -88,7 +88,10 @@ class NoiseWriter(NodeWriter):
         self._draw, self._opset = draw, opset
 
     def nudge(self, source: str, result: str, slack: Slack, operands: tuple[str, ...] = ()) -> None:
-        """A factor leaves zeros, infinities and signs as they are. `operands` are what a gated bound is a share of."""
+        """Writes `result` as `source` with noise.
+
+        The noise is a factor, which keeps zeros, infinities and signs. A gated bound is a share of the `operands`.
+        """
         draw, value = self._draw, self.as_full_float(source)
         shift = "Sub" if draw.is_opposite else "Add"
         low, high = (slack.one_sided / 4, slack.one_sided / 2) if draw.is_one_sided else (-slack.result, slack.result)
@@ -108,7 +111,7 @@ class NoiseWriter(NodeWriter):
         self.give(value, result)
 
     def _up_to(self, bound: float, like: str, label: str) -> str:
-        """The one-sided draw puts every element at the bound, so that none is missed by chance."""
+        """Noise within the bound. The one-sided draw puts every element at it, so that none is missed by chance."""
         return self._noise(like, 0.99 * bound if self._draw.is_one_sided else -bound, bound, label)
 
     def _noise(self, like: str, low: float, high: float, label: str) -> str:

@@ -101,12 +101,12 @@ def slack_of(
 
 
 def rounding_of_a_sum(precision: Precision) -> float:
-    """That of one addition. Hardware adds the formats that are coarser than float16 in float32."""
+    """The relative error of one addition. Hardware adds the formats that are coarser than float16 in float32."""
     return precision.epsilon if precision is FLOAT16 else min(precision.epsilon, FLOAT32.epsilon)
 
 
 def _slack_of_a_sum(node: NodeProto, precision: Precision, terms: int) -> tuple[float, float]:
-    """Of the operands, and of the result. Both end near the error at which an answer is of no use."""
+    """The slack of a sum's operands and of its result. Both are capped near the error that makes an answer useless."""
     by_chance = math.sqrt(terms) * rounding_of_a_sum(precision)
     to_one_side = terms / TERMS_FOR_ONE_ROUNDING * rounding_of_a_sum(precision)
     of_operands = 0 if _normalizes(node) else by_chance + COARSE_BOUND * (node.op_type in TRANSFORMS)
@@ -148,7 +148,7 @@ def _normalizes(node: NodeProto) -> bool:
 
 
 def bound_of(node: NodeProto, precision: Precision) -> float:
-    """On the absolute error of an approximated function."""
+    """The bound on the absolute error of an approximated function, and zero for any other node."""
     coarse = COARSE_BOUND_IN_HALF if precision.drifts and precision is not TF32 else COARSE_BOUND
     if node.op_type in _GELUS:
         return coarse / 2

@@ -39,7 +39,7 @@ def gives_codes(node: NodeProto) -> bool:
 
 
 def steps_of(index: Index, output: str, folder: Path) -> Steps | None:
-    """None for a smooth output, and for one in which many jumps add up."""
+    """How an output jumps. None for a smooth one, and for one in which many jumps add up."""
     if (source := source_of(index, output)) is None:
         return None
     if is_op(source, *_FLAT_BETWEEN_STEPS):

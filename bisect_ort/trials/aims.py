@@ -23,7 +23,7 @@ def enter_aims(journal: Journal, options: Options, *, has_test_data: bool) -> No
 
 
 def with_aims_of(options: Options, journal: Path, report: Path) -> Options:
-    """The journals of release 0.1.0 have no aims, so a fallback in the report counts too."""
+    """Adds an earlier run's aims to the options. An older journal has none, so a fallback in the report counts too."""
     keys: set[str] = set()
     with contextlib.suppress(OSError):
         keys = {str(record.get("key")) for record in intact_records(journal.read_bytes())}

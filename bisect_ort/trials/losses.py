@@ -14,7 +14,7 @@ def resets_gpu(target: Target, failure: Failure | None) -> bool:
 
 
 class Losses:
-    """A resumed run counts those in its journal too, so that it makes the same choices as before."""
+    """The resets so far. A resumed run counts those in its journal too, so that it makes the same choices as before."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -29,7 +29,7 @@ class Losses:
 
     @property
     def are_used_up(self) -> bool:
-        """Whether what nobody asked for must risk no more: the trigger, and the suggestion of a fix."""
+        """Whether optional work, which is the trigger and the suggestion of a fix, must risk no further reset."""
         return self.count >= MOST_FOR_A_FAULT * max(self._faults, 1)
 
     @contextlib.contextmanager

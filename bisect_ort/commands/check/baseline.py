@@ -55,7 +55,7 @@ class Baseline:
         return [known for known in self._known if Path(known.model.replace("\\", "/")) == Path(key)]
 
     def excuse(self, checked: Checked) -> None:
-        """A model is known if all its faults are, in no more places, and the search for further ones was finished."""
+        """Marks a model as known if all its faults are, in no more places, and the search for others was finished."""
         entries = self.entries_of(checked.model)
         if not checked.faults or not all(_entries_for(fault, entries) for fault in checked.faults):
             return
@@ -76,7 +76,7 @@ class Baseline:
         return checked.status == "passed" and bool(entries) and all(_would_show(known, checked) for known in entries)
 
     def update(self, results: Sequence[Checked]) -> None:
-        """A model whose check is unfinished keeps its entries as they are."""
+        """Writes the baseline with these results. A model whose check is unfinished keeps its entries as they are."""
         for checked in (each for each in results if each.status == "passed" or each.faults):
             if all(each.work == "hidden_nodes" for each in blocking(checked.unfinished)):
                 self._replace_entries(checked)
@@ -85,7 +85,7 @@ class Baseline:
         write_report(self._path, to_json(_Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: known.model))))
 
     def _replace_entries(self, checked: Checked) -> None:
-        """A failure that stays keeps its note. So does an entry that this check could not have shown."""
+        """Enters a model's faults, each with any note it had. An entry that this check could not have shown stays."""
         old, hides = self.entries_of(checked.model), [each.text for each in blocking(checked.unfinished)]
         self._known = [known for known in self._known if known not in old]
         for fault in checked.faults:
@@ -111,7 +111,7 @@ def _in_further_places(faults: Sequence[FaultRecord], entries: Sequence[Known]) 
 
 
 def _is_accepted(gap: Unfinished, entries: Sequence[Known]) -> bool:
-    """The text counts the nodes that are hidden, so a model that has gained some there is not excused."""
+    """Whether the baseline has these hidden nodes. The text counts them, so a model that gains some is not excused."""
     return gap.work == "hidden_nodes" and any(gap.text in known.hides for known in entries)
 
 

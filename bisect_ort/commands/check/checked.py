@@ -124,7 +124,7 @@ def _failed(task: Task, result: Result, report: Report) -> Checked:
 
 
 def _of_test_data(report: Report, piece: Unfinished) -> FaultRecord:
-    """The user has said what is right, so this is a failure even though no node can be named."""
+    """The record of results that contradict the test data. That is a failure even though no node can be named."""
     message = report.unexpected_outputs or piece.text
     return FaultRecord("Differs from its test data", message, Signature("mismatch", "run"), [], True)
 

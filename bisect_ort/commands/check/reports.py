@@ -68,17 +68,15 @@ def _totals(results: Sequence[Checked]) -> str:
 
 
 def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
-    in_used = sum(any(each.work == "first_session" for each in checked.unfinished) for checked in results)
-    used = (
-        f"{counted(in_used, 'model')} ran in a process that had served another, which can hide a fault of a first "
-        "session. `bisect-ort MODEL` starts a new one."
-    )
     shared = [group for group in groups_of(results) if len(group.models) > 1]
-    return [
-        *(f"Same reason ({_reason(group.fault)}): {', '.join(group.models)}" for group in shared),
-        *(f"Now fixed, and can leave the baseline: {model}" for model in fixed),
-        *[used] * bool(in_used),
-    ]
+    remarks = [f"Same reason ({_reason(group.fault)}): {', '.join(group.models)}" for group in shared]
+    remarks += [f"Now fixed, and can leave the baseline: {model}" for model in fixed]
+    if count := sum(any(each.work == "first_session" for each in checked.unfinished) for checked in results):
+        remarks.append(
+            f"{counted(count, 'model')} ran in a process that had served another, which can hide a fault of a first "
+            "session. `bisect-ort MODEL` starts a new one."
+        )
+    return remarks
 
 
 def as_table(results: Sequence[Checked], fixed: Sequence[str], out: Path) -> str:

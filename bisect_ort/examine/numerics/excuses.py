@@ -39,7 +39,7 @@ def is_discarded(trials: Trials, conviction: Conviction, whole: Case, seen: Diff
 
 
 def _is_usable(difference: Difference) -> bool:
-    """By the output's largest value. Its smallest ones are the very ones that lose precision."""
+    """Whether the error is small beside the output's largest value. Its small values are those that lose precision."""
     return share_of_the_largest(difference) <= BY_NAME[difference.precision].usable
 
 

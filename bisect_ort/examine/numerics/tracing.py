@@ -127,7 +127,8 @@ class Tracer:
         elif conviction.undefined:
             if not is_discarded(trials, conviction, self._own_outputs, traces.largest_seen):
                 return conviction
-            traces.excused.update([conviction.worst.output] * (conviction.undefined in LOSSES_OF_PRECISION))
+            if conviction.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
+                traces.excused.add(conviction.worst.output)
         elif added := outputs_that_made_it(trials, conviction, self._whole):
             traces.made_by_cuts.append((case.operators, added))
             self._never_expose(added)

@@ -54,7 +54,7 @@ class _HarmError(Exception):
 
 
 class OnTarget:
-    """Nothing that has hung, lost the device or run out of memory is tried again.
+    """Runs changed places on the target. Nothing that has hung, lost the device or run out of memory is tried again.
 
     `harmful` lasts for the whole run. It gets the sort of probe that did so, and the operators of a change that was
     refused for it.
@@ -66,7 +66,7 @@ class OnTarget:
         self.has_fixed_sizes = bool(self._target.free_dimensions)  # which the facts of the graph do not know of
 
     def run(self, exercise: Exercise) -> TargetProof:
-        """Raises `NotProvedError` if the change makes a probe fail that did not, or fail without a word."""
+        """Runs every probe. Raises `NotProvedError` if the change breaks one, or turns an error into wrong numbers."""
         empty = [probe for probe in exercise.probes if _is_empty(probe) and not _is_empty(exercise.real)]
         filled = [exercise.real, *(probe for probe in exercise.probes if probe not in empty)]
         proofs = [self._on(exercise, filled, _EMPTY if _is_empty(exercise.real) else _FILLED)]
@@ -138,7 +138,7 @@ class OnTarget:
             return [_Result(harm.failure)] * len(failed)
 
     def _results(self, exercise: Exercise, side: Side, probes: Sequence[Probe]) -> list[_Result]:
-        """All in one session. An error does not say which run it came from, so then each half gets one."""
+        """Runs the probes in one session. An error does not say which run it came from, so then each half gets one."""
         case = _case_of(exercise, side, probes)
         is_comparable = not draws_random_numbers(case)
         trial = Trial(self._target, self._trials.rules.full_seconds, compare=is_comparable, weighing="truth")
@@ -174,7 +174,7 @@ def _is_empty(probe: Probe) -> bool:
 
 
 def _case_of(exercise: Exercise, side: Side, probes: Sequence[Probe]) -> Case:
-    """A size is declared if the model fixes it too, since a provider may then take another path."""
+    """One side as a model. A size is declared if the whole model fixes it, since a provider may take another path."""
     types = {}
     for name in exercise.real.feeds:
         known = exercise.facts.types.get(name, TypeProto())

@@ -89,7 +89,7 @@ class _Prover:
                     self._resized.setdefault(place, []).append(probe)
 
     def on(self, target: OnTarget) -> TargetProof:
-        """The probes are made once more, since those of all places together could fill the memory."""
+        """Runs each place on the target. Its probes are made again, since keeping all of them could fill the memory."""
         proofs = []
         for place, bench, start in self._probed:
             own = self._probes_around(place, start.feeds, with_other_sizes=not target.has_fixed_sizes)
@@ -142,7 +142,7 @@ class _Prover:
 
 
 def _affordable(probes: Iterable[Probe]) -> list[Probe]:
-    """Each once, as far as one session should hold them."""
+    """The distinct probes, up to the bytes that one session should hold."""
     kept, room = dict[Hashable, Probe](), MOST_BYTES_ON_TARGET
     for probe in probes:
         if probe.key not in kept and probe.nbytes <= room:
