@@ -112,7 +112,8 @@ def verification(fix: Fix) -> list[str]:
     if proofs := [made.proof for made in fix.changes if made.proof]:
         proof = Proof.of_all(proofs)
         lines += [_proof(proof), *(_on_target(proof.on_target) if proof.on_target else ())]
-    lines += [*checked.notes, *wording.not_verified(checked.unfinished), " ".join(wording.coverage(checked.coverage))]
+    undone = [each for each in checked.unfinished if each.text not in checked.coverage.notes]
+    lines += [*checked.notes, *wording.not_verified(undone), " ".join(wording.coverage(checked.coverage))]
     if (on_cpu := checked.cpu_nodes) and not fix.moved:
         lines.append(
             f"The provider leaves {counted(len(on_cpu), 'node')} to the CPU provider: {wording.some_of(on_cpu)}."

@@ -7,6 +7,7 @@ import pytest
 
 from bisect_ort.facts.covered import Coverage
 from bisect_ort.facts.fix import Change, Fix, FixVerification, NotShown, Proof, RunTime, TargetProof
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.interfaces import interface_changes
 from bisect_ort.report import fix_wording
 from build_samples import parse
@@ -48,3 +49,12 @@ def test_a_size_that_fails_on_the_target_is_named():
     ran = TargetProof(1, 4, 4, [NotShown("Conv 'c'", "the shape [0, 3]", "it has an error at run there")])
     lines = fix_wording.verification(fix(changes=[Change("a", "", [], proof=Proof(1, 9, ["numpy"], 0, ran))]))
     assert any("Conv 'c' is not shown to work on the target on the shape [0, 3]" in line for line in lines)
+
+
+def test_what_could_not_be_compared_is_said_once():
+    text = "The outputs say little."
+    unfinished = [Unfinished("comparison", text, blocks_a_pass=False), Unfinished("overflow", "Float16 overflows.")]
+    checked = FixVerification("agrees", Coverage([], [], [text]), True, unfinished=unfinished)
+    said = " ".join(fix_wording.verification(Fix([], checked, RunTime())))
+    assert said.count(text) == 1
+    assert "The check is unfinished. Float16 overflows." in said
