@@ -11,6 +11,7 @@ from bisect_ort.remedy.proof.changes import changed_places
 from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.rewrites.registry import REWRITES
 from build_samples import noise, parse
+from helpers import on_release
 
 ELEMENTS = {"float32": "float", "float64": "double"}
 
@@ -95,6 +96,21 @@ BRANCHES = """positive = Abs(X)\n go = Greater(zero, one)
 @pytest.mark.parametrize(("old", "new", "values", "weights", "found_on"), WRONG.values(), ids=WRONG)
 def test_a_change_is_refuted_that_is_wrong(workshop, old, new, values, weights, found_on):
     assert re.search(f"gives .* on .*{found_on}", workshop.proof(*pair(workshop, old, new, values, **weights)))
+
+
+def test_a_change_that_both_evaluators_refute_casts_no_doubt_on_either(workshop):
+    refusal = workshop.proof(*pair(workshop, "Y = Abs(X)", "Y = Neg(X)", noise(6)))
+    assert refusal.endswith("on the model's own values")
+
+
+@on_release("1.24.4")
+def test_a_refusal_names_the_evaluator_that_the_other_contradicts(workshop):
+    """That release's CPU provider takes the end of the rows from the wrong pad."""
+    window = "kernel_shape=[3,2], strides=[2,3]"
+    old = f"Y = AveragePool<{window}, pads=[1,0,1,1], ceil_mode=1, count_include_pad=1>(X)"
+    new = f"padded = Pad(X, pads)\n Y = AveragePool<{window}, pads=[0,0,1,0]>(padded)"
+    cases = pair(workshop, old, new, noise(1, 1, 9, 8), opsets=(19, 19), pads=np.int64([0, 0, 1, 0, 0, 0, 1, 1]))
+    assert workshop.proof(*cases).endswith("finds both equal, so the CPU provider may be what is wrong")
 
 
 @pytest.mark.parametrize(("shape", "holds"), [("1,1,9", True), ("1,1,N", False), ("1,1,-1", False)])

@@ -85,7 +85,26 @@ class Bench:
                         self._settled.add(probe.key)
                 elif not self._is_left_open(probe.feeds, got, want):
                     what = f"gives {wrong}" if got else "no longer runs"
-                    raise NotProvedError(f"{self._name} {what} on {probe.description}")
+                    doubt = self._doubt_about(want[0]) if got and probe.feeds is self._real else ""
+                    raise NotProvedError(f"{self._name} {what} on {probe.description}{doubt}")
+
+    def _doubt_about(self, meaning: Evaluation) -> str:
+        """Says so if another evaluator finds both sides equal on the real values, since the first may be wrong.
+
+        The change is refused all the same: it would alter the numbers that the reference gives for the user's model.
+        """
+        others = (each for each in itertools.chain(*self._all_meanings) if each.evaluator is not meaning.evaluator)
+        for other in others:
+            if (old := self._run([other], [self._real])[0]) and self._are_new_nodes_equal(self._real, old):
+                suspect = meaning.evaluator.title
+                return f", though {other.evaluator.title} finds both equal, so {suspect} may be what is wrong"
+        return ""
+
+    def _are_new_nodes_equal(self, feeds: Feeds, old: Evaluated) -> bool:
+        """Whether the evaluator that gave `old` gives the same for the new nodes."""
+        ways = [way for way in self._all_ways if way.evaluator is old[0].evaluator]
+        new = self._run(ways, [feeds])[0]
+        return new is not None and not self._wrong(feeds, new, old)
 
     @functools.cached_property
     def _way(self) -> Evaluation:
@@ -133,10 +152,8 @@ class Bench:
         for meaning in filter(self._takes_real, itertools.chain(*self._all_meanings)):
             if (old := self._run([meaning], [feeds])[0]) is None:
                 return True
-            if meaning.evaluator is not self._way.evaluator:
-                ways = [way for way in self._all_ways if way.evaluator is meaning.evaluator]
-                if (new := self._run(ways, [feeds])[0]) and not self._wrong(feeds, new, old):
-                    return True
+            if meaning.evaluator is not self._way.evaluator and self._are_new_nodes_equal(feeds, old):
+                return True
         return False
 
     def _wrong_by_every_meaning(self, feeds: Feeds, got: Evaluated, want: Evaluated) -> str | None:
