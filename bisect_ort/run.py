@@ -43,8 +43,7 @@ def run(trials: Trials, subject: Subject, expected: Expectation, options: Option
                     if not options.wants_every_place:
                         break
                     examination.go_on_with(cut_out(trials, fault, findings))
-                if options.wants_every_fault:
-                    examination.finish_behind_faults()
+                examination.finish_behind_faults(wants_every_fault=options.wants_every_fault)
             if findings.faults:
                 if options.wants_fix and not findings.remedies.is_fix_settled:
                     repair(trials, examination, findings.faults, options)

@@ -83,15 +83,19 @@ class Examination:
         """The next fault is looked for in this: what is left of the model without the last one."""
         self._rest = rest
 
-    def finish_behind_faults(self) -> None:
-        """Does on the reference what a fault has kept the examination from: the test data, and float16's range."""
+    def finish_behind_faults(self, *, wants_every_fault: bool) -> None:
+        """Does on the reference what a fault has kept the examination from: the test data, and float16's range.
+
+        Test data is always compared, since a repro or a fix for some other fault must not seem to explain it.
+        """
         trials, subject, findings = self._trials, self._subject, self.findings
         if findings.ending or self._expected.original or not findings.faults:
             return
         if any(fault.reference_failure for fault in findings.faults):
             return
-        findings.leave(*behind_faults(trials, subject))
-        if not any(fault.mismatch for fault in findings.faults):  # a wrong result may be that very overflow
+        are_wrong_results = [fault.mismatch is not None for fault in findings.faults]
+        findings.leave(*behind_faults(trials, subject, does_target_run=all(are_wrong_results)))
+        if wants_every_fault and not any(are_wrong_results):  # a wrong result may be that very overflow
             findings.leave(*unsettled_overflow(trials, subject.untouched.with_runs(self.first_inputs.runs)))
 
     def __iter__(self) -> Iterator[Fault]:

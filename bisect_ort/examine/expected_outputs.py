@@ -111,9 +111,23 @@ def _beyond_rounding(
     ]
 
 
-def behind_faults(trials: Trials, subject: Subject) -> list[Unfinished]:
-    """Compares the reference's results with the test data, for a model whose fault spoils those of the target."""
+def behind_faults(trials: Trials, subject: Subject, *, does_target_run: bool) -> list[Unfinished]:
+    """Compares the reference's results with the test data, for a model whose fault spoils those of the target.
+
+    The reference may be the side that is wrong, so a target that runs and meets the test data has the last word.
+    """
     if not any(subject.inputs.expected) or why_not_comparable(trials, subject) or not trials.has_reference:
         return []
-    outputs = trials.record(case_of_test_data(subject))
-    return meet_test_data(trials, subject, outputs).unfinished if outputs else []
+    case = case_of_test_data(subject)
+    if not (outputs := trials.record(case)):
+        return []
+    met = meet_test_data(trials, subject, outputs)
+    if met.contradiction and does_target_run and _is_met_on_target(trials, subject):
+        return []
+    return met.unfinished
+
+
+def _is_met_on_target(trials: Trials, subject: Subject) -> bool:
+    case, threshold = case_of_test_data(subject), suspicious(trials.rules.tolerance, at_least=EXPECTED_TOLERANCE)
+    got = trials.record_on_target(case, subject.target, trials.rules.full_seconds)
+    return got is not None and threshold.worst(trials.differences(case, got, subject.inputs.expected)) is None

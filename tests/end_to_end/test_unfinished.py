@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 
@@ -102,6 +103,27 @@ def test_a_workaround_must_hold_on_every_set_of_generated_inputs(other_branch, h
     result = reduce(parse(text, start=noise(6), vector=noise(4), **RELU_CLIP))
     assert (result.faults[0].workaround is not None) == has_workaround
     assert ("fails in a new way" in result.summary) != has_workaround
+
+
+@pytest.mark.slow
+@on_release("1.32.0")
+@pytest.mark.parametrize(("expected", "unfinished"), [([9, 9], ["test_data"]), ([1, 1], [])])
+def test_the_fix_for_another_fault_does_not_seem_to_explain_the_test_data(expected, unfinished):
+    model = parse(f"g (float[2] X) => (float[2] Y) {{ {relu_clip_nodes('X', 'Y')} }}", **RELU_CLIP)
+    result = reduce(with_test_data(model, [1, 1], expected), fix=True)
+    assert result.fixed
+    assert [each.work for each in result.unfinished] == unfinished
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_data_right", [True, False])
+def test_an_open_result_hides_no_wrong_test_data_and_the_reference_does_not_contradict_right_data(is_data_right):
+    model = parse("g (float[4, 8] X) => (float[4, 3] Y) { Y, I = TopK<sorted=0>(X, k) }", k=np.int64([3]))
+    given = noise(4, 8)
+    (got,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"X": given})
+    result = reduce(with_test_data(model, given, got if is_data_right else got + 99), reference="onnx")
+    assert result.status == "reduced"
+    assert ("differs from its test data" in result.summary) != is_data_right
 
 
 @pytest.mark.slow
