@@ -124,9 +124,10 @@ def _read_folder(folder: Path, model: ModelProto, notice: Notice) -> list[Run]:
             inputs = by_name(model, arrays, str(each), notice_once)
             if inputs:
                 notice_once(f"Read {listed([repr(name) for name in inputs])} from the .npy files in {each}.")
+        if declared and not inputs:
+            nor_in_a_set = ", in itself or in test_data_set_0" if each == folder else ""
+            raise BadInputError(f"{each} has no input_0.pb and no .npy files{nor_in_a_set}.")
         runs.append(Run(inputs, outputs))
-    if declared and not all(run.inputs for run in runs):
-        raise BadInputError(f"{folder} has no input_0.pb and no .npy files, in itself or in test_data_set_0.")
     return runs
 
 
