@@ -1,6 +1,6 @@
 """The order of the work. The steps enter what they learn in the findings, and only the publisher writes."""
 
-from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix
+from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix, with_evident_cause
 from bisect_ort.diagnose.placement.fallbacks import faults_and_fallbacks, note_placement
 from bisect_ort.examine.examine import Examination, examine
 from bisect_ort.examine.expectation import Expectation
@@ -86,7 +86,7 @@ def _pursue_faults_behind(trials: Trials, findings: Findings) -> None:
         if findings.number_of(fault):
             findings.add_places(fault)
         elif (fault := confirm(trials, fault)).repro:
-            diagnose(trials, findings.add(fault), findings.update)
+            diagnose(trials, findings.add(with_evident_cause(fault)), findings.update)
         findings.take_from_behind(fault)
 
 
@@ -99,5 +99,5 @@ def _pursue(trials: Trials, fault: Fault, findings: Findings, options: Options) 
     if findings.number_of(fault) or (findings.faults and not options.wants_every_fault):
         findings.add_places(fault)
         return fault
-    fault = findings.add(confirm(trials, fault, findings.keep))
+    fault = findings.add(with_evident_cause(confirm(trials, fault, findings.keep)))
     return diagnose(trials, fault, findings.update) if options.diagnose and not fault.is_stopped else fault

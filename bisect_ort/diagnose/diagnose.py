@@ -46,6 +46,16 @@ def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     return fault
 
 
+def with_evident_cause(fault: Fault) -> Fault:
+    """Adds the cause if it takes no trial: a result that ONNX leaves open.
+
+    A limit or `--no-diagnose` would otherwise leave a bug report against an innocent provider.
+    """
+    if fault.repro and fault.mismatch and fault.mismatch.undefined:
+        return replace(fault, diagnosis=conclude(fault, Evidence()))
+    return fault
+
+
 def _diagnosed_fallback(trials: Trials, fault: Fault, keep: Keep) -> Fault:
     """The trigger stands without a twin, since a provider may take a form and then get it wrong."""
     fault, taken = diagnose_fallback(trials, fault)

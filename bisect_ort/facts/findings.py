@@ -166,7 +166,10 @@ class Findings:
                 text = "A limit was reached before it was known which nodes the provider leaves to the CPU provider."
                 self.leave(Unfinished("further_faults", text, options.no_cpu_fallback, is_at_a_limit=True))
             return
-        if not self.faults[-1].is_stopped and options.diagnose and (self.is_searched or phase == "diagnose"):
+        if self.faults[-1].is_stopped:
+            if options.diagnose and not self.faults[-1].conversion:  # that comes with its cause
+                self._stop_short_of(*_LEFT_IN_PHASE["diagnose"])
+        elif options.diagnose and (self.is_searched or phase == "diagnose"):
             self._stop_short_of(*_LEFT_IN_PHASE.get(phase, ("workaround", "a workaround was looked for")))
         if options.wants_every_place and not self.is_searched:
             self.leave(Unfinished("further_faults", _FURTHER_FAULTS, is_at_a_limit=True))

@@ -40,6 +40,10 @@ from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
 
 MOST_ATTEMPTS_FOR_A_FAULT, MOST_ATTEMPTS = 6, 40  # on the whole model
+_STILL_OPEN = (
+    "It gives the reference's choice of a result that ONNX leaves open. Another device or release may choose "
+    "otherwise, so mend the model too, as the cause says."
+)
 
 
 def repair(trials: Trials, examination: Examination, known: Sequence[Fault], options: Options) -> None:
@@ -232,6 +236,8 @@ class _Search:
                 return Refused("passes with those nodes still on the provider, which is no detour")
             checked = as_checked(self._trials, candidate, verified)
             time = measure_time(self._trials, candidate, draft.case.runs[-1])
+        if any(fault.mismatch and fault.mismatch.undefined and fault.blame == "model" for fault in self._met):
+            checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
         pairs = zip(self._subject.case.model.graph.input, draft.case.model.graph.input, strict=False)
         shapes = {new.name: shape_of(new.type) or [] for old, new in pairs if old.type != new.type}
         restoration = self._restoring.achieved(verified, folder) if self._restoring else None
