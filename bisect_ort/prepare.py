@@ -134,6 +134,7 @@ def _load_subject(
         environment=environment,
         scratch=scratch,
         has_external_data=loaded.has_external_data,
+        has_test_data_beside=any(path.parent.glob("test_data_set_[0-9]*/output_*.pb")),
     )
 
 

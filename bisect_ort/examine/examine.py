@@ -46,6 +46,11 @@ _IN_A_USED_PROCESS = Unfinished(
     "It ran in a process that had served another model, which can hide a fault of a first session.",
     blocks_a_pass=False,
 )
+_TEST_DATA_NOT_USED = Unfinished(
+    "test_data",
+    "The test data beside the model was not used. To compare its outputs, give the model's folder as --inputs.",
+    blocks_a_pass=False,
+)
 _ONLY_IN_PARTS = (
     "Rounding or chance alone changes its output, and it is slow here. So it was run on one set of inputs, and is "
     "verified by the proofs and by a check of each of its parts."
@@ -310,7 +315,7 @@ def _refuse_if_not_wanted(trials: Trials, fault: Fault) -> None:
 def _with_test_data(trials: Trials, subject: Subject, passes: Passes) -> Passes:
     """With how the target differs from the outputs that came with the inputs."""
     if not any(subject.inputs.expected):
-        return passes
+        return passes.leaving(_TEST_DATA_NOT_USED) if subject.has_test_data_beside else passes
     if obstacle := why_not_comparable(trials, subject):
         return passes.leaving(obstacle)
     if (got := trials.record_on_target(case_of_test_data(subject), subject.target, trials.rules.full_seconds)) is None:

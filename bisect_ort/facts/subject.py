@@ -38,6 +38,7 @@ class Subject:
     scratch: Path  # for the files that are made of it, until they are published
     is_in_a_used_process: bool = False  # its first trial runs in a worker that has served another model
     has_external_data: bool = False
+    has_test_data_beside: bool = False  # with outputs, whether or not the inputs were taken from there
     resume_command: str | None = None  # goes on with this run; None if the model or its inputs came from memory
     is_users_own: bool = True
 

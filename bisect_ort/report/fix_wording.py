@@ -2,6 +2,7 @@
 
 from bisect_ort.facts.covered import AGREEMENT_WORDS
 from bisect_ort.facts.fix import Change, Fix, FixVerification, NoFix, NotShown, Proof, SuggestedFix, TargetProof
+from bisect_ort.facts.unfinished import is_contradiction
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.report import conversion_wording, mismatch_wording, wording
 from bisect_ort.report.schema import Report
@@ -9,6 +10,7 @@ from bisect_ort.units import counted, format_duration, listed
 
 _NOTABLY_SLOWER = 1.2
 _UNSTABLE = "It is numerically unstable: rounding alone changes its output grossly, so that could not be checked."
+_AGAINST_TEST_DATA = "It gives the reference's results, and those differ from the test data."
 
 
 def next_step(report: Report) -> list[str]:
@@ -40,12 +42,16 @@ def claim(report: Report) -> str:
     """Completes a sentence that starts with the fixed model's path."""
     assert report.fix
     where = "the --test command" if report.test_command else f"on the {wording.provider_name(report)} provider"
-    is_unstable = report.fix.verification.agreement == "unstable"
-    if is_unstable or report.fix.restoration:
+    caveats = []
+    if report.fix.verification.agreement == "unstable":
+        caveats.append(_UNSTABLE)
+    if any(map(is_contradiction, report.unfinished)):
+        caveats.append(_AGAINST_TEST_DATA)
+    if caveats or report.fix.restoration:
         does = f"runs {'with ' * bool(report.test_command)}{where}"
     else:
         does = f"passes {where}"
-    return f"{does}, {_interface(report.fix, report.model)}." + f" {_UNSTABLE}" * is_unstable
+    return " ".join([f"{does}, {_interface(report.fix, report.model)}.", *caveats])
 
 
 def _interface(fix: Fix, model: str) -> str:

@@ -113,6 +113,32 @@ def test_the_fix_for_another_fault_does_not_seem_to_explain_the_test_data(expect
     result = reduce(with_test_data(model, [1, 1], expected), fix=True)
     assert result.fixed
     assert [each.work for each in result.unfinished] == unfinished
+    headline = next(line for line in result.summary.splitlines() if line.startswith("Fixed"))
+    assert ("differ from the test data" in headline) == ("passes" not in headline) == bool(unfinished)
+
+
+def test_a_pass_names_test_data_that_it_has_not_used():
+    folder = with_test_data(parse("g (float[2] X) => (float[2] Y) { Y = Neg(X) }"), [1, 2], [5, 5])
+    result = reduce(f"{folder}/model.onnx")
+    assert result.status == "passes"
+    assert "The test data beside the model was not used" in result.summary
+
+
+def test_the_set_of_test_data_that_lacks_its_inputs_is_named():
+    folder = with_test_data(parse("g (float[2] X) => (float[2] Y) { Y = Neg(X) }"), [1, 2], [-1, -2])
+    Path(folder, "test_data_set_1").mkdir()
+    with pytest.raises(bisect_ort.BadInputError, match="test_data_set_1 has no input_0"):
+        reduce(folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings", [{"diagnose": False}, {"max_trials": 16}])
+def test_an_open_result_gets_no_bug_report_without_a_diagnosis(settings):
+    model = parse("g (float[4, 8] X) => (float[4, 3] Y) { Y, I = TopK<sorted=0>(X, k) }", k=np.int64([3]))
+    result = reduce(model, reference="onnx", **settings)
+    assert report_in()["diagnosis"]["blame"] == "model"
+    assert "This is no report for ONNX Runtime" in Path("out/issue.md").read_text(encoding="utf-8")
+    assert ("diagnosis" in [each.work for each in result.unfinished]) == ("max_trials" in settings)
 
 
 @pytest.mark.slow

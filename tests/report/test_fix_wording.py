@@ -18,7 +18,7 @@ def fix(agreement="agrees", changes=(), **fields):
 
 
 def headline(made):
-    return fix_wording.claim(SimpleNamespace(fix=made, test_command=["run"], model="model.onnx"))
+    return fix_wording.claim(SimpleNamespace(fix=made, test_command=["run"], model="model.onnx", unfinished=[]))
 
 
 @pytest.mark.parametrize(
