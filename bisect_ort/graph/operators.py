@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.walk import all_nodes, bodies_of, graphs_in, is_constant, is_op, nodes_in
+from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, is_op, nodes_in, nodes_in_bodies
 
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 _MARKS_OF_QUANTIZING = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
@@ -101,7 +101,7 @@ def random_nodes(index: Index) -> set[int]:
     return {
         position
         for position, node in enumerate(index.nodes)
-        if is_random(node) or any(is_random(inner) for body in bodies_of(node) for inner in nodes_in(body))
+        if is_random(node) or any(map(is_random, nodes_in_bodies(node)))
     }
 
 

@@ -11,7 +11,7 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.messages import parse_message
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.types import shape_of, types_in
-from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.graph.walk import nodes_in_bodies
 from bisect_ort.inputs.axes import Axis, Role
 from bisect_ort.inputs.maker import Maker, Recipe
 from bisect_ort.units import listed
@@ -42,9 +42,7 @@ def read_complaint(maker: Maker, failure: Failure) -> Complaint:
     cause, index = parse_message(failure.message), Index(maker.model.graph)
     identity = (failure.kind, cause.op_type, cause.node_name, re.sub(r"\d+", "", cause.sentence))
     nodes = [
-        (position, node)
-        for position, owner in enumerate(index.nodes)
-        for node in (*(inner for body in bodies_of(owner) for inner in nodes_in(body)), owner)
+        (position, node) for position, owner in enumerate(index.nodes) for node in (*nodes_in_bodies(owner), owner)
     ]
     named = [at for at, (_, node) in enumerate(nodes) if (node.op_type, node.name) == (cause.op_type, cause.node_name)]
     if not named:

@@ -15,7 +15,7 @@ from bisect_ort.failure.thresholds import Weighing, severity, suspicious
 from bisect_ort.graph.case import Case, Feeds, Value
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing, quantized_values
-from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.graph.walk import nodes_in_bodies
 from bisect_ort.rounding.doubts import Doubt, Output
 from bisect_ort.rounding.noise import Draw
 from bisect_ort.rounding.nudging import Nudger, format_of
@@ -99,7 +99,7 @@ def _doubts_about(case: Case, results: Results, lowered: Precision | None) -> li
 
 def _nodes_above(index: Index, name: str) -> int:
     nodes = [index.nodes[position] for position in index.ancestors([name])]
-    return len(nodes) + sum(1 for node in nodes for body in bodies_of(node) for _ in nodes_in(body))
+    return len(nodes) + sum(1 for node in nodes for _ in nodes_in_bodies(node))
 
 
 def _rounds_to_codes(node: NodeProto) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from onnx import NodeProto
 
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.graph.walk import nodes_in_bodies
 
 _LONGEST_NAME = 500
 
@@ -25,7 +25,7 @@ def _nodes_within(index: Index) -> Iterator[tuple[int, NodeProto]]:
     """From the last to the first, each with the position of the node that it is, or that it lies in."""
     for position in reversed(index.operators):
         node = index.nodes[position]
-        for inner in (node, *(nested for body in bodies_of(node) for nested in nodes_in(body))):
+        for inner in (node, *nodes_in_bodies(node)):
             yield position, inner
 
 
