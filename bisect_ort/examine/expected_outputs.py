@@ -48,7 +48,7 @@ def meet_test_data(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> Me
     it is no agreement.
     """
     case, tolerance = case_of_test_data(subject), trials.rules.tolerance
-    threshold = suspicious(tolerance, at_least=EXPECTED_TOLERANCE)
+    threshold = _threshold(trials)
     differing = list(filter(threshold.is_met_by, trials.differences(case, got, subject.inputs.expected)))
     by_chance = _differing_by_chance(subject, differing)
     suspects = [each for each in differing if each not in by_chance]
@@ -118,8 +118,7 @@ def behind_faults(trials: Trials, subject: Subject, *, does_target_run: bool) ->
     """
     if not any(subject.inputs.expected) or why_not_comparable(trials, subject) or not trials.has_reference:
         return []
-    case = case_of_test_data(subject)
-    if not (outputs := trials.record(case)):
+    if not (outputs := trials.record(case_of_test_data(subject))):
         return []
     met = meet_test_data(trials, subject, outputs)
     if met.contradiction and does_target_run and _is_met_on_target(trials, subject):
@@ -128,6 +127,12 @@ def behind_faults(trials: Trials, subject: Subject, *, does_target_run: bool) ->
 
 
 def _is_met_on_target(trials: Trials, subject: Subject) -> bool:
-    case, threshold = case_of_test_data(subject), suspicious(trials.rules.tolerance, at_least=EXPECTED_TOLERANCE)
+    """Whether the target's results are within the tolerance of the test data, with no allowance for rounding."""
+    case = case_of_test_data(subject)
     got = trials.record_on_target(case, subject.target, trials.rules.full_seconds)
-    return got is not None and threshold.worst(trials.differences(case, got, subject.inputs.expected)) is None
+    return got is not None and _threshold(trials).worst(trials.differences(case, got, subject.inputs.expected)) is None
+
+
+def _threshold(trials: Trials) -> Threshold:
+    """The difference from the test data above which a result is looked into."""
+    return suspicious(trials.rules.tolerance, at_least=EXPECTED_TOLERANCE)

@@ -80,7 +80,8 @@ class _Inquiry:
         subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
         self._off_target = subject.script.off_target if subject.script else frozenset()
         self._index = Index(self._whole.model.graph)
-        self._is_by_chance = worst.output in random_values(self._index)
+        self._random_values = random_values(self._index)
+        self._is_by_chance = worst.output in self._random_values
         signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
         seconds = trials.rules.seconds_for_slices(suspicion.seen.seconds)
         self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
@@ -157,8 +158,8 @@ class _Inquiry:
         return verdict is Verdict.SAME
 
     def _take_allowance_from(self, seen: Observation) -> None:
-        by_chance = random_values(self._index)
-        self._weighed = [each for each in seen.differences or () if each.allowance and each.output not in by_chance]
+        weighed = (each for each in seen.differences or () if each.allowance)
+        self._weighed = [each for each in weighed if each.output not in self._random_values]
         own = (each for each in self._weighed if (each.output, each.run) == (self._worst.output, self._worst.run))
         self._worst = self._beyond_allowance() or next(own, self._worst)
 
