@@ -71,7 +71,7 @@ def _without_fault(trials: Trials, fault: Fault, others: Sequence[OtherPlace]) -
 
 
 def _apart_from(index: Index, culprits: frozenset[str], kept: list[int]) -> list[int]:
-    """The kept nodes that are not below the culprits. Those have no real values, and made-up ones could fail too."""
+    """The kept nodes, without those below the culprits, which have no real values and could fail on made-up ones."""
     below = set(culprits)
     for position in index.operators:
         if not below.isdisjoint(index.reads[position]):

@@ -89,9 +89,10 @@ class Bench:
                     raise NotProvedError(f"{self._name} {what} on {probe.description}{doubt}")
 
     def _doubt_about(self, meaning: Evaluation) -> str:
-        """Says so if another evaluator finds both sides equal on the real values, since the first may be wrong.
+        """A clause for the refusal if another evaluator finds both sides equal on the real values, else no text.
 
-        The change is refused all the same: it would alter the numbers that the reference gives for the user's model.
+        The evaluator of `meaning` may then be wrong. The change is refused all the same, since it would alter the
+        numbers that the reference gives for the user's model.
         """
         others = (each for each in itertools.chain(*self._all_meanings) if each.evaluator is not meaning.evaluator)
         for other in others:
