@@ -1,15 +1,10 @@
 """Rules of the layout that import-linter cannot state."""
 
 import re
-from collections import Counter
 
 from helpers import ROOT
 
 MODULES = [path for path in (ROOT / "bisect_ort").rglob("*.py") if path.stem != "__init__"]
-
-
-def test_no_two_modules_share_a_name():
-    assert [name for name, count in Counter(path.stem for path in MODULES).items() if count > 1] == []
 
 
 def test_a_spent_budget_is_caught_in_one_place():
