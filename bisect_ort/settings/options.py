@@ -180,7 +180,7 @@ class Options:
     )] = True
     # fmt: on
 
-    # No user sets this. For a baseline, `check` finds every fault, and the first keeps the folder that it has alone.
+    # Set by `check --baseline`, not by users. It finds every fault as --all does, but keeps the usual folder layout.
     has_baseline: bool = False
 
     def __post_init__(self) -> None:
@@ -243,7 +243,7 @@ SETTINGS: dict[str, Setting] = {each.name: get_args(each.type)[1] for each in fi
 
 
 def options_from(given: Mapping[str, Any]) -> Options:
-    """Checks the names and types of settings that someone wrote. None means the default."""
+    """Returns the `Options` for settings that a user wrote, checking names and types. None means the default."""
     values = {}
     for name, value in given.items():
         if value is not None:

@@ -1,4 +1,4 @@
-"""Owns the best case so far. Passes propose, and the problem decides."""
+"""Holds the smallest failing case so far. Passes propose, and the problem decides."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -17,18 +17,18 @@ Record = Callable[[Case], list[Feeds] | None]
 
 @dataclass(frozen=True)
 class Traits:
-    """What a search may know about the failure."""
+    """The properties of the failure that searches and passes adapt to."""
 
-    message: str = ""  # empty where the blamed node cannot be trusted
-    at_creation: bool = False
-    is_costly: bool = False
-    # The reference fails too and there is no message, so nothing would expose a look-alike that an edit made.
+    message: str = ""  # the error text; empty if the node that it names cannot be trusted
+    at_creation: bool = False  # the session fails before it sees any input
+    is_costly: bool = False  # each failure is slow or harmful, as a hang or a lost GPU is
+    # The reference fails too and there is no message, so a new bug that an edit made would pass for the user's.
     is_blind: bool = False
-    hides_values: bool = False
+    hides_values: bool = False  # --anonymize: replace as many of the user's values as possible
 
 
 def size_of(case: Case) -> tuple[int, ...]:
-    """One order for every pass, so that reduction ends."""
+    """Returns the key by which cases are ordered, smallest first. All passes share it, so that reduction ends."""
     real = sum(tensor.name not in case.synthetic for tensor in data_tensors(case))
     dynamic = sum(not isinstance(size, int) for v in case.model.graph.input for size in shape_of(v.type) or [])
     return case.node_count, len(case.runs), case.element_count, real, dynamic, len(case.serialized)
@@ -56,7 +56,7 @@ class Problem:
     costly_misses: int = 0  # candidates that crashed, hung or ran out of memory, where the fault itself does not
 
     def probe(self, case: Case | None) -> Verdict:
-        """Judges a slice, and keeps it if it fails the same way and is smaller."""
+        """Tries a slice and returns the verdict. The slice becomes `best` if it fails alike and is smaller."""
         if case is None or self._loses_anchor(case):
             return Verdict.INVALID
         verdict = self.judge(case)
@@ -65,11 +65,14 @@ class Problem:
         return verdict
 
     def consider(self, case: Case | None) -> bool:
-        """Tries an edit that should make the case smaller."""
+        """Tries an edit, unless it makes the case no smaller. Returns whether it became `best`."""
         return case is not None and self._is_smaller(case) and self.consider_any(case)
 
     def consider_any(self, case: Case) -> bool:
-        """Tries an edit whatever its size. An edit must not break a model that was sound."""
+        """Tries an edit of any size, and returns whether it became `best`.
+
+        An edit that breaks a valid model is refused without a trial, since it could fail for a reason of its own.
+        """
         if case.may_infer and not is_valid(case.model) and is_valid(self.best.model):
             return False
         if self._loses_anchor(case) or self._leaves_a_domain(case) or self._grows_a_tensor(case):

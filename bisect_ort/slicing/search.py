@@ -1,6 +1,8 @@
-"""Finds a small failing set of nodes: the shortest failing prefix, then its end, then delta debugging.
+"""Finds a small set of nodes that fails.
 
-If the error names a node, its neighbourhood is tried first, which takes no large trial.
+A binary search finds the shortest failing prefix of the graph. Growing neighbourhoods of its last node are then tried
+until one fails, and delta debugging trims that. If the error names a node, its neighbourhood is tried first, which
+saves the trials of large prefixes.
 """
 
 import bisect
@@ -16,12 +18,14 @@ from bisect_ort.slicing.sequences import doubling, minimize, shortest_failing_pr
 from bisect_ort.trials.verdict import Verdict
 
 LOCAL = 32  # more nodes than any fused pattern has
-WORTH_SCOUTING = 400  # nodes: from here on, a prefix takes ORT long enough to load
+WORTH_SCOUTING = 400  # nodes: from here on, ORT loads a prefix so slowly that a guess pays
 _SHARE_WHEN_COSTLY = 1 / 8
 _AFTER_A_NAMED_NODE = 8  # a fused node is named after one of its parts, which need not be the last
 
 
 class Builder(Protocol):
+    """Turns sets of nodes into cases. `Slicer` does so for the main graph, and `BodySlicer` for a body."""
+
     @property
     def index(self) -> Index: ...
 
@@ -34,19 +38,23 @@ class Builder(Protocol):
 
 @dataclass(frozen=True)
 class Anchor:
-    """The prefix through this node fails, and the prefix before it does not."""
+    """The node around which the search looks: the last one of the shortest failing prefix, or the one named."""
 
     position: int
-    nearest_first: list[int]  # that prefix
+    nearest_first: list[int]  # the nodes that may be needed with it, by their distance from it
 
 
 def search(problem: Problem, builders: Sequence[Builder]) -> None:
+    """Reduces `problem.best` to a few failing nodes of the graph that `builders` cut."""
     if not around_named_node(problem, builders[0]):
         close_in(problem, builders, find_anchor(problem, builders[0]))
 
 
 def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
-    """A few nodes that fail, among them the one that the message names, without which they do not."""
+    """Searches the neighbourhood of the node that the error names, and returns the failing nodes.
+
+    Returns None if no node is named, if nothing near it fails, or if its neighbours also fail without it.
+    """
     index = builder.index
     if (named := named_node(index, problem.traits.message)) is None:
         return None
@@ -65,9 +73,11 @@ def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
 def find_anchor(
     problem: Problem, builder: Builder, *, near: int | None = None, may_scout: bool = True, tries_singly: bool = False
 ) -> Anchor:
-    """A guess only chooses the first probes, so a wrong one costs a few trials and misleads nothing.
+    """Finds the last node of the shortest failing prefix by binary search.
 
-    With `tries_singly`, the last few suspects are tried alone. That takes more passes, but only one more failure.
+    The search starts at a guess: `near`, a node that the error mentions, or what `_scout` finds. A wrong guess costs a
+    few trials and does not change the result. With `tries_singly`, the last few suspects are tried one by one, which
+    takes more passing trials but only one more failing one.
     """
     nodes = builder.index.frugal_order
 
@@ -96,7 +106,10 @@ def find_anchor(
 
 
 def _scout(problem: Problem, builder: Builder) -> int | None:
-    """Guesses the shortest failing prefix. What has passed is left out, so each probe is half the size of the last."""
+    """Guesses the length of the shortest failing prefix.
+
+    Nodes that have passed are left out, so each trial is half the size of the last.
+    """
     nodes = builder.index.frugal_order
     passing, failing = 0, len(nodes)
     while failing - passing > 1:
@@ -108,7 +121,7 @@ def _scout(problem: Problem, builder: Builder) -> int | None:
 
 
 def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit: int) -> list[int] | None:
-    """Growing neighbourhoods of the anchor, until one fails."""
+    """Tries neighbourhoods of the anchor that double from `start` to `limit` nodes. Returns the first to fail."""
     sizes = list(doubling(start, min(limit, len(anchor.nearest_first))))
     builder.record_for((anchor.nearest_first[:size] for size in sizes if size <= LOCAL), anchor.position)
     for size in sizes:
@@ -118,7 +131,7 @@ def gallop(problem: Problem, builder: Builder, anchor: Anchor, start: int, limit
 
 
 def trim(problem: Problem, builder: Builder, nodes: Sequence[int]) -> list[int]:
-    """Keeps the first node, and of the others those that the failure needs."""
+    """Returns the first of `nodes`, and those of the others that the failure needs."""
     rest = minimize(
         nodes[1:],
         lambda kept: problem.probe(builder.build([nodes[0], *kept])) is Verdict.SAME,
@@ -128,7 +141,10 @@ def trim(problem: Problem, builder: Builder, nodes: Sequence[int]) -> list[int]:
 
 
 def close_in(problem: Problem, builders: Sequence[Builder], anchor: Anchor) -> list[int]:
-    """Every way of cutting gets a try near the anchor before the faithful one goes far."""
+    """Returns a small failing set of nodes around the anchor.
+
+    Every builder is tried on small neighbourhoods before the first one, which changes least, is tried on large ones.
+    """
     for number, builder in enumerate(builders):
         if nodes := gallop(problem, builder, anchor, LOCAL // 4 if number else 1, LOCAL):
             return trim(problem, builder, nodes)

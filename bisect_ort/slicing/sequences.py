@@ -1,4 +1,4 @@
-"""Searches over plain sequences. They know no format."""
+"""Delta debugging and binary searches over plain sequences. Nothing here knows about ONNX."""
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
@@ -22,9 +22,9 @@ def minimize(
     allow_empty: bool = True,
     expect: Callable[[Iterator[list[T]]], None] = _unheeded,
 ) -> list[T]:
-    """Delta debugging: a subsequence that `accept` takes, from which no single item can go. Later items go first.
+    """Returns a subsequence that `accept` takes and from which no single item can go, by delta debugging.
 
-    Before each candidate, `expect` is told those that follow if it is refused.
+    Later items are removed first. Before each candidate is tried, `expect` is told those that follow if it is refused.
     """
     kept = list(items)
     if kept and allow_empty and accept([]):
@@ -57,11 +57,11 @@ def shortest_failing_prefix(
     expect: Callable[[Iterator[int]], None] = _unheeded,
     shortcut: Callable[[int, int], int | None] = lambda passing, failing: None,
 ) -> int:
-    """The whole fails. Finds a length that fails while the one before it does not.
+    """Returns a length whose prefix fails while the next shorter one does not. The whole must be known to fail.
 
-    A cut through a fused pattern can give another failure, so such a cut is moved. Each probe goes `share` of the
-    way into the unknown range: a small share makes most probes pass, which pays when failures are expensive.
-    `shortcut` is shown the range before each probe, and may end the search with an answer of its own.
+    A cut through a fused pattern can give another failure, so such a cut is moved. Each probe goes `share` of the way
+    into the unknown range: a small share makes most probes pass, which pays when failures are expensive. `shortcut` is
+    shown the range before each probe, and may end the search with an answer of its own.
     """
     passing, failing = 0, length
     moving_helps = True
@@ -71,7 +71,7 @@ def shortest_failing_prefix(
         passing, failing = (passing, size) if verdict is Verdict.SAME else (size, failing)
 
     def sizes_after(size: int, limit: int) -> Iterator[int]:
-        """The probes to come, for as long as all pass."""
+        """Yields the lengths that are probed next if every probe passes."""
         while limit - size > 1:
             yield (size := size + max(1, int((limit - size) * share)))
 
@@ -95,7 +95,7 @@ def shortest_failing_prefix(
 
 
 def doubling(start: int, limit: int) -> Iterator[int]:
-    """start, twice that, and so on, ending with `limit` itself."""
+    """Yields `start`, twice that, and so on, ending with `limit` itself."""
     while start < limit:
         yield start
         start *= 2
@@ -103,7 +103,10 @@ def doubling(start: int, limit: int) -> Iterator[int]:
 
 
 def last_that_holds(items: Sequence[T], holds: Callable[[T], bool]) -> T:
-    """The first item is known to hold and the last not to. The search starts at the end, where trials are cheap."""
+    """Returns the last item for which `holds` is true, given that it is true of the first and false of the last.
+
+    The search starts at the end, where trials are cheap.
+    """
     last = len(items) - 1
     good, bad = 0, last
     for step in doubling(1, last):

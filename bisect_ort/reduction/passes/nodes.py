@@ -1,4 +1,4 @@
-"""Removes nodes and runs."""
+"""Passes that remove nodes and runs."""
 
 from dataclasses import replace
 
@@ -9,12 +9,16 @@ from bisect_ort.trials.verdict import Verdict
 
 
 def drop_runs(problem: Problem) -> None:
+    """Removes the runs that the failure does not need."""
     case = problem.best
     minimize(case.runs, lambda kept: problem.consider(case.with_runs(kept)), allow_empty=False)
 
 
 def remove_nodes(problem: Problem) -> None:
-    """Other passes open new cuts, as when a dropped output frees its producer."""
+    """Removes nodes by delta debugging, with each way of cutting in turn until one makes progress.
+
+    This is worth repeating after other passes, which open new cuts: a dropped output frees its producer, for example.
+    """
     start = problem.best
     slicers = slicers_for(problem, start)
     for slicer in [
