@@ -38,13 +38,13 @@ from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.session import choose_target
 from bisect_ort.trials.aims import enter_aims
-from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.budget import Limits
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.keys import identity_of
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
-from bisect_ort.trials.trials import Trials
 
 ORIGINAL_WEIGHTS_FILE = "original-weights.bin"
 
@@ -81,11 +81,11 @@ def prepare_and_run(
         if len(journal):
             listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
         enter_aims(journal, options, has_test_data=any(subject.inputs.expected))
-        budget = Budget(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
+        limits = Limits(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
         rules = rules_for(subject.case, options, launcher.memory_limit)
         try:
-            trials = Trials(backends, rules, journal, listener, budget, started)
-            result = run(trials, subject, expected, options, workspace)
+            harness = Harness(backends, rules, journal, listener, limits, started)
+            result = run(harness, subject, expected, options, workspace)
         except BisectError:
             if not options.resume and workspace.holds_no_case():
                 journal.discard()  # it would only make the corrected command ask for --overwrite

@@ -17,10 +17,10 @@ from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.budget import Limits
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Observation, Run
-from bisect_ort.trials.trials import Trials
 from in_memory import PROVIDER, error, subject_of
 
 
@@ -91,9 +91,9 @@ def run_on_choosy(workshop, case, leaves, fails_on=lambda offered: False, **sett
     options = Options(overwrite=True, **settings)
     runner = ChoosyRunner(workshop.backends.runner, leaves, fails_on)
     backends = replace(workshop.backends, runner=runner, newer_releases=tuple)
-    budget = Budget(max_trials=options.max_trials or float("inf"))
-    trials = Trials(backends, rules_for(case, options, 2**40), Journal(), Listener(), budget)
+    limits = Limits(max_trials=options.max_trials or float("inf"))
+    harness = Harness(backends, rules_for(case, options, 2**40), Journal(), Listener(), limits)
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
         expected = Expectation(in_one_session=options.wants_every_place)
-        return run(trials, subject_of(case), expected, options, workspace), runner.asked
+        return run(harness, subject_of(case), expected, options, workspace), runner.asked

@@ -22,10 +22,10 @@ from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.budget import Budget
+from bisect_ort.trials.budget import Limits
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run
-from bisect_ort.trials.trials import Trials
 from build_samples import noise, parse
 
 PROVIDER = "ImaginaryExecutionProvider"
@@ -164,13 +164,13 @@ def case_of(model, values=None):
     return Case(model, [{model.graph.input[0].name: Feed.of(noise(4) if values is None else values)}], Path())
 
 
-def trials_for(runner, case, journal=None, reference=None, listener=None, **settings):
+def harness_for(runner, case, journal=None, reference=None, listener=None, **settings):
     options = Options(**settings)
-    budget = Budget(max_trials=options.max_trials or np.inf)
+    limits = Limits(max_trials=options.max_trials or np.inf)
     journal = Journal() if journal is None else journal
     reference = reference or MemoryReference()
     backends = Backends(runner, reference, [Evaluator(reference, "numpy")])
-    return Trials(backends, rules_for(case, options, 2**40), journal, listener or Listener(), budget)
+    return Harness(backends, rules_for(case, options, 2**40), journal, listener or Listener(), limits)
 
 
 def subject_of(case, inputs=None):
@@ -192,7 +192,7 @@ def run_in_memory(model, runner, journal=None, values=None, reference=None, list
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
         return run(
-            trials_for(runner, case, journal, reference, listener, **settings),
+            harness_for(runner, case, journal, reference, listener, **settings),
             subject,
             Expectation(in_one_session=options.wants_every_place),
             options,
@@ -220,12 +220,12 @@ def failing_on(*operators, unless=lambda trial: False):
 def examination_of(model, runner, reference=None, expected=None, **settings):
     """The trials, and an examination that has not begun."""
     case = case_of(model)
-    trials = trials_for(runner, case, reference=reference, **settings)
+    harness = harness_for(runner, case, reference=reference, **settings)
     Path("out/.scratch").mkdir(parents=True, exist_ok=True)
-    return trials, examine(trials, subject_of(case), expected or Expectation())
+    return harness, examine(harness, subject_of(case), expected or Expectation())
 
 
 def first_fault(model, runner, **settings):
     """The trials, and the first fault as `examine` gives it."""
-    trials, examination = examination_of(model, runner, **settings)
-    return trials, next(iter(examination))
+    harness, examination = examination_of(model, runner, **settings)
+    return harness, next(iter(examination))

@@ -22,9 +22,9 @@ from bisect_ort.progress import Listener
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run
-from bisect_ort.trials.trials import Trials
 from healthy_models import CHOSEN
 from in_memory import MemoryReference, MemoryRunner, subject_of
 from in_process import case_of, record
@@ -116,10 +116,10 @@ def verdict_on(case, edit=lambda case: case):
     reference, second = InProcess(), InProcess(evaluate=by_onnx_reference)
     evaluators = [Evaluator(reference, "the CPU provider"), Evaluator(second, "onnx.reference", True)]
     backends = Backends(Optimizing(edit=edit), reference, evaluators)
-    trials = Trials(backends, rules_for(case, Options(tries=1), 2**40), Journal(), Listener())
+    harness = Harness(backends, rules_for(case, Options(tries=1), 2**40), Journal(), Listener())
     with tempfile.TemporaryDirectory() as scratch:
         subject = replace(subject_of(case), target=Target(CPU), scratch=Path(scratch))
-        examination = examine(trials, subject, Expectation())
+        examination = examine(harness, subject, Expectation())
         if next(iter(examination), None):
             return "fault"
     ending = examination.findings.ending

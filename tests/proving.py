@@ -16,11 +16,11 @@ from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import Rules
-from bisect_ort.trials.trials import Trials
 
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 
@@ -43,13 +43,13 @@ class Workshop:
 
     def __init__(self, backends, folder):
         self.backends, self.folder = backends, folder
-        self.trials = Trials(backends, Rules(), Journal(), Listener())
+        self.harness = Harness(backends, Rules(), Journal(), Listener())
 
     def case(self, model, **feeds):
         return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], self.folder)
 
     def workpiece(self, case):
-        return Workpiece(self.trials, replace(case, folder=self.folder))
+        return Workpiece(self.harness, replace(case, folder=self.folder))
 
     def rewritten(self, name, case):
         """With every node rewritten that can be. None if there is none."""
@@ -67,14 +67,14 @@ class Workshop:
         """The proof that two cases compute the same, or the text that says why there is none."""
         try:
             return prove(
-                self.trials, self.workpiece(before), Edited.of(replace(after, folder=self.folder)).flat, **keywords
+                self.harness, self.workpiece(before), Edited.of(replace(after, folder=self.folder)).flat, **keywords
             )
         except NotProvedError as error:
             return str(error)
 
     def outputs(self, case):
         """Those of the CPU provider. None if it fails."""
-        outputs = self.trials.record(replace(case, folder=self.folder))
+        outputs = self.harness.reference.record(replace(case, folder=self.folder))
         return outputs and [feed.load() for feed in outputs[0].values()]
 
 

@@ -30,12 +30,12 @@ from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
 from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from
 from bisect_ort.settings.session import choose_target, runtimes_for
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Runner, Trial
-from bisect_ort.trials.trials import Trials
 
 _RECORDED = ("provider_options", "session_config", "optimization_level", "disabled_optimizers", "free_dimensions")
 
@@ -126,20 +126,20 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
             create_only=manifest.failure.stage == "create" and not stored.expected,  # its inputs may be unusable
             fresh=manifest.is_isolated or manifest.tries == 1,
         )
-        trials = Trials(backends, Rules(timeout=trial.seconds), Journal(), listener)
-        attempts = (_attempt(trials, stored, backends.runner, trial) for _ in range(options.tries or 1))
+        harness = Harness(backends, Rules(timeout=trial.seconds), Journal(), listener)
+        attempts = (_attempt(harness, stored, backends.runner, trial) for _ in range(options.tries or 1))
         if (failure := next(filter(None, attempts), None)) is None:
-            return Replayed("fixed", where, used_provider=trials.uses_provider(stored.case, target))
+            return Replayed("fixed", where, used_provider=harness.placement.uses_provider(stored.case, target))
         recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
         if seen.code in counterparts_of(recorded.code):
             seen = replace(seen, code=recorded.code)
         return Replayed("same" if recorded.matches(seen) else "different", where, failure)
 
 
-def _attempt(trials: Trials, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
+def _attempt(harness: Harness, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
     if left := stored.manifest.signature.left_operator:
         placing = replace(trial, must_take=left, create_only=True)
-        if failure := trials.observe(stored.case, placing).failure:
+        if failure := harness.trials.observe(stored.case, placing).failure:
             return failure
     seen, outputs = runner.run(stored.case, trial)
     if seen.obstacle:
@@ -150,7 +150,8 @@ def _attempt(trials: Trials, stored: Stored, runner: Runner, trial: Trial) -> Fa
     differences = differences_between(stored.case, outputs, stored.expected, tolerance)
     if threshold.weighing:
         results = Results(outputs, stored.expected, differences)
-        differences = trials.weigh(stored.case, results, threshold.weighing, trial.target)
+        lowered = harness.trials.lowered_precision(trial.target, stored.case.folder)
+        differences = harness.comparer.weigh(stored.case, results, threshold.weighing, lowered)
     worst = replace(threshold, sort=stored.manifest.failure.sort).worst(differences) or threshold.worst(differences)
     return as_failure(worst) if worst else None
 

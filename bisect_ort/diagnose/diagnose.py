@@ -18,31 +18,31 @@ from bisect_ort.facts.measurements import Overflow
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.case_files import read_case, write_case, write_expected
 from bisect_ort.graph.walk import all_nodes
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.leftovers import in_new_processes, may_be_leftovers
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
 
-def diagnose(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
+def diagnose(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     """The fault with its cause, and then its trigger and twin. A conversion's has come with its cause."""
     if fault.repro is None or fault.conversion:
         return fault
-    trials.begin("diagnose")
+    harness.progress.begin("diagnose")
     if fault.left:
-        return _diagnosed_fallback(trials, fault, keep)
+        return _diagnosed_fallback(harness, fault, keep)
     tried = fault
-    evidence = gather_evidence(trials, tried)
-    if afresh := _afresh_if_cured_by_leftovers(trials, fault.repro, evidence):
+    evidence = gather_evidence(harness, tried)
+    if afresh := _afresh_if_cured_by_leftovers(harness, fault.repro, evidence):
         tried = replace(fault, repro=afresh)
-        evidence = gather_evidence(trials, tried)
-    release = newer_release_that_passes(trials, tried)
+        evidence = gather_evidence(harness, tried)
+    release = newer_release_that_passes(harness, tried)
     fault = replace(fault, diagnosis=replace(conclude(tried, evidence), passes_on_release=release), evidence=evidence)
-    overflow = _overflow_behind(trials, fault, evidence)
+    overflow = _overflow_behind(harness, fault, evidence)
     keep(_blaming(overflow, fault))
-    trigger = find_trigger(trials, tried, evidence)
-    keep(fault := _blaming(overflow, _with_trigger(trials, fault, trigger, tried.confirmed.oracle)))
+    trigger = find_trigger(harness, tried, evidence)
+    keep(fault := _blaming(overflow, _with_trigger(harness, fault, trigger, tried.confirmed.oracle)))
     return fault
 
 
@@ -56,26 +56,26 @@ def with_evident_cause(fault: Fault) -> Fault:
     return fault
 
 
-def _diagnosed_fallback(trials: Trials, fault: Fault, keep: Keep) -> Fault:
+def _diagnosed_fallback(harness: Harness, fault: Fault, keep: Keep) -> Fault:
     """The trigger stands without a twin, since a provider may take a form and then get it wrong."""
-    fault, taken = diagnose_fallback(trials, fault)
+    fault, taken = diagnose_fallback(harness, fault)
     keep(fault)
     if taken:
         keep(
-            fault := replace(fault, twin=_confirmed_twin(trials, fault.confirmed.oracle, taken, fault.subject.scratch))
+            fault := replace(fault, twin=_confirmed_twin(harness, fault.confirmed.oracle, taken, fault.subject.scratch))
         )
     return fault
 
 
-def diagnose_for_a_fix(trials: Trials, fault: Fault) -> Fault:
+def diagnose_for_a_fix(harness: Harness, fault: Fault) -> Fault:
     """What a repair needs to know of nodes that have no confirmed repro yet. None of it is reported.
 
     That is the cause, and whether a wrong result depends on the values, since other inputs could then spread it.
     """
-    trials.begin("diagnose")
+    harness.progress.begin("diagnose")
     oracle, case = fault.oracle, fault.best
-    failure = oracle.failure_in(oracle.try_case(trials, case)[1]) or fault.failure
-    expected, reference_failure = reference_on_repro(trials, oracle, case)
+    failure = oracle.failure_in(oracle.try_case(harness, case)[1]) or fault.failure
+    expected, reference_failure = reference_on_repro(harness, oracle, case)
     unwritten = Repro(
         case=case,
         folder=fault.subject.scratch,
@@ -86,31 +86,31 @@ def diagnose_for_a_fix(trials: Trials, fault: Fault) -> Fault:
         names=None,
     )
     tried = replace(fault, repro=unwritten)
-    evidence = gather_evidence(trials, tried)
-    conditions = conditions_in_the_numbers(trials, tried) if fault.mismatch else []
+    evidence = gather_evidence(harness, tried)
+    conditions = conditions_in_the_numbers(harness, tried) if fault.mismatch else []
     fault = replace(fault, diagnosis=replace(conclude(tried, evidence), trigger=conditions), evidence=evidence)
-    return _blaming(_overflow_behind(trials, fault, evidence), fault)
+    return _blaming(_overflow_behind(harness, fault, evidence), fault)
 
 
-def _overflow_behind(trials: Trials, fault: Fault, evidence: Evidence) -> Overflow | None:
+def _overflow_behind(harness: Harness, fault: Fault, evidence: Evidence) -> Overflow | None:
     may_overflow = fault.mismatch and evidence.unoptimized is not Verdict.PASS
-    return find_overflow(trials, fault.whole) if may_overflow else None
+    return find_overflow(harness, fault.whole) if may_overflow else None
 
 
-def _afresh_if_cured_by_leftovers(trials: Trials, repro: Repro, evidence: Evidence) -> Repro | None:
+def _afresh_if_cured_by_leftovers(harness: Harness, repro: Repro, evidence: Evidence) -> Repro | None:
     if not (may_be_leftovers(repro.oracle) and evidence.cures) or repro.oracle.isolated:
         return None
     afresh = in_new_processes(repro.oracle)
     return (
-        None if is_cured(Experiments(trials, afresh, repro.case), evidence.cures[0]) else replace(repro, oracle=afresh)
+        None if is_cured(Experiments(harness, afresh, repro.case), evidence.cures[0]) else replace(repro, oracle=afresh)
     )
 
 
-def _with_trigger(trials: Trials, fault: Fault, trigger: Trigger, oracle: Oracle) -> Fault:
+def _with_trigger(harness: Harness, fault: Fault, trigger: Trigger, oracle: Oracle) -> Fault:
     """A condition whose twin does not hold is dropped."""
     assert fault.diagnosis
     for start, case in enumerate(trigger.twins):
-        if twin := _confirmed_twin(trials, oracle, case, fault.subject.scratch):
+        if twin := _confirmed_twin(harness, oracle, case, fault.subject.scratch):
             diagnosis = replace(fault.diagnosis, trigger=list(trigger.conditions[start:]))
             return replace(fault, diagnosis=diagnosis, twin=twin)
     return fault
@@ -139,13 +139,13 @@ def _blaming(overflow: Overflow | None, fault: Fault) -> Fault:
     return replace(fault, diagnosis=diagnosis, overflow=replace(overflow, at_risk=at_risk))
 
 
-def _confirmed_twin(trials: Trials, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
+def _confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
     folder = new_folder(scratch) / "twin"
     write_case(folder, case)
-    trials.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
-    afresh = replace(oracle, isolated=True, seconds=trials.rules.full_seconds)
-    if Experiments(trials, afresh, read_case(folder)).outcome(oracle.target)[0] is not Verdict.PASS:
+    harness.hints.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
+    afresh = replace(oracle, isolated=True, seconds=harness.rules.full_seconds)
+    if Experiments(harness, afresh, read_case(folder)).outcome(oracle.target)[0] is not Verdict.PASS:
         return None
-    if trials.has_reference and oracle.reference_reaches != "create":
-        write_expected(folder, trials.record(case, oracle.reference_seconds))
+    if harness.reference.exists and oracle.reference_reaches != "create":
+        write_expected(folder, harness.reference.record(case, oracle.reference_seconds))
     return Twin(case, folder)

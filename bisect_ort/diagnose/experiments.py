@@ -9,19 +9,19 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 
 class Experiments:
     """The experiments on one case. Those that go through `run` are listed in the report."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, case: Case) -> None:
+    def __init__(self, harness: Harness, oracle: Oracle, case: Case) -> None:
         self.case, self.target = case, oracle.target
         self.record: list[Experiment] = []
-        self._trials, self._oracle = trials, oracle
+        self._harness, self._oracle = harness, oracle
 
     def outcome(self, target: Target, case: Case | None = None) -> tuple[Verdict, Observation]:
         """A change that turns an error into a wrong result cures nothing."""
@@ -32,9 +32,9 @@ class Experiments:
             compare=oracle.has_expected_outputs,
             create_only=oracle.reference_reaches == "create",
         )
-        verdict, seen = oracle.try_case(self._trials, case, trial)
+        verdict, seen = oracle.try_case(self._harness, case, trial)
         if verdict is Verdict.PASS and suspicious().worst(seen.differences) and not draws_random_numbers(case):
-            weighed = self._trials.observe(case, replace(trial, weighing="truth"))
+            weighed = self._harness.trials.observe(case, replace(trial, weighing="truth"))
             return Verdict.OTHER if Threshold(weighing="truth").worst(weighed.differences) else verdict, seen
         return verdict, seen
 
@@ -50,22 +50,22 @@ class Experiments:
         return verdict
 
     def runs_on_onnx_reference(self) -> bool:
-        runs = self._trials.second_opinion(self.case, self._oracle.reference_seconds) is not None
+        runs = self._harness.evaluators.second_opinion(self.case, self._oracle.reference_seconds) is not None
         self.record.append(Experiment("onnx.reference", "runs it" if runs else "cannot run it"))
         return runs
 
     def log_of(self, case: Case) -> LogFacts:
         trial = replace(self._oracle.trial(), compare=False, create_only=True, log=True)
-        return self._trials.observe(case, trial).facts
+        return self._harness.trials.observe(case, trial).facts
 
 
-def reference_on_repro(trials: Trials, oracle: Oracle, case: Case) -> tuple[list[Feeds] | None, Failure | None]:
+def reference_on_repro(harness: Harness, oracle: Oracle, case: Case) -> tuple[list[Feeds] | None, Failure | None]:
     """The repro's expected outputs, or else how the reference fails on it."""
-    if not trials.has_reference:
+    if not harness.reference.exists:
         return None, None
     # If it only got as far as creating the original, the inputs may be unusable, which is beside the point.
     if not case.answers and oracle.reference_reaches != "create":
-        seen = trials.on_reference(case, oracle.reference_seconds)
+        seen = harness.reference.observe(case, oracle.reference_seconds)
         if not seen.ran_through:
             return None, seen.failure
-    return trials.record(case, oracle.reference_seconds), None
+    return harness.reference.record(case, oracle.reference_seconds), None

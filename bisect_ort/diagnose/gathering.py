@@ -15,8 +15,8 @@ from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.losses import resets_gpu
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import release_of
 
@@ -30,40 +30,42 @@ class _Levels:
     highest_passing: str | None
 
 
-def gather_evidence(trials: Trials, fault: Fault) -> Evidence:
-    experiments = Experiments(trials, fault.confirmed.oracle, fault.confirmed.case)
+def gather_evidence(harness: Harness, fault: Fault) -> Evidence:
+    experiments = Experiments(harness, fault.confirmed.oracle, fault.confirmed.case)
     evidence = Evidence(
-        could_change_settings=trials.sees_inside,
+        could_change_settings=harness.trials.sees_inside,
         unsupported_version=users_side.unsupported_version(experiments, fault),
-        newer_release_that_runs=users_side.newer_release_that_runs(trials, fault),
+        newer_release_that_runs=users_side.newer_release_that_runs(harness, fault),
         experiments=experiments.record,
     )
     if evidence.unsupported_version:
         return evidence
     evidence = replace(
         evidence,
-        harmful_settings=users_side.harmful_settings(trials, fault, experiments.record) if trials.sees_inside else None,
+        harmful_settings=users_side.harmful_settings(harness, fault, experiments.record)
+        if harness.trials.sees_inside
+        else None,
         invalidity=users_side.invalidity(experiments, fault),
-        false_declarations=users_side.false_declarations(trials, experiments, fault),
+        false_declarations=users_side.false_declarations(harness, experiments, fault),
     )
     if (failure := fault.confirmed.reference_failure) and not is_lack_of_support(failure):
-        onnx_runs = trials.has_second_opinion and experiments.runs_on_onnx_reference()
-        passes = users_side.other_inputs_that_pass(trials, experiments, fault) if failure.stage == "run" else None
+        onnx_runs = harness.evaluators.has_second_opinion and experiments.runs_on_onnx_reference()
+        passes = users_side.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
-    if fault.mismatch and trials.sees_inside:
-        evidence = with_precision_tried(trials, experiments, evidence, fault.mismatch)
-    if not trials.sees_inside:
+    if fault.mismatch and harness.trials.sees_inside:
+        evidence = with_precision_tried(harness, experiments, evidence, fault.mismatch)
+    if not harness.trials.sees_inside:
         return evidence
     evidence = _with_runtime_experiments(experiments, fault, evidence)
-    return _with_witnesses(trials, fault, evidence)
+    return _with_witnesses(harness, fault, evidence)
 
 
-def _with_witnesses(trials: Trials, fault: Fault, evidence: Evidence) -> Evidence:
+def _with_witnesses(harness: Harness, fault: Fault, evidence: Evidence) -> Evidence:
     """If the target gives the reference's answer without its optimizers, the reference needs no witness."""
     is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
     if not fault.mismatch or fault.mismatch.undefined or is_explained:
         return evidence
-    witnesses = hear_witnesses(trials, fault)
+    witnesses = hear_witnesses(harness, fault)
     said = [Experiment(each.witness, f"sides with {SIDE_WORDS[each.side]}") for each in witnesses]
     return replace(evidence, witnesses=witnesses, experiments=[*evidence.experiments, *said])
 

@@ -23,7 +23,7 @@ from bisect_ort.rounding.nudging import Nudger
 from bisect_ort.rounding.slack import rounding_of_a_sum
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 WITHOUT_SATURATION = Cure(session_config={"session.x64quantprecision": "1"})
@@ -31,20 +31,22 @@ WITHOUT_SATURATION = Cure(session_config={"session.x64quantprecision": "1"})
 WITH_FLOAT_OPERANDS = Cure(session_config={"session.qdq_matmulnbits_accuracy_level": "1"})
 
 
-def switches_to_float32(trials: Trials, target: Target, folder: Path) -> Iterator[Cure]:
+def switches_to_float32(harness: Harness, target: Target, folder: Path) -> Iterator[Cure]:
     """The provider's switches with which it is no longer measured to compute in less."""
     for options in target.facts.full_precision:
         cure = Cure(provider_options=options)
-        if not trials.lowered_precision(cure.applied_to(target), folder):
+        if not harness.trials.lowered_precision(cure.applied_to(target), folder):
             yield cure
 
 
-def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evidence, mismatch: Mismatch) -> Evidence:
+def with_precision_tried(
+    harness: Harness, experiments: Experiments, evidence: Evidence, mismatch: Mismatch
+) -> Evidence:
     case, target = experiments.case, experiments.target
-    lowered = trials.lowered_precision(target, case.folder)
+    lowered = harness.trials.lowered_precision(target, case.folder)
     switches: Iterable[Cure] = ()
     if lowered:
-        switches = switches_to_float32(trials, target, case.folder)
+        switches = switches_to_float32(harness, target, case.folder)
     elif target.provider == CPU and is_quantized_model(case.model):
         switches = [WITHOUT_SATURATION, WITH_FLOAT_OPERANDS]
     cure = next(
@@ -53,7 +55,7 @@ def with_precision_tried(trials: Trials, experiments: Experiments, evidence: Evi
     return replace(
         evidence,
         computes_in=lowered.name if lowered else None,
-        leaves_float16=lowered is FLOAT16 and _largest_value(trials, case) > LARGEST_HALF,
+        leaves_float16=lowered is FLOAT16 and _largest_value(harness, case) > LARGEST_HALF,
         with_full_precision=cure,
         long_sum=None if mismatch.is_drift or cure else _sum_that_is_too_long(experiments, mismatch.worst),
     )
@@ -80,10 +82,10 @@ def _sum_that_is_too_long(experiments: Experiments, worst: Difference) -> str | 
     return f"{said} The repro passes in float32." if passes else None
 
 
-def _largest_value(trials: Trials, case: Case) -> float:
+def _largest_value(harness: Harness, case: Case) -> float:
     """Of the floats that a repro is fed, stores or computes."""
     inner = [name for node in case.model.graph.node for name in node.output if name]
-    runs = [*case.runs, *(trials.record(with_outputs(case, inner)) or ())]
+    runs = [*case.runs, *(harness.reference.record(with_outputs(case, inner)) or ())]
     arrays = [array for run in runs for feed in run.values() for array in arrays_in(feed.load())]
     arrays += [read_tensor(tensor, case.folder) for tensor in case.model.graph.initializer]
     return max((float(magnitudes_of(array).max(initial=0)) for array in arrays if is_float(array.dtype)), default=0)

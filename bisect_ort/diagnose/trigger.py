@@ -15,8 +15,8 @@ from bisect_ort.graph.domains import violations
 from bisect_ort.graph.types import is_valid
 from bisect_ort.graph.validity import without_declarations
 from bisect_ort.runtime.providers import CPU
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.losses import resets_gpu
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 MOST_CONDITIONS = 6
@@ -46,42 +46,42 @@ class Trigger:
     twins: tuple[Case, ...] = ()  # for each, the variation that passed
 
 
-def find_trigger(trials: Trials, fault: Fault, evidence: Evidence) -> Trigger:
+def find_trigger(harness: Harness, fault: Fault, evidence: Evidence) -> Trigger:
     """Nothing about the nodes is to blame for a version, a setting, or the size of a whole model."""
     if evidence.unsupported_version or evidence.harmful_settings or fault.size_dependence or fault.is_drift:
         return Trigger()
     if not fault.confirmed.case.may_infer or fault.confirmed.case.data_bytes > LARGEST_VARIED:
         return Trigger()
-    judge = _Judge(trials, fault)
+    judge = _Judge(harness, fault)
     passing = _passing_variations(judge, fault.confirmed.case, evidence)
     most = 1 if judge.is_resetting else MOST_CONDITIONS  # a second condition is not worth a reset of the GPU
     found = list(itertools.islice(passing, most))
     return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
 
 
-def conditions_in_the_numbers(trials: Trials, fault: Fault) -> list[Condition]:
+def conditions_in_the_numbers(harness: Harness, fault: Fault) -> list[Condition]:
     """The part of the trigger that lies in the types and the values, or in there being none."""
     case, kinds = fault.confirmed.case, _IN_THE_NUMBERS
     if not case.may_infer or case.data_bytes > LARGEST_VARIED or fault.is_drift:
         return []
-    return [_condition(each, case) for each in _first_of_each_aspect(_Judge(trials, fault), case, kinds)]
+    return [_condition(each, case) for each in _first_of_each_aspect(_Judge(harness, fault), case, kinds)]
 
 
 class _Judge:
     """Says whether a variation passes for a reason that tells something about the fault."""
 
-    def __init__(self, trials: Trials, fault: Fault) -> None:
-        self._trials, self._oracle, self._repro = trials, fault.confirmed.oracle, fault.confirmed.case
-        self._experiments = Experiments(trials, fault.confirmed.oracle, fault.confirmed.case)
+    def __init__(self, harness: Harness, fault: Fault) -> None:
+        self._harness, self._oracle, self._repro = harness, fault.confirmed.oracle, fault.confirmed.case
+        self._experiments = Experiments(harness, fault.confirmed.oracle, fault.confirmed.case)
         self._failures_left = MOST_COSTLY_FAILURES if fault.confirmed.oracle.is_costly else MOST_FAILURES
         self.is_resetting = resets_gpu(self._oracle.target, fault.confirmed.failure)  # the fault itself
-        self._losses_at_start = self._losses_before_this_kind = trials.losses.count
+        self._losses_at_start = self._losses_before_this_kind = harness.trials.losses.count
         self._must_be_valid = is_valid(fault.confirmed.case.model)
         self._violations = violations(fault.confirmed.case)
 
     def begin_kind(self) -> None:
         """A kind of variation is given up once it has reset the GPU."""
-        self._losses_before_this_kind = self._trials.losses.count
+        self._losses_before_this_kind = self._harness.trials.losses.count
 
     def verdict(self, case: Case, *, is_known_to_help: bool = False) -> Verdict:
         if not (is_known_to_help or self._may_fail()) or case.digest == self._repro.digest or not self._is_sound(case):
@@ -91,15 +91,15 @@ class _Judge:
             self._failures_left -= 1
             return verdict
         is_compared = seen.differences is not None or not (
-            self._oracle.has_expected_outputs and self._trials.can_compare
+            self._oracle.has_expected_outputs and self._harness.trials.can_compare
         )
         return Verdict.PASS if is_compared and self._stays_on_the_provider(case) else Verdict.INVALID
 
     def without_inner_empties(self, case: Case) -> Variations:
-        return operand_variations.without_inner_empties(case, self._trials.record)
+        return operand_variations.without_inner_empties(case, self._harness.reference.record)
 
     def _may_fail(self) -> bool:
-        losses = self._trials.losses
+        losses = self._harness.trials.losses
         if losses.count > self._losses_before_this_kind or losses.count - self._losses_at_start >= MOST_COSTLY_FAILURES:
             return False
         return self._failures_left > 0 and not (self.is_resetting and losses.are_used_up)
@@ -109,7 +109,7 @@ class _Judge:
 
     def _stays_on_the_provider(self, case: Case) -> bool:
         """A variation for which the provider has no kernel passes on the CPU provider, which says nothing."""
-        if self._oracle.target.provider == CPU or not self._trials.sees_inside:
+        if self._oracle.target.provider == CPU or not self._harness.trials.sees_inside:
             return True
         before, after = (self._experiments.log_of(each).node_counts for each in (self._repro, case))
         return set(after) != {CPU} and after.get(CPU, 0) <= before.get(CPU, 0)

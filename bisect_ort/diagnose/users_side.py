@@ -22,9 +22,9 @@ from bisect_ort.graph.validity import (
 )
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.inputs.generate import Steering, generate_inputs
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.known_good import with_versions_of
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import release_of
 
@@ -51,7 +51,7 @@ def unsupported_version(experiments: Experiments, fault: Fault) -> str | None:
     return what
 
 
-def newer_release_that_runs(trials: Trials, fault: Fault) -> str | None:
+def newer_release_that_runs(harness: Harness, fault: Fault) -> str | None:
     """For an operator or a kernel that this release lacks: the reference's, if that is newer and has it."""
     repro, environment = fault.confirmed, fault.subject.environment
     if not (is_lack_of_support(repro.failure) or is_unregistered_operator(repro.failure)) or repro.reference_failure:
@@ -59,13 +59,13 @@ def newer_release_that_runs(trials: Trials, fault: Fault) -> str | None:
     _, is_a_release, newer = (environment.reference or "").partition("ONNX Runtime ")
     if not is_a_release or release_of(newer) <= release_of(environment.onnxruntime):
         return None
-    on_own_cpu = trials.observe(repro.case, Trial(repro.oracle.target.as_reference(), repro.oracle.seconds))
+    on_own_cpu = harness.trials.observe(repro.case, Trial(repro.oracle.target.as_reference(), repro.oracle.seconds))
     return None if on_own_cpu.ran_through else newer
 
 
-def harmful_settings(trials: Trials, fault: Fault, record: list[Experiment]) -> Cure | None:
+def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -> Cure | None:
     """The removal of one of the user's own settings with which the repro passes, or else of all."""
-    experiments = Experiments(trials, fault.oracle, fault.best)
+    experiments = Experiments(harness, fault.oracle, fault.best)
     experiments.record = record
     singles = removals(experiments.target)
     together = Cure()
@@ -90,12 +90,14 @@ def invalidity(experiments: Experiments, fault: Fault) -> str | None:
     return complaint
 
 
-def false_declarations(trials: Trials, experiments: Experiments, fault: Fault) -> list[FalseDeclaration]:
+def false_declarations(harness: Harness, experiments: Experiments, fault: Fault) -> list[FalseDeclaration]:
     """The declared types that the real values contradict, if the repro passes without those declarations."""
     case = fault.confirmed.case
     if fault.confirmed.oracle.is_costly or not fault.confirmed.case.may_infer:
         return []
-    found = contradictions(case, lambda undeclared: trials.record(undeclared, fault.confirmed.oracle.reference_seconds))
+    found = contradictions(
+        case, lambda undeclared: harness.reference.record(undeclared, fault.confirmed.oracle.reference_seconds)
+    )
     if not found:
         return []
     mended = case.with_model(without_declarations(case.draft(), set(found)))
@@ -103,7 +105,7 @@ def false_declarations(trials: Trials, experiments: Experiments, fault: Fault) -
     return [FalseDeclaration(name, *both) for name, both in found.items()] if verdict is Verdict.PASS else []
 
 
-def other_inputs_that_pass(trials: Trials, experiments: Experiments, fault: Fault) -> str | None:
+def other_inputs_that_pass(harness: Harness, experiments: Experiments, fault: Fault) -> str | None:
     """Whether other "values" or other "shapes" pass.
 
     The whole model is tried, since the repro's inputs are often values that the model itself computed. The reference
@@ -112,8 +114,8 @@ def other_inputs_that_pass(trials: Trials, experiments: Experiments, fault: Faul
     trial = Trial(fault.oracle.target, fault.oracle.seconds)
     for what, feeds in _other_inputs(fault):
         case = _whole(fault).with_runs([feeds])
-        refusal = trials.on_reference(case, fault.oracle.reference_seconds).failure
-        if not (refusal and refusal.stage == "run") and trials.observe(case, trial).ran_through:
+        refusal = harness.reference.observe(case, fault.oracle.reference_seconds).failure
+        if not (refusal and refusal.stage == "run") and harness.trials.observe(case, trial).ran_through:
             experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
             return what
     experiments.record.append(Experiment("the whole model on other inputs", "fails"))
@@ -142,14 +144,14 @@ def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
         yield "shapes", {name: Feed.of(value) for name, value in values.items()}
 
 
-def newer_release_that_passes(trials: Trials, fault: Fault) -> str | None:
+def newer_release_that_passes(harness: Harness, fault: Fault) -> str | None:
     """A flaky failure could pass there by chance, and a costly one is not worth meeting again."""
     repro, oracle = fault.confirmed, fault.confirmed.oracle
     if oracle.flakiness or oracle.is_costly:
         return None
-    compares = oracle.has_expected_outputs and trials.can_compare
-    trial = replace(oracle.trial(), seconds=trials.rules.full_seconds, compare=compares, create_only=False, fresh=True)
-    for version, seen in trials.on_newer_releases(repro.case, trial):
+    compares = oracle.has_expected_outputs and harness.trials.can_compare
+    trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, compare=compares, create_only=False, fresh=True)
+    for version, seen in harness.trials.on_newer_releases(repro.case, trial):
         if oracle.verdict_on(repro.case, seen) is Verdict.PASS and not suspicious().worst(seen.differences):
             return version
     return None

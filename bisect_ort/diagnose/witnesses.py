@@ -23,8 +23,8 @@ from bisect_ort.graph.walk import is_constant, keep_items
 from bisect_ort.rewrites.apply import replacement_for
 from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.runtime.providers import CPU
-from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials, ValueSource
+from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.oracle import Oracle, ValueSource
 
 MOST_NODES, MOST_FORMS = 8, 8
 # An evaluator that changes its answer, in another form or in a later release, outweighs one that only has an answer.
@@ -36,18 +36,18 @@ _ALWAYS_MATTER = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.ST
 class Dispute:
     """The two answers for one case."""
 
-    trials: Trials
+    harness: Harness
     oracle: Oracle
     case: Case
     got: Sequence[Feeds]
     expected: Sequence[Feeds]
 
     @classmethod
-    def over(cls, trials: Trials, oracle: Oracle, case: Case) -> "Dispute | None":
+    def over(cls, harness: Harness, oracle: Oracle, case: Case) -> "Dispute | None":
         """Runs the case on the target and on the reference. None if either gives no answer."""
-        with trials.beyond_budget():
-            expected, got = trials.record(case), trials.record_on_target(case, oracle.target, oracle.seconds)
-        return cls(trials, oracle, case, got, expected) if expected and got else None
+        with harness.budget.suspended():
+            expected, got = harness.reference.record(case), harness.trials.record(case, oracle.target, oracle.seconds)
+        return cls(harness, oracle, case, got, expected) if expected and got else None
 
     def side_of(self, answer: Sequence[Feeds] | None) -> Side | None:
         """Which side a third answer agrees with. None for no answer, and for one that is close to both."""
@@ -55,30 +55,34 @@ class Dispute:
             return None
         any_sort = replace(self.oracle.threshold, sort=None)
         target_differs, reference_differs = (
-            any_sort.worst(self.trials.differences(self.case, each, answer)) for each in (self.got, self.expected)
+            any_sort.worst(self.harness.comparer.differences(self.case, each, answer))
+            for each in (self.got, self.expected)
         )
         if target_differs:
             return "neither" if reference_differs else "reference"
         return "target" if reference_differs else None
 
 
-def hear_witnesses(trials: Trials, fault: Fault) -> list[Testimony]:
+def hear_witnesses(harness: Harness, fault: Fault) -> list[Testimony]:
     """What others make of a wrong result. All are asked, since the two evaluators can share a fault."""
-    dispute = Dispute.over(trials, fault.confirmed.oracle, fault.confirmed.case)
+    dispute = Dispute.over(harness, fault.confirmed.oracle, fault.confirmed.case)
     return [*_evaluators(dispute), *_newer_releases(dispute), *_other_forms(dispute)] if dispute else []
 
 
 def _evaluators(dispute: Dispute) -> Iterator[Testimony]:
     """Asks whichever of the CPU provider and onnx.reference is not the reference."""
-    trials, is_on_cpu = dispute.trials, dispute.oracle.target.provider == CPU
-    if trials.has_second_opinion:
-        side = dispute.side_of(trials.second_opinion(dispute.case))
-        if side and (side == "reference" or not _ignored_attribute(dispute.case, trials.second_opinion, trials.record)):
+    harness, is_on_cpu = dispute.harness, dispute.oracle.target.provider == CPU
+    if harness.evaluators.has_second_opinion:
+        side = dispute.side_of(harness.evaluators.second_opinion(dispute.case))
+        if side and (
+            side == "reference"
+            or not _ignored_attribute(dispute.case, harness.evaluators.second_opinion, harness.reference.record)
+        ):
             yield Testimony("onnx.reference", side, WEAK)
         return
-    if not is_on_cpu and (side := dispute.side_of(trials.on_cpu_provider(dispute.case))):
+    if not is_on_cpu and (side := dispute.side_of(harness.evaluators.on_cpu_provider(dispute.case))):
         yield Testimony("the CPU provider", side, WEAK)
-    if name := _ignored_attribute(dispute.case, trials.record, trials.on_cpu_provider):
+    if name := _ignored_attribute(dispute.case, harness.reference.record, harness.evaluators.on_cpu_provider):
         yield Testimony(f"the fact that onnx.reference passes over the attribute {name}", "target", STRONG)
 
 
@@ -105,17 +109,20 @@ def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | No
 
 def _newer_releases(dispute: Dispute) -> Iterator[Testimony]:
     """Asks the newest installed release. It shares most of the reference's code, so only a changed answer counts."""
-    trials = dispute.trials
-    version, answer = next(trials.on_newer_cpu_providers(dispute.case), (None, None))
+    harness = dispute.harness
+    version, answer = next(harness.evaluators.on_newer_cpu_providers(dispute.case), (None, None))
     side = dispute.side_of(answer)
-    if side in ("target", "reference") and side != dispute.side_of(trials.on_cpu_provider(dispute.case)):
+    if side in ("target", "reference") and side != dispute.side_of(harness.evaluators.on_cpu_provider(dispute.case)):
         yield Testimony(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
 
 
 def _other_forms(dispute: Dispute) -> Iterator[Testimony]:
     """Asks both evaluators about equivalent rewrites. One that changes sides has contradicted itself."""
-    trials, case = dispute.trials, dispute.case
-    evaluators = {"the CPU provider": trials.on_cpu_provider, "onnx.reference": trials.on_onnx_reference}
+    harness, case = dispute.harness, dispute.case
+    evaluators = {
+        "the CPU provider": harness.evaluators.on_cpu_provider,
+        "onnx.reference": harness.evaluators.on_onnx_reference,
+    }
     first_sides = {title: dispute.side_of(evaluate(case)) for title, evaluate in evaluators.items()}
     for rewrite, form in itertools.islice(_forms_of(case), MOST_FORMS):
         sides = {title: dispute.side_of(evaluators[title](form)) for title, first in first_sides.items() if first}

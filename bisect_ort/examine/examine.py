@@ -37,9 +37,9 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import is_flat
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import frozen_inputs
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.trials import Trials
 
 _IN_A_USED_PROCESS = Unfinished(
     "first_session",
@@ -57,26 +57,28 @@ _ONLY_IN_PARTS = (
 )
 
 
-def examine(trials: Trials, subject: Subject, expected: Expectation, findings: Findings | None = None) -> "Examination":
+def examine(
+    harness: Harness, subject: Subject, expected: Expectation, findings: Findings | None = None
+) -> "Examination":
     """The faults of a whole model, each found only when it is asked for. `findings` is told how the work goes.
 
     A wrong result comes with the nodes that are wrong, since only those tell it from drift. Any other fault is still
     to be located. Raises `NotTestedError` if a pass would mean nothing.
     """
-    return Examination(trials, subject, expected, findings or Findings(subject))
+    return Examination(harness, subject, expected, findings or Findings(subject))
 
 
 class Examination:
     """Iterate over it for the faults. If there are none, `findings.ending` says what was covered."""
 
-    def __init__(self, trials: Trials, subject: Subject, expected: Expectation, findings: Findings) -> None:
+    def __init__(self, harness: Harness, subject: Subject, expected: Expectation, findings: Findings) -> None:
         self.findings, self.original = findings, expected.original
         self.passes: list[Passes] = []  # one for each set of inputs so far
         self.first_inputs = NO_INPUTS
-        self._trials, self._subject, self._expected = trials, subject, expected
-        self._conversion = expected.original and ConversionJudge(trials, subject, expected, findings)
+        self._harness, self._subject, self._expected = harness, subject, expected
+        self._conversion = expected.original and ConversionJudge(harness, subject, expected, findings)
         self._rest: Case | None = None
-        self._suspicions = Suspicions(trials)
+        self._suspicions = Suspicions(harness)
         self._is_slow_and_chaotic = False  # then further inputs would take long, and say nothing of its numbers
 
     @property
@@ -93,15 +95,15 @@ class Examination:
 
         Test data is always compared, since a repro or a fix for some other fault must not seem to explain it.
         """
-        trials, subject, findings = self._trials, self._subject, self.findings
+        harness, subject, findings = self._harness, self._subject, self.findings
         if findings.ending or self._expected.original or not findings.faults:
             return
         if any(fault.reference_failure for fault in findings.faults):
             return
         are_wrong_results = [fault.mismatch is not None for fault in findings.faults]
-        findings.leave(*behind_faults(trials, subject, does_target_run=all(are_wrong_results)))
+        findings.leave(*behind_faults(harness, subject, does_target_run=all(are_wrong_results)))
         if wants_every_fault and not any(are_wrong_results):  # a wrong result may be that very overflow
-            findings.leave(*unsettled_overflow(trials, subject.untouched.with_runs(self.first_inputs.runs)))
+            findings.leave(*unsettled_overflow(harness, subject.untouched.with_runs(self.first_inputs.runs)))
 
     def __iter__(self) -> Iterator[Fault]:
         outcome, subject = self._on_every_set(), self._subject
@@ -130,7 +132,7 @@ class Examination:
     def _on_every_set(self) -> Outcome:
         """A failure that stops the model leads, so no difference is looked into until every set has run."""
         original = self._expected.original
-        explorer = Explorer(self._trials, self._subject.with_case(original.case) if original else self._subject)
+        explorer = Explorer(self._harness, self._subject.with_case(original.case) if original else self._subject)
         for inputs in explorer.sets_for(self._expected):
             self.first_inputs = explorer.first
             outcome = self._on(inputs)
@@ -155,14 +157,14 @@ class Examination:
             number = next((at for at, each in enumerate(explorer.sets) if each is suspicion.inputs), 0)
             self.passes[number] = self.passes[number].after(outcome)
         self.findings.sighted(None)
-        with self._trials.beyond_budget():
+        with self._harness.budget.suspended():
             return self._covered(explorer, covered)
 
     def _in_one_session(self, together: InputSet) -> Fault | None:
         """An application keeps its session, and what one run leaves in it can spoil the next."""
         subject, attempts = self._subject, Attempts(is_repeated=False, new_processes="none")
         case = subject.untouched.with_runs(together.runs)
-        for symptom in reproduce(self._trials, subject, case, together, attempts, self._sighted_if_new):
+        for symptom in reproduce(self._harness, subject, case, together, attempts, self._sighted_if_new):
             if isinstance(symptom, Suspicion):
                 self._suspicions.add_repeat(symptom)
             elif isinstance(symptom, Fault):
@@ -175,19 +177,19 @@ class Examination:
 
     def _above_outputs(self, subject: Subject, case: Case, inputs: InputSet) -> tuple[Suspicion | None, Coverage]:
         """Compares the values that the outputs hide, and says what that has covered."""
-        trials, covered = self._trials, Coverage([], [])
+        harness, covered = self._harness, Coverage([], [])
         is_comparable = (
-            trials.can_compare and not subject.script and not any(each.reference_fails for each in self.passes)
+            harness.trials.can_compare and not subject.script and not any(each.reference_fails for each in self.passes)
         )
-        if not is_comparable or not (outputs := trials.record(case)):
+        if not is_comparable or not (outputs := harness.reference.record(case)):
             return None, covered
         flat = flat_form(case)
-        hidden = find_hidden(trials, flat, outputs)
+        hidden = find_hidden(harness, flat, outputs)
         covered = replace(covered, on_empty_tensors=[subject.origins.place_of(node) for node in hidden.idle_nodes])
         if not hidden.values:
             return None, covered
         exposed = with_outputs(flat, hidden.values)
-        seen = trials.observe(exposed, Trial(subject.target, trials.rules.full_seconds, compare=True))
+        seen = harness.trials.observe(exposed, Trial(subject.target, harness.rules.full_seconds, compare=True))
         if seen.differences is None:  # a failure that takes an added output is not the user's
             note = "The outputs say little, and the values above them could not be fetched for a comparison."
             return None, replace(covered, notes=[note])
@@ -199,7 +201,7 @@ class Examination:
 
     def _look_into(self, suspicion: Suspicion) -> Outcome:
         is_enough = self._expected.is_verdict_enough
-        return inquire(self._trials, suspicion, self.findings.keep, is_verdict_enough=is_enough)
+        return inquire(self._harness, suspicion, self.findings.keep, is_verdict_enough=is_enough)
 
     def _with_what_waits(self, outcome: Fault | Inconclusive) -> Fault | Inconclusive:
         if not isinstance(outcome, Fault) or not self._suspicions.waiting:
@@ -231,7 +233,7 @@ class Examination:
             outcome = replace(outcome, conversion=judged.conversion, from_original=judged.from_original)
             outcome = outcome.leaving(*judged.unfinished)
         if isinstance(outcome, Passes) and expected.same_as and expected.cured:
-            return compare_wholes(self._trials, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
+            return compare_wholes(self._harness, expected.same_as.with_runs(inputs.runs), case, expected.cured, outcome)
         return outcome
 
     def _against_reference(
@@ -241,7 +243,7 @@ class Examination:
         outcome = self._as_it_is(subject, case, inputs, attempts, may_wait=may_wait)
         if not (isinstance(outcome, Passes) and outcome.reference_fails and outcome.not_compared) or subject.script:
             return outcome
-        reason, part = outcome.not_compared.reason, comparable_part(self._trials, case, subject.target)
+        reason, part = outcome.not_compared.reason, comparable_part(self._harness, case, subject.target)
         if part.case is None:
             return outcome
         outcome = self._as_it_is(subject, part.case, inputs, attempts)
@@ -255,15 +257,15 @@ class Examination:
         self, subject: Subject, case: Case, inputs: InputSet, attempts: Attempts, *, may_wait: bool = False
     ) -> Outcome:
         """If a suspicion may wait, the pass that is returned for it holds only once that has been settled."""
-        trials, is_enough = self._trials, self._expected.is_verdict_enough
+        harness, is_enough = self._harness, self._expected.is_verdict_enough
         if not is_enough:
-            trials.begin("reproduce")
-            trials.show_progress(case.node_count)
+            harness.progress.begin("reproduce")
+            harness.progress.show(case.node_count)
         outcome: Outcome = Passes()
-        for symptom in reproduce(trials, subject, case, inputs, attempts, self._sighted_if_new):
+        for symptom in reproduce(harness, subject, case, inputs, attempts, self._sighted_if_new):
             outcome = self._settled(symptom, may_wait=may_wait) if isinstance(symptom, Suspicion) else symptom
             if isinstance(symptom, Fault) and not (self._expected.cured or self.findings.faults):
-                _refuse_if_not_wanted(trials, symptom)
+                _refuse_if_not_wanted(harness, symptom)
             if not isinstance(outcome, Passes):
                 break
         return outcome
@@ -271,7 +273,7 @@ class Examination:
     def _settled(self, suspicion: Suspicion, *, may_wait: bool) -> Outcome:
         if may_wait:
             self._suspicions.add(suspicion)
-            keep_if_past_tolerance(self._trials, self._suspicions.waiting[0], self.findings.keep)
+            keep_if_past_tolerance(self._harness, self._suspicions.waiting[0], self.findings.keep)
             return Passes()
         outcome = self._look_into(suspicion)
         self._suspicions.add_settled(suspicion)
@@ -283,12 +285,12 @@ class Examination:
 
     def _covered(self, explorer: Explorer, above_outputs: Coverage) -> Passes:
         """What can be said once every set has passed."""
-        trials, subject, expected = self._trials, self._subject, self._expected
+        harness, subject, expected = self._harness, self._subject, self._expected
         if subject.input_problem:
             raise subject.input_problem
         first, passes = subject.untouched.with_runs(explorer.first.runs), weakest(self.passes)
         if not subject.script:
-            _require_provider(trials, subject)
+            _require_provider(harness, subject)
         if not expected.is_verdict_enough:
             by_sets = explorer.coverage()
             notes = [*by_sets.notes, *above_outputs.notes]
@@ -297,35 +299,35 @@ class Examination:
             )
         passes = passes.leaving(*(Unfinished("comparison", note, blocks_a_pass=False) for note in above_outputs.notes))
         if expected.cured:  # a fixed model is held to the same range as the user's own
-            return passes.leaving(*unsettled_overflow(trials, first)) if expected.on_nearby_inputs else passes
-        passes = passes.leaving(*unsettled_overflow(trials, first))
+            return passes.leaving(*unsettled_overflow(harness, first)) if expected.on_nearby_inputs else passes
+        passes = passes.leaving(*unsettled_overflow(harness, first))
         if subject.is_in_a_used_process:
             passes = passes.leaving(_IN_A_USED_PROCESS)
-        return passes if expected.original else _with_test_data(trials, subject, passes)
+        return passes if expected.original else _with_test_data(harness, subject, passes)
 
 
-def _refuse_if_not_wanted(trials: Trials, fault: Fault) -> None:
+def _refuse_if_not_wanted(harness: Harness, fault: Fault) -> None:
     """A failure is not hunted if it is not the one that the user described, or if guessed sizes may be its cause."""
     if fault.inputs.advice and fault.failure.stage == "run":
         raise BadInputError(f"No generated inputs suit this model. {fault.inputs.rejection}\n{fault.inputs.advice}")
-    if trials.rules.pattern and not fault.oracle.pattern:
+    if harness.rules.pattern and not fault.oracle.pattern:
         raise BadInputError(f"The model fails, but --match does not match its message: {fault.failure.message}")
 
 
-def _with_test_data(trials: Trials, subject: Subject, passes: Passes) -> Passes:
+def _with_test_data(harness: Harness, subject: Subject, passes: Passes) -> Passes:
     """With how the target differs from the outputs that came with the inputs."""
     if not any(subject.inputs.expected):
         return passes.leaving(_TEST_DATA_NOT_USED) if subject.has_test_data_beside else passes
-    if obstacle := why_not_comparable(trials, subject):
+    if obstacle := why_not_comparable(harness, subject):
         return passes.leaving(obstacle)
-    if (got := trials.record_on_target(case_of_test_data(subject), subject.target, trials.rules.full_seconds)) is None:
+    if (got := harness.trials.record(case_of_test_data(subject), subject.target, harness.rules.full_seconds)) is None:
         return passes.leaving(Unfinished("cause", "The model failed once, in the run that was to meet its test data."))
-    met = meet_test_data(trials, subject, got)
+    met = meet_test_data(harness, subject, got)
     return replace(passes, unexpected_outputs=met.contradiction).leaving(*met.unfinished)
 
 
-def _require_provider(trials: Trials, subject: Subject) -> None:
-    logged = trials.placed(subject.untouched, subject.target).logged
+def _require_provider(harness: Harness, subject: Subject) -> None:
+    logged = harness.placement.of_nodes(subject.untouched, subject.target).logged
     if logged.is_all_on_cpu:
         reason = "The provider may lack these operators, this opset or these data types."
         if subject.target.facts.compiles_graphs and frozen_inputs(subject.untouched):

@@ -11,7 +11,7 @@ from bisect_ort.graph.case import Case
 class Expectation:
     """By default: the provider runs the model, and gives the reference's results, on the inputs that any model gets.
 
-    The reference and the tolerance hold for every trial of a run, so `Trials` has those.
+    The reference and the tolerance hold for every trial of a run, so the harness has those.
     """
 
     original: Original | None = None  # it gives this model's answers, as closely as its types allow

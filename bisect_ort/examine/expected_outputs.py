@@ -12,17 +12,17 @@ from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import SELECTING_BY_VALUE, random_values
 from bisect_ort.graph.walk import bodies_of, is_op
 from bisect_ort.rounding.weighing import Results
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
-from bisect_ort.trials.trials import Trials
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
 
 
-def why_not_comparable(trials: Trials, subject: Subject) -> Unfinished | None:
+def why_not_comparable(harness: Harness, subject: Subject) -> Unfinished | None:
     """Why the outputs in the test data cannot be compared with the results, or None if they can."""
     if subject.inputs.generated:
         why = "some of its inputs are missing"
-    elif not trials.sees_inside:
+    elif not harness.trials.sees_inside:
         why = "the --test command returns no results"
     else:
         return None
@@ -41,18 +41,18 @@ class Met:
     unfinished: list[Unfinished]
 
 
-def meet_test_data(trials: Trials, subject: Subject, got: Sequence[Feeds]) -> Met:
+def meet_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> Met:
     """Compares results with the test data, allowing for rounding and for random numbers.
 
     Nothing excuses breaking the user's own tolerance. A gross difference that is excused is listed as unfinished, since
     it is no agreement.
     """
-    case, tolerance = case_of_test_data(subject), trials.rules.tolerance
-    threshold = _threshold(trials)
-    differing = list(filter(threshold.is_met_by, trials.differences(case, got, subject.inputs.expected)))
+    case, tolerance = case_of_test_data(subject), harness.rules.tolerance
+    threshold = _threshold(harness)
+    differing = list(filter(threshold.is_met_by, harness.comparer.differences(case, got, subject.inputs.expected)))
     by_chance = _differing_by_chance(subject, differing)
     suspects = [each for each in differing if each not in by_chance]
-    left = _beyond_rounding(trials, subject, suspects, got) if suspects and not tolerance else suspects
+    left = _beyond_rounding(harness, subject, suspects, got) if suspects and not tolerance else suspects
     if worst := threshold.worst(left):
         said = describe(worst, "the test data")
         text = f"It differs from its test data, and no node was found to cause that. {said}"
@@ -85,7 +85,7 @@ def _differing_by_chance(subject: Subject, differences: list[Difference]) -> lis
 
 
 def _beyond_rounding(
-    trials: Trials, subject: Subject, suspects: list[Difference], got: Sequence[Feeds]
+    harness: Harness, subject: Subject, suspects: list[Difference], got: Sequence[Feeds]
 ) -> list[Difference]:
     """The suspects that rounding does not explain.
 
@@ -93,11 +93,14 @@ def _beyond_rounding(
     It is not weighed against float64. Data that is right would then excuse a kernel that the reference shares.
     """
     case, data = case_of_test_data(subject), subject.inputs.expected
-    outputs = (trials.record(case) if trials.has_reference else None) or got
+    outputs = (harness.reference.record(case) if harness.reference.exists else None) or got
     want = [{name: run[name] for name in given if name in run} for run, given in zip(outputs, data, strict=False)]
     suspected = {(each.output, each.run) for each in suspects}
-    differences = [each for each in trials.differences(case, data, want) if (each.output, each.run) in suspected]
-    weighed = trials.weigh(flat_form(case), Results(data, want, differences), "nudges", subject.target)
+    differences = [
+        each for each in harness.comparer.differences(case, data, want) if (each.output, each.run) in suspected
+    ]
+    lowered = harness.trials.lowered_precision(subject.target, case.folder)
+    weighed = harness.comparer.weigh(flat_form(case), Results(data, want, differences), "nudges", lowered)
     convicts = Threshold(weighing="nudges").is_met_by
     is_excused = {
         (each.output, each.run): bool(each.allowance and each.allowance.is_measured) and not convicts(each)
@@ -111,28 +114,31 @@ def _beyond_rounding(
     ]
 
 
-def behind_faults(trials: Trials, subject: Subject, *, does_target_run: bool) -> list[Unfinished]:
+def behind_faults(harness: Harness, subject: Subject, *, does_target_run: bool) -> list[Unfinished]:
     """Compares the reference's results with the test data, for a model whose fault spoils those of the target.
 
     The reference may be the side that is wrong, so a target that runs and meets the test data has the last word.
     """
-    if not any(subject.inputs.expected) or why_not_comparable(trials, subject) or not trials.has_reference:
+    if not any(subject.inputs.expected) or why_not_comparable(harness, subject) or not harness.reference.exists:
         return []
-    if not (outputs := trials.record(case_of_test_data(subject))):
+    if not (outputs := harness.reference.record(case_of_test_data(subject))):
         return []
-    met = meet_test_data(trials, subject, outputs)
-    if met.contradiction and does_target_run and _is_met_on_target(trials, subject):
+    met = meet_test_data(harness, subject, outputs)
+    if met.contradiction and does_target_run and _is_met_on_target(harness, subject):
         return []
     return met.unfinished
 
 
-def _is_met_on_target(trials: Trials, subject: Subject) -> bool:
+def _is_met_on_target(harness: Harness, subject: Subject) -> bool:
     """Whether the target's results are within the tolerance of the test data, with no allowance for rounding."""
     case = case_of_test_data(subject)
-    got = trials.record_on_target(case, subject.target, trials.rules.full_seconds)
-    return got is not None and _threshold(trials).worst(trials.differences(case, got, subject.inputs.expected)) is None
+    got = harness.trials.record(case, subject.target, harness.rules.full_seconds)
+    return (
+        got is not None
+        and _threshold(harness).worst(harness.comparer.differences(case, got, subject.inputs.expected)) is None
+    )
 
 
-def _threshold(trials: Trials) -> Threshold:
+def _threshold(harness: Harness) -> Threshold:
     """The difference from the test data above which a result is looked into."""
-    return suspicious(trials.rules.tolerance, at_least=EXPECTED_TOLERANCE)
+    return suspicious(harness.rules.tolerance, at_least=EXPECTED_TOLERANCE)

@@ -9,8 +9,8 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.inputs.axes import Axis
 from bisect_ort.inputs.complaints import Complaint, read_complaint, repairs
 from bisect_ort.inputs.maker import Maker, Recipe
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Observation
-from bisect_ort.trials.trials import Trials
 
 MOST_CANDIDATES, MOST_FOR_A_VARIATION = 48, 6
 SEARCH_SECONDS = 120  # of the reference's time
@@ -30,30 +30,30 @@ class Rejected:
     candidates: int
 
 
-def ask_reference(trials: Trials, case: Case, runs: list[Feeds]) -> Observation:
-    return trials.on_reference(case.with_runs(runs), trials.rules.full_seconds, keep_outputs=True)
+def ask_reference(harness: Harness, case: Case, runs: list[Feeds]) -> Observation:
+    return harness.reference.observe(case.with_runs(runs), harness.rules.full_seconds, keep_outputs=True)
 
 
 def is_about_the_inputs(seen: Observation) -> bool:
     return seen.failure is not None and seen.failure.stage == "run" and not is_lack_of_support(seen.failure)
 
 
-def search_inputs(trials: Trials, case: Case, maker: Maker) -> Accepted | Rejected:
+def search_inputs(harness: Harness, case: Case, maker: Maker) -> Accepted | Rejected:
     """The first guess if the reference takes it, and else what a search from the informed one finds."""
-    first = ask_reference(trials, case, [maker.first_guess])
+    first = ask_reference(harness, case, [maker.first_guess])
     if not is_about_the_inputs(first):
         return Accepted(maker.first_recipe, maker.first_guess)
-    return _search(trials, case, maker, maker.informed_recipe(), [], MOST_CANDIDATES)
+    return _search(harness, case, maker, maker.informed_recipe(), [], MOST_CANDIDATES)
 
 
-def search_variation(trials: Trials, case: Case, maker: Maker, recipe: Recipe) -> Accepted | Rejected:
+def search_variation(harness: Harness, case: Case, maker: Maker, recipe: Recipe) -> Accepted | Rejected:
     """A short search that keeps what a variation is about: its batch, its cache, and the values that it fixes."""
     kept = [axis for axis in maker.free_axes if axis.role in ("batch", "past") or axis.input in recipe.fixed]
-    return _search(trials, case, maker, recipe, kept, MOST_FOR_A_VARIATION)
+    return _search(harness, case, maker, recipe, kept, MOST_FOR_A_VARIATION)
 
 
 def _search(
-    trials: Trials, case: Case, maker: Maker, start: Recipe, kept: list[Axis], most: int
+    harness: Harness, case: Case, maker: Maker, start: Recipe, kept: list[Axis], most: int
 ) -> Accepted | Rejected:
     """Each new complaint leads to further candidates. Those of the one that got furthest go first."""
     order, seconds = itertools.count(), 0.0
@@ -65,9 +65,9 @@ def _search(
         if recipe in tried:
             continue
         if tried:
-            trials.require_budget()
+            harness.budget.require()
         tried.append(recipe)
-        seen = ask_reference(trials, case, [feeds := maker.make(recipe)])
+        seen = ask_reference(harness, case, [feeds := maker.make(recipe)])
         if seen.failure is None or not is_about_the_inputs(seen):
             return Accepted(recipe, feeds)
         complaint, seconds = read_complaint(maker, seen.failure), seconds + seen.seconds

@@ -24,7 +24,7 @@ from bisect_ort.inputs import further, nearby
 from bisect_ort.inputs.complaints import what_to_give
 from bisect_ort.inputs.gather import describe_shapes
 from bisect_ort.inputs.maker import Maker, Recipe
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted, listed, one_line
 
 MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
@@ -37,13 +37,13 @@ def _digests(inputs: InputSet) -> list[dict[str, str]]:
 class Explorer:
     """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
 
-    def __init__(self, trials: Trials, subject: Subject) -> None:
-        self._trials, self._subject, self._case = trials, subject, subject.case
+    def __init__(self, harness: Harness, subject: Subject) -> None:
+        self._harness, self._subject, self._case = harness, subject, subject.case
         self.sets: list[InputSet] = []
         self._notes: list[str] = []
         self._accepted: list[Recipe] = []  # for the last run of the first set, and those that followed
         self._reached_by: list[set[int]] = []  # the bodies that each set runs, as far as that has been measured
-        self._is_measurable = trials.has_reference
+        self._is_measurable = harness.reference.exists
 
     def sets_for(self, expected: Expectation) -> Iterator[InputSet]:
         if expected.cured:
@@ -58,12 +58,12 @@ class Explorer:
         sets, is_cut_short = [], False
         for inputs in self.usual():
             sets.append(inputs)
-            if is_cut_short := self._trials.is_spent:
+            if is_cut_short := self._harness.budget.is_spent:
                 break
         runs = [run for inputs in sets for run in inputs.runs]
         yield replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
         if is_cut_short:
-            self._trials.require_budget()
+            self._harness.budget.require()
 
     def usual(self) -> Iterator[InputSet]:
         """The user's own inputs or generated ones, and then those that reach other parts of the model."""
@@ -72,14 +72,14 @@ class Explorer:
             return
         maker = self._subject.inputs.makers[-1]
         for description, recipe in self._candidates(maker):
-            self._trials.require_budget()
-            found = search_variation(self._trials, self._case, maker, recipe)
+            self._harness.budget.require()
+            found = search_variation(self._harness, self._case, maker, recipe)
             if isinstance(found, Rejected):
                 self._notes.append(f"The reference does not accept {description}.")
                 continue
             self._accepted.append(found.recipe)
             for inputs in self._if_new(InputSet(description, [found.feeds])):
-                self._trials.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
+                self._harness.progress.notice(f"Trying {description}: {describe_shapes(found.feeds, maker.generated)}.")
                 yield inputs
 
     def _if_new(self, inputs: InputSet) -> Iterator[InputSet]:
@@ -111,7 +111,7 @@ class Explorer:
 
     def _nearby(self, inputs: InputSet) -> Iterator[InputSet]:
         """Sets with other values and other sizes, as far as the reference accepts them."""
-        if not self._trials.has_reference:
+        if not self._harness.reference.exists:
             return
         feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
         if moved := nearby.with_other_values(feeds):
@@ -122,8 +122,8 @@ class Explorer:
     def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
         """A set with the first of the candidates that the reference runs, if there is one."""
         for feeds in candidates:
-            self._trials.require_budget()
-            if ask_reference(self._trials, self._case, [feeds]).ran_through:
+            self._harness.budget.require()
+            if ask_reference(self._harness, self._case, [feeds]).ran_through:
                 yield from self._if_new(InputSet(description, [feeds]))
                 return
         self._notes.append(f"The reference does not accept {description}.")
@@ -133,17 +133,17 @@ class Explorer:
         if not inputs.generated:
             return InputSet("your inputs" if any(runs) else "no inputs", runs)
         description = "your inputs and generated ones" if inputs.makers[0].given else GENERATED
-        if not self._trials.has_reference:
+        if not self._harness.reference.exists:
             self._notes.append("Without a reference to judge them, no other inputs were tried.")
             return InputSet(description, runs)
-        self._trials.begin("inputs")
-        seen = ask_reference(self._trials, self._case, list(runs))
+        self._harness.progress.begin("inputs")
+        seen = ask_reference(self._harness, self._case, list(runs))
         if not is_about_the_inputs(seen):
             self._accepted = [inputs.makers[-1].first_recipe] if seen.ran_through else []
             return InputSet(description, runs)
         found: list[Accepted] = []
         for maker in inputs.makers:
-            result = search_inputs(self._trials, self._case, maker)
+            result = search_inputs(self._harness, self._case, maker)
             if isinstance(result, Rejected):
                 message = one_line(result.complaint.failure.message, 400)
                 rejection = f"The reference fails on all {counted(result.candidates, 'set')} that were tried: {message}"
@@ -151,7 +151,7 @@ class Explorer:
             found.append(result)
         self._accepted = [found[-1].recipe]
         shapes = describe_shapes(found[-1].feeds, inputs.generated)
-        self._trials.notice(f"The reference fails on those, and accepts other generated inputs: {shapes}.")
+        self._harness.progress.notice(f"The reference fails on those, and accepts other generated inputs: {shapes}.")
         return InputSet(description, [each.feeds for each in found] * (len(runs) // len(found)))
 
     def _candidates(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
@@ -160,7 +160,7 @@ class Explorer:
             if empty := further.with_empty_cache(maker, first):
                 yield "an empty cache", empty
             before = self._accepted[-1]
-            outputs = self._trials.record(self._case.with_runs([maker.make(before)]))
+            outputs = self._harness.reference.record(self._case.with_runs([maker.make(before)]))
             if step := further.next_step(maker, before, outputs[0]) if outputs else None:
                 yield "a second step on the cache of the first", step
             if self._accepted[-1] is before:
@@ -189,7 +189,7 @@ class Explorer:
                     continue
                 if own_attempts == MOST_FOR_ONE_BODY or attempts == MOST_STEERING_ATTEMPTS:
                     break
-                self._trials.require_budget()
+                self._harness.budget.require()
                 tried.add(digests)
                 attempts, own_attempts = attempts + 1, own_attempts + 1
                 if number in (self._bodies_run([feeds]) or ()):
@@ -212,7 +212,7 @@ class Explorer:
 
     def _bodies_run(self, runs: Sequence[Feeds]) -> set[int] | None:
         case = self._case.with_runs(runs).with_model(self._counter)
-        if not (outputs := self._trials.record(case, self._trials.rules.full_seconds)):
+        if not (outputs := self._harness.reference.record(case, self._harness.rules.full_seconds)):
             return None
         return {
             int(number)

@@ -21,9 +21,9 @@ from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Weighing, suspicious
 from bisect_ort.graph.case import Case
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
-from bisect_ort.trials.trials import Trials
 from bisect_ort.units import one_line
 
 ATTEMPTS = 12
@@ -58,7 +58,7 @@ class Attempts:
 
 
 def reproduce(
-    trials: Trials,
+    harness: Harness,
     subject: Subject,
     case: Case,
     inputs: InputSet,
@@ -66,16 +66,16 @@ def reproduce(
     sighted: Callable[[Sighting], None],
 ) -> Iterator[Passes | Suspicion | Fault]:
     """What the first attempt shows, and then each later one that shows something worse. Those have a second run."""
-    rules, target, spent, largest_seen = trials.rules, subject.target, 0.0, 0.0
+    rules, target, spent, largest_seen = harness.rules, subject.target, 0.0, 0.0
     twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 or attempts.required > 1 else case
     for attempt in range(max(attempts.required, rules.tries or (ATTEMPTS if attempts.is_repeated else 1))):
         tried, is_fresh = twice if attempt else case, attempts.is_in_new_process(attempt) or subject.script is not None
         trial = Trial(target, rules.full_seconds, compare=True, fresh=is_fresh, attempt=attempt, script=subject.script)
-        seen = trials.observe(tried, replace(trial, weighing=attempts.weighing))
-        require_fair_run(trials, trial, seen)
+        seen = harness.trials.observe(tried, replace(trial, weighing=attempts.weighing))
+        require_fair_run(harness, trial, seen)
         if seen.failure:
             sighted(Sighting(seen.failure))
-            fault = _establish(trials, subject, tried, seen)
+            fault = _establish(harness, subject, tried, seen)
             yield replace(fault, inputs=inputs, has_passed_before=attempt > 0 and tried is case)
             return
         worst = suspicious(rules.tolerance).worst(seen.differences)
@@ -84,43 +84,43 @@ def reproduce(
             sighted(Sighting(as_failure(worst), Mismatch(worst)))
             yield Suspicion(subject, inputs, tried, worst, seen)
         elif attempt == 0:
-            yield _plain_pass(trials, tried, seen)
+            yield _plain_pass(harness, tried, seen)
         spent += seen.seconds
         most_seconds = RETRY_SECONDS if attempt else math.inf if attempts.needs_second_run else SLOW_SECONDS
         is_long = not rules.tries and spent > most_seconds
         # A pass needs the second run, and every try that the user asked for. A limit there leaves the check unfinished.
         may_end_at_a_limit = attempt > 0 and not rules.tries
-        if attempt + 1 >= attempts.required and (is_long or (trials.is_spent and may_end_at_a_limit)):
+        if attempt + 1 >= attempts.required and (is_long or (harness.budget.is_spent and may_end_at_a_limit)):
             return
 
 
-def require_fair_run(trials: Trials, trial: Trial, seen: Observation) -> None:
+def require_fair_run(harness: Harness, trial: Trial, seen: Observation) -> None:
     if seen.obstacle and seen.seconds >= trial.seconds:  # the time ran out before the model was reached
-        trials.require_fair_limit(trial.target)
+        harness.trials.require_fair_limit(trial.target)
     if seen.obstacle:
         raise NotTestedError(f"The model could not be run: {seen.obstacle}", f"cannot be run: {seen.obstacle}")
 
 
-def _plain_pass(trials: Trials, case: Case, seen: Observation) -> Passes:
+def _plain_pass(harness: Harness, case: Case, seen: Observation) -> Passes:
     if seen.differences is not None and seen.unfetched:
         reason = "Python cannot fetch that type from a session with such inputs."
         is_everything = len(seen.unfetched) == len(case.model.graph.output)
         return Passes(not_compared=NotCompared(reason, is_everything, outputs=seen.unfetched))
     if seen.differences is not None:
         return Passes()
-    if not trials.sees_inside:
+    if not harness.trials.sees_inside:
         return Passes(not_compared=NotCompared("the --test command returns none."))
-    if not trials.has_reference or not case.runs:
+    if not harness.reference.exists or not case.runs:
         return Passes(not_compared=NotCompared("there is no reference."))
-    reference = trials.on_reference(case)
+    reference = harness.reference.observe(case)
     why = one_line((reference.failure.message if reference.failure else reference.obstacle or ""), 300)
     return Passes(not_compared=NotCompared(f"the reference fails: {why}"), reference_fails=True)
 
 
-def _establish(trials: Trials, subject: Subject, case: Case, seen: Observation) -> Fault:
+def _establish(harness: Harness, subject: Subject, case: Case, seen: Observation) -> Fault:
     """Makes the oracle for the failure that `seen` holds."""
     assert seen.failure
-    failure, rules, target, whole = seen.failure, trials.rules, subject.target, replace(case, file=None)
+    failure, rules, target, whole = seen.failure, harness.rules, subject.target, replace(case, file=None)
     oracle = Oracle(
         target,
         signature_in(case, failure),
@@ -129,13 +129,13 @@ def _establish(trials: Trials, subject: Subject, case: Case, seen: Observation) 
         reference_seconds=rules.full_seconds if seen.hung else None,
         tries=rules.tries or 1,
     )
-    trials.expect_new_processes(oracle.processes_to_expect)
+    harness.hints.expect_new_processes(oracle.processes_to_expect)
     if seen.hung:
-        trials.require_fair_limit(target)
+        harness.trials.require_fair_limit(target)
 
-    reference = trials.on_reference(whole, oracle.reference_seconds) if trials.has_reference else None
+    reference = harness.reference.observe(whole, oracle.reference_seconds) if harness.reference.exists else None
     if reference and reference.failure:
-        trials.expect_second_opinion()
+        harness.hints.expect_second_opinion()
     if reference:
         oracle = replace(oracle, reference_reaches=_stage_reached(reference, failure))
         case = replace(case, may_infer=not reference.died_loading)

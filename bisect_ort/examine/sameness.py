@@ -12,8 +12,8 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.widening import widened
 from bisect_ort.rounding.weighing import Results
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
-from bisect_ort.trials.trials import Trials
 
 _NOTES = {
     "no answer": "The original as a whole gives no result to compare with, so it was compared only where it changed.",
@@ -22,46 +22,48 @@ _NOTES = {
 }
 
 
-def compare_wholes(trials: Trials, original: Case, fixed: Case, cured: Fault, passes: Passes) -> Passes | Inconclusive:
+def compare_wholes(
+    harness: Harness, original: Case, fixed: Case, cured: Fault, passes: Passes
+) -> Passes | Inconclusive:
     """For a fixed model that `passes` on these runs."""
-    sameness = _sameness(trials, original, fixed, cured)
+    sameness = _sameness(harness, original, fixed, cured)
     if isinstance(sameness, Difference):
         said = describe(sameness, "the original")
         return Inconclusive(said, result=f"no longer computes the same: {said}".removesuffix("."))
     return replace(passes, sameness=sameness, notes=(*passes.notes, *filter(None, [_NOTES.get(sameness)])))
 
 
-def answers_if_any(trials: Trials, original: Case) -> list[Feeds] | None:
-    if not trials.has_reference or not trials.on_reference(original, keep_outputs=True).ran_through:
+def answers_if_any(harness: Harness, original: Case) -> list[Feeds] | None:
+    if not harness.reference.exists or not harness.reference.observe(original, keep_outputs=True).ran_through:
         return None
-    return trials.record(original)
+    return harness.reference.record(original)
 
 
-def _sameness(trials: Trials, original: Case, fixed: Case, cured: Fault) -> Sameness | Difference:
+def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sameness | Difference:
     """On the reference. A difference is excused only by the allowance that is measured for the original.
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """
-    if cured.reference_failure or draws_random_numbers(original) or not trials.has_reference:
+    if cured.reference_failure or draws_random_numbers(original) or not harness.reference.exists:
         return "no answer"
-    got, want = trials.record(fixed), answers_if_any(trials, original)
+    got, want = harness.reference.record(fixed), answers_if_any(harness, original)
     if want is None:
         return "no answer"
     if got is None:
         return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
-    differences = trials.differences(original, got, want)
-    weighed = trials.weigh(flat_form(original), Results(got, want, differences), "truth")
+    differences = harness.comparer.differences(original, got, want)
+    weighed = harness.comparer.weigh(flat_form(original), Results(got, want, differences), "truth")
     if worst := Threshold(weighing="truth").worst(weighed):
-        return worst if trials.reference_repeats_itself(original) else "no answer"
+        return worst if harness.reference.repeats_itself(original) else "no answer"
     is_plain = any(each.allowance and each.allowance.is_error_plain for each in weighed)
-    return "magnifies rounding" if is_plain and not _is_rid_of_overflow(trials, original, got) else "same"
+    return "magnifies rounding" if is_plain and not _is_rid_of_overflow(harness, original, got) else "same"
 
 
-def _is_rid_of_overflow(trials: Trials, original: Case, got: list[Feeds]) -> bool:
+def _is_rid_of_overflow(harness: Harness, original: Case, got: list[Feeds]) -> bool:
     """Whether a fix gives what a float16 model does if nothing in it overflows. The reference may overflow there."""
     if precision_of(original.model).name != "float16":
         return False
     flat = flat_form(original)
-    exact = trials.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
+    exact = harness.reference.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
     plain = Threshold(None, FLOAT16.plain_error)
-    return exact is not None and not plain.worst(trials.differences(original, got, exact))
+    return exact is not None and not plain.worst(harness.comparer.differences(original, got, exact))

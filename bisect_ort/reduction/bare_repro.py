@@ -7,14 +7,14 @@ from bisect_ort.graph.annotations import with_more_and_more_annotations, without
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.case_files import read_case, write_case
 from bisect_ort.trials.flakiness import ATTEMPTS
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 
 def try_written(
-    trials: Trials, oracle: Oracle, case: Case, trial: Trial, folder: Path
+    harness: Harness, oracle: Oracle, case: Case, trial: Trial, folder: Path
 ) -> tuple[Case, Verdict, Observation]:
     """Returns the case that `folder` then holds, and what it showed.
 
@@ -24,9 +24,9 @@ def try_written(
 
     def attempt(candidate: Case, tries: int = oracle.tries) -> tuple[Case, Verdict, Observation]:
         write_case(folder, candidate)
-        trials.expect_new_processes(oracle.processes_to_expect)
+        harness.hints.expect_new_processes(oracle.processes_to_expect)
         written = replace(read_case(folder), answers=case.answers)
-        return candidate, *replace(oracle, tries=tries).try_case(trials, written, trial)
+        return candidate, *replace(oracle, tries=tries).try_case(harness, written, trial)
 
     bare = without_annotations(case)
     outcome = attempt(bare)

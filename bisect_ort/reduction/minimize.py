@@ -15,73 +15,73 @@ from bisect_ort.reduction.pursuit import Pursuit
 from bisect_ort.reduction.regions import shrink_region
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import last_that_holds
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 
-def minimize(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
+def minimize(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     """Makes a located fault as small and plain as it can be."""
     if fault.is_stopped or fault.size_dependence:  # with the latter, anything smaller passes, and each trial is slow
         return fault
-    trials.begin("simplify")
+    harness.progress.begin("simplify")
     if fault.conversion:
-        return shrink_region(trials, fault, keep)
-    pursuit = _staying_with_the_bug(trials, fault, keep, driver.simplify)
+        return shrink_region(harness, fault, keep)
+    pursuit = _staying_with_the_bug(harness, fault, keep, driver.simplify)
     pursuit.learn(is_one_minimal=driver.is_one_minimal(pursuit.problem))
     return pursuit.fault
 
 
-def narrow(trials: Trials, fault: Fault, keep: Keep = keep_nothing) -> Fault:
+def narrow(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     """The first part of `minimize`, which is all that a repair needs: it removes nodes, and shrinks no tensor."""
     if fault.size_dependence:
         return fault
-    trials.begin("search")
-    return _staying_with_the_bug(trials, fault, keep, driver.remove_what_is_not_needed).fault
+    harness.progress.begin("search")
+    return _staying_with_the_bug(harness, fault, keep, driver.remove_what_is_not_needed).fault
 
 
-def _staying_with_the_bug(trials: Trials, fault: Fault, keep: Keep, run_passes: Callable[[Problem], None]) -> Pursuit:
+def _staying_with_the_bug(harness: Harness, fault: Fault, keep: Keep, run_passes: Callable[[Problem], None]) -> Pursuit:
     """An edit can lead to another bug with the same signature, which shows when the first one's cure stops working.
 
     Or it can leave a wrong result that rounding explains.
     """
-    trials.show_progress(fault.best.node_count)
-    pursuit = Pursuit(trials, fault, keep)
+    harness.progress.show(fault.best.node_count)
+    pursuit = Pursuit(harness, fault, keep)
     run_passes(pursuit.problem)
-    if cure := _cure_that_was_lost(trials, fault, pursuit.fault.best):
+    if cure := _cure_that_was_lost(harness, fault, pursuit.fault.best):
         edits = pursuit.fault.trail_since(fault.best)
-        pursuit.go_back(_last_cured(trials, fault, edits, cure), cure=cure)
+        pursuit.go_back(_last_cured(harness, fault, edits, cure), cure=cure)
         run_passes(pursuit.problem)
-    if fault.is_convicted and not _is_convicted(trials, fault, pursuit.fault.best):
+    if fault.is_convicted and not _is_convicted(harness, fault, pursuit.fault.best):
         edits = pursuit.fault.trail_since(fault.best)
-        pursuit.go_back(last_that_holds(edits, partial(_is_convicted, trials, fault)), weighs_edits=True)
+        pursuit.go_back(last_that_holds(edits, partial(_is_convicted, harness, fault)), weighs_edits=True)
         run_passes(pursuit.problem)
     return pursuit
 
 
-def _is_convicted(trials: Trials, fault: Fault, case: Case) -> bool:
-    return case is fault.best or is_convicted_alike(trials, fault, case)
+def _is_convicted(harness: Harness, fault: Fault, case: Case) -> bool:
+    return case is fault.best or is_convicted_alike(harness, fault, case)
 
 
-def with_values_hidden(trials: Trials, fault: Fault, keep: Keep) -> Fault:
+def with_values_hidden(harness: Harness, fault: Fault, keep: Keep) -> Fault:
     """`minimize` has replaced the user's values, unless it was skipped or cut short."""
     if not (fault.is_stopped or fault.size_dependence):
         return fault
     if fault.conversion:
-        return shrink_region(trials, fault, keep)
-    pursuit = Pursuit(trials, fault, keep)
+        return shrink_region(harness, fault, keep)
+    pursuit = Pursuit(harness, fault, keep)
     values.replace_values(pursuit.problem)
     values.replace_texts(pursuit.problem)
     return pursuit.fault
 
 
-def _cure_that_was_lost(trials: Trials, before: Fault, after: Case) -> Cure | None:
+def _cure_that_was_lost(harness: Harness, before: Fault, after: Case) -> Cure | None:
     """Each attempt at a cure that does not help is another failure, so costly ones go unchecked."""
-    if after is before.best or before.cure or before.oracle.is_costly or not trials.sees_inside:
+    if after is before.best or before.cure or before.oracle.is_costly or not harness.trials.sees_inside:
         return None
     if before.is_drift:  # many things change rounding, and none of them is its cause
         return None
-    cure = narrowest_cure(Experiments(trials, before.oracle, before.best))
-    return cure if cure and not is_cured(Experiments(trials, before.oracle, after), cure) else None
+    cure = narrowest_cure(Experiments(harness, before.oracle, before.best))
+    return cure if cure and not is_cured(Experiments(harness, before.oracle, after), cure) else None
 
 
-def _last_cured(trials: Trials, fault: Fault, edits: Sequence[Case], cure: Cure) -> Case:
-    return last_that_holds(edits, lambda case: is_cured(Experiments(trials, fault.oracle, case), cure))
+def _last_cured(harness: Harness, fault: Fault, edits: Sequence[Case], cure: Cure) -> Case:
+    return last_that_holds(edits, lambda case: is_cured(Experiments(harness, fault.oracle, case), cure))

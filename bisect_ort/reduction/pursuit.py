@@ -11,7 +11,7 @@ from bisect_ort.examine.numerics.conviction import is_convicted_alike
 from bisect_ort.facts.fault import Fault, Keep
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 TRAIL_BYTES = 64 * 1024**2
@@ -20,21 +20,21 @@ TRAIL_BYTES = 64 * 1024**2
 class Pursuit:
     """A fault while one step works on it. `fault` follows the problem's best case, and is that step's result."""
 
-    def __init__(self, trials: Trials, fault: Fault, keep: Keep) -> None:
+    def __init__(self, harness: Harness, fault: Fault, keep: Keep) -> None:
         self.fault = fault
-        self._trials, self._keep = trials, keep
+        self._harness, self._keep = harness, keep
         oracle = fault.oracle
         # The target's own values can show a failure that the reference's lose.
-        may_differ = fault.failure.stage == "run" and fault.failure.kind != "mismatch" and trials.can_compare
-        on_target = partial(trials.record_on_target, target=oracle.target, seconds=oracle.seconds)
+        may_differ = fault.failure.stage == "run" and fault.failure.kind != "mismatch" and harness.trials.can_compare
+        on_target = partial(harness.trials.record, target=oracle.target, seconds=oracle.seconds)
         self.problem = Problem(
             fault.best,
             self._judge,
-            oracle.value_source(trials),
-            _traits_of(fault, hide_values=trials.rules.anonymize),
+            oracle.value_source(harness),
+            _traits_of(fault, hide_values=harness.rules.anonymize),
             record_on_target=on_target if may_differ else None,
             on_improvement=self._improve,
-            expect=lambda cases: self.fault.oracle.expect(trials, cases),
+            expect=lambda cases: self.fault.oracle.expect(harness, cases),
             anchor_op=fault.anchor_op,
         )
         keep(fault)
@@ -53,10 +53,10 @@ class Pursuit:
     def _judge(self, case: Case) -> Verdict:
         self._keep(self.fault)  # which saves it from time to time
         oracle, cure = self.fault.oracle, self.fault.cure
-        verdict = oracle.judge(self._trials, case)
-        if verdict is Verdict.OTHER and (other := oracle.try_case(self._trials, case)[1].failure):
+        verdict = oracle.judge(self._harness, case)
+        if verdict is Verdict.OTHER and (other := oracle.try_case(self._harness, case)[1].failure):
             self.problem.costly_misses += other.kind != "error"
-        if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._trials, oracle, case), cure):
+        if verdict is Verdict.SAME and cure and not is_cured(Experiments(self._harness, oracle, case), cure):
             return Verdict.OTHER
         if verdict is Verdict.SAME and self.fault.is_convicted and not self._is_same_wrong_result(case):
             return Verdict.OTHER
@@ -66,15 +66,17 @@ class Pursuit:
         """A cut that makes an empty tensor an output can bring a bug of its own."""
         if self._has_empty_output(case) and not self._has_empty_output(self.fault.located):
             return False
-        return not self.fault.weighs_edits or is_convicted_alike(self._trials, self.fault, case)
+        return not self.fault.weighs_edits or is_convicted_alike(self._harness, self.fault, case)
 
     def _has_empty_output(self, case: Case) -> bool:
-        return any(not feed.size for run in self._trials.record(case) or () for feed in run.values())
+        return any(not feed.size for run in self._harness.reference.record(case) or () for feed in run.values())
 
     def _improve(self, case: Case) -> None:
         trail = _within_memory((*self.fault.trail, self.fault.best))
-        self.learn(best=case, trail=trail, history=(*self.fault.history, (self._trials.count, case.node_count)))
-        self._trials.show_progress(case.node_count)
+        self.learn(
+            best=case, trail=trail, history=(*self.fault.history, (self._harness.progress.trial_count, case.node_count))
+        )
+        self._harness.progress.show(case.node_count)
 
 
 def _within_memory(trail: tuple[Case, ...]) -> tuple[Case, ...]:

@@ -20,7 +20,7 @@ from bisect_ort.reduction.passes.dimensions import shrink_dimensions
 from bisect_ort.reduction.passes.values import MAX_PIECES
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import minimize
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
 
@@ -29,16 +29,16 @@ LARGEST_REPLACED = 1 << 22  # elements; a larger tensor gets its turn when it ha
 Filler = Callable[[Array, np.random.Generator], Array]
 
 
-def shrink_region(trials: Trials, fault: Fault, keep: Keep) -> Fault:
+def shrink_region(harness: Harness, fault: Fault, keep: Keep) -> Fault:
     """Gives a conversion's fault small sizes and made-up values, as far as it stays half as far off."""
     trial = replace(fault.oracle.trial(), compare=True, create_only=False)
-    least_distance = (trials.observe(fault.located, trial).distance or 0) / 2
+    least_distance = (harness.trials.observe(fault.located, trial).distance or 0) / 2
 
     def still_differ(sides: Counterparts) -> bool:
         nonlocal fault
-        outputs = trials.record(sides.original)
+        outputs = harness.reference.record(sides.original)
         for case in sides.with_answer(sides.converted, Answers(outputs, sides.original.digest)) if outputs else ():
-            seen = trials.observe(case, trial)
+            seen = harness.trials.observe(case, trial)
             if fault.oracle.verdict_on(case, seen) is Verdict.SAME and (seen.distance or 0) >= least_distance:
                 keep(fault := replace(fault, best=case))
                 return True

@@ -21,7 +21,7 @@ from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.rewriting import Repair, RepairSearch
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted
 
 WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
@@ -37,11 +37,11 @@ class ProvedEdit:
 class EditSearch:
     """Each edit runs its trials only when it is asked for. `tried` has what did not get as far as to be offered."""
 
-    def __init__(self, trials: Trials, fault: Fault, case: Case, on_target: OnTarget) -> None:
+    def __init__(self, harness: Harness, fault: Fault, case: Case, on_target: OnTarget) -> None:
         self._on_target = on_target
-        self._trials, self._fault, self._whole = trials, fault, Workpiece(trials, case)
-        self._search = RepairSearch(trials, fault, self._whole, was_asked_for=True)
-        self._places = Places(trials, fault, self._whole)
+        self._harness, self._fault, self._whole = harness, fault, Workpiece(harness, case)
+        self._search = RepairSearch(harness, fault, self._whole, was_asked_for=True)
+        self._places = Places(harness, fault, self._whole)
         self.tried = self._search.tried
 
     @property
@@ -56,9 +56,9 @@ class EditSearch:
         reserves = []
         for change, edited, found in self._changes(has_come_back=has_come_back):
             where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
-            self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
+            self._harness.progress.notice(f"Trying {change.rewrite} {where} the whole model.")
             try:
-                proof = proof_in_the_whole(self._trials, self._fault, self._whole, edited, self._on_target)
+                proof = proof_in_the_whole(self._harness, self._fault, self._whole, edited, self._on_target)
             except NotProvedError as error:
                 self.tried.append(Experiment(change.rewrite, str(error)))
                 continue
@@ -96,7 +96,7 @@ class EditSearch:
             )
 
 
-def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: Edited, on_target: OnTarget) -> Proof:
+def proof_in_the_whole(harness: Harness, fault: Fault, whole: Workpiece, edited: Edited, on_target: OnTarget) -> Proof:
     """On the model's own inputs, on those in other sizes, and if need be on further ones. Raises `NotProvedError`."""
     subject, case = fault.subject, whole.case
     resized = (
@@ -104,8 +104,8 @@ def proof_in_the_whole(trials: Trials, fault: Fault, whole: Workpiece, edited: E
         for run in case.runs[-1:]
         for name, size, feeds in nearby.with_telling_sizes(case.model, run, frozenset(subject.target.free_dimensions))
     )
-    further = (run for inputs in Explorer(trials, subject).usual() for run in inputs.runs)
-    return prove(trials, whole, edited.flat, fault.oracle.reference_seconds, resized, further, on_target)
+    further = (run for inputs in Explorer(harness, subject).usual() for run in inputs.runs)
+    return prove(harness, whole, edited.flat, fault.oracle.reference_seconds, resized, further, on_target)
 
 
 def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:

@@ -11,12 +11,12 @@ from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.findings import Findings
 from bisect_ort.remedy.verify import as_workaround
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 MUCH_CLOSER = 10  # times
 
 
-def raise_precision(trials: Trials, findings: Findings) -> None:
+def raise_precision(harness: Harness, findings: Findings) -> None:
     ending, subject = findings.ending, findings.subject
     if not isinstance(ending, Passes) or ending.status != "drift" or not (mismatch := ending.mismatch):
         return
@@ -27,9 +27,9 @@ def raise_precision(trials: Trials, findings: Findings) -> None:
     measured = f"{facts.title} computes float32 in {mismatch.computes_in} here, as a product with a known answer shows."
     sentence = " ".join(filter(None, [measured, "That explains an error of this size.", facts.precision_advice]))
     findings.ending = replace(ending, diagnosis=Diagnosis("precision", sentence, report_to=None))
-    trials.begin("workaround")
-    for cure in switches_to_float32(trials, subject.target, subject.case.folder):
-        examination = examine(trials, replace(subject, target=cure.applied_to(subject.target)), Expectation())
+    harness.progress.begin("workaround")
+    for cure in switches_to_float32(harness, subject.target, subject.case.folder):
+        examination = examine(harness, replace(subject, target=cure.applied_to(subject.target)), Expectation())
         with contextlib.suppress(NotTestedError, UnconfirmedError):  # as with an option that this build refuses
             fault = next(iter(examination), None)
             if fault and fault.mismatch:

@@ -12,11 +12,11 @@ from bisect_ort.remedy.detour import CARRIER_OF
 from bisect_ort.runtime.ort_log import LogFacts, type_and_name
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 
-def placement_by_name(trials: Trials, case: Case, target: Target) -> LogFacts:
-    return trials.placement(case, target.keeping_names())
+def placement_by_name(harness: Harness, case: Case, target: Target) -> LogFacts:
+    return harness.placement.logged(case, target.keeping_names())
 
 
 def are_on_the_cpu(places: Sequence[Place], logged: LogFacts) -> bool:
@@ -35,23 +35,23 @@ def takes_carrier(carrier: str, logged: LogFacts) -> bool:
     return any(type_and_name(node)[0] == carrier for node in logged.nodes_on_providers)
 
 
-def is_false_detour(trials: Trials, fixed: Subject, change: Change) -> bool:
+def is_false_detour(harness: Harness, fixed: Subject, change: Change) -> bool:
     """Whether a session of the whole model, which is not run, leaves a detour's nodes or carrier on the provider.
 
     The model's other places may have types for which the provider does have the carrier.
     """
     if (carrier := CARRIER_OF.get(change.description)) is None:
         return False
-    logged = placement_by_name(trials, fixed.untouched, fixed.target)
+    logged = placement_by_name(harness, fixed.untouched, fixed.target)
     return bool(logged.node_counts) and (takes_carrier(carrier, logged) or not are_on_the_cpu(change.nodes, logged))
 
 
-def measure_detour(trials: Trials, users: Subject, fixed: Subject, places: Sequence[Place]) -> Detour | None:
+def measure_detour(harness: Harness, users: Subject, fixed: Subject, places: Sequence[Place]) -> Detour | None:
     """None if one of the nodes at these places has stayed on the provider."""
-    after = placement_by_name(trials, fixed.untouched, fixed.target)
+    after = placement_by_name(harness, fixed.untouched, fixed.target)
     if not are_on_the_cpu(places, after):
         return None
-    before = placement_by_name(trials, users.untouched, users.target)
+    before = placement_by_name(harness, users.untouched, users.target)
     moved, own = after.names_on_cpu - before.names_on_cpu, {place.name for place in places}
     users_nodes = {node.name: node for node in nodes_in(users.origins.model.graph) if not is_constant(node)}
     on_the_cpu, followers = set[str](), []

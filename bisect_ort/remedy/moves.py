@@ -18,8 +18,8 @@ from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.registry import MENDS, REWRITES, Rewrite
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 from bisect_ort.units import counted
 
 MOST_ROUNDS = 8
@@ -44,10 +44,10 @@ def _name_of(idea: Idea) -> str:
 class Planner:
     """Works in rounds, since what a rewrite makes may be left too. An idea that has failed is not had again."""
 
-    def __init__(self, trials: Trials, fault: Fault, oracle: Oracle, on_target: OnTarget) -> None:
+    def __init__(self, harness: Harness, fault: Fault, oracle: Oracle, on_target: OnTarget) -> None:
         """`fault` says on which model and inputs a change is proved, and `oracle` how a sample is run."""
         self.tried: list[Experiment] = []
-        self._trials, self._fault, self._oracle, self._on_target = trials, fault, oracle, on_target
+        self._harness, self._fault, self._oracle, self._on_target = harness, fault, oracle, on_target
         self._target = oracle.target.keeping_names()
         self._given_up: set[Idea] = set()
 
@@ -58,14 +58,14 @@ class Planner:
     def plan(self, start: Case) -> list[Move]:
         """The moves after which the fewest nodes are left. None of them has been run on the whole model."""
         moves: list[Move] = []
-        best, fewest, oldest = 0, len(self._trials.placed(start, self._target).left), self._oldest_opset
+        best, fewest, oldest = 0, len(self._harness.placement.of_nodes(start, self._target).left), self._oldest_opset
         for _ in range(MOST_ROUNDS):
             case = moves[-1].case if moves else start
-            placed = self._trials.placed(case, self._target)
+            placed = self._harness.placement.of_nodes(case, self._target)
             if placed.logged.node_counts and len(placed.left) < fewest:
                 best, fewest = len(moves), len(placed.left)
-            explained = explain(self._trials, placed, case.runs, self._oracle.target)
-            self._trials.require_budget()  # or else a cause that was cut short would look like a node that cannot move
+            explained = explain(self._harness, placed, case.runs, self._oracle.target)
+            self._harness.budget.require()  # or else a cause that was cut short would look like a node that cannot move
             if not (further := self._round(case, explained)):
                 break
             moves += further
@@ -91,13 +91,15 @@ class Planner:
         nodes = [node for each in explained for node in each.kind.nodes]
         if not nodes or mend.name in self._given_up:
             return []
-        whole = Workpiece(self._trials, case)
+        whole = Workpiece(self._harness, case)
         edited = whole.mended(nodes, mend)
         return self._if_proved(mend.name, Change(mend.name, mend.description, []), whole, edited) if edited else []
 
     def _rewritten(self, case: Case, explained: Sequence[Explained], *, may_lower_opset: bool = True) -> list[Move]:
-        search = FormSearch(self._trials, self._oracle, self._oldest_opset if may_lower_opset else opset_of(case.model))
-        whole, keys = Workpiece(self._trials, case), dict[tuple[str, Rewrite], list[str]]()
+        search = FormSearch(
+            self._harness, self._oracle, self._oldest_opset if may_lower_opset else opset_of(case.model)
+        )
+        whole, keys = Workpiece(self._harness, case), dict[tuple[str, Rewrite], list[str]]()
         for each in explained:
             given_up = [rewrite for rewrite in REWRITES if (each.kind.op_type, rewrite) in self._given_up]
             if rewrite := search.rewrite_for(whole, each, given_up):
@@ -110,7 +112,7 @@ class Planner:
     def _applied(self, case: Case, keys: dict[tuple[str, Rewrite], list[str]]) -> list[Move]:
         moves: list[Move] = []
         for (op_type, rewrite), own in keys.items():
-            whole = Workpiece(self._trials, moves[-1].case if moves else case)
+            whole = Workpiece(self._harness, moves[-1].case if moves else case)
             edited = whole.rewritten([whole.nodes[key] for key in own if key in whole.nodes], [rewrite])
             change = Change(rewrite.name, rewrite.description, list(map(whole.origins.place_of, edited.nodes)))
             moves += self._if_proved((op_type, rewrite), change, whole, edited) if edited.nodes else []
@@ -122,7 +124,7 @@ class Planner:
         if (newer := max(opsets, default=0)) > current and RAISE not in self._given_up:
             if model := at_newer_opset(case.model, newer):
                 change = Change(RAISE, f"Converts the model to opset {newer} with ONNX's own converter.", [])
-                whole = Workpiece(self._trials, case)
+                whole = Workpiece(self._harness, case)
                 return self._if_proved(RAISE, change, whole, Edited.of(case.with_model(model)))
             self.give_up(RAISE, f"ONNX cannot convert the model to opset {newer}")
         for opset in sorted({opset for opset in opsets if self._oldest_opset <= opset < current}):
@@ -134,7 +136,7 @@ class Planner:
 
     def _lowered(self, case: Case, opset: int) -> list[Move]:
         """What the older opset lacks is decomposed first."""
-        whole = Workpiece(self._trials, case)
+        whole = Workpiece(self._harness, case)
         keys: dict[tuple[str, Rewrite], list[str]] = {}
         for node in (node for node in whole.nodes.values() if not whole.has_equal_in(node, opset)):
             if (rewrite := self._rewrite_that_fits(whole, node, opset)) is None:
@@ -147,7 +149,7 @@ class Planner:
         if (model := at_older_opset(case.model, opset)) is None:
             return []
         change = Change(LOWER, f"Declares opset {opset}, in which every node means the same.", [])
-        last = self._if_proved(opset, change, Workpiece(self._trials, case), Edited.of(case.with_model(model)))
+        last = self._if_proved(opset, change, Workpiece(self._harness, case), Edited.of(case.with_model(model)))
         return [*moves, *last] if last else []
 
     def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:
@@ -159,9 +161,9 @@ class Planner:
 
     def _if_proved(self, idea: Idea, change: Change, whole: Workpiece, edited: Edited) -> list[Move]:
         where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
-        self._trials.notice(f"Trying {change.rewrite} {where} the whole model.")
+        self._harness.progress.notice(f"Trying {change.rewrite} {where} the whole model.")
         try:
-            proof = proof_in_the_whole(self._trials, self._fault, whole, edited, self._on_target)
+            proof = proof_in_the_whole(self._harness, self._fault, whole, edited, self._on_target)
         except NotProvedError as error:
             self.give_up(idea, str(error))
             return []

@@ -14,8 +14,8 @@ from bisect_ort.remedy.drafts import Draft, Refused, Verified
 from bisect_ort.remedy.moves import Move, Planner
 from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.shipping import fastest_run
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 from bisect_ort.units import listed
 
 MOST_PLANS = 4
@@ -25,13 +25,13 @@ Follow = Callable[[Draft], Verified | NoFix | Refused]  # verifies a draft, and 
 class Mover:
     """A node that the provider takes may fail there. That is repaired like any fault, or else the move is given up."""
 
-    def __init__(self, trials: Trials, findings: Findings, fault: Fault, follow: Follow) -> None:
-        self._trials, self._findings, self._fault, self._follow = trials, findings, fault, follow
+    def __init__(self, harness: Harness, findings: Findings, fault: Fault, follow: Follow) -> None:
+        self._harness, self._findings, self._fault, self._follow = harness, findings, fault, follow
         # Any failure of a sample counts, so the signature does not matter.
         oracle = Oracle(
-            fault.subject.target, fault.oracle.signature, trials.rules.full_seconds, reference_reaches="run"
+            fault.subject.target, fault.oracle.signature, harness.rules.full_seconds, reference_reaches="run"
         )
-        self._planner = Planner(trials, fault, oracle, OnTarget(trials, fault, findings.remedies.harmful_probes))
+        self._planner = Planner(harness, fault, oracle, OnTarget(harness, fault, findings.remedies.harmful_probes))
 
     def moved(self, start: Draft, number: int) -> Verified | NoFix:
         """The verified model with the fewest nodes left, if any has fewer than `start`."""
@@ -51,7 +51,7 @@ class Mover:
             return self._follow(_after(start, moves, number))
 
         for _ in range(MOST_PLANS):
-            self._trials.begin("fix")
+            self._harness.progress.begin("fix")
             if not (moves := self._planner.plan(start.case)):
                 return
             if isinstance(of_all := follow(moves), Verified):
@@ -66,25 +66,27 @@ class Mover:
 
     def with_placements(self, fixed: Verified) -> Verified:
         """With where the fixed model runs, and where the user's did if that makes a session."""
-        trials, users, runs = self._trials, self._findings.subject, self._fault.inputs.runs
-        with trials.beyond_budget():  # a verified model is not given up for the sake of its description
+        harness, users, runs = self._harness, self._findings.subject, self._fault.inputs.runs
+        with harness.budget.suspended():  # a verified model is not given up for the sake of its description
             has_run = self._fault.left is not None
-            before = self._findings.placement or _survey_if_safe(trials, self._fault, users)
-            after = survey(trials, fixed.subject, runs, may_run=True)
-            seconds = fastest_run(trials, users.untouched, users.target, runs[-1]) if has_run else None
+            before = self._findings.placement or _survey_if_safe(harness, self._fault, users)
+            after = survey(harness, fixed.subject, runs, may_run=True)
+            seconds = fastest_run(harness, users.untouched, users.target, runs[-1]) if has_run else None
         return replace(fixed, fix=replace(fixed.fix, moved=Moved(before, after, seconds) if after else None))
 
     def _nodes_left(self, case: Case) -> int:
-        return len(self._trials.placed(case, self._fault.subject.target.keeping_names()).left)
+        return len(self._harness.placement.of_nodes(case, self._fault.subject.target.keeping_names()).left)
 
     def _why_none(self, case: Case) -> str:
         target = self._fault.subject.target
-        operators = dict.fromkeys(left.op_type for left in self._trials.placed(case, target.keeping_names()).left)
+        operators = dict.fromkeys(
+            left.op_type for left in self._harness.placement.of_nodes(case, target.keeping_names()).left
+        )
         return f"No node could be moved: no form of {listed(list(operators))} was found that {target.facts.title} runs."
 
 
-def _survey_if_safe(trials: Trials, fault: Fault, users: Subject) -> Placement | None:
-    return survey(trials, users, fault.inputs.runs, may_run=False) if fault.failure.stage == "run" else None
+def _survey_if_safe(harness: Harness, fault: Fault, users: Subject) -> Placement | None:
+    return survey(harness, users, fault.inputs.runs, may_run=False) if fault.failure.stage == "run" else None
 
 
 def _after(start: Draft, moves: Sequence[Move], number: int) -> Draft:

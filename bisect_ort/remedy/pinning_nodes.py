@@ -14,23 +14,28 @@ from bisect_ort.remedy.workaround import verify_settings
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.pinning_settings import can_pin, pinning_settings
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
 _NOT_THE_PROVIDER = ("version", "model")
 
 
-def pin_nodes(trials: Trials, findings: Findings) -> None:
+def pin_nodes(harness: Harness, findings: Findings) -> None:
     """The workaround that is left if no other setting helps."""
     faults, subject = findings.own_faults, findings.subject
-    if findings.remedies.workaround or not trials.sees_inside or not faults or not all(map(_could_help, faults)):
+    if (
+        findings.remedies.workaround
+        or not harness.trials.sees_inside
+        or not faults
+        or not all(map(_could_help, faults))
+    ):
         return
     if not can_pin(subject.target.provider, subject.environment.onnxruntime):
         return
-    trials.begin("workaround")
-    whole = Workpiece(trials, faults[0].as_given)
-    found = (place for fault in faults for place in Places(trials, fault, whole).find())
+    harness.progress.begin("workaround")
+    whole = Workpiece(harness, faults[0].as_given)
+    found = (place for fault in faults for place in Places(harness, fault, whole).find())
     nodes = {key_of(node): node for place in found for node in place.values()}
     if not (places := [whole.origins.place_of(node) for node in nodes.values()]):
         return
@@ -40,9 +45,9 @@ def pin_nodes(trials: Trials, findings: Findings) -> None:
         )
         return
     cure = Cure(session_config=settings[0], provider_options=settings[1])
-    logged = trials.placement(whole.case, cure.applied_to(subject.target))
+    logged = harness.placement.logged(whole.case, cure.applied_to(subject.target))
     if logged.is_all_on_cpu or logged.names_on_cpu.issuperset(place.name for place in places):
-        verified = verify_settings(trials, faults[0], cure)
+        verified = verify_settings(harness, faults[0], cure)
     else:  # a provider may do that without a word
         verified = Verification(Verdict.INVALID, "runs them on the provider anyway, which ignores that setting")
     places += _also_pinned(whole, places, logged) if cure.session_config else []

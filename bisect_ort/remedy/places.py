@@ -21,7 +21,7 @@ from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 MOST_SLICES, MOST_READERS = 40, 3
@@ -33,8 +33,8 @@ PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those tha
 class Places:
     """The places of one fault. Matches that look alike in every detail share one trial."""
 
-    def __init__(self, trials: Trials, fault: Fault, whole: Workpiece) -> None:
-        self._trials, self._fault, self._whole = trials, fault, whole
+    def __init__(self, harness: Harness, fault: Fault, whole: Workpiece) -> None:
+        self._harness, self._fault, self._whole = harness, fault, whole
         counterparts = whole.counterparts(fault.best, fault.located)
         self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
         self._slicers: dict[Scope, Slicer | None] = {}
@@ -77,9 +77,9 @@ class Places:
 
     def _fails_alike(self, case: Case) -> bool:
         oracle = self._fault.oracle
-        if oracle.judge(self._trials, case) is not Verdict.SAME:
+        if oracle.judge(self._harness, case) is not Verdict.SAME:
             return False
-        return oracle.threshold is None or convict(self._trials, oracle, case) is not None
+        return oracle.threshold is None or convict(self._harness, oracle, case) is not None
 
     def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
         own, aspects = tuple(pattern.nodes), self._fault.aspects
@@ -127,9 +127,9 @@ class Places:
     def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
         case, oracle = self._slice(group), self._fault.oracle
         assert case
-        piece = Workpiece(self._trials, case, is_as_fed=True)
+        piece = Workpiece(self._harness, case, is_as_fed=True)
         edited = piece.rewritten([piece.nodes[key_of(group[0])]], rewrites)
-        experiments = Experiments(self._trials, oracle, edited.case)
+        experiments = Experiments(self._harness, oracle, edited.case)
         return bool(edited.nodes) and experiments.outcome(oracle.target)[0] is Verdict.PASS
 
     @cached_property
@@ -174,10 +174,10 @@ class Places:
         oracle = self._fault.oracle
         if (case := self._slice(match)) is None:
             return None
-        verdict, _ = Experiments(self._trials, oracle, case).outcome(oracle.target)
+        verdict, _ = Experiments(self._harness, oracle, case).outcome(oracle.target)
         if verdict is Verdict.PASS:
             return False
-        return True if verdict is not Verdict.INVALID and oracle.reference_accepts(self._trials, case) else None
+        return True if verdict is not Verdict.INVALID and oracle.reference_accepts(self._harness, case) else None
 
     @cached_property
     def _scopes(self) -> dict[str, Scope]:
@@ -188,7 +188,7 @@ class Places:
             flat, oracle = self._whole.flat, self._fault.oracle
             self._slicers[scope] = None
             if model := unfolded(flat.model, scope):
-                source = oracle.value_source(self._trials)
+                source = oracle.value_source(self._harness)
                 recorder = Recorder(flat.with_model(model), source)
                 self._slicers[scope] = Slicer(recorder, may_invent=oracle.signature.stage == "create")
         return self._slicers[scope]

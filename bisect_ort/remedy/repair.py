@@ -35,7 +35,7 @@ from bisect_ort.remedy.suggestion import FIX_SHAPES
 from bisect_ort.remedy.verify import FAILED_ONCE, Candidate, Verification, verify
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
 
@@ -46,11 +46,11 @@ _STILL_OPEN = (
 )
 
 
-def repair(trials: Trials, examination: Examination, known: Sequence[Fault], options: Options) -> None:
+def repair(harness: Harness, examination: Examination, known: Sequence[Fault], options: Options) -> None:
     """Enters the fix, or the reason why there is none, in the findings. So it does with the faults that it meets."""
-    trials.begin("fix")
-    trials.require_budget()
-    findings, search = examination.findings, _Search(trials, examination.findings, known)
+    harness.progress.begin("fix")
+    harness.budget.require()
+    findings, search = examination.findings, _Search(harness, examination.findings, known)
     outcome: Verified | NoFix
     if known[0].left:
         outcome = search.moved()
@@ -77,8 +77,8 @@ def _publish(findings: Findings, verified: Verified) -> None:
 class _Search:
     """Depth first: a change that leaves its own nodes failing is taken back, and the next is tried."""
 
-    def __init__(self, trials: Trials, findings: Findings, known: Sequence[Fault]) -> None:
-        self._trials, self._findings, self._subject = trials, findings, findings.subject
+    def __init__(self, harness: Harness, findings: Findings, known: Sequence[Fault]) -> None:
+        self._harness, self._findings, self._subject = harness, findings, findings.subject
         self._first, self._met = known[0], list(known)
         self._whole = replace(self._first.as_given, runs=self._first.inputs.runs, file=None)
         self._same = Expectation(same_as=self._subject.untouched, cured=self._first, on_nearby_inputs=True)
@@ -91,13 +91,13 @@ class _Search:
 
     def moved(self) -> Verified | NoFix:
         """For a model whose only faults are fallbacks."""
-        mover = Mover(self._trials, self._findings, self._first, self._follow_moves)
+        mover = Mover(self._harness, self._findings, self._first, self._follow_moves)
         outcome = mover.moved(Draft(self._whole, self._same), 1)
         return mover.with_placements(outcome) if isinstance(outcome, Verified) else outcome
 
     def publish_and_move(self, repaired: Verified) -> None:
         """A model that runs is written at once. One with fewer nodes on the CPU provider then takes its place."""
-        findings, mover = self._findings, Mover(self._trials, self._findings, self._first, self._follow_moves)
+        findings, mover = self._findings, Mover(self._harness, self._findings, self._first, self._follow_moves)
         _publish(findings, mover.with_placements(repaired))
         findings.remedies.is_moving = True
         if isinstance(outcome := mover.moved(repaired.draft, self._number_of_first_fallback), Verified):
@@ -116,7 +116,7 @@ class _Search:
         if (frozen := frozen_inputs(self._whole)) is None:
             return None
         self._attempts = 0
-        proof = prove(self._trials, Workpiece(self._trials, self._whole), Edited.of(frozen).flat)
+        proof = prove(self._harness, Workpiece(self._harness, self._whole), Edited.of(frozen).flat)
         changes, expected = (Change(*FIX_SHAPES, [], proof=proof),), replace(self._same, on_usual_inputs=False)
         return self._repair(Draft(frozen, expected, changes, is_for_shapes=True), self._first, 1)
 
@@ -124,14 +124,14 @@ class _Search:
         """The regions are chosen on the failing inputs, and once more on all if that gives no model."""
         outcome = self._with_restored(restoring)
         if isinstance(outcome, NoFix) and restoring.regions:
-            self._trials.begin("fix")
-            if again := restoring.for_all_inputs(self._trials, self._first):
+            self._harness.progress.begin("fix")
+            if again := restoring.for_all_inputs(self._harness, self._first):
                 return self._with_restored(again)
         return outcome
 
     def _with_restored(self, restoring: Restoring) -> Verified | NoFix:
         """The runtime's own optimizers may break the restored nodes as the converter did. That is repaired too."""
-        if not self._trials.rules.tolerance:
+        if not self._harness.rules.tolerance:
             self._findings.faults[0] = restoring.with_trade_off(self._first)
         if not restoring.regions:
             return NoFix(restoring.why_none)
@@ -143,11 +143,11 @@ class _Search:
         return outcome
 
     def _repair(self, draft: Draft, fault: Fault, number: int) -> Verified | NoFix:
-        self._trials.begin("fix")
+        self._harness.progress.begin("fix")
         if reason := why_no_rewrite_helps(fault):
             return draft.given_up(reason)
-        on_target = OnTarget(self._trials, fault, self._findings.remedies.harmful_probes)
-        search = EditSearch(self._trials, fault, draft.case, on_target)
+        on_target = OnTarget(self._harness, fault, self._findings.remedies.harmful_probes)
+        search = EditSearch(self._harness, fault, draft.case, on_target)
         for attempt in itertools.islice(_drafts_after(draft, search, fault, number), MOST_ATTEMPTS_FOR_A_FAULT):
             if self._attempts == MOST_ATTEMPTS:
                 return draft.given_up(f"The model still fails after {MOST_ATTEMPTS} attempts.", search.tried)
@@ -157,7 +157,7 @@ class _Search:
                 return outcome
             result = f"the repro passes, but the whole model {outcome.why}"
             search.tried.append(Experiment(attempt.changes[-1].rewrite, result))
-            self._trials.begin("fix")
+            self._harness.progress.begin("fix")
         return draft.given_up(self._what_still_fails(fault, number, has_tried=bool(search.tried)), search.tried)
 
     def _follow(self, draft: Draft, fault: Fault | None, number: int) -> Verified | NoFix | Refused:
@@ -166,15 +166,15 @@ class _Search:
         Without `fault`, the draft has only moved nodes to the provider.
         """
         fixed, folder = written(self._subject, draft.case)
-        if draft.changes and is_false_detour(self._trials, fixed, draft.changes[-1]):
+        if draft.changes and is_false_detour(self._harness, fixed, draft.changes[-1]):
             shutil.rmtree(folder, ignore_errors=True)
             return Refused("was not run, since those nodes or their carrier stay on the provider")
         candidate = Candidate(fixed, draft.expected)
-        verified = verify(self._trials, candidate)
+        verified = verify(self._harness, candidate)
         if verified.verdict is Verdict.PASS:
             return self._fix(draft, candidate, verified, folder)
         try:
-            left = verified.fault and locate(self._trials, verified.fault)
+            left = verified.fault and locate(self._harness, verified.fault)
         except UnconfirmedError:
             return Refused(FAILED_ONCE)
         finally:
@@ -183,16 +183,16 @@ class _Search:
 
     def _go_on(self, draft: Draft, fault: Fault | None, number: int, left: Fault) -> Verified | NoFix | Refused:
         draft = replace(draft, case=replace(left.as_given, file=None)).checked_against_itself()
-        after = Workpiece(self._trials, draft.case)
+        after = Workpiece(self._harness, draft.case)
         if not self._is_at_the_same_nodes(left, after, draft, fault):
-            left = narrow(self._trials, left)
+            left = narrow(self._harness, left)
         if self._is_at_the_same_nodes(left, after, draft, fault):
             return Refused(f"has {left.failure.phrase} at those nodes")
         if any(map(self._is_new, after.counterparts(left.best, left.located).values())):
             if left.failure.kind == "device_lost":  # to repair the repair would cost more resets than another takes
                 return Refused(f"has {left.failure.phrase} beside those nodes")
             # This is no fault of the user's model, so it gets no repro of its own.
-            outcome = self._repair(draft, diagnose_for_a_fix(self._trials, left), number)
+            outcome = self._repair(draft, diagnose_for_a_fix(self._harness, left), number)
             return (
                 outcome if isinstance(outcome, Verified) else Refused(f"has {left.failure.phrase} beside those nodes")
             )
@@ -213,8 +213,8 @@ class _Search:
         self._findings.behind.append((number or len(self._met) + 1, fault))
         if number:
             return fault.with_cause_of(self._met[number - 1]), number
-        self._trials.notice(f"There is a further fault: {fault.failure.phrase}.")
-        self._met.append(diagnose_for_a_fix(self._trials, fault))
+        self._harness.progress.notice(f"There is a further fault: {fault.failure.phrase}.")
+        self._met.append(diagnose_for_a_fix(self._harness, fault))
         return self._met[-1], len(self._met)
 
     def _what_still_fails(self, fault: Fault, number: int, *, has_tried: bool) -> str:
@@ -230,12 +230,12 @@ class _Search:
 
     def _fix(self, draft: Draft, candidate: Candidate, verified: Verification, folder: Path) -> Verified | Refused:
         detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
-        with self._trials.beyond_budget():  # a verified model is not given up for the sake of its description
-            detour = measure_detour(self._trials, self._subject, candidate.subject, detoured) if detoured else None
+        with self._harness.budget.suspended():  # a verified model is not given up for the sake of its description
+            detour = measure_detour(self._harness, self._subject, candidate.subject, detoured) if detoured else None
             if detoured and not detour:
                 return Refused("passes with those nodes still on the provider, which is no detour")
-            checked = as_checked(self._trials, candidate, verified)
-            time = measure_time(self._trials, candidate, draft.case.runs[-1])
+            checked = as_checked(self._harness, candidate, verified)
+            time = measure_time(self._harness, candidate, draft.case.runs[-1])
         if any(fault.mismatch and fault.mismatch.undefined and fault.blame == "model" for fault in self._met):
             checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
         pairs = zip(self._subject.case.model.graph.input, draft.case.model.graph.input, strict=False)

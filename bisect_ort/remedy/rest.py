@@ -16,42 +16,42 @@ from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.slicing.body_slicer import BodySlicer
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted
 
 
-def cut_out(trials: Trials, fault: Fault, findings: Findings) -> Case | None:
+def cut_out(harness: Harness, fault: Fault, findings: Findings) -> Case | None:
     """The rest of the model without the fault at any of its places, which `findings` is told of.
 
     The examination itself takes a conversion's faults out, by restoring their regions. A fallback hides no other.
     """
     if fault.conversion or fault.left:
         return None
-    others = _other_places(trials, findings.with_known_cause(fault))
+    others = _other_places(harness, findings.with_known_cause(fault))
     findings.add_places(fault, others)
-    trials.begin("reproduce")
-    rest, hidden = _without_fault(trials, fault, others)
+    harness.progress.begin("reproduce")
+    rest, hidden = _without_fault(harness, fault, others)
     findings.leave(*(Unfinished("hidden_nodes", text) for text in hidden))
     return rest
 
 
-def _other_places(trials: Trials, fault: Fault) -> list[OtherPlace]:
+def _other_places(harness: Harness, fault: Fault) -> list[OtherPlace]:
     """Each takes one small trial at most, where finding it in the rest of the model would take a search."""
     if fault.size_dependence or fault.is_drift:
         return []
-    trials.begin("search")
-    places = Places(trials, fault, Workpiece(trials, fault.whole))
+    harness.progress.begin("search")
+    places = Places(harness, fault, Workpiece(harness, fault.whole))
     anchors = [key for key, node in places.known.items() if fault.anchor in node.output] or list(places.known)
     return [
         OtherPlace(list(place.values()), place[anchors[-1]]) for place in (places.failing_alike() if anchors else ())
     ]
 
 
-def _without_fault(trials: Trials, fault: Fault, others: Sequence[OtherPlace]) -> tuple[Case | None, list[str]]:
+def _without_fault(harness: Harness, fault: Fault, others: Sequence[OtherPlace]) -> tuple[Case | None, list[str]]:
     """The rest of the model, if anything is left, and sentences on the nodes that had to go with the fault."""
-    if rest := _without_inner_nodes(trials, fault, others):
+    if rest := _without_inner_nodes(harness, fault, others):
         return rest, []
-    slicer = _slicer(trials, fault, fault.whole)
+    slicer = _slicer(harness, fault, fault.whole)
     index, culprits = slicer.index, fault.culprits | outputs_at(others)
     kept = [position for position in index.operators if culprits.isdisjoint(index.writes[position])]
     examined, why = kept, "The fault could not be cut out"
@@ -93,11 +93,11 @@ def _beside_the_fault(owners: Sequence[NodeProto], fault: Fault) -> int:
     return sum((node.op_type, *node.output[:1]) not in needed for node in _inner_nodes(owners))
 
 
-def _slicer(trials: Trials, fault: Fault, case: Case) -> Slicer:
-    return Slicer(Recorder(case, fault.oracle.value_source(trials)), may_invent=True)
+def _slicer(harness: Harness, fault: Fault, case: Case) -> Slicer:
+    return Slicer(Recorder(case, fault.oracle.value_source(harness)), may_invent=True)
 
 
-def _without_inner_nodes(trials: Trials, fault: Fault, others: Sequence[OtherPlace]) -> Case | None:
+def _without_inner_nodes(harness: Harness, fault: Fault, others: Sequence[OtherPlace]) -> Case | None:
     """A merged decoder is one If, so cutting out the owner would leave nothing to examine."""
     if not any(map(bodies_of, fault.located.model.graph.node)):
         return None
@@ -109,7 +109,7 @@ def _without_inner_nodes(trials: Trials, fault: Fault, others: Sequence[OtherPla
         cut = {position for position, node in enumerate(body.node) if (node.op_type, *node.output[:1]) in needed}
         if scope and cut and (flat := unfolded(whole.model, scope)):
             cut |= {position for position, node in enumerate(body.node) if not elsewhere.isdisjoint(node.output)}
-            slicer = BodySlicer(whole, scope, _slicer(trials, fault, whole.with_model(flat)))
+            slicer = BodySlicer(whole, scope, _slicer(harness, fault, whole.with_model(flat)))
             rest = slicer.build([position for position in slicer.index.operators if position not in cut])
-            return rest if rest and fault.oracle.reference_accepts(trials, rest) else None
+            return rest if rest and fault.oracle.reference_accepts(harness, rest) else None
     return None

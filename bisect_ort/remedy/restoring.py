@@ -13,7 +13,7 @@ from bisect_ort.facts.subject import Original
 from bisect_ort.graph.case import Case
 from bisect_ort.remedy.exclusions import converter_argument
 from bisect_ort.remedy.verify import Verification
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import format_share
 
 RESTORE = "restore_original", "Takes nodes and their weights from the original."
@@ -40,7 +40,7 @@ class Restoring:
         aim = self._comparison.error_with(self.regions)
         return Expectation(original=self._original, aim=aim, cured=fault, on_usual_inputs=False, on_nearby_inputs=True)
 
-    def for_all_inputs(self, trials: Trials, fault: Fault) -> "Restoring | None":
+    def for_all_inputs(self, harness: Harness, fault: Fault) -> "Restoring | None":
         """The choice made again, for every set of inputs that a fix is checked on.
 
         Other inputs can need further regions: one that mixes the rows of a batch is right on a single row. None if
@@ -48,12 +48,12 @@ class Restoring:
         """
         subject, original = fault.subject, self._original
         expected = replace(self.expectation(fault), on_usual_inputs=True)
-        sets = list(Explorer(trials, subject.with_case(original.case)).sets_for(expected))
+        sets = list(Explorer(harness, subject.with_case(original.case)).sets_for(expected))
         if len(sets) < 2:
             return None
         runs = [run for inputs in sets for run in inputs.runs]
         converted = self._comparison.yardstick.converted.with_runs(runs)
-        yardstick = Yardstick(trials, answers_of(trials, original.case.with_runs(runs)), converted)
+        yardstick = Yardstick(harness, answers_of(harness, original.case.with_runs(runs)), converted)
         if yardstick.is_close(yardstick.observe(self.case.with_runs(runs), self._comparison.target)):
             return None
         comparison = Comparison(yardstick, original.case.with_runs(runs), self._comparison.target)

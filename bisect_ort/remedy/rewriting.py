@@ -18,7 +18,7 @@ from bisect_ort.rewrites.apply import reporting_errors
 from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 # Failed attempts of each sort: single rewrites, pairs, unlikely ones, detours and last resorts.
@@ -82,11 +82,11 @@ def why_no_rewrite_helps(fault: Fault) -> str | None:
 class _FailingCase:
     """A small case that fails, on which repairs are tried."""
 
-    def __init__(self, trials: Trials, fault: Fault, case: Case) -> None:
-        self._trials, self._oracle = trials, fault.oracle
-        self._experiments = Experiments(trials, fault.oracle, case)
+    def __init__(self, harness: Harness, fault: Fault, case: Case) -> None:
+        self._harness, self._oracle = harness, fault.oracle
+        self._experiments = Experiments(harness, fault.oracle, case)
         # A slice is often fed what the whole model has as a constant, and there the guard has been proved already.
-        self._pieces = [Workpiece(trials, case, is_as_fed=fed) for fed in (False, True)]
+        self._pieces = [Workpiece(harness, case, is_as_fed=fed) for fed in (False, True)]
 
     def repaired(self, repair: Repair, keys: Sequence[str]) -> tuple[Workpiece, Edited] | None:
         for piece in self._pieces:
@@ -103,11 +103,11 @@ class _FailingCase:
         return self._experiments.outcome(self._experiments.target, edited.case)[0]
 
     def placement_of(self, edited: Edited) -> LogFacts:
-        return placement_by_name(self._trials, edited.case, self._oracle.target)
+        return placement_by_name(self._harness, edited.case, self._oracle.target)
 
     def why_unproved(self, piece: Workpiece, edited: Edited) -> str | None:
         try:
-            prove(self._trials, piece, edited.flat, self._oracle.reference_seconds)
+            prove(self._harness, piece, edited.flat, self._oracle.reference_seconds)
         except NotProvedError as error:
             return str(error)
         return None
@@ -116,14 +116,14 @@ class _FailingCase:
 class RepairSearch:
     """Only a repair whose guard holds in the whole model is worth a trial."""
 
-    def __init__(self, trials: Trials, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
+    def __init__(self, harness: Harness, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
         self.tried: list[Experiment] = []
-        self._fault, self._whole, self._losses = fault, whole, trials.losses
+        self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
         self._carriers_of_the_provider: set[str] = set()
-        self._repro, self._located = (_FailingCase(trials, fault, case) for case in (fault.best, fault.located))
+        self._repro, self._located = (_FailingCase(harness, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
-        self._may_detour = trials.sees_inside and fault.oracle.target.provider != CPU
+        self._may_detour = harness.trials.sees_inside and fault.oracle.target.provider != CPU
         self._limits = MOST_FAILURES
         if fault.oracle.is_costly:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES

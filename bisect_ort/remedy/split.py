@@ -17,25 +17,25 @@ from bisect_ort.remedy.verify import Candidate, verify
 from bisect_ort.render.binding import has_foreign_types
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Script
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import one_line
 
 
-def split_model(trials: Trials, findings: Findings) -> None:
+def split_model(harness: Harness, findings: Findings) -> None:
     """Makes stages for the faults that are known. This is finished even past a limit."""
-    trials.begin("split")
-    with trials.beyond_budget():
-        findings.remedies.split, folder = _split(trials, findings)
+    harness.progress.begin("split")
+    with harness.budget.suspended():
+        findings.remedies.split, folder = _split(harness, findings)
     findings.remedies.folders += filter(None, [folder])
 
 
-def _split(trials: Trials, findings: Findings) -> tuple[Split, Path | None]:
+def _split(harness: Harness, findings: Findings) -> tuple[Split, Path | None]:
     subject, fault, culprits = findings.subject, findings.faults[0], findings.culprits
     # If the failure goes when functions are inlined, the culprits are their calls.
     case = fault.as_given.with_model(subject.case.model if fault.whole.model.functions else subject.origins.model)
-    slicer = Slicer(Recorder(case, fault.oracle.value_source(trials)), may_invent=False)
+    slicer = Slicer(Recorder(case, fault.oracle.value_source(harness)), may_invent=False)
     index = slicer.index
     on_cpu = [position for position in index.operators if not culprits.isdisjoint(index.writes[position])]
     places = [subject.origins.place_of(index.nodes[position]) for position in on_cpu]
@@ -47,7 +47,7 @@ def _split(trials: Trials, findings: Findings) -> tuple[Split, Path | None]:
     plan = list(zip(models, is_on_cpu, strict=True))
     path = write_stages(folder, case, plan, subject.target, subject.environment.plugins)
     script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest(), culprits)
-    verified = verify(trials, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
+    verified = verify(harness, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
     if verified.verdict is Verdict.PASS:
         agreement, unfinished = AGREEMENT_WORDS[verified.passes.agreement], list(verified.passes.unfinished)
         return Split(len(stages), places, True, agreement, unfinished=unfinished), folder

@@ -16,8 +16,8 @@ from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import FUSION, REWRITES, Rewrite
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 MOST_SESSIONS_FOR_A_KIND, MOST_FURTHER_REWRITES = 60, 3
@@ -48,8 +48,8 @@ def _with_odd_values(case: Case) -> Case:
 class FormSearch:
     """What a rewrite makes need not be taken at once, if further rewrites or an older opset would get it there."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, oldest_opset: int) -> None:
-        self._trials, self._oracle, self._oldest_opset = trials, oracle, oldest_opset
+    def __init__(self, harness: Harness, oracle: Oracle, oldest_opset: int) -> None:
+        self._harness, self._oracle, self._oldest_opset = harness, oracle, oldest_opset
         self._target = oracle.target.keeping_names()
         self._sessions_left = 0
 
@@ -73,7 +73,7 @@ class FormSearch:
         return reserve
 
     def _passes(self, case: Case) -> bool:
-        return Experiments(self._trials, self._oracle, case).outcome(self._oracle.target)[0] is Verdict.PASS
+        return Experiments(self._harness, self._oracle, case).outcome(self._oracle.target)[0] is Verdict.PASS
 
     def _taken_form(self, case: Case, rewrites_left: int = MOST_FURTHER_REWRITES) -> Case | None:
         if (left := self._left_of(case)) is None:
@@ -89,7 +89,7 @@ class FormSearch:
     def _left_of(self, case: Case) -> list[LeftNode] | None:
         """None if the case makes no session, or if the search has had its share of them."""
         self._sessions_left -= 1
-        placed = self._trials.placed(case, self._target) if self._sessions_left >= 0 else None
+        placed = self._harness.placement.of_nodes(case, self._target) if self._sessions_left >= 0 else None
         return placed.left if placed and placed.logged.node_counts else None
 
     def _at_older_opsets(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:
@@ -99,7 +99,7 @@ class FormSearch:
         return (case.with_model(model) for model in models if model)
 
     def _with_the_first_rewritten(self, case: Case, left: Sequence[LeftNode]) -> Iterator[Case]:
-        piece = Workpiece(self._trials, case)
+        piece = Workpiece(self._harness, case)
         nodes = [piece.nodes[key_of(each.node)] for each in left if each.node and each.op_type == left[0].op_type]
         for rewrite, _ in rewrites_for(piece, nodes[0], "type") if nodes else ():
             yield piece.rewritten(nodes, [rewrite]).case

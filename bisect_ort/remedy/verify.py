@@ -10,7 +10,7 @@ from bisect_ort.facts.changed_settings import Cure, Workaround
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 FAILED_ONCE = "failed once, and not again"
@@ -38,13 +38,13 @@ class Verification:
     on_each_set: Sequence[Passes] = ()
 
 
-def verify(trials: Trials, candidate: Candidate) -> Verification:
+def verify(harness: Harness, candidate: Candidate) -> Verification:
     """Whether the candidate is rid of the fault that it is meant for, and has no other."""
     cured = candidate.expected.cured
     assert cured
     if not cured.inputs.runs:
         return Verification(Verdict.INVALID, "cannot be run, for lack of inputs")
-    examination = examine(trials, candidate.subject, candidate.expected)
+    examination = examine(harness, candidate.subject, candidate.expected)
     try:
         fault = next(iter(examination), None)
     except UnconfirmedError:

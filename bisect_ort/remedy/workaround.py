@@ -16,7 +16,7 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.types import named_sizes
 from bisect_ort.remedy.verify import Candidate, Verification, as_workaround, verify
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 _ONLY_THESE_SHAPES = Unfinished(
@@ -24,14 +24,14 @@ _ONLY_THESE_SHAPES = Unfinished(
 )
 
 
-def change_settings(trials: Trials, findings: Findings, options: Options) -> None:
+def change_settings(harness: Harness, findings: Findings, options: Options) -> None:
     """With several faults, only all their cures together can make the whole model pass."""
     faults = findings.own_faults
     evidence = [fault.evidence for fault in faults if fault.evidence]
     if not evidence or len(evidence) < len(faults):
         return
-    trials.begin("workaround")
-    attempts = _Attempts(trials, faults[0], findings.remedies)
+    harness.progress.begin("workaround")
+    attempts = _Attempts(harness, faults[0], findings.remedies)
     if len(evidence) == 1:
         _try_from_the_narrowest(attempts, evidence[0])
     elif all(each.cures for each in evidence):
@@ -45,30 +45,30 @@ def change_settings(trials: Trials, findings: Findings, options: Options) -> Non
         findings.note(" ".join(sentences))
 
 
-def verify_settings(trials: Trials, fault: Fault, cure: Cure) -> Verification:
+def verify_settings(harness: Harness, fault: Fault, cure: Cure) -> Verification:
     """Runs the whole model with a cure: on the inputs that failed, and then on every other set that a pass needs."""
     subject = replace(fault.subject, target=cure.applied_to(fault.oracle.target))
-    if fault.left and (left := trials.placed(subject.untouched, subject.target.keeping_names()).left):
+    if fault.left and (left := harness.placement.of_nodes(subject.untouched, subject.target.keeping_names()).left):
         is_same = any(each.op_type == fault.left.op_type for each in left)
         return Verification(Verdict.SAME if is_same else Verdict.OTHER, f"leaves {left[0].op_type} to the CPU provider")
     has_other_inputs = bool(subject.inputs.generated) and len(fault.inputs.runs) <= len(subject.case.runs)
     if not has_other_inputs:  # the run that failed has the user's own inputs, or every set
-        return verify(trials, Candidate.for_the_same_run(fault, subject))
+        return verify(harness, Candidate.for_the_same_run(fault, subject))
     if cure.free_dimensions:
-        verified = verify(trials, Candidate.for_the_same_run(fault, subject))
+        verified = verify(harness, Candidate.for_the_same_run(fault, subject))
         return replace(verified, passes=verified.passes.leaving(_ONLY_THESE_SHAPES))
-    phase = trials.phase
+    phase = harness.progress.phase
     try:
-        return verify(trials, Candidate(subject, Expectation(cured=fault, needs_only_a_verdict=True)))
+        return verify(harness, Candidate(subject, Expectation(cured=fault, needs_only_a_verdict=True)))
     finally:
-        trials.begin(phase)
+        harness.progress.begin(phase)
 
 
 class _Attempts:
     """Tries cures on the whole model, each once, and enters what comes of them in `remedies`."""
 
-    def __init__(self, trials: Trials, fault: Fault, remedies: Remedies) -> None:
-        self.trials, self.whole, self.oracle = trials, fault.as_given, fault.oracle
+    def __init__(self, harness: Harness, fault: Fault, remedies: Remedies) -> None:
+        self.harness, self.whole, self.oracle = harness, fault.as_given, fault.oracle
         self._fault, self._remedies = fault, remedies
         self._results: list[tuple[Cure, Verification]] = []
 
@@ -76,7 +76,7 @@ class _Attempts:
         for tried, verified in self._results:
             if tried == cure:
                 return verified.verdict
-        verified = verify_settings(self.trials, self._fault, cure)
+        verified = verify_settings(self.harness, self._fault, cure)
         self._results.append((cure, verified))
         self._remedies.experiments.append(Experiment(f"the whole model, {cure}", verified.result))
         if verified.verdict is Verdict.PASS:
@@ -106,7 +106,7 @@ def _try_narrowest(attempts: _Attempts, cure: Cure) -> Verdict:
     """A cure for the repro may miss the whole model, where another optimizer can take over the pattern."""
     verdict = attempts.verify(cure)
     if cure.disabled_optimizers and verdict in (Verdict.SAME, Verdict.OTHER):
-        on_the_whole = Experiments(attempts.trials, attempts.oracle, replace(attempts.whole, file=None))
+        on_the_whole = Experiments(attempts.harness, attempts.oracle, replace(attempts.whole, file=None))
         if names := culpable_optimizers(on_the_whole):
             return attempts.verify(Cure(disabled_optimizers=names))
     return verdict

@@ -18,7 +18,7 @@ from bisect_ort.graph.widening import join_widened_nodes
 from bisect_ort.rewrites.apply import mended_model, replacement_for
 from bisect_ort.rewrites.registry import Mend, Rewrite
 from bisect_ort.rewrites.widen import WIDEN_FLOATS
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 
 def key_of(node: NodeProto) -> str:
@@ -42,12 +42,12 @@ class Edited:
 class Workpiece:
     """A case with its flattened form, in which rewrites find their nodes and prove their guards."""
 
-    def __init__(self, trials: Trials, case: Case, *, is_as_fed: bool = False) -> None:
+    def __init__(self, harness: Harness, case: Case, *, is_as_fed: bool = False) -> None:
         """With `is_as_fed`, guards may rely on the inputs of the case. That is only for trying a rewrite out."""
         self.case, self.origins = case, flattened(case.model)
         self.flat = case.with_model(self.origins.model)
         self.nodes = {key_of(node): node for node in nodes_in(self.flat.model.graph) if not is_constant(node)}
-        self._trials, self._is_as_fed = trials, is_as_fed
+        self._harness, self._is_as_fed = harness, is_as_fed
 
     @cached_property
     def facts(self) -> Facts:
@@ -55,7 +55,7 @@ class Workpiece:
         return make(self.flat, evaluate=self._evaluate)
 
     def _evaluate(self, model: ModelProto) -> dict[str, Array] | None:
-        outputs = self._trials.record(Case(model, [{}], self.case.folder))
+        outputs = self._harness.reference.record(Case(model, [{}], self.case.folder))
         values = {name: feed.load() for name, feed in outputs[0].items()} if outputs else {}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)} or None
 

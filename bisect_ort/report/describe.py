@@ -26,7 +26,7 @@ from bisect_ort.report.privacy import scrubbed, scrubbed_target
 from bisect_ort.report.schema import Report, ReproInput, ReproSummary
 from bisect_ort.report.wording import not_compared
 from bisect_ort.result import Status
-from bisect_ort.trials.counts import Counts
+from bisect_ort.trials.progress import Counts
 from bisect_ort.trials.rules import Rules
 from bisect_ort.units import format_size, listed, shortened
 from bisect_ort.version import VERSION

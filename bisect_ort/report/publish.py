@@ -25,7 +25,7 @@ from bisect_ort.report.workspace import EARLIER, FIXED, Workspace
 from bisect_ort.result import Fault as PublicFault
 from bisect_ort.result import Result, Status
 from bisect_ort.settings.options import Options
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import from_here, one_line
 
 SAVE_EVERY_SECONDS = 2
@@ -37,8 +37,8 @@ LARGEST_SAVED_EARLY = 256 * 1024**2
 class Publisher:
     """Writes the findings as they change. It decides nothing about the work."""
 
-    def __init__(self, trials: Trials, findings: Findings, options: Options, workspace: Workspace) -> None:
-        self._trials, self._findings, self._options, self._workspace = trials, findings, options, workspace
+    def __init__(self, harness: Harness, findings: Findings, options: Options, workspace: Workspace) -> None:
+        self._harness, self._findings, self._options, self._workspace = harness, findings, options, workspace
         self._subject = findings.subject
         self._top = OutputFolder(workspace.out, workspace.scratch)
         self._archive_bytes: list[int | None] = []  # for each fault whose files have been written
@@ -68,7 +68,7 @@ class Publisher:
     def write_result(self) -> Result:
         if self._findings.faults:
             return self._write_reports()
-        report = report_without_repro(self._findings, self._trials.counts())
+        report = report_without_repro(self._findings, self._harness.progress.counts())
         if self._options.resume and (self._top.has_confirmed_repro or self._top.of_fault(1).has_confirmed_repro):
             raise _not_met_again(report)
         self._top.write_json(report)
@@ -92,7 +92,9 @@ class Publisher:
         if self._move_remedies_in() and findings.under_way:
             is_quick = findings.under_way.best.data_bytes * WAIT_PER_BYTE < SAVE_EVERY_SECONDS
             self._write_best(findings.under_way, "in_progress", with_its_case=is_quick)
-            self._trials.notice(f"Wrote {from_here(self._top.path / FIXED / 'model.onnx')}. The repro comes next.")
+            self._harness.progress.notice(
+                f"Wrote {from_here(self._top.path / FIXED / 'model.onnx')}. The repro comes next."
+            )
         if len(findings.faults) > len(self._archive_bytes):
             self._write_repro(findings.faults[-1])
         elif findings.under_way:
@@ -114,9 +116,9 @@ class Publisher:
         """Says what is being hunted, and writes a first report."""
         failure, message = sighting.failure, one_line(sighting.failure.message, 300)
         if failure.kind == "mismatch":
-            self._trials.announce(f"Looking into a difference. {message}")
+            self._harness.progress.announce(f"Looking into a difference. {message}")
         else:
-            self._trials.announce(f"Hunting {failure.phrase}: {message or '(an empty message)'}")
+            self._harness.progress.announce(f"Hunting {failure.phrase}: {message or '(an empty message)'}")
         self._sighting = sighting
         self._write_sighting("in_progress")
 
@@ -125,7 +127,7 @@ class Publisher:
         has_better = has_found or (self._options.resume and self._folder_of(1).has_confirmed_repro)
         if self._sighting and not has_better:
             self._top.write_json(
-                report_of_sighting(self._subject, self._sighting.failure, status, self._trials.counts())
+                report_of_sighting(self._subject, self._sighting.failure, status, self._harness.progress.counts())
             )
 
     def _save_from_time_to_time(self, fault: Fault) -> None:
@@ -149,7 +151,7 @@ class Publisher:
             self._write_case(folder, fault, "best-so-far")
             folder.withdraw("repro")
         else:
-            manifest = manifest_of(self._subject, fault, self._trials.rules)
+            manifest = manifest_of(self._subject, fault, self._harness.rules)
             archive_bytes = folder.write_confirmed(repro.folder, repro.case, repro.expected, manifest)
             if repro.names is not None:
                 folder.write_names(repro.names)
@@ -161,7 +163,7 @@ class Publisher:
         folder.write_json(self._report(fault, Remedies(fix=self._findings.remedies.fix), [], archive_bytes))
 
     def _write_reports(self) -> Result:
-        self._trials.begin("write")
+        self._harness.progress.begin("write")
         faults, remedies = self._findings.faults, self._findings.remedies
         self._move_remedies_in()
         folders = [self._folder_of(number + 1) for number in range(len(faults))]
@@ -193,7 +195,7 @@ class Publisher:
         return Result(
             status="reduced" if len(confirmed) == len(written) else "unconfirmed",
             faults=confirmed,
-            trials=self._trials.count,
+            trials=self._harness.progress.trial_count,
             out=self._top.path,
             summary=summarize(written, self._top.path),
             fixed=self._top.path / FIXED / "model.onnx" if remedies.fix else None,
@@ -211,7 +213,7 @@ class Publisher:
 
     def _report(self, fault: Fault, remedies: Remedies, notes: list[str], archive_bytes: int | None) -> Report:
         status: Status = "reduced" if fault.repro else "unconfirmed"
-        unfinished, counts = self._findings.unfinished, self._trials.counts()
+        unfinished, counts = self._findings.unfinished, self._harness.progress.counts()
         report = report_of_fault(self._subject, fault, remedies, notes, unfinished, status, counts, archive_bytes)
         return replace(report, placement=self._findings.placement)
 
@@ -230,8 +232,8 @@ class Publisher:
         )
 
     def _write_case(self, folder: OutputFolder, fault: Fault, name: str) -> None:
-        expected = self._trials.record(fault.best) if fault.oracle.threshold else None
-        folder.write_unconfirmed(fault.best, expected, manifest_of(self._subject, fault, self._trials.rules), name)
+        expected = self._harness.reference.record(fault.best) if fault.oracle.threshold else None
+        folder.write_unconfirmed(fault.best, expected, manifest_of(self._subject, fault, self._harness.rules), name)
 
 
 def _not_met_again(report: Report) -> BisectError:

@@ -16,8 +16,8 @@ from bisect_ort.graph.functions import Place
 from bisect_ort.result import Status
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.counts import Phase
 from bisect_ort.trials.oracle import Flakiness
+from bisect_ort.trials.progress import Phase
 
 SCHEMA_VERSION = 1
 

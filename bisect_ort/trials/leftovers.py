@@ -10,8 +10,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.trials.flakiness import fails_steadily
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 
 REPEATS_IN_NEW_PROCESSES = 8
 
@@ -26,22 +26,22 @@ def in_new_processes(oracle: Oracle) -> Oracle:
     return replace(oracle, isolated=True, threshold=replace(oracle.threshold, sort=None))
 
 
-def steady_in_new_processes(trials: Trials, oracle: Oracle, case: Case) -> Oracle | None:
+def steady_in_new_processes(harness: Harness, oracle: Oracle, case: Case) -> Oracle | None:
     """For a failure that has not shown every time: `in_new_processes`, if it always shows with that.
 
     A new process for each trial costs far less than the many tries of a flaky failure.
     """
     if not may_be_leftovers(oracle) or oracle.doubts_reference or (afresh := in_new_processes(oracle)) == oracle:
         return None
-    trials.expect_new_processes(afresh.processes_to_expect)
-    return afresh if fails_steadily(trials, afresh, case, REPEATS_IN_NEW_PROCESSES) else None
+    harness.hints.expect_new_processes(afresh.processes_to_expect)
+    return afresh if fails_steadily(harness, afresh, case, REPEATS_IN_NEW_PROCESSES) else None
 
 
-def is_expected_again(trials: Trials, oracle: Oracle, case: Case) -> bool:
+def is_expected_again(harness: Harness, oracle: Oracle, case: Case) -> bool:
     """Whether the outputs that a wrong result is judged by are no leftovers of the reference.
 
     Randomness is a failure only by the user's own tolerance, and there no two runs agree.
     """
     if not oracle.threshold or case.answers or random_nodes(Index(case.model.graph)):
         return True
-    return trials.reference_repeats_itself(case)
+    return harness.reference.repeats_itself(case)

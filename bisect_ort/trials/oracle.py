@@ -1,18 +1,20 @@
 """Judges whether a candidate fails as the original did."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import Signature, signature_in
 from bisect_ort.failure.thresholds import Threshold, Weighing
-from bisect_ort.graph.case import Case
+from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Observation, Trial
-from bisect_ort.trials.trials import Trials, ValueSource
 from bisect_ort.trials.verdict import Verdict
+
+ValueSource = Callable[[Case], list[Feeds] | None]
 
 
 @dataclass(frozen=True)
@@ -91,35 +93,38 @@ class Oracle:
             is_same = self.signature.matches(signature_in(case, failure))
         return Verdict.SAME if is_same else Verdict.OTHER
 
-    def try_case(self, trials: Trials, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
+    def try_case(self, harness: Harness, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
         """Runs the case on the target until it fails or the tries are used up, since a failure can be flaky."""
         for attempt in range(self.tries):
-            seen = trials.observe(case, replace(trial or self.trial(), attempt=attempt))
+            seen = harness.trials.observe(case, replace(trial or self.trial(), attempt=attempt))
             if (verdict := self.verdict_on(case, seen)) is not Verdict.PASS:
                 break
         return verdict, seen
 
-    def shows_in(self, trials: Trials, case: Case) -> bool:
-        return self.try_case(trials, case)[0] is Verdict.SAME
+    def shows_in(self, harness: Harness, case: Case) -> bool:
+        return self.try_case(harness, case)[0] is Verdict.SAME
 
-    def judge(self, trials: Trials, case: Case) -> Verdict:
+    def judge(self, harness: Harness, case: Case) -> Verdict:
         """The verdict on a slice or an edit, which must also be as sound as the original was."""
-        verdict, _ = self.try_case(trials, case)
-        return Verdict.INVALID if verdict is Verdict.SAME and not self.reference_accepts(trials, case) else verdict
+        verdict, _ = self.try_case(harness, case)
+        return Verdict.INVALID if verdict is Verdict.SAME and not self.reference_accepts(harness, case) else verdict
 
-    def expect(self, trials: Trials, cases: Iterable[Case]) -> None:
+    def expect(self, harness: Harness, cases: Iterable[Case]) -> None:
         """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""
         if not (self.is_costly or self.isolated or self.signature.left_operator):
-            trials.expect_cases(cases, self.trial())
+            harness.hints.expect_cases(cases, self.trial())
 
-    def reference_accepts(self, trials: Trials, case: Case) -> bool:
+    def reference_accepts(self, harness: Harness, case: Case) -> bool:
         """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""
         if self.threshold:
-            return not self.doubts_reference or trials.reference_repeats_itself(case)
+            return not self.doubts_reference or harness.reference.repeats_itself(case)
         if self.reference_reaches is None:
             return True
         create_only = self.reference_reaches == "create"
-        return trials.on_reference(case, self.reference_seconds, create_only=create_only).ran_through
+        return harness.reference.observe(case, self.reference_seconds, create_only=create_only).ran_through
 
-    def value_source(self, trials: Trials) -> ValueSource:
-        return trials.value_source(self.target, self.seconds, self.reference_seconds)
+    def value_source(self, harness: Harness) -> ValueSource:
+        """Returns what gives the values at a cut: a reference if there is any, else the target itself."""
+        if harness.reference.can_record:
+            return lambda case: harness.reference.record(case, self.reference_seconds)
+        return lambda case: harness.trials.record(case, self.target, self.seconds)

@@ -7,8 +7,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.weights import PROTOBUF_LIMIT, inlined
 from bisect_ort.trials.flakiness import calibrated
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 
 
 def flat_form(untouched: Case) -> Case:
@@ -17,22 +17,22 @@ def flat_form(untouched: Case) -> Case:
     return whole if is_flat(whole.model) else whole.with_model(flattened(whole.model).model)
 
 
-def searchable_form(trials: Trials, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
+def searchable_form(harness: Harness, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
     """The form of `untouched` that a search can start from, and the oracle, calibrated if the failure is flaky."""
     whole = replace(untouched, file=None)
     forms = [whole] if is_flat(whole.model) else [flat_form(whole), whole]
     if len(forms) == 1 and untouched.file is None:
         return whole, oracle
     for form in forms:
-        if oracle.shows_in(trials, form):
+        if oracle.shows_in(harness, form):
             return form, oracle
-    oracle = calibrated(trials, oracle, untouched)
+    oracle = calibrated(harness, oracle, untouched)
     for form in forms:
-        if oracle.shows_in(trials, form):
+        if oracle.shows_in(harness, form):
             return form, oracle
     if whole.weight_bytes < PROTOBUF_LIMIT:
         whole = whole.with_model(inlined(whole.model, whole.folder))
-        if oracle.shows_in(trials, whole):
+        if oracle.shows_in(harness, whole):
             return whole, oracle
     rate = oracle.flakiness
     if rate and not rate.failures:

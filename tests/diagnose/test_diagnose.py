@@ -39,8 +39,8 @@ def test_alternatives_are_found_whatever_their_order():
 @pytest.mark.parametrize(("cured_at", "blame"), [("disable", "optimizer"), (None, "kernel")])
 def test_the_cause_follows_from_the_experiments(cured_at, blame):
     runner = MemoryRunner(failing_on("Cosh", unless=lambda trial: trial.target.optimization_level == cured_at))
-    trials, fault = first_fault(EIGHT_NODES, runner)
-    assert diagnose(trials, confirm(trials, locate(trials, fault))).blame == blame
+    harness, fault = first_fault(EIGHT_NODES, runner)
+    assert diagnose(harness, confirm(harness, locate(harness, fault))).blame == blame
 
 
 def test_a_fault_without_a_repro_gets_no_cause():

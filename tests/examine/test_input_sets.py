@@ -13,7 +13,7 @@ from bisect_ort.inputs.generate import Steering
 from bisect_ort.trials.runner import Observation, Run
 from build_samples import noise, parse
 from helpers import branching
-from in_memory import MemoryRunner, subject_of, trials_for
+from in_memory import MemoryRunner, harness_for, subject_of
 from in_process import record
 
 
@@ -31,7 +31,7 @@ def explored(model, *sources, **steering):
     """The inputs of each set by its description, and the coverage."""
     inputs = gather_inputs(model, sources, Steering(**steering), [].append)
     case = Case(model, inputs.runs, Path())
-    explorer = Explorer(trials_for(MemoryRunner(), case, reference=InProcessReference()), subject_of(case, inputs))
+    explorer = Explorer(harness_for(MemoryRunner(), case, reference=InProcessReference()), subject_of(case, inputs))
     sets = list(explorer.usual())
     assert not any(each.rejection for each in sets)
     return {

@@ -64,15 +64,15 @@ def test_a_slow_slice_is_not_reported_as_the_hang():
 
 
 def test_the_written_files_are_run_in_a_new_process_even_past_a_limit():
-    trials, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")), max_trials=1)
-    repro = confirm(trials, fault.stopped()).repro
+    harness, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")), max_trials=1)
+    repro = confirm(harness, fault.stopped()).repro
     case, trial = runner.asked[-1]
     assert case.file == repro.folder / "model.onnx"
     assert trial.fresh
 
 
 def test_an_anonymized_repro_leaves_the_faults_own_names_alone():
-    trials, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")), anonymize=True)
-    fault = confirm(trials, locate(trials, fault))
+    harness, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")), anonymize=True)
+    fault = confirm(harness, locate(harness, fault))
     assert fault.repro.case.model.graph.node[0].output == ["tensor_1"]
     assert fault.best.model.graph.node[0].output == ["v4"]

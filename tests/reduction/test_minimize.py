@@ -25,8 +25,8 @@ def test_an_edit_that_leads_to_a_bug_with_another_cure_is_undone():
 
 
 def test_a_located_fault_becomes_one_minimal_and_loses_the_users_values():
-    trials, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
-    fault = minimize(trials, locate(trials, fault))
+    harness, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
+    fault = minimize(harness, locate(harness, fault))
     assert fault.is_one_minimal
     assert fault.best.synthetic == set(fault.best.runs[0])
 
@@ -44,6 +44,6 @@ def test_a_small_repro_is_not_shrunk_at_length_if_each_edit_runs_out_of_memory()
 
 
 def test_a_fault_that_a_limit_has_stopped_costs_no_trial():
-    trials, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")))
-    minimize(trials, fault.stopped())
+    harness, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")))
+    minimize(harness, fault.stopped())
     assert runner.runs == 1

@@ -13,10 +13,10 @@ from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Observation, Run
-from bisect_ort.trials.trials import Trials
 from build_samples import noise, parse
 
 ERROR, LOST = Failure("error", "run", "no luck"), Failure("device_lost", "run", "887A0005")
@@ -55,9 +55,9 @@ class Faulty:
 def prover(workshop, fault, operator=POOL, rest="Y = Neg(a)"):
     """A function that proves a change of the model's first node, and the sessions that it has made on the target."""
     runner = Faulty(workshop.backends.runner, fault)
-    trials = Trials(replace(workshop.backends, runner=runner), Rules(), Journal(), Listener())
+    harness = Harness(replace(workshop.backends, runner=runner), Rules(), Journal(), Listener())
     found = SimpleNamespace(subject=SimpleNamespace(target=Target(CPU)), oracle=SimpleNamespace(is_costly=False))
-    on_target = OnTarget(trials, found, set())
+    on_target = OnTarget(harness, found, set())
 
     def case(nodes, length=20):
         model = parse(f"g (float[1,1,N] X) => (float[1,1,?] Y) {{ {nodes}\n {rest} }}")
@@ -124,8 +124,8 @@ def test_a_length_that_no_probe_passes_is_named(workshop, size, gaps):
         model = parse(f"g (float[1,C,2,2] X) => (float[1,C,2,2] Y) {{ {nodes} }}")
         return workshop.case(model, X=noise(1, 3, 2, 2))
 
-    trials = Trials(workshop.backends, Rules(), Journal(), Listener())
+    harness = Harness(workshop.backends, Rules(), Journal(), Listener())
     found = SimpleNamespace(subject=SimpleNamespace(target=Target(CPU)), oracle=SimpleNamespace(is_costly=False))
     old, new = case(f"Y = LRN<size={size}>(X)"), case(f"a = LRN<size={size}>(X)\n Y = Max(a)")
-    proof = workshop.proof(old, new, on_target=OnTarget(trials, found, set()))
+    proof = workshop.proof(old, new, on_target=OnTarget(harness, found, set()))
     assert [each.inputs for each in proof.on_target.not_shown] == gaps

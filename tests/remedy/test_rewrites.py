@@ -142,7 +142,9 @@ def test_resize_by_gathering_takes_the_same_element_at_every_tie(workshop, posit
     after = workshop.rewritten("resize_by_gathering", case)
     sizes = itertools.product([7, 14, 20], [2, 6, 19, 38, 39])
     runs = [workshop.case(None, X=noise(old), size=np.int64([new])).runs[0] for old, new in sizes]
-    got, want = ([run["Y"].digest for run in workshop.trials.record(each.with_runs(runs))] for each in (after, case))
+    got, want = (
+        [run["Y"].digest for run in workshop.harness.reference.record(each.with_runs(runs))] for each in (after, case)
+    )
     assert got == want
 
 

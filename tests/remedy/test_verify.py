@@ -12,7 +12,7 @@ from bisect_ort.remedy.verify import Candidate, verify
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.verdict import Verdict
-from in_memory import EIGHT_NODES, MemoryRunner, case_of, chain, error, failing_on, first_fault, trials_for
+from in_memory import EIGHT_NODES, MemoryRunner, case_of, chain, error, failing_on, first_fault, harness_for
 
 
 @pytest.fixture
@@ -21,12 +21,12 @@ def fault():
 
 
 def verified_on(runner, fault, **settings):
-    return verify(trials_for(runner, fault.whole, **settings), Candidate.for_the_same_run(fault, fault.subject))
+    return verify(harness_for(runner, fault.whole, **settings), Candidate.for_the_same_run(fault, fault.subject))
 
 
 def verified_as_a_fix(model, runner, fault):
     expected = Expectation(same_as=fault.subject.case, cured=fault, on_nearby_inputs=True)
-    return verify(trials_for(runner, fault.whole), Candidate(fault.subject.with_case(case_of(model)), expected))
+    return verify(harness_for(runner, fault.whole), Candidate(fault.subject.with_case(case_of(model)), expected))
 
 
 @pytest.mark.parametrize(
@@ -84,4 +84,4 @@ def test_a_restored_model_with_rewrites_must_agree_with_the_reference_too(fault,
     original = Original("good.onnx", case, flattened(case.model))
     expected = Expectation(original=original, aim=0.5, same_as=case if has_rewrites else None, cured=fault)
     runner = MemoryRunner(wrong={"Cosh": lambda values: np.cosh(values) / 2})
-    assert verify(trials_for(runner, case), Candidate(fault.subject, expected)).verdict is verdict
+    assert verify(harness_for(runner, case), Candidate(fault.subject, expected)).verdict is verdict

@@ -10,7 +10,7 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.value_store import ValueStore
 from build_samples import noise
-from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, error, taking, trials_for
+from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, error, harness_for, taking
 
 TARGET = Target(PROVIDER)
 ORACLE = Oracle(TARGET, signature_of(error().failure), seconds=10)
@@ -29,12 +29,16 @@ def test_values_left_over_from_an_earlier_call_do_not_delete_those_of_the_next(t
 def test_a_hang_is_tried_again_under_a_longer_limit_and_not_under_a_shorter_one():
     case, runner, journal = case_of(EIGHT_NODES), MemoryRunner(lambda case, trial: taking(30, trial)), Journal()
     for _ in ("the first run", "a resumed one"):
-        trials = trials_for(runner, case, journal)
-        assert [trials.observe(case, Trial(TARGET, limit)).hung for limit in (10, 5, 120)] == [True, True, False]
+        harness = harness_for(runner, case, journal)
+        assert [harness.trials.observe(case, Trial(TARGET, limit)).hung for limit in (10, 5, 120)] == [
+            True,
+            True,
+            False,
+        ]
         assert runner.runs == 2
 
 
 def test_calibrating_gives_a_new_oracle():
     runner = MemoryRunner(lambda case, trial: error() if trial.attempt % 2 else None)
-    oracle = calibrated(trials_for(runner, case_of(EIGHT_NODES)), ORACLE, case_of(EIGHT_NODES))
+    oracle = calibrated(harness_for(runner, case_of(EIGHT_NODES)), ORACLE, case_of(EIGHT_NODES))
     assert (oracle.flakiness.failures, oracle.flakiness.attempts, oracle.tries, ORACLE.tries) == (10, 20, 15, 1)

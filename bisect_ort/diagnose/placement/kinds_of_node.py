@@ -17,7 +17,7 @@ from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.search import LOCAL
 from bisect_ort.slicing.sequences import minimize
 from bisect_ort.slicing.slicer import Slicer
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 MOST_PATTERNS_TRIED = 12  # of the nodes that optimizers have merged
 
@@ -38,8 +38,8 @@ class Kind:
 class Sampler:
     """Cuts nodes out of any graph of a flattened case, with the values that they get."""
 
-    def __init__(self, trials: Trials, placed: Placed, runs: Sequence[Feeds], target: Target) -> None:
-        self._trials, self._placed, self._target = trials, placed, target
+    def __init__(self, harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> None:
+        self._harness, self._placed, self._target = harness, placed, target
         self._case = placed.case.with_runs(runs[-1:])
         graphs = scopes_in(self._case.model.graph)
         self._scopes = {node.name: scope for scope, graph in graphs for node in graph.node if not is_constant(node)}
@@ -58,7 +58,7 @@ class Sampler:
         """ONNX Runtime expands an operator that no provider has. If nothing is then copied, only sizes are left."""
         if not (kind.is_made and kind.sample) or self._target.facts.compiles_graphs:
             return False
-        logged = self._trials.placed(kind.sample, self._target).logged
+        logged = self._harness.placement.of_nodes(kind.sample, self._target).logged
         return not (logged.is_all_on_cpu or logged.copies)
 
     def _own_kind(self, same: list[LeftNode]) -> Kind:
@@ -68,7 +68,7 @@ class Sampler:
             return Kind(op_type, same, nodes, alone)
         around = self._cut_out(nodes[:1], neighbours=LOCAL)
         sample = around if around and self._leaves(around, op_type) else None
-        is_taken_alone = bool(self._trials.placed(alone, self._target).logged.node_counts)
+        is_taken_alone = bool(self._harness.placement.of_nodes(alone, self._target).logged.node_counts)
         return Kind(op_type, same, nodes, sample, needs_neighbours=is_taken_alone)
 
     def _made_kind(self, same: list[LeftNode]) -> Kind:
@@ -100,12 +100,12 @@ class Sampler:
         return slicer is None or node.op_type in ("Shape", "Size") or slicer.foldable.issuperset(node.output)
 
     def _leaves(self, case: Case, op_type: str) -> bool:
-        return any(left.op_type == op_type for left in self._trials.placed(case, self._target).left)
+        return any(left.op_type == op_type for left in self._harness.placement.of_nodes(case, self._target).left)
 
     def _slicer(self, node: NodeProto) -> Slicer | None:
         if (scope := self._scopes[node.name]) not in self._slicers:
             model = unfolded(self._case.model, scope) if scope else self._case.model
-            recorder = Recorder(self._case.with_model(model), self._trials.record) if model else None
+            recorder = Recorder(self._case.with_model(model), self._harness.reference.record) if model else None
             self._slicers[scope] = Slicer(recorder, may_invent=True) if recorder else None
         return self._slicers[scope]
 

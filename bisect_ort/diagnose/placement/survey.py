@@ -13,8 +13,8 @@ from bisect_ort.graph.functions import Place
 from bisect_ort.graph.placing import Placed, operator_nodes
 from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.trials import Trials
 
 Timings = Mapping[str, Sequence[float]]  # as in `Observation`
 _ALL_COPIES = ""
@@ -26,39 +26,39 @@ class Explained:
     cause: Cause
 
 
-def explain(trials: Trials, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
+def explain(harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
     """Each kind of node that is left, with its cause."""
-    kinds = Sampler(trials, placed, runs, target.keeping_names()).kinds() if placed.left else []
-    return [Explained(kind, _cause_of(trials, kind, target)) for kind in kinds]
+    kinds = Sampler(harness, placed, runs, target.keeping_names()).kinds() if placed.left else []
+    return [Explained(kind, _cause_of(harness, kind, target)) for kind in kinds]
 
 
-def _cause_of(trials: Trials, kind: Kind, target: Target) -> Cause:
-    if trials.is_spent:
+def _cause_of(harness: Harness, kind: Kind, target: Target) -> Cause:
+    if harness.budget.is_spent:
         return _cut_short(kind.op_type)
     if kind.needs_neighbours:
         return cause_in_the_neighbours(target, kind.op_type)
     if kind.sample:
-        return find_cause(trials, target, kind.sample, kind.op_type)
+        return find_cause(harness, target, kind.sample, kind.op_type)
     if kind.is_made:
         return Cause("optimizer", f"An optimizer makes a {kind.op_type}, which {target.facts.title} leaves.")
     return Cause("unknown", f"{target.facts.title} leaves {kind.op_type}, and such a node could not be tried alone.")
 
 
-def survey(trials: Trials, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:
+def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:
     """None if there is no choice of providers, or if the model makes no session.
 
     A model of which nothing is left takes one session, which a pass has made already. Only if it `may_run` are the
     nodes timed. Past a limit they are still listed, without their causes.
     """
     target = subject.target
-    with trials.beyond_budget():
-        as_run = trials.placed(subject.untouched, target)
+    with harness.budget.suspended():
+        as_run = harness.placement.of_nodes(subject.untouched, target)
         if not as_run.logged.node_counts:
             return None
-        placed = trials.placed(subject.untouched, target.keeping_names()) if as_run.left else as_run
-        explained = _unexplained(placed) if trials.is_spent else explain(trials, placed, runs, target)
-        is_worth_timing = may_run and explained and not trials.is_spent
-        timings = _timings(trials, placed.case.with_runs(runs[-1:]), target) if is_worth_timing else {}
+        placed = harness.placement.of_nodes(subject.untouched, target.keeping_names()) if as_run.left else as_run
+        explained = _unexplained(placed) if harness.budget.is_spent else explain(harness, placed, runs, target)
+        is_worth_timing = may_run and explained and not harness.budget.is_spent
+        timings = _timings(harness, placed.case.with_runs(runs[-1:]), target) if is_worth_timing else {}
     groups = _grouped(subject, placed, explained, timings)
     stretches = _stretches(placed, explained)
     taken = [] if as_run.logged.is_all_on_cpu else [each for each in stretches if not each.left_operators]
@@ -78,8 +78,8 @@ def _partitions(logged: LogFacts, provider: str) -> int:
     return logged.node_counts.get(provider, 0) - copies
 
 
-def _timings(trials: Trials, case: Case, target: Target) -> Timings:
-    return trials.observe(case, Trial(target.keeping_names(), trials.rules.full_seconds, profile=True)).timings
+def _timings(harness: Harness, case: Case, target: Target) -> Timings:
+    return harness.trials.observe(case, Trial(target.keeping_names(), harness.rules.full_seconds, profile=True)).timings
 
 
 def _unexplained(placed: Placed) -> list[Explained]:

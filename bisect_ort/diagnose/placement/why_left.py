@@ -23,7 +23,7 @@ from bisect_ort.graph.opsets import (
 from bisect_ort.graph.types import frozen_inputs, is_valid
 from bisect_ort.graph.walk import all_nodes, is_constant, is_op
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import listed
 
 OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
@@ -49,12 +49,12 @@ def cause_in_the_neighbours(target: Target, op_type: str) -> Cause:
     return Cause("context", text, "among other nodes")
 
 
-def find_cause(trials: Trials, target: Target, case: Case, op_type: str) -> Cause:
+def find_cause(harness: Harness, target: Target, case: Case, op_type: str) -> Cause:
     """`case` is one node of this type, or the nodes that an optimizer makes one of. Only sessions are made for it."""
     title, target = target.facts.title, target.keeping_names()
 
     def is_taken(varied: Case, on: Target = target) -> bool:
-        placed = trials.placed(varied, on)
+        placed = harness.placement.of_nodes(varied, on)
         return bool(placed.logged.node_counts) and not (placed.left or placed.logged.is_all_on_cpu)
 
     if op_type in case.operators:
@@ -65,7 +65,7 @@ def find_cause(trials: Trials, target: Target, case: Case, op_type: str) -> Caus
         if cause.aspect == "operator":  # the node that is made was not varied, only those that it is made of
             return replace(cause, text=f"ONNX Runtime {made}, and {title} leaves that in every form that was tried.")
         return replace(cause, text=f"ONNX Runtime {made}. {cause.text}")
-    suspects = trials.placed(case, target).logged.modifying
+    suspects = harness.placement.of_nodes(case, target).logged.modifying
     optimizers = tuple(name for name in suspects if is_taken(case, target.with_disabled([name])))
     who = f"The optimizer {listed(list(optimizers))}" if optimizers else "An optimizer"
     text = f"{who} {made}. {title} takes those nodes, and leaves the {op_type}."

@@ -11,7 +11,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_dead_nodes
 from bisect_ort.graph.walk import copy_of, defined_in, is_op, keep_items, reads_of, replace_items
 from bisect_ort.slicing.recorder import Recorder
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,13 @@ class Part:
     outer_values: frozenset[str] = frozenset()  # computed outside the branch, so not for it to replace
 
 
-def parts_of(trials: Trials, converted: Case, original: Case) -> list[Part]:
+def parts_of(harness: Harness, converted: Case, original: Case) -> list[Part]:
     """Both cases are flattened."""
     ours, theirs = (_final_if(case.model) for case in (converted, original))
     conditions = (
-        Recorder(original, trials.record, is_for_values_only=True).values(theirs.input[:1]) if ours and theirs else None
+        Recorder(original, harness.reference.record, is_for_values_only=True).values(theirs.input[:1])
+        if ours and theirs
+        else None
     )
     if not (ours and theirs and conditions):
         return [Part(converted, original)]

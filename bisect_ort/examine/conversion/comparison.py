@@ -28,8 +28,8 @@ from bisect_ort.graph.walk import tensors_in, value_names
 from bisect_ort.graph.weights import extent_of, is_external
 from bisect_ort.runtime.target import Target
 from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Observation, Trial
-from bisect_ort.trials.trials import Trials
 from bisect_ort.units import one_line
 
 HEALTHY, HEALTHY_IN_BFLOAT16 = 0.0125, 0.06
@@ -42,15 +42,15 @@ FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the
 class Yardstick:
     """The original's answers, and what counts as close to them."""
 
-    trials: Trials
+    harness: Harness
     answers: Answers
     converted: Case
 
     def observe(self, case: Case, target: Target, *, fresh: bool = False) -> Observation:
-        trial = Trial(target, self.trials.rules.full_seconds, compare=True, fresh=fresh)
-        seen = self.trials.observe(replace(case, answers=self.answers), trial)
+        trial = Trial(target, self.harness.rules.full_seconds, compare=True, fresh=fresh)
+        seen = self.harness.trials.observe(replace(case, answers=self.answers), trial)
         if fresh:
-            require_fair_run(self.trials, trial, seen)
+            require_fair_run(self.harness, trial, seen)
         return seen
 
     def error(self, seen: Observation) -> float:
@@ -70,15 +70,15 @@ class Yardstick:
         )
 
     def is_close(self, seen: Observation) -> bool:
-        if self.trials.rules.tolerance:
+        if self.harness.rules.tolerance:
             return seen.distance is not None and not past_tolerance().worst(seen.differences)
         return self.error(seen) <= self.healthy
 
 
-def answers_of(trials: Trials, original: Case) -> Answers:
+def answers_of(harness: Harness, original: Case) -> Answers:
     """The original's answers, without those that depend on random numbers."""
-    seen = trials.on_reference(original, trials.rules.full_seconds, keep_outputs=True)
-    if not seen.ran_through or (outputs := trials.record(original)) is None:
+    seen = harness.reference.observe(original, harness.rules.full_seconds, keep_outputs=True)
+    if not seen.ran_through or (outputs := harness.reference.record(original)) is None:
         why = one_line((seen.failure.message if seen.failure else seen.obstacle or ""), 400)
         raise BadInputError(f"The reference cannot run the original, so it has no answers to compare with: {why}")
     by_chance = random_values(Index(original.model.graph))
@@ -95,26 +95,28 @@ class Comparison:
 
     def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
         self.yardstick, self.target = yardstick, replace(target, optimization_level="disable")
-        trials, converted = yardstick.trials, yardstick.converted
+        harness, converted = yardstick.harness, yardstick.converted
         self._whole = converted.with_model(flattened(converted.model).model)
         self._original_size = _size_of(original)
         self._pairings: dict[Region, Pairing] = {}
         self._mixers: dict[str | None, tuple[Pairing, Mixer]] = {}  # by branch
         self.readings: dict[Region, Reading] = {}
         self._counts = Counter[str]()
-        for part in parts_of(trials, self._whole, original):
-            self._read(trials, part)
+        for part in parts_of(harness, self._whole, original):
+            self._read(harness, part)
         self.matched = Matched(*(self._counts[key] for key in ("original", "converted", "name", "structure", "values")))
         self.suspects = suspects_among(self.readings, set(filter(self._changes_its_type, self.readings)))
         self.ranking = Ranking(
             self.suspects, self.readings, lambda region: self.pairing_of(region).extra_bytes(region), self.error_with
         )
 
-    def _read(self, trials: Trials, part: Part) -> None:
-        ours, theirs = (Side(Recorder(case, trials.record), Facts(case)) for case in (part.converted, part.original))
+    def _read(self, harness: Harness, part: Part) -> None:
+        ours, theirs = (
+            Side(Recorder(case, harness.reference.record), Facts(case)) for case in (part.converted, part.original)
+        )
         matcher = Matcher(ours, theirs)
         pairing = Pairing(ours, theirs, matcher.matches).without(part.outer_values)
-        pairing, readings = without_false_matches(trials, pairing, read_regions(trials, pairing, pairing.regions))
+        pairing, readings = without_false_matches(harness, pairing, read_regions(harness, pairing, pairing.regions))
         self.readings |= readings
         self._pairings |= dict.fromkeys(readings, pairing)
         self._mixers[part.branch] = pairing, Mixer(pairing, readings, value_names(self._whole.model))
@@ -172,7 +174,7 @@ class Comparison:
     def culprits(self) -> list[Region]:
         """The regions to restore, in running order: the fewest that meet the user's tolerance, or those worth it."""
         groups, regions = self._groups_to_choose_from, list[Region]()
-        if self.yardstick.trials.rules.tolerance:
+        if self.yardstick.harness.rules.tolerance:
             regions += fewest_that_reach(groups, lambda some: self.yardstick.is_close(self.seen_with(some))) or ()
         elif (best := self.step_to_ship).regions and best.error <= RUINED:
             aim = max(best.error * ABOUT_EQUAL, self.good_enough)
@@ -194,7 +196,7 @@ class Comparison:
     def is_beyond_doubt(self) -> bool:
         """Whether the error is a failure even if it is spread over the whole model."""
         is_lossy = precision_of(self.yardstick.converted.model).drifts
-        return not is_lossy or self.yardstick.trials.rules.tolerance is not None or self.error_with(()) > RUINED
+        return not is_lossy or self.yardstick.harness.rules.tolerance is not None or self.error_with(()) > RUINED
 
     @cached_property
     def steps(self) -> list[Choice]:

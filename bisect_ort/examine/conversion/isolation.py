@@ -17,7 +17,7 @@ from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import is_float, type_of_feeds
 from bisect_ort.graph.walk import keep_items, unused_name, value_names
 from bisect_ort.slicing.recorder import Recorded
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 GROSS = 0.2  # a region that is this far off, and feeds others that are, may only have been matched wrongly
 
@@ -82,20 +82,20 @@ def _as_converted(pairing: Pairing, name: str, feed: Feed) -> Feed:
     return Feed.of(pairing.as_converted(name, np.asarray(feed.load())))
 
 
-def read_regions(trials: Trials, pairing: Pairing, regions: Sequence[Region]) -> dict[Region, Reading]:
+def read_regions(harness: Harness, pairing: Pairing, regions: Sequence[Region]) -> dict[Region, Reading]:
     """On the reference, many at a time. That takes about as long as one run of each model.
 
     A region whose values Python cannot fetch gets no reading.
     """
 
     def outputs_of(pack: Case) -> ByOutput[list[Feed]] | None:
-        runs = trials.record(pack)
+        runs = harness.reference.record(pack)
         return [(name, [run[name] for run in runs]) for name in runs[0]] if runs else None
 
     readings, batches = dict[Region, Reading](), Batches()
     for batch in batches.of(regions):
-        trials.require_budget()
-        trials.show_parts(len(readings), len(regions))
+        harness.budget.require()
+        harness.progress.show_parts(len(readings), len(regions))
         together = original_values(pairing, batch)
         batches.took(list((together or {}).values()))
         fed = {region: values for region in batch if (values := together or original_values(pairing, [region]))}
@@ -103,7 +103,7 @@ def read_regions(trials: Trials, pairing: Pairing, regions: Sequence[Region]) ->
         for (region, values), outputs in zip(fed.items(), results, strict=True):
             got = None if outputs is None else dict(outputs).get(region.value, values[region.value])
             readings[region] = _reading(pairing, region, values, got)
-    trials.show_parts(len(regions), len(regions))
+    harness.progress.show_parts(len(regions), len(regions))
     return readings
 
 
@@ -133,7 +133,7 @@ def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: Sequen
 
 
 def without_false_matches(
-    trials: Trials, pairing: Pairing, readings: dict[Region, Reading]
+    harness: Harness, pairing: Pairing, readings: dict[Region, Reading]
 ) -> tuple[Pairing, dict[Region, Reading]]:
     """A converter may keep a name and change what it holds, as by moving a scale into the next weights.
 
@@ -155,9 +155,9 @@ def without_false_matches(
     if not in_doubt:
         return pairing, readings
     merged = pairing.without(in_doubt)
-    again = read_regions(trials, merged, [region for region in merged.regions if region not in readings])
+    again = read_regions(harness, merged, [region for region in merged.regions if region not in readings])
     still_off = {position for region, reading in again.items() if reading.error > GROSS for position in region.nodes}
     false = {name for name in in_doubt if pairing.converted.recorder.index.producer[name] not in still_off}
     pairing, known = pairing.without(false), readings | again
-    known |= read_regions(trials, pairing, [region for region in pairing.regions if region not in known])
+    known |= read_regions(harness, pairing, [region for region in pairing.regions if region not in known])
     return pairing, {region: known[region] for region in pairing.regions if region in known}

@@ -20,7 +20,7 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case
 from bisect_ort.runtime.target import Target
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 from bisect_ort.units import format_share
 
 MOST_REGIONS_TRIED = 6
@@ -31,10 +31,10 @@ ON_OTHER_INPUTS = 2  # times the aim
 class ConversionJudge:
     """The part of an examination that compares with an original."""
 
-    def __init__(self, trials: Trials, subject: Subject, expected: Expectation, findings: Findings) -> None:
+    def __init__(self, harness: Harness, subject: Subject, expected: Expectation, findings: Findings) -> None:
         assert expected.original
         self.comparison: Comparison | None = None  # once the conversion is known to be at fault
-        self._trials, self._subject, self._original, self._findings = trials, subject, expected.original, findings
+        self._harness, self._subject, self._original, self._findings = harness, subject, expected.original, findings
         self._takes_any_gain = expected.takes_any_gain
         self._at_fault: list[Region] = []
 
@@ -44,13 +44,13 @@ class ConversionJudge:
         A model with an `aim` has been restored already, and is not matched again. It must meet the user's
         tolerance on every set of inputs, or without one stay near that aim.
         """
-        trials, subject = self._trials, self._subject
+        harness, subject = self._harness, self._subject
         if subject.input_problem:
             raise subject.input_problem
         converted = subject.untouched.with_runs(inputs.runs)
-        trials.begin("reproduce")
-        trials.show_progress(converted.node_count)
-        yardstick = Yardstick(trials, answers_of(trials, self._original.case.with_runs(inputs.runs)), converted)
+        harness.progress.begin("reproduce")
+        harness.progress.show(converted.node_count)
+        yardstick = Yardstick(harness, answers_of(harness, self._original.case.with_runs(inputs.runs)), converted)
         seen = yardstick.observe(converted, subject.target, fresh=is_first)
         error, worst = yardstick.error(seen), Threshold().worst(seen.differences)
         summary = Conversion(original=self._original.name, error=None if seen.failure else error)
@@ -63,7 +63,7 @@ class ConversionJudge:
             as_failure(worst, "the original") if worst else Failure("mismatch", "run", "", sort="values")
         )
         self._findings.sighted(Sighting(failure))
-        reference = trials.on_reference(converted)
+        reference = harness.reference.observe(converted)
         if seen.failure and reference.ran_through:
             return self._behind_a_failure(yardstick, seen.failure, inputs)
         if reference.died_loading:
@@ -91,15 +91,15 @@ class ConversionJudge:
     def _meets(self, aim: float, error: float, *, is_first: bool) -> bool:
         """Where the user has given a tolerance, nothing less will do."""
         most = ABOUT_AS_GOOD * aim if is_first else min(ON_OTHER_INPUTS * aim, RUINED)
-        return not self._trials.rules.tolerance and error <= most
+        return not self._harness.rules.tolerance and error <= most
 
     def _explain(
         self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
     ) -> Fault | Passes | None:
-        trials, subject, original = self._trials, self._subject, self._original
-        trials.begin("match")
+        harness, subject, original = self._harness, self._subject, self._original
+        harness.progress.begin("match")
         comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), target)
-        trials.begin("search")
+        harness.progress.begin("search")
         if not comparison.is_the_cause:
             return None
         comparison.rank()
@@ -112,7 +112,7 @@ class ConversionJudge:
         readings = comparison.readings
         ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
         for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
-            if fault := fault_in(trials, subject, comparison, region, failure):
+            if fault := fault_in(harness, subject, comparison, region, failure):
                 self.comparison, self._at_fault = comparison, [region]
                 nodes = original_places(original, comparison, region)
                 return replace(fault, inputs=inputs, conversion=replace(summary, original_nodes=nodes))
@@ -123,15 +123,15 @@ class ConversionJudge:
         comparison = self.comparison
         assert comparison
         assert first.conversion
-        self._trials.begin("search")
+        self._harness.progress.begin("search")
         culprits = [region for region in comparison.culprits() if region not in self._at_fault]
         self._at_fault += culprits
         for region in culprits:
             reading = comparison.readings[region]
             if reading.error <= comparison.good_enough or reading.overflows_on_entry:
                 continue
-            self._trials.begin("search")
-            if fault := fault_in(self._trials, self._subject, comparison, region, first.failure):
+            self._harness.progress.begin("search")
+            if fault := fault_in(self._harness, self._subject, comparison, region, first.failure):
                 nodes = original_places(self._original, comparison, region)
                 yield replace(fault, inputs=first.inputs, conversion=replace(first.conversion, original_nodes=nodes))
 

@@ -22,15 +22,15 @@ from bisect_ort.graph.case import Answers, Case, Feed
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.walk import unused_name, value_names
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
-from bisect_ort.trials.trials import Trials
 
 _CONVERTER = "the converter that wrote the model"
 
 
 def fault_in(
-    trials: Trials, subject: Subject, comparison: Comparison, region: Region, failure: Failure
+    harness: Harness, subject: Subject, comparison: Comparison, region: Region, failure: Failure
 ) -> Fault | None:
     """None unless the region is wrong on the target too, in one run of its own. `failure` is the whole model's.
 
@@ -42,11 +42,11 @@ def fault_in(
     nodes, with_answer = alone(pairing, region, values), partial(_with_answer, pairing, region)
     slicer = Slicer(pairing.original.recorder, may_invent=False)
     original = slicer.build(region.original_nodes, [pairing.matches[region.value]])
-    trial = Trial(subject.target, trials.rules.full_seconds, compare=True)
+    trial = Trial(subject.target, harness.rules.full_seconds, compare=True)
     for run in range(len(nodes.runs)) if reading.worst_run is None else [reading.worst_run]:
         converted = nodes.with_runs([nodes.runs[run]])
         for case in with_answer(converted, Answers([{region.value: values[region.value][run]}])):
-            seen = trials.observe(case, trial)
+            seen = harness.trials.observe(case, trial)
             if (reading.fails or not seen.failure) and (oracle := _oracle_for(trial, case, seen)):
                 blame, sentence = reason_for(pairing, region, reading, values)
                 worst = Threshold().worst(seen.differences)

@@ -10,8 +10,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.walk import keep_items
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 
@@ -32,16 +32,16 @@ class Conviction:
         return self.worst.allowance.undefined if self.worst.allowance else None
 
 
-def weighed_in_full(trials: Trials, oracle: Oracle, case: Case) -> list[Difference]:
+def weighed_in_full(harness: Harness, oracle: Oracle, case: Case) -> list[Difference]:
     """The case's differences with their allowances, against float64 wherever nudges do not explain them."""
     if draws_random_numbers(case):
         return []
-    return [each for each in oracle.weighing("truth").try_case(trials, case)[1].differences or () if each.allowance]
+    return [each for each in oracle.weighing("truth").try_case(harness, case)[1].differences or () if each.allowance]
 
 
-def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
+def convict(harness: Harness, oracle: Oracle, case: Case) -> Conviction | None:
     """None unless an error is beyond an allowance that was measured. One in a defined result comes first."""
-    weighed = [each for each in weighed_in_full(trials, oracle, case) if each.allowance and each.allowance.is_measured]
+    weighed = [each for each in weighed_in_full(harness, oracle, case) if each.allowance and each.allowance.is_measured]
     defined, undefined = (Threshold(weighing="truth", counts_undefined=each).worst(weighed) for each in (False, True))
     if (worst := defined or undefined) is None:
         return None
@@ -49,13 +49,13 @@ def convict(trials: Trials, oracle: Oracle, case: Case) -> Conviction | None:
     return Conviction(case, pinned, worst, located=case)
 
 
-def is_convicted_alike(trials: Trials, fault: Fault, case: Case) -> bool:
+def is_convicted_alike(harness: Harness, fault: Fault, case: Case) -> bool:
     """Whether an edit has left an error that rounding does not explain, and that rests on an open result as before."""
-    conviction = convict(trials, fault.oracle, case)
+    conviction = convict(harness, fault.oracle, case)
     return conviction is not None and conviction.undefined == (fault.mismatch and fault.mismatch.undefined)
 
 
-def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) -> list[str]:
+def outputs_that_made_it(harness: Harness, conviction: Conviction, whole: Case) -> list[str]:
     """The outputs that the cut has added, if the fault needs them and the wrong value is right in the whole model.
 
     On DirectML, for one, an empty tensor that becomes an output spoils the others.
@@ -68,23 +68,23 @@ def outputs_that_made_it(trials: Trials, conviction: Conviction, whole: Case) ->
     model = case.draft()
     keep_items(model.graph.output, lambda value: value.name in own)
     others = case.with_model(model), with_outputs(whole, [wrong])
-    return [] if any(_may_be_wrong_in(trials, conviction, other) for other in others) else added
+    return [] if any(_may_be_wrong_in(harness, conviction, other) for other in others) else added
 
 
-def is_absent_from(trials: Trials, conviction: Conviction, whole: Case) -> bool:
+def is_absent_from(harness: Harness, conviction: Conviction, whole: Case) -> bool:
     """Whether the wrong value is right in the whole model, and rounding explains all of that model's outputs.
 
     A cut can make shapes static or a constant an input, and so lead to kernels that the model itself never uses.
     """
     if conviction.case.node_count >= whole.node_count:
         return False
-    if _may_be_wrong_in(trials, conviction, with_outputs(whole, [conviction.worst.output])):
+    if _may_be_wrong_in(harness, conviction, with_outputs(whole, [conviction.worst.output])):
         return False
-    weighing = replace(conviction.oracle.weighing("nudges"), seconds=trials.rules.full_seconds)
-    return weighing.try_case(trials, whole)[0] is Verdict.PASS
+    weighing = replace(conviction.oracle.weighing("nudges"), seconds=harness.rules.full_seconds)
+    return weighing.try_case(harness, whole)[0] is Verdict.PASS
 
 
-def _may_be_wrong_in(trials: Trials, conviction: Conviction, other: Case) -> bool:
+def _may_be_wrong_in(harness: Harness, conviction: Conviction, other: Case) -> bool:
     wrong, any_sort = conviction.worst.output, replace(pinned_to(conviction.worst), sort=None)
-    differences = replace(conviction.oracle, threshold=any_sort).try_case(trials, other)[1].differences
+    differences = replace(conviction.oracle, threshold=any_sort).try_case(harness, other)[1].differences
     return differences is None or any(each.output == wrong and any_sort.is_met_by(each) for each in differences)

@@ -13,12 +13,12 @@ from bisect_ort.rounding.nudging import element_types
 from bisect_ort.rounding.truth import node_alone
 from bisect_ort.rounding.undefined import with_other_choices
 from bisect_ort.rounding.weighing import Results
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 MOST_NODES_WEIGHED_APART = 32
 
 
-def is_discarded(trials: Trials, conviction: Conviction, whole: Case, seen: Difference | None) -> bool:
+def is_discarded(harness: Harness, conviction: Conviction, whole: Case, seen: Difference | None) -> bool:
     """For a result that ONNX leaves open: whether the model's outputs stay the same when it is another one.
 
     T5 casts the logarithm of zero to an integer, and a Where then drops that element. A mere loss of precision also
@@ -31,10 +31,12 @@ def is_discarded(trials: Trials, conviction: Conviction, whole: Case, seen: Diff
     types = known_types(frozen_inputs(whole) or whole)
     places = {name for node in nodes_in(conviction.case.model.graph) for name in node.output}
     pairs = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
-    first, second = next(((trials.record(one), trials.record(other)) for _, one, other in pairs), (None, None))
+    first, second = next(
+        ((harness.reference.record(one), harness.reference.record(other)) for _, one, other in pairs), (None, None)
+    )
     if not (first and second):
         return False
-    moved = trials.differences(whole, second, first)
+    moved = harness.comparer.differences(whole, second, first)
     return all(map(_is_usable, moved)) if is_a_loss else not suspicious().worst(moved)
 
 
@@ -43,7 +45,7 @@ def _is_usable(difference: Difference) -> bool:
     return share_of_the_largest(difference) <= BY_NAME[difference.precision].usable
 
 
-def only_magnifies_rounding(trials: Trials, conviction: Conviction) -> bool:
+def only_magnifies_rounding(harness: Harness, conviction: Conviction) -> bool:
     """Whether the slice is as wrong with all its values exposed, and yet each node is right for what it was given.
 
     Nudges assume that a result moves in proportion to them. Near a pole it does not: a quotient of two values that
@@ -58,24 +60,27 @@ def only_magnifies_rounding(trials: Trials, conviction: Conviction) -> bool:
     if precision_of(case.model).epsilon > FLOAT32.epsilon:
         return False
     exposed = with_outputs(case, [name for position in index.operators for name in index.writes[position]])
-    if oracle.flakiness or not _is_as_wrong(trials, conviction, exposed):
+    if oracle.flakiness or not _is_as_wrong(harness, conviction, exposed):
         return False
-    if (values := trials.record_on_target(exposed, oracle.target, oracle.seconds)) is None:
+    if (values := harness.trials.record(exposed, oracle.target, oracle.seconds)) is None:
         return False
     runs = [{**fed, **computed} for fed, computed in zip(case.runs, values, strict=True)]
     for position in index.operators:
         alone = node_alone(case, index, position, runs)
-        if (want := trials.record(alone)) is None or not all(name in run for run in values for name in want[0]):
+        if (want := harness.reference.record(alone)) is None or not all(
+            name in run for run in values for name in want[0]
+        ):
             return False
-        results = Results(values, want, trials.differences(alone, values, want))
-        weighed = trials.weigh(alone, results, "truth", oracle.target)
+        results = Results(values, want, harness.comparer.differences(alone, values, want))
+        lowered = harness.trials.lowered_precision(oracle.target, case.folder)
+        weighed = harness.comparer.weigh(alone, results, "truth", lowered)
         if Threshold(weighing="truth", counts_undefined=True).worst(weighed):
             return False
     return True
 
 
-def _is_as_wrong(trials: Trials, conviction: Conviction, exposed: Case) -> bool:
+def _is_as_wrong(harness: Harness, conviction: Conviction, exposed: Case) -> bool:
     worst, threshold = conviction.worst, conviction.oracle.threshold
     assert threshold
-    differences = trials.observe(exposed, conviction.oracle.trial()).differences or ()
+    differences = harness.trials.observe(exposed, conviction.oracle.trial()).differences or ()
     return any(each.output == worst.output and threshold.is_met_by(each) for each in differences)

@@ -19,7 +19,7 @@ from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import is_float, known_types
 from bisect_ort.graph.walk import is_op, unused_name, value_names
 from bisect_ort.rounding.nudging import element_types
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 MOST_EXPOSED = 32
 SATURATED_WITHIN = 1e-3
@@ -41,13 +41,13 @@ class Hidden:
     idle_nodes: list[NodeProto] = field(default_factory=list)  # they had only empty tensors to work on
 
 
-def find_hidden(trials: Trials, flat: Case, outputs: Sequence[Feeds]) -> Hidden:
+def find_hidden(harness: Harness, flat: Case, outputs: Sequence[Feeds]) -> Hidden:
     """`outputs` is what the reference gives in each run."""
     index = Index(flat.model.graph)
     starts = [name for name in outputs[0] if any(_says_little(index, name, run[name]) for run in outputs)]
     if not starts and not any(is_op(node, *SELECTING_BY_VALUE) for node in index.nodes):
         return Hidden()
-    sizes = _sizes_below_selections(trials, flat, index)
+    sizes = _sizes_below_selections(harness, flat, index)
     sizes |= {name: [run[name].size for run in outputs] for name in outputs[0] if outputs[0][name].shape is not None}
     sometimes_empty = {name for name, counts in sizes.items() if not all(counts)}
     always_empty = {name for name, counts in sizes.items() if not any(counts)}
@@ -97,13 +97,13 @@ def _above(index: Index, starts: list[str], floats: Collection[str]) -> list[str
     return list(found)
 
 
-def emptied_by_a_selection(trials: Trials, flat: Case) -> frozenset[str]:
+def emptied_by_a_selection(harness: Harness, flat: Case) -> frozenset[str]:
     """The inner values that are empty in some run, because nothing was selected above them."""
-    sizes, own = _sizes_below_selections(trials, flat, Index(flat.model.graph)), flat.model.graph.output
+    sizes, own = _sizes_below_selections(harness, flat, Index(flat.model.graph)), flat.model.graph.output
     return frozenset(name for name, counts in sizes.items() if not all(counts)) - {value.name for value in own}
 
 
-def _sizes_below_selections(trials: Trials, flat: Case, index: Index) -> dict[str, list[int]]:
+def _sizes_below_selections(harness: Harness, flat: Case, index: Index) -> dict[str, list[int]]:
     """How many elements each value that depends on a selection has in each run."""
     below: dict[str, None] = {}
     for position in index.operators:
@@ -125,6 +125,6 @@ def _sizes_below_selections(trials: Trials, flat: Case, index: Index) -> dict[st
         )
         counts.append(vector)
     model.graph.node.append(helper.make_node("Concat", counts, [_SIZES], axis=0))
-    runs = trials.record(with_outputs(flat.with_model(model), [_SIZES])) or []
+    runs = harness.reference.record(with_outputs(flat.with_model(model), [_SIZES])) or []
     by_run = [np.asarray(run[_SIZES].load()).tolist() for run in runs]
     return {name: [run[number] for run in by_run] for number, name in enumerate(names)} if by_run else {}

@@ -21,10 +21,10 @@ from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.walk import nodes_in_bodies
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.runner import Observation
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed
 
@@ -44,26 +44,26 @@ class Suspicion:
     is_hidden: bool = False  # it is in a value above the outputs, to which the user's tolerance does not apply
 
 
-def inquire(trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
+def inquire(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
     """Looks for a slice whose error is many times its allowance when it is fed the reference's values.
 
     If the verdict is enough, a fault is neither traced to its onset nor cut down, which would take large trials.
     """
-    keep_if_past_tolerance(trials, suspicion, keep)
+    keep_if_past_tolerance(harness, suspicion, keep)
     if not is_verdict_enough:
-        trials.begin("search")
-    return _Inquiry(trials, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
+        harness.progress.begin("search")
+    return _Inquiry(harness, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
 
 
-def as_drift(trials: Trials, suspicion: Suspicion) -> Passes | None:
+def as_drift(harness: Harness, suspicion: Suspicion) -> Passes | None:
     """For a model whose parts have been cleared on other inputs: a pass, if rounding explains the whole on these."""
-    return _Inquiry(trials, suspicion, keep_nothing, is_verdict_enough=True).drift_of_the_whole()
+    return _Inquiry(harness, suspicion, keep_nothing, is_verdict_enough=True).drift_of_the_whole()
 
 
-def keep_if_past_tolerance(trials: Trials, suspicion: Suspicion, keep: Keep) -> None:
+def keep_if_past_tolerance(harness: Harness, suspicion: Suspicion, keep: Keep) -> None:
     """That is a failure already, whatever the search will find, so a limit must not lose it."""
-    if trials.rules.tolerance and not suspicion.is_hidden:
-        keep(_Inquiry(trials, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
+    if harness.rules.tolerance and not suspicion.is_hidden:
+        keep(_Inquiry(harness, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
 
 
 def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
@@ -74,35 +74,40 @@ def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
 
 
 class _Inquiry:
-    def __init__(self, trials: Trials, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
+    def __init__(self, harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
-        self._trials, self._suspicion, self._keep, self._is_verdict_enough = trials, suspicion, keep, is_verdict_enough
+        self._harness, self._suspicion, self._keep, self._is_verdict_enough = (
+            harness,
+            suspicion,
+            keep,
+            is_verdict_enough,
+        )
         subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
         self._off_target = subject.script.off_target if subject.script else frozenset()
         self._index = Index(self._whole.model.graph)
         self._random_values = random_values(self._index)
         self._is_by_chance = worst.output in self._random_values
-        signature, tries = Signature("mismatch", "run", sort=worst.sort), trials.rules.tries or 1
-        seconds = trials.rules.seconds_for_slices(suspicion.seen.seconds)
+        signature, tries = Signature("mismatch", "run", sort=worst.sort), harness.rules.tries or 1
+        seconds = harness.rules.seconds_for_slices(suspicion.seen.seconds)
         self._oracle = Oracle(subject.target, signature, seconds, onset(worst), tries=tries)
-        self._breaks_tolerance = trials.rules.tolerance is not None and not suspicion.is_hidden
-        self._history = [(trials.count, self._whole.node_count)]
+        self._breaks_tolerance = harness.rules.tolerance is not None and not suspicion.is_hidden
+        self._history = [(harness.progress.trial_count, self._whole.node_count)]
         outputs, own = ({value.name for value in case.model.graph.output} for case in (self._whole, subject.case))
         exposed = outputs - own if suspicion.is_hidden else set()
         shown = (each for each in suspicion.seen.differences or () if each.output not in exposed)
         largest = max(shown, key=share_of_the_largest, default=None)
         self._traces = Traces(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
-        self._tracer = Tracer(trials, self._oracle, self._whole, self._traces)
+        self._tracer = Tracer(harness, self._oracle, self._whole, self._traces)
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once the whole has been weighed
         self._weighed: list[Difference] = []  # of every output, then
 
     def outcome(self) -> Outcome:
-        trials = self._trials
+        harness = self._harness
         conviction = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
         if conviction:
-            trials.expect_new_processes(conviction.oracle.processes_to_expect)
-            trials.expect_second_opinion()
+            harness.hints.expect_new_processes(conviction.oracle.processes_to_expect)
+            harness.hints.expect_second_opinion()
             return self._convicted(conviction)
         if self._off_target and not self._is_by_chance and self._weigh_whole() and self._is_unexplained:
             return self._fault(self._oracle, self._mismatch(self._worst))  # no slice shows what the stages do wrong
@@ -127,7 +132,7 @@ class _Inquiry:
     def _as_a_whole(self) -> Conviction | None:
         """Each part is right. But a fault may be flaky, need distant nodes, or need the model as it is stored."""
         if not self._weigh_whole() and self._shows_in_another_way():
-            self._tracer = Tracer(self._trials, self._oracle, self._whole, self._traces)
+            self._tracer = Tracer(self._harness, self._oracle, self._whole, self._traces)
             if conviction := self._in_parts():
                 return conviction
             self._is_gone = not self._weigh_whole()
@@ -135,24 +140,24 @@ class _Inquiry:
             self._weigh_whole("truth")
         if not self._is_unexplained:
             return None
-        if not self._trials.reference_repeats_itself(self._whole):
+        if not self._harness.reference.repeats_itself(self._whole):
             self._is_by_chance = True
             return None
         if self._is_verdict_enough:
-            return convict(self._trials, self._oracle, self._whole)
+            return convict(self._harness, self._oracle, self._whole)
         conviction = self._tracer.at_onset() or self._tracer.among_distant_nodes()
-        if conviction or fails_steadily(self._trials, self._oracle, self._whole, FLAKINESS_CHECKS):
+        if conviction or fails_steadily(self._harness, self._oracle, self._whole, FLAKINESS_CHECKS):
             return conviction
-        self._oracle = calibrated(self._trials, self._oracle, self._whole)
-        self._tracer = Tracer(self._trials, self._oracle, self._whole, self._traces)
+        self._oracle = calibrated(self._harness, self._oracle, self._whole)
+        self._tracer = Tracer(self._harness, self._oracle, self._whole, self._traces)
         return self._in_parts() or self._tracer.among_distant_nodes()
 
     def _weigh_whole(self, how: Weighing = "nudges") -> bool:
         """Whether the difference has shown again. If so, it now has its allowance."""
-        script, trials = self._suspicion.subject.script, self._trials
-        oracle = replace(self._oracle, seconds=trials.rules.full_seconds)
+        script, harness = self._suspicion.subject.script, self._harness
+        oracle = replace(self._oracle, seconds=harness.rules.full_seconds)
         trial = replace(oracle.trial(), weighing=how, script=script, fresh=oracle.isolated or script is not None)
-        verdict, seen = oracle.try_case(trials, self._suspicion.whole if script else self._whole, trial)
+        verdict, seen = oracle.try_case(harness, self._suspicion.whole if script else self._whole, trial)
         if verdict is Verdict.SAME or not self._weighed:  # a flaky fault is not cleared by a run that lacks it
             self._take_allowance_from(seen)
         return verdict is Verdict.SAME
@@ -177,13 +182,13 @@ class _Inquiry:
 
     def _shows_in_another_way(self) -> bool:
         """For a difference that the flattened model has not shown again. A small one is not worth the many tries."""
-        trials, worst, as_run = self._trials, self._suspicion.worst, self._suspicion.whole
+        harness, worst, as_run = self._harness, self._suspicion.worst, self._suspicion.whole
         if worst.relative <= BY_NAME[worst.precision].plain_error and not ever_recurs(
-            trials, self._oracle, self._whole
+            harness, self._oracle, self._whole
         ):
             return False
-        self._whole, oracle = searchable_form(trials, self._oracle, as_run)
-        self._oracle = oracle if oracle.flakiness else calibrated(trials, oracle, self._whole)
+        self._whole, oracle = searchable_form(harness, self._oracle, as_run)
+        self._oracle = oracle if oracle.flakiness else calibrated(harness, oracle, self._whole)
         return True
 
     def _without_conviction(self) -> Outcome:
@@ -220,7 +225,7 @@ class _Inquiry:
         return tuple(unfinished)
 
     def _mismatch(self, worst: Difference, first_divergence: str | None = None, *, is_drift: bool = False) -> Mismatch:
-        lowered = self._trials.lowered_precision(self._oracle.target, self._whole.folder)
+        lowered = self._harness.trials.lowered_precision(self._oracle.target, self._whole.folder)
         unstable = self._gross_drift() if is_drift else None
         return Mismatch(
             unstable or worst,
@@ -257,8 +262,8 @@ class _Inquiry:
             self._note_size(case)
 
     def _note_size(self, case: Case) -> None:
-        self._history.append((self._trials.count, case.node_count))
-        self._trials.show_progress(case.node_count)
+        self._history.append((self._harness.progress.trial_count, case.node_count))
+        self._harness.progress.show(case.node_count)
 
     def _convicted(self, conviction: Conviction) -> Fault:
         self._note_size(conviction.case)

@@ -31,8 +31,8 @@ from bisect_ort.graph.widening import half_values, widened
 from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
-from bisect_ort.trials.trials import Trials
 
 HEADROOM = 8  # a value within this factor of the end would overflow on other inputs
 MOST_BRANCHES_OPENED = 4
@@ -47,18 +47,18 @@ class _NotMeasurableError(Exception):
     """The reference cannot run the widened model."""
 
 
-def find_overflow(trials: Trials, whole: Case) -> Overflow | None:
+def find_overflow(harness: Harness, whole: Case) -> Overflow | None:
     """None also for one that does no harm, as when a mask becomes minus infinity."""
     with contextlib.suppress(_NotMeasurableError):
-        return _measure(trials, whole)
+        return _measure(harness, whole)
     return None
 
 
-def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
+def unsettled_overflow(harness: Harness, whole: Case) -> list[Unfinished]:
     """Looks for harmful float16 overflow in a model that shows no fault. It has no repro here, but is no pass."""
     try:
-        overflow = _measure(trials, whole)
-        error_in_bodies = 0 if overflow else _error_in_bodies(trials, whole)
+        overflow = _measure(harness, whole)
+        error_in_bodies = 0 if overflow else _error_in_bodies(harness, whole)
     except _NotMeasurableError:
         text = "Whether float16 overflows in it is not known: the reference could not run it in float32."
         return [Unfinished("overflow", text, blocks_a_pass=False)]
@@ -71,33 +71,33 @@ def unsettled_overflow(trials: Trials, whole: Case) -> list[Unfinished]:
     return []
 
 
-def _error_in_bodies(trials: Trials, whole: Case) -> float:
+def _error_in_bodies(harness: Harness, whole: Case) -> float:
     """How far the outputs move if the values inside loops overflow. Their extremes cannot be fetched from a body."""
-    if not _may_overflow(trials, whole) or {"Loop", "Scan"}.isdisjoint(whole.operators):
+    if not _may_overflow(harness, whole) or {"Loop", "Scan"}.isdisjoint(whole.operators):
         return 0
     flat = flat_form(whole)
     inner = {name for owner in flat.model.graph.node for node in nodes_in_bodies(owner) for name in node.output}
     model, wide_names = widened(flat.model, halves_in(flat), lambda node: True)
-    if (exact := trials.record(wide := flat.with_model(model))) is None:
+    if (exact := harness.reference.record(wide := flat.with_model(model))) is None:
         raise _NotMeasurableError
-    return _error_with_infinities(trials, wide, [wide_names[name] for name in inner & wide_names.keys()], exact)
+    return _error_with_infinities(harness, wide, [wide_names[name] for name in inner & wide_names.keys()], exact)
 
 
-def _may_overflow(trials: Trials, whole: Case) -> bool:
-    return precision_of(whole.model).name == "float16" and trials.has_reference and bool(whole.runs)
+def _may_overflow(harness: Harness, whole: Case) -> bool:
+    return precision_of(whole.model).name == "float16" and harness.reference.exists and bool(whole.runs)
 
 
-def _measure(trials: Trials, whole: Case) -> Overflow | None:
-    if not _may_overflow(trials, whole):
+def _measure(harness: Harness, whole: Case) -> Overflow | None:
+    if not _may_overflow(harness, whole):
         return None
     origins = flattened(whole.model)
-    case = _with_branches_opened(trials, whole.with_model(origins.model))
+    case = _with_branches_opened(harness, whole.with_model(origins.model))
     model, wide_names = widened(case.model, halves_in(case), lambda node: True)
     computed = {name for node in model.graph.node for name in node.output}
     watched = {wide: name for name, wide in wide_names.items() if wide in computed}
     if not watched:
         return None
-    if (exact := trials.record(case.with_model(_with_extremes(model, list(watched))))) is None:
+    if (exact := harness.reference.record(case.with_model(_with_extremes(model, list(watched))))) is None:
         raise _NotMeasurableError
     extremes = np.array([np.asarray(run[_EXTREMES].load()).reshape(-1, 2) for run in exact])
     highs, lows = np.nan_to_num(np.abs(extremes), posinf=0).max(axis=0).T
@@ -105,7 +105,7 @@ def _measure(trials: Trials, whole: Case) -> Overflow | None:
     over = [wide for wide, peak in peaks.items() if peak >= ROUNDS_TO_INFINITY]
     if (
         not over
-        or (error := _error_with_infinities(trials, case.with_model(model), over, exact)) <= FLOAT16.plain_error
+        or (error := _error_with_infinities(harness, case.with_model(model), over, exact)) <= FLOAT16.plain_error
     ):
         return None
     is_close = np.nan_to_num(extremes[..., 0], posinf=0).max(axis=0) > LARGEST_HALF / HEADROOM  # masks are negative
@@ -127,13 +127,13 @@ def with_room(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
     return case.with_model(widened(flat.model, halves_in(flat), is_chosen)[0]), places
 
 
-def _with_branches_opened(trials: Trials, case: Case) -> Case:
+def _with_branches_opened(harness: Harness, case: Case) -> Case:
     """A merged decoder lies wholly in the branches of one If. Those of the last run are moved out."""
     for _ in range(MOST_BRANCHES_OPENED):
         position = next((number for number, node in enumerate(case.model.graph.node) if is_op(node, "If")), None)
         if position is None:
             break
-        slicer = Slicer(Recorder(case, trials.record, is_for_values_only=True), may_invent=False)
+        slicer = Slicer(Recorder(case, harness.reference.record, is_for_values_only=True), may_invent=False)
         if not (taken := branches_taken(slicer, position)):
             break
         runs = [run for run, branch in zip(case.runs, taken, strict=True) if branch == taken[-1]]
@@ -180,7 +180,7 @@ def _with_extremes(wide: ModelProto, names: list[str]) -> ModelProto:
     return model
 
 
-def _error_with_infinities(trials: Trials, wide: Case, names: list[str], exact: list[Feeds]) -> float:
+def _error_with_infinities(harness: Harness, wide: Case, names: list[str], exact: list[Feeds]) -> float:
     """Scaled up so that float32 ends where float16 does, and down again, a value overflows as it would there."""
     model, taken, wanted = wide.draft(), value_names(wide.model), set(names)
     factor = unused_name("factor", taken)
@@ -194,5 +194,5 @@ def _error_with_infinities(trials: Trials, wide: Case, names: list[str], exact: 
                 nodes.append(helper.make_node("Mul", [node.output[position], factor], [scaled]))
                 nodes.append(helper.make_node("Div", [scaled, factor], [name]))
         replace_items(graph.node, nodes)
-    outputs = trials.record(wide.with_model(model))
+    outputs = harness.reference.record(wide.with_model(model))
     return largest_distance(outputs, exact) if outputs else 1

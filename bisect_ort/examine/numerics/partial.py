@@ -13,8 +13,8 @@ from bisect_ort.slicing.bodies import branches_taken, with_branch_moved_out
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.sequences import shortest_failing_prefix
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.known_good import with_versions_of
-from bisect_ort.trials.trials import Trials
 from bisect_ort.trials.verdict import Verdict
 
 
@@ -26,15 +26,15 @@ class Part:
     left_out: list[NodeProto]
 
 
-def comparable_part(trials: Trials, whole: Case, target: Target) -> Part:
+def comparable_part(harness: Harness, whole: Case, target: Target) -> Part:
     """For a model that runs on the target. Only the reference is searched, which costs no trial on the target."""
     case = replace(whole, file=None).with_model(flattened(whole.model).model)
-    if not trials.on_reference(with_versions_of(case)).ran_through:  # then it can run no slice at all
+    if not harness.reference.observe(with_versions_of(case)).ran_through:  # then it can run no slice at all
         return Part(None, [])
-    on_target = partial(trials.record_on_target, target=target, seconds=trials.rules.full_seconds)
+    on_target = partial(harness.trials.record, target=target, seconds=harness.rules.full_seconds)
     while True:
         slicer = Slicer(Recorder(case, on_target), may_invent=False)
-        failing = _failing_on_reference(trials, slicer)
+        failing = _failing_on_reference(harness, slicer)
         if (opened := _with_an_if_opened(slicer, failing)) is None:
             break
         case = opened
@@ -42,11 +42,11 @@ def comparable_part(trials: Trials, whole: Case, target: Target) -> Part:
     return Part(slicer.build(kept) if failing else None, [slicer.index.nodes[position] for position in sorted(failing)])
 
 
-def _failing_on_reference(trials: Trials, slicer: Slicer) -> set[int]:
+def _failing_on_reference(harness: Harness, slicer: Slicer) -> set[int]:
     def verdict_on(nodes: list[int]) -> Verdict:
-        trials.require_budget()
+        harness.budget.require()
         case = slicer.build(nodes)
-        return Verdict.PASS if case and trials.on_reference(case).ran_through else Verdict.SAME
+        return Verdict.PASS if case and harness.reference.observe(case).ran_through else Verdict.SAME
 
     index, kept, failing = slicer.index, slicer.index.operators, set[int]()
     while kept and verdict_on(kept) is Verdict.SAME:

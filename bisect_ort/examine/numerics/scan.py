@@ -21,9 +21,9 @@ from bisect_ort.graph.walk import keep_items, reads_of
 from bisect_ort.slicing.search import LOCAL
 from bisect_ort.slicing.sequences import minimize
 from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation
-from bisect_ort.trials.trials import Trials
 
 PACKS_FOR_A_LARGE_MODEL = 8
 NODES_OF_A_SMALL_PACK = 512
@@ -64,12 +64,17 @@ class Scan:
     """Windows overlap by half. In each round, the slices that all open windows want are tried in a few packs."""
 
     def __init__(
-        self, trials: Trials, oracle: Oracle, slicer: Slicer, judge: Callable[[Case], Conviction | None], traces: Traces
+        self,
+        harness: Harness,
+        oracle: Oracle,
+        slicer: Slicer,
+        judge: Callable[[Case], Conviction | None],
+        traces: Traces,
     ) -> None:
         """`judge` has the last word on a slice that nudges do not explain."""
         self._traces = traces
         self.parts: list[PartChecked] = []
-        self._trials, self._oracle, self._slicer, self._judge_case = trials, oracle.weighing("nudges"), slicer, judge
+        self._harness, self._oracle, self._slicer, self._judge_case = harness, oracle.weighing("nudges"), slicer, judge
         self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
         self._pack_bytes = min(max(traces.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
@@ -81,7 +86,7 @@ class Scan:
         windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
         still_open, held_bytes, done = list[_Window](), 0, 0
         places = {position: place for place, position in enumerate(order)}
-        self._trials.show_parts(done, len(starts))
+        self._harness.progress.show_parts(done, len(starts))
         for pack in self._packs_of(self._first_question(nodes, still_open) for nodes in windows):
             self._try(pack)
             if sum(window.shown[nodes] is None for window, nodes, _ in pack) > max(2, len(pack) / 8):
@@ -91,12 +96,12 @@ class Scan:
                 if window.shown[nodes] is None or _sign_of_trouble(window.shown[nodes]):
                     still_open.append(window)
                     held_bytes += case.fed_bytes
-            self._trials.show_parts(done := done + len(pack), len(starts))
+            self._harness.progress.show_parts(done := done + len(pack), len(starts))
             if held_bytes > MOST_BYTES_OF_OPEN_WINDOWS:
                 if conviction := self._settle(still_open):
                     return conviction
                 still_open[:], held_bytes = [], 0
-        self._trials.show_parts(len(starts), len(starts))
+        self._harness.progress.show_parts(len(starts), len(starts))
         return self._settle(still_open)
 
     def _take_note(self, place: int, case: Case, differences: list[Difference]) -> None:
@@ -164,9 +169,11 @@ class Scan:
         """A flaky fault gets all its tries."""
         shown: ByOutput[Difference] = []
         for attempt in range(self._oracle.tries):
-            seen = self._trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
+            seen = self._harness.trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
             while self._notes_a_lost_output(pack, seen):
-                seen = self._trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
+                seen = self._harness.trials.observe(
+                    pack := self._without_lost_outputs(pack), self._oracle.trial(attempt)
+                )
             if seen.differences is None:
                 return None
             shown += [(each.output, each) for each in seen.differences]

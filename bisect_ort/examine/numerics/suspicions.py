@@ -8,7 +8,7 @@ from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.fault import Outcome
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.thresholds import severity, share_of_the_largest, suspicious
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 WORTH_ANOTHER_LOOK = 10  # times the error that the same run had before
 
@@ -24,9 +24,9 @@ def _rank(suspicion: Suspicion) -> tuple[int, float]:
 
 
 class Suspicions:
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, harness: Harness) -> None:
         self.waiting: list[Suspicion] = []
-        self._trials = trials
+        self._harness = harness
         self._repeats: list[Suspicion] = []  # those of `waiting` that show what the same runs did not show before
         self._checked: list[InputSet] = []  # on which the parts have been cleared
         self._errors: dict[Hashable, float] = {}  # the largest so far, by run and output
@@ -52,7 +52,7 @@ class Suspicions:
         self._checked.append(suspicion.inputs)
 
     def _worse_than_before(self, suspicion: Suspicion) -> list[Difference]:
-        threshold = suspicious(None if suspicion.is_hidden else self._trials.rules.tolerance)
+        threshold = suspicious(None if suspicion.is_hidden else self._harness.rules.tolerance)
         worse, before = [], dict(self._errors)
         for each in filter(threshold.is_met_by, suspicion.seen.differences or ()):
             key, error = _key_of(suspicion, each), each.error or 1
@@ -71,9 +71,9 @@ class Suspicions:
         for suspicion in sorted(self.waiting, key=lambda each: (not each.is_hidden, _rank(each)), reverse=True):
             is_checked = (
                 self.has_cleared_parts
-                and not (is_repeat(suspicion) or self._trials.rules.tolerance)
+                and not (is_repeat(suspicion) or self._harness.rules.tolerance)
                 and bodies_run(suspicion.inputs) <= set().union(*map(bodies_run, self._checked))
             )
-            drift = as_drift(self._trials, suspicion) if is_checked else None
+            drift = as_drift(self._harness, suspicion) if is_checked else None
             yield suspicion, drift or look_into(suspicion)
             self._checked += [] if drift else [suspicion.inputs]

@@ -24,8 +24,8 @@ from bisect_ort.slicing.bodies import MAX_ITERATIONS, insides
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
 from bisect_ort.slicing.slicer import Slicer, slicers_for
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.trials import Trials
 
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
@@ -33,21 +33,21 @@ MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 class Tracer:
     """The two ways to look for a fault in one case: part by part, and where the difference starts."""
 
-    def __init__(self, trials: Trials, oracle: Oracle, whole: Case, traces: Traces) -> None:
+    def __init__(self, harness: Harness, oracle: Oracle, whole: Case, traces: Traces) -> None:
         """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
         self.first_divergence: str | None = None
-        self._trials, self._whole, self._traces = trials, whole, traces
+        self._harness, self._whole, self._traces = harness, whole, traces
         self._onset, self._weighing = oracle, oracle.weighing("nudges")
         self._diverging = Problem(
             whole,
-            partial(oracle.judge, trials),
-            trials.record,
+            partial(oracle.judge, harness),
+            harness.reference.record,
             on_improvement=traces.on_smaller,
-            expect=partial(oracle.expect, trials),
+            expect=partial(oracle.expect, harness),
         )
-        self._wrong = Problem(whole, partial(self._weighing.judge, trials), trials.record)
+        self._wrong = Problem(whole, partial(self._weighing.judge, harness), harness.reference.record)
         self._faithful, self._frozen = slicers_for(self._diverging, whole)
-        self._never_expose(emptied_by_a_selection(trials, whole))  # they have nothing to compare, and can do harm
+        self._never_expose(emptied_by_a_selection(harness, whole))  # they have nothing to compare, and can do harm
         self._index = self._faithful.index
         self._opened: dict[int, Conviction | None] = {}
 
@@ -59,7 +59,7 @@ class Tracer:
         for position in order:
             if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
                 return replace(conviction, first_divergence=None)
-        scan = Scan(self._trials, self._onset, self._faithful, self._convict, traces)
+        scan = Scan(self._harness, self._onset, self._faithful, self._convict, traces)
         conviction = scan.run(order)
         traces.parts = max(traces.parts, scan.parts, key=len)
         return conviction
@@ -105,7 +105,7 @@ class Tracer:
         case = self._whole if len(prefix) == len(self._index.operators) else self._faithful.build(prefix)
         if case is None or self._onset.threshold is None or bodies_of(self._index.nodes[position]):
             return None
-        differences = self._onset.try_case(self._trials, case)[1].differences or []
+        differences = self._onset.try_case(self._harness, case)[1].differences or []
         names = {each.output for each in differences if self._onset.threshold.is_met_by(each)}
         return min(
             names & self._index.producer.keys(), key=lambda name: (self._index.producer[name], name), default=None
@@ -121,20 +121,20 @@ class Tracer:
 
     def _convict(self, case: Case) -> Conviction | None:
         """A fault that the cut has made is only noted. If an added output made it, no further slice exposes that."""
-        trials, traces = self._trials, self._traces
-        if (conviction := convict(trials, self._onset, case)) is None:
-            traces.note_acquitted(case, weighed_in_full(trials, self._onset, case))
+        harness, traces = self._harness, self._traces
+        if (conviction := convict(harness, self._onset, case)) is None:
+            traces.note_acquitted(case, weighed_in_full(harness, self._onset, case))
         elif conviction.undefined:
-            if not is_discarded(trials, conviction, self._own_outputs, traces.largest_seen):
+            if not is_discarded(harness, conviction, self._own_outputs, traces.largest_seen):
                 return conviction
             if conviction.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
                 traces.excused.add(conviction.worst.output)
-        elif added := outputs_that_made_it(trials, conviction, self._whole):
+        elif added := outputs_that_made_it(harness, conviction, self._whole):
             traces.made_by_cuts.append((case.operators, added))
             self._never_expose(added)
-        elif is_absent_from(trials, conviction, self._whole):
+        elif is_absent_from(harness, conviction, self._whole):
             traces.made_by_cuts.append((case.operators, []))
-        elif only_magnifies_rounding(trials, conviction):
+        elif only_magnifies_rounding(harness, conviction):
             traces.excused.add(conviction.worst.output)
         else:
             return conviction
@@ -168,7 +168,7 @@ class Tracer:
                 self._traces.untried.update(self._index.writes[position][:1])
                 break
             if oracle := self._differs(inside):
-                tracer = Tracer(self._trials, oracle, inside, self._traces)
+                tracer = Tracer(self._harness, oracle, inside, self._traces)
                 if conviction := tracer.scan():
                     at_onset = None if draws_random_numbers(inside) else tracer.at_onset(conviction)
                     return replace(at_onset or conviction, located=owner)
@@ -177,6 +177,6 @@ class Tracer:
 
     def _differs(self, case: Case) -> Oracle | None:
         """An oracle for the case's difference from the reference, if that is more than rounding."""
-        seen = replace(self._onset, threshold=suspicious()).try_case(self._trials, case)[1]
+        seen = replace(self._onset, threshold=suspicious()).try_case(self._harness, case)[1]
         worst = suspicious().worst(seen.differences)
         return replace(self._onset, threshold=onset(worst)) if worst else None

@@ -21,8 +21,8 @@ from bisect_ort.graph.value_facts import Facts
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.changes import ChangedPlace, Side
 from bisect_ort.remedy.proof.probes import Probe
+from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.trials import Trials
 
 _EMPTY, _FILLED = "empty", "filled"  # the two sorts of probe, each of which gets a session of its own
 _HARMFUL = ("hang", "device_lost", "memory")
@@ -60,8 +60,8 @@ class OnTarget:
     refused for it.
     """
 
-    def __init__(self, trials: Trials, fault: Fault, harmful: set[str]) -> None:
-        self._trials, self._target, self._harmful = trials, fault.subject.target, harmful
+    def __init__(self, harness: Harness, fault: Fault, harmful: set[str]) -> None:
+        self._harness, self._target, self._harmful = harness, fault.subject.target, harmful
         self._is_costly = fault.oracle.is_costly  # then the old nodes are not run again
         self.has_fixed_sizes = bool(self._target.free_dimensions)  # which the facts of the graph do not know of
 
@@ -123,7 +123,7 @@ class OnTarget:
     def _has_run_before(self, probe: Probe) -> bool:
         if probe.whole is None or _EMPTY in self._harmful:
             return False
-        seen = self._trials.observe(probe.whole, Trial(self._target, self._trials.rules.full_seconds))
+        seen = self._harness.trials.observe(probe.whole, Trial(self._target, self._harness.rules.full_seconds))
         if seen.failure and seen.failure.kind in _HARMFUL:
             self._harmful.add(_EMPTY)
         return seen.ran_through
@@ -141,8 +141,8 @@ class OnTarget:
         """Runs the probes in one session. An error does not say which run it came from, so then each half gets one."""
         case = _case_of(exercise, side, probes)
         is_comparable = not draws_random_numbers(case)
-        trial = Trial(self._target, self._trials.rules.full_seconds, compare=is_comparable, weighing="truth")
-        seen = self._trials.observe(case, trial)
+        trial = Trial(self._target, self._harness.rules.full_seconds, compare=is_comparable, weighing="truth")
+        seen = self._harness.trials.observe(case, trial)
         if seen.failure and seen.failure.kind in _HARMFUL:
             raise _HarmError(seen.failure)
         if seen.failure and seen.failure.stage == "run" and len(probes) > 1:

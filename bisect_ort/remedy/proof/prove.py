@@ -16,14 +16,14 @@ from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes
 from bisect_ort.remedy.proof.probes import Probe, hostile_values, within_definition
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
-from bisect_ort.trials.trials import Trials
+from bisect_ort.trials.harness import Harness
 
 MOST_BYTES_ON_TARGET = 256 * 1024**2  # of the probes of one place
 _TOO_LARGE = "inputs of that size are too large to try"
 
 
 def prove(
-    trials: Trials,
+    harness: Harness,
     before: Workpiece,
     after: Case,
     seconds: float | None = None,
@@ -37,7 +37,7 @@ def prove(
     of a rewrite believed. `further_inputs` are made only if the model's own do not reach every place.
     The target is asked last, and only with `on_target`.
     """
-    prover = _Prover(trials, before, seconds or trials.rules.reference_seconds)
+    prover = _Prover(harness, before, seconds or harness.rules.reference_seconds)
     if not (places := changed_places(before.flat, after)):
         return prover.summary(0, 0)
     runs = before.flat.runs
@@ -59,8 +59,8 @@ def prove(
 class _Prover:
     """Every place is compared on its real values. Of places of one kind, the first is probed for all."""
 
-    def __init__(self, trials: Trials, before: Workpiece, seconds: float) -> None:
-        self._trials, self._before, self._seconds = trials, before, seconds
+    def __init__(self, harness: Harness, before: Workpiece, seconds: float) -> None:
+        self._harness, self._before, self._seconds = harness, before, seconds
         self._benches: dict[ChangedPlace, list[Bench]] = {}
         self._probed_kinds: set[Hashable] = set()
         self._probed: list[tuple[ChangedPlace, Bench, Probe]] = []  # one of each kind, with its real values
@@ -109,15 +109,15 @@ class _Prover:
         return Proof(places, sum(bench.compared for bench in benches), list(evaluators), unreached)
 
     def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
-        values = RealValues(feeds, self._trials.evaluators, self._seconds)
+        values = RealValues(feeds, self._harness.evaluators.by_trust, self._seconds)
         for place in places:
-            self._trials.require_budget()
+            self._harness.budget.require()
             if (real := values.at(place)) is not None:
                 yield place, within_definition(place, real)
 
     def _probe_around(self, place: ChangedPlace, start: Probe) -> None:
         facts = self._before.facts
-        bench = Bench(place, self._name_of(place), start.feeds, facts, self._trials.evaluators, self._seconds)
+        bench = Bench(place, self._name_of(place), start.feeds, facts, self._harness.evaluators.by_trust, self._seconds)
         if bench.evaluated_by is None:
             return
         self._benches.setdefault(place, []).append(bench)

@@ -1,0 +1,106 @@
+"""Asks the reference, and further evaluators, what a case should give."""
+
+from collections.abc import Iterator
+
+from bisect_ort.failure.compare import differences_between
+from bisect_ort.failure.thresholds import suspicious
+from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.trials.memo import Memo
+from bisect_ort.trials.recordings import Recordings
+from bisect_ort.trials.rules import Rules
+from bisect_ort.trials.runner import Backends, Observation, Reference, Run
+
+SECONDS_FOR_ONE_NODE = 10  # on onnx.reference
+
+
+class CachedReference:
+    """The reference that the user chose. Its verdicts are journaled, and its latest outputs are kept."""
+
+    def __init__(self, backends: Backends, rules: Rules, memo: Memo) -> None:
+        self.exists = backends.reference is not None
+        self.can_record = self.exists or backends.recorder is not None
+        self._backends, self._rules, self._memo = backends, rules, memo
+        self._recordings = Recordings()
+
+    def observe(
+        self, case: Case, seconds: float | None = None, *, create_only: bool = False, keep_outputs: bool = False
+    ) -> Observation:
+        """Returns whether the reference runs the case. With `keep_outputs`, a `record` that follows costs nothing."""
+        assert self._backends.reference
+        seconds = seconds or self._rules.reference_seconds
+        key, seen = self._memo.look_up(case, ["reference", create_only], seconds)
+        if seen is None:
+            tried = case.with_runs([]) if create_only else case
+            run = self._run(self._backends.reference, tried, seconds, keep_outputs=keep_outputs)
+            seen = self._memo.store(key, run.seen)
+        return seen
+
+    def record(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
+        """Returns the outputs that each run should give, or None if the reference fails or there is none."""
+        if case.answers:
+            return list(case.answers.runs)
+        if (reference := self._backends.reference or self._backends.recorder) is None:
+            return None
+        if known := self._recordings.outputs_of(case):
+            return known
+        return self._run(reference, case, seconds or self._rules.reference_seconds, keep_outputs=True).outputs or None
+
+    def has_recorded(self, case: Case) -> bool:
+        return bool(self._recordings.run_of(case) or self._recordings.outputs_of(case))
+
+    def repeats_itself(self, case: Case) -> bool:
+        """Whether a new process gives the same outputs. Outside an operator's domain they can be leftover memory."""
+        assert self._backends.reference
+        first = self.record(case)
+        again = self._backends.reference.run(case, self._rules.reference_seconds, keep_outputs=True, fresh=True).outputs
+        if not (first and again):
+            return False
+        return not suspicious().worst(differences_between(case, again, first, self._rules.tolerance, {}))
+
+    def _run(self, reference: Reference, case: Case, seconds: float, *, keep_outputs: bool) -> Run:
+        if run := self._recordings.run_of(case):
+            return run
+        run = reference.run(case, seconds, keep_outputs=keep_outputs)
+        if keep_outputs and not run.seen.hung:
+            self._recordings.add(case, run)
+        return run
+
+
+class Evaluators:
+    """The CPU provider and onnx.reference, whichever of them is the reference. Each method returns a case's outputs.
+
+    They prove changes, and settle which side of a wrong result is right. None stands for a case that cannot be run.
+    """
+
+    def __init__(self, backends: Backends, rules: Rules) -> None:
+        self.by_trust = backends.evaluators  # the most trusted first
+        self.has_second_opinion = backends.second_opinion is not None
+        self._backends, self._seconds = backends, rules.reference_seconds
+
+    def second_opinion(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:
+        """Asks onnx.reference, unless that is the reference already."""
+        return _outputs(self._backends.second_opinion, case, seconds or self._seconds)
+
+    def on_reference_or_cpu(self, case: Case) -> list[Feeds] | None:
+        """Asks the reference without keeping the outputs, or the CPU provider if there is no reference."""
+        return _outputs(self._backends.reference or self._evaluator(is_onnx_reference=False), case, self._seconds)
+
+    def on_cpu_provider(self, case: Case) -> list[Feeds] | None:
+        """Asks the unoptimized CPU provider."""
+        return _outputs(self._evaluator(is_onnx_reference=False), case, self._seconds)
+
+    def on_onnx_reference(self, case: Case) -> list[Feeds] | None:
+        """Asks onnx.reference, which is slow, so it gets only the time for a single node."""
+        return _outputs(self._evaluator(is_onnx_reference=True), case, SECONDS_FOR_ONE_NODE)
+
+    def on_newer_cpu_providers(self, case: Case) -> Iterator[tuple[str, list[Feeds] | None]]:
+        """Asks the CPU provider of each installed release that is later than the reference's, the newest first."""
+        for version, reference in self._backends.newer_references():
+            yield version, _outputs(reference, case, self._seconds)
+
+    def _evaluator(self, *, is_onnx_reference: bool) -> Reference | None:
+        return next((each.reference for each in self.by_trust if each.is_onnx_reference == is_onnx_reference), None)
+
+
+def _outputs(reference: Reference | None, case: Case, seconds: float) -> list[Feeds] | None:
+    return (reference.run(case, seconds, keep_outputs=True).outputs or None) if reference else None
