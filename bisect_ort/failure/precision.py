@@ -9,7 +9,7 @@ from bisect_ort.graph.operators import is_quantized_model
 from bisect_ort.graph.types import tensor_type_of
 from bisect_ort.graph.walk import all_nodes, bodies_of, declarations_in, is_op, tensors_in
 
-# An error of more than this many allowances is a fault. `docs/failures.md` has the measurements behind it.
+# An error of more than this many allowances is a fault. `docs/performance.md` has the measurements behind it.
 TIMES_FOR_A_FAULT = 8
 
 
