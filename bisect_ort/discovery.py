@@ -12,7 +12,7 @@ CHECK_MARKER = ".bisect-ort-check"
 
 
 def models_in(folder: Path) -> Iterator[Path]:
-    """Hidden folders, virtual environments and earlier results are passed over."""
+    """Yields the .onnx files under a folder, skipping hidden folders, virtual environments and earlier results."""
     for root, folders, files in os.walk(folder):
         markers = (MARKER, CHECK_MARKER, "pyvenv.cfg")
         folders[:] = sorted(n for n in folders if n[0] != "." and not any(Path(root, n, m).exists() for m in markers))
@@ -20,6 +20,7 @@ def models_in(folder: Path) -> Iterator[Path]:
 
 
 def only_model_in(folder: Path) -> Path:
+    """Returns the one model under a folder. Raises `BadInputError` if there is none or more than one."""
     models = list(models_in(folder))
     if not models:
         raise BadInputError(f"{folder} is a folder with no .onnx file in it.")
@@ -32,6 +33,7 @@ def only_model_in(folder: Path) -> Path:
 
 
 def inputs_beside(model: Path) -> list[Path]:
+    """Returns the inputs that lie beside a model: its .npz file, or its folder if that has test data sets."""
     if model.name and model.with_suffix(".npz").is_file():
         return [model.with_suffix(".npz")]
     return [model.parent] if any(model.parent.glob("test_data_set_[0-9]*")) else []

@@ -20,13 +20,13 @@ _FOLDER_NOT_EMPTY = 145  # a deleted file keeps its name for as long as it is op
 
 
 def is_refusal(error: BaseException | None) -> bool:
-    """Whether the error may mean no more than that another program has the file open."""
+    """Whether an error may only mean that another program has the file open. Outside Windows it never does."""
     is_held = isinstance(error, PermissionError) or getattr(error, "winerror", None) == _FOLDER_NOT_EMPTY
     return is_held and PATIENCE_SECONDS > 0
 
 
 def patiently(operation: Callable[[], T]) -> T:
-    """Repeats an operation for as long as it is refused, for a few seconds at most."""
+    """Runs a file operation, and retries it for a few seconds while Windows refuses it."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
@@ -43,7 +43,7 @@ def remove(path: Path) -> None:
 
 
 def discard(path: Path) -> None:
-    """Removes what can be removed. For what nobody needs, and may stay."""
+    """Removes as much of a file or a folder as it can, and ignores what stays."""
     try:
         remove(path)
     except OSError:
@@ -51,7 +51,7 @@ def discard(path: Path) -> None:
 
 
 def move(source: Path, destination: Path) -> None:
-    """Renames a file or a folder. One that stays open is copied, which Windows allows, and may then be left behind."""
+    """Renames a file or a folder. If it stays open, it is copied instead, and the source may be left behind."""
     try:
         patiently(lambda: source.replace(destination))
     except OSError as error:
@@ -64,7 +64,7 @@ def move(source: Path, destination: Path) -> None:
 
 
 def copy_over(source: Path, destination: Path) -> None:
-    """Makes `destination` a copy of `source` without renaming anything. Models come after the files that they need."""
+    """Makes `destination` a copy of `source` without renaming anything. Models are copied after their data files."""
     if not source.is_dir():
         patiently(lambda: shutil.copyfile(source, destination))
         return
@@ -77,9 +77,10 @@ def copy_over(source: Path, destination: Path) -> None:
 
 
 def new_folder(parent: Path) -> Path:
-    """An ordinary folder with a name of its own.
+    """Creates a folder with a random name inside `parent`.
 
-    On Windows, one from `mkdtemp` admits only its owner, and so does whatever is made in it, even once moved out.
+    `mkdtemp` will not do: on Windows its folder admits only the owner, and so does whatever is made in it, even once
+    moved out.
     """
     folder = parent / uuid.uuid4().hex[:8]
     folder.mkdir()
@@ -87,7 +88,7 @@ def new_folder(parent: Path) -> Path:
 
 
 def empty_folder(path: Path) -> Path:
-    """`path`, emptied. If some of what it held cannot be removed yet, a new folder inside it."""
+    """Empties and returns `path`. If some of its contents cannot be removed yet, returns a new folder inside it."""
     discard(path)
     path.mkdir(exist_ok=True)
     return new_folder(path) if any(path.iterdir()) else path

@@ -24,7 +24,7 @@ class RuntimeUnusableError(BisectError):
 
 
 class NotTestedError(RuntimeUnusableError):
-    """One model got no fair run on the provider. `result` completes "The whole model ..."."""
+    """One model could not be tested on the provider. `result` is the rest of a sentence "The whole model ..."."""
 
     def __init__(self, message: str, result: str = "") -> None:
         super().__init__(message)
@@ -32,7 +32,7 @@ class NotTestedError(RuntimeUnusableError):
 
 
 class NothingTakenError(NotTestedError):
-    """A model runs, and all of it on the CPU provider."""
+    """The provider took no node of a model, so all of it ran on the CPU provider."""
 
     def __init__(self, provider: str, reason: str, *, has_logged_reason: bool = False) -> None:
         what = f"{provider} took no node of this model: all of it fell back to the CPU provider, so nothing was tested."
@@ -45,6 +45,7 @@ class UnconfirmedError(BisectError):
 
 
 def require_known(name: str, known: Iterable[str], complaint: str) -> None:
+    """Raises `BadInputError` unless `name` is known. The message starts with `complaint`, and suggests a name."""
     if name not in (names := list(known)):
         import difflib
 

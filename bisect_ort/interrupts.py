@@ -1,7 +1,7 @@
-"""Turns Ctrl-C, and the signals that cancel a CI job, into a KeyboardInterrupt that arrives whole.
+"""Turns Ctrl-C, and the signals that cancel a CI job, into a KeyboardInterrupt that is neither lost nor mistimed.
 
-Python raises that exception between any two instructions. Code that must not be left half done says so with
-`uninterrupted`. An interrupt that lands in a finalizer, where Python would print it and go on, is sent again.
+Python raises that exception between any two instructions. Code that must not be left half done runs in `uninterrupted`.
+An interrupt that lands in a finalizer, where Python would print it and go on, is sent again.
 """
 
 import _thread
@@ -18,7 +18,7 @@ WAKE_SECONDS = 0.1  # for a wait on threads: on Windows, an endless one would no
 
 
 class _Interrupts(threading.local):
-    """Kept for each thread, since only the main one handles signals."""
+    """The state of interrupts. Each thread has its own, since only the main one handles signals."""
 
     holds = 0
     is_held_back = False
@@ -44,7 +44,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 def pause(seconds: float) -> None:
-    """Sleeps. This is where a thread other than the main one is interrupted, once, so that it can still tidy up."""
+    """Sleeps. During `interrupting_threads`, raises KeyboardInterrupt in each other thread, once, so it can tidy up."""
     time.sleep(seconds)
     is_main = threading.current_thread() is threading.main_thread()
     if _are_threads_stopping.is_set() and not (is_main or _interrupts.has_stopped or _interrupts.holds):
@@ -54,7 +54,7 @@ def pause(seconds: float) -> None:
 
 @contextlib.contextmanager
 def interrupting_threads() -> Iterator[None]:
-    """For the main thread, while it waits for the others to end."""
+    """Interrupts the other threads at their next `pause`. The main thread waits for them inside this block."""
     _are_threads_stopping.set()
     try:
         yield
@@ -63,7 +63,7 @@ def interrupting_threads() -> Iterator[None]:
 
 
 def was_interrupted() -> bool:
-    """Whether a signal has arrived. A library that is being imported can turn it into another exception."""
+    """Whether a signal has arrived. A library that is being imported can turn KeyboardInterrupt into another error."""
     return _interrupts.last_signal is not None
 
 

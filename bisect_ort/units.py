@@ -1,4 +1,4 @@
-"""Sizes, durations, shapes, versions and paths as people write them."""
+"""Parses and formats sizes, durations, shapes, versions, paths and lists as people write them."""
 
 import re
 from pathlib import Path
@@ -21,16 +21,17 @@ def _quantity(text: str, units: dict[str, int], examples: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """Units are powers of 1024, as Windows counts them."""
+    """Reads a size such as `2GB` as bytes. Units are powers of 1024, as Windows counts them."""
     return max(1, int(_quantity(text, _BYTES, "512MB or 2GB")))
 
 
 def parse_duration(text: str) -> float:
+    """Reads a time such as `10m` as seconds."""
     return _quantity(text, _SECONDS, "90, 90s, 10m or 1h")
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
-    """Reads `1,3,224,224`, `1x3x224x224` or `[1, 3]`. Nothing at all is a scalar."""
+    """Reads `1,3,224,224`, `1x3x224x224` or `[1, 3]`. An empty text is the shape of a scalar."""
     bare = text.strip().strip("[]()").strip()
     sizes = [size.strip() for size in re.split("[,x]", bare)] if bare else []
     if len(sizes) > MAX_RANK or not all(re.fullmatch("[0-9]{1,12}", size) for size in sizes):
@@ -51,37 +52,41 @@ def format_duration(seconds: float) -> str:
 
 
 def format_share(share: float) -> str:
-    """As a percentage of three significant digits. Only an extreme one gets an exponent."""
+    """Formats a fraction as a percentage with three significant digits. Only an extreme one gets an exponent."""
     rounded = float(f"{100 * share:.3g}")
     return f"{rounded:,.9g}%"
 
 
 def counted(number: int, noun: str) -> str:
+    """Formats a number with its noun, as in `1 node` or `1,200 nodes`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: list[str]) -> str:
+    """Joins items as in `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def capitalized(text: str) -> str:
-    """Unlike `str.capitalize`, this leaves the other letters as they are."""
+    """Capitalizes the first letter. Unlike `str.capitalize`, this leaves the others as they are."""
     return text[0].upper() + text[1:]
 
 
 def release_of(version: str) -> tuple[int, ...]:
-    """The major and the minor number, to compare."""
+    """Returns the major and the minor number of a version, for comparing."""
     return tuple(map(int, version.split(".")[:2]))
 
 
 def from_here(path: Path) -> str:
+    """Formats a path relative to the current folder if it lies inside that, and else as it is."""
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else str(path)
 
 
 def shortened(text: str, limit: int) -> str:
-    """The end of a message is its innermost cause, so most of what is kept comes from there."""
+    """Cuts the middle out of a long text. More is kept of its end, where an error has its innermost cause."""
     return text if len(text) <= limit else f"{text[: limit // 3]} ... {text[-(limit - limit // 3) :]}"
 
 
 def one_line(message: str, limit: int) -> str:
+    """Returns a message on one line, shortened to about `limit` characters."""
     return shortened(" ".join(message.split()), limit)

@@ -21,6 +21,7 @@ WITH_MORE_DRAWS = (
 
 
 def measure(model: Path, python: str, *flags: str) -> str:
+    """Runs bisect-ort on one model, and returns its row of the table."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
         done = subprocess.run(

@@ -39,7 +39,10 @@ sys.exit(polygraphy.tools.main())
 
 
 def run_polygraphy(folder: Path, pattern: str) -> tuple[float, int, int]:
-    """Its documented recipe: record every tensor, bisect, then go node by node. Returns seconds, trials and nodes."""
+    """Reduces a model by Polygraphy's documented recipe, and returns the seconds, the trials and the nodes left.
+
+    The recipe is to record every tensor, to bisect, and then to go node by node.
+    """
 
     def polygraphy(*arguments: str) -> None:
         command = [sys.executable, "-c", UNOPTIMIZED_POLYGRAPHY, *arguments]

@@ -27,6 +27,7 @@ ON_PROVIDER = {"cpu": list(MODELS), "dml": ["Whisper tiny merged decoder", "Koko
 
 
 def measure(name: str, provider: str, command: list[str]) -> str:
+    """Downloads one model, runs bisect-ort on it, and returns its row of the table."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(hf_hub_download(*MODELS[name]), Path(folder, "model.onnx"))
         started = time.monotonic()

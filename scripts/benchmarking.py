@@ -1,4 +1,4 @@
-"""The models that the benchmarks use, and the measuring of one command."""
+"""Builds the models that the benchmarks use, and measures one run of bisect-ort."""
 
 import contextlib
 import json
@@ -80,7 +80,7 @@ def _peak_memory(process: psutil.Process) -> int:
 
 
 def run_bisect_ort(folder: Path, *flags: str, watch: bool) -> Measured:
-    """The whole command. With `watch`, memory and disk are sampled every 50 ms."""
+    """Runs and times the whole command. With `watch`, memory and disk are sampled every 50 ms."""
     command = [
         sys.executable,
         "-m",

@@ -28,7 +28,7 @@ def runtime_requirements(*, with_tests: bool) -> list[str]:
 
 
 def advice_on_python(python: Path, requirements: list[str]) -> str:
-    """The versions of Python that ONNX Runtime has wheels for, if this one is not among them. pip is asked for each."""
+    """Says which versions of Python to use if ONNX Runtime has no wheel for this one. Returns "" otherwise."""
     own = int(subprocess.check_output([python, "-c", "import sys; print(sys.version_info.minor)"]))
 
     def has_wheels(minor: int) -> bool:
@@ -44,7 +44,7 @@ def advice_on_python(python: Path, requirements: list[str]) -> str:
 
 
 def install(requirement: str) -> None:
-    """An environment of its own, because the ONNX Runtime packages overwrite each other."""
+    """Installs into `.venv`. A shared environment will not do, since ONNX Runtime's packages overwrite each other."""
     is_new = not PYTHON.exists()
     if is_new:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")

@@ -1,4 +1,4 @@
-"""Opens a repro, folder or zip, as data. It may come from a stranger."""
+"""Opens a repro folder or zip. It may come from a stranger, so only its data files are unpacked."""
 
 import contextlib
 import re
@@ -22,7 +22,7 @@ _DATA = r"repro\.json|model\.onnx(\.data)?|test_data_set_[0-9]{1,9}/((in|out)put
 
 @contextlib.contextmanager
 def opened_repro(path: Path) -> Iterator[Path]:
-    """The folder that holds `repro.json`."""
+    """Yields the folder that holds `repro.json`. A zip is unpacked into a temporary one."""
     if path.is_dir():
         folder = next((each for each in (path, path / "repro") if (each / "repro.json").is_file()), None)
         if folder is None:

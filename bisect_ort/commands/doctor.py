@@ -1,4 +1,4 @@
-"""`bisect-ort doctor`: can this machine run the provider at all?"""
+"""`bisect-ort doctor`: checks whether this machine can run the provider at all."""
 
 import contextlib
 import tempfile
@@ -16,7 +16,7 @@ from bisect_ort.version import VERSION
 
 
 def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
-    """Yields what it has learned before it raises `RuntimeUnusableError`."""
+    """Yields the lines of the report one by one, so that they are shown even if a later check raises."""
     with (
         tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,

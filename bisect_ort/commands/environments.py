@@ -1,4 +1,4 @@
-"""Released ONNX Runtime versions, each in a cached environment that uv makes. Only this module downloads."""
+"""Installs released versions of ONNX Runtime with uv, each in a cached environment. Only this module downloads."""
 
 import re
 import shutil
@@ -31,8 +31,10 @@ def _find_uv() -> str:
 
 
 class Releases:
+    """The releases of one package. Each is installed together with `companions`."""
+
     def __init__(self, package: str, companions: list[str], python: str, provider: Provider | None = None) -> None:
-        """With a `provider`, each release is installed with the libraries that this needs, as far as it has extras."""
+        """With a `provider`, releases that have extras for its libraries are installed with those."""
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package, re.ASCII):
             raise BadInputError(f"--package {package!r} is not the name of a package.")
         self.package, self._companions, self._python, self._uv = package, companions, python, _find_uv()
@@ -45,7 +47,10 @@ class Releases:
         )
 
     def versions(self) -> list[str]:
-        """Those with a wheel for this interpreter, the oldest first. Asking the resolver respects the user's index."""
+        """Returns the versions that have a wheel for this interpreter, the oldest first.
+
+        They come from uv's resolver, one at a time, so that the user's package index is respected.
+        """
         found: list[str] = []
         while True:
             wanted = f"{self.package}>={'.'.join(map(str, OLDEST_RUNTIME))}" + (f",<{found[0]}" if found else "")
@@ -59,6 +64,7 @@ class Releases:
                 raise RuntimeUnusableError(f"Cannot list the releases of {self.package}: {done.stderr.strip()}")
 
     def python_of(self, version: str) -> str:
+        """Returns the interpreter of an environment with this version, which is installed on first use."""
         provider, extras = self._provider, ""
         if provider and self.package in provider.packages[:1] and version_key(version) >= provider.first_with_extras:
             extras = provider.extras

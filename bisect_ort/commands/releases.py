@@ -1,4 +1,4 @@
-"""`bisect-ort releases`: where a failure starts, and whether a later release fixes it."""
+"""`bisect-ort releases`: finds the release in which a failure starts, and whether a later one fixes it."""
 
 import bisect
 import functools
@@ -21,7 +21,10 @@ _TOO_NEW = re.compile(r"Unsupported model IR version|Opset \d+ is under developm
 
 
 def search_releases(stored: Stored, options: Options, package: str | None, listener: Listener) -> tuple[int, str]:
-    """The exit code, which says whether the newest release fails, and the findings."""
+    """Replays a repro on releases of ONNX Runtime, and returns the exit code and the text for the user.
+
+    The code is 0 if the newest release passes, 1 if it fails, and 3 if it cannot run the repro.
+    """
     provider = first_provider_in(options.ep or "")
     packages = [package] if package else list(provider.packages)
     if not packages:
@@ -64,7 +67,10 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
 def _later_releases(
     successor: Successor, last: tuple[int, ...], python: str, listener: Listener
 ) -> dict[str, tuple[Releases, str]]:
-    """Those that follow the last one of the provider's own package. A fourth number is only the date of a build."""
+    """Returns the releases of the package that succeeds the provider's own, after the version `last`.
+
+    They are keyed by the name that the user reads, which leaves out a fourth number: that is only a build date.
+    """
     releases = Releases(successor.package, [], python)
     try:
         later = [version for version in releases.versions() if version_key(version)[:3] > last]
@@ -75,7 +81,7 @@ def _later_releases(
 
 
 def bisect_releases(versions: Sequence[str], recorded: str, behaviour_of: Callable[[str], Behaviour]) -> list[str]:
-    """Finds the ends of the failing stretch around the recorded release."""
+    """Finds the first and the last failing release around the recorded one, and returns sentences that say so."""
 
     def fails(position: int) -> bool:
         return behaviour_of(versions[position]) == "fails"

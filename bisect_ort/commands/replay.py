@@ -1,4 +1,4 @@
-"""`bisect-ort replay`: does a stored repro still fail?"""
+"""`bisect-ort replay`: runs a stored repro, and says whether it still fails in the same way."""
 
 import contextlib
 import tempfile
@@ -42,6 +42,8 @@ _RECORDED = ("provider_options", "session_config", "optimization_level", "disabl
 
 @dataclass(frozen=True)
 class Stored:
+    """A repro as read from its files. `expected` has the outputs of each run, or is empty."""
+
     manifest: Manifest
     case: Case
     expected: list[Feeds]
@@ -49,6 +51,8 @@ class Stored:
 
 @dataclass(frozen=True)
 class Replayed:
+    """The outcome of a replay. `where` names the runtime, and `str()` gives the text for the user."""
+
     verdict: Literal["same", "different", "fixed"]
     where: str
     failure: Failure | None = None
@@ -64,6 +68,7 @@ class Replayed:
 
 @contextlib.contextmanager
 def stored_repro(path: Path) -> Iterator[Stored]:
+    """Opens a repro folder or zip for the duration of the block."""
     with opened_repro(path) as folder:
         manifest = read_record(folder / "repro.json", Manifest, MANIFEST_VERSION)
         case = read_case(folder)
@@ -78,7 +83,10 @@ def stored_repro(path: Path) -> Iterator[Stored]:
 
 
 def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Listener) -> Options:
-    """A recorded path could make ORT load a library or write a file, so only the user can give one."""
+    """Returns the settings that a repro was recorded with, overridden by `flags`.
+
+    Recorded paths are left out. One could make ORT load a library or write a file, so only the user may give it.
+    """
     recorded = {name: getattr(manifest.target, name) for name in _RECORDED}
     limits = {
         "timeout": manifest.timeout,
@@ -108,6 +116,7 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
 
 
 def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
+    """Runs a repro until it fails or its tries are used up, and compares the failure with the recorded one."""
     with (
         tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,
@@ -137,6 +146,7 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
 
 
 def _attempt(harness: Harness, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:
+    """Runs the repro once, and returns its failure, if any."""
     if left := stored.manifest.signature.left_operator:
         placing = replace(trial, must_take=left, create_only=True)
         if failure := harness.trials.observe(stored.case, placing).failure:
@@ -157,7 +167,11 @@ def _attempt(harness: Harness, stored: Stored, runner: Runner, trial: Trial) -> 
 
 
 def _threshold_of(stored: Stored) -> tuple[Threshold | None, Tolerance | None]:
-    """As recorded for a wrong result. A repro of an error is not fixed if it now gives wrong numbers."""
+    """Returns how wrong the outputs must be to count, and the user's tolerance if one was recorded.
+
+    A repro of an error has no recorded threshold. It gets the usual one, since it is not fixed if it now gives wrong
+    numbers.
+    """
     recorded, model = stored.manifest.threshold, stored.case.model
     if recorded is None:
         return None if random_nodes(Index(model.graph)) else Threshold(weighing="truth"), None

@@ -1,4 +1,4 @@
-"""Says what kind of failure an error text or the end of a process is."""
+"""Turns an error text, or the way that a process ended, into a `Failure` of the right kind."""
 
 import re
 from dataclasses import replace
@@ -22,7 +22,7 @@ _DEVICE_LOST = re.compile(
 _MEMORY = re.compile(
     r"bad_alloc|bad allocation|out of memory|Failed to allocate memory|\bMemoryError|ALLOC_FAILED", re.I
 )
-# For scripts, which have no parser: what an error text of each of these kinds holds somewhere.
+# Regular expressions that find these kinds in an error text, for generated scripts, which cannot call `classify`.
 PATTERNS = {
     "device_lost": "|".join([f"(?i){_DEVICE_LOST.pattern}", *sorted(codes.DEVICE_LOST)]),
     "memory": "|".join([f"(?i){_MEMORY.pattern}", *sorted(codes.OUT_OF_MEMORY)]),
@@ -35,6 +35,7 @@ _DEATH = re.compile(r"The process died: ([^\n]+)\.\n")
 
 
 def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failure:
+    """Returns the failure that an error text reports: a lost device, a lack of memory, or a plain error."""
     cause = parse_message(message)
     said = re.sub(r"'[^'\n]*'", " ", cause.sentence)  # a node may be called "out of memory"
     kind: Kind = "error"
@@ -50,13 +51,13 @@ def says_device_lost(text: str) -> bool:
 
 
 def death_in(failure: Failure) -> str | None:
-    """The signal or exit code with which the process died, if it did."""
+    """Returns the signal or exit code with which the process died, or None if it did not die."""
     death = _DEATH.match(failure.message)
     return death[1] if death else None
 
 
 def is_lack_of_support(failure: Failure) -> bool:
-    """Whether a runtime says that it cannot do something, which is no judgement on the model."""
+    """Whether a runtime says that it has not implemented something, which does not make the model wrong."""
     return bool(_LACKS_A_KERNEL.search(failure.message))
 
 
@@ -65,6 +66,7 @@ def is_unregistered_operator(failure: Failure) -> bool:
 
 
 def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | None:
+    """Returns the failure that a trial ended with, or None if it passed. The limits are for the message."""
     stage: Stage = "create" if ending.activity == "create" else "run"
     if ending.how == "pass":
         return None
@@ -93,14 +95,14 @@ def _stage_told_by(message: str) -> Stage:
 
 
 def _uncaught_exception(output: str) -> str:
-    """What .NET or C++ printed of the exception that ended the program, without the stack frames below it."""
+    """Returns what .NET or C++ printed about the exception that ended the program, without its stack frames."""
     starts = list(_UNCAUGHT.finditer(output))
     lines = output[starts[-1].start() :].splitlines() if starts else []
     return "\n".join(line for line in lines if not _STACK_FRAME.match(line)).strip()
 
 
 def _telling_lines(output: str) -> str:
-    """From ORT's last error onwards if the program printed one, else its last line."""
+    """Returns a program's output from ORT's last error onwards, or its last line if it printed no such error."""
     lines = output.strip().splitlines()
     marked = [at for at, line in enumerate(lines) if is_from_onnxruntime(line)]
     return "\n".join(lines[marked[-1] :] if marked else lines[-1:])

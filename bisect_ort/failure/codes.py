@@ -1,4 +1,4 @@
-"""HRESULTs, Windows exit codes and signals, in words."""
+"""Names and explains HRESULTs, Windows exit codes and signals."""
 
 import signal
 import sys
@@ -52,7 +52,7 @@ _SIGNALS_OF_WINDOWS_CRASHES = {
 
 
 def counterparts_of(code: str | None) -> list[str]:
-    """The names that Windows gives to a crash of another system, or the other way round."""
+    """Returns the Windows exit codes that correspond to a signal, or the signal for a Windows exit code."""
     pairs = _SIGNALS_OF_WINDOWS_CRASHES.items()
     return [windows if code == name else name for windows, name in pairs if code in (windows, name)]
 
@@ -62,7 +62,7 @@ def explain(code: str | None) -> str | None:
 
 
 def name_exit(code: int) -> tuple[str, bool]:
-    """The exit code's name, and whether the system ended the process."""
+    """Returns the name of an exit code, and whether it means a crash."""
     if sys.platform != "win32" and code < 0:
         return next((known.name for known in signal.Signals if known == -code), f"signal {-code}"), True
     if code & 0xC0000000 and code & 0xFFFFFFFF != 0xFFFFFFFF:

@@ -35,7 +35,7 @@ class _Error(NamedTuple):
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own, element by element, as in numpy.allclose."""
+    """The user's --rtol and --atol, which apply element by element as in numpy.allclose."""
 
     rtol: float
     atol: float
@@ -43,15 +43,18 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Allowance:
-    """What honest rounding could do to one element. The field names are part of the journal."""
+    """How far rounding alone could move one element, and how the target's error compares with that.
+
+    `rounding/` measures it. The field names are part of the journal.
+    """
 
     size: float
-    times: float  # the target's error, in allowances
-    precision: str  # that the target computes the element in
+    times: float  # the target's error, as a multiple of `size`
+    precision: str  # the format that the target computes the element in
     largest_error: float  # of any element of the output, as a share of its largest value
-    truth: float | None = None  # the element in float64. The error is from that, if it is known.
-    reference_error: float | None = None  # from the truth
-    is_measured: bool = True  # if not, the reference could not run the nudged slice
+    truth: float | None = None  # the element computed in float64. If it is known, errors are measured from it.
+    reference_error: float | None = None  # the reference's distance from `truth`
+    is_measured: bool = True  # False if the reference could not run the slice with perturbed values
     overall_error: float = 0  # of the output: its relative L2 error, or the share of its labels that differ
     undefined: Undefined | None = None  # every element that is too far off rests on a result of this kind
 
@@ -61,16 +64,17 @@ class Allowance:
 
     @property
     def convicts(self) -> bool:
-        """Whether a kernel is at fault. That takes a measurement, and a result that ONNX defines."""
+        """Whether a kernel is at fault: the error exceeds a measured allowance, in a result that ONNX defines."""
         return self.is_exceeded and self.is_measured and not self.undefined
 
     @property
     def is_reference_off(self) -> bool:
-        """Whether its distance from the truth is most of what is allowed, and the target is closer to that."""
+        """Whether the reference's own error is over half of the allowance, and larger than the target's."""
         return self.reference_error is not None and self.reference_error > self.size * max(0.5, self.times)
 
     @property
     def is_error_plain(self) -> bool:
+        """Whether the error is large enough to see without measuring. This guides searches, and decides no verdict."""
         precision = BY_NAME[self.precision]
         is_widespread = precision.is_quantized and self.overall_error > PLAIN_OVERALL_ERROR_OF_CODES
         return self.largest_error > precision.plain_error or is_widespread
@@ -78,7 +82,7 @@ class Allowance:
 
 @dataclass(frozen=True)
 class TopClass:
-    """For scores over classes: in how many rows another class is on top."""
+    """The number of rows of class scores in which another class comes out on top."""
 
     changed: int
     rows: int
@@ -102,12 +106,12 @@ class Difference:
     breaks_tolerance: bool = False
     largest: float = 0  # the reference's largest finite magnitude
     precision: str = "float32"  # the coarsest type that the output is computed from
-    allowance: Allowance | None = None  # if it was weighed
+    allowance: Allowance | None = None  # None until it has been measured
     top_class: TopClass | None = None
 
     @property
     def relative(self) -> float:
-        """The error as a share of its scale. An error that has no such measure counts as all of it."""
+        """The error as a share of its scale, or 1 if it has no such measure, as for a wrong shape or a NaN."""
         if self.sort != "values" or self.is_exact_type or not self.scale or self.error >= INFINITE:
             return 1.0
         return min(self.error / self.scale, INFINITE)
@@ -121,7 +125,7 @@ def differences_between(
 ) -> list[Difference]:
     """Compares the outputs of every run of `case`. An output that only one side has is left out.
 
-    `known` keeps what large values have shown, since every repeat of a trial gives them again.
+    `known` caches the results for large values, since every repeat of a trial gives them again.
     """
     known = {} if known is None else known
     unequal = [
@@ -159,7 +163,7 @@ def _top_class(got: Value, want: Value) -> TopClass | None:
 def compare(
     name: str, run: int, got: Value, want: Value, tolerance: Tolerance | None, is_quantized: bool
 ) -> list[Difference]:
-    """The worst differences of one output. `is_quantized` says that its integers stand for real numbers."""
+    """Returns the worst differences of one output. `is_quantized` says that its integers stand for real numbers."""
     if type(got) is not type(want) or len(arrays_in(got)) != len(arrays_in(want)):
         return [Difference(name, run, "shape", got=outline(got), want=outline(want))]
     found = []
@@ -172,6 +176,7 @@ def compare(
 
 
 def outline(value: Value) -> str:
+    """Describes a value by its type and shape, as in `float32[2, 3]`."""
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     return "nothing" if value is None else f"{value.dtype.name}{list(value.shape)}"
@@ -180,7 +185,7 @@ def outline(value: Value) -> str:
 def _compare_elements(
     base: Difference, got: Array, want: Array, tolerance: Tolerance | None, is_quantized: bool
 ) -> list[Difference]:
-    """The first misplaced NaN, the error that is largest for its element's scale, and the largest error of all."""
+    """Returns the first misplaced NaN, the largest error relative to its element's scale, and the largest error."""
     ours, theirs = got.reshape(-1), want.reshape(-1)
     step = quantization_step(want, is_quantized)
     is_exact = not is_float(want.dtype) and want.dtype.kind != "c" and not step
@@ -222,17 +227,17 @@ def _compare_elements(
 
 
 def quantization_step(want: Array, is_quantized: bool) -> int:
-    """Indices, labels and flags are right or wrong. A few quantized integers may be one step apart."""
+    """Returns how far apart two elements may be by rounding: 1 for quantized integers, and else 0."""
     return 1 if is_quantized and "int" in want.dtype.name and want.dtype.itemsize < 8 else 0
 
 
 def may_be_ties(differing: int, elements: int) -> bool:
-    """Whether so many quantized values may be one step off. Those near a tie may round either way, but most may not."""
+    """Whether so few quantized values differ that they may all be ties, which can round either way."""
     return differing <= 1 + MOST_TIES * elements
 
 
 def _gaps(a: Array, b: Array, step: int) -> Array:
-    """The distances, with zero where either side is NaN."""
+    """Returns the absolute differences, with zero where they are at most `step` or either side is NaN."""
     if b.dtype.kind == "O":
         return np.asarray(a != b, np.float64)
     wide = np.complex128 if b.dtype.kind == "c" else np.float64
@@ -245,7 +250,7 @@ def _gaps(a: Array, b: Array, step: int) -> Array:
 
 
 def sample_pairs(got: Value, want: Value) -> list[list[float]]:
-    """Finite (reference, target) pairs for a plot: an even spread, and the worst."""
+    """Returns finite (reference, target) pairs for a plot: an even spread, and the worst one."""
     if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray)) or got.shape != want.shape:
         return []
     if want.dtype.kind in "Oc" or got.dtype != want.dtype or not want.size:
@@ -262,6 +267,7 @@ def as_failure(difference: Difference, other: str = "the reference") -> Failure:
 
 
 def describe(difference: Difference, other: str = "the reference") -> str:
+    """Describes a difference in one sentence. `other` names the source of the expected values."""
     where = f"Output {difference.output!r}" + (f" of run {difference.run + 1}" if difference.run else "")
     if difference.sort == "shape":
         return f"{where} is {difference.got}; {other} gives {difference.want}."
@@ -276,7 +282,7 @@ def describe(difference: Difference, other: str = "the reference") -> str:
 
 
 def format_difference(difference: Difference) -> str:
-    """Completes "differs by", for any sort."""
+    """Describes a difference of any sort in words that can follow "differs by"."""
     if difference.sort == "shape":
         return f"its shape, {difference.got} for {difference.want}"
     if difference.sort == "nan":
@@ -287,7 +293,7 @@ def format_difference(difference: Difference) -> str:
 
 
 def size_of_error(difference: Difference) -> str:
-    """The error itself comes first. As a share alone, one of 6e-9 beside zeros would read as 850%."""
+    """Formats an error, and then its share of the scale. Alone, that share would show 6e-9 beside zeros as 850%."""
     if not difference.scale:
         return f"{difference.error:.3g}"
     measure = "its largest value" if difference.scale >= difference.largest else "the scale of such values"

@@ -1,4 +1,4 @@
-"""One number for how far a whole tensor is from the expected one, for comparing models that may differ by design."""
+"""Measures in one number how far a tensor is from the expected one, for models that may differ by design."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ _MASKED = -9_900  # a converter may give a mask another huge negative value, whi
 
 
 def _compared(got: Array, want: Array) -> tuple[Array, Array] | None:
-    """The errors and the expected values of the elements that count. None if one is not finite where it should be."""
+    """Returns the absolute errors and the expected magnitudes, without masked and non-finite expected elements.
+
+    Returns None if `got` is not finite where `want` is.
+    """
     got, want = (array.astype(np.float64).ravel() for array in (got, want))
     counts = np.isfinite(want) & ~((want < _MASKED) & (got < _MASKED))
     got, want = got[counts], want[counts]
@@ -19,7 +22,7 @@ def _compared(got: Array, want: Array) -> tuple[Array, Array] | None:
 
 
 def distance(got: Value, want: Value, *, is_robust: bool = False) -> float:
-    """The relative L2 error, or for integers the share that differ. It ends at 1, where nothing right is left.
+    """Returns the relative L2 error, or for integers the share that differ. The result is capped at 1.
 
     With `is_robust`, an error in the many small values also counts if a few outliers make up the norm.
     """
@@ -44,7 +47,7 @@ def distance(got: Value, want: Value, *, is_robust: bool = False) -> float:
 
 
 def largest_distance(got: Sequence[Feeds], want: Sequence[Feeds]) -> float:
-    """Over every run, and every output that both have."""
+    """Returns the largest `distance` over every run, and every output that both sides have."""
     pairs = [
         (ours[name], theirs[name]) for ours, theirs in zip(got, want, strict=True) for name in theirs if name in ours
     ]
@@ -52,7 +55,7 @@ def largest_distance(got: Sequence[Feeds], want: Sequence[Feeds]) -> float:
 
 
 def in_types_of(got: Sequence[Feeds], want: Sequence[Feeds]) -> list[Feeds]:
-    """`got`, with each tensor in the element type that `want` has for it."""
+    """Returns `got` with each tensor converted to the element type that `want` has for it."""
 
     def converted(feed: Feed, like: Feed | None) -> Feed:
         if like is None or feed.shape is None or like.dtype is None or feed.dtype == like.dtype:

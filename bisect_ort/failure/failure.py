@@ -1,4 +1,4 @@
-"""One way in which one run went wrong."""
+"""The record of how one trial failed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +19,7 @@ _MISMATCH_HEADLINES = {"shape": "A wrong shape or type", "nan": "A wrong NaN", "
 
 @dataclass(frozen=True)
 class Failure:
-    """What happened, in the runtime's own words. The field names are part of every stored format."""
+    """How a trial failed, with the runtime's own message. The field names are part of every stored format."""
 
     kind: Kind
     stage: Stage
@@ -29,7 +29,10 @@ class Failure:
 
     @classmethod
     def of_fallback(cls, op_type: str, node: str) -> "Failure":
-        """The runtime has no words for this one. The message starts with the type, which is its signature."""
+        """Returns the failure for a node that is left to the CPU provider.
+
+        The message must start with the operator, since `signature_of` reads it from there.
+        """
         return cls("fallback", "create", f"{op_type} is left to the CPU provider: {node}.")
 
     @property
@@ -44,10 +47,10 @@ class Failure:
 
     @property
     def may_reset_a_gpu(self) -> bool:
-        """A session that takes long to create is being compiled, which happens on the CPU."""
+        """Whether this is a lost device or a hang in a run. A hang in creation is compilation, on the CPU."""
         return self.kind == "device_lost" or (self.kind, self.stage) == ("hang", "run")
 
     @property
     def phrase(self) -> str:
-        """The headline, for the middle of a sentence."""
+        """The headline with a small first letter, for the middle of a sentence."""
         return self.headline[0].lower() + self.headline[1:]

@@ -17,7 +17,7 @@ _FUNCTION_NAME = re.compile(r"^ (?:[^\s<]|<[^<>]*>){1,500}(?= )")
 
 @dataclass(frozen=True)
 class Cause:
-    """The innermost part of an error text."""
+    """The innermost part of an error text: the node and the source file that it names, and what it says."""
 
     op_type: str | None
     node_name: str | None
@@ -31,6 +31,7 @@ def is_from_onnxruntime(line: str) -> bool:
 
 
 def parse_message(message: str) -> Cause:
+    """Strips the wrappers that ORT puts around an error, and returns its innermost cause."""
     text = _LOADING.sub(" ", _STATUS.sub(" ", _DYING_WORDS.sub("", message[-MAX_MESSAGE:])))
     op_type = node_name = source = None
     if running := list(_RUNNING.finditer(text)):
@@ -46,7 +47,7 @@ def parse_message(message: str) -> Cause:
 
 
 def _without_function(text: str, *, is_msvc: bool) -> str:
-    """Compilers spell out the C++ function differently, so it says nothing about the failure."""
+    """Removes the name of a C++ function from the start of `text`. Each compiler spells it differently."""
     if is_msvc or not (function := _FUNCTION.match(text)):
         return _FUNCTION_NAME.sub("", text)
     depth = 0

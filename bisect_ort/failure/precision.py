@@ -20,8 +20,8 @@ class Precision:
     name: str
     epsilon: float  # one rounding
     smallest: float  # a kernel may flush what is below this to zero
-    tolerance: float  # an error of a whole model above this is looked into
-    usable: float  # no kernel's own arithmetic excuses a larger error. Only the problem can.
+    tolerance: float  # a whole model with a larger error is searched for a fault
+    usable: float  # a larger error is excused only by an ill-conditioned problem, never by a kernel's arithmetic
     is_quantized: bool = False
 
     @property
@@ -31,11 +31,12 @@ class Precision:
 
     @property
     def least_allowance(self) -> float:
+        """The smallest allowance that any element gets, as a share of its scale."""
         return max(2 * self.epsilon, self.tolerance / TIMES_FOR_A_FAULT)
 
     @property
     def plain_error(self) -> float:
-        """An error that is plain to see. It decides where a search looks harder, and never a verdict."""
+        """The error from which on a search looks harder. It decides no verdict."""
         return max(FLOAT32.usable, 2 * TIMES_FOR_A_FAULT * self.least_allowance)
 
 
@@ -44,7 +45,7 @@ FLOAT32 = Precision("float32", 2**-24, 2**-126, 1e-4, 8e-4)
 TF32 = Precision("TF32", 2**-11, 2**-126, 2e-3, 0.04)
 FLOAT16 = Precision("float16", 2**-11, 2**-14, 2e-3, 0.04)
 BFLOAT16 = Precision("bfloat16", 2**-8, 2**-126, 2e-2, 0.25)
-# Of what is computed from codes. A code that is one step off shows, so a whole model is looked into early.
+# For values computed from quantized integers. The tolerance is low, so that an integer one step off is examined.
 QUANTIZED = Precision("quantized", 2**-10, 2**-126, 1e-4, 0.04, is_quantized=True)
 
 BY_NAME = {each.name: each for each in (FLOAT64, FLOAT32, TF32, FLOAT16, BFLOAT16, QUANTIZED)}
@@ -61,7 +62,7 @@ def coarsest(precisions: Iterable[Precision | None]) -> Precision | None:
 
 
 def precision_of(model: ModelProto) -> Precision:
-    """The coarsest type anywhere in a model."""
+    """Returns the coarsest float format anywhere in a model, marked as quantized if the model is."""
     types = {tensor.data_type for tensor in tensors_in(model)}
     types |= {tensor_type_of(value.type).elem_type for value in declarations_in(model.graph)}
     types |= {element for node in all_nodes(model) for element in _types_named_by(node)}
@@ -72,7 +73,7 @@ def precision_of(model: ModelProto) -> Precision:
 def precisions_of_outputs(
     model: ModelProto, computes_in: Callable[[NodeProto], Precision | None] = lambda node: None
 ) -> dict[str, Precision]:
-    """For each output, the coarsest format on any way to it. A type elsewhere in the model is beside the point.
+    """Returns, for each output, the coarsest format on any path to it. Types elsewhere in the model do not count.
 
     `computes_in` names the format of a node where that is coarser than its types say.
     """

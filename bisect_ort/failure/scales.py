@@ -1,4 +1,4 @@
-"""The magnitude against which the error of each element is measured.
+"""Finds the scale of each element: the magnitude against which its error is measured.
 
 An element near zero has no relative accuracy, so its own magnitude will not do. Nor will the output's largest, since
 one mask of -1e9 would hide every error beside it. So the expected values are sorted into groups by their magnitude,
@@ -19,7 +19,7 @@ _EXPONENT_OFFSET, _EXPONENTS = 1100, 2200  # room for every exponent of a float6
 
 
 def magnitudes_of(values: Array) -> Array:
-    """As float64, with zero for infinity and NaN."""
+    """Returns the absolute values as float64, with zero for infinity and NaN."""
     with np.errstate(all="ignore"):
         sizes: Array = np.abs(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64))
     return np.where(np.isfinite(sizes), sizes, 0)
@@ -43,7 +43,7 @@ class Scales:
             self._usual[group] = self._usual_for_zero = math.ldexp(0.75, lower_quartile - _EXPONENT_OFFSET)
 
     def of(self, sizes: Array) -> Array:
-        """The scale of the elements with these magnitudes. It is never above the largest one."""
+        """Returns the scale of the elements with these magnitudes. No scale is above the tensor's largest value."""
         usual = np.where(sizes > 0, self._usual[np.frexp(sizes)[1] + _EXPONENT_OFFSET], self._usual_for_zero)
         with np.errstate(over="ignore"):
             scales: Array = np.minimum(self.largest, SPREAD * np.maximum(sizes, usual))
@@ -51,7 +51,7 @@ class Scales:
 
 
 def _groups(counts: Array) -> list[list[int]]:
-    """The occupied exponents, from the lowest up, cut at each wide gap."""
+    """Returns the occupied exponents in ascending groups, split at each wide gap."""
     groups: list[list[int]] = []
     for exponent in np.flatnonzero(counts).tolist():
         is_lone_value = bool(groups) and counts[groups[-1]].sum() == 1

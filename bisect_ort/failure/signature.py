@@ -31,7 +31,10 @@ class Signature:
     death: str | None = None  # the signal or exit code of a program that did not catch the error
 
     def matches(self, other: "Signature") -> bool:
-        """A signature that an earlier release stored says less, and only what it says is compared."""
+        """Whether two signatures stand for the same failure.
+
+        One that an earlier release stored has no `marks` and no `death`, so only what it does have is compared.
+        """
         if self.marks is not None and other.marks is not None:
             if self.marks != other.marks:
                 return False
@@ -41,18 +44,19 @@ class Signature:
         return self._without(names) == other._without(names)
 
     def _is_death_of(self, other: "Signature") -> bool:
+        """Whether this is a crash stored by an earlier release, and `other` an uncaught error with its exit code."""
         return self.kind == "crash" and self.marks is None and other.death is not None and self.code == other.death
 
     def with_functions_renamed(self, new_names: Mapping[str, str]) -> "Signature":
-        """The failing operator can be a local function."""
+        """Returns the signature after local functions were renamed, since the failing operator can be one."""
         renamed = {_unnumbered(old): _unnumbered(new) for old, new in new_names.items()}
         return replace(self, op_type=renamed.get(self.op_type or "", self.op_type))
 
     def _without(self, names: set[str]) -> "Signature":
-        """The signature without what only says where the failure is.
+        """Returns the signature without the parts that only say where the failure is.
 
-        That is the given names, the If or Loop around a failing body, and what a provider adds to the type of a
-        node that it made. They are taken out here and not when a signature is made, so that stored ones match too.
+        Those are `names`, the If or Loop around a failing body, and what a provider adds to the type of a node that it
+        made. They are removed here and not when a signature is made, so that stored ones match too.
         """
         sentence = " ".join(_before_host_name(self.words))
         if self.kind == "error" and says_device_lost(sentence):  # stored before this loss was known as one
@@ -64,12 +68,12 @@ class Signature:
 
     @property
     def left_operator(self) -> str | None:
-        """For a fallback, the type of the node that the provider leaves."""
+        """The operator that the provider leaves to the CPU, or None if this is no fallback."""
         return self.op_type if self.kind == "fallback" else None
 
     @property
     def is_weak(self) -> bool:
-        """Many unrelated faults would look like this."""
+        """Whether the signature says so little that many unrelated faults would match it."""
         return self.kind != "mismatch" and not self.op_type and not self.words
 
 
@@ -78,12 +82,15 @@ def _unnumbered(op_type: str) -> str:
 
 
 def _before_host_name(words: Sequence[str]) -> tuple[str, ...]:
-    """CUDA's errors end with the name of the machine."""
+    """Drops the name of the machine, with which CUDA's errors end."""
     return tuple(words[: words.index("hostname")] if "hostname" in words else words)
 
 
 def _plain_words(sentence: str) -> list[str]:
-    """Quoted text, numbers, paths and generated names vary, and text outside ASCII is translated."""
+    """Returns the words of a message that do not vary.
+
+    Quoted text, numbers, paths and generated names vary, and text outside ASCII is a translation.
+    """
     unquoted = re.sub(r"""(?<!\w)'[^'\n]{0,2000}'|"[^"\n]{0,2000}\"""", " ", sentence)
     tokens = (token.strip(".!?") for token in re.split(r"[\s()\[\]{}<>,;:=`]+", unquoted))
     return [token for token in tokens if token.isascii() and token.isalpha()][:MAX_WORDS]
@@ -95,7 +102,10 @@ def _marks_in(message: str) -> tuple[str, ...]:
 
 
 def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word: False) -> Signature:
-    """`is_name` tells the words that are names in the model, which another slice may spell differently."""
+    """Returns the signature of a failure.
+
+    `is_name` tells which words are names in the model, which another slice may spell differently.
+    """
     if failure.kind == "crash":
         return Signature(failure.kind, failure.stage, code=failure.code, marks=())
     if failure.kind == "fallback":
@@ -118,7 +128,7 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
 
 
 def signature_in(case: Case, failure: Failure) -> Signature:
-    """The signature of a failure of `case`, whose own names do not count."""
+    """Returns the signature of a failure of `case`, in which the names from that case do not count."""
     if failure.kind != "error":
         return signature_of(failure)
     names = value_names(case.model) | {node.name for node in all_nodes(case.model)}

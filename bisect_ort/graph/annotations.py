@@ -1,4 +1,4 @@
-"""Takes out what describes a model without changing what it computes: metadata, doc strings and the producer.
+"""Removes annotations, which describe a model without changing what it computes: metadata, doc strings, the producer.
 
 They can be private. PyTorch's exporter puts a stack trace, with paths and lines of source, on every node.
 """
@@ -22,17 +22,17 @@ _FOR_PEOPLE = ("pkg.", "namespace")  # how the keys of PyTorch and onnxscript st
 
 
 def _annotated(message: Message) -> Iterator[tuple[Message, set[str]]]:
-    """The message and all that it holds, each with the names of its fields that are annotations."""
+    """Yields the message and every message inside it, each with the names of its annotation fields."""
     names = _FIELDS.intersection(message.DESCRIPTOR.fields_by_name)
     yield message, names | {"domain"} if isinstance(message, ModelProto) else names
-    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():  # it copies weights
+    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():  # that copies data
         if descriptor.message_type is not None and descriptor.name not in _FIELDS:
             for child in [value] if isinstance(value, Message) else value:
                 yield from _annotated(child)
 
 
 def strip_annotations(model: ModelProto, spared_keys: Collection[str] = ()) -> None:
-    """Clears them at every depth, except the metadata with these keys."""
+    """Clears the annotations of `model` at every depth, except the metadata with `spared_keys`."""
     for message, names in _annotated(model):
         for name in names:
             if name == _METADATA:
@@ -43,7 +43,7 @@ def strip_annotations(model: ModelProto, spared_keys: Collection[str] = ()) -> N
 
 
 def without_annotations(case: Case, spared_keys: Collection[str] = ()) -> Case:
-    """A stripped copy, or the case itself if it has no annotations, so that what is known about it still holds."""
+    """Returns a stripped copy of the case, or the case itself if it has no annotations."""
     model = case.draft()
     strip_annotations(model, spared_keys)
     return case if model == case.model else replace(case, model=model, file=None)
@@ -54,13 +54,16 @@ def _metadata_keys(model: ModelProto) -> list[str]:
 
 
 def annotations_in(model: ModelProto) -> list[str]:
-    """The keys of the metadata in quotes, and then the names of the other fields that are set."""
+    """Lists the annotations that a model has: its metadata keys in quotes, then the other fields that are set."""
     fields = {name for message, names in _annotated(model) for name in names - {_METADATA} if getattr(message, name)}
     return [*map(repr, _metadata_keys(model)), *sorted(fields)]
 
 
 def with_more_and_more_annotations(case: Case) -> Iterator[Case]:
-    """With the metadata of one key, then with that of all keys that a program may read, and last as it is."""
+    """Yields the case with more of its annotations each time, for a failure that needs some of them.
+
+    First it keeps one metadata key at a time, then all keys that a runtime may read, and last everything.
+    """
     keys = [key for key in _metadata_keys(case.model) if not key.startswith(_FOR_PEOPLE)]
     yield from (without_annotations(case, [key]) for key in keys[:MOST_KEYS_TRIED_ALONE])
     if len(keys) > 1:

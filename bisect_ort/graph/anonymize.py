@@ -1,4 +1,4 @@
-"""Replaces every name of the user's, and lists the values of theirs that remain."""
+"""Replaces all of the user's names in a case, and lists the values of theirs that it still holds."""
 
 import re
 from collections import defaultdict
@@ -38,7 +38,10 @@ _PLAIN_TEXT = re.compile(rb"(text_\d+)?")
 
 
 def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, NameMap]:
-    """A dimension that the session overrides by name gets that size, since its name is going."""
+    """Returns the case with neutral names and no annotations, and the map from old names to new.
+
+    A dimension in `free_dimensions` is set to its size, since the session could no longer override it by name.
+    """
     names: NameMap = defaultdict(dict)
 
     def new(kind: str, name: str) -> str:
@@ -85,7 +88,7 @@ def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, Na
 
 
 def _rename_functions(model: ModelProto, names: NameMap) -> None:
-    """Exporters name local functions, their domains and their attributes after the user's classes."""
+    """Renames local functions, their domains and their attributes, which exporters name after the user's classes."""
     local = {(function.domain, function.name) for function in model.functions}
     names["function"] = {name: f"function_{n}" for n, name in enumerate(sorted({name for _, name in local}))}
     names["domain"] = {domain: f"domain_{n}" for n, domain in enumerate(sorted({domain for domain, _ in local} - {""}))}
@@ -117,7 +120,7 @@ def _rename_functions(model: ModelProto, names: NameMap) -> None:
 
 
 def _real_part(arrays: list[Array]) -> str | None:
-    """A zero tells nothing, and is what blanking leaves."""
+    """Describes the elements that are not zero, or returns None if all are. Zeros reveal nothing."""
     positions = [np.flatnonzero(array != ("" if array.dtype.kind == "O" else 0)) for array in arrays]
     count, size = sum(map(len, positions)), sum(array.size for array in arrays)
     if arrays and not count:
@@ -130,7 +133,10 @@ def _real_part(arrays: list[Array]) -> str | None:
 
 
 def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[str]]:
-    """The weights and inputs that are still the user's, and the shape constants."""
+    """Describes the user's data that a case still holds, and names the constants that only give sizes or axes.
+
+    With `in_detail`, the tensors are read, so that their zeros are not counted.
+    """
     real, shapes, sizes_and_axes = [], [], shape_operands(case.model)
     tensors = [tensor for tensor in data_tensors(case) if tensor.size and tensor.name not in case.synthetic]
     arrays = read_data(case, (tensor.name for tensor in tensors)) if in_detail else {}
@@ -162,7 +168,7 @@ def _attributes_with_data(model: ModelProto) -> Iterator[tuple[str, AttributePro
 
 
 def _attributes(model: ModelProto) -> Iterator[tuple[str, NodeProto | None, AttributeProto]]:
-    """Those of nodes, and the defaults of functions."""
+    """Yields each attribute of a node, and each default of a function, with the name of its owner and its node."""
     for node in all_nodes(model):
         yield from ((node.op_type, node, attribute) for attribute in node.attribute)
     for function in model.functions:
@@ -170,7 +176,7 @@ def _attributes(model: ModelProto) -> Iterator[tuple[str, NodeProto | None, Attr
 
 
 def free_texts(model: ModelProto) -> Iterator[tuple[str, AttributeProto]]:
-    """The string attributes that may hold the user's own words, such as patterns and labels, with their owners."""
+    """Yields the string attributes that may hold the user's own words, such as labels, each after its owner's name."""
     for owner, node, attribute in _attributes(model):
         is_choice = node is not None and node.domain in _STANDARD_DOMAINS and attribute.name in _CHOICES
         if not is_choice and not all(_PLAIN_TEXT.fullmatch(text) for text in (attribute.s, *attribute.strings)):
@@ -178,6 +184,7 @@ def free_texts(model: ModelProto) -> Iterator[tuple[str, AttributeProto]]:
 
 
 def replace_text(attribute: AttributeProto) -> None:
+    """Replaces the strings of an attribute by `text_0`, `text_1` and so on."""
     if attribute.s:
         attribute.s = b"text_0"
     attribute.strings[:] = [b"text_%d" % number for number in range(len(attribute.strings))]

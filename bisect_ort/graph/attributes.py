@@ -1,4 +1,4 @@
-"""A node's attributes as text."""
+"""Reads, compares and formats the attributes of nodes."""
 
 from collections.abc import Collection
 
@@ -6,7 +6,7 @@ from onnx import AttributeProto, NodeProto
 
 
 def attribute_text(attribute: AttributeProto) -> str:
-    """Such as `axis=1`. Empty for a tensor or a body."""
+    """Formats an attribute, as in `axis=1`. Returns "" unless it is a number, a string or a list of integers."""
     texts = {
         AttributeProto.INT: str(attribute.i),
         AttributeProto.INTS: str(list(attribute.ints)),
@@ -17,7 +17,10 @@ def attribute_text(attribute: AttributeProto) -> str:
 
 
 def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[str]) -> bool:
-    """Whether a node shares the attributes of a failing one that its trigger names. Any group or axis counts as one."""
+    """Whether `node` agrees with `failing` on the attributes that `aspects` names as `attribute:NAME`.
+
+    Strings must be equal. Integers need only both be zero or both not, so axis 1 agrees with axis 2.
+    """
     own = {attribute.name: attribute for attribute in node.attribute}
     named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
     return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)

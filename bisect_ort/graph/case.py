@@ -20,12 +20,16 @@ Value = Array | list[Array] | None  # a tensor, a sequence, or an empty optional
 
 
 def arrays_in(value: Value) -> list[Array]:
+    """Returns the tensors of a value: one, those of a sequence, or none."""
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """A value that may lie on disk. `shape` is None unless it is a tensor, and `dtype` if it has no elements."""
+    """A value of an input or an output, which may be on disk until `load` is called.
+
+    `shape` is None unless the value is a tensor. `dtype` is None for an empty sequence or optional.
+    """
 
     digest: str
     dtype: np.dtype[Any] | None
@@ -54,7 +58,7 @@ Feeds = Mapping[str, Feed]
 
 @dataclass(frozen=True)
 class Answers:
-    """What each run of a case should give, where another model says so and not the reference."""
+    """The expected outputs of each run of a case, when they come from another model and not from the reference."""
 
     runs: Sequence[Feeds]
     source: str = "the original"  # tells the answers of one model from those of another in the journal
@@ -69,16 +73,20 @@ class Case:
     folder: Path  # where the model's external data lies
     synthetic: frozenset[str] = field(default_factory=frozenset)  # tensors that hold none of the user's values
     file: Path | None = None  # run this file, untouched, in place of `model`
-    # Whether ONNX's shape inference may run on it in this process. ORT uses that too, so if the reference died loading
-    # the model, it may be what killed it. Slices and edits inherit this.
+    # Whether ONNX's shape inference may run on it in this process. ORT runs the same code, so if the reference crashed
+    # while loading the model, inference could crash this process too. Slices and edits inherit this.
     may_infer: bool = True
-    answers: Answers | None = None  # they go with any change of the model or the runs
+    answers: Answers | None = None  # dropped when the model or the runs change
 
     def draft(self) -> ModelProto:
+        """Returns a copy of the model to edit."""
         return copy_of(self.model)
 
     def with_model(self, model: ModelProto, new_feeds: Mapping[str, Sequence[Feed]] | None = None) -> "Case":
-        """Feeds that the model no longer takes are dropped. `new_feeds` has one value for each run."""
+        """Returns the case with another model, without the feeds which that model does not take.
+
+        `new_feeds` adds or replaces inputs, and has one value for each run.
+        """
         runs = []
         for number, feeds in enumerate(self.runs):
             merged = {**feeds, **{name: values[number] for name, values in (new_feeds or {}).items()}}
@@ -94,16 +102,18 @@ class Case:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the model, the inputs and whether `file` is run. It identifies the case in the journal."""
         feeds = [[(name, feed.digest) for name, feed in run.items()] for run in self.runs]
         return hashlib.sha256(self.serialized + ascii([feeds, bool(self.file)]).encode()).hexdigest()
 
     @cached_property
     def content_digest(self) -> str:
-        """The same whether the user's own file is run, or its repacked form."""
+        """Like `digest`, but the same whether the user's own file or `model` is run."""
         return replace(self, file=None).digest if self.file else self.digest
 
     @cached_property
     def operators(self) -> list[str]:
+        """The type of every node but the Constants, including those in bodies and functions."""
         return operators_in(self.model)
 
     @property

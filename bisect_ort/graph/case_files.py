@@ -11,6 +11,7 @@ from bisect_ort.graph.weights import save_self_contained
 
 
 def write_case(folder: Path, case: Case) -> None:
+    """Empties `folder`, and writes the case there as `model.onnx` and a data set for each run."""
     folder.mkdir(exist_ok=True)
     for entry in list(folder.iterdir()):
         remove(entry)
@@ -19,6 +20,7 @@ def write_case(folder: Path, case: Case) -> None:
 
 
 def read_case(folder: Path) -> Case:
+    """Reads what `write_case` wrote. External data outside the folder is refused."""
     path = folder / "model.onnx"
     model = read_model(path)
     external_files(model, path)
@@ -27,5 +29,6 @@ def read_case(folder: Path) -> Case:
 
 
 def write_expected(folder: Path, expected: Sequence[Feeds] | None) -> None:
+    """Adds the expected outputs of each run to the data sets in `folder`."""
     for number, run in enumerate(expected or ()):
         test_data.write_values(folder / f"test_data_set_{number}", "output", run)

@@ -1,4 +1,4 @@
-"""The files of compiled contexts. An EPContext node names one beside the model, and no session starts without it."""
+"""Finds and copies the files of precompiled models. An EPContext node names one, and cannot be loaded without it."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ def is_context(node: NodeProto) -> bool:
 
 
 def context_names(model: ModelProto) -> Iterator[AttributeProto]:
-    """The attributes that hold the name of such a file."""
+    """Yields the attributes that hold the name of a context file."""
     for node in filter(is_context, all_nodes(model)):
         attributes = {each.name: each for each in node.attribute}
         is_embedded = "embed_mode" not in attributes or attributes["embed_mode"].i
@@ -23,6 +23,7 @@ def context_names(model: ModelProto) -> Iterator[AttributeProto]:
 
 
 def context_files(model: ModelProto) -> list[str]:
+    """Returns the names of the context files that a model needs, relative to its folder."""
     return list(dict.fromkeys(name.s.decode(errors="replace") for name in context_names(model)))
 
 

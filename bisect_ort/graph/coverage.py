@@ -1,4 +1,4 @@
-"""Makes a model that says which of its bodies ran."""
+"""Instruments a model so that it reports which of its If, Loop and Scan bodies ran."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Body:
 
 
 def bodies_in(model: ModelProto) -> list[Body]:
-    """In the order in which `with_counters` counts them."""
+    """Returns all bodies of a model, in the order of the counters of `with_counters`."""
     bodies: list[Body] = []
 
     def visit(graph: GraphProto, around: int | None) -> None:
@@ -38,7 +38,7 @@ def bodies_in(model: ModelProto) -> list[Body]:
 
 
 def with_counters(model: ModelProto) -> ModelProto:
-    """A model whose only output is a vector with the number of times that each body ran."""
+    """Returns a model whose only output is a vector with the number of times that each body ran."""
     model = copy_of(model)
     counts = _Counters(model).count_in(model.graph, is_body=False)
     del model.graph.output[:]
@@ -48,7 +48,7 @@ def with_counters(model: ModelProto) -> ModelProto:
 
 
 class _Counters:
-    """Each graph adds its own unit vector to those of the bodies in it, and hands the sum outwards."""
+    """Adds the counting nodes. Each body returns its own unit vector plus the vectors of the bodies inside it."""
 
     def __init__(self, model: ModelProto) -> None:
         self._length = len(bodies_in(model))
@@ -65,6 +65,7 @@ class _Counters:
         return total
 
     def count_in(self, graph: GraphProto, *, is_body: bool) -> ValueInfoProto:
+        """Adds the nodes that count in `graph`, and returns the value that holds its counts."""
         unit, zeros, total = np.zeros(self._length, np.float32), self._new_value(), self._new_value()
         graph.node.insert(0, constant_node(zeros.name, unit))
         if is_body:
@@ -76,7 +77,7 @@ class _Counters:
         return total
 
     def _count_through(self, owner: NodeProto, zeros: str) -> str:
-        """Gives the owner one more output. In a loop, that is one more value that it carries along."""
+        """Gives an If, Loop or Scan an output with the counts of its bodies, and returns its name."""
         result = self._new_value().name
         if is_op(owner, "If"):
             for branch in bodies_of(owner):

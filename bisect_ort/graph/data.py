@@ -1,4 +1,4 @@
-"""The tensors that hold a case's data, wherever they are stored, and edits to them."""
+"""Lists, reads and edits the tensors of a case, whether they are inputs, initializers or Constant nodes."""
 
 import contextlib
 import math
@@ -18,6 +18,8 @@ LONGEST_SHAPE = 16
 
 @dataclass(frozen=True)
 class DataTensor:
+    """The name, type and shape of an input or a stored tensor, without its elements."""
+
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -30,11 +32,12 @@ class DataTensor:
 
     @property
     def looks_like_shape(self) -> bool:
-        """Sizes, axes, pads and the like."""
+        """Whether this is a short list of int64, as sizes, axes and pads are."""
         return self.dtype == np.int64 and len(self.shape) <= 1 and self.size <= LONGEST_SHAPE
 
 
 def _stored(model: ModelProto) -> Iterator[tuple[str, TensorProto, bool]]:
+    """Yields each tensor that the model stores, as its name, the tensor, and whether it is sparse."""
     for graph in graphs_in(model.graph):
         yield from ((tensor.name, tensor, False) for tensor in graph.initializer)
         yield from ((sparse.values.name, sparse.values, True) for sparse in graph.sparse_initializer)
@@ -44,7 +47,10 @@ def _stored(model: ModelProto) -> Iterator[tuple[str, TensorProto, bool]]:
 
 
 def data_tensors(case: Case) -> list[DataTensor]:
-    """A fed tensor is listed as its last run has it, and a sequence as its first item."""
+    """Lists the inputs and the stored tensors of a case.
+
+    An input has the shape that it has in the last run, and a sequence has that of its first tensor.
+    """
     tensors = []
     for name, feed in case.runs[-1].items() if case.runs else ():
         if feed.dtype is not None:
@@ -58,7 +64,7 @@ def data_tensors(case: Case) -> list[DataTensor]:
 
 
 def read_data(case: Case, wanted: Iterable[str]) -> dict[str, list[Array]]:
-    """Every array that goes by each name. A malformed tensor gives none."""
+    """Returns the arrays of each wanted name, of every run if it is an input. A malformed tensor has none."""
     arrays = {name: [a for run in case.runs if name in run for a in arrays_in(run[name].load())] for name in wanted}
     for name, tensor, _ in _stored(case.model):
         if name in arrays:
@@ -68,7 +74,7 @@ def read_data(case: Case, wanted: Iterable[str]) -> dict[str, list[Array]]:
 
 
 def edit_data(case: Case, names: Set[str], edit: Callable[[str, Array], Array]) -> Case | None:
-    """None if one of the tensors is malformed."""
+    """Returns the case with `edit` applied to the named tensors, or None if one of them is malformed."""
     model = case.draft()
     for name, tensor, _ in _stored(model):
         if name in names:

@@ -1,4 +1,7 @@
-"""Whether a case stays inside what its operators are defined for. Outside, any result is a look-alike."""
+"""Checks that the nodes of a case get values and sizes for which their operators are defined.
+
+An edit must not break such a precondition: the node could then fail in a way that only looks like the user's bug.
+"""
 
 import numpy as np
 from onnx import NodeProto
@@ -20,7 +23,7 @@ _SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLine
 
 
 def violations(case: Case) -> set[str]:
-    """The values that are out of their operator's domain, and the outputs of nodes whose sizes do not fit."""
+    """Returns the names of the values that are out of range, and of the outputs of nodes whose sizes do not fit."""
     nodes = list(all_nodes(case.model))
     sized = [node for node in nodes if is_op(node, *_SIZED) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
@@ -38,7 +41,7 @@ def violations(case: Case) -> set[str]:
 
 
 def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
-    """A scale or a variance must be above zero, and a divisor must not be zero."""
+    """Returns the scales and variances that are not positive, and the divisors that hold a zero."""
     positive, divisors = set[str](), set[str]()
     for node in nodes:
         if node.op_type in _POSITIVE_INPUT:
@@ -56,7 +59,7 @@ def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
 
 
 def _misses_cache(case: Case, node: NodeProto) -> bool:
-    """Whether the lengths that the node is told do not fit its tensors. Older kernels then read past their ends."""
+    """Whether the lengths given to a GroupQueryAttention do not fit its tensors. Older kernels then read too far."""
     query, _, _, past, _, last, total = [*node.input, *[""] * 7][:7]
     shapes, told = {each.name: each.shape for each in data_tensors(case)}, read_data(case, [last, total])
     if not (told[last] and told[total] and told[total][-1].size and len(shapes.get(query, ())) == 3):
@@ -68,12 +71,13 @@ def _misses_cache(case: Case, node: NodeProto) -> bool:
 
 
 def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
-    """A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`.
+    """Whether the input sizes of a node meet its operator's rules, as far as `shapes` has them.
 
-    The weights of a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for
-    each channel, or older runtimes read past its end. An image that is sampled needs pixels, and each box an index.
-    A one-sided inverse transform takes complex numbers, though older runtimes accept real ones.
-    Of a global pool's input only the batch may be empty, though runtimes check the rest only if that is not.
+    A window must fit into its padded input, and ConvTranspose must be able to reach its `output_shape`. The weights of
+    a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for each channel, or
+    older runtimes read past its end. An image that is sampled needs pixels, and each box an index. A one-sided inverse
+    DFT takes complex numbers, though older runtimes accept real ones. Of a global pool's input only the batch may be
+    empty, though runtimes check the other axes only if the batch is not.
     """
     if node.op_type in GLOBAL_POOLS:
         return all(shapes.get(node.input[0], [])[1:])

@@ -1,4 +1,4 @@
-"""Small in-place edits that several passes share."""
+"""Small edits of a model that several modules share."""
 
 from collections.abc import Collection
 
@@ -23,7 +23,10 @@ def _names_used(graph: GraphProto) -> set[str]:
 
 
 def drop_unread(model: ModelProto) -> ModelProto:
-    """Removes the inputs, constants and declarations that nothing uses. Other nodes stay, used or not."""
+    """Removes the inputs, constants, declarations and functions that nothing uses, and returns the same model.
+
+    Nodes other than Constants stay, used or not.
+    """
     for graph in graphs_from_the_inside(model.graph):
         _drop_unread_in(graph)
     used = _names_used(model.graph)
@@ -52,15 +55,19 @@ def drop_dead_nodes(graph: GraphProto, spared: Collection[str] = ()) -> None:
 
 
 def add_initializer(model: ModelProto, name: str, array: Array) -> None:
+    """Stores `array` under `name`, in place of the input of that name if there is one."""
     tensor = numpy_helper.from_array(array, name)
     model.graph.initializer.append(tensor)
     keep_items(model.graph.input, lambda value: value.name != name)
-    if model.ir_version < 4:  # there, an initializer must be an input too
+    if model.ir_version < 4:  # those versions require every initializer to be an input too
         model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
 
 
 def without_overriding(original: ModelProto, names: Collection[str]) -> ModelProto | None:
-    """A copy in which these initializers are no inputs too. None if none is, or if the file's version needs that."""
+    """Returns a copy in which the named initializers are no longer inputs, so that ORT takes them as constants.
+
+    Returns None if none of them is an input, or if the model's IR version requires them to be.
+    """
     stored = {tensor.name for tensor in original.graph.initializer if tensor.name in names}
     if original.ir_version < 4 or all(value.name not in stored for value in original.graph.input):
         return None
@@ -74,9 +81,9 @@ def constant_node(name: str, array: Array) -> NodeProto:
 
 
 def placeholder_for(value_type: TypeProto | None, position: int = 0) -> Array | None:
-    """The least tensor of this type and rank, for the output at this position.
+    """Returns a one-element tensor of this type and rank for the output at `position`, or None for other types.
 
-    An output that is never written may hold zero, or the value of another, so each float gets a number of its own.
+    An output that is never written may hold zero or the value of another, so each float output gets its own number.
     """
     if value_type is None or not value_type.HasField("tensor_type") or (dtype := dtype_of(value_type)) is None:
         return None

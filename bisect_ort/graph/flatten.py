@@ -11,24 +11,29 @@ from bisect_ort.graph.walk import defined_in, graphs_in, nodes_in
 
 @dataclass(frozen=True)
 class Flattened:
-    """In `model`, a value's name tells which node of the user's model computes it, in any slice and after any edit."""
+    """A flattened model, and the node of the user's model that computes each of its values.
+
+    Names of values are unique, so they identify that node in any slice and after any edit.
+    """
 
     model: ModelProto
     places: dict[str, Place]  # by the name of the value
 
     def place_of(self, node: NodeProto) -> Place:
-        """As the user's model has this node. One that an edit made stands for itself."""
+        """Returns the node of the user's model that `node` came from. A node made by an edit stands for itself."""
         own = place_of(node)
         known = self.places.get(own.output)
         return known if known and known.op_type == node.op_type else own
 
 
 def is_flat(model: ModelProto) -> bool:
+    """Whether a model has no local functions, and no value name that two of its graphs define."""
     names = [name for graph in graphs_in(model.graph) for name in defined_in(graph)]
     return not model.functions and len(names) == len(set(names))
 
 
 def flattened(model: ModelProto) -> Flattened:
+    """Inlines the local functions of a model, and gives its values unique names."""
     inlined, in_functions = with_functions_inlined(model) if model.functions else (model, {})
     unique = inlined if is_flat(inlined) else with_unique_names(inlined)
     places = {}

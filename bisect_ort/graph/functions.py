@@ -15,7 +15,7 @@ FunctionKey = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class Place:
-    """A node of the user's model, by one of its outputs."""
+    """Identifies a node of the user's model, in the terms that a report uses."""
 
     name: str
     op_type: str
@@ -41,7 +41,10 @@ def callee_of(node: NodeProto) -> FunctionKey:
 
 
 def passed_through(call: NodeProto, function: FunctionProto) -> list[tuple[str, str]]:
-    """The results of a call that are inputs or repeats, as the function and the caller name them. Each is a copy."""
+    """Returns the results of a call that need an Identity, each as its names in the function and in the caller.
+
+    Those are the inputs that the function returns, and the values that it returns more than once.
+    """
     fresh, copied = {name for node in function.node for name in node.output}, []
     for own, result in zip(function.output, call.output, strict=False):
         if result and own in fresh:
@@ -52,7 +55,7 @@ def passed_through(call: NodeProto, function: FunctionProto) -> list[tuple[str, 
 
 
 def with_functions_inlined(model: ModelProto) -> tuple[ModelProto, dict[str, Place]]:
-    """A model without local functions, and the place of each value that was computed inside one."""
+    """Returns the model without local functions, and the place of each value that was computed inside one."""
     inliner, result = _Inliner(model), copy_of(model)
     inliner.expand_graph(result.graph, None)
     del result.functions[:]
@@ -66,11 +69,11 @@ def with_functions_inlined(model: ModelProto) -> tuple[ModelProto, dict[str, Pla
 
 @dataclass(frozen=True)
 class _Call:
-    """One call, while the nodes of its function are copied."""
+    """One call of a function that is being inlined."""
 
     place: Place
     prefix: str  # of the names that its nodes and values get
-    values: Mapping[str, str]  # the function's names for values, and the model's
+    values: Mapping[str, str]  # from the function's names for values to the model's
     attributes: Mapping[str, AttributeProto]
 
     def place_of(self, node: NodeProto, output: str) -> Place:
@@ -116,7 +119,7 @@ class _Inliner:
         return expanded
 
     def _move_out(self, node: NodeProto, call: _Call) -> None:
-        """Gives a node of a function the values and attributes of one call."""
+        """Gives a copy of a function's node the value names and the attributes of one call."""
         for output in filter(None, node.output):
             self.places[call.values[output]] = call.place_of(node, output)
         node.input[:] = [call.values.get(name, "") for name in node.input]

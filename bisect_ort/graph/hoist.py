@@ -21,7 +21,10 @@ from bisect_ort.graph.walk import (
 
 
 def with_unique_names(model: ModelProto) -> ModelProto:
-    """Sibling bodies may use the same names, which clash once one of them moves outwards."""
+    """Returns a copy in which no two graphs define the same name.
+
+    Sibling bodies may share names, which clash once one of them moves outwards.
+    """
     model = copy_of(model)
     taken, seen = value_names(model), set[str]()
     for graph in graphs_in(model.graph):
@@ -39,7 +42,10 @@ def _splice(graph: GraphProto, position: int, body: GraphProto, nodes: list[Node
 
 
 def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> ModelProto:
-    """Replaces an If by one of its branches. Names must be unique."""
+    """Returns a copy in which the If at `position` of `scope` is replaced by its body `number`.
+
+    The model's names must be unique.
+    """
     model = copy_of(model)
     graph = graph_at(model, scope)
     branch = copy_of(bodies_of(graph.node[position])[number])
@@ -52,18 +58,19 @@ def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> 
 
 
 def attribute_of(node: NodeProto, name: str, default: list[int]) -> list[int]:
+    """Returns an attribute that holds integers as a list, even if it holds only one."""
     return next((list(a.ints) or [a.i] for a in node.attribute if a.name == name), default)
 
 
 def scanned_inputs(scan: NodeProto) -> list[tuple[str, int, bool]]:
-    """Each scanned input's name and axis, and whether it is read backwards."""
+    """Returns the name and the axis of each input that a Scan iterates over, and whether it goes backwards."""
     count = attribute_of(scan, "num_scan_inputs", [0])[0]
     axes, directions = (attribute_of(scan, f"scan_input_{name}", [0] * count) for name in ("axes", "directions"))
     return list(zip(scan.input[len(scan.input) - count :], axes, map(bool, directions), strict=False))
 
 
 def _first_iteration(owner: NodeProto, body: GraphProto, taken: set[str]) -> list[NodeProto] | None:
-    """Nodes that give the body's inputs their first values."""
+    """Returns nodes that give a body's inputs their first values, or None if the owner is unknown or malformed."""
     nodes: list[NodeProto] = []
 
     def constant(value: int | bool) -> str:
@@ -88,7 +95,10 @@ def _first_iteration(owner: NodeProto, body: GraphProto, taken: set[str]) -> lis
 
 
 def take_first_iteration(model: ModelProto, scope: Scope, position: int) -> ModelProto | None:
-    """Replaces a Loop or a Scan by its first iteration. Names must be unique."""
+    """Returns a copy in which a Loop or a Scan is replaced by its first iteration, or None if it is malformed.
+
+    The model's names must be unique.
+    """
     model, taken = copy_of(model), value_names(model)
     graph = graph_at(model, scope)
     owner = copy_of(graph.node[position])
@@ -119,9 +129,10 @@ def take_first_iteration(model: ModelProto, scope: Scope, position: int) -> Mode
 
 
 def unfolded(model: ModelProto, scope: Scope) -> ModelProto | None:
-    """A model whose main graph computes the values of the body at `scope`, as in its first iteration.
+    """Returns a copy whose main graph also computes the values of the body at `scope`, as in its first iteration.
 
-    The owners stay behind their copies, so only the ancestors of a value are fit to run. Names must be unique.
+    The owners stay in the graph after the copies of their bodies, so the result is not a valid model: slice it to the
+    ancestors of the values that are wanted. The model's names must be unique.
     """
     model, taken, start = copy_of(model), value_names(model), 0
     for offset, number in scope:

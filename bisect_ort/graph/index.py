@@ -1,4 +1,4 @@
-"""Who produces and who reads each value of one graph. A node is its position."""
+"""Indexes the producers and readers of each value in one graph, and orders its nodes."""
 
 import heapq
 from collections import defaultdict
@@ -11,13 +11,18 @@ from onnx import GraphProto
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.walk import is_constant, reads_of, replace_items, stored_names
 
-# Steps of `by_distance`. Producers matter most; other readers of a value or a weight can block or share a fusion.
+# Distances for `by_distance`. Producers matter most; other readers of a value or a weight can block or join a fusion.
 _TO_PRODUCER, _TO_READER, _THROUGH_CONSTANT = 2, 5, 7
 _WIDELY_SHARED = 16
 _NARROW_CUT = 8  # values
 
 
 class Index:
+    """The data flow of one graph. A node is identified by its position in the graph.
+
+    `reads` includes the values that a node's bodies capture. `operators` has the nodes that are not Constants.
+    """
+
     def __init__(self, graph: GraphProto) -> None:
         self.graph = graph
         self.nodes = list(graph.node)
@@ -41,19 +46,20 @@ class Index:
         return places
 
     def select(self, field: str, names: Iterable[str]) -> list[Any]:
-        """The items of one of the graph's lists that have these names, in its order, without going through it."""
+        """Returns the items with these names from one of the graph's lists, such as "input", in that list's order."""
         found = (position for name in names for own, position in self._places.get(name, ()) if own == field)
         items = getattr(self.graph, field)
         return [items[position] for position in sorted(found)]
 
     def is_computed(self, name: str) -> bool:
+        """Whether a node other than a Constant produces this value."""
         return name in self.producer and name not in self.constants
 
     def producers_for(self, position: int) -> list[int]:
         return [self.producer[name] for name in self.reads[position] if self.is_computed(name)]
 
     def ancestors(self, names: Iterable[str], is_known: Callable[[str], bool] = lambda name: False) -> set[int]:
-        """The nodes that it takes to compute `names`."""
+        """Returns the nodes that are needed to compute `names`, stopping at the values that are known."""
         found: set[int] = set()
         pending = list(names)
         while pending:
@@ -64,7 +70,7 @@ class Index:
         return found
 
     def by_distance(self, starts: Collection[int], within: Collection[int], most: int | None = None) -> list[int]:
-        """All of `within`, or the `most` nearest, the nearest to `starts` first."""
+        """Returns the nodes of `within`, the nearest to `starts` first. `most` limits their number."""
         allowed, order = set(within), dict[int, None]()
         spread: set[str] = set()
         queue = sorted((0, -position) for position in starts)
@@ -85,9 +91,9 @@ class Index:
         return [*order, *sorted(allowed - order.keys(), reverse=True)][:most]
 
     def depth_first(self) -> list[int]:
-        """A topological order in which a node comes soon after its producers, as fused patterns do.
+        """Returns a topological order in which a node comes soon after its producers, as in fused patterns.
 
-        The longest way to a node is taken first, so that the results of the short ones need not wait for it.
+        The longest path to a node is taken first, so that the results of the short ones need not wait for it.
         """
         depths: dict[int, int] = {}
         for position in self.operators:
@@ -106,7 +112,7 @@ class Index:
 
     @cached_property
     def frugal_order(self) -> list[int]:
-        """The order to cut prefixes in: the file's own, unless a cut through that would hold far more values."""
+        """The order to cut prefixes in: the file's own, unless a depth-first order keeps far fewer values alive."""
         in_file = self._widest_cut(self.operators)
         if in_file <= _NARROW_CUT:
             return self.operators
@@ -114,7 +120,7 @@ class Index:
         return other if in_file > 1.5 * self._widest_cut(other) else self.operators
 
     def _widest_cut(self, order: list[int]) -> int:
-        """The most computed values that wait for a reader at any one time."""
+        """Returns the largest number of computed values that are alive at once in this order."""
         last_reader = {name: position for position in order for name in self.reads[position] if self.is_computed(name)}
         waiting = widest = 0
         for position in order:
@@ -125,7 +131,7 @@ class Index:
 
 
 def sort_nodes(graph: GraphProto) -> None:
-    """Moves only the nodes that must move, since order decides what ORT fuses."""
+    """Sorts a graph topologically. Only the nodes that must move do, since their order decides what ORT fuses."""
     index = Index(graph)
     waiting = [{index.producer[name] for name in reads if name in index.producer} for reads in index.reads]
     if all(producer < position for position, producers in enumerate(waiting) for producer in producers):

@@ -1,4 +1,4 @@
-"""How the inputs and outputs of two models differ, as their callers see them."""
+"""Describes how the inputs and outputs of two models differ for their callers."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,13 +12,16 @@ _MOST_NAMED = 5
 
 
 def interface_changes(before: ModelProto, after: ModelProto) -> list[str]:
-    """The differences, each completing "The later model ...". An input with a default counts: callers may feed it."""
+    """Lists the differences, each as the rest of a sentence that starts "The later model"."""
     outputs = _changes("output", list(before.graph.output), list(after.graph.output))
     return [*_changes("input", _inputs(before), _inputs(after)), *outputs]
 
 
 def _inputs(model: ModelProto) -> Sequence[ValueInfoProto]:
-    """Before version 4 of the format, every weight had to be listed as an input, and none could be fed."""
+    """Returns the inputs that a caller can feed, including those with a default.
+
+    Before IR version 4, every weight had to be listed as an input, and none could be fed.
+    """
     return required_inputs(model) if model.ir_version < 4 else list(model.graph.input)
 
 

@@ -23,6 +23,10 @@ class _Extent:
 
 
 def refuse_past_limits(path: Path, model: ModelProto) -> None:
+    """Refuses a model that is too deep or too large to walk, or has a recursive function or damaged names.
+
+    The nodes of a local function count once for each call.
+    """
     functions, known = functions_of(model), dict[FunctionKey, _Extent]()
 
     def refuse_if(is_past: bool, problem: str) -> None:

@@ -30,12 +30,12 @@ MAX_FILE_BYTES = 2**31 - 1
 @dataclass(frozen=True)
 class LoadedModel:
     model: ModelProto  # sorted, with its large tensors in the scratch folder
-    has_linked_data: bool  # ORT may refuse the user's own file for that alone
+    has_linked_data: bool  # a data file is a symbolic link, for which ORT may refuse the user's own file
     has_external_data: bool
 
 
 def read_model(path: Path) -> ModelProto:
-    """Leaves external data where it is."""
+    """Parses a model file without reading its external data. Raises `BadInputError` if it is unusable."""
     if not path.is_file():
         problem = "is a folder: name one model, or use `bisect-ort check`" if path.is_dir() else "does not exist"
         raise BadInputError(f"{path} {problem}.")
@@ -72,7 +72,10 @@ def _link_target_folder(path: Path) -> str | None:
 
 
 def external_files(model: ModelProto, path: Path) -> list[str]:
-    """Refuses a file outside the model's folder, since its bytes would end up in a public attachment."""
+    """Returns the names of the files that the model at `path` refers to, after checking that they are whole.
+
+    A file outside the model's folder is refused, since its bytes would end up in a public attachment.
+    """
     needed = dict.fromkeys(context_files(model), 0)
     for tensor in filter(is_external, tensors_in(model)):
         try:
@@ -104,7 +107,7 @@ def external_files(model: ModelProto, path: Path) -> list[str]:
 
 
 def save_given_model(model: ModelProto, folder: Path) -> Path:
-    """For a model that the caller holds in memory."""
+    """Writes a model that the API's caller holds in memory into a new folder, and returns its path."""
     if any(map(is_external, tensors_in(model))) or context_files(model):
         raise BadInputError("The ModelProto refers to external data. Give the model's path, or load it with its data.")
     folder.mkdir()
@@ -115,11 +118,12 @@ def save_given_model(model: ModelProto, folder: Path) -> Path:
 
 
 def load_model(path: Path, scratch: Path, weights: str = WEIGHTS_FILE) -> LoadedModel:
+    """Reads a model, moves its large tensors into the file `weights` in `scratch`, and sorts its nodes."""
     model = read_model(path)
     files, has_external_data = external_files(model, path), any(map(is_external, tensors_in(model)))
     _take_context_files(model, path.parent, scratch)
     repack(model, path.parent, scratch / weights)
-    # A protobuf frees memory only as a whole, so the weights go only with a new one.
+    # A protobuf message frees its memory only as a whole, so it takes a new one to release the weights.
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):
         sort_nodes(graph)
@@ -127,7 +131,7 @@ def load_model(path: Path, scratch: Path, weights: str = WEIGHTS_FILE) -> Loaded
 
 
 def _take_context_files(model: ModelProto, folder: Path, scratch: Path) -> None:
-    """Copies them beside the slices, under names that say nothing of the user's and that no other context has."""
+    """Copies the context files into `scratch` under neutral, unique names, and points the model at the copies."""
     names = {}
     for name in context_files(model):
         suffix = Path(name).suffix.lower()

@@ -18,7 +18,10 @@ _FIRST_WITH_NEGATIVE_AXES = 11
 
 
 def means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
-    """Whether the node gives the same results for every input in the older opset `wanted`, which has its operator."""
+    """Whether a node gives the same results for every input in the older opset `wanted`, which has its operator.
+
+    ONNX's checker cannot tell, since it compares only names and types.
+    """
     if wanted < _FIRST_WITH_NEGATIVE_AXES <= current and _has_a_negative_axis(node):
         return False
     opset, is_concerned = _REVISIONS.get(node.op_type, (0, None))
@@ -26,7 +29,7 @@ def means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> 
 
 
 def has_a_newer_value(node: NodeProto, current: int, wanted: int) -> bool:
-    """Whether an attribute holds a word, such as a mode, that ONNX describes only in the newer opset."""
+    """Whether a string attribute has a value that only the newer opset describes, such as Pad's `wrap`."""
     new, old = (onnx.defs.get_schema(node.op_type, version).attributes for version in (current, wanted))
     for each in (each for each in node.attribute if each.s and each.name in new and each.name in old):
         word = re.compile(rf"\b{re.escape(each.s.decode(errors='replace'))}\b")
@@ -36,7 +39,7 @@ def has_a_newer_value(node: NodeProto, current: int, wanted: int) -> bool:
 
 
 def _settings(node: NodeProto) -> dict[str, Any]:
-    """The node's attributes by name. None stands for a value that a function gets from its caller."""
+    """Returns a node's attributes by name. None stands for a value that a function gets from its caller."""
     return {each.name: None if each.ref_attr_name else helper.get_attribute_value(each) for each in node.attribute}
 
 
@@ -45,7 +48,10 @@ def _has_a_negative_axis(node: NodeProto) -> bool:
 
 
 def _may_start_in_the_padding(node: NodeProto, types: Types) -> bool:
-    """From opset 22 on, a pool drops a window that starts past its input. Before, DirectML keeps it."""
+    """Whether a pool may have a window that starts past its input.
+
+    From opset 22 on such a window is dropped. In older opsets DirectML keeps it.
+    """
     settings = _settings(node)
     if settings.get("ceil_mode", 0) == 0:
         return False
@@ -65,18 +71,18 @@ def _may_start_in_the_padding(node: NodeProto, types: Types) -> bool:
 
 
 def _has_implied_pads(node: NodeProto, types: Types) -> bool:
-    """Opset 11 has moved a ConvTranspose's odd padding to the other end."""
+    """Whether a ConvTranspose works out its own pads. Opset 11 moved an odd one to the other end."""
     settings = _settings(node)
     return "output_shape" in settings or settings.get("auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
 
 
 def _may_have_several_scales(node: NodeProto, types: Types) -> bool:
-    """Before opset 13, a quantizer has one scale for the whole tensor."""
+    """Whether a quantizer may have more than one scale, which takes opset 13."""
     return shape_of(types().get(node.input[1], TypeProto())) not in ([], [1])
 
 
 def _may_floor_floats(node: NodeProto, types: Types) -> bool:
-    """Before opset 28, a Mod of floats needs `fmod`."""
+    """Whether a Mod without `fmod` may get floats, which takes opset 28."""
     if _settings(node).get("fmod"):
         return False
     dtype = dtype_of(types().get(node.input[0], TypeProto()))
@@ -84,7 +90,7 @@ def _may_floor_floats(node: NodeProto, types: Types) -> bool:
 
 
 def _saturates_infinity(node: NodeProto, types: Types) -> bool:
-    """Before opset 24, infinity becomes NaN in the 8-bit floats that have no negative zero."""
+    """Whether a cast saturates to a FNUZ float8 type, in which infinity became NaN before opset 24."""
     settings = _settings(node)
     like = types().get(node.input[1], TypeProto()).tensor_type.elem_type if node.input[1:] else None
     is_concerned = settings.get("to", like) in (TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2FNUZ)

@@ -1,4 +1,4 @@
-"""What ONNX's operators mean for the values that they read and write."""
+"""Classifies nodes and values by their operators: quantized, approximated, random, or used as sizes."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ def is_quantizing(node: NodeProto) -> bool:
 
 
 def moves_elements(node: NodeProto) -> bool:
-    """Whether it gives elements of its first input unchanged, or of any input if it is a Concat."""
+    """Whether a node's output consists of elements of its first input, or of any input for a Concat."""
     return node.op_type in _MOVE_ELEMENTS
 
 
@@ -50,7 +50,10 @@ def is_quantized_model(model: ModelProto) -> bool:
 
 
 def quantized_values(model: ModelProto) -> set[str]:
-    """The values that a quantizing operator gives. If they are integers, they stand for real numbers."""
+    """Returns the outputs of quantizing operators, and the values that only rearrange those.
+
+    If such a value has an integer type, its elements stand for real numbers.
+    """
     names: set[str] = set()
     for node in model.graph.node:
         sources = node.input if node.op_type == "Concat" else node.input[:1]
@@ -66,16 +69,17 @@ def has_approximations(model: ModelProto) -> bool:
 
 
 def is_approximated(node: NodeProto) -> bool:
+    """Whether kernels compute this operator only to an absolute accuracy, as they do Tanh."""
     return node.op_type in _APPROXIMATED
 
 
 def sums_products(node: NodeProto) -> bool:
-    """Also for the fused and the quantized forms of these operators."""
+    """Whether a node is a matrix product, a convolution or the like, including fused and quantized forms."""
     return any(mark in node.op_type for mark in _PRODUCTS)
 
 
 def scores_over_classes(model: ModelProto) -> set[str]:
-    """The outputs whose last axis seems to run over classes, by their names or by the Softmax that gives them."""
+    """Returns the outputs whose last axis seems to run over classes, judging by their names or a final Softmax."""
     names = {value.name for value in model.graph.output}
     softened = {
         node.output[0]
@@ -86,12 +90,12 @@ def scores_over_classes(model: ModelProto) -> set[str]:
 
 
 def draws_numbers(node: NodeProto) -> bool:
-    """Whether its operator can. A Dropout does so only in training."""
+    """Whether a node's operator can draw random numbers. Dropout counts, though it does so only in training."""
     return is_op(node, *_RANDOM, "Dropout")
 
 
 def random_nodes(index: Index) -> set[int]:
-    """The nodes that draw random numbers, themselves or in a body."""
+    """Returns the nodes that draw random numbers, themselves or in a body."""
     switched_off = functools.cache(lambda: _constants_that_are_false(index.graph))
 
     def is_random(node: NodeProto) -> bool:
@@ -106,7 +110,10 @@ def random_nodes(index: Index) -> set[int]:
 
 
 def draws_random_numbers(case: Case) -> bool:
-    """Two draws can agree by chance, and a seed means something else to every provider."""
+    """Whether any node of the case draws random numbers.
+
+    Comparing two runs cannot tell: draws can agree by chance, and a seed means something else to every provider.
+    """
     return bool(random_nodes(Index(case.model.graph)))
 
 
@@ -118,7 +125,7 @@ def _constants_that_are_false(graph: GraphProto) -> set[str]:
 
 
 def random_values(index: Index) -> set[str]:
-    """The values that depend on random numbers."""
+    """Returns the values that depend on random numbers."""
     drawing, names = random_nodes(index), set[str]()
     for position in index.operators if drawing else ():
         if position in drawing or not names.isdisjoint(index.reads[position]):
@@ -127,7 +134,7 @@ def random_values(index: Index) -> set[str]:
 
 
 def shape_operands(model: ModelProto) -> set[str]:
-    """The values that are read only as sizes, axes or counts."""
+    """Returns the values that are read only as sizes, axes or counts."""
     as_shape, as_data = set[str](), set[str]()
     for node in all_nodes(model):
         first = 1 if node.op_type.startswith("Reduce") else _FIRST_SHAPE_INPUT.get(node.op_type, len(node.input))

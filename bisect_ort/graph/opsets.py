@@ -1,4 +1,4 @@
-"""A model at another opset, and with the oldest version of the file format that holds it."""
+"""Converts a model to another opset where that keeps its meaning, and finds the lowest IR version that holds it."""
 
 import functools
 
@@ -26,17 +26,20 @@ from bisect_ort.units import release_of
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 9, 10
 _FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
-# The last element type that each version of the file format knows.
+# The last element type that each IR version knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 
 
 def opset_of(model: ModelProto) -> int:
-    """Of ONNX's own operators. Zero if the model imports none."""
+    """Returns the model's opset for ONNX's own operators, or zero if it imports none."""
     return opsets_of(model).get("", 0)
 
 
 def opsets_before_revisions(op_type: str, current: int) -> list[int]:
-    """The last opset of each earlier revision of an operator, the newest first. A kernel is for one revision."""
+    """Returns the last opset of each earlier revision of an operator, the newest first.
+
+    Kernels are registered by revision, so a provider may have one for an older opset only.
+    """
     if not onnx.defs.has(op_type, current):
         return []
     earlier = onnx.defs.get_schema(op_type, current).since_version - 1
@@ -44,13 +47,13 @@ def opsets_before_revisions(op_type: str, current: int) -> list[int]:
 
 
 def last_opset_without(op_type: str) -> int:
-    """Zero for an operator that ONNX has always had, or does not have."""
+    """Returns the last opset that lacks an operator, or zero if ONNX has always had it or never has."""
     opsets = range(1, onnx.defs.onnx_opset_version() + 1)
     return next((opset - 1 for opset in opsets if onnx.defs.has(op_type, opset)), 0)
 
 
 def least_ir_version(model: ModelProto) -> int:
-    """The oldest version of the file format that has all that the model uses."""
+    """Returns the lowest IR version that has all that the model uses. It is never above the model's own."""
     types = {tensor.data_type for tensor in tensors_in(model)}
     types |= {tensor_type_of(value.type).elem_type for value in declarations_in(model.graph)}
     types |= {a.i for node in all_nodes(model) for a in node.attribute if a.name in ("to", "output_dtype")}
@@ -69,9 +72,9 @@ def has_equal_in(node: NodeProto, current: int, wanted: int, types: Types) -> bo
 
 
 def _fit_to_opset(node: NodeProto, current: int, wanted: int, types: Types | None) -> bool:
-    """Removes attributes that only spell out a newer default. False if the node has no equal in the older opset.
+    """Removes the attributes that only spell out a newer default, and returns whether the node then fits `wanted`.
 
-    Without `types`, it may mean something else there for some inputs.
+    If `types` is None, the node may fit and still give other results for some inputs.
     """
     try:
         new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, wanted))
@@ -92,9 +95,9 @@ def _fit_to_opset(node: NodeProto, current: int, wanted: int, types: Types | Non
 
 
 def at_older_opset(original: ModelProto, wanted: int, *, is_for_placement: bool = False) -> ModelProto | None:
-    """With its bodies and functions. None unless every node means the same there.
+    """Returns a copy at an older opset, or None unless every node means the same there, in bodies and functions too.
 
-    A model that `is_for_placement` only shows where its nodes would run, so they may differ on some inputs.
+    With `is_for_placement`, the copy only has to show where its nodes would run, so results may differ on some inputs.
     """
     model, current = copy_of(original), opset_of(original)
     if not wanted < current <= onnx.defs.onnx_opset_version():
@@ -117,7 +120,7 @@ def at_older_opset(original: ModelProto, wanted: int, *, is_for_placement: bool 
 
 
 def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
-    """As ONNX's own converter makes it, where that is known to be sound."""
+    """Returns a copy at a newer opset, made by ONNX's converter, or None if that fails or is known to be unsound."""
     current = opset_of(original)
     if not 0 < current < wanted or original.functions or release_of(onnx.__version__) < _FIRST_SOUND_CONVERTER:
         return None

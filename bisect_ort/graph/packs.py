@@ -10,9 +10,10 @@ from bisect_ort.graph.walk import declarations_in, nodes_in, rename_values
 
 
 def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case:
-    """The cases must be slices of one model. A name in the pack is a case's own, after that case's number.
+    """Joins slices of one model into one case. Each name gets the number of its slice as a prefix.
 
-    Dimensions are renamed too, or ORT would take two of one name for equal. Those with an override must be kept.
+    Dimensions are renamed too, or ORT would take two of one name for equal. Those that the session overrides by name
+    must be in `kept_dimensions`.
     """
     first = cases[0].model
     pack = ModelProto(ir_version=first.ir_version, opset_import=first.opset_import, metadata_props=first.metadata_props)
@@ -33,6 +34,6 @@ def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case
 
 
 def origin_in_pack(name: str) -> tuple[int, str]:
-    """For a value of a pack, the number of its case and its name there."""
+    """Returns the number of the slice that a value of a pack came from, and its name there."""
     number, _, own = name.partition(":")
     return int(number), own

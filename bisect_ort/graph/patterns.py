@@ -11,10 +11,13 @@ IsAlike = Callable[[NodeProto, NodeProto], bool]  # takes a node of the pattern,
 
 
 class Pattern:
-    """Nodes that are joined by values: one reads what another gives, or both read the same."""
+    """A group of nodes to look for. Two are joined if one reads the other's output, or both read the same value.
+
+    Constants join nothing, since exporters share small ones all over a model.
+    """
 
     def __init__(self, nodes: Sequence[NodeProto], is_constant: Callable[[str], bool]) -> None:
-        """A constant joins nothing, since exporters share small ones all over a model."""
+        """Orders the nodes so that each is joined to an earlier one. Those that are not joined are left out."""
         self.nodes = list(nodes[:1])
         self._links: list[tuple[int, str]] = []  # for each further node, an earlier one and the value that they share
         for number, node in enumerate(self.nodes):  # the list grows
@@ -26,7 +29,7 @@ class Pattern:
         self.is_connected = len(self.nodes) == len(nodes)
 
     def matches(self, nodes: Iterable[NodeProto], is_alike: IsAlike) -> Iterator[Match]:
-        """One for each node that can stand for the first. The values of `nodes` must have unique names."""
+        """Yields one match for each node that can stand for the pattern's first. Value names must be unique."""
         touching: dict[str, list[NodeProto]] = defaultdict(list)
         operators = {node.op_type for node in self.nodes}
         candidates = [node for node in nodes if node.op_type in operators]
@@ -53,7 +56,7 @@ class Pattern:
 
 
 def _in_place_of(value: str, own: NodeProto, other: NodeProto) -> list[str]:
-    """The values that `other` has where `own` has `value`."""
+    """Returns the values that `other` has where `own` has `value`."""
     if value in own.input and own.op_type in _COMMUTATIVE:
         return list(other.input)
     pairs = (*zip(own.input, other.input, strict=False), *zip(own.output, other.output, strict=False))

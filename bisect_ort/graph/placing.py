@@ -1,4 +1,7 @@
-"""Matches the nodes that a session logs on the CPU provider with a model's own, and sets shape arithmetic aside."""
+"""Finds out from a session's log which nodes of a model run on the CPU provider.
+
+ORT keeps arithmetic on shapes there on purpose, so those nodes are listed apart and are no fallback.
+"""
 
 import math
 import re
@@ -28,7 +31,7 @@ _CAST_FOR_THE_CPU = "InsertedPrecisionFreeCast_"  # around a float16 node for wh
 
 @dataclass(frozen=True)
 class LeftNode:
-    """A node that runs on the CPU provider, and is no shape arithmetic."""
+    """A node that the provider leaves to the CPU provider, and that is not shape arithmetic."""
 
     op_type: str
     name: str  # in the session
@@ -51,13 +54,13 @@ class Placed:
 
     @property
     def vanished(self) -> list[NodeProto]:
-        """The nodes that no provider has by their names, since an optimizer has merged or folded them."""
+        """The nodes that the log lists on no provider, since an optimizer has merged or folded them."""
         listed = set(map(type_and_name, [*self.logged.nodes_on_providers, *self.logged.nodes.get(CPU, ())]))
         return [node for node in operator_nodes(self.case.model) if (node.op_type, node.name) not in listed]
 
 
 def with_telling_names(case: Case) -> Case:
-    """The flattened case, in which a log can tell every node by its name. That is often the case itself."""
+    """Returns the case flattened, with node names that are unique and come through ORT's log unchanged."""
     if not is_flat(case.model):
         case = case.with_model(flattened(case.model).model)
     names = [node.name for node in operator_nodes(case.model)]
@@ -73,7 +76,7 @@ def with_telling_names(case: Case) -> Case:
 
 
 def read_placement(case: Case, logged: LogFacts) -> Placed:
-    """`logged` is from a session of a case with telling names."""
+    """Returns where a session has put the nodes of `case`, which must come from `with_telling_names`."""
     if CPU not in logged.node_counts:
         return Placed(case, logged)
     own = {(node.op_type, node.name): node for node in operator_nodes(case.model)}
@@ -94,14 +97,15 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
 
 
 def operator_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """Yields the nodes of the main graph and its bodies, except the Constants."""
     return (node for node in nodes_in(model.graph) if not is_constant(node))
 
 
 def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
-    """The names of the nodes that compute on sizes, and of those that the session has kept on the CPU beside them.
+    """Returns the names of the nodes that compute on sizes, and of those that ORT keeps on the CPU with them.
 
-    The session also keeps a node that joins a size with an input of the model, however large, and then all that follow.
-    For a mask of integers that is meant. For the model's data it is not.
+    ORT also keeps a node that combines a size with an input of the model, however large, and all nodes after it. That
+    is accepted for a mask of integers, but counts as a fallback for the model's data.
     """
     on_a_provider = {type_and_name(each)[1] for each in logged.nodes_on_providers}
     kept_by_the_session, names = set(logged.kept_on_cpu), set()
@@ -121,9 +125,9 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
 
 
 def _preparing_inputs(model: ModelProto, on_sizes: set[str], on_cpu: set[str]) -> set[str]:
-    """The names of the nodes on the CPU that make masks and positions of integer inputs, before the provider starts.
+    """Returns the names of the CPU nodes that make masks and positions from integer inputs.
 
-    They add no copy: their results are uploaded in place of the inputs.
+    They run before the provider starts and add no copy: their results are uploaded in place of the inputs.
     """
     whole_numbers = (TensorProto.INT64, TensorProto.BOOL)
     at_hand = _small_constants(model)
@@ -146,6 +150,7 @@ def _small_constants(model: ModelProto) -> set[str]:
 
 
 def _is_data(value: ValueInfoProto) -> bool:
+    """Whether an input holds floats, and may be too large for a list of sizes."""
     dtype, shape = dtype_of(value.type), shape_of(value.type)
     known = [size for size in shape or () if isinstance(size, int)]
     is_small = shape is not None and len(known) == len(shape) and math.prod(known) <= MOST_ELEMENTS_OF_A_SHAPE

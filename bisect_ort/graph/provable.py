@@ -1,7 +1,7 @@
-"""The types of a model's values that hold for every input, whatever the file declares for them.
+"""Infers the types and shapes that hold for every input, whatever the model declares.
 
-ONNX Runtime enforces the declared types and the sizes of the model's inputs. It enforces no inner shape, not even a
-rank, and exporters write those from the one example that they traced. So inner shapes are forgotten and inferred anew.
+ONNX Runtime enforces the declared element types, and the sizes of the model's inputs. It enforces no inner shape, not
+even a rank, and exporters write those from the one example that they traced. So inner shapes are inferred anew.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ Ranks = dict[str, int]
 
 
 def without_claims(original: ModelProto) -> ModelProto:
-    """A copy without the inner shapes and the default values, which nothing enforces."""
+    """Returns a copy without what ORT does not enforce: inner shapes, defaults of inputs, and names of dimensions."""
     model = copy_of(original)
     if model.ir_version >= 4:
         fed = {value.name for value in model.graph.input}
@@ -44,7 +44,10 @@ def without_claims(original: ModelProto) -> ModelProto:
 
 
 def provable_types(original: ModelProto) -> dict[str, TypeProto]:
-    """For a flattened model. The rank of a loop's state counts once it is shown that each iteration keeps it."""
+    """Returns the types of a flattened model's values that hold for every input.
+
+    The declared rank of a loop's state is assumed at first, and kept only if an iteration is shown to preserve it.
+    """
     model, declared = without_claims(original), types_in(original)
     enforced = _enforced_ranks(model.graph)
     _make_inferable(model)
@@ -69,14 +72,14 @@ def _rank(value_type: TypeProto | None) -> int | None:
 
 
 def _states_of(loop: NodeProto) -> Iterator[tuple[str, str, str, str]]:
-    """The names of each state: before the loop, before an iteration, after one, and after the loop."""
+    """Yields the four names of each loop state: before the loop, before an iteration, after one, and after the loop."""
     for body in bodies_of(loop):
         inside, after = ([value.name for value in values] for values in (body.input[2:], body.output[1:]))
         yield from zip(loop.input[2:], inside, after, loop.output, strict=False)
 
 
 def _enforced_ranks(graph: GraphProto) -> Ranks:
-    """Those without which a node cannot run. ONNX infers none of them if it does not know the rank of the input."""
+    """Returns the ranks without which a node cannot run. ONNX infers none of them from an input of unknown rank."""
     ranks = {}
     for inner in graphs_in(graph):
         own = {name for node in inner.node for name in node.output}
@@ -90,7 +93,7 @@ def _enforced_ranks(graph: GraphProto) -> Ranks:
 
 
 def _rank_of_data(node: NodeProto) -> int:
-    """Of the first input and the first output, where the node itself states it. Else zero."""
+    """Returns the rank that a node's operator or attributes require of its first input and output, or zero."""
     if is_op(node, "Transpose"):
         return len(attribute_of(node, "perm", []))
     if is_op(node, "Conv", "ConvTranspose", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
@@ -100,6 +103,7 @@ def _rank_of_data(node: NodeProto) -> int:
 
 
 def _with_ranks(original: ModelProto, ranks: Ranks) -> ModelProto:
+    """Returns a copy that declares these ranks for the values that have no shape."""
     model = copy_of(original)
     for graph in graphs_in(model.graph):
         values = [*graph.input, *graph.output, *graph.value_info]
@@ -114,7 +118,7 @@ def _with_ranks(original: ModelProto, ranks: Ranks) -> ModelProto:
 
 
 def _make_inferable(model: ModelProto) -> None:
-    """Puts nodes of which ONNX infers more in place of those of which it infers little. The result is never run."""
+    """Replaces nodes of which ONNX infers little by stand-ins of which it infers more. The result is never run."""
     opset = opsets_of(model).get("", 0)
     for node in (node for node in nodes_in(model.graph) if node.input and node.output):
         own_operator = node.op_type if node.domain == RUNTIME_DOMAIN else None

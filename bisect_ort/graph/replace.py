@@ -20,9 +20,10 @@ Replacements = Mapping[str, Sequence[NodeProto]]  # by the first output of the n
 
 
 def with_nodes_replaced(model: ModelProto, flat: ModelProto, replacements: Replacements) -> ModelProto:
-    """`replacements` speak of `flat`, the flattened form of `model`, and read only what the node that goes does.
+    """Returns a copy of `model` with nodes replaced, keeping its local functions.
 
-    The calls of one function may need different nodes. Each then gets a copy of its own, and equal copies are shared.
+    `replacements` use the names of `flat`, the flattened form of `model`, and read only what the replaced node reads.
+    Calls of one function may need different nodes. Each then gets its own copy of it, and equal copies are shared.
     """
     result, replacer = copy_of(model), _Replacer(model, replacements)
     replace_items(result.graph.node, replacer.rebuilt(result.graph.node, iter(flat.graph.node)))
@@ -55,6 +56,7 @@ class _Replacer:
         return result
 
     def _callee_for(self, call: NodeProto, function: FunctionProto, flat_nodes: Iterator[NodeProto]) -> str:
+        """Returns the name of the function to call: the original if none of its nodes is replaced, else a copy."""
         nodes = self.rebuilt(function.node, flat_nodes)
         for _ in passed_through(call, function):
             next(flat_nodes)
@@ -71,6 +73,7 @@ class _Replacer:
 
 
 def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto]) -> list[NodeProto]:
+    """Returns `made` with the names of `flat`, the flattened form of `node`, changed to those of `node`."""
     pairs = [*zip(flat.input, node.input, strict=True), *zip(flat.output, node.output, strict=True)]
     if bodies_of(node) and len(reads_of(flat)) == len(reads_of(node)):
         pairs += zip(reads_of(flat), reads_of(node), strict=True)
@@ -86,7 +89,7 @@ def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto]) ->
 
 
 def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
-    """New names hold that of the call, which would make two copies differ that compute the same."""
+    """Numbers the new names in a copied function. They contain the call's name, so equal copies would differ."""
     taken = {name for node in original.node for name in (node.name, *node.output)} | {"", *original.input}
     new = dict.fromkeys(name for node in copy.node for name in (*node.output, node.name) if name not in taken)
     names = {name: unused_name("rewritten", taken) for name in new}
@@ -98,7 +101,10 @@ def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
 
 
 def _give_names_back(model: ModelProto, copies: Sequence[tuple[FunctionKey, FunctionProto]]) -> None:
-    """If no call is left to a function, its first copy takes its place. Callers come before what they call."""
+    """Replaces each function that is no longer called by one of its copies, under its own name.
+
+    Callers are handled before the functions that they call.
+    """
     for key, copy in reversed(copies):
         if key in functions_of(model) and key not in map(callee_of, all_nodes(model)):
             keep_items(model.functions, lambda each: (each.domain, each.name, each.overload) != key)  # noqa: B023

@@ -17,9 +17,11 @@ _SIZE_ATTRIBUTES = {"group", "hidden_size", "kernel_shape", "split", "shape", "o
 
 @dataclass(frozen=True)
 class Move:
+    """A change of sizes, from each key of `sizes` to its value."""
+
     sizes: dict[int, int]
     only: tuple[str, int] | None = None  # one axis of one tensor, in place of every axis of that size
-    from_end: bool = False  # the element that matters may be in the later half
+    from_end: bool = False  # crop to the last elements, and not to the first
 
     def size(self, name: str, axis: int, size: int) -> int:
         return self.sizes.get(size, size) if self.only in (None, (name, axis)) else size
@@ -33,7 +35,10 @@ def is_list_of_sizes(tensor: DataTensor) -> bool:
 
 
 def resized(case: Case, move: Move, *, edits_shapes: bool = True) -> Case | None:
-    """The case with its data cropped. With `edits_shapes`, constants that look like shapes follow."""
+    """Returns the case with its data cropped or repeated to the new sizes, or None if that is no change or fails.
+
+    With `edits_shapes`, the same sizes are changed in constants that look like shapes.
+    """
     tensors = [tensor for tensor in data_tensors(case) if not tensor.is_sparse]
     cropped = {
         t.name: move.shape(t.name, t.shape)

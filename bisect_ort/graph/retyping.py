@@ -19,7 +19,10 @@ _WIDER_INTEGERS: dict[int, int] = {
 
 
 def with_wider_floats(model: ModelProto) -> ModelProto | None:
-    """Computes in float32 what the model computes in half precision. None if there is nothing."""
+    """Returns a model that computes in float32 what `model` does in 16 bits, or None if it has no such part.
+
+    The inputs keep their types. `model` must declare no other types.
+    """
     wider = _with_sources_cast(model, _WIDER_FLOATS)
     for node in wider.graph.node:
         widen_attributes(node)
@@ -27,19 +30,22 @@ def with_wider_floats(model: ModelProto) -> ModelProto | None:
 
 
 def with_float64_sources(model: ModelProto) -> ModelProto:
-    """Reads every float input and constant as float64."""
+    """Returns a model that reads every float input and constant as float64. `model` must declare only its inputs."""
     narrower = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
     return _with_sources_cast(model, dict.fromkeys(narrower, TensorProto.DOUBLE))
 
 
 def with_wider_integers(model: ModelProto) -> ModelProto | None:
-    """Computes in int64 what the model computes in narrower integers. None if there is nothing."""
+    """Returns a model that computes in int64 what `model` does in narrower integers, or None if it has none.
+
+    The inputs keep their types. `model` must declare no other types.
+    """
     wider = _with_sources_cast(model, _WIDER_INTEGERS)
     return None if wider == model else wider
 
 
 def _with_sources_cast(original: ModelProto, wider: Mapping[int, int]) -> ModelProto:
-    """Each input and constant of a type in `wider` is read through a Cast, so no weight has to be converted here."""
+    """Returns a copy that reads each input and constant of a type in `wider` through a Cast to its wider type."""
     model, taken = copy_of(original), value_names(original)
     graph = model.graph
     constants = [node for node in graph.node if is_constant(node)]
@@ -57,10 +63,10 @@ def _with_sources_cast(original: ModelProto, wider: Mapping[int, int]) -> ModelP
 
 
 def with_halves_rounded(original: ModelProto) -> ModelProto:
-    """Makes the CPU provider store each float16 value between two nodes as one.
+    """Returns a model in which the CPU provider really rounds each float16 value between two nodes.
 
-    It has few float16 kernels, computes the other nodes in float32, and drops the casts between those. It keeps them
-    around two Identity nodes in a row. A single one it would widen too.
+    That provider has few float16 kernels. It computes the other nodes in float32, and drops the casts between them. It
+    keeps the casts around two Identity nodes in a row, but not around one.
     """
     read = {name for node in original.graph.node for name in node.input}
     inner = {name for node in original.graph.node if not is_constant(node) for name in node.output} & read

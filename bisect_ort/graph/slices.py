@@ -12,6 +12,8 @@ from bisect_ort.graph.walk import all_nodes, keep_items
 
 @dataclass(frozen=True)
 class Cut:
+    """The nodes and the boundary of a slice."""
+
     positions: list[int]  # the kept nodes, with the Constant nodes that they read
     inputs: list[str]  # values whose producer is gone
     outputs: list[str]  # values that the graph returned, then those whose reader is gone
@@ -19,7 +21,11 @@ class Cut:
 
 
 def cut(index: Index, kept: Collection[int], outputs: Sequence[str] | None = None, *, expose: bool = True) -> Cut:
-    """With `expose` off, a value that a kept node also reads does not become an output."""
+    """Works out the slice that keeps the nodes `kept`.
+
+    Unless `outputs` are given, each value that loses a reader becomes an output. Without `expose`, it does so only if
+    no kept node reads it.
+    """
     inside = set(kept)
     ordered = sorted(inside)
     read = dict.fromkeys(name for position in ordered for name in index.reads[position])
@@ -37,12 +43,12 @@ def cut(index: Index, kept: Collection[int], outputs: Sequence[str] | None = Non
 
 
 def declare(name: str, types: Mapping[str, TypeProto]) -> ValueInfoProto:
-    """ORT works out the type of an output that has none."""
+    """Declares a value, without a type if `types` has none. ORT works out the type of such an output."""
     return ValueInfoProto(name=name, type=types.get(name))
 
 
 def fill_graph(graph: GraphProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> None:
-    """Everything but the inputs, which differ between a main graph and a body."""
+    """Fills `graph` with a slice, except for its inputs, which differ between a main graph and a body."""
     graph.name = index.graph.name
     graph.node.extend(index.nodes[position] for position in piece.positions)
     graph.initializer.extend(index.select("initializer", piece.names))
@@ -54,6 +60,7 @@ def fill_graph(graph: GraphProto, index: Index, piece: Cut, types: Mapping[str, 
 
 
 def slice_model(model: ModelProto, index: Index, piece: Cut, types: Mapping[str, TypeProto]) -> ModelProto:
+    """Builds the model for a slice of the main graph. `types` has the types of its new inputs and outputs."""
     result = ModelProto(
         ir_version=model.ir_version,
         opset_import=model.opset_import,
@@ -77,7 +84,7 @@ def drop_unused_functions(model: ModelProto) -> None:
 
 
 def assign_stages(index: Index, apart: Collection[int]) -> list[list[int]]:
-    """Few stages to run in order, none of which mixes nodes from `apart` with others."""
+    """Splits the nodes into few stages that can run in order, none of which mixes nodes of `apart` with others."""
     levels: dict[int, int] = {}
     stages: dict[int, list[int]] = {}
     for position in index.operators:
@@ -88,7 +95,7 @@ def assign_stages(index: Index, apart: Collection[int]) -> list[list[int]]:
 
 
 def with_outputs(case: Case, names: Sequence[str]) -> Case:
-    """The case with these values of its main graph as outputs too."""
+    """Returns the case with these values of its main graph as further outputs."""
     model, declared = case.draft(), {value.name: value.type for value in case.model.graph.value_info}
     new = [name for name in names if all(name != value.name for value in model.graph.output)]
     model.graph.output.extend(declare(name, declared) for name in new)
@@ -97,6 +104,6 @@ def with_outputs(case: Case, names: Sequence[str]) -> Case:
 
 
 def with_only_outputs(case: Case, names: Sequence[str]) -> Case:
-    """The nodes of the main graph that it takes to compute these values."""
+    """Returns the slice of the main graph that computes these values and no others."""
     index = Index(case.model.graph)
     return case.with_model(slice_model(case.model, index, cut(index, index.ancestors(names), names), {}))

@@ -1,4 +1,4 @@
-"""ONNX test-data folders: `test_data_set_N/input_M.pb` and `output_M.pb`."""
+"""Reads and writes ONNX's test-data layout: `model.onnx`, and `test_data_set_N/input_M.pb` and `output_M.pb`."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ from bisect_ort.graph.weights import is_external
 
 
 def numbered(folder: Path, pattern: str) -> list[Path]:
-    """The entries that match `pattern`, whose one group is a number, in that number's order."""
+    """Returns the entries of `folder` that match `pattern`, sorted by the number in its one group."""
     found = [(int(match[1]), path) for path in folder.iterdir() if (match := re.fullmatch(pattern, path.name))]
     return [path for _, path in sorted(found)]
 
@@ -29,6 +29,7 @@ def write_inputs(folder: Path, case: Case) -> None:
 
 
 def write_values(folder: Path, prefix: str, values: Feeds, optional: Collection[str] = ()) -> None:
+    """Writes each value as `PREFIX_N.pb`. Those named in `optional` are wrapped in ONNX's optional type."""
     folder.mkdir(exist_ok=True)
     for position, (name, feed) in enumerate(values.items()):
         value = feed.load()
@@ -43,9 +44,10 @@ def write_values(folder: Path, prefix: str, values: Feeds, optional: Collection[
 
 
 def read_value(path: Path, declared: list[ValueInfoProto], position: int) -> tuple[str, Value]:
-    """The value, and its own name if it has one.
+    """Reads a .pb file, and returns the name stored in it, which may be empty, and its value.
 
-    A file does not say what kind of value it holds, so the declaration of that name, or else of that position, decides.
+    The file does not say whether it holds a tensor, a sequence or an optional. The declaration with its name decides
+    that, or else the one at `position`.
     """
     data = path.read_bytes()
     by_name = {value.name: value.type.WhichOneof("value") for value in declared}
@@ -78,6 +80,7 @@ def _name_in(data: bytes, kinds: Mapping[str, str | None]) -> str:
 
 
 def read_values(folder: Path, prefix: str, declared: list[ValueInfoProto]) -> dict[str, Value]:
+    """Reads every `PREFIX_N.pb` of a folder. A value without a name takes that of the declaration at its position."""
     files = numbered(folder, rf"{prefix}_([0-9]+)\.pb")
     values = (read_value(path, declared, position) for position, path in enumerate(files))
     return {

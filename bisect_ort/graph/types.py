@@ -1,4 +1,4 @@
-"""The declared and inferred types of a model's values."""
+"""Reads, infers and edits the types and shapes of a model's values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ Dimension = int | str | None
 
 
 def inferred(model: ModelProto) -> ModelProto:
-    """The model with the value_info that ONNX can work out, or as it is if ONNX rejects it."""
+    """Returns a copy with the types that ONNX can infer, or the model itself if ONNX rejects it."""
     try:
         result = onnx.shape_inference.infer_shapes(_without_negative_sizes(model), data_prop=True)
     except Exception:  # ONNX raises several unrelated classes for a model that ORT may still load
@@ -28,7 +28,7 @@ def inferred(model: ModelProto) -> ModelProto:
 
 
 def _without_negative_sizes(model: ModelProto) -> ModelProto:
-    """Some exporters write -1 for a dynamic size. ONNX would calculate with it, and a margin of 2 would make it 1."""
+    """Returns the model with sizes of -1 left open. Exporters mean "dynamic", but ONNX would calculate with them."""
 
     def negative_in(each: ModelProto) -> list[TensorShapeProto.Dimension]:
         shapes = (tensor_type_of(value.type).shape for value in declarations_in(each.graph))
@@ -41,6 +41,7 @@ def _without_negative_sizes(model: ModelProto) -> ModelProto:
 
 
 def types_in(model: ModelProto) -> dict[str, TypeProto]:
+    """Returns the type of each value that the model declares or stores, in bodies too. Nothing is inferred."""
     types = {}
     for graph in graphs_from_the_inside(model.graph):  # an outer scope's name wins
         for tensor in graph.initializer:
@@ -50,13 +51,14 @@ def types_in(model: ModelProto) -> dict[str, TypeProto]:
 
 
 def tensor_type_of(value_type: TypeProto) -> TypeProto.Tensor:
-    """Of the tensor itself, or of the tensors in a sequence or an optional."""
+    """Returns the tensor type itself, or that of the tensors inside a sequence or an optional."""
     while (kind := value_type.WhichOneof("value")) in ("sequence_type", "optional_type"):
         value_type = getattr(value_type, kind).elem_type
     return value_type.tensor_type
 
 
 def is_known(value_type: TypeProto) -> bool:
+    """Whether a type states its element type."""
     return tensor_type_of(value_type).elem_type != TensorProto.UNDEFINED or value_type.HasField("map_type")
 
 
@@ -76,7 +78,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def shape_of(value_type: TypeProto) -> list[Dimension] | None:
-    """None if even the rank is unknown. Some exporters write -1 for a dynamic dimension."""
+    """Returns a size, a name or None for each axis, or None if the rank is unknown. A size of -1 counts as unknown."""
     tensor = tensor_type_of(value_type)
     if not tensor.HasField("shape"):
         return None
@@ -86,7 +88,7 @@ def shape_of(value_type: TypeProto) -> list[Dimension] | None:
 
 
 def type_of_feeds(feeds: Sequence[Feed], *, static: bool) -> TypeProto | None:
-    """The type that fits every one of `feeds`."""
+    """Returns a type that fits all of `feeds`, or None if none has a dtype. With `static`, equal sizes are kept."""
     dtype = next((feed.dtype for feed in feeds if feed.dtype is not None), None)
     if dtype is None:
         return None
@@ -101,6 +103,7 @@ def type_of_feeds(feeds: Sequence[Feed], *, static: bool) -> TypeProto | None:
 
 
 def fits(value_type: TypeProto, feed: Feed) -> bool:
+    """Whether the shape of `feed` agrees with the declared one. Element types are not compared."""
     declared = shape_of(value_type)
     if declared is None or feed.shape is None:
         return True
@@ -110,12 +113,12 @@ def fits(value_type: TypeProto, feed: Feed) -> bool:
 
 
 def known_types(case: Case) -> dict[str, TypeProto]:
-    """The types of a case's values: inferred where that is safe, and else as declared."""
+    """Returns the types of a case's values: inferred if that is safe, and else as declared."""
     return types_in(inferred(case.model) if case.may_infer else case.model)
 
 
 def without_computed_sizes(model: ModelProto) -> ModelProto:
-    """A copy that declares only the ranks of computed values."""
+    """Returns a copy that declares no fixed size for any computed value. Ranks and dimension names stay."""
     model = copy_of(model)
     for value in _computed_declarations(model):
         for dimension in tensor_type_of(value.type).shape.dim:
@@ -124,7 +127,7 @@ def without_computed_sizes(model: ModelProto) -> ModelProto:
 
 
 def with_refreshed_shapes(case: Case) -> Case:
-    """After sizes have changed: forgets the declared sizes of computed values, and infers them anew."""
+    """Returns the case with the sizes of its computed values inferred anew, for use after sizes have changed."""
     model = without_computed_sizes(case.model)
     types = types_in(inferred(model)) if case.may_infer else {}
     for value in _computed_declarations(model):
@@ -147,6 +150,7 @@ def is_valid(model: ModelProto) -> bool:
 
 
 def describe_type(value_type: TypeProto | None) -> str:
+    """Formats a type, as in `float32[batch,3,?]`."""
     if value_type is None or (dtype := dtype_of(value_type)) is None:
         return "unknown"
     shape = shape_of(value_type)
@@ -156,7 +160,7 @@ def describe_type(value_type: TypeProto | None) -> str:
 
 
 def frozen_inputs(case: Case) -> Case | None:
-    """The case with its inputs declared as they are fed, or None if they already are."""
+    """Returns the case with its inputs declared in the shapes that they are fed, or None if they already are."""
     model = case.draft()
     for value in model.graph.input:
         if value.type.HasField("tensor_type") and case.runs and all(value.name in run for run in case.runs):
@@ -166,7 +170,7 @@ def frozen_inputs(case: Case) -> Case | None:
 
 
 def dynamic_inputs(case: Case) -> Case | None:
-    """The case with only the ranks of its inputs declared, or None if that is so already."""
+    """Returns the case with only the ranks of its inputs declared, or None if that is so already."""
     model = case.draft()
     for value in model.graph.input:
         if all(value.name in run for run in case.runs):
@@ -176,7 +180,7 @@ def dynamic_inputs(case: Case) -> Case | None:
 
 
 def named_sizes(case: Case) -> dict[str, int]:
-    """The size of each named input dimension, if it is the same in every run."""
+    """Returns the size of each named input dimension that is the same in every run."""
     sizes: dict[str, set[int]] = {}
     for value in case.model.graph.input:
         for feed in (run[value.name] for run in case.runs if value.name in run):
@@ -187,12 +191,12 @@ def named_sizes(case: Case) -> dict[str, int]:
 
 
 def float_limits(dtype: np.dtype[Any]) -> Any:
-    """numpy's own `finfo` does not know bfloat16."""
+    """Returns the `finfo` of a float type, also for bfloat16, which numpy's own does not know."""
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def integer_limits(element_type: int) -> tuple[int, int] | None:
-    """The least and the greatest value of one of ONNX's integer types. None for any other type."""
+    """Returns the least and the greatest value of an ONNX integer type, or None for any other type."""
     if "INT" not in onnx.TensorProto.DataType.Name(element_type):
         return None
     limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(element_type))  # type: ignore[no-untyped-call]

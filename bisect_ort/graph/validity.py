@@ -1,4 +1,4 @@
-"""What is wrong with a model itself: what ONNX's checker rejects, and declarations that its values contradict."""
+"""Finds what is wrong with a model itself: what ONNX's checker rejects, and declarations that its values contradict."""
 
 import contextlib
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from bisect_ort.graph.weights import is_external
 
 
 def checker_complaint(case: Case) -> str | None:
-    """Why onnx's full checker rejects the model. What it asks only for form's sake is filled in first."""
+    """Returns why ONNX's full checker rejects the model, or None if it does not."""
     try:
         onnx.checker.check_model(_presentable(case), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -24,7 +24,10 @@ def checker_complaint(case: Case) -> str | None:
 
 
 def _presentable(case: Case) -> ModelProto:
-    """ORT needs no graph names, and no ranks for inputs and outputs. Weights that lie in a file are not read."""
+    """Returns a copy that meets the checker's demands which ORT does not share, such as graph names and ranks.
+
+    External weights are marked so that the checker does not read them.
+    """
     model = case.draft()
     for graph in graphs_in(model.graph):
         graph.name = graph.name or "graph"
@@ -45,14 +48,17 @@ def _presentable(case: Case) -> ModelProto:
 
 
 def declared_results(model: ModelProto) -> list[ValueInfoProto]:
-    """The declarations of the tensors that the main graph computes."""
+    """Returns the declarations of the tensors that the main graph computes."""
     computed = {name for node in model.graph.node for name in node.output}
     declared = {value.name: value for value in (*model.graph.value_info, *model.graph.output)}
     return [value for name, value in declared.items() if name in computed and value.type.HasField("tensor_type")]
 
 
 def without_declarations(model: ModelProto, names: set[str], *, as_outputs: bool = False) -> ModelProto:
-    """Changes `model`, so that ONNX Runtime works out the types of these values by itself."""
+    """Removes the declared types of these values from `model`, and returns it. ORT then works them out itself.
+
+    With `as_outputs`, the values also become outputs.
+    """
     keep_items(model.graph.value_info, lambda value: value.name not in names)
     for value in model.graph.output:
         if value.name in names:
@@ -64,7 +70,7 @@ def without_declarations(model: ModelProto, names: set[str], *, as_outputs: bool
 
 
 def contradictions(case: Case, record: Callable[[Case], list[Feeds] | None]) -> dict[str, tuple[str, str]]:
-    """By name, the declared and the real type of each result that is not as declared. `record` runs a case."""
+    """Runs the case through `record`, and returns the declared and the real type of each value where they differ."""
     if not (declared := declared_results(case.model)):
         return {}
     undeclared = without_declarations(case.draft(), {value.name for value in declared}, as_outputs=True)
@@ -77,7 +83,7 @@ def contradictions(case: Case, record: Callable[[Case], list[Feeds] | None]) -> 
 
 
 def contradiction(declared: TypeProto, real: Feed) -> tuple[str, str] | None:
-    """The declared and the real type in words, if they disagree."""
+    """Returns the declared and the real type as text if they disagree, and else None."""
     if real.dtype is None or real.shape is None or declared.tensor_type.elem_type == TensorProto.UNDEFINED:
         return None
     if fits(declared, real) and dtype_of(declared) == real.dtype:

@@ -1,4 +1,4 @@
-"""What can be proved about a model's values from its graph alone, whatever it is fed."""
+"""Works out what is true of a model's values for every input: their types, their shapes, and which are constant."""
 
 import copy
 from collections.abc import Callable
@@ -34,9 +34,9 @@ Evaluate = Callable[[ModelProto], dict[str, Array] | None]  # runs a model that 
 
 
 class Facts:
-    """The types and the constants of a flattened model.
+    """The types and the constants of a flattened model, on which the guards of rewrites rely.
 
-    A size or a rank is a fact only if it follows from the model's inputs, as `provable.py` works out.
+    A size or a rank is a fact only if it follows from the model's inputs. See `provable.py`.
     """
 
     def __init__(self, case: Case, *, evaluate: Evaluate | None = None) -> None:
@@ -55,7 +55,10 @@ class Facts:
 
     @classmethod
     def as_fed(cls, case: Case, *, evaluate: Evaluate | None = None) -> "Facts":
-        """What holds for the inputs of this case. A repro is often fed what the user's model has as a constant."""
+        """Returns the facts that hold for the shapes and the small integer inputs that this case is fed.
+
+        A repro often gets as an input what the user's model has as a constant.
+        """
         model = (frozen_inputs(case) or case).draft()
         for tensor in data_tensors(case):
             is_steady = tensor.is_fed and len({run[tensor.name].digest for run in case.runs if tensor.name in run}) == 1
@@ -66,24 +69,25 @@ class Facts:
 
     @property
     def has_clashing_types(self) -> bool:
-        """Whether the nodes disagree on a type even without what the file declares for inner values."""
+        """Whether the nodes disagree on a type even when the declarations of inner values are ignored."""
         model = without_claims(self._model)
         for graph in graphs_in(model.graph):
             del graph.value_info[:]
         return self._may_infer and not is_valid(model)
 
     def fork(self) -> "Facts":
-        """A copy to make nodes with, so that an attempt that is dropped uses up no names."""
+        """Returns a copy to build nodes with, so that an attempt that is dropped uses up no names."""
         other = copy.copy(self)
         other.types, other._producers = dict(self.types), dict(self._producers)
         other._names, other._constants = set(self._names), dict(self._constants)
         return other
 
     def new_name(self, wanted: str) -> str:
+        """Returns `wanted`, numbered if a value or a node has that name, and reserves it."""
         return unused_name(wanted, self._names)
 
     def learn(self, node: NodeProto, types: dict[str, TypeProto]) -> None:
-        """Takes note of a node that a rewrite has made."""
+        """Adds a node that a rewrite has made, and the types of its outputs."""
         self._producers |= dict.fromkeys(node.output, node)
         self.types |= types
 
@@ -91,16 +95,19 @@ class Facts:
         return self._producers.get(name)
 
     def stored(self, name: str) -> TensorProto | None:
-        """The initializer or the Constant's tensor, unless a caller may replace it."""
+        """Returns the initializer or Constant tensor of this name.
+
+        An input's default, which can be overridden, is None.
+        """
         node = self.producer(name)
         if node and is_constant(node) and node.attribute and node.attribute[0].HasField("t"):
             return node.attribute[0].t
         return self._tensors.get(name)
 
     def constant(self, name: str) -> Array | None:
-        """The value, if it is stored in the model or is a small tensor that is built from such values."""
+        """Returns a value that the model stores, or a small one that it computes from such values. Else None."""
         if (tensor := self.stored(name)) and is_external(tensor):
-            return self._work_out(name)  # it is mapped, and Windows cannot remove a file while a map of it is kept
+            return self._work_out(name)  # not cached: Windows cannot remove a file while it is mapped
         if name not in self._constants:
             self._constants[name] = self._work_out(name)
         return self._constants[name]
@@ -132,7 +139,7 @@ class Facts:
         return any(self.surely_holds(source, element) for source in node.input[: None if is_op(node, "Concat") else 1])
 
     def _computed(self, node: NodeProto, inputs: dict[str, Array]) -> Array:
-        """By the reference's worker if it can, since onnx.reference is slow to import."""
+        """Evaluates a node on constant inputs. `evaluate` is tried first, since onnx.reference is slow to import."""
         stored = [numpy_helper.from_array(value, name) for name, value in inputs.items()]
         graph = helper.make_graph([node], "constant", [], [ValueInfoProto(name=name) for name in node.output], stored)
         model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opset_imports)

@@ -1,4 +1,4 @@
-"""Visits a model's nested graphs, nodes, names and tensors."""
+"""Walks the nested graphs of a model, and their nodes, names and tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
-# (node position, number of the body among the node's bodies), from the main graph inwards.
+# The path to a body: for each level from the main graph inwards, the position of a node and the number of its body.
 Scope = tuple[tuple[int, int], ...]
 M = TypeVar("M", bound=Message)
 RUNTIME_DOMAIN = "com.microsoft"  # of ONNX Runtime's own operators
@@ -19,34 +19,36 @@ def copy_of(message: M) -> M:
 
 
 def replace_items(field: Any, items: Iterable[M]) -> None:
-    """Refills a repeated field, perhaps from its own items."""
+    """Replaces the contents of a repeated protobuf field. `items` may come from that field."""
     copies = [copy_of(item) for item in items]
     del field[:]
     field.extend(copies)
 
 
 def keep_items(field: Any, is_wanted: Callable[[Any], bool]) -> None:
+    """Removes the unwanted items from a repeated protobuf field."""
     for position in reversed(range(len(field))):
         if not is_wanted(field[position]):
             del field[position]
 
 
 def is_op(node: NodeProto, *op_types: str) -> bool:
+    """Whether a node is one of these operators, in ONNX's own domain."""
     return node.op_type in op_types and node.domain in ("", "ai.onnx")
 
 
 def operator_of(node: NodeProto) -> str:
-    """Its type, after its domain unless that is ONNX's own: Trilu and com.microsoft.Trilu are two operators."""
+    """Returns a node's type, after its domain unless that is ONNX's own. Trilu and com.microsoft.Trilu differ."""
     return node.op_type if is_op(node, node.op_type) else f"{node.domain}.{node.op_type}"
 
 
 def opsets_of(model: ModelProto) -> dict[str, int]:
-    """By domain. ONNX's own has two names, of which this has the empty one."""
+    """Returns the opset of each domain. ONNX's own is under "", even if the model calls it "ai.onnx"."""
     return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
 
 
 def is_constant(node: NodeProto) -> bool:
-    """ORT loads these as initializers, so they are never counted or cut."""
+    """Whether a node is a Constant. ORT loads those as initializers, so they are never counted or cut."""
     return is_op(node, "Constant")
 
 
@@ -55,6 +57,7 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
 
 
 def scopes_in(graph: GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, GraphProto]]:
+    """Yields the graph and every body inside it, each after its scope."""
     yield scope, graph
     for position, node in enumerate(graph.node):
         for number, body in enumerate(bodies_of(node)):
@@ -69,25 +72,27 @@ def graph_at(model: ModelProto, scope: Scope) -> GraphProto:
 
 
 def graphs_in(graph: GraphProto) -> Iterator[GraphProto]:
+    """Yields the graph and every body inside it, the outer ones first."""
     return (inner for _, inner in scopes_in(graph))
 
 
 def graphs_from_the_inside(graph: GraphProto) -> list[GraphProto]:
-    """Every body before the graph that holds it. Edit in this order, since replacing nodes copies their bodies."""
+    """Returns every body before the graph that holds it. Edit in this order: replacing nodes copies their bodies."""
     return list(graphs_in(graph))[::-1]
 
 
 def nodes_in_bodies(node: NodeProto) -> Iterator[NodeProto]:
-    """The nodes inside an If, a Loop or a Scan, at any depth."""
+    """Yields the nodes inside an If, a Loop or a Scan, at any depth."""
     return (inner for body in bodies_of(node) for inner in nodes_in(body))
 
 
 def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    """Yields the nodes of a graph and of its bodies, at any depth."""
     return (node for inner in graphs_in(graph) for node in inner.node)
 
 
 def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
-    """Those in local functions too."""
+    """Yields the nodes of the main graph, of the local functions, and of all their bodies."""
     yield from nodes_in(model.graph)
     for function in model.functions:
         for node in function.node:
@@ -108,18 +113,19 @@ def stored_names(graph: GraphProto) -> list[str]:
 
 
 def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
-    """The inputs that have no initializer to fall back on."""
+    """Returns the inputs that have no initializer as a default."""
     defaults = set(stored_names(model.graph))
     return [value for value in model.graph.input if value.name not in defaults]
 
 
 def defined_in(graph: GraphProto) -> set[str]:
+    """Returns the names of a graph's inputs, initializers and node outputs, without those inside its bodies."""
     produced = (name for node in graph.node for name in node.output if name)
     return {*(value.name for value in graph.input), *stored_names(graph), *produced}
 
 
 def reads_of(node: NodeProto) -> list[str]:
-    """Its inputs, and what its bodies capture from outer scopes."""
+    """Returns a node's inputs, and the values that its bodies capture from outer scopes."""
     names = [name for name in node.input if name]
     for body in bodies_of(node):
         local = defined_in(body)
@@ -133,6 +139,7 @@ def value_names(model: ModelProto) -> set[str]:
 
 
 def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
+    """Yields every tensor that a model stores, as an initializer or in an attribute."""
     for graph in graphs_in(model.graph):
         yield from graph.initializer
         for sparse in graph.sparse_initializer:
@@ -147,6 +154,7 @@ def tensors_in(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def rename_values(graph: GraphProto, new_name: Callable[[str], str]) -> None:
+    """Renames every value of a graph and its bodies in place."""
     for inner in graphs_in(graph):
         sparse = (tensor.values for tensor in inner.sparse_initializer)
         named: list[Any] = [*inner.input, *inner.output, *inner.value_info, *inner.initializer, *sparse]
@@ -158,7 +166,7 @@ def rename_values(graph: GraphProto, new_name: Callable[[str], str]) -> None:
 
 
 def rename_in_node(node: NodeProto, names: Mapping[str, str]) -> None:
-    """Its bodies follow."""
+    """Renames the inputs and outputs of a node in place, and the same values inside its bodies."""
     node.input[:] = [names.get(name, name) for name in node.input]
     node.output[:] = [names.get(name, name) for name in node.output]
     for body in bodies_of(node):
@@ -166,7 +174,7 @@ def rename_in_node(node: NodeProto, names: Mapping[str, str]) -> None:
 
 
 def unused_name(wanted: str, taken: set[str]) -> str:
-    """Also marks the name as taken."""
+    """Returns `wanted`, with a number added if it is in `taken`, and adds the result to `taken`."""
     name, number = wanted, 1
     while name in taken:
         number += 1

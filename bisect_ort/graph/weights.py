@@ -1,4 +1,4 @@
-"""Large tensors are written once, into one file that every slice refers to."""
+"""Reads, moves and saves the weights of a model. Large ones are written once, to a file that all slices share."""
 
 import contextlib
 import hashlib
@@ -22,7 +22,7 @@ INLINE_BELOW = 1024
 ALIGNMENT = 4096
 PROTOBUF_LIMIT = 2**31 - 2**24
 _CHUNK = 8 * 1024**2
-_GRAPH_TAG = ModelProto.GRAPH_FIELD_NUMBER << 3 | 2  # 2: a length comes first
+_GRAPH_TAG = ModelProto.GRAPH_FIELD_NUMBER << 3 | 2  # protobuf's wire type 2: a length, then the bytes
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -44,7 +44,7 @@ def byte_size(tensor: TensorProto) -> int:
 
 
 def extent_of(tensor: TensorProto) -> tuple[str, int, int]:
-    """The file, offset and length of an external tensor."""
+    """Returns the file, the offset and the length of an external tensor."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     return entries.get("location", ""), int(entries.get("offset", 0)), int(entries.get("length", byte_size(tensor)))
 
@@ -101,7 +101,7 @@ def _pad(file: BinaryIO) -> int:
 
 
 def _raw_bytes(tensor: TensorProto) -> bytes:
-    """Empty for strings, and for a malformed tensor, which may be the very fault."""
+    """Returns a tensor's data as raw bytes, or b"" if it holds strings or is malformed, which may be the fault."""
     data = tensor.raw_data
     if not data and tensor.data_type != TensorProto.STRING:
         with contextlib.suppress(ValueError, TypeError, KeyError):
@@ -110,6 +110,7 @@ def _raw_bytes(tensor: TensorProto) -> bytes:
 
 
 def inlined(model: ModelProto, folder: Path) -> ModelProto:
+    """Returns a copy that holds its external data itself."""
     whole = copy_of(model)
     for tensor in filter(is_external, tensors_in(whole)):
         _inline(tensor, folder)
@@ -117,7 +118,7 @@ def inlined(model: ModelProto, folder: Path) -> ModelProto:
 
 
 def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
-    """A large tensor is mapped, so taking a corner of it reads only that corner."""
+    """Returns a tensor as an array. External data is memory-mapped, so only the part that is used gets read."""
     if not is_external(tensor):
         return numpy_helper.to_array(tensor)
     if bits_per_element(tensor.data_type) >= 8:
@@ -130,7 +131,7 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
 
 
 def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
-    """One file, unless it is a compiled context, or protobuf's limit of 2 GB forces a second."""
+    """Saves a model as one file. Context files lie beside it, and so do the weights if they exceed 2 GB."""
     copy_context_files(model, folder, path.parent)
     if _is_too_large(model):
         repack(model := copy_of(model), folder, path.with_name(path.name + ".data"))
@@ -140,10 +141,11 @@ def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
 
 
 def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *, has_external_data: bool) -> None:
-    """For a model that is going to be renamed, and to share a folder with others.
+    """Saves a model that the user may rename and put into a folder with others.
 
-    A model finds its weights by their file's name, and takes whatever bytes are there. So that name is the user's own
-    with a digest of the weights: two models called model.onnx, or a fixed one and its original, never mix them up.
+    A model finds its external weights by their file's name, and takes whatever bytes are there. So that name is the
+    user's own plus a digest of the weights: two models called model.onnx, or a fixed one and its original, never mix
+    them up.
     """
     if not (has_external_data or _is_too_large(model)):
         save_self_contained(model, folder, path)
@@ -168,9 +170,9 @@ def _is_too_large(model: ModelProto) -> bool:
 
 
 def _write_piece_by_piece(model: ModelProto, folder: Path, path: Path) -> None:
-    """Holds one weight at a time, where serializing the whole would hold three copies of them all.
+    """Writes a model as one file with one weight in memory at a time. Serializing it whole takes three copies.
 
-    A message is its fields one after the other, so only the graph's length must be known beforehand.
+    A protobuf message is its fields one after the other, so only the graph's length must be known beforehand.
     """
     rest = copy_of(model)
     rest.graph.ClearField("initializer")
@@ -184,7 +186,7 @@ def _write_piece_by_piece(model: ModelProto, folder: Path, path: Path) -> None:
             yield inlined(ModelProto(graph=GraphProto(initializer=[tensor])), folder).graph
 
     length = sum(piece.ByteSize() for piece in pieces())
-    groups = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]  # a varint's
+    groups = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]  # of a varint
     with path.open("wb") as file:
         file.write(rest.SerializeToString(deterministic=True))
         file.write(bytes([_GRAPH_TAG, *(group | 0x80 for group in groups[:-1]), groups[-1]]))

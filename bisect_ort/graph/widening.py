@@ -29,15 +29,17 @@ _FLOAT_BYTES: dict[int, int] = {
 
 
 def half_values(types: Mapping[str, TypeProto]) -> set[str]:
+    """Returns the names of the float16 values."""
     return {name for name, value_type in types.items() if value_type.tensor_type.elem_type == TensorProto.FLOAT16}
 
 
 def widened(
     model: ModelProto, halves: set[str], is_chosen: Callable[[NodeProto], bool]
 ) -> tuple[ModelProto, dict[str, str]]:
-    """The model, and for each float16 value that a chosen node gives, the name of its float32 form.
+    """Returns a copy that computes the chosen nodes in float32, and the float32 name of each of their outputs.
 
-    `model` is flattened, and `halves` has the names of its float16 values.
+    No float16 value remains between two chosen nodes, and the weights stay as they are. `model` must be flattened, and
+    `halves` has the names of its float16 values.
     """
     model, originals, wide_names = copy_of(model), value_names(model), dict[str, str]()
     taken = originals | {node.name for node in nodes_in(model.graph)}
@@ -66,7 +68,7 @@ def widened(
 def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
     """Lets a widened node read the wide result of another, since the narrow type between them may overflow.
 
-    `originals` has the names of the values that were there before. Only casts that widening has made are passed by.
+    `originals` has the names from before widening, so that only the casts which widening has added are bypassed.
     """
     index, wide_for, narrow = Index(graph), {}, set()
     for cast in (node for node in graph.node if is_op(node, "Cast") and node.output[0] not in originals):
@@ -83,7 +85,7 @@ def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
 
 
 def _is_undone(first: NodeProto, second: NodeProto) -> bool:
-    """Whether one node casts to a float type, and the other to a wider one."""
+    """Whether `first` casts to a float type, and `second` to a wider one."""
     sizes = [_FLOAT_BYTES.get(each.i, 0) for node in (first, second) for each in node.attribute if each.name == "to"]
     return is_op(first, "Cast") and len(sizes) == 2 and 0 < sizes[0] < sizes[1]
 
@@ -93,6 +95,7 @@ def _cast(source: str, result: str, to: int, taken: set[str]) -> NodeProto:
 
 
 def widen_attributes(node: NodeProto) -> None:
+    """Changes float16 to float32 in the attributes that set the type of a node's output."""
     for attribute in node.attribute:
         if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
             attribute.i = TensorProto.FLOAT

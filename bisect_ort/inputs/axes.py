@@ -1,4 +1,4 @@
-"""What a graph says about the dynamic axes of its inputs: what each is for, and the sizes that some must have."""
+"""Guesses from a graph what each dynamic axis of its inputs is for, and finds the sizes that weights require."""
 
 import ast
 import operator
@@ -45,10 +45,11 @@ class Axis:
     position: int
     name: str | None  # of its dimension; it may be an expression such as `past + 1`
     role: Role
-    needed: int | None  # the size that a weight calls for
+    needed: int | None  # the size that a weight requires, if any
 
 
 def dynamic_axes(model: ModelProto) -> list[Axis]:
+    """Returns the dynamic axes of the model's required inputs."""
     readers: dict[str, list[NodeProto]] = {}
     for node in nodes_in(model.graph):
         for name in node.input:
@@ -68,7 +69,7 @@ def dynamic_axes(model: ModelProto) -> list[Axis]:
 
 
 def _is_cache(value: ValueInfoProto, readers: list[NodeProto], model: ModelProto) -> bool:
-    """By its name, or because the model returns it with something appended."""
+    """Whether an input is a decoder's cache: it is named like one, or the model returns it with something appended."""
     dtype = dtype_of(value.type)
     if dtype is None or not is_float(dtype) or len(shape_of(value.type) or []) < 3:
         return False
@@ -116,7 +117,10 @@ def _needed_sizes(
     weights: Mapping[str, list[int]],
     depth: int = 8,
 ) -> dict[int, int]:
-    """Follows an input to its first weights. `order` says which of its axes each axis of `name` is."""
+    """Follows a value to the first weights that it meets, and returns the sizes that they require, by input axis.
+
+    `order` has, for each axis of `name`, the axis of the model's input that it came from.
+    """
     needed: dict[int, int] = {}
     for node in readers.get(name, []) if depth and order else []:
         weight = next((weights[other] for other in node.input if other in weights), [])
@@ -134,7 +138,7 @@ def _needed_sizes(
 
 
 def _sizes_for(node: NodeProto, weight: list[int]) -> dict[int, int]:
-    """The sizes that a node's data must have to go with its weight, by axis."""
+    """Returns the sizes that a node's data must have to go with its weight, by axis."""
     op_type = node.op_type
     if op_type in ("Conv", "ConvInteger") and len(weight) > 2:
         return {1: weight[1] * attribute_of(node, "group", [1])[0]}
@@ -152,7 +156,7 @@ def _sizes_for(node: NodeProto, weight: list[int]) -> dict[int, int]:
 
 
 def evaluate(expression: str, sizes: Mapping[str, int]) -> int | None:
-    """The value of a dimension such as `past + 1` or `2*s0`. None for a plain name, or if a name in it is unknown."""
+    """Computes a dimension such as `past + 1` or `2*s0`. Returns None for a plain name, or if a name is unknown."""
 
     def value_of(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):

@@ -1,4 +1,4 @@
-"""Reads a runtime's complaint about generated inputs, and proposes others."""
+"""Reads the error with which a runtime rejects generated inputs, and proposes other inputs."""
 
 import itertools
 import math
@@ -32,13 +32,14 @@ class Complaint:
     """What a failure on generated inputs says about them."""
 
     failure: Failure
-    identity: tuple[str | None, ...]  # the same for the same complaint about other sizes
+    identity: tuple[str | None, ...]  # equal for two errors that differ only in their numbers
     progress: int  # how far into the model the run got, as far as the message tells
     inputs: list[str]  # the generated ones that the failing node depends on
     numbers: list[int]  # the sizes that it mentions, and those of that node's weights
 
 
 def read_complaint(maker: Maker, failure: Failure) -> Complaint:
+    """Finds the node that an error names, the generated inputs that it depends on, and the sizes involved."""
     cause, index = parse_message(failure.message), Index(maker.model.graph)
     identity = (failure.kind, cause.op_type, cause.node_name, re.sub(r"\d+", "", cause.sentence))
     nodes = [
@@ -57,7 +58,10 @@ def read_complaint(maker: Maker, failure: Failure) -> Complaint:
 
 
 def _numbers_in(sentence: str) -> list[int]:
-    """Each number, and the elements of each shape, since a Reshape compares those. Conditions in C++ are skipped."""
+    """Returns the numbers in an error, and the element count of each shape, which is what a Reshape compares.
+
+    The C++ condition that ORT prints before its message is skipped.
+    """
     sentence = sentence.rpartition("was false.")[2]
     shapes = [re.findall(r"-?\d+", shape) for shape in re.findall(r"[{\[]([-\d, ]+)[}\]]", sentence)]
     elements = [abs(math.prod(int(size[:12]) for size in shape)) for shape in shapes]
@@ -65,7 +69,7 @@ def _numbers_in(sentence: str) -> list[int]:
 
 
 def repairs(maker: Maker, recipe: Recipe, complaint: Complaint) -> Iterator[Recipe]:
-    """Other recipes, the most likely first."""
+    """Yields other recipes that may avoid the error, the most likely first."""
     groups = maker.groups(complaint.inputs)
     other_values = [replace(recipe, values=values) for values in ("low", "ones")]
     is_about_values = complaint.failure.kind != "error" or re.search(
@@ -86,7 +90,10 @@ def repairs(maker: Maker, recipe: Recipe, complaint: Complaint) -> Iterator[Reci
 
 
 def _sizes_that_fit(recipe: Recipe, groups: list[list[Axis]], numbers: list[int]) -> Iterator[tuple[list[Axis], int]]:
-    """If a node got one number and wanted another, an axis may have to change by the same step or the same factor."""
+    """Yields groups of axes with a new size for each, the most likely first.
+
+    If a node got one number and wanted another, an axis may have to change by the same step or the same factor.
+    """
     pairs = list(itertools.permutations([number for number in dict.fromkeys(numbers) if number > 1][:8], 2))
     votes = Counter[tuple[int, int]]()
     for number, group in enumerate(groups):
@@ -107,7 +114,7 @@ def _sizes_that_fit(recipe: Recipe, groups: list[list[Axis]], numbers: list[int]
 
 
 def what_to_give(maker: Maker, complaint: Complaint) -> str | None:
-    """Advice for a user whose model took none of the recipes. None if no size is left to choose."""
+    """Tells the user which sizes to give when the model took no recipe. Returns None if no size is left to choose."""
     axes = [axis for axis in maker.free_axes if axis.input in complaint.inputs]
     axes = [axis for axis in axes if axis.role != "batch" and not axis.needed] or axes
     if not axes:

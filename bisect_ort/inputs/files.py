@@ -23,12 +23,17 @@ MAX_JSON_BYTES = 256 * 1024**2
 
 
 class Run(NamedTuple):
+    """The inputs of one run, and the outputs that its test data expects."""
+
     inputs: Values
-    outputs: Values  # expected
+    outputs: Values
 
 
 def read_runs(model: ModelProto, sources: Sequence[InputSource], notice: Notice) -> list[Run]:
-    """Several sources make up one run, until one gives an input again. That starts the next run."""
+    """Reads the sources, and returns their runs.
+
+    Sources add up to one run until one of them gives an input again, which starts the next run.
+    """
     runs: list[Run] = []
     for source in sources:
         given = len(runs[-1].inputs) if runs else 0
@@ -42,7 +47,10 @@ def read_runs(model: ModelProto, sources: Sequence[InputSource], notice: Notice)
 
 
 def split_source(source: str) -> tuple[str | None, Path]:
-    """`NAME=FILE` or `FILE`. Both may hold an equals sign, so the reading that names a file wins."""
+    """Splits `NAME=FILE`, or returns None and the path for `FILE`.
+
+    Both parts may contain an equals sign, so the reading that names an existing file wins.
+    """
     if "=" not in source or Path(source).exists():
         return None, Path(source)
     readings = [(source[:at], Path(source[at + 1 :])) for at, letter in enumerate(source) if letter == "="]
@@ -50,6 +58,7 @@ def split_source(source: str) -> tuple[str | None, Path]:
 
 
 def _read(model: ModelProto, source: InputSource, given: int, notice: Notice) -> Iterator[Run | Values]:
+    """Yields the runs in one source. `given` is the number of inputs that the current run has so far."""
     if isinstance(source, Mapping):
         yield by_name(model, source, "the table of inputs", notice)
         return
@@ -82,7 +91,7 @@ def _read_lone_array(path: Path, name: str | None, model: ModelProto, notice: No
 
 
 def _named(model: ModelProto, values: Values, path: Path, notice: Notice, *, by_the_user: bool) -> Values:
-    """A name that the user typed is not second-guessed, apart from TensorFlow's `:0`."""
+    """Matches `values` with the model's inputs. A name that the user typed must be exact, apart from a `:0`."""
     names = [value.name for value in model.graph.input]
     for name in values if by_the_user else ():
         if f"{name}:0" not in names:
@@ -91,7 +100,10 @@ def _named(model: ModelProto, values: Values, path: Path, notice: Notice, *, by_
 
 
 def _read_lone_tensor(path: Path, name: str | None, model: ModelProto, given: int, notice: Notice) -> Values:
-    """By the name that the user gave, the tensor's own name, the number in the file's name, or else in order."""
+    """Reads one .pb file, and decides which input it is.
+
+    That goes by the name that the user gave, the tensor's own name, the number in the file's name, or else by order.
+    """
     declared = required_inputs(model)
     if name is not None:
         wanted = [value for value in declared if value.name in (name, f"{name}:0")]
@@ -134,7 +146,11 @@ def _read_folder(folder: Path, model: ModelProto, notice: Notice) -> list[Run]:
 def _read_test_data(
     folder: Path, prefix: str, ordered: list[ValueInfoProto], known: list[ValueInfoProto], notice: Notice
 ) -> Values:
-    """By the tensors' names if the model has them all, and else by position, as ONNX's own test runner does."""
+    """Reads the `PREFIX_N.pb` files of a folder.
+
+    They are matched by their tensors' names if the model has them all, and else by position, as ONNX's test runner
+    does.
+    """
     files = {path: int(path.stem.rpartition("_")[2]) for path in test_data.numbered(folder, rf"{prefix}_([0-9]+)\.pb")}
     tensors = {path: test_data.read_value(path, ordered, position) for path, position in files.items()}
     names, own_names = {value.name for value in known}, [name for name, _ in tensors.values()]
@@ -175,7 +191,7 @@ def _read_numpy(path: Path, name: str) -> Values:
 
 
 def read_json(path: Path, object_pairs_hook: Any = None) -> Any:
-    """Takes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Reads a JSON file in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise BadInputError(f"{path} is over 256 MB, which is the limit for JSON.")

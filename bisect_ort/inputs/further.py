@@ -1,4 +1,4 @@
-"""Further inputs for a model that has accepted some, to reach what those did not."""
+"""Varies inputs that a model has accepted, to reach more of it: a batch, a filled cache, the other branch of an If."""
 
 import re
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def with_batch_of_two(maker: Maker, recipe: Recipe) -> Recipe | None:
+    """Returns the recipe with a batch size of two, or None if the batch is fixed or already larger than one."""
     axes = [axis for axis in maker.with_role("batch") if not axis.needed]
     if not axes or any(recipe.size(axis) > 1 for axis in axes):
         return None
@@ -26,17 +27,21 @@ def with_batch_of_two(maker: Maker, recipe: Recipe) -> Recipe | None:
 
 
 def with_empty_cache(maker: Maker, recipe: Recipe) -> Recipe | None:
+    """Returns the recipe with no past tokens, or None if it has none to remove."""
     axes = [axis for axis in maker.with_role("past") if recipe.size(axis)]
     return maker.resized(recipe, dict.fromkeys(axes, 0)) if axes else None
 
 
 def with_filled_cache(maker: Maker, recipe: Recipe) -> Recipe:
-    """A cache of random values, for a decoder that cannot fill its own."""
+    """Returns the recipe with a cache of random values and one new token, for a decoder that cannot fill its own."""
     return _with_one_new_token(maker, maker.resized(recipe, dict.fromkeys(maker.with_role("past"), CACHED_TOKENS)))
 
 
 def next_step(maker: Maker, recipe: Recipe, outputs: Feeds) -> Recipe | None:
-    """One more token, with the `present` values of the step before as its `past`."""
+    """Returns the recipe for a decoder's next token, with the `present` values in `outputs` as its `past`.
+
+    Returns None if the outputs cannot be paired with the cache inputs.
+    """
     pairs = _past_and_present(maker, outputs)
     if not pairs:
         return None
@@ -51,7 +56,11 @@ def _with_one_new_token(maker: Maker, recipe: Recipe) -> Recipe:
 
 
 def _past_and_present(maker: Maker, outputs: Feeds) -> dict[str, str]:
-    """Pairs by a Concat that extends the cache, by name, or in order among the outputs of its rank and type."""
+    """Returns the output that continues each cache input.
+
+    They are paired by a Concat that extends the cache, by name, or else in order among the outputs of that rank and
+    type.
+    """
     caches = list(dict.fromkeys(axis.input for axis in maker.with_role("past")))
 
     def fits(past: str, present: str) -> bool:
@@ -73,7 +82,10 @@ def _past_and_present(maker: Maker, outputs: Feeds) -> dict[str, str]:
 def steering_the_other_way(
     maker: Maker, recipe: Recipe, graph: GraphProto, owner: NodeProto
 ) -> Iterator[tuple[str, Recipe]]:
-    """Changes to the inputs that the condition of an If, or the count of a loop, depends on, each with its name."""
+    """Yields recipes that may make `owner` take its other branch or loop differently, each after a description.
+
+    They change the inputs that the condition of the If, or the trip count of the loop, depends on.
+    """
     by_value, by_shape, thresholds = _what_steers(graph, owner)
     feeds = maker.make(recipe)
     for name in sorted(by_value.intersection(maker.generated), key=lambda name: (feeds[name].nbytes, name)):
@@ -90,7 +102,10 @@ def steering_the_other_way(
 
 
 def _what_steers(graph: GraphProto, owner: NodeProto) -> tuple[set[str], set[str], list[float]]:
-    """The values whose elements decide, those whose shapes do, and the constants that they are compared with."""
+    """Traces the condition of `owner` back to its sources.
+
+    Returns the values whose elements decide it, those whose shapes do, and up to two constants that are compared with.
+    """
     producers = {name: node for node in nodes_in(graph) for name in node.output}
     tensors = {tensor.name: tensor for inner in graphs_in(graph) for tensor in inner.initializer}
     tensors |= {node.output[0]: node.attribute[0].t for node in nodes_in(graph) if is_constant(node) and node.attribute}
@@ -116,11 +131,12 @@ def _what_steers(graph: GraphProto, owner: NodeProto) -> tuple[set[str], set[str
 
 
 def _other_values(array: Array, thresholds: list[float]) -> Iterator[tuple[str, Value]]:
+    """Yields arrays filled with a number at or near a threshold, each after a description."""
     if array.dtype == bool:
         numbers: list[float] = [True, False]
     else:
         numbers = [threshold + step for threshold in thresholds for step in (0, 1, -1)] + [1, 0]
-        numbers += [threshold / 2 for threshold in thresholds]  # as the lower of two sample rates is
+        numbers += [threshold / 2 for threshold in thresholds]  # such as 8000 Hz, where a model tests for 16000
         numbers = [int(number) if array.dtype.kind in "iu" else number for number in numbers]
     for number in dict.fromkeys(numbers):
         with np.errstate(all="ignore"):

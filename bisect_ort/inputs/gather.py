@@ -21,6 +21,8 @@ SHAPES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Inputs:
+    """The complete inputs of every run, and the names of those that were generated."""
+
     runs: list[Feeds]
     generated: list[str]
     expected: list[Feeds]  # for each run, the outputs that its test data holds
@@ -30,6 +32,7 @@ class Inputs:
 def gather_inputs(
     model: ModelProto, sources: Sequence[InputSource], steering: Steering, notice: Callable[[str], None]
 ) -> Inputs:
+    """Reads the user's inputs, converts them to the model's types, and generates the missing ones."""
     declared = {value.name: value for value in model.graph.input}
     _check_steering(declared, steering)
     runs: list[Feeds] = []
@@ -75,6 +78,7 @@ def _require_fit(value: ValueInfoProto, shape: tuple[int, ...]) -> None:
 
 
 def _conform(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> Value:
+    """Converts what the user gave to the input's declared type, and checks its shape."""
     if raw is None and value.type.HasField("optional_type"):
         return None
     if is_sequence(value.type):
@@ -117,7 +121,7 @@ def _convert(raw: Any, value: ValueInfoProto, notice: Callable[[str], None]) -> 
 
 
 def _convert_safely(array: Array, wanted: np.dtype[Any]) -> Array | None:
-    """Floats may be rounded. Nothing may overflow, and whole numbers must stay what they are."""
+    """Converts an array, or returns None if a value would overflow or an integer would change. Floats may round."""
     if wanted.kind == "O" or array.dtype.kind in "OSUcmM" or array.dtype.name.startswith("void"):
         return None
     with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
-"""Makes up seeded values for inputs, and a first guess at their sizes.
+"""Generates seeded values for inputs, and a first guess at their sizes.
 
-The first guess must not change: a journal is resumed only with the inputs that it was written with.
+The first guess must not change between releases: a journal is resumed only with the inputs that it was written with.
 """
 
 import math
@@ -24,21 +24,26 @@ PASS_VALUES_ON = {"Cast", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Flatte
 
 
 class CannotGenerateError(BadInputError):
-    """Matters only if the session can be created."""
+    """An input cannot be generated. That is reported only if the model does not already fail to load."""
 
 
 @dataclass(frozen=True)
 class Steering:
+    """The user's settings for generated inputs: --shape, --dim, --seed and --free-dim."""
+
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dimensions: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
-    overrides: Mapping[str, int] = field(default_factory=dict)  # the session's; the model need not have them
+    overrides: Mapping[str, int] = field(default_factory=dict)  # from --free-dim; the model need not have them
 
 
 def generate_inputs(
     model: ModelProto, wanted: Sequence[ValueInfoProto], steering: Steering, given: Mapping[str, Value]
 ) -> dict[str, Value]:
-    """A named dimension gets one size everywhere: the user's, else the one that a given shape implies."""
+    """Generates a value for each of the `wanted` inputs.
+
+    A named dimension has one size everywhere: the one that the user set, else that of a given shape, else a guess.
+    """
     sizes: dict[str, int] = {}
     for value in model.graph.input:
         array = given.get(value.name)
@@ -60,7 +65,7 @@ def generate_inputs(
 
 
 def stand_in(name: str, value_type: TypeProto) -> Value:
-    """For a cut whose real value cannot be had."""
+    """Makes up a value of this type, for a cut whose real value cannot be computed."""
     value = ValueInfoProto(name=name, type=value_type)
     shape = tuple(size if isinstance(size, int) else 1 for size in shape_of(value_type) or [])
     array = _array(value, shape, np.random.default_rng(0), 1, 1)
@@ -94,7 +99,7 @@ def _guess_size(name: str, axis: int, rank: int) -> int:
 
 
 def _index_limits(model: ModelProto) -> dict[str, int]:
-    """For each value that is used as an index, the size of the smallest table that it looks into."""
+    """Returns, for each value that is used as an index, the size of the smallest table that it indexes."""
     types, limits = types_in(model), dict[str, int]()
     for node in reversed(list(nodes_in(model.graph))):
         found: dict[str, Dimension] = {}
@@ -111,6 +116,10 @@ def _index_limits(model: ModelProto) -> dict[str, int]:
 def _array(
     value: ValueInfoProto, shape: tuple[int, ...], random: np.random.Generator, limit: int | None, length: int
 ) -> Array:
+    """Generates an array whose values suit the input's name and type.
+
+    `limit` bounds an index, and `length` is the value for an input that holds lengths.
+    """
     name, dtype = value.name.lower(), dtype_of(value.type)
     if dtype is None:
         raise CannotGenerateError(

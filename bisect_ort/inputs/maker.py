@@ -1,4 +1,4 @@
-"""Makes the missing inputs of one run, in any sizes and with any of a few kinds of values."""
+"""Generates the missing inputs of one run from a recipe, which gives their sizes and the kind of their values."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -36,7 +36,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Maker:
-    """One run's inputs: those that the user gave, and a first guess at the others."""
+    """Makes the inputs of one run, from those that the user gave and a first guess at the others."""
 
     model: ModelProto
     steering: Steering
@@ -45,6 +45,7 @@ class Maker:
 
     @cached_property
     def generated(self) -> list[str]:
+        """The names of the inputs that the user did not give."""
         return [value.name for value in required_inputs(self.model) if value.name not in self.given]
 
     @cached_property
@@ -53,7 +54,7 @@ class Maker:
 
     @cached_property
     def free_axes(self) -> list[Axis]:
-        """Those whose size the user has not set, directly or through another input."""
+        """The dynamic axes whose size the user has not set, directly or through another input."""
         is_set = {*self.given, *self.steering.shapes}
         names = {*self.steering.dimensions, *self.steering.overrides}
         names |= {axis.name for axis in self.axes if axis.input in is_set and axis.name}
@@ -70,7 +71,7 @@ class Maker:
         return Recipe({name: feed.shape for name, feed in self.first_guess.items() if feed.shape is not None})
 
     def informed_recipe(self) -> Recipe:
-        """The first guess, corrected by what the graph says."""
+        """Returns the first guess, corrected by the given inputs and by the sizes that weights require."""
         sizes = dict.fromkeys(self.with_role("past"), 0)
         for role in ("batch", "past", "tokens"):  # torch's exporter gives each input's axis a name of its own
             given = [axis for axis in self.axes if axis.role == role and axis not in self.free_axes]
@@ -82,7 +83,7 @@ class Maker:
         return self.resized(self.first_recipe, sizes)
 
     def resized(self, recipe: Recipe, sizes: Mapping[Axis, int]) -> Recipe:
-        """Changes these axes, and those whose size follows from others."""
+        """Returns the recipe with these sizes, and with the axes updated whose size follows from others."""
         recipe = _with_sizes(recipe, sizes)
         named = {axis.name: recipe.size(axis) for axis in self.axes if axis.name}
         derived = {}
@@ -94,6 +95,7 @@ class Maker:
         return _with_sizes(recipe, derived)
 
     def make(self, recipe: Recipe) -> Feeds:
+        """Returns all inputs of the run: the given ones, and those that `recipe` describes."""
         wanted = [value for value in required_inputs(self.model) if value.name in self.generated]
         steering = replace(self.steering, shapes={**self.steering.shapes, **recipe.shapes})
         values = generate_inputs(self.model, wanted, steering, self.given)
@@ -105,6 +107,10 @@ class Maker:
         return {name: Feed.of(merged[name]) for name in self.first_guess}
 
     def _adapted(self, name: str, array: Array, recipe: Recipe, past: int) -> Array:
+        """Adapts a generated array to the recipe's kind of values and to a cache of `past` tokens.
+
+        Divisors lose zeros.
+        """
         lowered, is_integer = name.lower(), array.dtype.kind in "iu"
         if array.dtype == bool and "cache" in lowered:
             return np.full_like(array, past > 0)
@@ -131,7 +137,7 @@ class Maker:
         return names
 
     def groups(self, inputs: Collection[str]) -> list[list[Axis]]:
-        """The free axes of these inputs that may have to change together: by name, then by role, then alone."""
+        """Returns groups of these inputs' free axes that may have to change together: by name, by role, then alone."""
         own = [axis for axis in self.free_axes if axis.input in inputs and not axis.needed]
         own.sort(key=lambda axis: axis.role == "batch")
         by_name = [[other for other in self.free_axes if other.name == axis.name] for axis in own if axis.name]

@@ -1,4 +1,4 @@
-"""Decides which of the user's arrays is which input, and says how."""
+"""Decides which of the user's arrays is which input, and tells the user unless the names agree."""
 
 import difflib
 import itertools
@@ -22,7 +22,7 @@ _MOST_INPUTS_TO_PLACE = 16
 
 
 def by_name(model: ModelProto, arrays: Mapping[str, Any], source: str, notice: Notice) -> Values:
-    """Matches the arrays of one file or table. Those that the model has no use for are left out."""
+    """Returns the arrays of one file or table under the names of their inputs. Surplus arrays are left out."""
     names, required = [value.name for value in model.graph.input], required_inputs(model)
     matched = {key: name for key in arrays if (name := _input_called(key, names))}
     if not matched and arrays and all(_NUMBERED.fullmatch(key) for key in arrays):
@@ -48,18 +48,22 @@ def by_name(model: ModelProto, arrays: Mapping[str, Any], source: str, notice: N
 
 
 def _input_called(key: str, names: Sequence[str]) -> str | None:
-    """TensorFlow's names end in `:0`, which people leave out and Windows allows in no file name."""
+    """Returns the input that `key` names, with or without TensorFlow's `:0`, which no Windows file name can hold."""
     return next((name for name in (key, f"{key}:0", key.removesuffix(":0")) if name in names), None)
 
 
 def _misspelt(key: str, missing: Sequence[str]) -> str | None:
-    """An array that is ignored while its input is generated would make the run say nothing about the user's data."""
+    """Returns the missing input that `key` was probably meant to name, if any.
+
+    To ignore that array and generate the input would test nothing of the user's data.
+    """
     close = difflib.get_close_matches(key.lower(), [name.lower() for name in missing], 1)
     is_part = (name for name in missing if key.lower() in re.split(r"[\W_]", name.lower()))
     return next((name for name in missing if [name.lower()] == close), next(is_part, None))
 
 
 def _in_order(required: Sequence[ValueInfoProto], arrays: Mapping[str, Any], source: str, notice: Notice) -> Values:
+    """Matches numbered arrays, such as numpy's `arr_0`, with the inputs by position."""
     numbers = {key: int(re.sub(r"\D", "", key)) for key in arrays}
     keys = sorted(arrays, key=numbers.__getitem__)
     if len(keys) >= len(required):
@@ -74,7 +78,7 @@ def _in_order(required: Sequence[ValueInfoProto], arrays: Mapping[str, Any], sou
 
 
 def _only_way_to_place(arrays: list[Any], required: Sequence[ValueInfoProto], source: str) -> list[ValueInfoProto]:
-    """For fewer arrays than inputs: the inputs, in order, that their shapes and types allow."""
+    """Returns the inputs for fewer arrays than the model takes, if their order, shapes and types allow one choice."""
     choices = itertools.combinations(required[:_MOST_INPUTS_TO_PLACE], len(arrays))
     ways = [way for way in choices if all(map(_could_be, arrays, way))]
     if len(ways) != 1:

@@ -1,4 +1,4 @@
-"""Inputs that differ a little from given ones, to show that a repaired model does not pass only on those."""
+"""Makes inputs that differ a little from given ones, to show that a repaired model does not pass only on those."""
 
 import itertools
 import math
@@ -17,7 +17,10 @@ _LARGEST_SETTING = 8  # elements; a float tensor that small is often scales or b
 
 
 def with_other_values(feeds: Feeds) -> Feeds | None:
-    """Each float is moved towards zero by up to a half. Integers stay, since they are mostly indices and masks."""
+    """Returns the inputs with floats moved towards zero by up to a half, or None if that changes nothing.
+
+    Integers stay, since they are mostly indices and masks. So do small float tensors, if there are larger ones.
+    """
     random, moved = np.random.default_rng(0), {}
     floats = {
         name: feed
@@ -34,14 +37,17 @@ def with_other_values(feeds: Feeds) -> Feeds | None:
 
 
 def with_other_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, list[Feeds]]]:
-    """For the first dynamic dimensions that are not named in `fixed`: its name, and candidates with another size."""
+    """Yields the first few dynamic dimensions that are not in `fixed`, each as its name and inputs of other sizes."""
     for name, size, axes in itertools.islice(_dimensions(model, feeds, fixed), MOST_DIMENSIONS):
         sizes = [size - 1, size // 2] if size > 2 else [size + 1, 2 * size]
         yield name, [_resized(feeds, axes, each) for each in dict.fromkeys(sizes)]
 
 
 def with_telling_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, Feeds]]:
-    """Each dynamic dimension as odd if it is even and the other way round, as one and as zero. With name and size."""
+    """Yields inputs in which one dynamic dimension has the other parity, is one, or is zero.
+
+    Each comes after the name and the new size of that dimension.
+    """
     for name, size, axes in _dimensions(model, feeds, fixed):
         for other in dict.fromkeys([size - 1 if size > 2 else size + 1, 1, 0]):
             if other != size:
@@ -49,7 +55,7 @@ def with_telling_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -
 
 
 def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, list[Axis]]]:
-    """The name, the present size and the axes of each."""
+    """Yields each dimension that can be resized, as its name, its present size and its axes."""
     groups: dict[object, list[Axis]] = {}
     for axis in dynamic_axes(model):
         shape = feeds[axis.input].shape if axis.input in feeds else None

@@ -7,10 +7,11 @@ from bisect_ort.graph.types import is_float
 
 
 def resized(array: Array, axis: int, size: int) -> Array:
-    """Cut off, or continued with rows that differ from the given ones, since equal rows hide that a node mixes them.
+    """Returns the array cropped or extended to `size` along one axis.
 
-    The new rows stay in the range of the old: floats are moved towards zero, and integers change places within their
-    row. Flags are only repeated, so that a mask stays one.
+    New rows differ from the given ones, since equal rows would hide that a node mixes them up. They stay in the old
+    range: floats are moved towards zero, and integers are rotated within their row. Flags are only repeated, so that a
+    mask stays a mask.
     """
     if not array.size:
         return np.ones((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)

@@ -1,4 +1,4 @@
-"""From settings back to a command line that a user can paste."""
+"""Turns settings back into a command line that a user can paste."""
 
 import os
 import re
@@ -14,17 +14,18 @@ from bisect_ort.settings.pyproject import load_settings
 from bisect_ort.units import from_here
 
 # A limit counts the trials that a resumed run replays, so it would end that run at the same point.
-# The run goes on to a fix, which needs the diagnosis.
+# --no-diagnose is left out because the resumed run goes on to a fix, which needs the diagnosis.
 _NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials", "diagnose")
 _READ_BY_A_SHELL = re.compile(r"[&|<>^();{}'@#]")  # by cmd or PowerShell, outside quotation marks
 
 
 def as_typed(words: Sequence[str]) -> str:
+    """Joins words into a command line, quoted for this system's shell."""
     return " ".join(map(_for_windows, words)) if os.name == "nt" else shlex.join(words)
 
 
 def _for_windows(word: str) -> str:
-    """Python quotes a word only for a space in it, so one is lent."""
+    """Quotes a word for cmd and PowerShell. `list2cmdline` quotes only for a space, so one is added and removed."""
     if _READ_BY_A_SHELL.search(word):
         return subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1)
     return subprocess.list2cmdline([word])
@@ -36,7 +37,7 @@ def _as_argument(path: Path) -> str:
 
 
 def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
-    """None if inputs or the original were given in memory.
+    """Returns the command that resumes this run, or None if inputs or the original were given in memory.
 
     It spells out every setting. So it must not read `pyproject.toml`, which could bring back one that a flag undid.
     """
@@ -57,7 +58,7 @@ def _would_read_settings() -> bool:
 
 
 def flags_for(options: Options, left_out: Sequence[str] = ()) -> list[str]:
-    """The flags of the settings that differ from their defaults."""
+    """Returns the flags for the settings that differ from their defaults."""
     defaults = Options()
     changed = (name for name in SETTINGS if name not in left_out and getattr(options, name) != getattr(defaults, name))
     return [word for name in changed for word in SETTINGS[name].as_flags(getattr(options, name))]

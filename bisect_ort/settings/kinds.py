@@ -16,7 +16,7 @@ def _unchanged(value: Any, *_: Any) -> Any:
 
 @dataclass(frozen=True)
 class Kind:
-    """What a setting takes. `accepts` is the type that people may write, and `tidy` makes its stored form."""
+    """A type of setting. `accepts` is what people may write, and `tidy` converts that to the stored form."""
 
     description: str
     accepts: Any
@@ -26,7 +26,7 @@ class Kind:
     anchored: Callable[[Any, Path], Any] = _unchanged  # resolves its paths against a settings file's folder
 
     def read(self, value: Any) -> Any:
-        """The stored form of `value`. Raises TypeError if it is not of this kind."""
+        """Returns the stored form of `value`. Raises TypeError if it is not of this kind."""
         import msgspec  # here, so that --help does not wait for it
 
         try:
@@ -36,7 +36,7 @@ class Kind:
 
 
 def _plain(value: Any) -> Any:
-    """Paths, numpy's numbers and any mapping or tuple, as the built-in types that they stand for."""
+    """Converts paths, numpy's numbers, mappings and tuples to the built-in types that msgspec takes."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Real) and not isinstance(value, bool):
@@ -47,7 +47,7 @@ def _plain(value: Any) -> Any:
 
 
 class _InputsKind(Kind):
-    """A table holds the user's arrays, which are checked against the model and must not be copied here."""
+    """Paths, or tables of arrays. A table is passed on uncopied, and is later checked against the model."""
 
     def read(self, value: Any) -> Any:
         sources = value if isinstance(value, list | tuple) else [value]
@@ -66,12 +66,12 @@ def _as_tuple(value: str | list[str]) -> tuple[str, ...]:
 
 
 def _as_provider_options(table: dict[str, Any]) -> dict[str, str]:
-    """ONNX Runtime takes every option as text."""
+    """Converts the values to text, which is how ONNX Runtime takes every option."""
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in table.items()}
 
 
 def _as_session_config(table: dict[str, Any]) -> dict[str, str]:
-    """Switches become 1 and 0, since "false" can mean on.
+    """Converts the values to text. Booleans become 1 and 0, since ORT can read "false" as on.
 
     TOML reads an unquoted `ep.dml.disable_graph_fusion` as nested tables, which are joined again here.
     """
@@ -89,7 +89,7 @@ def _as_shapes(table: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 
 
 def _anchored_program(program: str, folder: Path) -> str:
-    """A name that is not in the folder is looked up on the PATH."""
+    """Resolves a program against `folder` if it is there. Any other name is left to be looked up on the PATH."""
     return str(folder / program) if (folder / program).exists() else program
 
 

@@ -25,7 +25,10 @@ class SettingsFile:
     models: dict[str, Values] = field(default_factory=dict)  # by pattern
 
     def options_for(self, model: Path | None, flags: Mapping[str, Any]) -> Options:
-        """Flags win over a model's table, which wins over the common one. Tables of entries are merged."""
+        """Returns the options for one model.
+
+        Flags win over the model's table, which wins over the common one. Settings that are tables are merged by key.
+        """
         own = [values for pattern, values in self.models.items() if model and self._matches(pattern, model)]
         merged: Values = {}
         for layer in (self.common, *own, flags):
@@ -41,7 +44,7 @@ class SettingsFile:
 
 
 def load_settings(file: Path | None) -> SettingsFile:
-    """Without a file, the nearest `pyproject.toml` from the current folder upwards."""
+    """Reads and checks the settings in `file`, or else in the nearest `pyproject.toml` at or above this folder."""
     nearest = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
     path = file or next(filter(Path.is_file, nearest), None)
     if path is None:
@@ -96,7 +99,7 @@ def _table(value: Any, name: str) -> Values:
 
 
 def _values(table: Values, folder: Path) -> Values:
-    """The checked settings of one table. Paths are relative to the file, wherever the command is run."""
+    """Checks and returns the settings of one table. Paths are resolved against `folder`, which holds the file."""
     values: Values = {}
     for key, value in table.items():
         name = key.replace("-", "_")

@@ -1,4 +1,4 @@
-"""What there is to say about one setting."""
+"""The declaration of one setting: its kind, its flag, its help and its limits."""
 
 import reprlib
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ class Setting:
         return self.flag.partition(" ")[2] or None
 
     def as_flags(self, value: Any) -> list[str]:
-        """The words of a command line that give this value."""
+        """Returns the words of a command line that give this value."""
         if isinstance(value, bool):
             return [self.spelling.split("/")[0 if value else -1]]
         if isinstance(value, Mapping):
@@ -52,7 +52,7 @@ class Setting:
         return [word for item in items for word in (self.spelling, str(item))]
 
     def read(self, name: str, value: Any) -> Any:
-        """The stored form of a value that someone wrote in Python or in TOML."""
+        """Returns the stored form of a value that a user wrote in Python or in TOML."""
         try:
             return self.kind.read(value)
         except (TypeError, RecursionError):

@@ -1,4 +1,4 @@
-"""The inside of an If, Loop or Scan as a case of its own, fed with the values that it really had."""
+"""Makes the body of an If, Loop or Scan into a case of its own, fed with the values that it really had."""
 
 from collections.abc import Iterator
 
@@ -17,16 +17,18 @@ MAX_ITERATIONS = 200
 
 
 def owner_of(case: Case, scope: Scope) -> NodeProto:
+    """Returns the node that holds the body at `scope`."""
     return graph_at(case.model, scope[:-1]).node[scope[-1][0]]
 
 
 def unfolded_slicer(problem: Problem, case: Case, scope: Scope) -> Slicer | None:
+    """Returns a slicer that can record the values inside the body at `scope`, or None if it cannot be unfolded."""
     model = unfolded(case.model, scope)
     return None if model is None else slicers_for(problem, case.with_model(model))[0]
 
 
 def branches_taken(slicer: Slicer, position: int) -> list[int] | None:
-    """For each run, the number of the body that the If at this position of the main graph runs."""
+    """Returns the number of the body that the If at `position` takes in each run, or None if that is unknown."""
     owner = slicer.index.nodes[position]
     if (values := slicer.recorder.values(owner.input[:1])) is None:
         return None
@@ -39,7 +41,7 @@ def with_branch_moved_out(case: Case, position: int, number: int) -> Case:
 
 
 def insides(problem: Problem, case: Case, position: int) -> Iterator[Case]:
-    """The case with the If at `position` replaced by each branch that it takes, or else each iteration of a loop."""
+    """Yields the case with the If at `position` replaced by each branch that it takes, or each iteration of a loop."""
     owner = case.model.graph.node[position]
     if is_op(owner, "Loop", "Scan"):
         yield from iterations(problem, case.with_model(with_unique_names(case.model)), ((position, 0),))
@@ -50,7 +52,7 @@ def insides(problem: Problem, case: Case, position: int) -> Iterator[Case]:
 
 
 def iterations(problem: Problem, case: Case, scope: Scope) -> Iterator[Case]:
-    """The body alone, fed with the state that each iteration really had."""
+    """Yields a case for each iteration of a loop: its body alone, fed with the state that it really had."""
     owner, body = owner_of(case, scope), graph_at(case.model, scope)
     if (slicer := unfolded_slicer(problem, case, scope)) is None:
         return
@@ -78,7 +80,7 @@ def iterations(problem: Problem, case: Case, scope: Scope) -> Iterator[Case]:
 
 
 def _advance(known: Recorded, owner: NodeProto, inputs: list[str], number: int) -> Recorded | None:
-    """The inputs that depend on the iteration's number, or None if the loop has ended."""
+    """Returns the body's inputs that depend on the iteration's number, or None if the loop has ended."""
     arrays = {
         name: [np.asarray(feed.load()) for feed in known.get(name, ())] for name in (*owner.input[:1], *inputs[1:2])
     }

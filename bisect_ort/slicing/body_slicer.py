@@ -25,10 +25,14 @@ from bisect_ort.slicing.slicer import Slicer
 
 
 class BodySlicer:
-    """A cut value becomes an input of the main graph, which the body captures. A lost output becomes a constant."""
+    """Slices a body in place.
+
+    A value at a cut becomes an input of the main graph, which the body captures. An output whose producer is gone
+    becomes a constant.
+    """
 
     def __init__(self, case: Case, scope: Scope, values: Slicer) -> None:
-        """`case` has unique names, and `values` slices a model in which the body is unfolded."""
+        """`case` must have unique names, and `values` must slice a model in which the body is unfolded."""
         self._case, self._scope, self._values = case, scope, values
         self.index = Index(graph_at(case.model, scope))
         around = graph_at(case.model, scope[:-1])
@@ -40,10 +44,11 @@ class BodySlicer:
         self._values.recorder.values([name for name in names if self.index.producer[name] < before])
 
     def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]:
-        """None is, since even a prefix of a body may need values for its stubs."""
+        """Yields nothing, since even a prefix of a body may need values recorded for its missing outputs."""
         return iter(())
 
     def build(self, kept: Collection[int]) -> Case | None:
+        """Returns the case with only these nodes in the body, or None if a value for that cannot be had."""
         index, types = self.index, self._values.recorder.types
         piece = cut(index, kept, expose=is_op(self._owner, "If"))
         if (fed := self._values.feeds_for(piece.inputs)) is None:
@@ -71,6 +76,7 @@ class BodySlicer:
         return self._case.with_model(drop_unread(model), fed[0])
 
     def _stub(self, model: ModelProto, body: GraphProto, number: int, taken: set[str]) -> bool:
+        """Replaces an output of the body by a constant. Returns False if no value for it can be had."""
         value = body.output[number]
         result = self._owner.output[number] if is_op(self._owner, "If") and number < len(self._owner.output) else None
         array: Array | None = None
@@ -92,7 +98,7 @@ class BodySlicer:
         return True
 
     def _return_too(self, model: ModelProto, value: ValueInfoProto, taken: set[str]) -> None:
-        """Without this, a node whose reader is gone would be dead code."""
+        """Makes a value a further output of the body and its owner, so that its producer is not dead code."""
         owner: NodeProto = graph_at(model, self._scope[:-1]).node[self._scope[-1][0]]
         placeholder = placeholder_for(value.type, len(owner.output))
         has_axes = any(attribute.name.startswith("scan_output") for attribute in owner.attribute)

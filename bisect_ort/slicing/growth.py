@@ -22,7 +22,11 @@ _SIZING = {
 
 
 def sizes_asked_for(case: Case, record: Callable[[Case], list[Feeds] | None]) -> Iterator[float]:
-    """The factor that the operands of each such node give. Stop at a large one, since the next may need its result."""
+    """Yields roughly how many elements, or copies of its input, each Expand, Tile, Range or the like asks for.
+
+    An edit that feeds such a node other numbers could ask for gigabytes. Stop at the first large one, since computing
+    the operands of the next may run it.
+    """
     for node in (node for node in case.model.graph.node if is_op(node, *_SIZING)):
         names = list(filter(None, node.input[_SIZING[node.op_type]]))
         operands = {name: arrays[-1] for name, arrays in read_data(case, names).items() if arrays}

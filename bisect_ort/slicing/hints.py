@@ -12,7 +12,11 @@ _LONGEST_NAME = 500
 
 
 def _possible_names(message: str) -> Iterator[str]:
-    """A fused node is named after one of its parts, as in `/a/Mul/LayerNormFusion/` or `Conv_3_token_9`."""
+    """Yields the parts of a message that may be the name of a node or a value.
+
+    A fused node is named after one of its parts, as in `/a/Mul/LayerNormFusion/` or `Conv_3_token_9`, so the beginnings
+    of names are yielded too.
+    """
     quoted = re.findall(r"'([^'\n]+)'|Node \(([^()\n]+)\)", message)
     unusual = [token for token in re.split(r"""[\s'"(){}\[\],;<>]+""", message) if not token.strip(".:").isalpha()]
     for text in dict.fromkeys([*(a or b for a, b in quoted), *unusual]):
@@ -22,7 +26,7 @@ def _possible_names(message: str) -> Iterator[str]:
 
 
 def _nodes_within(index: Index) -> Iterator[tuple[int, NodeProto]]:
-    """From the last to the first, each with the position of the node that it is, or that it lies in."""
+    """Yields all nodes from the last to the first, each after its position or that of the node whose body holds it."""
     for position in reversed(index.operators):
         node = index.nodes[position]
         for inner in (node, *nodes_in_bodies(node)):
@@ -30,7 +34,7 @@ def _nodes_within(index: Index) -> Iterator[tuple[int, NodeProto]]:
 
 
 def named_node(index: Index, message: str) -> int | None:
-    """The node whose name or output the message holds. A name inside a body points at the node that owns the body."""
+    """Returns the last node whose name or output is in the message. A node in a body counts as the body's owner."""
     names, owners = set(_possible_names(message)) - {""}, dict[str, int]()
     for position, node in _nodes_within(index) if names else ():
         owners |= dict.fromkeys(names.intersection((node.name, *node.output)), position)
@@ -38,7 +42,7 @@ def named_node(index: Index, message: str) -> int | None:
 
 
 def hinted_node(index: Index, message: str) -> int | None:
-    """The named node, or else one of a rare operator that the message mentions."""
+    """Returns the named node, or else the last node of an operator that the message mentions, if there are few."""
     if (named := named_node(index, message)) is not None or not message:
         return named
     words = set(re.findall(r"[A-Za-z0-9]+", message))

@@ -1,4 +1,4 @@
-"""Supplies the values that a cut really had, computing only what that cut needs."""
+"""Computes the values that the whole model has at a cut, running only the nodes that this takes."""
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
@@ -18,14 +18,16 @@ Recorded = dict[str, Sequence[Feed]]  # one feed for each run
 
 
 class Recorder:
+    """Computes the inner values of a case on demand, and caches those used last."""
+
     def __init__(self, case: Case, record: Record, *, is_for_values_only: bool = False) -> None:
-        """With `is_for_values_only`, `types` are the declared ones, which saves inferring those of a large model."""
+        """`record` runs a slice. `is_for_values_only` skips shape inference, which is slow on a large model."""
         self.case = case
         self.index = Index(case.model.graph)
-        self._types = cache(lambda: types_in(case.model) if is_for_values_only else known_types(case))  # shared
+        self._types = cache(lambda: types_in(case.model) if is_for_values_only else known_types(case))
         self._record = record
         self._known: Recorded = {}  # the least recently used first
-        self._out_of_reach: list[set[int]] = []
+        self._out_of_reach: list[set[int]] = []  # sets of nodes that could not be run
         # Drawn once and never forgotten, so that all later values belong to one run.
         self._random = {name for position in random_nodes(self.index) for name in self.index.writes[position]}
 
@@ -34,24 +36,25 @@ class Recorder:
         return self._types()
 
     def using(self, record: Record) -> "Recorder":
+        """Returns a copy that computes its values with another `record`, and starts with none."""
         other = copy.copy(self)
         other._record, other._known, other._out_of_reach = record, {}, []
         return other
 
     def knowing(self, names: Collection[str]) -> "Recorder":
-        """A copy that starts with only these of the known values."""
+        """Returns a copy that starts with only these of the known values, and the random ones."""
         other = copy.copy(self)
         other._known = {name: self._known[name] for name in (*names, *sorted(self._random)) if name in self._known}
         return other
 
     def as_it_is(self) -> "Recorder":
-        """A copy that gives the values that are known now, and computes no others."""
+        """Returns a copy that gives the values that are known now, and computes no others."""
         other = copy.copy(self)
-        other._known, other._out_of_reach = dict(self._known), [set()]  # every computation lies below that
+        other._known, other._out_of_reach = dict(self._known), [set()]  # the empty set is part of every set of nodes
         return other
 
     def values(self, names: Sequence[str]) -> Recorded | None:
-        """None if one of them lies below a failure of the reference."""
+        """Returns these values for every run, or None if the nodes that compute them cannot be run."""
         missing = [name for name in names if name not in self._known]
         if missing and not self._compute(missing):
             return None

@@ -23,7 +23,7 @@ LARGEST_FOLDED = 16 * 1024**2
 
 
 def _is_packed(element_type: int) -> bool:
-    """Python can feed and fetch such a type only through raw memory, which a repro had better not need."""
+    """Whether a type has under 8 bits. Python can feed and fetch those only as raw memory, which repros avoid."""
     return bits_per_element(element_type) < 8
 
 
@@ -32,10 +32,10 @@ class Slicer:
     """One way of cutting the main graph of a case."""
 
     recorder: Recorder
-    may_invent: bool  # a failure at creation never sees the values
+    may_invent: bool  # make up values that cannot be recorded, as suits a failure at creation
     frozen: bool = False  # cuts get static shapes, and what ORT would have folded becomes a constant
-    expose: bool = True
-    returns_packed: bool = True  # if not, a cut is refused if it makes an output of a type of less than a byte
+    expose: bool = True  # a value that loses a reader becomes an output even if a kept node reads it too
+    returns_packed: bool = True  # if False, a slice is refused if it gets a new output of a type under 8 bits
     feeds_nothing: bool = False  # every cut becomes a constant, which some failures need
     unexposed: frozenset[str] = frozenset()  # these never become outputs, since that has made a bug of its own
 
@@ -44,6 +44,7 @@ class Slicer:
         return self.recorder.index
 
     def feeds_for(self, names: Sequence[str]) -> tuple[Recorded, dict[str, TypeProto]] | None:
+        """Returns the values and the types of these inputs of a slice, or None if they cannot be had."""
         values = self.recorder.values(names) or (self._invent(names) if self.may_invent else None)
         if names and values is None:
             return None
@@ -68,7 +69,7 @@ class Slicer:
 
     @cached_property
     def foldable(self) -> set[str]:
-        """The values that follow from constants alone."""
+        """The names of the values that follow from constants alone."""
         names = set(self.index.constants)
         for position in self.index.operators:
             if names.issuperset(self.index.reads[position]):
@@ -76,6 +77,7 @@ class Slicer:
         return names
 
     def _is_constant(self, name: str, feeds: Sequence[Feed]) -> bool:
+        """Whether a value at a cut becomes an initializer, and not an input."""
         first = feeds[0]
         if first.dtype is None or first.shape is None or any(feed.digest != first.digest for feed in feeds):
             return False
@@ -86,18 +88,19 @@ class Slicer:
         return self.frozen and (DataTensor(name, first.dtype, first.shape).looks_like_shape or name in self.foldable)
 
     def record_for(self, slices: Iterable[Collection[int]], before: int) -> None:
-        """Gets the values that these slices need from above a node in one run, and not in one for each."""
+        """Records in one go the inputs of all these slices that nodes before the position `before` compute."""
         names = dict.fromkeys(name for kept in slices for name in cut(self.index, kept).inputs)
         self.recorder.values([name for name in names if self.index.producer[name] < before])
 
     def build_if_ready(self, slices: Iterable[Collection[int]]) -> Iterator[Case]:
-        """The slices, up to the first that takes a value that is not yet known. This changes no later slice."""
+        """Yields the slices up to the first that needs a value which is not yet recorded. It records nothing."""
         for kept in slices:
             if (case := replace(self, recorder=self.recorder.as_it_is(), may_invent=False).build(kept)) is None:
                 return
             yield case
 
     def build(self, kept: Collection[int], outputs: Sequence[str] | None = None) -> Case | None:
+        """Returns the slice with the nodes `kept`, fed with recorded values, or None if it cannot be built."""
         piece, base = cut(self.index, kept, outputs, expose=self.expose), self.recorder.case
         if (harmless := [name for name in piece.outputs if name not in self.unexposed]) != piece.outputs:
             piece = cut(self.index, kept, harmless)
@@ -115,7 +118,10 @@ class Slicer:
 
 
 def slicers_for(problem: Problem, case: Case) -> list[Slicer]:
-    """The faithful way of cutting, then the ways to try when that loses the failure."""
+    """Returns the slicer that changes least, then those to try if it loses the failure.
+
+    Those cut with static shapes, and with the values that the target itself computes.
+    """
     traits = problem.traits
     faithful = Slicer(Recorder(case, problem.record), may_invent=traits.at_creation)
     slicers = [faithful, replace(faithful, frozen=True)]

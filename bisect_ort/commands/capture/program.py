@@ -26,7 +26,7 @@ GRACE_SECONDS = 2
 
 
 def capture(command: Sequence[str], out: Path, *, every_session: bool = False) -> tuple[int, str]:
-    """The exit code, which is 0 if something was saved, and what to tell the user."""
+    """Runs the program and saves its sessions. Returns the exit code, 0 if any was saved, and the text for the user."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInputError(f"{out} is not a new or empty folder. Give another --out.")
     if not (program := shutil.which(command[0])):
@@ -65,7 +65,7 @@ def capture(command: Sequence[str], out: Path, *, every_session: bool = False) -
 
 
 def _marks_to_save(sessions: Path, status: int | None) -> list[Path]:
-    """For each session to save, in order, the file that says why: `error.txt`, `busy-N` or `keep`."""
+    """Returns the file that says why, for each session to save: `error.txt`, `busy-N` or `keep`."""
     failed = [mark for _, mark in sorted(filter(None, map(_failure_in, sessions.glob("session-*"))))]
     # A program that ends well may leave a thread in the middle of a run.
     failed = [mark for mark in failed if status != 0 or mark.name == "error.txt"][-MAX_CAPTURES:]
@@ -74,7 +74,7 @@ def _marks_to_save(sessions: Path, status: int | None) -> list[Path]:
 
 
 def _run(command: Sequence[str], sessions: Path, kept_sessions: int) -> int | None:
-    """None after Ctrl-C, which is how a hang is captured."""
+    """Runs the program with the hook. Returns its exit code, or None after Ctrl-C, which is how a hang is captured."""
     search_path = os.pathsep.join(filter(None, [str(HOOK), os.environ.get("PYTHONPATH")]))
     settings = {
         "PYTHONPATH": search_path,
@@ -104,12 +104,13 @@ def _run(command: Sequence[str], sessions: Path, kept_sessions: int) -> int | No
 
 
 def _failure_in(session: Path) -> tuple[float, Path] | None:
+    """Returns the time and the file that show that a session failed or never returned, if there is one."""
     marks = [*session.glob("error.txt"), *test_data.numbered(session, "busy-([0-9]+)")[-1:]]
     return (marks[0].stat().st_mtime, marks[0]) if marks else None
 
 
 def _what_happened(mark: Path, status: int | None) -> tuple[str, float]:
-    """A sentence about the session, and the number of its last run that matters."""
+    """Returns a sentence about the session, and the number of the last run to save."""
     if mark.name == "keep":
         return "A session raised no error.", math.inf
     if mark.name == "error.txt":
@@ -122,6 +123,7 @@ def _what_happened(mark: Path, status: int | None) -> tuple[str, float]:
 
 
 def _save(mark: Path, folder: Path, status: int | None) -> str:
+    """Saves the session that `mark` belongs to, and returns the text for the user, with the command to run next."""
     session, (said, last_run) = mark.parent, _what_happened(mark, status)
     settings = json.loads((session / "session.json").read_text())
     folder.mkdir(exist_ok=True)

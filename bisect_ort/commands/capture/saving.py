@@ -24,7 +24,7 @@ _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
 
 def save_model(session: Path, settings: dict[str, Any], folder: Path) -> None:
-    """With all its weights, whether the program had them in files, in buffers or in arrays."""
+    """Saves a session's model with all its weights, whether the program had them in files, buffers or arrays."""
     copy, original = session / "model.onnx", settings["model"]
     source = copy if copy.exists() or not original else Path(original)
     model = read_model(source)
@@ -53,6 +53,7 @@ def _read_values(path: Path) -> dict[str, Any]:
 
 
 def save_run(run: Path, folder: Path) -> bool:
+    """Saves the inputs of a run as a test data set. Returns False if it has none that can be saved."""
     try:
         values = _read_values(run)
     except (ValueError, TypeError):  # it held something that is no tensor
@@ -63,7 +64,7 @@ def save_run(run: Path, folder: Path) -> bool:
 
 
 def flags_of(settings: dict[str, Any]) -> list[str]:
-    """The hook records most settings under their own names."""
+    """Returns the flags of bisect-ort that give a session the recorded settings."""
     providers = [each for each in settings["providers"] if each["name"] in settings["in_use"]]
     names = [each["name"] for each in providers]
     chain = providers[: names.index(CPU)] if CPU in names else providers  # the CPU provider takes all that is left
@@ -90,7 +91,7 @@ def _short_name(provider: str) -> str:
 
 
 def _options_of(provider: dict[str, Any]) -> dict[str, str]:
-    """With the device that the program chose, said in the way that `runtime.links` reads it back."""
+    """Returns a provider's options, with those that select the plugin device which the program chose."""
     facts, options = provider_named(provider["name"]), dict(provider["options"])
     if not provider.get("is_plugin"):
         return options

@@ -1,1 +1,1 @@
-"""Each pass is a plain function of a Problem, and every edit is confirmed by a trial."""
+"""The reduction passes. Each is a function that proposes edits to a `Problem`, which tries them."""

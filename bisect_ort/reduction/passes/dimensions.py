@@ -1,4 +1,4 @@
-"""Shrinks sizes. Equal sizes are assumed to be tied, and a trial settles whether that was right."""
+"""Passes that shrink sizes. Equal sizes are assumed to belong together, and a trial shows whether they do."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,10 +10,11 @@ from bisect_ort.graph.types import frozen_inputs, with_refreshed_shapes
 from bisect_ort.slicing.problem import Problem
 
 ALREADY_SMALL, ALREADY_SMALL_WHEN_COSTLY = 64, 4096  # elements
-MOST_COSTLY_MISSES = 2  # after so many, an edit is likely to cost what a costly failure does
+MOST_COSTLY_MISSES = 2  # after so many crashes or hangs from edits, the failure is treated as a costly one
 
 
 def shrink_dimensions(problem: Problem) -> None:
+    """Shrinks all sizes at once, then each size wherever it occurs, then single axes of large tensors."""
     for least in (1, 2):
         if problem.best.element_count > _small_enough(problem):
             _try(problem, Move({size: least for size in _sizes(problem.best) if size > least}))
@@ -31,6 +32,8 @@ def _small_enough(problem: Problem) -> int:
 
 
 def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Iterator[Move]]) -> None:
+    """Shrinks one size to 1 or 2 if the failure survives that, and else in steps for as long as it does."""
+
     def reach(new: int) -> bool:
         return 0 < new < size and any(_try(problem, move) for move in moves(problem.best, size, new))
 
@@ -41,6 +44,7 @@ def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Itera
 
 
 def _moves_of_all(case: Case, old: int, new: int) -> Iterator[Move]:
+    """Yields the ways to change a size everywhere: alone, with its multiples, and keeping the later half."""
     yield Move({old: new})
     # 384 = 6 x 64 must stay true when a Reshape splits the one into the others.
     if len(multiples := {size: size // old * new for size in _sizes(case) if size % old == 0}) > 1:
@@ -50,7 +54,7 @@ def _moves_of_all(case: Case, old: int, new: int) -> Iterator[Move]:
 
 
 def _sizes(case: Case) -> list[int]:
-    """Those that weigh most first, then those that only shape constants mention."""
+    """Returns the sizes above 1: those of the largest tensors first, and last those found only in shape constants."""
     weights, tensors = Counter[int](), data_tensors(case)
     for arrays in read_data(case, (tensor.name for tensor in tensors if is_list_of_sizes(tensor))).values():
         weights.update({int(size): 0 for array in arrays for size in array.flat if 1 < size < 2**31})
@@ -65,6 +69,6 @@ def _try(problem: Problem, move: Move) -> bool:
 
 
 def freeze_dimensions(problem: Problem) -> None:
-    """Static shapes start fusions and move errors to session creation, so this is a trial like any other."""
+    """Makes the input shapes static. That can start fusions or move an error to creation, so it needs a trial."""
     if (frozen := frozen_inputs(problem.best)) is not None:
         problem.consider(with_refreshed_shapes(frozen))

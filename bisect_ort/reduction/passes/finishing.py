@@ -1,4 +1,4 @@
-"""Edits that make the repro whole without making it smaller."""
+"""Passes that make the repro self-contained and valid, without making it smaller."""
 
 from bisect_ort.graph.types import is_known, shape_of, type_of_feeds
 from bisect_ort.graph.walk import tensors_in
@@ -9,14 +9,14 @@ LARGEST_INLINED = 8 * 1024**2
 
 
 def inline_weights(problem: Problem) -> None:
-    """The repro will be one file, so the passes should judge it as one."""
+    """Moves small external weights into the model. The repro will be one file, so it should be tried as one."""
     case = problem.best
     if case.weight_bytes <= LARGEST_INLINED and any(map(is_external, tensors_in(case.model))):
         problem.consider_any(case.with_model(inlined(case.model, case.folder)))
 
 
 def declare_outputs(problem: Problem) -> None:
-    """ORT takes an output without a type or a rank, but ONNX's checker does not."""
+    """Gives each output a type and a rank. ORT needs neither, but ONNX's checker does."""
     model = problem.best.draft()
     vague = [value for value in model.graph.output if not is_known(value.type) or shape_of(value.type) is None]
     if vague and (results := problem.record(problem.best)):

@@ -1,4 +1,4 @@
-"""Bypasses nodes that only connect two needed ones."""
+"""A pass that bypasses nodes which only connect two needed ones."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,10 @@ MAX_NODES = 200
 
 
 def bypass_nodes(problem: Problem) -> None:
-    """A bypass changes the values downstream, so it needs a reference or a message to expose a look-alike."""
+    """Removes nodes from the middle of the graph, by connecting their readers to one of their inputs.
+
+    That changes the values downstream. So it is skipped when nothing could tell a new bug from the user's.
+    """
     case = problem.best
     if problem.traits.is_blind or case.node_count > MAX_NODES:
         return
@@ -25,7 +28,7 @@ def bypass_nodes(problem: Problem) -> None:
 
 
 def _shortcuts(case: Case) -> Iterator[tuple[str, str]]:
-    """An input and an output of one node, of one element type, where another node reads the output."""
+    """Yields the possible bypasses: an input of a node and its only output that is read, of one element type."""
     types = {name: dtype_of(t) for name, t in known_types(case).items()}
     for index in map(Index, graphs_in(case.model.graph)):
         for position in index.operators:
@@ -37,10 +40,11 @@ def _shortcuts(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _rewired(whole: ModelProto, source: str, result: str) -> ModelProto | None:
-    """The model without the node that gives `result`. None if an earlier bypass has taken that, or its `source`.
+    """Returns a copy in which the readers of `result` read `source`, and the producer of `result` is gone.
 
-    graphsurgeon gets only the wiring. Its own import and export change some valid models and crash on others, and a
-    malformed node may be the very fault.
+    Returns None if an earlier bypass has removed either value, or if no output would be left. graphsurgeon gets only
+    the wiring. Its own import and export change some valid models and crash on others, and a malformed node may be the
+    fault.
     """
     import onnx_graphsurgeon as gs
 

@@ -1,4 +1,4 @@
-"""Gets rid of control flow where the failure survives that, and reduces inside it where it does not."""
+"""Passes that remove control flow where the failure survives that, and reduce inside it where it does not."""
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
@@ -15,12 +15,13 @@ from bisect_ort.trials.verdict import Verdict
 
 
 def _search_again(problem: Problem) -> None:
-    """What came out of a body may be most of the model."""
+    """Searches the main graph again if it has become large, since a body that moved out may be most of the model."""
     if len(problem.best.model.graph.node) > LOCAL:
         search(problem, slicers_for(problem, problem.best))
 
 
 def inline_functions(problem: Problem) -> None:
+    """Replaces the calls of local functions by their nodes."""
     case = problem.best
     # A function that is called twice makes the model grow, until the search has been through it.
     if case.model.functions and problem.consider_any(case.with_model(with_functions_inlined(case.model)[0])):
@@ -32,7 +33,10 @@ def _body_scopes(case: Case) -> list[Scope]:
 
 
 def hoist_branches(problem: Problem) -> None:
-    """When nothing would expose a look-alike, a branch that was never taken must not get to run."""
+    """Replaces an If by one of its branches.
+
+    If nothing could tell a new bug from the user's, only a branch that every run takes is tried.
+    """
     for scope in _body_scopes(case := problem.best):
         if is_op(owner_of(case, scope), "If") and (not problem.traits.is_blind or _is_taken(problem, scope)):
             model = take_branch(with_unique_names(case.model), scope[:-1], *scope[-1])
@@ -42,12 +46,14 @@ def hoist_branches(problem: Problem) -> None:
 
 
 def _is_taken(problem: Problem, scope: Scope) -> bool:
+    """Whether every run is known to take the branch at `scope`."""
     position, number = scope[0]
     taken = branches_taken(slicers_for(problem, problem.best)[0], position) if len(scope) == 1 else None
     return taken is not None and set(taken) == {number}
 
 
 def hoist_iterations(problem: Problem) -> None:
+    """Replaces the model by one iteration of a loop's body, fed with the state that it really had."""
     for scope in _body_scopes(case := problem.best):
         if len(scope) == 1 and is_op(owner_of(case, scope), "Loop", "Scan"):
             for iteration in iterations(problem, case.with_model(with_unique_names(case.model)), scope):
@@ -60,7 +66,7 @@ def hoist_iterations(problem: Problem) -> None:
 
 
 def drop_body_outputs(problem: Problem) -> None:
-    """An If's results that nothing reads."""
+    """Removes the outputs of each If that nothing reads."""
     model = problem.best.draft()
     for _, graph in scopes_in(model.graph):
         used = {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
@@ -74,7 +80,7 @@ def drop_body_outputs(problem: Problem) -> None:
 
 
 def unroll_loops(problem: Problem) -> None:
-    """Puts a loop's first iteration in its place, for a failure that needs nodes both inside and outside it."""
+    """Replaces a loop by its first iteration, for a failure that needs nodes both inside and outside it."""
     case = problem.best
     for scope in [] if problem.traits.is_blind else _body_scopes(case):
         if is_op(owner_of(case, scope), "Loop", "Scan"):
@@ -85,7 +91,7 @@ def unroll_loops(problem: Problem) -> None:
 
 
 def drop_returned_identities(problem: Problem) -> None:
-    """A body can return a value of its own directly."""
+    """Removes an Identity that only passes a value on to its body's output."""
     for scope in _body_scopes(problem.best):
         for position in reversed(range(len(graph_at(problem.best.model, scope).node))):
             model = problem.best.draft()
@@ -100,6 +106,7 @@ def drop_returned_identities(problem: Problem) -> None:
 
 
 def reduce_bodies(problem: Problem) -> None:
+    """Removes nodes inside each body, which stays in its place."""
     done = 0
     while done < len(scopes := _body_scopes(problem.best)):
         if slicer := body_slicer(problem, scopes[done]):
@@ -108,7 +115,7 @@ def reduce_bodies(problem: Problem) -> None:
 
 
 def body_slicer(problem: Problem, scope: Scope) -> BodySlicer | None:
-    """None if the body cannot be cut."""
+    """Returns a slicer for the body at `scope`, or None if that body cannot be cut safely."""
     # Without a reference, a loop that an edit made endless would pass for the hang being hunted.
     in_loop = any(is_op(owner_of(problem.best, scope[: n + 1]), "Loop") for n in range(len(scope)))
     if problem.traits.is_blind and in_loop:

@@ -1,4 +1,4 @@
-"""Drops the outputs, optional inputs, attributes, opsets and metadata that the failure does not need."""
+"""Passes that drop the outputs, optional inputs, attributes, opsets and metadata that the failure does not need."""
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -22,6 +22,10 @@ T = TypeVar("T", bound=Hashable)
 def _drop_some(
     problem: Problem, items: Sequence[T], drop: Callable[[ModelProto, T], None], *, may_resize: bool = False
 ) -> None:
+    """Applies `drop` to as many of `items` as the failure allows, by delta debugging.
+
+    `may_resize` says that this can change the shapes of outputs, so that their declarations must be checked.
+    """
     case = problem.best
 
     def accept(kept: list[T]) -> bool:
@@ -37,9 +41,10 @@ def _drop_some(
 
 
 def _breaks_a_declaration(problem: Problem, candidate: Case) -> bool:
-    """A false declaration is a fault of its own, and can give the very error that is being hunted.
+    """Whether `candidate` computes a value that contradicts its declared type, where the best case does not.
 
-    ONNX cannot see that where a size depends on values, so the reference is asked.
+    That is a fault of its own, and can give the very error that is being reduced. ONNX cannot see it where a size
+    depends on values, so the reference is run.
     """
     if problem.traits.is_costly or problem.traits.at_creation:
         return False
@@ -48,7 +53,7 @@ def _breaks_a_declaration(problem: Problem, candidate: Case) -> bool:
 
 
 def drop_outputs(problem: Problem) -> None:
-    """An extra output can block a fusion or hide a wrong value, so each is tried separately."""
+    """Removes outputs. An extra one can block a fusion or hide a wrong value, so not every one can go."""
     names = [value.name for value in problem.best.model.graph.output]
     _drop_some(problem, names[::-1], lambda model, name: keep_items(model.graph.output, lambda v: v.name != name))
 
@@ -62,7 +67,7 @@ def _schema(model: ModelProto, node: NodeProto) -> defs.OpSchema | None:
 
 
 def drop_optional_inputs(problem: Problem) -> None:
-    """Without its trip count or condition a Loop may never end, so loops keep theirs."""
+    """Removes optional inputs of nodes. A Loop keeps its own, since it might never end without them."""
     model, optional = problem.best.model, defs.OpSchema.FormalParameterOption.Optional
     slots = [
         (number, slot)
@@ -82,7 +87,7 @@ def drop_optional_inputs(problem: Problem) -> None:
 
 
 def drop_attributes(problem: Problem) -> None:
-    """Only those that ONNX calls optional: a node that lacks a required one is a new fault."""
+    """Removes the attributes that ONNX calls optional. A node without a required one would be a new fault."""
     model = problem.best.model
     attributes = [
         (number, attribute.name)
@@ -103,8 +108,8 @@ def drop_attributes(problem: Problem) -> None:
             drop(edited, place)
         return problem.judge(case.with_model(edited)) is Verdict.PASS
 
-    # Without a message, the default of one attribute may bring another bug that takes over unseen. So if the fault
-    # needs some attribute, another goes only as long as that stays so.
+    # Without a message, an attribute's default may trigger another bug that takes over unseen. So if the fault needs
+    # some attribute, another may go only if the model then still passes without the needed one.
     needed = (
         []
         if problem.traits.message or not attributes[1:]
@@ -125,4 +130,5 @@ def _drop_unused_opsets(model: ModelProto) -> None:
 
 
 def drop_declarations(problem: Problem) -> None:
+    """Removes annotations, unused opsets and the declared types of inner values."""
     _drop_some(problem, [strip_annotations, _drop_unused_opsets, _drop_value_info], lambda model, drop: drop(model))

@@ -1,4 +1,4 @@
-"""Replaces the user's values by plain ones, and keeps only the elements that matter."""
+"""Passes that replace the user's values by plain ones, and keep only the elements that matter."""
 
 import zlib
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def _zeros(name: str, like: Array) -> Array:
 
 
 def _pattern(low: int, high: int, seed: int = 0) -> Filler:
-    """Small whole numbers, which every type holds exactly. The seed depends on no value of the user's."""
+    """Returns a filler of random integers from `low` to `high`. They depend on none of the user's values."""
 
     def fill(name: str, like: Array) -> Array:
         random = np.random.default_rng([seed, zlib.crc32(name.encode())])
@@ -47,7 +47,10 @@ _MORE_FILLERS = (_pattern(1, 9), _pattern(-9, -1), _pattern(-4, 4, seed=1), _pat
 
 
 def _real_tensors(problem: Problem) -> list[DataTensor]:
-    """Small integers often set sizes, so they are left alone, unless they may be private and are read as data."""
+    """Returns the tensors that still hold the user's values and may be replaced.
+
+    Short lists of integers often set sizes. They are left alone, unless --anonymize is on and they may be data.
+    """
     case, hides_values = problem.best, problem.traits.hides_values
     sizes_and_axes = shape_operands(case.model) if hides_values else set()
     return [
@@ -60,7 +63,10 @@ def _real_tensors(problem: Problem) -> list[DataTensor]:
 
 
 def replace_values(problem: Problem) -> None:
-    """Zeros in a divisor fail like many a real fault, so this needs a reference or a message to expose that."""
+    """Replaces inputs and weights by ones, zeros or a simple pattern.
+
+    Zeros in a divisor fail like many a real fault, so this is skipped when nothing could tell the two apart.
+    """
     if problem.traits.is_blind:
         return
     fillers = _FILLERS + _MORE_FILLERS if problem.traits.hides_values else _FILLERS
@@ -83,6 +89,7 @@ def replace_texts(problem: Problem) -> None:
 
 
 def _fill(problem: Problem, filler: Filler, names: set[str]) -> bool:
+    """Tries the best case with these tensors refilled, and returns whether that was kept."""
     case = problem.best
     edited = edit_data(case, names, filler) if names else None
     return edited is not None and problem.consider(replace(edited, synthetic=case.synthetic.union(names)))

@@ -1,4 +1,4 @@
-"""Learns a session's settings inside the user's program. ORT cannot be asked for most, so their setters are noted."""
+"""Reads a session's settings inside the user's program. ORT has no getters for most, so the setters are recorded."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ def note_call(method: str, options: Any, *arguments: Any) -> None:
 
 
 def calls_on(session: Any, *methods: str) -> list[Any]:
-    """The arguments with which these methods of the session's options were called."""
+    """Returns the arguments of each call of these methods on the session's options."""
     options = session._sess_options
     return [arguments for method, arguments in (_calls.get(options, []) if options else []) if method in methods]
 
 
 def settings_of(ort: Any, session: Any, providers: Any, provider_options: Any, disabled: Any) -> dict[str, Any]:
-    """Until the session exists, every provider that the runtime has counts as in use."""
+    """Returns the settings of a session that is about to be created. Until then, all providers count as in use."""
     options = session._sess_options
     asked = _from_arguments(providers, provider_options) if providers else _from_options(ort, session)
     available = [*ort.get_available_providers(), *(each["name"] for each in asked if each.get("is_plugin"))]
@@ -52,7 +52,7 @@ def settings_of(ort: Any, session: Any, providers: Any, provider_options: Any, d
 
 
 def with_providers_in_use(settings: dict[str, Any], in_use: list[str]) -> dict[str, Any]:
-    """A selection policy picks providers that the program never named."""
+    """Returns the settings with the providers that the session got. A selection policy can add unnamed ones."""
     asked = {each["name"]: each for each in settings["providers"]}
     return dict(settings, in_use=in_use, providers=[asked.get(name, _provider(name, {})) for name in in_use])
 
@@ -74,7 +74,7 @@ def _from_options(ort: Any, session: Any) -> list[dict[str, Any]]:
 
 
 def _on_device(ort: Any, device: Any, options: Any) -> dict[str, Any]:
-    """A provider of the runtime itself states its device as options. A plugin's is known by its position."""
+    """Describes a provider that was chosen by device: a built-in one by options, a plugin by the device's position."""
     library = device.ep_metadata.get("library_path")
     if not library:
         return _provider(device.ep_name, {**device.ep_options, **options})
@@ -93,7 +93,7 @@ def _on_device(ort: Any, device: Any, options: Any) -> dict[str, Any]:
 
 
 def _is_from_a_package(library: str) -> bool:
-    """If so, bisect-ort finds it by itself, and the repro needs no path."""
+    """Whether a plugin library comes from an installed package, where bisect-ort finds it without a path."""
     for name, module in list(sys.modules.items()):
         with contextlib.suppress(Exception):
             if name.startswith("onnxruntime_") and os.path.samefile(module.get_library_path(), library):  # noqa: PTH121

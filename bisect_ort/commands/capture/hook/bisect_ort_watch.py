@@ -30,7 +30,7 @@ MOST_BYTES = 512 * 1024**2  # of the inputs of one session
 
 
 def _load_worker() -> Any:
-    """For its format of values. The package itself need not be installed here."""
+    """Loads the worker's file for its format of values. bisect-ort need not be installed in this interpreter."""
     spec: Any = importlib.util.spec_from_file_location("bisect_ort_worker", os.environ["BISECT_ORT_WORKER"])
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -50,7 +50,7 @@ class KeptRuns:
         self.first_with: dict[str, int] = {}  # by the shapes
 
     def add(self, number: int, shapes: str, size: int) -> list[int]:
-        """Returns the runs that go. Past the disk limit the first runs go last, and the latest run always stays."""
+        """Adds a run, and returns those to delete. Over the disk limit the first runs go last, and this one stays."""
         self.sizes[number] = size
         if len(self.first_with) < MOST_SHAPES:
             self.first_with.setdefault(shapes, number)
@@ -68,6 +68,8 @@ class KeptRuns:
 
 
 class Recording:
+    """The folder of one session, and the calls that write to it."""
+
     def __init__(self, root: Path, session: Any, settings: dict[str, Any]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="session-", dir=root))
         self.model = session._model_path and str(Path(session._model_path).absolute())
@@ -103,6 +105,7 @@ class Recording:
                     (self.folder / "files" / name).write_bytes(memoryview(buffer).cast("B")[:length])
 
     def forget(self, owner: int) -> None:
+        """Deletes the folder of a session that ended without a failure. A forked child leaves it alone."""
         if not (self.has_failed or self.is_kept) and os.getpid() == owner:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -116,7 +119,7 @@ class Recording:
             (self.folder / f"run-{old}").unlink(missing_ok=True)
 
     def begin(self, feeds: dict[str, Any] | None) -> int | None:
-        """The number of a call that is about to be made. Nothing is recorded after a failure."""
+        """Records a call that is about to be made, and returns its number. After a failure it returns None."""
         if self.has_failed:
             return None
         number = next(self.numbers)
@@ -128,6 +131,7 @@ class Recording:
         return number
 
     def end(self, number: int | None, error: str | None = None) -> None:
+        """Records that a call has returned, and its error if it is the session's first."""
         if number is None:
             return
         with contextlib.suppress(OSError):
@@ -152,7 +156,10 @@ class Recording:
 
     @contextlib.contextmanager
     def creation(self, session: Any) -> Iterator[None]:
-        """A provider that cannot start is dropped without an error, so only ORT's own session knows those in use."""
+        """Records the creation of a session, and the providers that it really got.
+
+        ORT drops a provider that cannot start without an error, so only its own session object knows them.
+        """
         with self.call(None):
             try:
                 yield
@@ -169,7 +176,7 @@ class Recording:
 
 
 def _write_values(path: Path, values: dict[str, Any]) -> int:
-    """Returns the size of the file."""
+    """Writes the values with their names, and returns the size of the file."""
     with path.open("wb") as file:
         file.write(json.dumps(list(values)).encode() + b"\n")
         for value in values.values():
@@ -201,6 +208,8 @@ def _around(owner: Any, method: str, guard: Callable[..., Any]) -> None:
 
 
 def _watch_bindings(binding_class: Any) -> None:
+    """Patches IOBinding so that `bound_inputs` has the inputs of each binding."""
+
     def bind(binding: Any, name: str, *value: Any, **keyword: Any) -> None:
         bound_inputs.setdefault(binding, {})[name] = next(iter((*value, *keyword.values())))
 
@@ -223,7 +232,7 @@ def _watch_bindings(binding_class: Any) -> None:
 
 
 def _watch_asynchronous_runs(session_class: Any) -> None:
-    """Such a run ends in its callback, which gets the error as text."""
+    """Patches `run_async`. Such a run ends in its callback, which gets the error as text."""
     original = getattr(session_class, "run_async", None)
     if original is None:
         return
@@ -249,6 +258,8 @@ def _watch_asynchronous_runs(session_class: Any) -> None:
 
 
 def watch(module: Any, root: Path) -> None:
+    """Patches ORT's Python module so that every session is recorded under `root`."""
+
     def create(session: Any, providers: Any, provider_options: Any, disabled_optimizers: Any = None) -> Any:
         settings = settings_of(module.C, session, providers, provider_options, disabled_optimizers)
         recordings[session] = Recording(root, session, settings)

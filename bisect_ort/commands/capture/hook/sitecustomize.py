@@ -17,6 +17,8 @@ WATCHED = "onnxruntime.capi.onnxruntime_inference_collection"
 
 
 class Finder:
+    """An import hook that starts the recording once ORT's session module has been loaded."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == WATCHED else None
         if spec is not None:
@@ -31,6 +33,7 @@ class Finder:
 
 
 def run_shadowed_sitecustomize() -> None:
+    """Runs the user's own `sitecustomize`, which this file hides."""
     others = [entry for entry in sys.path if Path(entry) != HERE]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
