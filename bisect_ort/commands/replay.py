@@ -16,9 +16,9 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Threshold, past_tolerance
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
-from bisect_ort.graph.case_files import read_case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.test_data import read_case
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.progress import Listener
 from bisect_ort.report.manifest import MANIFEST_VERSION, Manifest

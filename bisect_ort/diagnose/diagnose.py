@@ -16,7 +16,7 @@ from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Fault, Keep, Repro, Twin, keep_nothing
 from bisect_ort.facts.measurements import Overflow
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.case_files import read_case, write_case, write_expected
+from bisect_ort.graph.test_data import read_case, write_case, write_expected
 from bisect_ort.graph.walk import all_nodes
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.leftovers import in_new_processes, may_be_leftovers

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from bisect_ort.diagnose.variations import Variation
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors
-from bisect_ort.graph.resizing import Move, is_list_of_sizes, resized
+from bisect_ort.graph.resizing import Resizing, is_list_of_sizes, resized
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
 
@@ -24,7 +24,7 @@ class _Sizes:
 
     def verdict(self, size: int) -> Verdict:
         if size not in self.verdicts:
-            varied = resized(self._case, Move({self._size: size}))
+            varied = resized(self._case, Resizing({self._size: size}))
             self.verdicts[size] = self._judge(varied) if varied else Verdict.INVALID
             self._twins |= {size: varied} if varied else {}
         return self.verdicts[size]

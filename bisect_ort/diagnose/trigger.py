@@ -11,7 +11,7 @@ from bisect_ort.diagnose.variations import Variation, Variations
 from bisect_ort.facts.diagnosis import Condition, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.domains import violations
+from bisect_ort.graph.preconditions import violations
 from bisect_ort.graph.types import is_valid
 from bisect_ort.graph.validity import without_declarations
 from bisect_ort.runtime.providers import CPU

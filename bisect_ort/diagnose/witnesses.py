@@ -14,8 +14,7 @@ from bisect_ort.facts.diagnosis import Testimony
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import Side
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.flatten import is_flat
-from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.flatten import is_flat, place_of
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts

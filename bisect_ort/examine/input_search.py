@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.inputs.axes import Axis
-from bisect_ort.inputs.complaints import Complaint, read_complaint, repairs
+from bisect_ort.inputs.complaints import Complaint, other_recipes, read_complaint
 from bisect_ort.inputs.maker import Maker, Recipe
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Observation
@@ -72,7 +72,7 @@ def _search(
             return Accepted(recipe, feeds)
         complaint, seconds = read_complaint(maker, seen.failure), seconds + seen.seconds
         if complaints.setdefault(complaint.identity, complaint) is complaint:
-            for repair in repairs(maker, recipe, complaint):
+            for repair in other_recipes(maker, recipe, complaint):
                 if repair.is_affordable and all(repair.size(axis) == start.size(axis) for axis in kept):
                     heapq.heappush(waiting, (-complaint.progress, next(order), repair))
     return Rejected(max(complaints.values(), key=lambda each: each.progress), len(tried))

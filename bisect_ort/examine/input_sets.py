@@ -180,7 +180,7 @@ class Explorer:
             changes = (
                 change
                 for base in reversed(self._accepted)
-                for change in further.steering_the_other_way(maker, base, graph, body.owner)
+                for change in further.for_other_branches(maker, base, graph, body.owner)
             )
             own_attempts = 0
             for words, recipe in changes:

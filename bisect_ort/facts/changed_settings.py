@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from bisect_ort.facts.covered import Agreement
 from bisect_ort.facts.unfinished import Unfinished
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target, describe_setting
 
 

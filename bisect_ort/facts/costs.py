@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bisect_ort.graph.case import Feeds
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 
 GENERATED = "generated inputs"
 

@@ -15,7 +15,7 @@ from bisect_ort.facts.where_it_runs import LeftToCpu
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Answers, Case, Feeds
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.trials.oracle import Oracle
 

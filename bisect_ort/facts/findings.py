@@ -17,7 +17,7 @@ from bisect_ort.facts.unfinished import Unfinished, Work, blocking, merged
 from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.attributes import has_attributes_of
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
 from bisect_ort.settings.options import Options
 from bisect_ort.units import counted

@@ -10,7 +10,7 @@ from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Moved
 from bisect_ort.failure.compare import Difference
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bisect_ort.failure.compare import Difference, Undefined
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.units import capitalized, counted, format_share
 
 Side = Literal["target", "reference", "neither"]

@@ -63,7 +63,7 @@ class Allowance:
         return self.times > TIMES_FOR_A_FAULT
 
     @property
-    def convicts(self) -> bool:
+    def is_fault(self) -> bool:
         """Whether a kernel is at fault: the error exceeds a measured allowance, in a result that ONNX defines."""
         return self.is_exceeded and self.is_measured and not self.undefined
 

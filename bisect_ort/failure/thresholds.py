@@ -105,7 +105,7 @@ def pinned_to(convicted: Difference) -> Threshold:
     return Threshold(convicted.sort, min(CLEARLY_WRONG, 0.75 * convicted.relative), absolute)
 
 
-def most_allowances(differences: Iterable[Difference] | None) -> Difference | None:
+def worst_by_allowance(differences: Iterable[Difference] | None) -> Difference | None:
     """Returns the difference whose error is the largest multiple of its allowance, or None if none has one."""
     weighed = [(each.allowance.times, number, each) for number, each in enumerate(differences or ()) if each.allowance]
     return max(weighed)[2] if weighed else None

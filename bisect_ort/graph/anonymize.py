@@ -12,13 +12,14 @@ from bisect_ort.graph.annotations import strip_annotations
 from bisect_ort.graph.case import Array, Case, Feeds
 from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.functions import callee_of, functions_of
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.types import tensor_type_of
 from bisect_ort.graph.walk import (
     all_nodes,
     bodies_of,
+    callee_of,
     declarations_in,
+    functions_of,
     graphs_in,
     is_constant,
     keep_items,

@@ -24,3 +24,8 @@ def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[s
     own = {attribute.name: attribute for attribute in node.attribute}
     named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
     return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)
+
+
+def attribute_of(node: NodeProto, name: str, default: list[int]) -> list[int]:
+    """Returns an attribute that holds integers as a list, even if it holds only one."""
+    return next((list(a.ints) or [a.i] for a in node.attribute if a.name == name), default)

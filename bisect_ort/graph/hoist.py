@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.edits import constant_node
 from bisect_ort.graph.walk import (
     Scope,
@@ -55,11 +56,6 @@ def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> 
     if not scope:
         replace_items(graph.output, {value.name: value for value in graph.output}.values())
     return model
-
-
-def attribute_of(node: NodeProto, name: str, default: list[int]) -> list[int]:
-    """Returns an attribute that holds integers as a list, even if it holds only one."""
-    return next((list(a.ints) or [a.i] for a in node.attribute if a.name == name), default)
 
 
 def scanned_inputs(scan: NodeProto) -> list[tuple[str, int, bool]]:

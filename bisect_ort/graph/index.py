@@ -111,7 +111,7 @@ class Index:
         return order
 
     @cached_property
-    def frugal_order(self) -> list[int]:
+    def prefix_order(self) -> list[int]:
         """The order to cut prefixes in: the file's own, unless a depth-first order keeps far fewer values alive."""
         in_file = self._widest_cut(self.operators)
         if in_file <= _NARROW_CUT:

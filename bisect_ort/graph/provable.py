@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from bisect_ort.graph.hoist import attribute_of
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.types import inferred, shape_of, tensor_type_of, types_in
 from bisect_ort.graph.walk import RUNTIME_DOMAIN, bodies_of, copy_of, graphs_in, is_op, keep_items, nodes_in, opsets_of
 
@@ -24,7 +24,7 @@ _HELPERS = "bisect_ort.inference"
 Ranks = dict[str, int]
 
 
-def without_claims(original: ModelProto) -> ModelProto:
+def enforced_only(original: ModelProto) -> ModelProto:
     """Returns a copy without what ORT does not enforce: inner shapes, defaults of inputs, and names of dimensions."""
     model = copy_of(original)
     if model.ir_version >= 4:
@@ -48,7 +48,7 @@ def provable_types(original: ModelProto) -> dict[str, TypeProto]:
 
     The declared rank of a loop's state is assumed at first, and kept only if an iteration is shown to preserve it.
     """
-    model, declared = without_claims(original), types_in(original)
+    model, declared = enforced_only(original), types_in(original)
     enforced = _enforced_ranks(model.graph)
     _make_inferable(model)
     states = [state for node in nodes_in(model.graph) if is_op(node, "Loop") for state in _states_of(node)]

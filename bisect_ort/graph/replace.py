@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from onnx import FunctionProto, ModelProto, NodeProto
 
-from bisect_ort.graph.functions import FunctionKey, callee_of, functions_of, passed_through, place_of
+from bisect_ort.graph.flatten import passed_through, place_of
 from bisect_ort.graph.walk import (
+    FunctionKey,
     all_nodes,
     bodies_of,
+    callee_of,
     copy_of,
+    functions_of,
     keep_items,
     reads_of,
     rename_in_node,

@@ -16,7 +16,7 @@ _SIZE_ATTRIBUTES = {"group", "hidden_size", "kernel_shape", "split", "shape", "o
 
 
 @dataclass(frozen=True)
-class Move:
+class Resizing:
     """A change of sizes, from each key of `sizes` to its value."""
 
     sizes: dict[int, int]
@@ -34,7 +34,7 @@ def is_list_of_sizes(tensor: DataTensor) -> bool:
     return tensor.looks_like_shape and len(tensor.shape) == 1
 
 
-def resized(case: Case, move: Move, *, edits_shapes: bool = True) -> Case | None:
+def resized(case: Case, move: Resizing, *, edits_shapes: bool = True) -> Case | None:
     """Returns the case with its data cropped or repeated to the new sizes, or None if that is no change or fails.
 
     With `edits_shapes`, the same sizes are changed in constants that look like shapes.

@@ -1,15 +1,17 @@
 """Reads and writes ONNX's test-data layout: `model.onnx`, and `test_data_set_N/input_M.pb` and `output_M.pb`."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import OptionalProto, SequenceProto, TensorProto, ValueInfoProto, numpy_helper
 
+from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
-from bisect_ort.graph.case import Case, Feeds, Value
-from bisect_ort.graph.weights import is_external
+from bisect_ort.graph.case import Case, Feed, Feeds, Value
+from bisect_ort.graph.load import external_files, read_model
+from bisect_ort.graph.weights import is_external, save_self_contained
 
 
 def numbered(folder: Path, pattern: str) -> list[Path]:
@@ -88,3 +90,27 @@ def read_values(folder: Path, prefix: str, declared: list[ValueInfoProto]) -> di
         for position, (name, value) in enumerate(values)
         if name or position < len(declared)
     }
+
+
+def write_case(folder: Path, case: Case) -> None:
+    """Empties `folder`, and writes the case there as `model.onnx` and a data set for each run."""
+    folder.mkdir(exist_ok=True)
+    for entry in list(folder.iterdir()):
+        remove(entry)
+    save_self_contained(case.model, case.folder, folder / "model.onnx")
+    write_inputs(folder, case)
+
+
+def read_case(folder: Path) -> Case:
+    """Reads what `write_case` wrote. External data outside the folder is refused."""
+    path = folder / "model.onnx"
+    model = read_model(path)
+    external_files(model, path)
+    runs = [read_values(each, "input", list(model.graph.input)) for each in data_sets_in(folder)]
+    return Case(model, [{name: Feed.of(value) for name, value in run.items()} for run in runs], folder, file=path)
+
+
+def write_expected(folder: Path, expected: Sequence[Feeds] | None) -> None:
+    """Adds the expected outputs of each run to the data sets in `folder`."""
+    for number, run in enumerate(expected or ()):
+        write_values(folder / f"test_data_set_{number}", "output", run)

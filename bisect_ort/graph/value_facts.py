@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, 
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.provable import provable_types, without_claims
+from bisect_ort.graph.provable import enforced_only, provable_types
 from bisect_ort.graph.types import frozen_inputs, is_valid, types_in
 from bisect_ort.graph.walk import (
     graphs_in,
@@ -48,7 +48,7 @@ class Facts:
         self._model, self._folder, self._may_infer = model, case.folder, case.may_infer
         self._names = value_names(model) | {node.name for node in nodes_in(model.graph)}
         self._producers = {name: node for node in nodes_in(model.graph) for name in node.output}
-        provable = without_claims(model)
+        provable = enforced_only(model)
         self._tensors = {tensor.name: tensor for graph in graphs_in(provable.graph) for tensor in graph.initializer}
         self.types: dict[str, TypeProto] = provable_types(model) if case.may_infer else types_in(provable)
         self._constants: dict[str, Array | None] = {}
@@ -70,7 +70,7 @@ class Facts:
     @property
     def has_clashing_types(self) -> bool:
         """Whether the nodes disagree on a type even when the declarations of inner values are ignored."""
-        model = without_claims(self._model)
+        model = enforced_only(self._model)
         for graph in graphs_in(model.graph):
             del graph.value_info[:]
         return self._may_infer and not is_valid(model)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 # The path to a body: for each level from the main graph inwards, the position of a node and the number of its body.
 Scope = tuple[tuple[int, int], ...]
 M = TypeVar("M", bound=Message)
 RUNTIME_DOMAIN = "com.microsoft"  # of ONNX Runtime's own operators
+FunctionKey = tuple[str, str, str]
 
 
 def copy_of(message: M) -> M:
@@ -181,3 +182,11 @@ def unused_name(wanted: str, taken: set[str]) -> str:
         name = f"{wanted}_{number}"
     taken.add(name)
     return name
+
+
+def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
+    return {(function.domain, function.name, function.overload): function for function in model.functions}
+
+
+def callee_of(node: NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload

@@ -9,7 +9,7 @@ from typing import Literal
 
 from onnx import ModelProto, NodeProto, ValueInfoProto
 
-from bisect_ort.graph.hoist import attribute_of
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.types import dtype_of, is_float, shape_of, types_in
 from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, required_inputs, stored_names
 

@@ -68,7 +68,7 @@ def _numbers_in(sentence: str) -> list[int]:
     return [*elements, *(int(number) for number in re.findall(r"(?<![\w.])\d{1,9}(?!\w|\.\d)", sentence))]
 
 
-def repairs(maker: Maker, recipe: Recipe, complaint: Complaint) -> Iterator[Recipe]:
+def other_recipes(maker: Maker, recipe: Recipe, complaint: Complaint) -> Iterator[Recipe]:
     """Yields other recipes that may avoid the error, the most likely first."""
     groups = maker.groups(complaint.inputs)
     other_values = [replace(recipe, values=values) for values in ("low", "ones")]

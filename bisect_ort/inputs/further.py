@@ -79,7 +79,7 @@ def _past_and_present(maker: Maker, outputs: Feeds) -> dict[str, str]:
     return dict(zip(caches, alike, strict=True)) if len(alike) == len(caches) else {}
 
 
-def steering_the_other_way(
+def for_other_branches(
     maker: Maker, recipe: Recipe, graph: GraphProto, owner: NodeProto
 ) -> Iterator[tuple[str, Recipe]]:
     """Yields recipes that may make `owner` take its other branch or loop differently, each after a description.

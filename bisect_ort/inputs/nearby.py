@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import ModelProto
 
-from bisect_ort.graph.case import Feed, Feeds
+from bisect_ort.graph.case import Array, Feed, Feeds
 from bisect_ort.graph.types import is_float
 from bisect_ort.inputs.axes import Axis, dynamic_axes
-from bisect_ort.inputs.rows import resized
 
 MOST_DIMENSIONS = 3
 _LARGEST_SETTING = 8  # elements; a float tensor that small is often scales or bounds, which decide shapes
@@ -43,7 +42,7 @@ def with_other_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> 
         yield name, [_resized(feeds, axes, each) for each in dict.fromkeys(sizes)]
 
 
-def with_telling_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, Feeds]]:
+def with_edge_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, Feeds]]:
     """Yields inputs in which one dynamic dimension has the other parity, is one, or is zero.
 
     Each comes after the name and the new size of that dimension.
@@ -71,4 +70,24 @@ def _resized(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:
     result = dict(feeds)
     for axis in axes:
         result[axis.input] = Feed.of(resized(np.asarray(result[axis.input].load()), axis.position, size))
+    return result
+
+
+def resized(array: Array, axis: int, size: int) -> Array:
+    """Returns the array cropped or extended to `size` along one axis.
+
+    New rows differ from the given ones, since equal rows would hide that a node mixes them up. They stay in the old
+    range: floats are moved towards zero, and integers are rotated within their row. Flags are only repeated, so that a
+    mask stays a mask.
+    """
+    if not array.size:
+        return np.ones((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    result, given = array.take(np.arange(size), axis, mode="wrap"), array.shape[axis]
+    added, random = np.moveaxis(result, axis, 0)[given:], np.random.default_rng(0)
+    if is_float(array.dtype):
+        for_each_row = random.uniform(0.3, 0.8, (len(added), *[1] * (array.ndim - 1)))
+        added[...] = added * (for_each_row * random.uniform(0.25, 1, added.shape))
+    elif array.dtype.kind in "iu" and array.ndim > 1 and array.max() > 1:
+        for start in range(0, len(added), given):
+            added[start : start + given] = np.roll(added[start : start + given], 1 + start // given, axis=-1)
     return result

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bisect_ort.graph.annotations import with_more_and_more_annotations, without_annotations
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.case_files import read_case, write_case
+from bisect_ort.graph.test_data import read_case, write_case
 from bisect_ort.trials.flakiness import ATTEMPTS
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle

@@ -102,7 +102,7 @@ def proof_in_the_whole(harness: Harness, fault: Fault, whole: Workpiece, edited:
     resized = (
         Probe(f"inputs in which {name} is {size}", feeds)
         for run in case.runs[-1:]
-        for name, size, feeds in nearby.with_telling_sizes(case.model, run, frozenset(subject.target.free_dimensions))
+        for name, size, feeds in nearby.with_edge_sizes(case.model, run, frozenset(subject.target.free_dimensions))
     )
     further = (run for inputs in Explorer(harness, subject).usual() for run in inputs.runs)
     return prove(harness, whole, edited.flat, fault.oracle.reference_seconds, resized, further, on_target)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bisect_ort.facts.fix import Change, Detour
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.graph.walk import is_constant, nodes_in, reads_of
 from bisect_ort.remedy.detour import CARRIER_OF
 from bisect_ort.runtime.ort_log import LogFacts, type_and_name

@@ -6,7 +6,7 @@ from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Findings
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
 from bisect_ort.remedy.verify import Verification, as_workaround

@@ -7,7 +7,7 @@ from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name, takes_carrier

@@ -10,7 +10,7 @@ from bisect_ort.diagnose.placement.survey import Explained
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, edit_data
 from bisect_ort.graph.opsets import at_older_opset, opset_of, opsets_before_revisions
-from bisect_ort.graph.placing import LeftNode
+from bisect_ort.graph.placement import LeftNode
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import is_constant

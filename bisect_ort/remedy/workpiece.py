@@ -8,8 +8,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Array, Case
-from bisect_ort.graph.flatten import flattened
-from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.flatten import flattened, place_of
 from bisect_ort.graph.opsets import has_equal_in, opset_of
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts

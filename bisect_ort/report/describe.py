@@ -17,8 +17,7 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.annotations import annotations_in
 from bisect_ort.graph.anonymize import remaining_values
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.flatten import flattened
-from bisect_ort.graph.functions import Place, place_of
+from bisect_ort.graph.flatten import Place, flattened, place_of
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
 from bisect_ort.report.manifest import Manifest, StoredThreshold

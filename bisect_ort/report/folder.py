@@ -7,7 +7,7 @@ from bisect_ort.disk import discard, empty_folder, move, remove
 from bisect_ort.graph.annotations import without_annotations
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.case_files import write_case, write_expected
+from bisect_ort.graph.test_data import write_case, write_expected
 from bisect_ort.report.html import render_html, render_html_without_repro
 from bisect_ort.report.issue import render_issue
 from bisect_ort.report.manifest import Manifest

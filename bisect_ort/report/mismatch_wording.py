@@ -63,7 +63,7 @@ def drift(mismatch: Mismatch) -> list[str]:
 def evidence(mismatch: Mismatch) -> list[str]:
     """Why a repro's wrong result is no rounding."""
     worst, said = mismatch.worst, []
-    if (allowance := worst.allowance) and allowance.convicts and worst.sort == "values" and not worst.is_exact_type:
+    if (allowance := worst.allowance) and allowance.is_fault and worst.sort == "values" and not worst.is_exact_type:
         said.append(f"That is {times_the_allowance(worst)} in {allowance.precision}.")
         if allowance.truth is not None:
             said[-1] += f" In float64 the value is {allowance.truth:.7g}."

@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.measurements import Mismatch
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.report.schema import Report
 from bisect_ort.runtime.target import Target, describe_setting
 

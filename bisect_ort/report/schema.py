@@ -12,7 +12,7 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 from bisect_ort.result import Status
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target

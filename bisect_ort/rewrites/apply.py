@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import copy_of, is_constant, reads_of, rename_in_node
 from bisect_ort.rewrites.registry import Mend, Rewrite

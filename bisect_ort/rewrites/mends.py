@@ -8,7 +8,7 @@ import onnx
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.functions import with_functions_inlined
+from bisect_ort.graph.flatten import with_functions_inlined
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, least_ir_version

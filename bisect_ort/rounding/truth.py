@@ -10,10 +10,10 @@ from bisect_ort.failure.distance import largest_distance
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import sums_products
-from bisect_ort.graph.retyping import with_float64_sources
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import type_of_feeds
 from bisect_ort.graph.walk import bodies_of, is_op
+from bisect_ort.graph.widening import with_float64_sources
 
 MOST_NODES, MOST_BYTES = 64, 256 * 1024**2
 MOST_BYTES_FOR_ONNX_REFERENCE = 16 * 1024**2  # it is written in Python

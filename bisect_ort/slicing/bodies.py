@@ -40,7 +40,7 @@ def with_branch_moved_out(case: Case, position: int, number: int) -> Case:
     return case.with_model(drop_unread(take_branch(with_unique_names(case.model), (), position, number)))
 
 
-def insides(problem: Problem, case: Case, position: int) -> Iterator[Case]:
+def body_cases(problem: Problem, case: Case, position: int) -> Iterator[Case]:
     """Yields the case with the If at `position` replaced by each branch that it takes, or each iteration of a loop."""
     owner = case.model.graph.node[position]
     if is_op(owner, "Loop", "Scan"):

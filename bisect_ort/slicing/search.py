@@ -12,7 +12,7 @@ from typing import Protocol
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.slicing.hints import hinted_node, named_node
+from bisect_ort.slicing.named_nodes import mentioned_node, named_node
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.sequences import doubling, minimize, shortest_failing_prefix
 from bisect_ort.trials.verdict import Verdict
@@ -79,7 +79,7 @@ def find_anchor(
     few trials and does not change the result. With `tries_singly`, the last few suspects are tried one by one, which
     takes more passing trials but only one more failing one.
     """
-    nodes = builder.index.frugal_order
+    nodes = builder.index.prefix_order
 
     def failing_alone(passing: int, failing: int) -> int | None:
         nonlocal tries_singly
@@ -90,7 +90,7 @@ def find_anchor(
         verdicts = (problem.probe(builder.build([node])) for node in suspects)
         return next((size for size, each in enumerate(verdicts, passing + 1) if each is Verdict.SAME), None)
 
-    hint = hinted_node(builder.index, problem.traits.message) if near is None else near
+    hint = mentioned_node(builder.index, problem.traits.message) if near is None else near
     guess = nodes.index(hint) + 1 if hint is not None and hint in nodes else None
     if guess is None and may_scout and len(nodes) >= WORTH_SCOUTING and not problem.traits.is_costly:
         guess = _scout(problem, builder)
@@ -110,7 +110,7 @@ def _scout(problem: Problem, builder: Builder) -> int | None:
 
     Nodes that have passed are left out, so each trial is half the size of the last.
     """
-    nodes = builder.index.frugal_order
+    nodes = builder.index.prefix_order
     passing, failing = 0, len(nodes)
     while failing - passing > 1:
         middle = (passing + failing) // 2

@@ -1,7 +1,7 @@
 """Asks a session which provider it has given each node to."""
 
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.placing import Placed, read_placement, with_telling_names
+from bisect_ort.graph.placement import Placed, read_placement, with_loggable_names
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Trial
@@ -22,7 +22,7 @@ class PlacementReader:
 
     def of_nodes(self, case: Case, target: Target) -> Placed:
         """Matches the log with the nodes of the case. Only `target.keeping_names()` is sure to match them all."""
-        named = with_telling_names(case).with_runs([])
+        named = with_loggable_names(case).with_runs([])
         return read_placement(named, self.logged(named, target))
 
     def uses_provider(self, case: Case, target: Target) -> bool:

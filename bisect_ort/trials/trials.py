@@ -8,7 +8,7 @@ from pathlib import Path
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import BY_NAME, Precision
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.placing import read_placement, with_telling_names
+from bisect_ort.graph.placement import read_placement, with_loggable_names
 from bisect_ort.rounding.gauge import gauge, read_gauge
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
@@ -132,7 +132,7 @@ class Trials:
     def _unless_left(self, observe: Callable[[Case, Trial], Observation], case: Case, trial: Trial) -> Observation:
         """Returns a fallback if the provider leaves a node that it must take, and else what the trial shows."""
         op_type, trial = trial.must_take, replace(trial, must_take=None)
-        named, target = with_telling_names(case).with_runs([]), trial.target.keeping_names()
+        named, target = with_loggable_names(case).with_runs([]), trial.target.keeping_names()
         seen = observe(named, replace(trial, target=target, compare=False, create_only=True, log=True, plot=False))
         left = read_placement(named, seen.facts).left if self.can_tell_placement(target) and seen.ran_through else []
         if node := next((each for each in left if each.op_type == op_type), None):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.placing import read_placement, with_telling_names
+from bisect_ort.graph.placement import read_placement, with_loggable_names
 from bisect_ort.graph.walk import nodes_in
 from bisect_ort.runtime.ort_log import LogFacts, read_log
 from bisect_ort.runtime.providers import CPU
@@ -17,7 +17,7 @@ SIZES = """g (float[N,4] X, int64[N,4] mask) => (float[?,?] Y) {{
 
 def left_of(model, on_cpu, kept=(), made=()):
     """The outputs of the nodes that count as left, if the session has put those that give `on_cpu` there."""
-    case = with_telling_names(Case(model, [], Path()))
+    case = with_loggable_names(Case(model, [], Path()))
     nodes = {CPU: list(made), "Other": []}
     for node in nodes_in(case.model.graph):
         nodes[CPU if node.output[0] in on_cpu else "Other"].append(f"{node.op_type} ({node.name})")
@@ -84,7 +84,7 @@ def test_a_node_in_a_body_is_found_whatever_it_is_called(name):
 
 def test_names_that_tell_the_nodes_apart_stay_and_the_users_own_file_is_run():
     case = Case(with_sizes("Y = Neg(X)"), [], Path(), file=Path("model.onnx"))
-    assert with_telling_names(case) is case
+    assert with_loggable_names(case) is case
 
 
 def test_the_log_says_which_nodes_were_kept_on_the_cpu():

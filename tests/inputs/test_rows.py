@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bisect_ort.inputs.rows import resized
+from bisect_ort.inputs.nearby import resized
 
 
 @pytest.mark.parametrize("row", [np.float32([1, 2, 3, 4]), np.float16([1, 2, 3, 4]), np.int64([5, 9, 2, 7])], ids=str)

@@ -8,7 +8,7 @@ import pytest
 
 from bisect_ort.failure.compare import differences_between
 from bisect_ort.failure.precision import BFLOAT16, FLOAT16, TF32
-from bisect_ort.failure.thresholds import most_allowances
+from bisect_ort.failure.thresholds import worst_by_allowance
 from bisect_ort.graph.case import Feed
 from bisect_ort.rounding.gauge import gauge, read_gauge
 from bisect_ort.rounding.truth import Calculators
@@ -32,7 +32,9 @@ def allowance_of(model, got, lowered=None, reference=on_cpu, **feeds):
     case = case_of(model, **feeds)
     ours, theirs = [{"y": Feed.of(got)}], record(case)
     results = Results(ours, theirs, differences_between(case, ours, theirs, None, {}))
-    return most_allowances(weigh(case, results, lowered, Calculators(reference, by_onnx_reference), "truth")).allowance
+    return worst_by_allowance(
+        weigh(case, results, lowered, Calculators(reference, by_onnx_reference), "truth")
+    ).allowance
 
 
 def product(dtype, terms):
@@ -48,31 +50,31 @@ def test_a_short_product_that_is_half_a_percent_off_is_convicted():
 
 def test_a_long_sum_that_is_added_in_float16_is_not():
     model, x, weights = product(np.float16, 11008)
-    assert not allowance_of(model, sum(x[:, k, None] * weights[k] for k in range(11008)), x=x).convicts
+    assert not allowance_of(model, sum(x[:, k, None] * weights[k] for k in range(11008)), x=x).is_fault
 
 
 def test_a_long_float16_sum_that_loses_half_its_terms_is():
     model, x, weights = product(np.float16, 11008)
-    assert allowance_of(model, x[:, ::2] @ weights[::2], x=x).convicts
+    assert allowance_of(model, x[:, ::2] @ weights[::2], x=x).is_fault
 
 
-@pytest.mark.parametrize(("lowered", "convicts"), [(None, True), (BFLOAT16, False)])
-def test_rounding_is_that_of_the_format_in_which_the_provider_computes(lowered, convicts):
+@pytest.mark.parametrize(("lowered", "is_fault"), [(None, True), (BFLOAT16, False)])
+def test_rounding_is_that_of_the_format_in_which_the_provider_computes(lowered, is_fault):
     model, x, weights = product(np.float32, 64)
-    assert allowance_of(model, rounded_to(7, x) @ rounded_to(7, weights), lowered, x=x).convicts == convicts
+    assert allowance_of(model, rounded_to(7, x) @ rounded_to(7, weights), lowered, x=x).is_fault == is_fault
 
 
-@pytest.mark.parametrize(("size", "convicts"), [(1, True), (1e5, False)])
-def test_a_cosine_magnifies_the_rounding_of_a_large_angle_only(size, convicts):
+@pytest.mark.parametrize(("size", "is_fault"), [(1, True), (1e5, False)])
+def test_a_cosine_magnifies_the_rounding_of_a_large_angle_only(size, is_fault):
     model = parse("g (float[64] x) => (float[64] y) { a = Mul(x, gain)\n y = Cos(a) }", gain=np.float32(size))
     x = 1 + np.abs(noise(64))
-    assert allowance_of(model, np.cos(x * np.float32(size) + np.float32(0.03)), x=x).convicts == convicts
+    assert allowance_of(model, np.cos(x * np.float32(size) + np.float32(0.03)), x=x).is_fault == is_fault
 
 
-@pytest.mark.parametrize(("second", "convicts"), [(np.nextafter(np.float32(2), np.float32(0)), False), (1.9, True)])
-def test_another_label_is_excused_only_at_a_tie(second, convicts):
+@pytest.mark.parametrize(("second", "is_fault"), [(np.nextafter(np.float32(2), np.float32(0)), False), (1.9, True)])
+def test_another_label_is_excused_only_at_a_tie(second, is_fault):
     model = parse("g (float[3] x) => (int64[1] y) { scores = Add(x, x)\n y = ArgMax(scores) }")
-    assert allowance_of(model, np.int64([1]), x=np.float32([2, second, 0])).convicts == convicts
+    assert allowance_of(model, np.int64([1]), x=np.float32([2, second, 0])).is_fault == is_fault
 
 
 def test_a_gelu_with_erf_may_stand_for_one_with_tanh():
@@ -82,7 +84,7 @@ def test_a_gelu_with_erf_may_stand_for_one_with_tanh():
     numbers = {"three": 3, "a": 0.044715, "b": 0.7978846, "one": 1, "half": 0.5}
     model, x = parse(text, **{name: np.float32(each) for name, each in numbers.items()}), 2 * noise(512)
     with_erf = np.float32([each / 2 * (1 + math.erf(each / 2**0.5)) for each in x])
-    assert not allowance_of(model, with_erf, x=x).convicts
+    assert not allowance_of(model, with_erf, x=x).is_fault
 
 
 def test_the_sign_of_what_a_transform_makes_zero_is_open():
@@ -90,13 +92,13 @@ def test_the_sign_of_what_a_transform_makes_zero_is_open():
     model, x = parse(text), noise(1, 8, 1)
     got = record(case_of(model, x=x))[0]["y"].load().copy()
     got[0, 0, 1] = -1
-    assert not allowance_of(model, got, x=x).convicts
+    assert not allowance_of(model, got, x=x).is_fault
 
 
 def test_a_target_that_is_closer_to_float64_than_the_reference_is_not_convicted():
     model = parse("g (float[400000,2] x) => (float[1,2] y) { y = ReduceSum(x, axes) }", axes=np.int64([0]))
     x = np.full((400000, 2), 0.1, np.float32)
-    assert not allowance_of(model, x.sum(0, np.float64, keepdims=True).astype(np.float32), x=x).convicts
+    assert not allowance_of(model, x.sum(0, np.float64, keepdims=True).astype(np.float32), x=x).is_fault
 
 
 def result_of(model, **feeds):
@@ -113,40 +115,40 @@ def newest(text, opset, **weights):
 def test_a_tie_is_excused_and_a_fault_is_not_at_every_opset(opset):
     model = newest("g (float[N] x) => (int64[1] y) { scores = Add(x, x)\n y = ArgMax(scores) }", opset)
     tie, apart = (allowance_of(model, np.int64([1]), x=np.float32([2, second, 0])) for second in (1.9999999, 1.9))
-    assert (tie.is_measured, tie.is_exceeded, apart.convicts) == (True, False, True)
+    assert (tie.is_measured, tie.is_exceeded, apart.is_fault) == (True, False, True)
 
 
 def test_a_model_without_onnxs_own_operators_is_measured_too():
     model, x = parse("g (float[8] x) => (float[8] y) { y = com.microsoft.QuickGelu(x) }"), noise(8)
     del model.opset_import[0]
-    assert allowance_of(model, result_of(model, x=x) * np.float32(1.01), x=x).convicts
+    assert allowance_of(model, result_of(model, x=x) * np.float32(1.01), x=x).is_fault
 
 
 def test_what_cannot_be_measured_is_neither_excused_nor_convicted():
     model, x, weights = product(np.float32, 6)
     allowance = allowance_of(model, x @ weights * np.float32(1.05), reference=lambda case: None, x=x)
-    assert (allowance.is_measured, allowance.is_exceeded, allowance.convicts) == (False, True, False)
+    assert (allowance.is_measured, allowance.is_exceeded, allowance.is_fault) == (False, True, False)
 
 
 def test_sizes_that_are_computed_in_floats_do_not_stop_the_measurement():
     text = """g (float[6] x, float[1] half) => (float[6] y) { count = Mul(half, two)\n size = Cast<to=7>(count)
         same = Reshape(x, size)\n y = Sin(same) }"""
     model, x = parse(text, two=np.float32(2)), noise(6)
-    assert allowance_of(model, np.sin(x) * np.float32(1.01), x=x, half=np.float32([3])).convicts
+    assert allowance_of(model, np.sin(x) * np.float32(1.01), x=x, half=np.float32([3])).is_fault
 
 
 @pytest.mark.parametrize("side", [16, 64, 256])
-@pytest.mark.parametrize(("share", "convicts"), [(0.999, False), (0.94, True), (0, True)])
-def test_no_float16_sum_is_so_long_that_a_useless_answer_is_excused(side, share, convicts):
+@pytest.mark.parametrize(("share", "is_fault"), [(0.999, False), (0.94, True), (0, True)])
+def test_no_float16_sum_is_so_long_that_a_useless_answer_is_excused(side, share, is_fault):
     model = parse(f"g (float16[1,2,{side},{side}] x) => (float16[1,2,1,1] y) {{ y = GlobalAveragePool(x) }}")
     x = np.abs(noise(1, 2, side, side)).astype(np.float16)
-    assert allowance_of(model, result_of(model, x=x) * np.float16(share) - np.float16(2e-3), x=x).convicts == convicts
+    assert allowance_of(model, result_of(model, x=x) * np.float16(share) - np.float16(2e-3), x=x).is_fault == is_fault
 
 
-@pytest.mark.parametrize(("shift", "convicts"), [(4.5e-4, False), (1e-3, True)])
-def test_a_published_bound_gets_no_further_margin(shift, convicts):
+@pytest.mark.parametrize(("shift", "is_fault"), [(4.5e-4, False), (1e-3, True)])
+def test_a_published_bound_gets_no_further_margin(shift, is_fault):
     model, x = parse("g (float[256] x) => (float[256] y) { y = Sin(x) }"), noise(256)
-    assert allowance_of(model, np.sin(x) + np.float32(shift), x=x).convicts == convicts
+    assert allowance_of(model, np.sin(x) + np.float32(shift), x=x).is_fault == is_fault
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -154,12 +156,12 @@ def test_a_published_bound_gets_no_further_margin(shift, convicts):
 def test_a_gated_function_may_not_give_zeros_for_small_inputs(operator, dtype):
     name, x = "float16" if dtype == np.float16 else "float", (noise(64) / 1000).astype(dtype)
     model = newest(f"g ({name}[64] x) => ({name}[64] y) {{ y = {operator}(x) }}", 20)
-    assert allowance_of(model, np.zeros_like(x), x=x).convicts
+    assert allowance_of(model, np.zeros_like(x), x=x).is_fault
 
 
 @pytest.mark.parametrize("gives_codes", [True, False])
-@pytest.mark.parametrize(("every", "convicts"), [(16, False), (2, True), (1, True)])
-def test_only_a_few_quantized_values_may_be_a_step_off(gives_codes, every, convicts):
+@pytest.mark.parametrize(("every", "is_fault"), [(16, False), (2, True), (1, True)])
+def test_only_a_few_quantized_values_may_be_a_step_off(gives_codes, every, is_fault):
     nodes = (
         "y = QuantizeLinear(x, s, z)" if gives_codes else "q = QuantizeLinear(x, s, z)\n y = DequantizeLinear(q, s, z)"
     )
@@ -169,12 +171,12 @@ def test_only_a_few_quantized_values_may_be_a_step_off(gives_codes, every, convi
     got[::every] += 1 if gives_codes else np.float32(0.04)
     case = case_of(model, x=x)
     is_suspicious = differences_between(case, [{"y": Feed.of(got)}], record(case), None)
-    assert bool(is_suspicious and allowance_of(model, got, x=x).convicts) == convicts
+    assert bool(is_suspicious and allowance_of(model, got, x=x).is_fault) == is_fault
 
 
 def test_a_quantizer_may_not_be_left_out():
     text = "g (float[256] x) => (float[256] y) { q = QuantizeLinear(x, s, z)\n y = DequantizeLinear(q, s, z) }"
-    assert allowance_of(parse(text, s=np.float32(0.04), z=np.uint8(128)), noise(256), x=noise(256)).convicts
+    assert allowance_of(parse(text, s=np.float32(0.04), z=np.uint8(128)), noise(256), x=noise(256)).is_fault
 
 
 def test_a_step_excuses_its_other_side_and_nothing_else():
@@ -182,15 +184,15 @@ def test_a_step_excuses_its_other_side_and_nothing_else():
     model, x, boxes = parse(text, b=np.int64([0])), noise(1, 2, 8, 8), np.float32([[1, 1, 7, 5]])
     right, beyond = (result_of(model, x=x, boxes=boxes + np.float32([0, 0, 0, more])) for more in (0, 1e-6))
     assert np.abs(beyond - right).max() > 0.02, "the box lies on no step"
-    assert not allowance_of(model, beyond, x=x, boxes=boxes).convicts
-    assert allowance_of(model, (right + beyond) / 2, x=x, boxes=boxes).convicts
+    assert not allowance_of(model, beyond, x=x, boxes=boxes).is_fault
+    assert allowance_of(model, (right + beyond) / 2, x=x, boxes=boxes).is_fault
 
 
 @pytest.mark.parametrize("position", range(8))
 def test_a_remainder_may_be_off_by_a_rounding_of_its_dividend(position):
     model = parse("g (float[8] x) => (float[8] y) { y = Mod<fmod=1>(x, k) }", k=np.float32(0.1))
     x = np.float32(10.1) * (np.arange(8) == position).astype(np.float32)
-    assert not allowance_of(model, np.zeros_like(x), x=x).convicts
+    assert not allowance_of(model, np.zeros_like(x), x=x).is_fault
 
 
 OPEN_RESULTS = {
@@ -210,17 +212,17 @@ def test_a_result_that_onnx_leaves_open_convicts_no_kernel(kind):
         np.float32(x),
     )
     allowance = allowance_of(model, result_of(model, x=x)[::-1].copy() if got is None else got, x=x)
-    assert (allowance.undefined, allowance.convicts) == (kind, False)
+    assert (allowance.undefined, allowance.is_fault) == (kind, False)
 
 
 def test_an_overflow_that_the_reference_hides_is_not_taken_for_a_flushed_denormal():
     model = parse("g (float16[2] x) => (float16[1] y) { square = Mul(x, x)\n y = ReduceMean(square) }")
-    assert allowance_of(model, np.float16([np.inf]), x=np.float16([300, 1])).convicts
+    assert allowance_of(model, np.float16([np.inf]), x=np.float16([300, 1])).is_fault
 
 
 def test_an_open_result_hides_no_fault_beside_it():
     model = parse("g (float[3] x) => (uint8[3] y) { y = Cast<to=2>(x) }")
-    assert allowance_of(model, np.uint8([2, 255, 255]), x=np.float32([1, 300, 255.5])).convicts
+    assert allowance_of(model, np.uint8([2, 255, 255]), x=np.float32([1, 300, 255.5])).is_fault
 
 
 @pytest.mark.parametrize(

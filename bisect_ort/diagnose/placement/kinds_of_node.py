@@ -9,7 +9,7 @@ from onnx import AttributeProto, NodeProto, TypeProto
 
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.hoist import unfolded
-from bisect_ort.graph.placing import LeftNode, Placed
+from bisect_ort.graph.placement import LeftNode, Placed
 from bisect_ort.graph.types import dtype_of, known_types, shape_of
 from bisect_ort.graph.walk import Scope, graphs_in, is_constant, operator_of, scopes_in, stored_names
 from bisect_ort.runtime.target import Target

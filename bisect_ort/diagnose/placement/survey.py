@@ -9,8 +9,8 @@ from bisect_ort.diagnose.placement.why_left import Cause, cause_in_the_neighbour
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.where_it_runs import LeftToCpu, Placement, Stretch
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.functions import Place
-from bisect_ort.graph.placing import Placed, operator_nodes
+from bisect_ort.graph.flatten import Place
+from bisect_ort.graph.placement import Placed, operator_nodes
 from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness

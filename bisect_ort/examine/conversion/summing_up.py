@@ -6,7 +6,7 @@ from bisect_ort.examine.conversion.comparison import Comparison
 from bisect_ort.examine.conversion.pairing import Region
 from bisect_ort.facts.costs import Conversion, RegionCost, TradeOff
 from bisect_ort.facts.subject import Original
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place
 
 MOST_REGIONS_LISTED, MOST_PLOTTED = 10, 2000
 

@@ -15,8 +15,7 @@ from bisect_ort.failure.distance import largest_distance
 from bisect_ort.failure.precision import FLOAT16, precision_of
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.edits import add_initializer, constant_node
-from bisect_ort.graph.flatten import flattened
-from bisect_ort.graph.functions import Place
+from bisect_ort.graph.flatten import Place, flattened
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import (
     copy_of,

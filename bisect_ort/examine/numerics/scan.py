@@ -12,7 +12,7 @@ from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.facts.measurements import PartChecked
 from bisect_ort.failure.compare import INFINITE, Difference
 from bisect_ort.failure.precision import BY_NAME, precision_of
-from bisect_ort.failure.thresholds import Threshold, most_allowances
+from bisect_ort.failure.thresholds import Threshold, worst_by_allowance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.packs import origin_in_pack
@@ -106,12 +106,12 @@ class Scan:
 
     def _take_note(self, place: int, case: Case, differences: list[Difference]) -> None:
         """For the report. A part that is within rounding was not weighed, and has the least allowance of its type."""
-        worst = most_allowances(differences) or Threshold().worst(differences)
+        worst = worst_by_allowance(differences) or Threshold().worst(differences)
         if worst and worst.allowance:
             allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
             self._traces.note_weighed(case, differences)
             if not worst.allowance.is_exceeded:  # that is for a trial of its own to say
-                self._traces.worst_part = most_allowances(filter(None, [self._traces.worst_part, worst]))
+                self._traces.worst_part = worst_by_allowance(filter(None, [self._traces.worst_part, worst]))
         else:
             allowance = None
         least = (BY_NAME[worst.precision] if worst else precision_of(case.model)).least_allowance

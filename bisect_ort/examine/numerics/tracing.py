@@ -20,7 +20,7 @@ from bisect_ort.failure.thresholds import onset, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.walk import bodies_of, is_op, keep_items
-from bisect_ort.slicing.bodies import MAX_ITERATIONS, insides
+from bisect_ort.slicing.bodies import MAX_ITERATIONS, body_cases
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
 from bisect_ort.slicing.slicer import Slicer, slicers_for
@@ -163,7 +163,7 @@ class Tracer:
             return None
         owner_position = next(number for number, node in enumerate(owner.model.graph.node) if bodies_of(node))
         traced_nodes = 0
-        for number, inside in enumerate(insides(self._wrong, owner, owner_position), start=1):
+        for number, inside in enumerate(body_cases(self._wrong, owner, owner_position), start=1):
             if traced_nodes > MOST_NODES_TRACED_IN_A_LOOP or number == MAX_ITERATIONS:
                 self._traces.untried.update(self._index.writes[position][:1])
                 break

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.resizing import Move, is_list_of_sizes, resized
+from bisect_ort.graph.resizing import Resizing, is_list_of_sizes, resized
 from bisect_ort.graph.types import frozen_inputs, with_refreshed_shapes
 from bisect_ort.slicing.problem import Problem
 
@@ -17,13 +17,13 @@ def shrink_dimensions(problem: Problem) -> None:
     """Shrinks all sizes at once, then each size wherever it occurs, then single axes of large tensors."""
     for least in (1, 2):
         if problem.best.element_count > _small_enough(problem):
-            _try(problem, Move({size: least for size in _sizes(problem.best) if size > least}))
+            _try(problem, Resizing({size: least for size in _sizes(problem.best) if size > least}))
     for size in _sizes(problem.best):
         if problem.best.element_count > _small_enough(problem):
             _shrink(problem, size, _moves_of_all)
     for tensor in sorted(data_tensors(problem.best), key=lambda tensor: -tensor.size):
         for axis, size in enumerate(tensor.shape if tensor.size > 4 * _small_enough(problem) else ()):
-            _shrink(problem, size, lambda _, old, new: iter([Move({old: new}, (tensor.name, axis))]))  # noqa: B023
+            _shrink(problem, size, lambda _, old, new: iter([Resizing({old: new}, (tensor.name, axis))]))  # noqa: B023
 
 
 def _small_enough(problem: Problem) -> int:
@@ -31,7 +31,7 @@ def _small_enough(problem: Problem) -> int:
     return ALREADY_SMALL_WHEN_COSTLY if is_costly else ALREADY_SMALL
 
 
-def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Iterator[Move]]) -> None:
+def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Iterator[Resizing]]) -> None:
     """Shrinks one size to 1 or 2 if the failure survives that, and else in steps for as long as it does."""
 
     def reach(new: int) -> bool:
@@ -43,14 +43,14 @@ def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Itera
         size = smaller
 
 
-def _moves_of_all(case: Case, old: int, new: int) -> Iterator[Move]:
+def _moves_of_all(case: Case, old: int, new: int) -> Iterator[Resizing]:
     """Yields the ways to change a size everywhere: alone, with its multiples, and keeping the later half."""
-    yield Move({old: new})
+    yield Resizing({old: new})
     # 384 = 6 x 64 must stay true when a Reshape splits the one into the others.
     if len(multiples := {size: size // old * new for size in _sizes(case) if size % old == 0}) > 1:
-        yield Move(multiples)
+        yield Resizing(multiples)
     if new == (old + 1) // 2:
-        yield Move({old: new}, from_end=True)
+        yield Resizing({old: new}, from_end=True)
 
 
 def _sizes(case: Case) -> list[int]:
@@ -63,7 +63,7 @@ def _sizes(case: Case) -> list[int]:
     return sorted(weights, key=lambda size: (-weights[size], -size))
 
 
-def _try(problem: Problem, move: Move) -> bool:
+def _try(problem: Problem, move: Resizing) -> bool:
     smaller = resized(problem.best, move, edits_shapes=not problem.traits.is_blind)
     return smaller is not None and problem.consider(smaller)
 

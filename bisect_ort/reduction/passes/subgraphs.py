@@ -2,7 +2,7 @@
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
-from bisect_ort.graph.functions import with_functions_inlined
+from bisect_ort.graph.flatten import with_functions_inlined
 from bisect_ort.graph.hoist import take_branch, take_first_iteration, with_unique_names
 from bisect_ort.graph.walk import Scope, bodies_of, graph_at, is_op, reads_of, rename_values, scopes_in
 from bisect_ort.slicing.bodies import branches_taken, iterations, owner_of, unfolded_slicer

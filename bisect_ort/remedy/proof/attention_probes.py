@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import NodeProto
 
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Array, Feed, Feeds
-from bisect_ort.graph.hoist import attribute_of
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import operator_of

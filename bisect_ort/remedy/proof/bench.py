@@ -11,9 +11,9 @@ from onnx import ModelProto, TypeProto, helper
 
 from bisect_ort.failure.distance import in_types_of
 from bisect_ort.graph.case import Case, Feed, Feeds, Value, arrays_in
-from bisect_ort.graph.domains import violations
 from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import draws_numbers, has_approximations, is_quantizing
+from bisect_ort.graph.preconditions import violations
 from bisect_ort.graph.types import dtype_of, float_limits, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in

@@ -10,8 +10,8 @@ from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, REDEFINED_IN
-from bisect_ort.graph.retyping import with_halves_rounded, with_wider_floats, with_wider_integers
 from bisect_ort.graph.walk import is_op, nodes_in, opsets_of
+from bisect_ort.graph.widening import with_halves_rounded, with_wider_floats, with_wider_integers
 from bisect_ort.trials.runner import Evaluator
 
 # The attributes of the oldest opsets that change no result, or none with this value.

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from onnx import NodeProto
 
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Feed, Feeds
-from bisect_ort.graph.hoist import attribute_of
 from bisect_ort.graph.types import Dimension, shape_of
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op
-from bisect_ort.inputs.rows import resized
+from bisect_ort.inputs.nearby import resized
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.probes import Probe
 

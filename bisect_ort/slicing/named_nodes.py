@@ -41,7 +41,7 @@ def named_node(index: Index, message: str) -> int | None:
     return max(owners.values(), default=None)
 
 
-def hinted_node(index: Index, message: str) -> int | None:
+def mentioned_node(index: Index, message: str) -> int | None:
     """Returns the named node, or else the last node of an operator that the message mentions, if there are few."""
     if (named := named_node(index, message)) is not None or not message:
         return named

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.flatten import flattened, is_flat
-from bisect_ort.graph.functions import place_of
+from bisect_ort.graph.flatten import flattened, is_flat, place_of
 from bisect_ort.graph.operator_groups import COMPARISONS, SELECTING
 from bisect_ort.graph.operators import draws_numbers
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
@@ -47,7 +46,7 @@ class LeftNode:
 class Placed:
     """Where a session has put the nodes of a case."""
 
-    case: Case  # as `with_telling_names` makes it
+    case: Case  # as `with_loggable_names` makes it
     logged: LogFacts
     left: list[LeftNode] = field(default_factory=list)  # the model's own come first, in its order
     shape_arithmetic: frozenset[str] = frozenset()  # the names of those that ONNX Runtime keeps on the CPU on purpose
@@ -59,7 +58,7 @@ class Placed:
         return [node for node in operator_nodes(self.case.model) if (node.op_type, node.name) not in listed]
 
 
-def with_telling_names(case: Case) -> Case:
+def with_loggable_names(case: Case) -> Case:
     """Returns the case flattened, with node names that are unique and come through ORT's log unchanged."""
     if not is_flat(case.model):
         case = case.with_model(flattened(case.model).model)
@@ -76,7 +75,7 @@ def with_telling_names(case: Case) -> Case:
 
 
 def read_placement(case: Case, logged: LogFacts) -> Placed:
-    """Returns where a session has put the nodes of `case`, which must come from `with_telling_names`."""
+    """Returns where a session has put the nodes of `case`, which must come from `with_loggable_names`."""
     if CPU not in logged.node_counts:
         return Placed(case, logged)
     own = {(node.op_type, node.name): node for node in operator_nodes(case.model)}

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bisect_ort.graph.domains import violations
+from bisect_ort.graph.preconditions import violations
 from build_samples import noise, parse
 from in_process import case_of
 

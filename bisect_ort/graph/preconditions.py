@@ -6,9 +6,9 @@ An edit must not break such a precondition: the node could then fail in a way th
 import numpy as np
 from onnx import NodeProto
 
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.hoist import attribute_of
 from bisect_ort.graph.operator_groups import GLOBAL_POOLS
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
