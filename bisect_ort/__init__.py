@@ -20,7 +20,7 @@ __all__ = [
     "assert_passes",
     "reduce",
 ]
-_HOMES = {
+_MODULES = {
     "assert_passes": "api",
     "reduce": "api",
     "Fault": "result",
@@ -31,6 +31,6 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Imports the public names on first use, so that `--help` is quick."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""Measures the judge of wrong results: how many planted faults it misses, and how many healthy models it accuses.
+"""Measures the judge of wrong results: the planted faults that it misses, and its false positives on healthy models.
 
 python scripts/benchmark_judge.py planted FIRST_SEED COUNT
 python scripts/benchmark_judge.py healthy FIRST_SEED COUNT [FLAGS...]    FLAGS choose the provider, as for `check`
@@ -33,7 +33,7 @@ def measure_planted(seeds: range) -> int:
         healthy = healthy_model(seed)
         counts[healthy.type, "healthy"] += 1
         if (verdict := verdict_on(case_of(healthy.model, **healthy.feeds))) != "passes":
-            counts[healthy.type, "accused"] += 1
+            counts[healthy.type, "false positive"] += 1
             print(f"Seed {seed}, {healthy}: {verdict}, with nothing planted", flush=True)
         for fault in planted_by_seed(healthy, seed, SIZES):
             side = "over" if fault.is_over_the_bound else "under"
@@ -49,7 +49,7 @@ def measure_planted(seeds: range) -> int:
         "Faults under it": "under",
         "Found": "under fault",
         "Healthy models": "healthy",
-        "Accused": "accused",
+        "False positives": "false positive",
     }
     print(f"| Type | {' | '.join(columns)} |\n" + "|---" * (len(columns) + 1) + "|")
     for name in TYPES:

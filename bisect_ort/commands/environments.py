@@ -16,6 +16,7 @@ FIRST_FOR_NUMPY_2 = (1, 19)
 
 
 def version_key(version: str) -> tuple[int, ...]:
+    """Returns all numbers in a version, for sorting."""
     return tuple(map(int, re.findall("[0-9]{1,18}", version)))
 
 

@@ -16,8 +16,7 @@ from bisect_ort.failure.signature import signature_in
 from bisect_ort.failure.thresholds import Threshold, past_tolerance
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feed, Feeds
-from bisect_ort.graph.index import Index
-from bisect_ort.graph.operators import random_nodes
+from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.test_data import read_case
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.progress import Listener
@@ -172,9 +171,9 @@ def _threshold_of(stored: Stored) -> tuple[Threshold | None, Tolerance | None]:
     A repro of an error has no recorded threshold. It gets the usual one, since it is not fixed if it now gives wrong
     numbers.
     """
-    recorded, model = stored.manifest.threshold, stored.case.model
+    recorded = stored.manifest.threshold
     if recorded is None:
-        return None if random_nodes(Index(model.graph)) else Threshold(weighing="truth"), None
+        return None if draws_random_numbers(stored.case) else Threshold(weighing="truth"), None
     if recorded.rtol is not None and recorded.atol is not None:
         return past_tolerance(), Tolerance(recorded.rtol, recorded.atol)
     return Threshold(None, recorded.relative, recorded.absolute), None

@@ -37,11 +37,11 @@ _DEATH = re.compile(r"The process died: ([^\n]+)\.\n")
 def classify(message: str, stage: Stage, exit_name: str | None = None) -> Failure:
     """Returns the failure that an error text reports: a lost device, a lack of memory, or a plain error."""
     cause = parse_message(message)
-    said = re.sub(r"'[^'\n]*'", " ", cause.sentence)  # a node may be called "out of memory"
+    unquoted = re.sub(r"'[^'\n]*'", " ", cause.sentence)  # a node may be called "out of memory"
     kind: Kind = "error"
-    if cause.hresult in codes.DEVICE_LOST or _DEVICE_LOST.search(said):
+    if cause.hresult in codes.DEVICE_LOST or _DEVICE_LOST.search(unquoted):
         kind = "device_lost"
-    elif cause.hresult in codes.OUT_OF_MEMORY or _MEMORY.search(said):
+    elif cause.hresult in codes.OUT_OF_MEMORY or _MEMORY.search(unquoted):
         kind = "memory"
     return Failure(kind, stage, message.strip()[-MAX_MESSAGE:], code=cause.hresult or exit_name)
 
@@ -78,19 +78,19 @@ def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | N
         return Failure("memory", stage, f"The process went over the memory limit of {format_size(memory_limit)}.")
     name, is_crash = codes.name_exit(ending.exit_code or 0)
     if ending.activity == "command" and not is_crash:
-        message = _telling_lines(ending.text)
-        return classify(message or name, _stage_told_by(message), name)
+        message = _error_lines(ending.text)
+        return classify(message or name, _stage_of(message), name)
     uncaught = _uncaught_exception(ending.text) if ending.activity == "command" else ""
     if is_from_onnxruntime(uncaught):  # the program died of an ordinary error, which its language had no handler for
-        failure = classify(uncaught, _stage_told_by(uncaught))
+        failure = classify(uncaught, _stage_of(uncaught))
         return replace(failure, message=f"The process died: {name}.\n{failure.message[-MAX_MESSAGE // 2 :]}")
-    last_words = (uncaught or "\n".join(ending.text.strip().splitlines()[-3:]))[-1000:]
-    message = f"The process died: {name}.\n{last_words}".strip()
-    kind = "memory" if name in codes.OUT_OF_MEMORY else classify(last_words, stage).kind
+    last_output = (uncaught or "\n".join(ending.text.strip().splitlines()[-3:]))[-1000:]
+    message = f"The process died: {name}.\n{last_output}".strip()
+    kind = "memory" if name in codes.OUT_OF_MEMORY else classify(last_output, stage).kind
     return Failure("crash" if kind == "error" else kind, stage, message, code=name)
 
 
-def _stage_told_by(message: str) -> Stage:
+def _stage_of(message: str) -> Stage:
     return "create" if _AT_CREATION.search(message) else "run"
 
 
@@ -101,7 +101,7 @@ def _uncaught_exception(output: str) -> str:
     return "\n".join(line for line in lines if not _STACK_FRAME.match(line)).strip()
 
 
-def _telling_lines(output: str) -> str:
+def _error_lines(output: str) -> str:
     """Returns a program's output from ORT's last error onwards, or its last line if it printed no such error."""
     lines = output.strip().splitlines()
     marked = [at for at, line in enumerate(lines) if is_from_onnxruntime(line)]

@@ -58,6 +58,7 @@ def counterparts_of(code: str | None) -> list[str]:
 
 
 def explain(code: str | None) -> str | None:
+    """Returns what an HRESULT, an exit code or a signal means, or None if it is not a known one."""
     return _MEANINGS.get(code or "")
 
 

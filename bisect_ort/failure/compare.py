@@ -190,12 +190,12 @@ def _compare_elements(
     step = quantization_step(want, is_quantized)
     is_exact = not is_float(want.dtype) and want.dtype.kind != "c" and not step
     scales = None if is_exact else Scales(theirs)
-    forgiven = step if step and may_be_ties(int(np.count_nonzero(ours != theirs)), ours.size) else 0
+    allowed_step = step if step and may_be_ties(int(np.count_nonzero(ours != theirs)), ours.size) else 0
     by_share = by_size = _Error()
     nans, first_nan, wrong, breaks = 0, None, 0, False
     for start in range(0, ours.size, CHUNK):
         a, b = ours[start : start + CHUNK], theirs[start : start + CHUNK]
-        gaps, sizes = _gaps(a, b, forgiven), np.ones(b.shape) if b.dtype.kind == "O" else magnitudes_of(b)
+        gaps, sizes = _gaps(a, b, allowed_step), np.ones(b.shape) if b.dtype.kind == "O" else magnitudes_of(b)
         scale = scales.of(sizes) if scales else sizes
         with np.errstate(all="ignore"):
             shares = np.where(scale > 0, gaps / scale, gaps)

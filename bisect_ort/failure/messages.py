@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 MAX_MESSAGE = 16 * 1024
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[ErrorCode:\w+\] |Exception during initialization:")
-_DYING_WORDS = re.compile(r"\AThe process died: [^\n]+\.\n.*?(?=\[ErrorCode:\w+\] |what\(\): )(?:what\(\): )?", re.S)
+_CRASH_PREFIX = re.compile(r"\AThe process died: [^\n]+\.\n.*?(?=\[ErrorCode:\w+\] |what\(\): )(?:what\(\): )?", re.S)
 _LOADING = re.compile(r"Load model from .{1,1000}? failed:")
 _RUNNING = re.compile(r"while running ([^\n]{1,500}?) node\. Name:'(.{0,2000}?)' Status Message:", re.S)
 _CHECKING = re.compile(r"Node \((.{0,2000}?)\) Op \((\w+)\)|<Node\((\w+)\): (.{0,2000}?)>'")
@@ -32,7 +32,7 @@ def is_from_onnxruntime(line: str) -> bool:
 
 def parse_message(message: str) -> Cause:
     """Strips the wrappers that ORT puts around an error, and returns its innermost cause."""
-    text = _LOADING.sub(" ", _STATUS.sub(" ", _DYING_WORDS.sub("", message[-MAX_MESSAGE:])))
+    text = _LOADING.sub(" ", _STATUS.sub(" ", _CRASH_PREFIX.sub("", message[-MAX_MESSAGE:])))
     op_type = node_name = source = None
     if running := list(_RUNNING.finditer(text)):
         op_type, node_name, text = running[-1][1], running[-1][2], text[running[-1].end() :]

@@ -58,6 +58,7 @@ BY_ELEMENT_TYPE: dict[int, Precision] = {
 
 
 def coarsest(precisions: Iterable[Precision | None]) -> Precision | None:
+    """Returns the format with the largest rounding error, or None if there is no format."""
     return max(filter(None, precisions), key=lambda each: (each.epsilon, each.smallest), default=None)
 
 

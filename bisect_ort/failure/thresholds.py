@@ -95,14 +95,14 @@ def onset(worst: Difference) -> Threshold:
     return threshold if threshold.is_met_by(worst) else past_tolerance()  # the user's can be finer than rounding
 
 
-def pinned_to(convicted: Difference) -> Threshold:
+def pinned_to(fault: Difference) -> Threshold:
     """Returns a threshold that recognises this fault from the expected outputs alone, as passes and `repro.py` must.
 
     It lies close to the error, so that later edits cannot wear a large one down to one that barely counts.
     """
-    assert convicted.allowance
-    absolute = min(TIMES_FOR_A_FAULT * convicted.allowance.size, convicted.error / 8, _LARGEST_FLOOR)
-    return Threshold(convicted.sort, min(CLEARLY_WRONG, 0.75 * convicted.relative), absolute)
+    assert fault.allowance
+    absolute = min(TIMES_FOR_A_FAULT * fault.allowance.size, fault.error / 8, _LARGEST_FLOOR)
+    return Threshold(fault.sort, min(CLEARLY_WRONG, 0.75 * fault.relative), absolute)
 
 
 def worst_by_allowance(differences: Iterable[Difference] | None) -> Difference | None:

@@ -18,14 +18,14 @@ _FIELDS = {
     *("doc_string", _METADATA, "denotation", "quantization_annotation", "training_info"),
     *("producer_name", "producer_version", "model_version", "configuration", "device_configurations"),
 }
-_FOR_PEOPLE = ("pkg.", "namespace")  # how the keys of PyTorch and onnxscript start, which no runtime reads
+_EXPORTER_PREFIXES = ("pkg.", "namespace")  # how the keys of PyTorch and onnxscript start, which no runtime reads
 
 
 def _annotated(message: Message) -> Iterator[tuple[Message, set[str]]]:
     """Yields the message and every message inside it, each with the names of its annotation fields."""
     names = _FIELDS.intersection(message.DESCRIPTOR.fields_by_name)
     yield message, names | {"domain"} if isinstance(message, ModelProto) else names
-    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():  # that copies data
+    for descriptor, value in message.ListFields() if not isinstance(message, TensorProto) else ():  # it would copy data
         if descriptor.message_type is not None and descriptor.name not in _FIELDS:
             for child in [value] if isinstance(value, Message) else value:
                 yield from _annotated(child)
@@ -64,7 +64,7 @@ def with_more_and_more_annotations(case: Case) -> Iterator[Case]:
 
     First it keeps one metadata key at a time, then all keys that a runtime may read, and last everything.
     """
-    keys = [key for key in _metadata_keys(case.model) if not key.startswith(_FOR_PEOPLE)]
+    keys = [key for key in _metadata_keys(case.model) if not key.startswith(_EXPORTER_PREFIXES)]
     yield from (without_annotations(case, [key]) for key in keys[:MOST_KEYS_TRIED_ALONE])
     if len(keys) > 1:
         yield without_annotations(case, keys)

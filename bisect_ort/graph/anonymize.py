@@ -13,12 +13,11 @@ from bisect_ort.graph.case import Array, Case, Feeds
 from bisect_ort.graph.contexts import context_files
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.operators import shape_operands
-from bisect_ort.graph.types import tensor_type_of
+from bisect_ort.graph.types import dimensions_in
 from bisect_ort.graph.walk import (
     all_nodes,
     bodies_of,
     callee_of,
-    declarations_in,
     functions_of,
     graphs_in,
     is_constant,
@@ -60,7 +59,7 @@ def anonymized(case: Case, free_dimensions: Mapping[str, int]) -> tuple[Case, Na
         rename_values(root, lambda name: new("tensor", name))
         for graph in graphs_in(root):
             graph.name = "graph"
-        for dimension in (d for value in declarations_in(root) for d in tensor_type_of(value.type).shape.dim):
+        for dimension in dimensions_in(root):
             if dimension.dim_param in free_dimensions:
                 dimension.dim_value = free_dimensions[dimension.dim_param]
             elif dimension.dim_param:
@@ -120,7 +119,7 @@ def _rename_functions(model: ModelProto, names: NameMap) -> None:
         opset.domain = names["domain"].get(opset.domain, opset.domain)
 
 
-def _real_part(arrays: list[Array]) -> str | None:
+def _describe_nonzero(arrays: list[Array]) -> str | None:
     """Describes the elements that are not zero, or returns None if all are. Zeros reveal nothing."""
     positions = [np.flatnonzero(array != ("" if array.dtype.kind == "O" else 0)) for array in arrays]
     count, size = sum(map(len, positions)), sum(array.size for array in arrays)
@@ -144,7 +143,7 @@ def remaining_values(case: Case, *, in_detail: bool) -> tuple[list[str], list[st
     for tensor in tensors:
         if tensor.looks_like_shape and tensor.name in sizes_and_axes and not tensor.is_fed:
             shapes.append(tensor.name)
-        elif part := _real_part(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
+        elif part := _describe_nonzero(arrays[tensor.name]) if in_detail else f"{tensor.size:,} elements":
             real.append(f"{'input' if tensor.is_fed else 'weight'} {tensor.name} ({part})")
     real += [f"attribute {attribute.name} of {owner}" for owner, attribute in _attributes_with_data(case.model)]
     real += [f"the compiled context {name}, with all its weights" for name in context_files(case.model)]

@@ -15,11 +15,8 @@ from bisect_ort.graph.walk import (
     is_constant,
     keep_items,
     reads_of,
+    used_in,
 )
-
-
-def _names_used(graph: GraphProto) -> set[str]:
-    return {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
 
 
 def drop_unread(model: ModelProto) -> ModelProto:
@@ -29,14 +26,14 @@ def drop_unread(model: ModelProto) -> ModelProto:
     """
     for graph in graphs_from_the_inside(model.graph):
         _drop_unread_in(graph)
-    used = _names_used(model.graph)
+    used = used_in(model.graph)
     keep_items(model.graph.input, lambda value: value.name in used)
     drop_unused_functions(model)
     return model
 
 
 def _drop_unread_in(graph: GraphProto) -> None:
-    used = _names_used(graph)
+    used = used_in(graph)
     keep_items(graph.node, lambda node: not is_constant(node) or node.output[0] in used)
     keep_items(graph.initializer, lambda tensor: tensor.name in used)
     keep_items(graph.sparse_initializer, lambda tensor: tensor.values.name in used)

@@ -39,6 +39,7 @@ class Place:
 
 
 def place_of(node: NodeProto) -> Place:
+    """Identifies a node by its own name, its type and its first output."""
     return Place(node.name, node.op_type, next(filter(None, node.output), ""))
 
 

@@ -36,10 +36,18 @@ def with_unique_names(model: ModelProto) -> ModelProto:
 
 
 def _splice(graph: GraphProto, position: int, body: GraphProto, nodes: list[NodeProto], *, replacing: bool) -> None:
+    """Puts `nodes` before the node at `position`, or in its place, with the weights and declarations of `body`."""
     graph.initializer.extend(body.initializer)
     graph.sparse_initializer.extend(body.sparse_initializer)
     graph.value_info.extend([*body.input, *body.value_info])
     replace_items(graph.node, [*graph.node[:position], *nodes, *graph.node[position + replacing :]])
+
+
+def _rename_results(graph: GraphProto, renamed: dict[str, str], *, is_main_graph: bool) -> None:
+    """Renames values. Two outputs may then have one name, which a main graph lists only once."""
+    rename_values(graph, lambda name: renamed.get(name, name))
+    if is_main_graph:
+        replace_items(graph.output, {value.name: value for value in graph.output}.values())
 
 
 def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> ModelProto:
@@ -52,9 +60,7 @@ def take_branch(model: ModelProto, scope: Scope, position: int, number: int) -> 
     branch = copy_of(bodies_of(graph.node[position])[number])
     renamed = dict(zip(graph.node[position].output, (value.name for value in branch.output), strict=False))
     _splice(graph, position, branch, list(branch.node), replacing=True)
-    rename_values(graph, lambda name: renamed.get(name, name))
-    if not scope:
-        replace_items(graph.output, {value.name: value for value in graph.output}.values())
+    _rename_results(graph, renamed, is_main_graph=not scope)
     return model
 
 
@@ -118,9 +124,7 @@ def take_first_iteration(model: ModelProto, scope: Scope, position: int) -> Mode
             value.type.tensor_type.ClearField("shape")
     del body.input[:]
     _splice(graph, position, body, nodes, replacing=True)
-    rename_values(graph, lambda name: renamed.get(name, name))
-    if not scope:
-        replace_items(graph.output, {value.name: value for value in graph.output}.values())
+    _rename_results(graph, renamed, is_main_graph=not scope)
     return model
 
 

@@ -15,11 +15,10 @@ from bisect_ort.graph.contexts import context_files, context_names
 from bisect_ort.graph.index import sort_nodes
 from bisect_ort.graph.walk import FunctionKey, bodies_of, callee_of, copy_of, functions_of, graphs_in, tensors_in
 from bisect_ort.graph.weights import (
-    PROTOBUF_LIMIT,
     WEIGHTS_FILE,
-    byte_size,
     extent_of,
     is_external,
+    is_too_large,
     repack,
     short_digest,
 )
@@ -32,6 +31,8 @@ MAX_NODES = 2_000_000
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """A model that is ready to be sliced, and how the user's own file stores its data."""
+
     model: ModelProto  # sorted, with its large tensors in the scratch folder
     has_linked_data: bool  # a data file is a symbolic link, for which ORT may refuse the user's own file
     has_external_data: bool
@@ -61,7 +62,7 @@ def read_model(path: Path) -> ModelProto:
         ) from error
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
         raise BadInputError(f"{path} has no graph or no opset: it is truncated or not an ONNX model. Export it again.")
-    refuse_past_limits(path, model)
+    _refuse_past_limits(path, model)
     return model
 
 
@@ -114,7 +115,7 @@ def save_given_model(model: ModelProto, folder: Path) -> Path:
     if any(map(is_external, tensors_in(model))) or context_files(model):
         raise BadInputError("The ModelProto refers to external data. Give the model's path, or load it with its data.")
     folder.mkdir()
-    if sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT:
+    if is_too_large(model):
         repack(model := copy_of(model), folder, folder / "model.onnx.data")
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     return folder / "model.onnx"
@@ -153,7 +154,7 @@ class _Extent:
     call_depth: int = 0
 
 
-def refuse_past_limits(path: Path, model: ModelProto) -> None:
+def _refuse_past_limits(path: Path, model: ModelProto) -> None:
     """Refuses a model that is too deep or too large to walk, or has a recursive function or damaged names.
 
     The nodes of a local function count once for each call.

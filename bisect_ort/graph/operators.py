@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
-from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, is_op, nodes_in, nodes_in_bodies
+from bisect_ort.graph.walk import all_nodes, constant_tensors, is_op, nodes_in_bodies
 
 _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 _MARKS_OF_QUANTIZING = ("Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits")
@@ -37,6 +37,7 @@ SELECTING_BY_VALUE = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
 
 
 def is_quantizing(node: NodeProto) -> bool:
+    """Whether a node quantizes, dequantizes or computes on quantized values, judging by its operator's name."""
     return any(mark in node.op_type for mark in _MARKS_OF_QUANTIZING)
 
 
@@ -65,6 +66,7 @@ def quantized_values(model: ModelProto) -> set[str]:
 
 
 def has_approximations(model: ModelProto) -> bool:
+    """Whether any node of the model `is_approximated`."""
     return any(map(is_approximated, all_nodes(model)))
 
 
@@ -118,9 +120,7 @@ def draws_random_numbers(case: Case) -> bool:
 
 
 def _constants_that_are_false(graph: GraphProto) -> set[str]:
-    tensors = {tensor.name: tensor for inner in graphs_in(graph) for tensor in inner.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in nodes_in(graph) if is_constant(node) and node.attribute}
-    flags = {name: tensor for name, tensor in tensors.items() if tensor.data_type == TensorProto.BOOL}
+    flags = {name: tensor for name, tensor in constant_tensors(graph).items() if tensor.data_type == TensorProto.BOOL}
     return {name for name, flag in flags.items() if not any(flag.raw_data) and not any(flag.int32_data)}
 
 

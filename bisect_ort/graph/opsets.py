@@ -89,8 +89,8 @@ def _fit_to_opset(node: NodeProto, current: int, wanted: int, types: Types | Non
     used = [[each.name for each in schema.inputs][: len(node.input)] for schema in (new, old)]
     return (
         not wanted < REDEFINED_IN.get(node.op_type, 0) <= current
-        and (types is None or means_the_same(node, current, wanted, types))
-        and not has_a_newer_value(node, current, wanted)
+        and (types is None or _means_the_same(node, current, wanted, types))
+        and not _has_a_newer_value(node, current, wanted)
         and used[0] == used[1]
         and all(each.name in old.attributes for each in node.attribute)
         and all(defaults[0].get(name, default) == default for name, default in defaults[1].items())
@@ -142,7 +142,7 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
     return model
 
 
-def means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
+def _means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
     """Whether a node gives the same results for every input in the older opset `wanted`, which has its operator.
 
     ONNX's checker cannot tell, since it compares only names and types.
@@ -153,7 +153,7 @@ def means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> 
     return not (is_concerned and wanted < opset <= current and is_concerned(node, types))
 
 
-def has_a_newer_value(node: NodeProto, current: int, wanted: int) -> bool:
+def _has_a_newer_value(node: NodeProto, current: int, wanted: int) -> bool:
     """Whether a string attribute has a value that only the newer opset describes, such as Pad's `wrap`."""
     new, old = (onnx.defs.get_schema(node.op_type, version).attributes for version in (current, wanted))
     for each in (each for each in node.attribute if each.s and each.name in new and each.name in old):

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from onnx import ModelProto
 
 from bisect_ort.graph.case import Case, Feed
-from bisect_ort.graph.types import tensor_type_of
-from bisect_ort.graph.walk import declarations_in, nodes_in, rename_values
+from bisect_ort.graph.types import dimensions_in
+from bisect_ort.graph.walk import nodes_in, rename_values
 
 
 def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case:
@@ -23,7 +23,7 @@ def packed(cases: Sequence[Case], kept_dimensions: Collection[str] = ()) -> Case
         rename_values(graph, prefix.__add__)
         for node in (node for node in nodes_in(graph) if node.name):
             node.name = prefix + node.name
-        for dimension in (each for value in declarations_in(graph) for each in tensor_type_of(value.type).shape.dim):
+        for dimension in dimensions_in(graph):
             if dimension.dim_param and dimension.dim_param not in kept_dimensions:
                 dimension.dim_param = prefix + dimension.dim_param
         pack.graph.MergeFrom(graph)

@@ -15,7 +15,7 @@ from bisect_ort.graph.flatten import flattened, is_flat, place_of
 from bisect_ort.graph.operator_groups import COMPARISONS, SELECTING
 from bisect_ort.graph.operators import draws_numbers
 from bisect_ort.graph.types import dtype_of, is_float, shape_of
-from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, is_op, nodes_in, unused_name
+from bisect_ort.graph.walk import bodies_of, constant_tensors, graphs_in, is_constant, is_op, nodes_in, unused_name
 from bisect_ort.runtime.ort_log import COPIES, LogFacts, type_and_name
 from bisect_ort.runtime.providers import CPU
 
@@ -83,9 +83,9 @@ def read_placement(case: Case, logged: LogFacts) -> Placed:
     if logged.is_all_on_cpu:  # the session's own record may leave out the bodies
         bodies = list(graphs_in(case.model.graph))[1:]
         on_cpu |= dict.fromkeys((node.op_type, node.name) for body in bodies for node in body.node)
-    kept = _on_purpose(case.model, logged)
+    kept = _shape_arithmetic(case.model, logged)
     if not logged.is_all_on_cpu:
-        kept |= _preparing_inputs(case.model, kept, {name for _, name in on_cpu})
+        kept |= _input_preparation(case.model, kept, {name for _, name in on_cpu})
     left = [LeftNode(*key, node) for key, node in own.items() if key in on_cpu and node.name not in kept]
     for op_type, name in (key for key in on_cpu if key not in own):
         is_plumbing = op_type in _PLUMBING or name.startswith(_CAST_FOR_THE_CPU)
@@ -100,7 +100,7 @@ def operator_nodes(model: ModelProto) -> Iterator[NodeProto]:
     return (node for node in nodes_in(model.graph) if not is_constant(node))
 
 
-def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
+def _shape_arithmetic(model: ModelProto, logged: LogFacts) -> set[str]:
     """Returns the names of the nodes that compute on sizes, and of those that ORT keeps on the CPU with them.
 
     ORT also keeps a node that combines a size with an input of the model, however large, and all nodes after it. That
@@ -123,29 +123,27 @@ def _on_purpose(model: ModelProto, logged: LogFacts) -> set[str]:
     return names
 
 
-def _preparing_inputs(model: ModelProto, on_sizes: set[str], on_cpu: set[str]) -> set[str]:
+def _input_preparation(model: ModelProto, on_sizes: set[str], on_cpu: set[str]) -> set[str]:
     """Returns the names of the CPU nodes that make masks and positions from integer inputs.
 
     They run before the provider starts and add no copy: their results are uploaded in place of the inputs.
     """
     whole_numbers = (TensorProto.INT64, TensorProto.BOOL)
-    at_hand = _small_constants(model)
-    at_hand |= {value.name for value in model.graph.input if value.type.tensor_type.elem_type in whole_numbers}
-    at_hand |= {tensor.name for tensor in model.graph.initializer if tensor.data_type in whole_numbers}
+    available = _small_constants(model)
+    available |= {value.name for value in model.graph.input if value.type.tensor_type.elem_type in whole_numbers}
+    available |= {tensor.name for tensor in model.graph.initializer if tensor.data_type in whole_numbers}
     names = set()
     for node in operator_nodes(model):
-        if node.name in on_cpu and is_op(node, *_BUILD_MASKS) and at_hand.issuperset(filter(None, node.input)):
+        if node.name in on_cpu and is_op(node, *_BUILD_MASKS) and available.issuperset(filter(None, node.input)):
             names.add(node.name)
         if node.name in names or node.name in on_sizes or is_op(node, "Shape", "Size"):
-            at_hand.update(node.output)
+            available.update(node.output)
     return names
 
 
 def _small_constants(model: ModelProto) -> set[str]:
-    shapes = {tensor.name: tensor.dims for graph in graphs_in(model.graph) for tensor in graph.initializer}
-    constants = (node for node in nodes_in(model.graph) if is_constant(node) and node.attribute)
-    shapes |= {node.output[0]: node.attribute[0].t.dims for node in constants}
-    return {name for name, shape in shapes.items() if math.prod(shape) <= MOST_ELEMENTS_OF_A_SHAPE}
+    tensors = constant_tensors(model.graph)
+    return {name for name, tensor in tensors.items() if math.prod(tensor.dims) <= MOST_ELEMENTS_OF_A_SHAPE}
 
 
 def _is_data(value: ValueInfoProto) -> bool:

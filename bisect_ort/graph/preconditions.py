@@ -9,14 +9,14 @@ from onnx import NodeProto
 from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.operator_groups import GLOBAL_POOLS
+from bisect_ort.graph.operator_groups import GLOBAL_POOLS, POOLS
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
 from bisect_ort.graph.walk import all_nodes, is_op
 
 _LARGEST_READ = 1 << 20  # elements
 _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
-_SLIDING = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
+_SLIDING = ("Conv", "ConvInteger", *POOLS)
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
 _SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLinearConv", "DFT")
@@ -27,7 +27,9 @@ def violations(case: Case) -> set[str]:
     nodes = list(all_nodes(case.model))
     sized = [node for node in nodes if is_op(node, *_SIZED) and node.input and node.output]
     found = _values_out_of_range(case, nodes)
-    found |= {node.output[0] for node in nodes if node.op_type == "GroupQueryAttention" and _misses_cache(case, node)}
+    found |= {
+        node.output[0] for node in nodes if node.op_type == "GroupQueryAttention" and _has_bad_lengths(case, node)
+    }
     if sized and case.may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
         shapes = {name: shape_of(value_type) or [] for name, value_type in types.items()}
@@ -58,13 +60,13 @@ def _values_out_of_range(case: Case, nodes: list[NodeProto]) -> set[str]:
     return not_positive | {name for name in divisors if any(np.any(array == 0) for array in arrays[name])}
 
 
-def _misses_cache(case: Case, node: NodeProto) -> bool:
+def _has_bad_lengths(case: Case, node: NodeProto) -> bool:
     """Whether the lengths given to a GroupQueryAttention do not fit its tensors. Older kernels then read too far."""
     query, _, _, past, _, last, total = [*node.input, *[""] * 7][:7]
-    shapes, told = {each.name: each.shape for each in data_tensors(case)}, read_data(case, [last, total])
-    if not (told[last] and told[total] and told[total][-1].size and len(shapes.get(query, ())) == 3):
+    shapes, given = {each.name: each.shape for each in data_tensors(case)}, read_data(case, [last, total])
+    if not (given[last] and given[total] and given[total][-1].size and len(shapes.get(query, ())) == 3):
         return False
-    ends, longest, (batch, new, _) = told[last][-1].reshape(-1) + 1, told[total][-1].max(), shapes[query]
+    ends, longest, (batch, new, _) = given[last][-1].reshape(-1) + 1, given[total][-1].max(), shapes[query]
     if ends.size != batch or ends.max(initial=0) != longest or ends.min(initial=1) < (1 if new == longest else new):
         return True
     return len(shapes.get(past, ())) == 4 and bool(longest - new > shapes[past][2])

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from bisect_ort.graph.attributes import attribute_of
+from bisect_ort.graph.operator_groups import POOLS
 from bisect_ort.graph.types import inferred, shape_of, tensor_type_of, types_in
 from bisect_ort.graph.walk import RUNTIME_DOMAIN, bodies_of, copy_of, graphs_in, is_op, keep_items, nodes_in, opsets_of
 
@@ -96,7 +97,7 @@ def _rank_of_data(node: NodeProto) -> int:
     """Returns the rank that a node's operator or attributes require of its first input and output, or zero."""
     if is_op(node, "Transpose"):
         return len(attribute_of(node, "perm", []))
-    if is_op(node, "Conv", "ConvTranspose", "ConvInteger", "MaxPool", "AveragePool", "LpPool"):
+    if is_op(node, "Conv", "ConvTranspose", "ConvInteger", *POOLS):
         kernel = attribute_of(node, "kernel_shape", [])
         return len(kernel) + 2 if kernel else 0
     return 2 if is_op(node, "Gemm") else 4 if is_op(node, "DepthToSpace", "SpaceToDepth") else 0

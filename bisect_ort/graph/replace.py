@@ -31,7 +31,7 @@ def with_nodes_replaced(model: ModelProto, flat: ModelProto, replacements: Repla
     result, replacer = copy_of(model), _Replacer(model, replacements)
     replace_items(result.graph.node, replacer.rebuilt(result.graph.node, iter(flat.graph.node)))
     result.functions.extend(copy for _, copy in replacer.copies.values())
-    _give_names_back(result, list(replacer.copies.values()))
+    _restore_function_names(result, list(replacer.copies.values()))
     return result
 
 
@@ -103,7 +103,7 @@ def _number_new_names(copy: FunctionProto, original: FunctionProto) -> None:
         pending += [inner for body in bodies_of(node) for inner in body.node]
 
 
-def _give_names_back(model: ModelProto, copies: Sequence[tuple[FunctionKey, FunctionProto]]) -> None:
+def _restore_function_names(model: ModelProto, copies: Sequence[tuple[FunctionKey, FunctionProto]]) -> None:
     """Replaces each function that is no longer called by one of its copies, under its own name.
 
     Callers are handled before the functions that they call.

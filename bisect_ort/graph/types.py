@@ -1,12 +1,12 @@
 """Reads, infers and edits the types and shapes of a model's values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.walk import copy_of, declarations_in, graphs_from_the_inside, graphs_in
@@ -20,22 +20,17 @@ def inferred(model: ModelProto) -> ModelProto:
         result = onnx.shape_inference.infer_shapes(_without_negative_sizes(model), data_prop=True)
     except Exception:  # ONNX raises several unrelated classes for a model that ORT may still load
         return model
-    for value in declarations_in(result.graph):
-        for dimension in tensor_type_of(value.type).shape.dim:
-            if dimension.dim_param.startswith("unk__"):
-                dimension.ClearField("dim_param")
+    for dimension in dimensions_in(result.graph):
+        if dimension.dim_param.startswith("unk__"):  # a name that ONNX has made up
+            dimension.ClearField("dim_param")
     return result
 
 
 def _without_negative_sizes(model: ModelProto) -> ModelProto:
     """Returns the model with sizes of -1 left open. Exporters mean "dynamic", but ONNX would calculate with them."""
-
-    def negative_in(each: ModelProto) -> list[TensorShapeProto.Dimension]:
-        shapes = (tensor_type_of(value.type).shape for value in declarations_in(each.graph))
-        return [dimension for shape in shapes for dimension in shape.dim if dimension.dim_value < 0]
-
-    if negative_in(model):
-        for dimension in negative_in(model := copy_of(model)):
+    if any(dimension.dim_value < 0 for dimension in dimensions_in(model.graph)):
+        model = copy_of(model)
+        for dimension in (each for each in dimensions_in(model.graph) if each.dim_value < 0):
             dimension.Clear()
     return model
 
@@ -57,6 +52,11 @@ def tensor_type_of(value_type: TypeProto) -> TypeProto.Tensor:
     return value_type.tensor_type
 
 
+def dimensions_in(graph: GraphProto) -> Iterator[TensorShapeProto.Dimension]:
+    """Yields every declared dimension of a graph and its bodies, to read or to edit."""
+    return (dimension for value in declarations_in(graph) for dimension in tensor_type_of(value.type).shape.dim)
+
+
 def is_known(value_type: TypeProto) -> bool:
     """Whether a type states its element type."""
     return tensor_type_of(value_type).elem_type != TensorProto.UNDEFINED or value_type.HasField("map_type")
@@ -67,6 +67,7 @@ def is_sequence(value_type: TypeProto) -> bool:
 
 
 def dtype_of(value_type: TypeProto) -> np.dtype[Any] | None:
+    """Returns the numpy type of the elements, or None if the type states none."""
     try:
         return helper.tensor_dtype_to_np_dtype(tensor_type_of(value_type).elem_type)
     except KeyError:
@@ -104,11 +105,15 @@ def type_of_feeds(feeds: Sequence[Feed], *, static: bool) -> TypeProto | None:
 
 def fits(value_type: TypeProto, feed: Feed) -> bool:
     """Whether the shape of `feed` agrees with the declared one. Element types are not compared."""
-    declared = shape_of(value_type)
-    if declared is None or feed.shape is None:
+    return feed.shape is None or allows_shape(value_type, feed.shape)
+
+
+def allows_shape(value_type: TypeProto, shape: Sequence[int]) -> bool:
+    """Whether a tensor of this shape agrees with the declared rank and fixed sizes."""
+    if (declared := shape_of(value_type)) is None:
         return True
-    return len(declared) == len(feed.shape) and all(
-        not isinstance(wanted, int) or wanted == size for wanted, size in zip(declared, feed.shape, strict=True)
+    return len(declared) == len(shape) and all(
+        not isinstance(wanted, int) or wanted == size for wanted, size in zip(declared, shape, strict=True)
     )
 
 

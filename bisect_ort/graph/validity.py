@@ -15,7 +15,7 @@ from bisect_ort.graph.weights import is_external
 def checker_complaint(case: Case) -> str | None:
     """Returns why ONNX's full checker rejects the model, or None if it does not."""
     try:
-        onnx.checker.check_model(_presentable(case), full_check=True)
+        onnx.checker.check_model(_for_the_checker(case), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).split())
     except Exception:  # the checker's own trouble says nothing about the model
@@ -23,7 +23,7 @@ def checker_complaint(case: Case) -> str | None:
     return None
 
 
-def _presentable(case: Case) -> ModelProto:
+def _for_the_checker(case: Case) -> ModelProto:
     """Returns a copy that meets the checker's demands which ORT does not share, such as graph names and ranks.
 
     External weights are marked so that the checker does not read them.

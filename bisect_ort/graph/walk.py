@@ -102,15 +102,28 @@ def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
 
 
 def operators_in(model: ModelProto) -> list[str]:
+    """Returns the type of every node but the Constants, including those in bodies and functions."""
     return [node.op_type for node in all_nodes(model) if not is_constant(node)]
 
 
 def declarations_in(graph: GraphProto) -> Iterator[ValueInfoProto]:
+    """Yields the inputs, outputs and `value_info` of a graph and its bodies."""
     return (value for inner in graphs_in(graph) for value in (*inner.input, *inner.output, *inner.value_info))
 
 
 def stored_names(graph: GraphProto) -> list[str]:
+    """Returns the names of a graph's initializers, dense and sparse."""
     return [tensor.name for tensor in graph.initializer] + [sparse.values.name for sparse in graph.sparse_initializer]
+
+
+def constant_tensors(graph: GraphProto) -> dict[str, TensorProto]:
+    """Returns the dense initializers and the Constants of a graph and its bodies, by name.
+
+    A Constant that has no `value` attribute, but one such as `value_int`, gets an empty tensor of no type.
+    """
+    tensors = {tensor.name: tensor for inner in graphs_in(graph) for tensor in inner.initializer}
+    constants = (node for node in nodes_in(graph) if is_constant(node) and node.attribute)
+    return tensors | {node.output[0]: node.attribute[0].t for node in constants}
 
 
 def required_inputs(model: ModelProto) -> list[ValueInfoProto]:
@@ -135,7 +148,13 @@ def reads_of(node: NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def used_in(graph: GraphProto) -> set[str]:
+    """Returns the values that a graph returns, or that its nodes or their bodies read."""
+    return {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
+
+
 def value_names(model: ModelProto) -> set[str]:
+    """Returns the names of all values in the main graph and its bodies. Those in functions are left out."""
     return {name for graph in graphs_in(model.graph) for name in defined_in(graph)}
 
 
@@ -189,4 +208,5 @@ def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
 
 
 def callee_of(node: NodeProto) -> FunctionKey:
+    """Returns the key under which `functions_of` has the function that a node calls, if it calls one."""
     return node.domain, node.op_type, node.overload

@@ -40,6 +40,7 @@ def bits_per_element(data_type: int) -> int:
 
 
 def byte_size(tensor: TensorProto) -> int:
+    """Returns the size of a tensor's data from its shape and type, without reading it."""
     return -(-max(0, math.prod(tensor.dims)) * bits_per_element(tensor.data_type) // 8)
 
 
@@ -133,7 +134,7 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
 def save_self_contained(model: ModelProto, folder: Path, path: Path) -> None:
     """Saves a model as one file. Context files lie beside it, and so do the weights if they exceed 2 GB."""
     copy_context_files(model, folder, path.parent)
-    if _is_too_large(model):
+    if is_too_large(model):
         repack(model := copy_of(model), folder, path.with_name(path.name + ".data"))
         path.write_bytes(model.SerializeToString(deterministic=True))
     else:
@@ -147,7 +148,7 @@ def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *
     user's own plus a digest of the weights: two models called model.onnx, or a fixed one and its original, never mix
     them up.
     """
-    if not (has_external_data or _is_too_large(model)):
+    if not (has_external_data or is_too_large(model)):
         save_self_contained(model, folder, path)
         return
     copy_context_files(model, folder, path.parent)
@@ -165,7 +166,8 @@ def short_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:8]
 
 
-def _is_too_large(model: ModelProto) -> bool:
+def is_too_large(model: ModelProto) -> bool:
+    """Whether a model with its weights inside would exceed protobuf's limit of 2 GB."""
     return sum(map(byte_size, tensors_in(model))) >= PROTOBUF_LIMIT
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from onnx import GraphProto, NodeProto, numpy_helper
 
 from bisect_ort.graph.case import Array, Feeds, Value
-from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, reads_of
+from bisect_ort.graph.operator_groups import COMPARISONS
+from bisect_ort.graph.walk import constant_tensors, nodes_in, reads_of
 from bisect_ort.graph.weights import byte_size, is_external
 from bisect_ort.inputs.axes import is_named_like_a_cache
 from bisect_ort.inputs.maker import Maker, Recipe
 
 CACHED_TOKENS = 4
 _ROLE_WORDS = re.compile(r"past_key_values?|present_key_values?|present|past|new|next|out(put)?|in(put)?|[\W_]")
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 
 def with_batch_of_two(maker: Maker, recipe: Recipe) -> Recipe | None:
@@ -86,7 +86,7 @@ def for_other_branches(
 
     They change the inputs that the condition of the If, or the trip count of the loop, depends on.
     """
-    by_value, by_shape, thresholds = _what_steers(graph, owner)
+    by_value, by_shape, thresholds = _sources_of_condition(graph, owner)
     feeds = maker.make(recipe)
     for name in sorted(by_value.intersection(maker.generated), key=lambda name: (feeds[name].nbytes, name)):
         array = feeds[name].load()
@@ -101,14 +101,13 @@ def for_other_branches(
                 yield f"{what} = {size}", maker.resized(recipe, dict.fromkeys(group, size))
 
 
-def _what_steers(graph: GraphProto, owner: NodeProto) -> tuple[set[str], set[str], list[float]]:
+def _sources_of_condition(graph: GraphProto, owner: NodeProto) -> tuple[set[str], set[str], list[float]]:
     """Traces the condition of `owner` back to its sources.
 
     Returns the values whose elements decide it, those whose shapes do, and up to two constants that are compared with.
     """
     producers = {name: node for node in nodes_in(graph) for name in node.output}
-    tensors = {tensor.name: tensor for inner in graphs_in(graph) for tensor in inner.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in nodes_in(graph) if is_constant(node) and node.attribute}
+    tensors = constant_tensors(graph)
     seen: set[tuple[str, bool]] = set()
     pending, thresholds = [(name, False) for name in owner.input[:2] if name], list[float]()
     while pending:
@@ -118,16 +117,13 @@ def _what_steers(graph: GraphProto, owner: NodeProto) -> tuple[set[str], set[str
         if node is None:
             continue
         pending += [(source, is_shape or node.op_type in ("Shape", "Size")) for source in reads_of(node)]
-        for tensor in (tensors[source] for source in node.input if source in tensors and node.op_type in _COMPARISONS):
+        for tensor in (tensors[source] for source in node.input if source in tensors and node.op_type in COMPARISONS):
             if not is_shape and 0 < byte_size(tensor) <= 8 and tensor.data_type and not is_external(tensor):
                 numbers = numpy_helper.to_array(tensor)
                 thresholds += numbers.astype(np.float64).ravel().tolist() if numbers.dtype != object else []
     by_value = {name for name, is_shape in seen if not is_shape}
-    return (
-        by_value,
-        {name for name, is_shape in seen if is_shape},
-        [each for each in thresholds if np.isfinite(each)][:2],
-    )
+    by_shape = {name for name, is_shape in seen if is_shape}
+    return by_value, by_shape, [each for each in thresholds if np.isfinite(each)][:2]
 
 
 def _other_values(array: Array, thresholds: list[float]) -> Iterator[tuple[str, Value]]:

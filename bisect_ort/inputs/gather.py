@@ -9,7 +9,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.graph.case import Array, Feed, Feeds, Value
-from bisect_ort.graph.types import describe_type, dtype_of, fits, is_float, is_sequence, shape_of
+from bisect_ort.graph.types import allows_shape, describe_type, dtype_of, is_float, is_sequence, shape_of
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.inputs.files import Run, read_runs
 from bisect_ort.inputs.generate import Steering, generate_inputs
@@ -71,7 +71,7 @@ def _check_steering(declared: dict[str, ValueInfoProto], steering: Steering) -> 
 
 
 def _require_fit(value: ValueInfoProto, shape: tuple[int, ...]) -> None:
-    if not fits(value.type, Feed("", None, shape, 0, lambda: None)):
+    if not allows_shape(value.type, shape):
         raise BadInputError(
             f"Input {value.name!r} has shape {list(shape)}, but the model takes {describe_type(value.type)}."
         )

@@ -10,8 +10,7 @@ import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
 from bisect_ort.errors import BadInputError, require_known
-from bisect_ort.graph.case import Feed
-from bisect_ort.graph.types import dtype_of, fits
+from bisect_ort.graph.types import allows_shape, dtype_of
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.units import listed
 
@@ -96,4 +95,4 @@ def _could_be(array: Any, value: ValueInfoProto) -> bool:
     if not isinstance(array, np.ndarray) or wanted is None:
         return True
     is_fraction_for_integer = array.dtype.kind == "f" and wanted.kind in "iub"
-    return fits(value.type, Feed("", None, array.shape, 0, lambda: None)) and not is_fraction_for_integer
+    return allows_shape(value.type, array.shape) and not is_fraction_for_integer

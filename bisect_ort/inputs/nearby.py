@@ -39,7 +39,7 @@ def with_other_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> 
     """Yields the first few dynamic dimensions that are not in `fixed`, each as its name and inputs of other sizes."""
     for name, size, axes in itertools.islice(_dimensions(model, feeds, fixed), MOST_DIMENSIONS):
         sizes = [size - 1, size // 2] if size > 2 else [size + 1, 2 * size]
-        yield name, [_resized(feeds, axes, each) for each in dict.fromkeys(sizes)]
+        yield name, [_resized_feeds(feeds, axes, each) for each in dict.fromkeys(sizes)]
 
 
 def with_edge_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, Feeds]]:
@@ -50,7 +50,7 @@ def with_edge_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> I
     for name, size, axes in _dimensions(model, feeds, fixed):
         for other in dict.fromkeys([size - 1 if size > 2 else size + 1, 1, 0]):
             if other != size:
-                yield name, other, _resized(feeds, axes, other)
+                yield name, other, _resized_feeds(feeds, axes, other)
 
 
 def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, int, list[Axis]]]:
@@ -66,7 +66,7 @@ def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Itera
         yield first.name or f"axis {first.position} of {first.input}", size, axes
 
 
-def _resized(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:
+def _resized_feeds(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:
     result = dict(feeds)
     for axis in axes:
         result[axis.input] = Feed.of(resized(np.asarray(result[axis.input].load()), axis.position, size))

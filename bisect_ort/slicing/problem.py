@@ -16,9 +16,9 @@ from bisect_ort.graph.types import is_valid, shape_of
 from bisect_ort.graph.walk import is_op, nodes_in
 from bisect_ort.trials.verdict import Verdict
 
-Record = Callable[[Case], list[Feeds] | None]
-HARMLESS = 4096  # elements
-# The operands that set the size of the result.
+Record = Callable[[Case], list[Feeds] | None]  # runs a case, and returns the outputs of each run, or None if it fails
+_HARMLESS_SIZE = 4096  # elements
+# For each operator that can make a large tensor, the inputs that set the size of the result.
 _SIZING = {
     "ConstantOfShape": slice(0, 1),
     "Range": slice(0, 3),
@@ -87,7 +87,7 @@ class Problem:
         """
         if case.may_infer and not is_valid(case.model) and is_valid(self.best.model):
             return False
-        if self._loses_anchor(case) or self._leaves_a_domain(case) or self._grows_a_tensor(case):
+        if self._loses_anchor(case) or self._breaks_a_precondition(case) or self._grows_a_tensor(case):
             return False
         if self.judge(case) is not Verdict.SAME:
             return False
@@ -103,19 +103,19 @@ class Problem:
             return case.node_count < self.best.node_count
         return size_of(case) < size_of(self.best)
 
-    def _leaves_a_domain(self, case: Case) -> bool:
+    def _breaks_a_precondition(self, case: Case) -> bool:
         after = violations(case)
         return bool(after and after - violations(self.best))
 
     def _grows_a_tensor(self, case: Case) -> bool:
-        most = cache(lambda: max(sizes_asked_for(self.best, self.record), default=0))
-        return any(size > HARMLESS and size > most() for size in sizes_asked_for(case, self.record))
+        most = cache(lambda: max(_requested_sizes(self.best, self.record), default=0))
+        return any(size > _HARMLESS_SIZE and size > most() for size in _requested_sizes(case, self.record))
 
     def _loses_anchor(self, case: Case) -> bool:
         return bool(self.anchor_op) and all(node.op_type != self.anchor_op for node in nodes_in(case.model.graph))
 
 
-def sizes_asked_for(case: Case, record: Callable[[Case], list[Feeds] | None]) -> Iterator[float]:
+def _requested_sizes(case: Case, record: Record) -> Iterator[float]:
     """Yields roughly how many elements, or copies of its input, each Expand, Tile, Range or the like asks for.
 
     An edit that feeds such a node other numbers could ask for gigabytes. Stop at the first large one, since computing

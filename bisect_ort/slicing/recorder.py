@@ -27,7 +27,7 @@ class Recorder:
         self._types = cache(lambda: types_in(case.model) if is_for_values_only else known_types(case))
         self._record = record
         self._known: Recorded = {}  # the least recently used first
-        self._out_of_reach: list[set[int]] = []  # sets of nodes that could not be run
+        self._unrunnable: list[set[int]] = []  # sets of nodes that could not be run
         # Drawn once and never forgotten, so that all later values belong to one run.
         self._random = {name for position in random_nodes(self.index) for name in self.index.writes[position]}
 
@@ -38,7 +38,7 @@ class Recorder:
     def using(self, record: Record) -> "Recorder":
         """Returns a copy that computes its values with another `record`, and starts with none."""
         other = copy.copy(self)
-        other._record, other._known, other._out_of_reach = record, {}, []
+        other._record, other._known, other._unrunnable = record, {}, []
         return other
 
     def knowing(self, names: Collection[str]) -> "Recorder":
@@ -50,7 +50,7 @@ class Recorder:
     def as_it_is(self) -> "Recorder":
         """Returns a copy that gives the values that are known now, and computes no others."""
         other = copy.copy(self)
-        other._known, other._out_of_reach = dict(self._known), [set()]  # the empty set is part of every set of nodes
+        other._known, other._unrunnable = dict(self._known), [set()]  # the empty set is part of every set of nodes
         return other
 
     def values(self, names: Sequence[str]) -> Recorded | None:
@@ -65,7 +65,7 @@ class Recorder:
 
     def _compute(self, names: list[str]) -> bool:
         needed = self.index.ancestors(names, self._known.__contains__)
-        if any(failed <= needed for failed in self._out_of_reach):
+        if any(failed <= needed for failed in self._unrunnable):
             return False
         drawn = [name for position in sorted(needed) for name in self.index.writes[position] if name in self._random]
         wanted = list(dict.fromkeys([*names, *drawn]))
@@ -75,7 +75,7 @@ class Recorder:
         model = slice_model(self.case.model, self.index, piece, types)
         outputs = self._record(self.case.with_model(model, {name: self._known[name] for name in piece.inputs}))
         if outputs is None:
-            self._out_of_reach.append(needed)
+            self._unrunnable.append(needed)
             return False
         if any(name not in run for run in outputs for name in wanted):  # Python cannot fetch every type
             return False

@@ -59,14 +59,14 @@ def around_named_node(problem: Problem, builder: Builder) -> list[int] | None:
     if (named := named_node(index, problem.traits.message)) is None:
         return None
     within = index.operators[: bisect.bisect_right(index.operators, named) + _AFTER_A_NAMED_NODE]
-    aside = replace(problem, on_improvement=lambda case: None)  # a neighbour may have a fault that looks the same
-    if not (nodes := gallop(aside, builder, Anchor(named, index.by_distance([named], within, LOCAL)), 1, LOCAL)):
+    tentative = replace(problem, on_improvement=lambda case: None)  # a neighbour may have a fault that looks the same
+    if not (nodes := gallop(tentative, builder, Anchor(named, index.by_distance([named], within, LOCAL)), 1, LOCAL)):
         return None
-    nodes = trim(aside, builder, nodes)
-    if len(nodes) > 1 and aside.probe(builder.build(nodes[1:])) is Verdict.SAME:
+    nodes = trim(tentative, builder, nodes)
+    if len(nodes) > 1 and tentative.probe(builder.build(nodes[1:])) is Verdict.SAME:
         return None
-    if aside.best is not problem.best:
-        problem.adopt(aside.best)
+    if tentative.best is not problem.best:
+        problem.adopt(tentative.best)
     return nodes
 
 

@@ -123,8 +123,8 @@ def slicers_for(problem: Problem, case: Case) -> list[Slicer]:
     Those cut with static shapes, and with the values that the target itself computes.
     """
     traits = problem.traits
-    faithful = Slicer(Recorder(case, problem.record), may_invent=traits.at_creation)
-    slicers = [faithful, replace(faithful, frozen=True)]
+    plain = Slicer(Recorder(case, problem.record), may_invent=traits.at_creation)
+    slicers = [plain, replace(plain, frozen=True)]
     if problem.record_on_target:
-        slicers.append(replace(faithful, recorder=faithful.recorder.using(problem.record_on_target)))
+        slicers.append(replace(plain, recorder=plain.recorder.using(problem.record_on_target)))
     return slicers

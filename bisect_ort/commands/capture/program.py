@@ -124,13 +124,13 @@ def _what_happened(mark: Path, status: int | None) -> tuple[str, float]:
 
 def _save(mark: Path, folder: Path, status: int | None) -> str:
     """Saves the session that `mark` belongs to, and returns the text for the user, with the command to run next."""
-    session, (said, last_run) = mark.parent, _what_happened(mark, status)
+    session, (summary, last_run) = mark.parent, _what_happened(mark, status)
     settings = json.loads((session / "session.json").read_text())
     folder.mkdir(exist_ok=True)
     try:
         save_model(session, settings, folder)
     except (BadInputError, OSError) as error:
-        return f"{said}\nIts model could not be saved: {error}"
+        return f"{summary}\nIts model could not be saved: {error}"
     runs = [run for run in test_data.numbered(session, "run-([0-9]+)") if int(run.name[4:]) <= last_run]
     saved = 0
     for run in runs:
@@ -144,4 +144,4 @@ def _save(mark: Path, folder: Path, status: int | None) -> str:
     command = as_typed(words)
     model = Path(settings["model"]).name if settings["model"] else "its model"
     verb = "Check" if mark.name == "keep" else "Reduce"
-    return f"{said}\nSaved {model} and {counted(saved, 'run')} in {folder}. {verb} it with:\n  {command}"
+    return f"{summary}\nSaved {model} and {counted(saved, 'run')} in {folder}. {verb} it with:\n  {command}"

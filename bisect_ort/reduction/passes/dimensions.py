@@ -20,7 +20,7 @@ def shrink_dimensions(problem: Problem) -> None:
             _try(problem, Resizing({size: least for size in _sizes(problem.best) if size > least}))
     for size in _sizes(problem.best):
         if problem.best.element_count > _small_enough(problem):
-            _shrink(problem, size, _moves_of_all)
+            _shrink(problem, size, _resizings_everywhere)
     for tensor in sorted(data_tensors(problem.best), key=lambda tensor: -tensor.size):
         for axis, size in enumerate(tensor.shape if tensor.size > 4 * _small_enough(problem) else ()):
             _shrink(problem, size, lambda _, old, new: iter([Resizing({old: new}, (tensor.name, axis))]))  # noqa: B023
@@ -31,11 +31,11 @@ def _small_enough(problem: Problem) -> int:
     return ALREADY_SMALL_WHEN_COSTLY if is_costly else ALREADY_SMALL
 
 
-def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Iterator[Resizing]]) -> None:
+def _shrink(problem: Problem, size: int, resizings: Callable[[Case, int, int], Iterator[Resizing]]) -> None:
     """Shrinks one size to 1 or 2 if the failure survives that, and else in steps for as long as it does."""
 
     def reach(new: int) -> bool:
-        return 0 < new < size and any(_try(problem, move) for move in moves(problem.best, size, new))
+        return 0 < new < size and any(_try(problem, resizing) for resizing in resizings(problem.best, size, new))
 
     if reach(1) or reach(2):
         return
@@ -43,7 +43,7 @@ def _shrink(problem: Problem, size: int, moves: Callable[[Case, int, int], Itera
         size = smaller
 
 
-def _moves_of_all(case: Case, old: int, new: int) -> Iterator[Resizing]:
+def _resizings_everywhere(case: Case, old: int, new: int) -> Iterator[Resizing]:
     """Yields the ways to change a size everywhere: alone, with its multiples, and keeping the later half."""
     yield Resizing({old: new})
     # 384 = 6 x 64 must stay true when a Reshape splits the one into the others.
@@ -63,12 +63,12 @@ def _sizes(case: Case) -> list[int]:
     return sorted(weights, key=lambda size: (-weights[size], -size))
 
 
-def _try(problem: Problem, move: Resizing) -> bool:
-    smaller = resized(problem.best, move, edits_shapes=not problem.traits.is_blind)
+def _try(problem: Problem, resizing: Resizing) -> bool:
+    smaller = resized(problem.best, resizing, edits_shapes=not problem.traits.is_blind)
     return smaller is not None and problem.consider(smaller)
 
 
 def freeze_dimensions(problem: Problem) -> None:
-    """Makes the input shapes static. That can start fusions or move an error to creation, so it needs a trial."""
+    """Makes the input shapes static. That can start fusions or resizing an error to creation, so it needs a trial."""
     if (frozen := frozen_inputs(problem.best)) is not None:
         problem.consider(with_refreshed_shapes(frozen))

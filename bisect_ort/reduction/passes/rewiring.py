@@ -22,12 +22,12 @@ def bypass_nodes(problem: Problem) -> None:
     case = problem.best
     if problem.traits.is_blind or case.node_count > MAX_NODES:
         return
-    for source, result in _shortcuts(case):
+    for source, result in _bypasses(case):
         if (model := _rewired(problem.best.model, source, result)) is not None:
             problem.consider(with_refreshed_shapes(problem.best.with_model(drop_unread(model))))
 
 
-def _shortcuts(case: Case) -> Iterator[tuple[str, str]]:
+def _bypasses(case: Case) -> Iterator[tuple[str, str]]:
     """Yields the possible bypasses: an input of a node and its only output that is read, of one element type."""
     types = {name: dtype_of(t) for name, t in known_types(case).items()}
     for index in map(Index, graphs_in(case.model.graph)):

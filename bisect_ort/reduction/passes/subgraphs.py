@@ -4,7 +4,16 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
 from bisect_ort.graph.flatten import with_functions_inlined
 from bisect_ort.graph.hoist import take_branch, take_first_iteration, with_unique_names
-from bisect_ort.graph.walk import Scope, bodies_of, graph_at, is_op, reads_of, rename_values, scopes_in
+from bisect_ort.graph.walk import (
+    Scope,
+    bodies_of,
+    graph_at,
+    graphs_in,
+    is_op,
+    rename_values,
+    scopes_in,
+    used_in,
+)
 from bisect_ort.slicing.bodies import branches_taken, iterations, owner_of, unfolded_slicer
 from bisect_ort.slicing.body_slicer import BodySlicer
 from bisect_ort.slicing.problem import Problem
@@ -68,8 +77,8 @@ def hoist_iterations(problem: Problem) -> None:
 def drop_body_outputs(problem: Problem) -> None:
     """Removes the outputs of each If that nothing reads."""
     model = problem.best.draft()
-    for _, graph in scopes_in(model.graph):
-        used = {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
+    for graph in graphs_in(model.graph):
+        used = used_in(graph)
         for node in (node for node in graph.node if is_op(node, "If")):
             for number in reversed(range(len(node.output))):
                 if node.output[number] not in used and len(node.output) > 1:
