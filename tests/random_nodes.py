@@ -1,4 +1,4 @@
-"""Seeded random models of one node, over shapes, types, opsets and attributes, with empty tensors, NaN and infinity."""
+"""Seeded random models of one node or chain, over shapes, types, opsets and attributes, with empty tensors and NaN."""
 
 import math
 import random
@@ -24,6 +24,15 @@ class Stored:
     """An input that the model holds as a constant."""
 
     array: np.ndarray
+
+
+@dataclass
+class Link:
+    """An input that an earlier node of a chain computes."""
+
+    op_type: str
+    inputs: list
+    settings: dict
 
 
 class Draw(random.Random):
@@ -80,27 +89,42 @@ class Draw(random.Random):
 
 
 def makes(*op_types):
+    """Lists a maker for operators, or for the formulas of chains. It returns the inputs and settings of a node."""
+
     def register(maker):
         MAKERS.update(dict.fromkeys(op_types, maker))
 
     return register
 
 
-def random_case(operator, seed, opsets=OPSETS):
-    """Each size of an input is declared, left open or written as -1, so a rewrite must hold for sizes it cannot see."""
-    domain, _, op_type = operator.rpartition(".")
-    draw = Draw(seed, op_type, opsets)
-    draw.domain = domain
-    inputs, settings = MAKERS[operator](draw)
-    outputs = settings.pop("outputs", ["y"])
-    if not domain and onnx.defs.has(op_type):
+def nodes_for(draw, link, prefix, outputs, values):
+    """Returns a node after the earlier ones of its chain, and enters what they read in `values`."""
+    op_type, inputs, settings = link.op_type, link.inputs, link.settings
+    if not draw.domain and onnx.defs.has(op_type):
         draw.since(next(opset for opset in range(draw.opset, 30) if onnx.defs.has(op_type, opset)))
         formal = [each.name for each in onnx.defs.get_schema(op_type, draw.opset).inputs]
         for name in [name for name in formal if name in settings]:
             inputs += [None] * (formal.index(name) - len(inputs)) + [draw.integers(settings.pop(name))]
-    names = ["" if value is None else f"x{number}" for number, value in enumerate(inputs)]
-    feeds = {name: np.asarray(v) for name, v in zip(names, inputs, strict=True) if name and not isinstance(v, Stored)}
-    stored = [numpy_helper.from_array(v.array, n) for n, v in zip(names, inputs, strict=True) if isinstance(v, Stored)]
+    names, nodes = ["" if value is None else f"{prefix}{number}" for number, value in enumerate(inputs)], []
+    for name, value in zip(names, inputs, strict=True):
+        if isinstance(value, Link):
+            nodes += nodes_for(draw, value, f"{name}_", [name], values)
+        elif name:
+            values[name] = value
+    attributes = {name: value for name, value in settings.items() if value != []}
+    return [*nodes, helper.make_node(op_type, names, outputs, f"node_{prefix}", domain=draw.domain, **attributes)]
+
+
+def random_case(operator, seed, opsets=OPSETS):
+    """Each size of an input is declared, left open or written as -1, so a rewrite must hold for sizes it cannot see."""
+    domain, _, op_type = operator.partition("(")[0].rpartition(".")
+    draw = Draw(seed, op_type, opsets)
+    draw.domain, draw.formula = domain, operator
+    inputs, settings = MAKERS[operator](draw)
+    outputs, values = settings.pop("outputs", ["y"]), {}
+    nodes = nodes_for(draw, Link(op_type, inputs, settings), "x", outputs, values)
+    feeds = {name: np.asarray(value) for name, value in values.items() if not isinstance(value, Stored)}
+    stored = [numpy_helper.from_array(value.array, name) for name, value in values.items() if isinstance(value, Stored)]
     dynamic = draw.choice([0, 0, 0.4, 1])
     declared = [
         helper.make_tensor_value_info(
@@ -110,11 +134,8 @@ def random_case(operator, seed, opsets=OPSETS):
         )
         for name, array in feeds.items()
     ]
-    node = helper.make_node(
-        op_type, names, outputs, "node", domain=domain, **{k: v for k, v in settings.items() if v != []}
-    )
     graph = helper.make_graph(
-        [node], "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored
+        nodes, "g", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name], stored
     )
     imports = [helper.make_opsetid("", draw.opset), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph, opset_imports=imports, ir_version=10)
@@ -611,3 +632,36 @@ def _(draw):
     if "axes" in settings:
         settings |= draw.perhaps(keep_aspect_ratio_policy=draw.choice(["not_larger", "not_smaller"]))
     return [data, roi, None, draw.integers([*shape[:unchanged], draw.randint(1, 9), draw.randint(1, 40)])], settings
+
+
+@makes("Transpose(Transpose(x))")
+def _(draw):
+    shape = draw.shape(1, 6)
+    first, second = (draw.perhaps(perm=draw.sample(range(len(shape)), len(shape))) for _ in "ab")
+    return [Link("Transpose", [draw.values(shape, draw.choice(ANY))], first)], second
+
+
+@makes(
+    *(
+        f"Reshape({each}, shape)"
+        for each in ("Reshape(x, sizes)", "Squeeze(x, axes)", "Unsqueeze(x, axes)", "Flatten(x)")
+    )
+)
+def _(draw):
+    draw.since(draw.choice([11, 14]))
+    shape, first = [1, *draw.shape(1, 4)], draw.formula.split("(")[1]
+    settings = {"Reshape": {"shape": [-1]}, "Flatten": {"axis": 2}}.get(first, {"axes": [0]})
+    target = draw.sample(shape, len(shape))
+    if all(target) and draw.flag():
+        target[draw.randrange(len(target))] = -1
+    zeros = draw.perhaps(allowzero=1) if draw.opset >= 14 else {}
+    return [Link(first, [draw.values(shape, draw.choice(ANY))], settings)], {"shape": target} | zeros
+
+
+@makes("Clip(Relu(x), low, high)")
+def _(draw):
+    dtype = draw.choice(FLOATS if draw.opset < 14 else (*FLOATS, "int8", "int32"))
+    relu = Link("Relu", [draw.values(draw.shape(), dtype)], {})
+    if draw.opset < 11:
+        return [relu], draw.perhaps(min=draw.choice([-0.5, 0.5]), max=1.5)
+    return [relu, *(draw.choice([None, Stored(draw.finite([], dtype, -2, 4))]) for _ in "ab")], {}

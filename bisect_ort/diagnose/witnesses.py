@@ -4,6 +4,7 @@ The CPU provider and onnx.reference each have faults of their own. A fix must ne
 wrong, and a bug report must not go to the side that is right.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_constant, keep_items
 from bisect_ort.rewrites.apply import replacement_for
 from bisect_ort.rewrites.registry import REWRITES
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle, ValueSource
@@ -137,8 +139,10 @@ def _forms_of(case: Case) -> Iterator[tuple[str, Case]]:
     if len(index.operators) > MOST_NODES or not (is_flat(case.model) and case.may_infer):
         return
     facts = Facts.as_fed(case)
-    for node, rewrite in itertools.product((index.nodes[position] for position in index.operators), REWRITES):
-        if made := replacement_for(node, facts.fork(), [rewrite]) if rewrite.is_for(node) else None:
+    nodes = (index.nodes[position] for position in index.operators)
+    for node, rewrite in ((node, rewrite) for node in nodes for rewrite in REWRITES if rewrite.is_for(node)):
+        with contextlib.suppress(Refusal):
+            made = replacement_for(node, facts.fork(), [rewrite])
             other = case.with_model(with_nodes_replaced(case.model, case.model, {place_of(node).output: made}))
             if rewrite.operators or node.op_type not in other.operators:
                 yield rewrite.name, other

@@ -25,7 +25,8 @@ Replacements = Mapping[str, Sequence[NodeProto]]  # by the first output of the n
 def with_nodes_replaced(model: ModelProto, flat: ModelProto, replacements: Replacements) -> ModelProto:
     """Returns a copy of `model` with nodes replaced, keeping its local functions.
 
-    `replacements` use the names of `flat`, the flattened form of `model`, and read only what the replaced node reads.
+    `replacements` use the names of `flat`, the flattened form of `model`. They read only what the replaced node or
+    the earlier nodes of its graph read or write. An empty replacement removes a node.
     Calls of one function may need different nodes. Each then gets its own copy of it, and equal copies are shared.
     """
     result, replacer = copy_of(model), _Replacer(model, replacements)
@@ -45,7 +46,7 @@ class _Replacer:
         self._function_names = {function.name for function in model.functions}
 
     def rebuilt(self, nodes: Iterable[NodeProto], flat_nodes: Iterator[NodeProto]) -> list[NodeProto]:
-        result = []
+        result, names = [], dict[str, str]()  # `names` has the model's own name for each flattened one
         for node in map(copy_of, nodes):
             if function := self._functions.get(callee_of(node)):
                 node.op_type = self._callee_for(node, function, flat_nodes)
@@ -54,8 +55,9 @@ class _Replacer:
             flat = next(flat_nodes)
             for body, flat_body in zip(bodies_of(node), bodies_of(flat), strict=False):
                 replace_items(body.node, self.rebuilt(body.node, iter(flat_body.node)))
+            names |= _own_names(node, flat)
             made = self._replacements.get(place_of(flat).output)
-            result += [node] if made is None else _in_names_of(node, flat, made)
+            result += [node] if made is None else _in_names_of(node, flat, made, names)
         return result
 
     def _callee_for(self, call: NodeProto, function: FunctionProto, flat_nodes: Iterator[NodeProto]) -> str:
@@ -75,12 +77,15 @@ class _Replacer:
         return self.copies[content][1].name
 
 
-def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto]) -> list[NodeProto]:
-    """Returns `made` with the names of `flat`, the flattened form of `node`, changed to those of `node`."""
+def _own_names(node: NodeProto, flat: NodeProto) -> dict[str, str]:
+    """Maps the names of `flat`, the flattened form of `node`, to those of `node`."""
     pairs = [*zip(flat.input, node.input, strict=True), *zip(flat.output, node.output, strict=True)]
     if bodies_of(node) and len(reads_of(flat)) == len(reads_of(node)):
         pairs += zip(reads_of(flat), reads_of(node), strict=True)
-    own = {flat_name: name for flat_name, name in pairs if flat_name}
+    return {flat_name: name for flat_name, name in pairs if flat_name}
+
+
+def _in_names_of(node: NodeProto, flat: NodeProto, made: Sequence[NodeProto], own: dict[str, str]) -> list[NodeProto]:
     renamed = list(map(copy_of, made))
     for each in renamed:
         has_same_bodies = bodies_of(each) and each.attribute == flat.attribute

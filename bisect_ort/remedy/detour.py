@@ -42,7 +42,8 @@ def _through_sequence(site: Site, value: str, zero: str) -> str:
 
 def _detour(site: Site, carry: Carrier, *, returns: bool) -> Results:
     varying = [name for name in site.inputs if name and _varies(site, name)]
-    require(varying and not is_op(site.node, "Shape", "Size", "CastLike"))
+    require(varying, "its result does not depend on the model's inputs")
+    require(not is_op(site.node, "Shape", "Size", "CastLike"), "it reads only a shape or a type")
     zero, half = _zero_on_the_cpu(site, varying[0]), None
     operands = []
     for position, name in enumerate(site.inputs):

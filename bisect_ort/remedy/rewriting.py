@@ -237,6 +237,7 @@ class RepairSearch:
             if len(first.targets) == 1 and first.rewrites[0] in seconds:
                 made = self._whole.replacement(self._counterparts[first.targets[0]], first.rewrites) or []
                 fitting = (each for each in seconds if each != first.rewrites[0] and any(map(each.is_for, made)))
+                fitting = (each for each in fitting if not each.chains)
                 pairs += [self._if_proved(Repair((first.rewrites[0], each), first.targets)) for each in fitting]
         yield from sorted(filter(None, pairs), key=self._promise)
 

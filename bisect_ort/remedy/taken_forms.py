@@ -31,7 +31,7 @@ def rewrites_for(piece: Workpiece, node: NodeProto, aspect: str) -> list[tuple[R
     One that keeps the operator is of use only if it is meant for the aspect that the provider objects to.
     """
     found, wanted = [], FUSION if aspect in _FROM_THE_NEIGHBOURS else aspect
-    for rewrite in (each for each in REWRITES if not each.is_last_resort):
+    for rewrite in (each for each in REWRITES if not each.is_last_resort and not each.chains):
         made = piece.replacement(node, [rewrite])
         if made and (wanted in rewrite.helps_with or all(each.op_type != node.op_type for each in made)):
             found.append((rewrite, made))

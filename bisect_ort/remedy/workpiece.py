@@ -1,6 +1,7 @@
 """A model that is to be repaired, as the rewrites see it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,11 +13,13 @@ from bisect_ort.graph.flatten import flattened, place_of
 from bisect_ort.graph.opsets import has_equal_in, opset_of
 from bisect_ort.graph.replace import with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import graphs_in, is_constant, nodes_in, value_names
+from bisect_ort.graph.walk import Scope, graphs_in, is_constant, nodes_in, scopes_in, value_names
 from bisect_ort.graph.widening import join_widened_nodes
-from bisect_ort.rewrites.apply import mended_model, replacement_for
+from bisect_ort.rewrites.apply import chain_before, mended_model, replacement_for
 from bisect_ort.rewrites.registry import Mend, Rewrite
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.rewrites.widen import WIDEN_FLOATS
+from bisect_ort.rewrites.wiring import needed_for
 from bisect_ort.trials.harness import Harness
 
 
@@ -77,7 +80,12 @@ class Workpiece:
 
     def replacement(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
         """What the rewrites would make of a node. None if their guards cannot be proved for it."""
-        return replacement_for(node, self.facts.fork(), rewrites) if rewrites[0].is_for(node) else None
+        try:
+            return (
+                replacement_for(node, self.facts.fork(), rewrites, self._home_of) if rewrites[0].is_for(node) else None
+            )
+        except Refusal:
+            return None
 
     def has_equal_in(self, node: NodeProto, opset: int) -> bool:
         """Whether a node of this model, or one that a rewrite has made for it, means the same in an older opset."""
@@ -85,9 +93,11 @@ class Workpiece:
 
     def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
         """With the rewrites applied to each of `nodes` that they can be."""
-        facts = self.facts.fork()
-        made = {key_of(node): replacement_for(node, facts, rewrites) for node in nodes}
-        replacements: Mapping[str, list[NodeProto]] = {key: each for key, each in made.items() if each}
+        facts, made = self.facts.fork(), dict[str, list[NodeProto]]()
+        for node in nodes:
+            with contextlib.suppress(Refusal):
+                made[key_of(node)] = replacement_for(node, facts, rewrites, self._home_of)
+        replacements = self._without_unread_links(made, rewrites[0]) if rewrites[0].chains else made
 
         def spliced(case: Case) -> Case:
             model = with_nodes_replaced(case.model, self.flat.model, replacements)
@@ -99,10 +109,37 @@ class Workpiece:
 
         case = spliced(self.case)
         flat = case if self.flat.model is self.case.model else spliced(self.flat)
-        return Edited(case, flat, [self.nodes[key] for key in replacements])
+        return Edited(case, flat, [self.nodes[key] for key in made])
 
     def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited | None:
         """None if the mend changes nothing."""
         values = {name for node in nodes for name in (*node.input, *node.output)}
-        model = mended_model(self.case, self.facts, values, mend)
-        return None if model is None or model == self.case.model else Edited.of(self.case.with_model(model))
+        try:
+            return Edited.of(self.case.with_model(mended_model(self.case, self.facts, values, mend)))
+        except Refusal:
+            return None
+
+    def _without_unread_links(
+        self, made: Mapping[str, list[NodeProto]], rewrite: Rewrite
+    ) -> dict[str, list[NodeProto]]:
+        """Adds an empty replacement for each earlier node of a rewritten chain that nothing reads any more."""
+        links = {key_of(link) for key in made for link in chain_before(self.nodes[key], self.facts, rewrite)}
+        after = {key: made.get(key, [node]) for key, node in self.nodes.items()}
+        read = {name for key in after.keys() - links for node in after[key] for name in node.input} | self._outputs
+        needed = {key_of(node) for node in needed_for(read, (node for key in links for node in after[key]))}
+        return {**made, **{key: [] for key in links - needed}}
+
+    @cached_property
+    def _outputs(self) -> set[str]:
+        """The values that a graph, a body or a function gives, by their flattened names."""
+        given = {(function.name, name) for function in self.case.model.functions for name in function.output}
+        of_functions = {name for name, at in self.origins.places.items() if (at.function, at.output) in given}
+        return of_functions | {value.name for graph in graphs_in(self.flat.model.graph) for value in graph.output}
+
+    @cached_property
+    def scopes(self) -> dict[str, Scope]:
+        """Says in which body each node is, by its key."""
+        return {key_of(node): scope for scope, graph in scopes_in(self.flat.model.graph) for node in graph.node}
+
+    def _home_of(self, node: NodeProto) -> Hashable:
+        return self.scopes.get(key_of(node)), self.origins.place_of(node).caller

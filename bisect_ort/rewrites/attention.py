@@ -23,7 +23,7 @@ _WITH_ITSELF, _BESIDE_ITSELF = "counts", "does not count"
 @rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
 def attention_as_products(site: Site) -> Results:
     """Computes fused attention with MatMul and Softmax."""
-    require(not site.attribute("do_rotary"))
+    require(not site.attribute("do_rotary"), "it has a rotary embedding")
     site.widen_halves()
     site.disregard("mask_filter_value")  # unless there is a mask
     is_packed = site.op_type == "Attention"
@@ -39,32 +39,30 @@ def attention_as_products(site: Site) -> Results:
         scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
     if site.attribute("unidirectional"):
         scores = _without(site, scores, _later_keys(site, query, cache[0], past))
-    mixed = _joined(
-        site, site.op("MatMul", site.op("Softmax", scores, axis=3), cache[1]), query, site.size(cache[1], 3)
-    )
+    mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), cache[1])
+    mixed = _joined(site, mixed, query, site.size(cache[1], 3))
     if is_packed:
         cache = [site.op("Concat", *(sizes.unsqueeze(site, each, [0]) for each in cache), axis=0)] if past else []
     return [mixed, *cache]
 
 
 def _projected(site: Site) -> tuple[list[str], list[str]]:
-    """The queries, keys and values by head, and the earlier keys and values."""
-    require(not any(site.inputs[6:]))
+    """Returns the queries, keys and values by head, and the cached keys and values, of a packed Attention."""
+    require(not any(site.inputs[6:]), "it has optional inputs that the rewrite does not handle")
     packed = site.op("MatMul", *site.inputs[:2])
     packed = site.op("Add", packed, site.input(2)) if site.input(2) else packed
-    widths, heads = (
-        site.attribute("qkv_hidden_sizes") or [site.size(site.input(1), 1) // 3] * 3,
-        site.attribute("num_heads"),
-    )
+    widths = site.attribute("qkv_hidden_sizes") or [site.size(site.input(1), 1) // 3] * 3
+    heads = site.attribute("num_heads")
     parts = [_by_head(site, *pair, heads) for pair in zip(_parts(site, packed, widths), widths, strict=True)]
     halves = (0, 1) if site.input(4) else ()
     return parts, [site.op("Gather", site.input(4), np.array(half, np.int64), axis=0) for half in halves]
 
 
 def _given_apart(site: Site) -> tuple[list[str], list[str]]:
-    """As `_projected`. The keys and values of cross attention may come by head, and then get no bias."""
+    """Returns what `_projected` does, for MultiHeadAttention. Keys and values that come by head get no bias."""
     parts, heads = site.inputs[:3], site.attribute("num_heads")
-    require(len(parts) == 3 and all(parts) and not any(site.inputs[8:]) and site.rank(parts[0]) == 3)
+    require(len(parts) == 3 and all(parts) and site.rank(parts[0]) == 3, "its queries, keys and values are packed")
+    require(not any(site.inputs[8:]), "it has optional inputs that the rewrite does not handle")
     widths = [site.size(each, -1) * (heads if site.rank(each) == 4 else 1) for each in parts]
     biases = _parts(site, site.input(3), widths) if site.input(3) else [""] * 3
     by_head = [
@@ -99,18 +97,19 @@ def _without(site: Site, scores: str, is_hidden: str) -> str:
 
 
 def _hidden_keys(site: Site, mask: str, keys: sizes.Size) -> str:
-    """A mask has a flag for each key or for each pair, or is the number of keys of each sequence."""
+    """Flags the keys that a mask hides. It has a flag for each key or pair, or the length of each sequence."""
     if site.rank(mask) > 1:
-        require(site.rank(mask) < 4)
+        require(site.rank(mask) < 4, "its mask has four axes")
         return sizes.unsqueeze(site, site.op("Less", mask, 1), [1, 2] if site.rank(mask) == 2 else [1])
     batch = site.shape(site.input(0))[0]
-    require(batch is not None and site.shape(mask) == [batch])  # a longer one also holds where each sequence starts
+    # A longer mask also holds where each sequence starts.
+    require(batch is not None and site.shape(mask) == [batch], "its mask may hold more than the lengths")
     lengths = sizes.along(site, site.cast(mask, np.int64), 0, 4)
     return site.op("Not", site.op("Less", sizes.count_to(site, keys), lengths))
 
 
 def _later_keys(site: Site, query: str, key: str, past: Sequence[str]) -> str:
-    """The kernel hides nothing from a single query."""
+    """Flags the keys that come after each query. Like the kernel, it hides nothing from a single query."""
     length, earlier = sizes.sizes_of(site, query)[2], sizes.sizes_of(site, past[0])[2] if past else 0
     positions = site.op("Add", sizes.count_to(site, length), sizes.as_scalar(site, earlier))
     is_later = site.op(
@@ -120,9 +119,9 @@ def _later_keys(site: Site, query: str, key: str, past: Sequence[str]) -> str:
 
 
 def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *, is_interleaved: bool) -> str:
-    """`positions` has the axes of the batch and the sequence, and `tables` the cosines and the sines.
+    """Applies a rotary embedding, whose cosines and sines are in `tables`.
 
-    Without `positions`, the tables have those axes themselves.
+    `positions` has the axes of the batch and the sequence. Without it, the tables have those axes themselves.
     """
     pairs, head_size = site.size(tables[0], -1), site.size(by_head, 3)
     tables = [site.op("Gather", table, positions, axis=0) if positions else table for table in tables]
@@ -144,12 +143,13 @@ def _rotated(site: Site, by_head: str, positions: str, tables: Sequence[str], *,
 @rewrite("Attention", variants=(_ZEROS, _ZEROS_AT_THE_LOWEST, _THE_MEAN))
 def standard_attention_as_products(site: Site, variant: str) -> Results:
     """Computes ONNX's attention with MatMul and Softmax, and gives {} for a query that sees no key."""
-    require(not site.input(6) and not any(site.node.output[3:]))
+    require(not site.input(6), "it is given the number of keys that are no padding")
+    require(not any(site.node.output[3:]), "it also gives its scores")
     mask_type = site.dtype(site.input(3)) if site.input(3) else np.dtype(bool)
-    require(variant != _ZEROS_AT_THE_LOWEST or is_float(mask_type))
+    require(variant != _ZEROS_AT_THE_LOWEST or is_float(mask_type), "it has no float mask")
     site.widen_halves()
     site.disregard("qk_matmul_output_mode")
-    require(site.attribute("softmax_precision", TensorProto.FLOAT) != TensorProto.DOUBLE)
+    require(site.attribute("softmax_precision", TensorProto.FLOAT) != TensorProto.DOUBLE, "its softmax is in float64")
     query, key, value = site.inputs[:3]
     counts = [site.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
     if is_joined := site.rank(query) == 3:
@@ -167,7 +167,7 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
         spread = sizes.expand(site, sizes.unsqueeze(site, shared, [2]), [batch, groups, members, keys, size])
         return sizes.reshape(site, spread, [batch, heads, keys, size])
 
-    require(site.attribute("scale") or isinstance(head_size, int))
+    require(site.attribute("scale") or isinstance(head_size, int), "the size of its heads is not fixed")
     scores = _scores(site, query, per_head(key), head_size if isinstance(head_size, int) else 1)
     if cap := site.attribute("softcap"):
         scores = site.op("Mul", site.op("Tanh", site.op("Div", scores, cap)), cap)
@@ -193,7 +193,7 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
 
 
 def _mask_for_every_key(site: Site, mask: str, keys: sizes.Size) -> str:
-    """The keys past the end of a shorter mask are hidden."""
+    """Pads a mask that is shorter than the keys, so that it hides the rest."""
     given = sizes.sizes_of(site, mask)[-1]
     if site.opset < _FIRST_WITH_SHORT_MASKS or given == keys:
         return mask
@@ -221,7 +221,7 @@ def rotary_as_arithmetic(site: Site) -> Results:
     if site.schema:  # ONNX's own has another order
         positions, tables = site.input(3), site.inputs[1:3]
     turned = 2 * site.size(tables[0], -1)
-    require(site.attribute("rotary_embedding_dim") in (0, turned))
+    require(site.attribute("rotary_embedding_dim") in (0, turned), "its tables do not fit its rotary_embedding_dim")
     by_head, heads = data, site.attribute("num_heads")
     if site.rank(data) == 3:
         by_head = _by_head(site, data, site.size(data, 2), heads or site.size(data, 2) // turned)
@@ -235,8 +235,9 @@ def rotary_as_arithmetic(site: Site) -> Results:
 @rewrite("com.microsoft.GroupQueryAttention", variants=(_WITH_ITSELF, _BESIDE_ITSELF))
 def grouped_attention_as_products(site: Site, variant: str) -> Results:
     """Computes grouped attention, its rotary embedding and its cache with plain operators. A window {} the query."""
-    require(variant == _WITH_ITSELF or site.attribute("local_window_size") >= 0)
-    require(not any(site.inputs[9:]) and site.attribute("smooth_softmax") != 1)
+    require(variant == _WITH_ITSELF or site.attribute("local_window_size") >= 0, "it has no window")
+    require(not any(site.inputs[9:]), "it has optional inputs that the rewrite does not handle")
+    require(site.attribute("smooth_softmax") != 1, "its softmax is smooth")
     site.widen_halves()
     heads, groups, past = site.attribute("num_heads"), site.attribute("kv_num_heads"), [site.input(3), site.input(4)]
     counts = (heads, groups, groups)
@@ -275,7 +276,7 @@ def grouped_attention_as_products(site: Site, variant: str) -> Results:
 
 
 def _written_to_cache(site: Site, past: str, new: str, starts: str, total: str) -> str:
-    """Each sequence goes on at its own start. The cache grows only if it has no room, and holds zeros past the end."""
+    """Writes each sequence to the cache at its own start. A full cache grows, and unused slots hold zeros."""
     batch, groups, length, head_size = sizes.sizes_of(site, new)
     room, added = (sizes.as_scalar(site, size) for size in (sizes.sizes_of(site, past)[2], length))
     needed = sizes.unsqueeze(site, site.op("Where", site.op("Less", room, total), total, room), [0])

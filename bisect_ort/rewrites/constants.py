@@ -12,6 +12,7 @@ from bisect_ort.graph.value_facts import LARGEST_COMPUTED, Facts
 from bisect_ort.graph.walk import is_op
 from bisect_ort.rewrites.registry import Results, mend, rewrite
 from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.wiring import nodes_above
 
 _LARGEST_EXACT = 2**53  # sizes are followed as float64, in which NaN stands for one that is known only at run time
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
@@ -21,34 +22,40 @@ _ON_SIZES = (*_ARITHMETIC, "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze")
 @rewrite(helps_with="constant")
 def store_known_sizes(site: Site) -> Results:
     """Stores the sizes that a node is given, where they come from axes that never change."""
-    inputs, known = list(site.inputs), dict[str, Array | None]()
-    for position, name in enumerate(site.inputs):
-        sizes = _sizes_in(site.facts, name, known) if position else None
-        if sizes is not None and site.facts.constant(name) is None and (np.abs(sizes) < _LARGEST_EXACT).all():
+    facts, known = site.facts, dict[str, Array | None]()
+
+    def source_of(name: str) -> NodeProto | None:
+        node = facts.producer(name) if _is_int64(facts, name) else None
+        return node if node and is_op(node, "Shape", *_ON_SIZES) else None
+
+    for node in nodes_above(site.node, source_of):
+        known[node.output[0]] = _sizes_from(facts, node, known)
+    inputs = list(site.inputs)
+    for position, name in enumerate(site.inputs[1:], start=1):
+        sizes = known.get(name)
+        if sizes is not None and facts.constant(name) is None and (np.abs(sizes) < _LARGEST_EXACT).all():
             inputs[position] = site.value(np.asarray(sizes).astype(np.int64))
-    require(inputs != site.inputs)
+    require(inputs != site.inputs, "it is given no sizes that could be stored")
     return site.again(*inputs)
 
 
-def _sizes_in(facts: Facts, name: str, known: dict[str, Array | None]) -> Array | None:
-    """An int64 scalar or vector that is made of shapes and constants. None for any other value."""
-    if name not in known:
-        is_int64 = dtype_of(facts.types.get(name, TypeProto())) == np.int64
-        known[name] = _worked_out(facts, name, known) if is_int64 else None
-    return known[name]
+def _is_int64(facts: Facts, name: str) -> bool:
+    return bool(dtype_of(facts.types.get(name, TypeProto())) == np.int64)
 
 
-def _worked_out(facts: Facts, name: str, known: dict[str, Array | None]) -> Array | None:
-    if (constant := facts.constant(name)) is not None:
-        return constant.astype(np.float64) if constant.ndim <= 1 and constant.size <= LARGEST_COMPUTED else None
-    node = facts.producer(name)
-    if node and is_op(node, "Shape"):
+def _sizes_from(facts: Facts, node: NodeProto, known: dict[str, Array | None]) -> Array | None:
+    """Computes the sizes that a node gives from those that are `known`, or returns None if it cannot."""
+    if is_op(node, "Shape"):
         return _shape_from(facts, node)
-    if node is None or not is_op(node, *_ON_SIZES):
-        return None
-    inputs = [sizes for each in node.input if (sizes := _sizes_in(facts, each, known)) is not None]
+    inputs = []
+    for name in node.input:
+        constant = facts.constant(name) if _is_int64(facts, name) else None
+        is_small = constant is not None and constant.ndim <= 1 and constant.size <= LARGEST_COMPUTED
+        if (sizes := np.asarray(constant, np.float64) if is_small else known.get(name)) is None:
+            return None
+        inputs.append(sizes)
     try:
-        return _applied(node.op_type, inputs) if len(inputs) == len(node.input) else None
+        return _applied(node.op_type, inputs)
     except (ValueError, IndexError):  # another form of the operator, or an index that is not known
         return None
 
@@ -86,6 +93,7 @@ def _whole(numbers: Array) -> Array:
 
 
 @mend(helps_with="constant")
-def defaults_as_constants(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def defaults_as_constants(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Takes weights off the list of inputs, so that they are constants and a caller can no longer replace them."""
-    return without_overriding(case.model, suspects - {name for run in case.runs for name in run})
+    model = without_overriding(case.model, suspects - {name for run in case.runs for name in run})
+    return require(model, "the failing nodes read no weight that is also an input")

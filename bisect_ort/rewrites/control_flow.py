@@ -24,7 +24,7 @@ def keep_every_row(site: Site, variant: str) -> Results:
         if result and all(shapes) and (0 in known or is_open):
             rows = site.op("Gather", site.op("Shape", result), [0])
             results[position] = site.op("Compress", result, site.op("Expand", np.array(True), rows), axis=0)
-    require(not site.repeats.issuperset(filter(None, results)))
+    require(not site.repeats.issuperset(filter(None, results)), f"none of its outputs {variant}")
     return results
 
 
@@ -34,7 +34,7 @@ def inline_constant_branch(site: Site) -> Results:
     is_then = site.constant(site.input(0)).item()
     site.disregard("then_branch", "else_branch")
     branch: GraphProto = copy_of(site.attribute("then_branch" if is_then else "else_branch"))
-    require(not branch.sparse_initializer)
+    require(not branch.sparse_initializer, "its branch has sparse weights")
     names = {name: site.facts.new_name(name) for name in defined_in(branch)}
     rename_values(branch, lambda name: names.get(name, name))
     for node in branch.node:
@@ -50,7 +50,7 @@ def scalar_condition(site: Site) -> Results:
     body: GraphProto = copy_of(site.attribute("body"))
     taken, given = body.input[1], body.output[0]
     rank = len(shape_of(taken.type) or [])
-    require(rank or shape_of(given.type) != [])
+    require(rank or shape_of(given.type) != [], "its condition is a scalar already")
     no_axes, ones, scalar, result = (site.facts.new_name(f"{given.name}/scalar") for _ in range(4))
     before = []
     if any(taken.name in reads_of(node) for node in body.node) or taken.name in (each.name for each in body.output):

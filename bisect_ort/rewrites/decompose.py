@@ -12,10 +12,11 @@ from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
-from bisect_ort.rewrites.site import Site, Unproven, require
+from bisect_ort.rewrites.site import Refusal, Site, require
 from bisect_ort.rewrites.sizes import product, reshape, sizes_of
 
 _MOST_INPUTS = 4
+_NO_DEFINITION = "ONNX does not define it by other operators"
 # ONNX's definitions of these overflow, or lose their digits, where a kernel does not.
 _DEFINED_NAIVELY = (
     *("LayerNormalization", "GroupNormalization", "MeanVarianceNormalization", "Softplus", "ReduceLogSumExp"),
@@ -29,7 +30,7 @@ def split_as_slices(site: Site) -> Results:
     """Takes each part of a Split with a Slice."""
     data, count = site.input(0), len(site.node.output)
     axis = site.axis(data, site.attribute("axis"))
-    require(site.attribute("num_outputs", count) == count)
+    require(site.attribute("num_outputs", count) == count, "its num_outputs is not the number of its outputs")
     if site.input(1) and site.facts.constant(site.input(1)) is None:
         lengths: list[Any] = [site.op("Gather", site.input(1), [part]) for part in range(count)]
     elif given := site.setting("split"):
@@ -48,7 +49,8 @@ def concat_without_empty_inputs(site: Site) -> Results:
     """Leaves out the inputs of a Concat that are always empty."""
     axis = site.attribute("axis")
     kept = [each for each in site.inputs if site.shape(each)[axis] != 0]
-    return site.op("Concat", *kept, axis=axis) if 0 < len(kept) < len(site.inputs) else None
+    require(0 < len(kept) < len(site.inputs), "none or all of its inputs are always empty")
+    return site.op("Concat", *kept, axis=axis)
 
 
 @rewrite("Concat", "Sum", "Max", "Min")
@@ -57,7 +59,7 @@ def few_inputs_at_a_time(site: Site) -> Results:
     if site.op_type == "Sum":
         site.widen_halves()
     values, most = site.inputs, _MOST_INPUTS if site.op_type == "Concat" else 2
-    require(len(values) > most)
+    require(len(values) > most, f"it has no more than {most} inputs")
     while len(values) > 1:
         groups = [values[start : start + most] for start in range(0, len(values), most)]
         values = [
@@ -81,11 +83,10 @@ def as_reshape(site: Site) -> Results:
     if site.op_type == "Flatten":
         axis = site.attribute("axis")
         return reshape(site, data, [product(site, shape[:axis]), product(site, shape[axis:])])
-    require(axes := site.setting("axes"))
+    require(axes := site.setting("axes"), "it names no axes")
     if site.op_type == "Squeeze":
-        return reshape(
-            site, data, [size for axis, size in enumerate(shape) if {axis, axis - len(shape)}.isdisjoint(axes)]
-        )
+        kept = [size for axis, size in enumerate(shape) if {axis, axis - len(shape)}.isdisjoint(axes)]
+        return reshape(site, data, kept)
     for axis in sorted(axis % (len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return reshape(site, data, shape)
@@ -142,16 +143,15 @@ def reverse_by_gathering(site: Site) -> Results:
     shape, time = sizes_of(site, data), site.attribute("time_axis")
     steps = sizes.along(site, sizes.count_to(site, shape[time]), time, len(shape))
     lengths = sizes.along(site, lengths, site.attribute("batch_axis"), len(shape))
-    sources = site.op(
-        "Where", site.op("Less", steps, lengths), site.op("Sub", site.op("Sub", lengths, 1), steps), steps
-    )
+    mirrored = site.op("Sub", site.op("Sub", lengths, 1), steps)
+    sources = site.op("Where", site.op("Less", steps, lengths), mirrored, steps)
     return site.op("GatherElements", data, sizes.expand(site, sources, shape), axis=time)
 
 
 @rewrite(*SEARCHES, helps_with="attribute:select_last_index")
 def search_backwards(site: Site) -> Results:
     """Finds the last extreme as the first of the reversed input."""
-    require(site.attribute("select_last_index"))
+    require(site.attribute("select_last_index"), "its select_last_index is off")
     data, axis = site.input(0), site.attribute("axis")
     backwards = site.op("Slice", data, starts=[-1], ends=[-sizes.END], axes=[axis], steps=[-1])
     last = site.op("Sub", sizes.as_scalar(site, sizes_of(site, data)[axis]), 1)
@@ -161,7 +161,7 @@ def search_backwards(site: Site) -> Results:
 @rewrite("CumSum", helps_with="attribute:reverse attribute:exclusive")
 def plain_running_sum(site: Site) -> Results:
     """Leaves `reverse` and `exclusive` to Slice and Pad."""
-    require(site.attribute("reverse") or site.attribute("exclusive"))
+    require(site.attribute("reverse") or site.attribute("exclusive"), "it is neither reversed nor exclusive")
     data, axis = site.input(0), site.running_axis()
     flip = functools.partial(site.op, "Slice", starts=[-1], ends=[-sizes.END], axes=[axis], steps=[-1])
     result = site.again(flip(data) if site.attribute("reverse") else data, reverse=None, exclusive=None)[0]
@@ -172,12 +172,13 @@ def plain_running_sum(site: Site) -> Results:
 
 
 def _definition_of(site: Site) -> FunctionProto:
-    """For the model's opset, or else for the first later one. Whether its nodes exist is checked as they are made."""
-    schema: Any = site.schema
-    require(schema and site.has_only_known_attributes and site.op_type not in _DEFINED_NAIVELY)
+    """Returns ONNX's function body for the operator, in the model's opset or else in the first later one."""
+    schema: Any = require(site.schema, _NO_DEFINITION)
+    site.require_known_attributes()
+    require(site.op_type not in _DEFINED_NAIVELY, "ONNX's definition of it overflows or loses digits")
     site.disregard(*schema.attributes)  # the definition is made from them
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
-    require(versions)
+    require(versions, _NO_DEFINITION)
     version = max((each for each in versions if each <= site.opset), default=min(versions))
     if version in schema.function_opset_versions:
         return FunctionProto.FromString(schema.get_function_with_opset_version(version))
@@ -186,28 +187,29 @@ def _definition_of(site: Site) -> FunctionProto:
     try:
         return FunctionProto.FromString(build(version, site.node.SerializeToString(), types))
     except RuntimeError as error:
-        raise Unproven from error
+        raise Refusal(_NO_DEFINITION) from error
 
 
 @rewrite()
 def by_definition(site: Site) -> Results:
     """Puts in the nodes by which ONNX itself defines the operator."""
     dtypes = [site.dtype(name) for name in site.inputs if name]
-    require(site.op_type not in REDUCTIONS or is_float(dtypes[0]))  # kernels add integers in float64
+    is_exact = site.op_type not in REDUCTIONS or is_float(dtypes[0])
+    require(is_exact, "kernels add integers in float64, unlike ONNX's definition")
     if site.op_type not in ("CastLike", *QUANTIZERS):
         site.widen_halves()
     definition = _definition_of(site)
-    require(definition.node)
+    require(definition.node, _NO_DEFINITION)
     values = dict(zip(definition.input, site.inputs, strict=False))
     for node in definition.node:
-        require(not bodies_of(node))
+        require(not bodies_of(node), "ONNX's definition of it has control flow")
         settings = {
             each.name: site.attribute(each.ref_attr_name) if each.ref_attr_name else helper.get_attribute_value(each)
             for each in node.attribute
         }
         inputs = [values.get(name, "") for name in node.input]
         if node.op_type == "Cast" and site.dtype(inputs[0]) == np.float64:
-            require(settings["to"] == TensorProto.DOUBLE)  # some definitions calculate in float32 whatever they get
+            require(settings["to"] == TensorProto.DOUBLE, "ONNX's definition of it calculates in float32")
         if node.op_type == "CastLike":
             results = [site.cast(inputs[0], site.dtype(inputs[1]))]
         elif node.op_type == "Constant" and "value" not in settings:  # older opsets have only that attribute

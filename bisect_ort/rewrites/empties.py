@@ -18,16 +18,9 @@ from bisect_ort.rewrites.plain import reduced_axes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 
-_WITH_A_BATCH = (
-    "Conv",
-    "ConvTranspose",
-    "InstanceNormalization",
-    "DepthToSpace",
-    "SpaceToDepth",
-    *POOLS,
-    *GLOBAL_POOLS,
-)
+_WITH_A_BATCH = ("Conv", "ConvTranspose", "InstanceNormalization", "DepthToSpace", "SpaceToDepth", *POOLS)
 _ALONG_AN_AXIS = (*SOFTMAXES, "TopK", "LayerNormalization")
+_BY_ROW = (*_WITH_A_BATCH, *GLOBAL_POOLS, *_ALONG_AN_AXIS, *REDUCTIONS, *SEARCHES, *POINTWISE)
 
 
 def _may_be_empty(site: Site, value: str, axis: int) -> bool:
@@ -36,7 +29,7 @@ def _may_be_empty(site: Site, value: str, axis: int) -> bool:
 
 
 def _with_spare(site: Site, value: str, axis: int, filler: str | None = None) -> str:
-    """The value with one more element at the end of an axis, which holds zero unless `filler` gives another."""
+    """Appends one element to an axis of a value. It holds `filler`, or else zero."""
     shape = [1 if number == axis else size for number, size in enumerate(sizes.sizes_of(site, value))]
     spare = sizes.expand(site, filler or site.value(np.zeros((), site.dtype(value))), shape)
     return site.op("Concat", value, spare, axis=axis)
@@ -47,7 +40,7 @@ def _without_spare(site: Site, value: str, axis: int) -> str:
 
 
 def _rows_are_apart(site: Site) -> bool:
-    """Whether each row of the results comes from that row of the first input alone."""
+    """Returns whether each row of the results comes from that row of the first input alone."""
     data = site.input(0)
     if site.op_type in _ALONG_AN_AXIS:
         has_own_weights = site.op_type == "LayerNormalization" and site.rank(site.input(1)) > 1
@@ -59,13 +52,14 @@ def _rows_are_apart(site: Site) -> bool:
         return site.rank(data) > 1 and site.rank(site.input(1)) <= 2
     if site.op_type == "Gemm":
         return not site.attribute("transA") and (not site.input(2) or site.rank(site.input(2)) < 2)
-    return site.op_type != "MaxPool" or site.gives_only_first_output()
+    return site.op_type != "MaxPool" or not any(site.node.output[1:])
 
 
-@rewrite(*_WITH_A_BATCH, *_ALONG_AN_AXIS, *REDUCTIONS, *SEARCHES, *POINTWISE, "MatMul", "Gemm", helps_with="size")
+@rewrite(*_BY_ROW, "MatMul", "Gemm", helps_with="size")
 def with_a_spare_row(site: Site) -> Results:
     """Appends a row to a batch that may be empty, and takes it off the results."""
-    require(site.rank(site.input(0)) and _may_be_empty(site, site.input(0), 0) and _rows_are_apart(site))
+    require(site.rank(site.input(0)) and _may_be_empty(site, site.input(0), 0), "its batch is never empty")
+    require(_rows_are_apart(site), "a further row could change its results")
     return [each and _without_spare(site, each, 0) for each in site.again(_with_spare(site, site.input(0), 0))]
 
 
@@ -73,7 +67,7 @@ def with_a_spare_row(site: Site) -> Results:
 def with_a_spare_box(site: Site) -> Results:
     """Appends a box to a list that may be empty, and takes it off the result."""
     image, boxes, batch = site.inputs
-    require(_may_be_empty(site, boxes, 0))
+    require(_may_be_empty(site, boxes, 0), "its list of boxes is never empty")
     image = _with_spare(site, image, 0) if _may_be_empty(site, image, 0) else image
     return _without_spare(site, site.again(image, _with_spare(site, boxes, 0), _with_spare(site, batch, 0))[0], 0)
 
@@ -83,7 +77,8 @@ def pad_with_a_spare_row(site: Site) -> Results:
     """Appends one element of the padding to each axis that may be empty, and takes it off afterwards."""
     data = site.input(0)
     axes = [axis for axis in range(site.rank(data)) if _may_be_empty(site, data, axis)]
-    require(axes and site.attribute("mode") == "constant")
+    require(axes, "its input is never empty")
+    require(site.attribute("mode") == "constant", "it does not pad with a constant")
     filler = site.value(np.array(site.attribute("value", 0), site.dtype(data)))
     if site.input(2):
         filler = sizes.reshape(site, site.input(2), [])
@@ -94,7 +89,7 @@ def pad_with_a_spare_row(site: Site) -> Results:
 
 
 def _past_the_spare(site: Site, indices: str, step: int | list[int] = 1) -> str:
-    """Indices that count from the end must skip the element that was appended."""
+    """Moves the indices that count from the end, so that they skip the element that was appended."""
     indices = site.cast(indices, np.int64)
     return site.op("Where", site.op("Less", indices, 0), site.op("Sub", indices, step), indices)
 
@@ -104,7 +99,7 @@ def gather_a_spare_row(site: Site) -> Results:
     """Appends an index to a list that may be empty, and takes what it gathers off the result."""
     data, indices = site.inputs
     axis = site.axis(data, site.attribute("axis"))
-    require(site.rank(indices) and _may_be_empty(site, indices, 0))
+    require(site.rank(indices) and _may_be_empty(site, indices, 0), "its list of indices is never empty")
     if _may_be_empty(site, data, axis):
         data, indices = _with_spare(site, data, axis), _past_the_spare(site, indices)
     return _without_spare(site, site.again(data, _with_spare(site, indices, 0))[0], axis)
@@ -117,10 +112,10 @@ def scatter_to_a_spare_row(site: Site) -> Results:
     if site.op_type == "ScatterElements":
         axis, steps = site.axis(data, site.attribute("axis")), [1]
     else:
-        require(site.rank(indices) == 2)
+        require(site.rank(indices) == 2, "its indices are no matrix")
         axis, steps = 0, [1, *[0] * (site.size(indices, 1) - 1)]
-        require(not any(_may_be_empty(site, data, other) for other in range(1, len(steps))))
-    require(_may_be_empty(site, indices, axis))
+        require(not any(_may_be_empty(site, data, inner) for inner in range(1, len(steps))), "its rows may be empty")
+    require(_may_be_empty(site, indices, axis), "its list of updates is never empty")
     last = sizes.as_tensor(site, [sizes.sizes_of(site, data)[axis], *steps[1:]])
     indices = _with_spare(site, _past_the_spare(site, indices, steps), axis, last)
     result = site.again(_with_spare(site, data, axis), indices, _with_spare(site, updates, axis))[0]
@@ -132,7 +127,7 @@ def data_if_nothing_is_scattered(site: Site) -> Results:
     """Takes the data itself in place of the result whenever there are no updates."""
     data, _, updates = site.inputs
     shape = shape_of(site.facts.types.get(updates, TypeProto()))
-    require(shape is None or not all(isinstance(size, int) and size for size in shape))
+    require(shape is None or not all(isinstance(size, int) and size for size in shape), "its updates are never empty")
     has_updates = site.op("Cast", site.op("Size", updates), to=TensorProto.BOOL)
     return site.op("Where", has_updates, site.again()[0], data)
 
@@ -142,7 +137,7 @@ def split_without_empty_parts(site: Site) -> Results:
     """Leaves the empty parts out of a Split, and makes them from their shapes."""
     data, lengths = site.input(0), site.setting("split", [])
     axis, kept = site.axis(data, site.attribute("axis")), [length for length in lengths if length]
-    require(0 < len(kept) < len(lengths))
+    require(0 < len(kept) < len(lengths), "none or all of its parts are empty")
     parts = iter(site.ops("Split", data, outputs=len(kept), split=kept, axis=axis))
     shape = [0 if number == axis else size for number, size in enumerate(sizes.sizes_of(site, data))]
     return [next(parts) if length else sizes.filled(site, shape, 0, data) for length in lengths]

@@ -14,7 +14,6 @@ from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 from bisect_ort.rewrites.windows import window_of
 
-_HIGHEST_POWER = 4
 _NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}
 
 
@@ -23,7 +22,8 @@ def stable_log_sum_exp(site: Site) -> Results:
     """Subtracts the maximum before the exponential, and adds it afterwards."""
     site.widen_halves()
     data, axes = site.input(0), reduced_axes(site)
-    require(axes and is_float(site.dtype(data)))
+    require(axes, "it reduces no axis")
+    require(is_float(site.dtype(data)), "its input holds no floats")
     largest = float(float_limits(site.dtype(data)).max)  # so that an infinite maximum is not subtracted from itself
     top = site.op("Max", site.op("Min", site.op("ReduceMax", data, axes=axes), largest), -largest)
     total = site.op("ReduceSum", site.op("Exp", site.op("Sub", data, top)), axes=axes)
@@ -47,14 +47,15 @@ def reduce_with_neutral_element(site: Site) -> Results:
         wanted = site.op("Shape", site.again()[0])
         one = site.again(sizes.filled(site, [1], neutral, like=data), axes=[0], keepdims=0)[0]
         return site.op("Expand", one, wanted)
-    return site.again(data) if data != site.input(0) else None
+    require(data != site.input(0), "its axes are never empty, or are not a constant")
+    return site.again(data)
 
 
 @rewrite("GlobalAveragePool", "GlobalMaxPool")
 def pool_as_reduction(site: Site) -> Results:
     """Reduces the spatial axes in place of a global pool."""
     kind = "ReduceMean" if site.op_type == "GlobalAveragePool" else "ReduceMax"
-    require(site.rank(site.input(0)) > 2)
+    require(site.rank(site.input(0)) > 2, "its input has no spatial axes")
     return site.op(kind, site.input(0), axes=list(range(2, site.rank(site.input(0)))))
 
 
@@ -63,17 +64,17 @@ def length_pool_as_average(site: Site) -> Results:
     """Averages the powers of each window, and takes the root of their sum."""
     site.widen_halves()
     data, power = site.input(0), site.attribute("p")
-    require(power in (1, 2) and site.rank(data) > 2)
+    require(power in (1, 2), "its p is neither 1 nor 2")
+    require(site.rank(data) > 2, "its input has no spatial axes")
     powers = site.op("Abs", data) if power == 1 else site.op("Mul", data, data)
     if site.op_type == "GlobalLpPool":
         total = site.op("ReduceSum", powers, axes=list(range(2, site.rank(data))))
     else:
         window = window_of(site)
-        require(not site.attribute("ceil_mode") and max(window.dilations) == 1)
+        require(not site.attribute("ceil_mode") and max(window.dilations) == 1, "it has ceil_mode or dilations")
         settings = {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.before + window.after}
-        total = site.op(
-            "Mul", site.op("AveragePool", powers, count_include_pad=1, **settings), math.prod(window.kernel)
-        )
+        mean = site.op("AveragePool", powers, count_include_pad=1, **settings)
+        total = site.op("Mul", mean, math.prod(window.kernel))
     return total if power == 1 else site.op("Sqrt", total)
 
 
@@ -94,10 +95,8 @@ def clip_as_comparisons(site: Site) -> Results:
 @rewrite("PRelu", "LeakyRelu")
 def slope_as_selection(site: Site) -> Results:
     """Chooses between an element and its multiple by its sign."""
-    data = site.input(0)
-    return site.op(
-        "Where", site.op("Less", data, 0), site.op("Mul", data, site.input(1) or site.attribute("alpha")), data
-    )
+    data, slope = site.input(0), site.input(1) or site.attribute("alpha")
+    return site.op("Where", site.op("Less", data, 0), site.op("Mul", data, slope), data)
 
 
 @rewrite("LogSoftmax")
@@ -114,7 +113,7 @@ def log_softmax_as_arithmetic(site: Site) -> Results:
 def sign_as_comparisons(site: Site) -> Results:
     """Chooses 1 or -1 by comparing with zero."""
     data = site.input(0)
-    require(site.dtype(data).kind != "u")
+    require(site.dtype(data).kind != "u", "its input is unsigned")
     return site.op("Where", site.op("Greater", data, 0), 1, site.op("Where", site.op("Less", data, 0), -1, data))
 
 
@@ -122,9 +121,7 @@ def sign_as_comparisons(site: Site) -> Results:
 def nan_by_comparisons(site: Site) -> Results:
     """Takes for NaN what is neither below one nor above zero."""
     data = site.input(0)
-    return site.op(
-        "And", *(site.op("Not", site.op(kind, data, bound)) for kind, bound in (("Less", 1), ("Greater", 0)))
-    )
+    return site.op("And", site.op("Not", site.op("Less", data, 1)), site.op("Not", site.op("Greater", data, 0)))
 
 
 @rewrite("Round")
@@ -174,7 +171,8 @@ def clip_before_saturating(site: Site) -> Results:
 def power_as_product(site: Site) -> Results:
     """Multiplies in place of raising to a small whole power."""
     base, exponent = site.input(0), site.constant(site.input(1))
-    require(exponent.size == 1 and exponent.ndim <= site.rank(base) and exponent.item() in range(1, _HIGHEST_POWER + 1))
+    is_scalar = exponent.size == 1 and exponent.ndim <= site.rank(base)
+    require(is_scalar and exponent.item() in range(1, 5), "its exponent is not one of 1, 2, 3 and 4")
     return functools.reduce(functools.partial(site.op, "Mul"), [base] * int(exponent.item()))
 
 
@@ -185,7 +183,7 @@ def cast_as_comparison(site: Site) -> Results:
     site.disregard("saturate", "round_mode")  # they concern only the 8-bit floats
     if site.dtype(data).kind == "b" and wanted.kind in "iuf":
         return site.op("Where", data, np.ones((), wanted), np.zeros((), wanted))
-    require(wanted.kind == "b" and site.dtype(data).kind in "iuf")
+    require(wanted.kind == "b" and site.dtype(data).kind in "iuf", "it does not cast between numbers and bool")
     return site.op("Not", site.op("Equal", data, 0))
 
 
@@ -193,16 +191,17 @@ def cast_as_comparison(site: Site) -> Results:
 def cast_in_two_steps(site: Site) -> Results:
     """Casts to float32 first, from a type whose values that holds exactly."""
     source = site.dtype(site.input(0))
-    require(source.itemsize <= 2 and site.dtype(site.node.output[0]).kind != "O")
-    require(site.dtype(site.node.output[0]) != np.float32)
-    require(is_float(source) or is_float(site.dtype(site.node.output[0])))  # between integers, a cast wraps around
+    wanted = site.dtype(site.node.output[0])
+    require(source.itemsize <= 2, "float32 does not hold every value of its input")
+    require(wanted.kind != "O" and wanted != np.float32, "it casts to strings or to float32")
+    require(is_float(source) or is_float(wanted), "it casts between integers, which wrap around")
     return site.again(site.cast(site.input(0), np.float32))
 
 
 @rewrite("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
 def gelu_as_arithmetic(site: Site) -> Results:
     """Computes a GELU from Erf, Tanh or Sigmoid."""
-    require(site.dtype(site.input(0)) != np.float64)  # ONNX defines each with constants that are only float32
+    require(site.dtype(site.input(0)) != np.float64, "ONNX defines its constants only in float32")
     site.widen_halves()
     data = site.op("Add", *site.inputs) if site.input(1) else site.input(0)
     if site.op_type == "QuickGelu":

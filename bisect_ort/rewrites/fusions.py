@@ -8,14 +8,14 @@ from bisect_ort.rewrites.site import Site, require
 
 
 def _barrier(site: Site, value: str) -> str:
-    """The maximum of one tensor is that tensor. The CPU provider has that kernel for the wider types only."""
+    """Passes a value through a Max of one input. The CPU provider lacks that for narrow types, which are cast."""
     dtype = site.dtype(value)
     if dtype.name == "bool":
         return site.op("And", value, value)
-    require(is_float(dtype) or dtype.kind in "iu")
+    require(is_float(dtype) or dtype.kind in "iu", f"Max does not take {dtype.name}")
     if dtype.name == "float16" or dtype.itemsize >= 4:
         return site.op("Max", value)
-    require(dtype.itemsize == 2 or dtype.kind in "iu")
+    require(dtype.itemsize == 2 or dtype.kind in "iu", f"Max does not take {dtype.name}")
     return site.cast(site.op("Max", site.cast(value, np.float32)), dtype)
 
 
@@ -34,5 +34,5 @@ def barrier_before(site: Site, variant: str) -> Results:
     """Puts a Max of one input before the {} input of a node, which keeps optimizers from merging it with its source."""
     position = ("first", "second", "third").index(variant)
     value = site.input(position)
-    require(value and not site.facts.stored(value))
+    require(value and not site.facts.stored(value), f"its {variant} input is missing or is a constant")
     return site.again(*site.inputs[:position], _barrier(site, value))

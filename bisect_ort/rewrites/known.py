@@ -13,6 +13,7 @@ NEWEST_KNOWN_OPSET = 29
 
 
 def _as_attribute(number: float) -> float:
+    """Rounds a number to float32, as an attribute stores it."""
     return float(np.float32(number))
 
 
@@ -47,7 +48,7 @@ RUNTIME_OPERATORS: dict[str, dict[str, Any]] = {
 
 
 def known_attributes(node: NodeProto, opset: int) -> dict[str, Any] | None:
-    """By name, the default of each. None if the operator itself is not known, or has been redefined since."""
+    """Returns the default of each attribute of the node's operator, or None if that is unknown or too new."""
     if operator_of(node) in RUNTIME_OPERATORS:
         return RUNTIME_OPERATORS[operator_of(node)]
     if not is_op(node, node.op_type) or not onnx.defs.has(node.op_type, opset):

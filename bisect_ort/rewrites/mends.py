@@ -14,22 +14,16 @@ from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, least_ir_version
 from bisect_ort.graph.types import dtype_of, shape_of, tensor_type_of
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import (
-    all_nodes,
-    graphs_in,
-    is_constant,
-    keep_items,
-    nodes_in,
-    reads_of,
-)
+from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in, reads_of
 from bisect_ort.graph.weights import is_external
 from bisect_ort.rewrites.registry import VERSION, Results, mend, rewrite
-from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.site import Refusal, Site, require
 
 _LARGEST_FOLDED = 16 * 1024**2  # bytes
 
 
 def _at_and_below(model: ModelProto, values: Set[str]) -> set[str]:
+    """Returns `values` and all that is computed from them."""
     reached = set(values)
     for node in (*nodes_in(model.graph), *model.graph.node):  # owners once more, after their bodies
         if not reached.isdisjoint(reads_of(node)):
@@ -38,17 +32,17 @@ def _at_and_below(model: ModelProto, values: Set[str]) -> set[str]:
 
 
 def _unproved_sizes(value: ValueInfoProto, facts: Facts) -> dict[int, int]:
-    """By axis, the sizes that are declared and do not follow from the inputs."""
+    """Returns, by axis, the declared sizes of a value that do not follow from the inputs."""
     declared = shape_of(value.type) or []
     proved = shape_of(facts.types.get(value.name, value.type)) or []
     return {axis: size for axis, size in enumerate(declared) if isinstance(size, int) and [size] != proved[axis:][:1]}
 
 
 @mend(helps_with="declared_shape")
-def forget_declared_sizes(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def forget_declared_sizes(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Removes declared sizes that do not follow from the inputs, at the failing nodes and below them.
 
-    An output of the model loses only a size that is in doubt at the failing nodes themselves.
+    An output of the model loses only a size that is also unproved at the failing nodes themselves.
     """
     model, below = case.draft(), _at_and_below(case.model, suspects)
     inner = [value for graph in graphs_in(model.graph) for value in graph.value_info]
@@ -60,11 +54,12 @@ def forget_declared_sizes(case: Case, facts: Facts, suspects: Set[str]) -> Model
             for axis, size in _unproved_sizes(value, facts).items():
                 if is_inner or size in stale:
                     tensor_type_of(value.type).shape.dim[axis].Clear()
-    return model if stale else None
+    require(stale, "every size that is declared at the failing nodes follows from the inputs")
+    return model
 
 
 @mend(helps_with="declared_shape")
-def forget_declared_types(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def forget_declared_types(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Removes the declared types of inner values, at the failing nodes and below them."""
     model, below = case.draft(), _at_and_below(case.model, suspects)
     for graph in graphs_in(model.graph):
@@ -80,15 +75,16 @@ def cast_as_declared(site: Site) -> Results:
     """
     source, given = site.dtype(site.input(0)), helper.tensor_dtype_to_np_dtype(site.attribute("to"))
     declared = dtype_of(site.facts.declared.get(site.node.output[0], TypeProto()))
-    require(declared is not None and declared != given and declared.kind == given.kind == "f")
-    assert declared is not None
-    require(np.can_cast(source, declared) and np.can_cast(source, given) and source.itemsize <= 4)
-    require(site.facts.has_clashing_types)
+    if declared is None or declared == given or not declared.kind == given.kind == "f":
+        raise Refusal("the model declares no other float type for its result")
+    is_exact = np.can_cast(source, declared) and np.can_cast(source, given) and source.itemsize <= 4
+    require(is_exact, "the declared type would change some numbers")
+    require(site.facts.has_clashing_types, "only the declaration is wrong, and not the Cast")
     return site.again(to=helper.np_dtype_to_tensor_dtype(declared))
 
 
 @mend(helps_with="constant type")
-def constants_as_raw_data(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def constants_as_raw_data(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Stores the constants of the failing nodes as raw bytes, as exporters do."""
     model = case.draft()
     stored = [(tensor.name, tensor) for graph in graphs_in(model.graph) for tensor in graph.initializer]
@@ -104,30 +100,32 @@ def constants_as_raw_data(case: Case, facts: Facts, suspects: Set[str]) -> Model
 @rewrite(helps_with="constant", is_last_resort=True)
 def fold_constants(site: Site) -> Results:
     """Stores the result of a node whose inputs are all constants, as the reference computes it."""
-    require(site.has_only_known_attributes)
+    site.require_known_attributes()
     site.disregard(*(each.name for each in site.node.attribute))  # the node itself is run
     inputs = {name: site.constant(name) for name in site.inputs if name}
-    require(sum(array.nbytes for array in inputs.values()) <= _LARGEST_FOLDED)
+    require(sum(array.nbytes for array in inputs.values()) <= _LARGEST_FOLDED, "its inputs are too large")
     outputs = [ValueInfoProto(name=name) for name in site.node.output if name]
     stored = [numpy_helper.from_array(array, name) for name, array in inputs.items()]
     graph = helper.make_graph([site.node], "folded", [], outputs, stored)
-    require(site.facts.evaluate and not random_nodes(Index(graph)))
-    assert site.facts.evaluate
+    require(not random_nodes(Index(graph)), "it draws random numbers")
+    evaluate = require(site.facts.evaluate, "nothing here can run it")
     opsets = [helper.make_opsetid(domain, version) for domain, version in site.facts.opsets.items()]
     ir_version = max(4, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
-    results = site.facts.evaluate(helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)) or {}
-    require(len(results) == len(outputs) and sum(array.nbytes for array in results.values()) <= _LARGEST_FOLDED)
+    results = evaluate(helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)) or {}
+    require(len(results) == len(outputs), "the reference cannot run it")
+    require(sum(array.nbytes for array in results.values()) <= _LARGEST_FOLDED, "its results are too large")
     return [name and site.value(results[name]) for name in site.node.output]
 
 
 @mend()
-def inline_functions(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def inline_functions(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Replaces the calls of local functions by their nodes."""
-    return with_functions_inlined(case.model)[0] if case.model.functions else None
+    require(case.model.functions, "the model has no local functions")
+    return with_functions_inlined(case.model)[0]
 
 
 @mend(helps_with=VERSION)
-def lower_ir_version(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto | None:
+def lower_ir_version(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Declares the oldest version of the file format that has all that the model uses."""
     model = case.draft()
     model.ir_version = least_ir_version(model)
@@ -135,12 +133,12 @@ def lower_ir_version(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto
 
 
 @mend(helps_with=VERSION, variants=range(onnx.defs.onnx_opset_version() - 1, 16, -1))
-def lower_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto | None:
+def lower_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto:
     """Declares opset {}, in which every node means the same."""
-    return at_older_opset(case.model, variant)
+    return require(at_older_opset(case.model, variant), f"the model cannot go down to opset {variant}")
 
 
 @mend(helps_with=VERSION, variants=(7, 13))
-def raise_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto | None:
+def raise_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto:
     """Converts the model to opset {} with ONNX's own converter, since runtimes lack kernels for the oldest ones."""
-    return at_newer_opset(case.model, variant)
+    return require(at_newer_opset(case.model, variant), f"the model cannot go up to opset {variant}")

@@ -17,9 +17,9 @@ def _wide(site: Site, value: str) -> str:
 
 
 def _standardized(site: Site, data: str, axes: Sequence[int], epsilon: float, *, is_centred: bool) -> list[str]:
-    """The result, the mean and the reciprocal of the deviation.
+    """Returns the standardized data, its mean, and the reciprocal of its deviation.
 
-    The reciprocal is multiplied, not the deviation divided by, which optimizers would fuse into a norm again.
+    It multiplies by the reciprocal, since optimizers would fuse a division into a norm again.
     """
     data = _wide(site, data)
     mean = site.op("ReduceMean", data, axes=list(axes)) if is_centred else ""
@@ -42,7 +42,7 @@ def layer_norm_as_arithmetic(site: Site) -> Results:
     axes = range(axis if axis < 0 else axis - site.rank(data), 0)
     result, *statistics = _standardized(site, data, axes, site.attribute("epsilon"), is_centred=is_centred)
     result = _scaled(site, result, site.input(1), site.input(2), like=data if is_centred else site.input(1))
-    require(site.attribute("stash_type", 1) == 1 or site.gives_only_first_output())
+    require(site.attribute("stash_type", 1) == 1 or not any(site.node.output[1:]), "its statistics are not float32")
     return [result, *(site.cast(each, np.float32) for each in statistics if each)]
 
 
@@ -50,7 +50,7 @@ def layer_norm_as_arithmetic(site: Site) -> Results:
 def skip_norm_as_arithmetic(site: Site) -> Results:
     """Computes a norm with a residual from sums and means."""
     data, is_centred = site.input(0), site.op_type == "SkipLayerNormalization"
-    require(not any(site.node.output[1:3]))
+    require(not any(site.node.output[1:3]), "it also gives its statistics")
     total = site.op("Add", _wide(site, data), _wide(site, site.input(1)))
     if bias := site.input(4 if is_centred else 3):
         total = site.op("Add", total, _wide(site, bias))
@@ -66,10 +66,10 @@ def channel_norm_as_arithmetic(site: Site) -> Results:
     batch, channels, *spatial = shape = sizes.sizes_of(site, data)
     epsilon = site.attribute("epsilon")
     if site.op_type == "InstanceNormalization":
-        require(spatial)
+        require(spatial, "its input has no spatial axes")
         result = _standardized(site, data, range(2, len(shape)), epsilon, is_centred=True)[0]
     else:
-        require(site.opset >= _FIRST_WITH_A_SCALE_PER_CHANNEL)
+        require(site.opset >= _FIRST_WITH_A_SCALE_PER_CHANNEL, "its scale is for each group, as before opset 21")
         groups = site.attribute("num_groups")
         members = channels // groups if isinstance(channels, int) else site.op("Div", channels, groups)
         grouped = sizes.reshape(site, data, [batch, groups, sizes.product(site, [members, *spatial])])
@@ -81,7 +81,8 @@ def channel_norm_as_arithmetic(site: Site) -> Results:
 @rewrite("BatchNormalization")
 def batch_norm_as_arithmetic(site: Site) -> Results:
     """Computes a batch norm from its stored statistics."""
-    require(site.gives_only_first_output() and not site.attribute("training_mode") and site.attribute("spatial", 1))
+    site.require_one_output()
+    require(not site.attribute("training_mode") and site.attribute("spatial", 1), "it is training, or not spatial")
     site.disregard("momentum")  # it concerns only training
     data = _wide(site, site.input(0))
     scale, bias, mean, variance = (
@@ -94,7 +95,7 @@ def batch_norm_as_arithmetic(site: Site) -> Results:
 @rewrite("MeanVarianceNormalization", helps_with="values")
 def variance_norm_as_arithmetic(site: Site) -> Results:
     """Computes a mean-variance norm from means."""
-    require(site.attribute("axes"))
+    require(site.attribute("axes"), "it names no axes")
     data, axes = _wide(site, site.input(0)), site.attribute("axes")
     centred = site.op("Sub", data, site.op("ReduceMean", data, axes=axes))
     deviation = site.op("Sqrt", site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes))
@@ -110,9 +111,8 @@ def response_norm_as_arithmetic(site: Site) -> Results:
     pads[1], pads[site.rank(data) + 1] = (size - 1) // 2, size // 2
     squares = site.op("Pad", site.op("Mul", data, data), pads=pads)
     neighbours = (sizes.cut(site, squares, 1, start, start + 1 - size or sizes.END) for start in range(size))
-    total = site.op(
-        "Mul", functools.reduce(functools.partial(site.op, "Add"), neighbours), site.attribute("alpha") / size
-    )
+    total = functools.reduce(functools.partial(site.op, "Add"), neighbours)
+    total = site.op("Mul", total, site.attribute("alpha") / size)
     divisor = site.op("Pow", site.op("Add", total, site.attribute("bias")), site.attribute("beta"))
     return site.cast(site.op("Div", data, divisor), site.dtype(site.input(0)))
 

@@ -21,19 +21,20 @@ def drop_allowzero(site: Site) -> Results:
 
     The two forms differ only for a zero, and ONNX forbids one beside a -1.
     """
-    require(site.attribute("allowzero"))
-    require(site.facts.surely_holds(site.input(1), -1) or 0 not in site.constant(site.input(1)))
+    require(site.attribute("allowzero"), "its allowzero is off")
+    shape = site.input(1)
+    require(site.facts.surely_holds(shape, -1) or 0 not in site.constant(shape), "its shape holds a zero")
     return site.again(allowzero=None)
 
 
 @rewrite("Reshape", helps_with="attribute:allowzero size")
 def reshape_then_expand(site: Site) -> Results:
     """Does without `allowzero`, by expanding to the sizes that are zero."""
-    require(site.attribute("allowzero"))
+    require(site.attribute("allowzero"), "its allowzero is off")
     data, target = site.inputs
     if (known := site.facts.constant(target)) is None:
         return sizes.reshape_through_ones(site, data, target, site.size(target, 0))
-    require(0 in known)
+    require(0 in known, "its shape holds no zero")
     ones = np.maximum(known, 1)
     ones[known.argmin()] = -1
     return site.op("Expand", site.op("Reshape", data, ones), known)
@@ -44,7 +45,7 @@ def positive_axes(site: Site) -> Results:
     """Counts axes from the front."""
     name = "axis" if site.op_type in _WITH_AN_AXIS else "axes"
     given = np.array(site.setting(name, 0), np.int64)
-    require((given < 0).any())
+    require((given < 0).any(), "it has no negative axis")
     rank = site.rank(site.input(0)) + (given.size if site.op_type == "Unsqueeze" else 0)
     positive = np.where(given < 0, given + rank, given)
     if site.op_type in ("Slice", "CumSum") and len(site.inputs) > 1:  # these also take int32
@@ -57,7 +58,7 @@ def positive_indices(site: Site) -> Results:
     """Counts indices from the front."""
     data, indices = site.inputs[:2]
     known = site.facts.constant(indices)
-    require(known is None or (known < 0).any())
+    require(known is None or (known < 0).any(), "it has no negative index")
     lengths = sizes.sizes_of(site, data)
     if site.op_type.endswith("ND"):
         length = sizes.as_tensor(site, lengths[site.attribute("batch_dims", 0) :][: site.size(indices, -1)])
@@ -68,7 +69,7 @@ def positive_indices(site: Site) -> Results:
 
 
 def reduced_axes(site: Site) -> list[int]:
-    """The axes that a reduction or a search removes, counted from the front."""
+    """Returns the axes that a reduction or a search removes, counted from the front."""
     data = site.input(0)
     axes = [site.attribute("axis")] if site.op_type in SEARCHES else site.setting("axes", [])
     if not axes and not site.attribute("noop_with_empty_axes"):
@@ -81,22 +82,22 @@ def name_the_axes(site: Site) -> Results:
     """Names the axes that were left to the default."""
     data = site.input(0)
     if site.op_type == "Transpose":
-        require(not site.has("perm"))
+        require(not site.has("perm"), "it names its axes already")
         return site.again(perm=list(reversed(range(site.rank(data)))))
-    require(not site.setting("axes"))
+    require(not site.setting("axes"), "it names its axes already")
     if site.op_type == "Slice":
         return site.again(axes=np.arange(site.size(site.input(1), 0), dtype=site.dtype(site.input(1))))
     if site.op_type == "Squeeze":
         axes = [axis for axis in range(site.rank(data)) if site.size(data, axis) == 1]
     else:
         axes = reduced_axes(site)
-    return site.again(axes=axes) if axes else None
+    return site.again(axes=require(axes, "it has no axes to name"))
 
 
 @rewrite(*REDUCTIONS, *SEARCHES, helps_with="attribute:keepdims")
 def keep_reduced_axes(site: Site) -> Results:
     """Keeps the reduced axes, and squeezes them afterwards."""
-    require(not site.attribute("keepdims"))
+    require(not site.attribute("keepdims"), "it keeps its axes already")
     return sizes.squeeze(site, site.again(keepdims=1)[0], reduced_axes(site))
 
 
@@ -104,12 +105,13 @@ def keep_reduced_axes(site: Site) -> Results:
 def reduce_a_new_axis(site: Site) -> Results:
     """Reduces along a new axis of length one, in place of none."""
     has_no_axes = not site.input(1) or site.size(site.input(1), 0) == 0
-    require(site.rank(site.input(0)) == 0 or (site.attribute("noop_with_empty_axes") and has_no_axes))
+    is_noop = site.rank(site.input(0)) == 0 or (site.attribute("noop_with_empty_axes") and has_no_axes)
+    require(is_noop, "it has axes to reduce")
     return site.again(sizes.unsqueeze(site, site.input(0), [0]), axes=[0], keepdims=0, noop_with_empty_axes=None)
 
 
-def pads_of_every_axis(site: Site) -> tuple[list[int], list[int]]:
-    """What a Pad adds before and after each axis."""
+def _margins_of(site: Site) -> tuple[list[int], list[int]]:
+    """Returns what a Pad adds before and after each axis."""
     data, pads = site.input(0), site.setting("pads")
     axes = site.setting("axes") or range(site.rank(data))
     before, after = [0] * site.rank(data), [0] * site.rank(data)
@@ -121,8 +123,8 @@ def pads_of_every_axis(site: Site) -> tuple[list[int], list[int]]:
 @rewrite("Pad", helps_with="values")
 def plain_pads(site: Site) -> Results:
     """Gives Pad a margin for every axis, and leaves negative ones to Slice."""
-    before, after = pads_of_every_axis(site)
-    require(site.input(3) or min(before + after) < 0)
+    before, after = _margins_of(site)
+    require(site.input(3) or min(before + after) < 0, "it has no axes and no negative margin")
     added = [max(margin, 0) for margin in before + after]
     removed = [max(-margin, 0) for margin in before], [max(-margin, 0) for margin in after]
     if site.attribute("mode") == "constant":  # a cut may then reach into the margin of the other side
@@ -134,7 +136,8 @@ def plain_pads(site: Site) -> Results:
 def slice_for_negative_pads(site: Site) -> Results:
     """Leaves to Slice whichever margins of a Pad turn out to be negative at run time."""
     data, pads, axes = site.input(0), site.input(1), site.input(3)
-    require(pads and any(each and site.facts.constant(each) is None for each in (pads, axes)))
+    is_computed = any(each and site.facts.constant(each) is None for each in (pads, axes))
+    require(pads and is_computed, "its margins are constants")
     is_negative = site.op("Less", pads, 0)
     added, count = site.op("Where", is_negative, 0, pads), site.size(pads, 0) // 2
     starts = sizes.cut(site, site.op("Sub", added, pads), 0, 0, count)
@@ -149,7 +152,8 @@ def slice_for_negative_pads(site: Site) -> Results:
 def resize_every_axis(site: Site) -> Results:
     """Gives Resize a scale or a size for every axis."""
     data, roi, scales, wanted = (site.input(position) for position in range(4))
-    require(site.has("axes") and site.attribute("keep_aspect_ratio_policy") == "stretch")
+    require(site.has("axes"), "it has no attribute axes")
+    require(site.attribute("keep_aspect_ratio_policy") == "stretch", "it keeps the aspect ratio")
     rank, axes = site.rank(data), [site.axis(data, axis) for axis in site.attribute("axes")]
     order = [rank + axes.index(axis) if axis in axes else axis for axis in range(rank)]
 
@@ -173,10 +177,10 @@ def slice_as_gather(site: Site) -> Results:
     result, starts = site.input(0), site.setting("starts")
     axes, steps = site.setting("axes") or range(len(starts)), site.setting("steps") or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, site.setting("ends"), steps, strict=True):
-        length = site.size(site.input(0), axis)
-        require(step > 0 or (end < length and start >= -length))  # past those, runtimes and Python disagree
+        length = site.size(site.input(0), axis)  # beyond it, runtimes and Python slice backwards differently
+        require(step > 0 or (end < length and start >= -length), "it runs backwards from or to beyond its axis")
         taken = range(length)[start:end:step]
-        require(len(taken) <= _LONGEST_GATHERED)
+        require(len(taken) <= _LONGEST_GATHERED, f"it takes more than {_LONGEST_GATHERED:,} elements of an axis")
         result = site.op("Gather", result, list(taken), axis=site.axis(result, axis))
     return result
 
@@ -184,6 +188,6 @@ def slice_as_gather(site: Site) -> Results:
 @rewrite("Shape", helps_with="attribute:start attribute:end")
 def whole_shape(site: Site) -> Results:
     """Takes the whole shape, and slices it."""
-    require(site.has("start") or site.has("end"))
+    require(site.has("start") or site.has("end"), "it gives the whole shape already")
     whole = site.again(start=None, end=None)[0]
     return sizes.cut(site, whole, 0, site.attribute("start"), site.attribute("end", sizes.END))

@@ -20,7 +20,7 @@ _MOST_PIECES = 64
 )
 def as_plain_matmul(site: Site) -> Results:
     """Leaves the transposing, the scaling and the bias of a product to nodes of their own."""
-    require(not site.attribute("transBatchA") and not site.attribute("transBatchB"))
+    require(not site.attribute("transBatchA") and not site.attribute("transBatchB"), "it transposes its batch axes")
     if site.input(2) or site.attribute("alpha", 1) != 1:
         site.widen_halves()
     factors = []
@@ -28,7 +28,7 @@ def as_plain_matmul(site: Site) -> Results:
         order = list(range(site.rank(factor))) if site.attribute(flag) else []
         factors.append(sizes.transpose(site, factor, order[:-2] + order[-2:][::-1]))
     result, alpha, beta = site.op("MatMul", *factors), site.attribute("alpha", 1), site.attribute("beta", 0)
-    require(site.dtype(result).kind not in "iu" or (alpha % 1, beta % 1) == (0, 0))
+    require(site.dtype(result).kind not in "iu" or (alpha % 1, beta % 1) == (0, 0), "it scales integers by a fraction")
     result = result if alpha == 1 else site.op("Mul", result, alpha)
     if not site.input(2) or not beta:
         return result
@@ -41,7 +41,7 @@ def product_with_a_zero_term(site: Site) -> Results:
     left, right = site.inputs
     axes = site.rank(left) - 1, max(site.rank(right) - 2, 0)
     lengths = [site.shape(factor)[axis] for factor, axis in zip(site.inputs, axes, strict=True)]
-    require(not any(isinstance(length, int) and length for length in lengths))
+    require(not any(isinstance(length, int) and length for length in lengths), "its sums are never empty")
     longer = []
     for factor, axis in zip(site.inputs, axes, strict=True):
         shape = sizes_of(site, factor)
@@ -54,16 +54,18 @@ def product_with_a_zero_term(site: Site) -> Results:
 def vector_product_as_sum(site: Site) -> Results:
     """Multiplies by a vector element by element, and sums."""
     left, right = site.inputs
-    require(site.rank(right) == 1 and site.dtype(left).name in ("float32", "float64"))  # ReduceSum rounds integers
+    require(site.rank(right) == 1, "its second input is no vector")
+    # ReduceSum rounds large integers.
+    require(site.dtype(left).name in ("float32", "float64"), "its inputs are neither float32 nor float64")
     return site.op("ReduceSum", site.op("Mul", left, right), axes=[site.rank(left) - 1], keepdims=0)
 
 
 def _labels_of(site: Site) -> tuple[list[str], str]:
-    """A letter for each axis of the inputs and of the result. Those of an ellipsis are digits."""
+    """Returns a letter for each axis of the inputs and of the result. The axes of an ellipsis get digits."""
     given, has_result, result = site.attribute("equation").replace(" ", "").partition("->")
     terms = given.split(",")
     extra = [site.rank(each) - len(term.replace("...", "")) for each, term in zip(site.inputs, terms, strict=True)]
-    require(max(extra) <= 10)
+    require(max(extra) <= 10, "its ellipsis stands for more than 10 axes")
     digits = "0123456789"[: max(extra)]
     if not has_result:
         counts = Counter(letter for letter in given if letter.isalpha())
@@ -75,7 +77,7 @@ def _labels_of(site: Site) -> tuple[list[str], str]:
 def _arranged(site: Site, value: str, labels: str, wanted: str) -> str:
     """Sums over the axes that are not wanted, and puts the others in that order."""
     if summed := [axis for axis, label in enumerate(labels) if label not in wanted]:
-        require(is_float(site.dtype(value)))  # ReduceSum rounds large integers
+        require(is_float(site.dtype(value)), "ReduceSum would round large integers")
         value = site.op("ReduceSum", value, axes=summed, keepdims=0)
     kept = [label for label in labels if label in wanted]
     return sizes.transpose(site, value, [kept.index(label) for label in wanted])
@@ -85,7 +87,8 @@ def _arranged(site: Site, value: str, labels: str, wanted: str) -> str:
 def einsum_as_matmul(site: Site) -> Results:
     """Computes an Einsum of one or two inputs with Transpose, ReduceSum and a MatMul of three axes."""
     terms, result = _labels_of(site)
-    require(len(terms) <= 2 and all(len(set(term)) == len(term) for term in terms))
+    require(len(terms) <= 2, "it has more than two inputs")
+    require(all(len(set(term)) == len(term) for term in terms), "it takes a diagonal")
     if any(label not in result and "".join(terms).count(label) == 1 for label in "".join(terms)):  # summed beforehand
         site.widen_halves()
     if len(terms) == 1:
@@ -108,7 +111,7 @@ def einsum_as_matmul(site: Site) -> Results:
 def one_group_at_a_time(site: Site) -> Results:
     """Runs a grouped convolution as one convolution for each group."""
     groups = site.attribute("group")
-    require(1 < groups <= _MOST_PIECES)
+    require(1 < groups <= _MOST_PIECES, f"it has one group, or more than {_MOST_PIECES}")
     first, second = (site.size(site.input(1), axis) for axis in range(2))
     channels, features = (second, first // groups) if site.op_type == "Conv" else (first // groups, second)
     pieces = list(zip(site.inputs, (1, 0, 0), (channels, first // groups, features), strict=False))
@@ -144,8 +147,9 @@ def transposed_as_convolution(site: Site) -> Results:
 def pool_as_slices(site: Site) -> Results:
     """Takes a Slice for each position in a pool's window, and joins those element by element."""
     window, is_maximum = window_of(site), site.op_type == "MaxPool"
-    require(math.prod(window.kernel) <= _MOST_PIECES and site.gives_only_first_output())
-    require(not site.attribute("ceil_mode"))
+    require(math.prod(window.kernel) <= _MOST_PIECES, f"its window has more than {_MOST_PIECES} elements")
+    site.require_one_output()
+    require(not site.attribute("ceil_mode"), "it has ceil_mode")
     site.disregard("storage_order")  # it concerns only the indices
     if not is_maximum:
         site.widen_halves()

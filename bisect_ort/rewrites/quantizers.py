@@ -13,27 +13,27 @@ _HELPS_WITH = "attribute:axis attribute:block_size type"
 
 
 def _spread(site: Site, parameter: str, data: str, axis: int) -> str:
-    """A scale or a zero point in float32, shaped to broadcast against the data."""
+    """Casts a scale or a zero point to float32, and shapes it to broadcast against the data."""
     parameter = site.cast(parameter, np.float32)
     if block := site.attribute("block_size"):
         blocks = site.op("Div", sizes.count_to(site, sizes.sizes_of(site, data)[axis]), block)
         return site.op("Gather", parameter, blocks, axis=axis)
     if site.shape(parameter) in ([], [1]):
         return sizes.squeeze(site, parameter, range(site.rank(parameter)))
-    return (
-        parameter if site.rank(parameter) > 1 else sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
-    )
+    if site.rank(parameter) > 1:
+        return parameter
+    return sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
 
 
 def _dequantized(site: Site, codes: str, scale: str, zero: str, axis: int) -> str:
-    require("int" in site.dtype(codes).name)
+    require("int" in site.dtype(codes).name, "its quantized values are no integers")
     steps = site.cast(codes, np.float32)
     steps = site.op("Sub", steps, _spread(site, zero, codes, axis)) if zero else steps
     return site.op("Mul", steps, _spread(site, scale, codes, axis))
 
 
 def _saturated(site: Site, steps: str, zero: Operand | None, dtype: np.dtype[Any]) -> str:
-    require(dtype.kind in "iu" and dtype.itemsize <= 2)
+    require(dtype.kind in "iu" and dtype.itemsize <= 2, f"it quantizes to {dtype.name}")
     codes = site.op("Round", steps) if zero is None else site.op("Add", site.op("Round", steps), zero)
     return site.cast(site.op("Clip", codes, min=np.iinfo(dtype).min, max=np.iinfo(dtype).max), dtype)
 

@@ -22,8 +22,12 @@ from bisect_ort.rewrites.site import Site, require
 from bisect_ort.rewrites.sizes import Size, product, reshape, sizes_of
 
 
-def batched_product(site: Site, left: str, right: str) -> str:
-    """A MatMul of at most three axes that gives the product of two stacks of matrices."""
+@rewrite("MatMul", helps_with="rank")
+def fold_batch_axes(site: Site) -> Results:
+    """Folds the batch axes of a MatMul into one."""
+    (left, right), ranks = site.inputs, list(map(site.rank, site.inputs))
+    require(min(ranks) >= 2, "one of its inputs is a vector")
+    require(max(ranks) > 3 or ranks == [3, 2], "it has no batch axes to fold")
     *left_batch, rows, inner = sizes_of(site, left)
     *right_batch, _, columns = sizes_of(site, right)
     batch = sizes.broadcast_sizes(site, [left_batch, right_batch])
@@ -34,16 +38,7 @@ def batched_product(site: Site, left: str, right: str) -> str:
         count = product(site, batch)
         left = reshape(site, sizes.expand(site, left, [*batch, rows, inner]), [count, rows, inner])
         right = reshape(site, sizes.expand(site, right, [*batch, inner, columns]), [count, inner, columns])
-    result = site.again(left, right)[0] if site.op_type == "MatMul" else site.op("MatMul", left, right)
-    return reshape(site, result, [*batch, rows, columns])
-
-
-@rewrite("MatMul", helps_with="rank")
-def fold_batch_axes(site: Site) -> Results:
-    """Folds the batch axes of a MatMul into one."""
-    ranks = list(map(site.rank, site.inputs))
-    require(min(ranks) >= 2 and (max(ranks) > 3 or ranks == [3, 2]))
-    return batched_product(site, *site.inputs)
+    return reshape(site, site.again(left, right)[0], [*batch, rows, columns])
 
 
 @rewrite("MatMul", helps_with="rank")
@@ -51,7 +46,7 @@ def vector_as_matrix(site: Site) -> Results:
     """Multiplies by a matrix of one row or column in place of a vector."""
     left, right = site.inputs
     is_row, is_column = site.rank(left) == 1, site.rank(right) == 1
-    require(is_row or is_column)
+    require(is_row or is_column, "neither of its inputs is a vector")
     result = site.again(sizes.unsqueeze(site, left, [0] * is_row), sizes.unsqueeze(site, right, [1] * is_column))[0]
     rank = site.rank(result)
     return sizes.squeeze(site, result, [rank - 2] * is_row + [rank - 1] * is_column)
@@ -61,15 +56,15 @@ def vector_as_matrix(site: Site) -> Results:
 def fold_stack_of_matrices(site: Site) -> Results:
     """Folds all axes but the last two into one."""
     *batch, rows, columns = sizes_of(site, site.input(0))
-    require(len(batch) > 1)
+    require(len(batch) > 1, "it has at most one batch axis")
     result = site.again(reshape(site, site.input(0), [product(site, batch), rows, columns]))[0]
     return reshape(site, result, batch if site.op_type == "Det" else [*batch, rows, columns])
 
 
-def _around(site: Site, value: str, first: int, last: int) -> tuple[str, list[Size], list[Size]]:
-    """The value with three axes, of which the middle one joins `first` to `last`, and the sizes on either side."""
+def _around(site: Site, value: str, axis: int) -> tuple[str, list[Size], list[Size]]:
+    """Folds the axes before and after `axis` into one each. Also returns the sizes that were folded."""
     shape = sizes_of(site, value)
-    parts = shape[:first], shape[first : last + 1], shape[last + 1 :]
+    parts = shape[:axis], shape[axis : axis + 1], shape[axis + 1 :]
     return reshape(site, value, [product(site, part) for part in parts]), parts[0], parts[2]
 
 
@@ -77,10 +72,13 @@ def _around(site: Site, value: str, first: int, last: int) -> tuple[str, list[Si
 def fold_around_axis(site: Site) -> Results:
     """Folds the axes before and after the one that the operator works along."""
     data, axis = site.input(0), site.running_axis()
-    require(site.op_type not in SOFTMAXES or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS or axis == site.rank(data) - 1)
-    require(not site.attribute("block_size") and (site.rank(data), axis) != (3, 1))
-    require(site.op_type not in QUANTIZERS or site.opset >= FIRST_WITH_ONE_SOFTMAX_AXIS)
-    folded, before, after = _around(site, data, axis, axis)
+    is_old = site.opset < FIRST_WITH_ONE_SOFTMAX_AXIS
+    is_flattening = is_old and site.op_type in SOFTMAXES and axis < site.rank(data) - 1
+    require(not is_flattening, "before opset 13 it works along several axes")
+    require(not site.attribute("block_size"), "it quantizes in blocks")
+    require((site.rank(data), axis) != (3, 1), "it has that form already")
+    require(not (is_old and site.op_type in QUANTIZERS), "before opset 13 it has no axis")
+    folded, before, after = _around(site, data, axis)
     results = site.again(folded, axis=site.value(1) if site.op_type == "CumSum" else 1)
     return [each and reshape(site, each, [*before, sizes_of(site, each)[1], *after]) for each in results]
 
@@ -90,7 +88,8 @@ def fold_reduced_axes(site: Site) -> Results:
     """Moves the reduced axes to the end, and reduces the rows of a matrix."""
     data, axes = site.input(0), reduced_axes(site)
     shape = sizes_of(site, data)
-    require(axes and (len(shape), axes) != (2, [1]))
+    require(axes, "it reduces no axis")
+    require((len(shape), axes) != (2, [1]), "it has that form already")
     kept = [axis for axis in range(len(shape)) if axis not in axes]
     lengths = [product(site, [shape[axis] for axis in group]) for group in (kept, axes)]
     matrix = reshape(site, sizes.transpose(site, data, kept + axes), lengths)
@@ -105,14 +104,14 @@ def fold_copied_axes(site: Site) -> Results:
     """Folds the axes that a Concat or a Gather only copies."""
     data = site.input(0)
     axis = site.axis(data, site.attribute("axis"))
-    folded, before, after = _around(site, data, axis, axis)
+    folded, before, after = _around(site, data, axis)
     if site.op_type == "Gather":
         indices = site.input(1)
-        require(site.rank(data) > 3 or site.rank(indices) != 1)
+        require(site.rank(data) > 3 or site.rank(indices) != 1, "it has few axes already")
         result = site.again(folded, site.op("Reshape", indices, [-1]), axis=1)[0]
         return reshape(site, result, [*before, *sizes_of(site, indices), *after])
-    require(site.rank(data) > 3)
-    result = site.again(folded, *(_around(site, each, axis, axis)[0] for each in site.inputs[1:]), axis=1)[0]
+    require(site.rank(data) > 3, "it has few axes already")
+    result = site.again(folded, *(_around(site, each, axis)[0] for each in site.inputs[1:]), axis=1)[0]
     return reshape(site, result, [*before, sizes_of(site, result)[1], *after])
 
 
@@ -121,11 +120,12 @@ def fold_normalized_axes(site: Site) -> Results:
     """Normalizes the rows of a matrix, with vectors for the scale and the bias."""
     data = site.input(0)
     shape, axis = sizes_of(site, data), site.axis(data, site.attribute("axis"))
-    require(site.gives_only_first_output() and any(site.rank(each) > 1 for each in site.inputs[1:]) | (len(shape) != 2))
+    site.require_one_output()
+    require(any(site.rank(each) > 1 for each in site.inputs[1:]) or len(shape) != 2, "it has that form already")
     width, weights = product(site, shape[axis:]), []
     for weight in filter(None, site.inputs[1:]):
         leading = max(site.rank(weight) - len(shape[axis:]), 0)
-        require(all(size == 1 for size in site.shape(weight)[:leading]))
+        require(all(size == 1 for size in site.shape(weight)[:leading]), "its scale or bias differs from row to row")
         weights.append(reshape(site, sizes.expand(site, weight, [1] * leading + shape[axis:]), [width]))
     result = site.again(reshape(site, data, [product(site, shape[:axis]), width]), *weights, axis=1)[0]
     return reshape(site, result, shape)
@@ -135,7 +135,8 @@ def fold_normalized_axes(site: Site) -> Results:
 def as_image(site: Site) -> Results:
     """Gives a norm or a global pool the four axes of an image."""
     batch, channels, *spatial = shape = sizes_of(site, site.input(0))
-    require(len(spatial) != 2 and site.attribute("spatial", 1))
+    require(len(spatial) != 2, "its input has four axes already")
+    require(site.attribute("spatial", 1), "it is not spatial")
     result, *statistics = site.again(reshape(site, site.input(0), [batch, channels, 1, product(site, spatial)]))
     if site.op_type in GLOBAL_POOLS:
         shape = [batch, channels, *[1] * len(spatial)]
@@ -145,7 +146,8 @@ def as_image(site: Site) -> Results:
 @rewrite("Conv", "ConvTranspose", "ConvInteger", *POOLS, helps_with="rank", variants=("row", "column"))
 def as_two_dimensional(site: Site, variant: str) -> Results:
     """Runs a 1-D convolution or pool as a 2-D one, on an image of one {}."""
-    require(site.rank(site.input(0)) == 3 and not site.attribute("storage_order"))
+    require(site.rank(site.input(0)) == 3, "it is not 1-D")
+    require(not site.attribute("storage_order"), "it has a storage_order")
     new_axis = 2 if variant == "row" else 3
 
     def widened(given: Sequence[int], neutral: int) -> list[int]:
@@ -164,7 +166,8 @@ def transpose_in_steps(site: Site) -> Results:
     """Moves one run of axes at a time, in a view of four axes."""
     result, shape = site.input(0), sizes_of(site, site.input(0))
     wanted, order = site.attribute("perm", list(reversed(range(len(shape))))), list(range(len(shape)))
-    require(len(shape) > 4 and wanted != order)
+    require(len(shape) > 4, "it has at most four axes")
+    require(wanted != order, "it moves no axis")
     for position in range(len(order)):
         if (start := order.index(wanted[position])) != position:
             in_step = zip(order[start:], wanted[position:], strict=False)
@@ -179,14 +182,16 @@ def transpose_in_steps(site: Site) -> Results:
 def align_ranks(site: Site) -> Results:
     """Gives every input the same number of axes."""
     ranks = list(map(site.rank, site.inputs))
-    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING and len(set(ranks)) > 1)
-    require(site.op_type != "MatMul" or min(ranks) > 1)
+    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING, "before opset 7 it broadcasts by other rules")
+    require(len(set(ranks)) > 1, "its inputs have one rank already")
+    require(site.op_type != "MatMul" or min(ranks) > 1, "one of its inputs is a vector")
     return site.again(*(sizes.unsqueeze(site, each, range(max(ranks) - site.rank(each))) for each in site.inputs))
 
 
 def _broadcast_inputs(site: Site, kept: int = 0) -> tuple[list[str], list[Size]]:
-    """The inputs with the same sizes, but for their last `kept` axes, and those sizes."""
-    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING and min(map(site.rank, site.inputs)) >= kept)
+    """Expands the inputs to the same sizes, but for their last `kept` axes. Also returns those sizes."""
+    require(site.opset >= FIRST_WITH_NUMPY_BROADCASTING, "before opset 7 it broadcasts by other rules")
+    require(min(map(site.rank, site.inputs)) >= kept, "one of its inputs is a vector")
     shapes = [sizes_of(site, each) for each in site.inputs]
     common = sizes.broadcast_sizes(site, [shape[: len(shape) - kept] for shape in shapes])
     full = [common + shape[len(shape) - kept :] for shape in shapes]
@@ -197,7 +202,8 @@ def _broadcast_inputs(site: Site, kept: int = 0) -> tuple[list[str], list[Size]]
 def broadcast_explicitly(site: Site) -> Results:
     """Expands the inputs to one shape beforehand."""
     expanded, _ = _broadcast_inputs(site, kept=2 if site.op_type == "MatMul" else 0)
-    return site.again(*expanded) if len(expanded) > 1 and expanded != site.inputs else None
+    require(len(expanded) > 1 and expanded != site.inputs, "it broadcasts nothing")
+    return site.again(*expanded)
 
 
 @rewrite(*BROADCASTING, *POINTWISE, helps_with="rank")
@@ -205,5 +211,5 @@ def as_vectors(site: Site) -> Results:
     """Computes element by element on vectors."""
     is_pointwise = site.op_type in POINTWISE
     inputs, shape = (site.inputs[:1], sizes_of(site, site.input(0))) if is_pointwise else _broadcast_inputs(site)
-    require(len(shape) != 1)
+    require(len(shape) != 1, "it works on vectors already")
     return reshape(site, site.again(*(site.op("Reshape", each, [-1]) for each in inputs))[0], shape)

@@ -1,4 +1,4 @@
-"""What a rewrite is, and the list of them all."""
+"""What a rewrite and a mend are, and the decorators that list them."""
 
 import inspect
 from collections.abc import Callable, Sequence, Set
@@ -11,9 +11,8 @@ from onnx import ModelProto, NodeProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import bodies_of, operator_of
-from bisect_ort.rewrites.site import Site
 
-Results = str | Sequence[str] | None  # the values that stand for the node's outputs; None if the rewrite does not apply
+Results = str | Sequence[str]  # the values that stand for the node's outputs
 F = TypeVar("F", bound=Callable[..., Any])
 # What a rewrite may help with, beside the aspects of a trigger.
 FUSION, VERSION = "fusion", "version"
@@ -29,10 +28,14 @@ class _Described:
 
 @dataclass(frozen=True)
 class Rewrite(_Described):
-    """Replaces one node by others that compute the same for every input. It knows ONNX, and no bug or provider."""
+    """Replaces a node, or a chain of nodes, by others that compute the same for every input.
 
-    operators: tuple[str, ...]  # each after its domain, unless that is ONNX's. Empty: any without a body
-    build: Callable[[Site], Results]
+    It knows ONNX, and no bug or provider. `build` gets the `Site` of the node, then one for each other node of a chain.
+    """
+
+    operators: tuple[str, ...]  # of the node, or of a chain's last one. Empty: any operator without a body
+    build: Callable[..., Results]
+    chains: tuple[str, ...] = ()  # formulas, of which one must match
 
     def is_for(self, node: NodeProto) -> bool:
         return operator_of(node) in self.operators if self.operators else not bodies_of(node)
@@ -45,36 +48,43 @@ class Mend(_Described):
     `edit` gets the model, the facts of its flattened form, and the values that the failing nodes read and write.
     """
 
-    edit: Callable[[Case, Facts, Set[str]], ModelProto | None]
+    edit: Callable[[Case, Facts, Set[str]], ModelProto]
 
 
 REWRITES: list[Rewrite] = []
 MENDS: list[Mend] = []
 
 
-def _forms(function: Callable[..., Any], variants: Sequence[Any]) -> list[tuple[str, Callable[..., Any]]]:
-    summary = (inspect.getdoc(function) or "").partition("\n")[0]
-    return [(summary.format(each), partial(function, variant=each)) for each in variants] or [(summary, function)]
-
-
 def rewrite(
-    *operators: str, helps_with: str = "", variants: Sequence[Any] = (), is_last_resort: bool = False
+    *patterns: str, helps_with: str = "", variants: Sequence[Any] = (), is_last_resort: bool = False
 ) -> Callable[[F], F]:
-    """Registers a rewrite. With `variants`, one for each: it gets that as `variant`, and its docstring as {}."""
+    """Lists a function as a rewrite, for operators such as "Clip" or for chains such as "Clip(Relu(x), low, high)".
+
+    With `variants` it is listed once for each. The function gets that as `variant`, and its docstring as {}.
+    """
+    operators = tuple(dict.fromkeys(pattern.partition("(")[0] for pattern in patterns))
+    chains, aspects = tuple(pattern for pattern in patterns if "(" in pattern), tuple(helps_with.split())
 
     def register(function: F) -> F:
         for description, build in _forms(function, variants):
-            aspects = tuple(helps_with.split())
-            REWRITES.append(Rewrite(function.__name__, description, aspects, is_last_resort, operators, build))
+            REWRITES.append(Rewrite(function.__name__, description, aspects, is_last_resort, operators, build, chains))
         return function
 
     return register
 
 
 def mend(*, helps_with: str = "", variants: Sequence[Any] = ()) -> Callable[[F], F]:
+    """Lists a function as a mend. The arguments are those of `rewrite`."""
+
     def register(function: F) -> F:
         for description, edit in _forms(function, variants):
             MENDS.append(Mend(function.__name__, description, tuple(helps_with.split()), False, edit))
         return function
 
     return register
+
+
+def _forms(function: Callable[..., Any], variants: Sequence[Any]) -> list[tuple[str, Callable[..., Any]]]:
+    """Returns the description and the function of each variant."""
+    summary = (inspect.getdoc(function) or "").partition("\n")[0]
+    return [(summary.format(each), partial(function, variant=each)) for each in variants] or [(summary, function)]

@@ -24,7 +24,7 @@ _READ_WHERE_THEY_MATTER = (
 
 @dataclass(frozen=True)
 class _Axis:
-    """The values are float32 tensors of one element."""
+    """One axis of a Resize. The lengths, the scale and the region are float32 tensors of one element."""
 
     position: int
     old: str
@@ -42,8 +42,9 @@ def resize_by_gathering(site: Site) -> Results:
     if not is_nearest:
         site.widen_halves()
     result = site.input(0)
-    require(site.opset >= _FIRST_WITH_MODES and (is_nearest or site.dtype(result) == np.float32))
-    require(site.dtype(result) != np.float64)  # the positions and the weights are only float32
+    require(site.opset >= _FIRST_WITH_MODES, "before opset 11 its positions are not defined")
+    require(is_nearest or site.dtype(result) == np.float32, "it interpolates another type than float32 or float16")
+    require(site.dtype(result) != np.float64, "the positions and weights would only be float32")
     site.disregard(*_READ_WHERE_THEY_MATTER)
     for axis in _axes_of(site):
         sources, last = _source_positions(site, axis), site.op("Sub", axis.old, 1)
@@ -59,13 +60,13 @@ def resize_by_gathering(site: Site) -> Results:
 
 
 def _axes_of(site: Site) -> list[_Axis]:
-    """Those that may change."""
+    """Returns the axes whose length may change."""
     data, roi, scales, wanted = (site.input(position) for position in range(4))
     positions = [site.axis(data, axis) for axis in site.attribute("axes") or range(site.rank(data))]
     old = site.cast(site.op("Gather", site.op("Shape", data), positions), np.float32)
     is_cropped = site.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     policy = site.attribute("keep_aspect_ratio_policy", "stretch") if wanted else "stretch"
-    require(wanted or not is_cropped)  # runtimes disagree on whether the region then changes the size
+    require(wanted or not is_cropped, "runtimes disagree on its size, with scales and a region")
     known = site.facts.constant(wanted or scales) if policy == "stretch" else None
     if wanted:
         new = site.cast(wanted, np.float32)
@@ -90,13 +91,13 @@ def _axes_of(site: Site) -> list[_Axis]:
 
 
 def _source_positions(site: Site, axis: _Axis) -> str:
-    """Where in the input each element of the result lies."""
+    """Computes where in the input each element of the result lies."""
     index = site.cast(sizes.count_to(site, site.cast(axis.new, np.int64)), np.float32)
     return site.op("Where", axis.is_copied, index, _transformed(site, axis, index))
 
 
 def _transformed(site: Site, axis: _Axis, index: str) -> str:
-    """Step by step as ONNX Runtime does, since the last bit of a position can choose another element."""
+    """Maps indices to positions in ONNX Runtime's own steps, since the last bit can choose another element."""
     op, mode = site.op, site.attribute("coordinate_transformation_mode")
     last, steps, is_single = op("Sub", axis.old, 1), op("Max", op("Sub", axis.new, 1), 1), op("Less", axis.new, 2)
     if mode == "asymmetric":
@@ -111,9 +112,9 @@ def _transformed(site: Site, axis: _Axis, index: str) -> str:
     if mode == "tf_half_pixel_for_nn":
         return centres
     if mode == "half_pixel_symmetric":
-        require(site.attribute("mode") != "nearest")  # there it calculates in float64, which most GPUs cannot
+        require(site.attribute("mode") != "nearest", "the kernel finds its positions in float64, which most GPUs lack")
         centres = op("Add", centres, op("Mul", op("Sub", axis.old, op("Div", axis.new, axis.scale)), 0.5))
-    require(mode in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"))
+    require(mode in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"), "its coordinate mode is unknown")
     sources = op("Sub", centres, 0.5)
     return op("Where", is_single, 0, sources) if mode == "pytorch_half_pixel" else sources
 
@@ -122,7 +123,7 @@ def _rounded(site: Site, sources: str) -> str:
     op, mode = site.op, site.attribute("nearest_mode")
     if mode in ("floor", "ceil"):
         return op(mode.title(), sources)
-    require(mode in ("round_prefer_floor", "round_prefer_ceil"))
+    require(mode in ("round_prefer_floor", "round_prefer_ceil"), "its nearest_mode is unknown")
     below = op("Floor", sources)
     past_half = op("Sub", op("Sub", sources, below), 0.5)
     margin = _NEAR_A_HALF if _takes_near_halves_for_ties(site) else _EXACTLY_A_HALF
@@ -131,7 +132,7 @@ def _rounded(site: Site, sources: str) -> str:
 
 
 def _takes_near_halves_for_ties(site: Site) -> bool:
-    """Releases of ONNX Runtime differ in that, so the reference is asked.
+    """Asks the reference whether it rounds a position just below a half as a tie, since releases differ in that.
 
     From 20 elements to 6, the fifth lies at 14.5, which float32 makes a little less.
     """
@@ -164,7 +165,7 @@ def _weights(site: Site, distance: str) -> str:
 
 
 def _interpolated(site: Site, data: str, axis: _Axis, sources: str) -> str:
-    """Each element of the result is a weighted sum of taps, which lie along a new axis."""
+    """Resizes one axis. Each element of the result is a weighted sum of taps, which lie along a new axis."""
     op, rank = site.op, site.rank(site.input(0))
     narrowing = site.value(np.ones(1, np.float32))
     if site.attribute("antialias"):
@@ -178,8 +179,7 @@ def _interpolated(site: Site, data: str, axis: _Axis, sources: str) -> str:
         weights = op("Where", op("Or", op("Less", taps, 0), op("Greater", taps, last)), 0, weights)
     weights = op("Div", weights, op("ReduceSum", weights, axes=[1]))
     weights = sizes.unsqueeze(site, weights, range(2, rank + 1 - axis.position))
-    terms = op(
-        "Mul", op("Gather", data, _indices(site, taps, last), axis=axis.position), site.cast(weights, site.dtype(data))
-    )
+    gathered = op("Gather", data, _indices(site, taps, last), axis=axis.position)
+    terms = op("Mul", gathered, site.cast(weights, site.dtype(data)))
     terms = op("Where", op("Equal", weights, 0), 0, terms)  # a tap that does not count may be infinite
     return op("ReduceSum", terms, axes=[axis.position + 1], keepdims=0)

@@ -13,14 +13,14 @@ class _Image:
     """A batch of images as a table with a row for each pixel."""
 
     def __init__(self, site: Site, value: str) -> None:
-        require(site.rank(value) == 4)
+        require(site.rank(value) == 4, "its input is not a batch of 2-D images")
         self._site, self._dtype = site, site.dtype(value)
         self.batch, self.channels, *self._extent = sizes.sizes_of(site, value)
         rows = sizes.product(site, [self.batch, *self._extent])
         self._table = sizes.reshape(site, sizes.transpose(site, value, [0, 2, 3, 1]), [rows, self.channels])
 
     def length(self, axis: int) -> str:
-        """The height or the width, as a float."""
+        """Returns the height or the width, as a float."""
         return self._site.cast(sizes.as_scalar(self._site, self._extent[axis]), self._dtype)
 
     def clamped(self, position: str, axis: int) -> str:
@@ -28,22 +28,19 @@ class _Image:
         return site.op("Min", site.op("Max", position, 0), site.op("Sub", self.length(axis), 1))
 
     def pixels(self, image: str, place: Sequence[str]) -> str:
-        """`place` has the row and the column, as whole floats. The channels are the last axis of the result."""
+        """Gathers pixels by row and column, which are whole floats. The channels are the last axis of the result."""
         site, index = self._site, image
         for size, position in zip(self._extent, place, strict=True):
             index = site.op("Add", site.op("Mul", index, sizes.as_scalar(site, size)), site.cast(position, np.int64))
         return site.op("Gather", self._table, index, axis=0)
 
 
-def _is_within(site: Site, value: str, low: float, high: str) -> str:
-    return site.op("Not", site.op("Or", site.op("Less", value, low), site.op("Greater", value, high)))
-
-
 @rewrite("GridSample")
 def grid_sample_by_gathering(site: Site) -> Results:
     """Gathers the pixels around each point of a grid, and weighs them."""
     mode, padding = site.attribute("mode"), site.attribute("padding_mode")
-    require(mode in ("bilinear", "linear", "nearest") and padding in ("zeros", "border"))
+    require(mode in ("bilinear", "linear", "nearest"), "it is cubic")
+    require(padding in ("zeros", "border"), "it reflects at the border")
     site.widen_halves()
     image, grid = _Image(site, site.input(0)), site.cast(site.input(1), site.dtype(site.input(0)))
     rows, columns = (_neighbours_on_grid(site, image, grid, axis) for axis in (0, 1))
@@ -63,11 +60,9 @@ def grid_sample_by_gathering(site: Site) -> Results:
 
 
 def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list[tuple[str, str]]:
-    """Along one axis, the positions that a point takes from, each with its weight unless there is only one."""
-    shifted, length = (
-        site.op("Add", site.op("Gather", grid, np.array(1 - axis, np.int64), axis=3), 1),
-        image.length(axis),
-    )
+    """Returns the positions along one axis that each point takes from, with weights unless there is only one."""
+    shifted = site.op("Add", site.op("Gather", grid, np.array(1 - axis, np.int64), axis=3), 1)
+    length = image.length(axis)
     if site.attribute("align_corners"):
         position = site.op("Mul", site.op("Div", shifted, 2), site.op("Sub", length, 1))
     else:
@@ -83,7 +78,7 @@ def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list
 def roi_align_by_gathering(site: Site) -> Results:
     """Gathers the four pixels around each sample of each box, weighs them, and pools each bin."""
     samples, bins = site.attribute("sampling_ratio"), [site.attribute(f"output_{name}") for name in ("height", "width")]
-    require(samples > 0)  # else their number depends on the box
+    require(samples > 0, "without a sampling_ratio, the number of samples depends on the box")
     site.widen_halves()
     image, count = _Image(site, site.input(0)), sizes.sizes_of(site, site.input(1))[0]
     rows, columns = (
@@ -104,7 +99,7 @@ def roi_align_by_gathering(site: Site) -> Results:
 
 
 def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int, samples: int) -> tuple[str, str, str]:
-    """Along one axis, two pixels for each sample of each box: where they are, their weights, and whether they count."""
+    """Returns the positions along one axis of two pixels for each sample, their weights, and whether they count."""
     is_centred = site.attribute("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
     boxes = site.op("Sub", site.op("Mul", site.input(1), site.attribute("spatial_scale")), 0.5 * is_centred)
     start, end = (site.op("Gather", boxes, [first + 1 - axis], axis=1) for first in (0, 2))
@@ -116,8 +111,5 @@ def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int, samples: 
     clamped = image.clamped(position, axis)
     low = site.op("Floor", clamped)
     weights = site.op("Abs", site.op("Sub", site.op("Sub", clamped, low), 1 - is_high))
-    return (
-        image.clamped(site.op("Add", low, is_high), axis),
-        weights,
-        _is_within(site, position, -1, image.length(axis)),
-    )
+    is_outside = site.op("Or", site.op("Less", position, -1), site.op("Greater", position, image.length(axis)))
+    return image.clamped(site.op("Add", low, is_high), axis), weights, site.op("Not", is_outside)

@@ -14,7 +14,7 @@ _FIRST_WITH_ALLOWZERO = 14
 
 
 def sizes_of(site: Site, value: str) -> list[Size]:
-    """Numbers where they are proved. A node for another size costs nothing unless it is used."""
+    """Returns a value's sizes: numbers where they are proved, and else nodes, which are dropped if unused."""
     shape = site.shape(value)
     measured = "" if all(isinstance(size, int) for size in shape) else site.op("Shape", value)
     return [size if isinstance(size, int) else site.op("Gather", measured, [axis]) for axis, size in enumerate(shape)]
@@ -34,9 +34,9 @@ def as_tensor(site: Site, sizes: Sequence[Size]) -> str:
 
 
 def reshape(site: Site, value: str, sizes: Sequence[Size]) -> str:
-    """A plain Reshape reads a size of zero as "copy that of the input", so it serves only if one size is in doubt."""
-    in_doubt = [axis for axis, size in enumerate(sizes) if isinstance(size, str) or size == 0]
-    if len(in_doubt) <= 1:
+    """Reshapes to sizes that may be zero. A plain Reshape reads zero as "copy", so it allows one such size, as -1."""
+    maybe_zero = [axis for axis, size in enumerate(sizes) if isinstance(size, str) or size == 0]
+    if len(maybe_zero) <= 1:
         result = site.op("Reshape", value, [size if isinstance(size, int) and size else -1 for size in sizes])
     elif site.opset >= _FIRST_WITH_ALLOWZERO:
         result = site.op("Reshape", value, as_tensor(site, sizes), allowzero=1)
@@ -55,7 +55,7 @@ def reshape_through_ones(site: Site, value: str, target: str, rank: int) -> str:
 
 
 def _note_sizes(site: Site, value: str, sizes: Sequence[Size]) -> None:
-    """ONNX does not always infer the rank, and the next node may need it."""
+    """Records the sizes of a new value, since ONNX does not always infer them and the next node may need them."""
     if value in site.facts.types:
         shape = site.facts.types[value].tensor_type.shape
         shape.SetInParent()
@@ -97,7 +97,7 @@ def transpose(site: Site, value: str, order: Sequence[int]) -> str:
 
 
 def along(site: Site, value: str, axis: int, rank: int) -> str:
-    """A vector, shaped to broadcast along this axis of a tensor of this rank."""
+    """Shapes a vector to broadcast along this axis of a tensor of this rank."""
     return unsqueeze(site, value, range(1, rank - axis)) if site.rank(value) else value
 
 
@@ -119,7 +119,7 @@ def as_scalar(site: Site, size: Size) -> str:
 
 
 def count_to(site: Site, size: Size) -> str:
-    """The integers from zero up to this size."""
+    """Makes the integers from zero up to this size."""
     result = site.op("Range", 0, as_scalar(site, size), 1)
     _note_sizes(site, result, [size])
     return result

@@ -19,8 +19,11 @@ _TYPE_MATTERS = ("Cast", "CastLike", "BitCast", "Shape", "Size", "Range", "Dropo
 
 
 def _computed_in(site: Site, wide: Any, positions: Collection[int]) -> Results:
-    require(site.node.domain in ("", "ai.onnx", RUNTIME_DOMAIN))  # a custom operator may mean anything by a type
-    require(positions and site.op_type not in _TYPE_MATTERS and not site.op_type.startswith("Random"))
+    """Casts the inputs at `positions` to the type `wide`, and the results back."""
+    require(site.node.domain in ("", "ai.onnx", RUNTIME_DOMAIN), "a custom operator may mean anything by a type")
+    require(positions, "it has no input of a narrower type")
+    is_typed = site.op_type in _TYPE_MATTERS or site.op_type.startswith("Random")
+    require(not is_typed, "the type is part of what it computes")
     inputs = [site.cast(each, wide) if position in positions else each for position, each in enumerate(site.inputs)]
     results = []
     for original, result in zip(site.node.output, site.again(*inputs), strict=True):
@@ -31,7 +34,7 @@ def _computed_in(site: Site, wide: Any, positions: Collection[int]) -> Results:
 
 
 def _inputs_of(site: Site, types: Collection[str]) -> list[int]:
-    """Without those that the operator takes in one type only, such as the scales of a Resize."""
+    """Returns the positions of the inputs of these types, but for those of a fixed type, such as a Resize's scales."""
     formal = site.schema.inputs if site.schema else []
     fixed = {position for position, each in enumerate(formal) if len(each.types) == 1}
     return [p for p, each in enumerate(site.inputs) if each and p not in fixed and site.dtype(each).name in types]
@@ -40,21 +43,22 @@ def _inputs_of(site: Site, types: Collection[str]) -> list[int]:
 @rewrite(helps_with="type values")
 def in_float32(site: Site) -> Results:
     """Computes a float16 or bfloat16 node in float32."""
-    require(site.op_type not in QUANTIZERS)
+    require(site.op_type not in QUANTIZERS, "the type is part of what it computes")
     return _computed_in(site, np.float32, _inputs_of(site, HALVES))
 
 
 @rewrite(*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, helps_with="type", variants=("int32", "int64", "float32"))
 def integers_in(site: Site, variant: str) -> Results:
     """Computes on narrower integers in {}."""
-    require(site.schema)
-    assert site.schema
-    first, formal, wide = int(site.op_type == "Where"), site.schema.inputs, np.dtype(variant)
+    schema = require(site.schema, f"opset {site.opset} has no {site.op_type}")
+    first, formal, wide = int(site.op_type == "Where"), schema.inputs, np.dtype(variant)
     narrow = site.dtype(site.input(first))
-    require(narrow.kind in "iub" and narrow.itemsize < wide.itemsize)
-    require(site.op_type in EXACT_ON_INTEGERS or not is_float(wide))
-    if site.op_type in ("ReduceMax", "ReduceMin"):  # of nothing, they give the end of the type's range
-        require(all(site.size(site.input(0), axis) for axis in reduced_axes(site)))
+    require(narrow.kind in "iub", "its input holds no integers")
+    require(narrow.itemsize < wide.itemsize, f"its integers are no narrower than {variant}")
+    require(site.op_type in EXACT_ON_INTEGERS or not is_float(wide), "it would not be exact in floats")
+    if site.op_type in ("ReduceMax", "ReduceMin"):
+        is_filled = all(site.size(site.input(0), axis) for axis in reduced_axes(site))
+        require(is_filled, "it reduces an empty axis, which gives the end of the type's range")
     kinds = [formal[min(position, len(formal) - 1)].type_str for position in range(len(site.inputs))]
     return _computed_in(site, wide, [p for p, kind in enumerate(kinds) if kind == kinds[first] and site.input(p)])
 
@@ -62,5 +66,6 @@ def integers_in(site: Site, variant: str) -> Results:
 @rewrite(is_last_resort=True)
 def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""
-    require(site.schema and site.op_type not in QUANTIZERS)
+    require(site.schema, "it is not one of ONNX's operators")
+    require(site.op_type not in QUANTIZERS, "the type is part of what it computes")
     return _computed_in(site, np.float64, _inputs_of(site, (*HALVES, "float32")))

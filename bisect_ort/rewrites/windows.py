@@ -26,16 +26,16 @@ class Window:
 
     @property
     def pads_of_tensor(self) -> list[int]:
-        """As Pad takes them, with the batch and the channels."""
+        """The margins as Pad takes them, with the batch and the channels."""
         return [0, 0, *self.before, 0, 0, *self.after]
 
 
 def window_of(site: Site) -> Window:
-    """With the padding that `auto_pad` or `output_shape` implies worked out."""
+    """Returns the node's window, with the padding that `auto_pad` or `output_shape` implies."""
     weight = site.input(3 if site.op_type == "QLinearConv" else 1)
     kernel = site.attribute("kernel_shape") or [site.size(weight, axis) for axis in range(2, site.rank(weight))]
     count, mode = len(kernel), site.attribute("auto_pad", "NOTSET")
-    require(mode == "NOTSET" or not any(site.attribute("pads", [])))
+    require(mode == "NOTSET" or not any(site.attribute("pads", [])), "it has both auto_pad and pads")
     pads = site.attribute("pads", [0] * 2 * count) if mode == "NOTSET" else [0] * 2 * count
     strides, dilations = (site.attribute(name, [1] * count) for name in ("strides", "dilations"))
     window = Window(kernel, strides, dilations, pads[:count], pads[count:])
@@ -49,15 +49,16 @@ def window_of(site: Site) -> Window:
 def _total_padding(site: Site, window: Window, axis: int) -> int:
     span, stride, count = window.spans[axis], window.strides[axis], len(window.kernel)
     if site.op_type != "ConvTranspose":
-        require(site.op_type not in POOLS or window.dilations[axis] == 1)  # there ONNX Runtime departs from ONNX
+        require(site.op_type not in POOLS or window.dilations[axis] == 1, "runtimes disagree on its dilated auto_pad")
         total = span - ((site.size(site.input(0), 2 + axis) - 1) % stride + 1 if stride > 1 else 1)
-        require(total >= 0 or site.op_type not in POOLS)
+        require(total >= 0 or site.op_type not in POOLS, "its auto_pad implies a negative margin")
         return max(total, 0)
     total = span + int(site.attribute("output_padding", [0] * count)[axis]) - stride
     if site.has("output_shape"):
         total += stride * site.size(site.input(0), 2 + axis) - site.attribute("output_shape")[-count:][axis]
     if total < 0:  # the output is then longer at its end, as with more `output_padding`
-        require(site.has("output_shape") and total == -1 and site.attribute("auto_pad") != "SAME_UPPER")
+        is_one_short = site.has("output_shape") and total == -1 and site.attribute("auto_pad") != "SAME_UPPER"
+        require(is_one_short, "its output is longer than pads can make it")
     return total
 
 
@@ -68,9 +69,10 @@ def _is_implicit(site: Site) -> bool:
 @rewrite("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", *POOLS, helps_with="attribute:auto_pad")
 def explicit_pads(site: Site) -> Results:
     """Gives `pads` in place of `auto_pad` or `output_shape`."""
-    require(_is_implicit(site) and not site.attribute("ceil_mode"))
+    require(_is_implicit(site), "it has neither auto_pad nor output_shape")
+    require(not site.attribute("ceil_mode"), "it has ceil_mode")
     window = window_of(site)
-    require(min(window.before + window.after) >= 0)
+    require(min(window.before + window.after) >= 0, "it would need a negative margin")
     return site.again(auto_pad=None, output_shape=None, pads=window.before + window.after)
 
 
@@ -80,11 +82,13 @@ def pad_for_ceil_mode(site: Site) -> Results:
 
     That adds the last, partial window, but none that would start past the input.
     """
-    require(site.attribute("ceil_mode") and not _is_implicit(site))
+    require(site.attribute("ceil_mode"), "its ceil_mode is off")
+    require(not _is_implicit(site), "it has auto_pad")
     window = window_of(site)
     axes = zip(window.after, window.strides, window.spans, strict=True)
     after = [min(pad + stride - 1, span - 1) for pad, stride, span in axes]
-    require(all(old <= new < size for old, new, size in zip(window.after, after, window.kernel, strict=True)))
+    fits = all(old <= new < size for old, new, size in zip(window.after, after, window.kernel, strict=True))
+    require(fits, "the padding would not fit its window")
     if not site.attribute("count_include_pad"):
         return site.again(ceil_mode=None, pads=window.before + after)
     overhang = [new - old for old, new in zip(window.after, after, strict=True)]  # this does not count, and pads do
@@ -93,7 +97,7 @@ def pad_for_ceil_mode(site: Site) -> Results:
 
 
 def padded_input(site: Site, window: Window) -> str:
-    """The input with its padding, filled with what changes no window's maximum or sum."""
+    """Pads the input with a value that changes no window's maximum or sum."""
     data = site.input(0)
     if not any(window.pads_of_tensor):
         return data
@@ -108,7 +112,9 @@ def padded_input(site: Site, window: Window) -> str:
 def pad_beforehand(site: Site) -> Results:
     """Leaves the padding to a Pad node."""
     window = window_of(site)
-    require(any(window.pads_of_tensor) and not site.attribute("ceil_mode") and site.gives_only_first_output())
+    require(any(window.pads_of_tensor), "it has no padding")
+    require(not site.attribute("ceil_mode"), "it has ceil_mode")
+    site.require_one_output()
     result = site.again(padded_input(site, window), auto_pad=None, pads=None)[0]
     if site.op_type != "AveragePool" or site.attribute("count_include_pad"):
         return result
@@ -132,6 +138,6 @@ def with_transposed_margins(site: Site, full: str, window: Window) -> str:
 def crop_afterwards(site: Site) -> Results:
     """Leaves the margins of a ConvTranspose to Pad and Slice."""
     window = window_of(site)
-    require(_is_implicit(site) or any(window.pads_of_tensor) or site.has("output_padding"))
+    require(_is_implicit(site) or any(window.pads_of_tensor) or site.has("output_padding"), "it has no padding")
     full = site.again(*site.inputs[:2], "", auto_pad=None, pads=None, output_padding=None, output_shape=None)[0]
     return with_transposed_margins(site, full, window)

@@ -16,6 +16,7 @@ from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.widening import join_widened_nodes
 from bisect_ort.rewrites.apply import replacement_for
 from bisect_ort.rewrites.registry import MENDS, REWRITES
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.units import release_of
 from build_samples import noise, parse
 from helpers import RELEASE
@@ -39,7 +40,7 @@ def rewritten(name, model, *positions):
     rewrite, facts = next(each for each in REWRITES if each.name == name), Facts(Case(model, [], Path()))
     nodes = [model.graph.node[position] for position in positions]
     made = {node.output[0]: replacement_for(node, facts, [rewrite]) for node in nodes}
-    return with_nodes_replaced(model, model, made) if all(made.values()) else None
+    return with_nodes_replaced(model, model, made)
 
 
 @pytest.mark.slow
@@ -135,7 +136,8 @@ def test_a_cast_that_a_converter_left_behind_gives_the_declared_type(workshop):
     ids=["it truncates", "the declared type loses numbers", "its readers want it as it is", "nothing is wrong"],
 )
 def test_any_other_cast_stays(text):
-    assert rewritten("cast_as_declared", parse(text), 0) is None
+    with pytest.raises(Refusal, match="declar"):
+        rewritten("cast_as_declared", parse(text), 0)
 
 
 def test_constants_become_raw_data_and_functions_are_inlined():

@@ -8,7 +8,7 @@ from in_memory import MemoryRunner, chain, failing_on, run_in_memory
 
 def test_it_is_logged_and_listed_among_what_was_tried(monkeypatch, rewrite_errors):
     broken = Rewrite("broken", "Raises.", (), False, ("Cosh",), lambda site: site.inputs[5])
-    unfit = Rewrite("unfit", "Does not apply.", (), False, ("Cosh",), lambda site: require(False))
+    unfit = Rewrite("unfit", "Does not apply.", (), False, ("Cosh",), lambda site: require(False, "it is unfit"))
     monkeypatch.setattr(rewriting, "REWRITES", [broken, unfit])
     monkeypatch.setattr(rewriting, "MENDS", [Mend("torn", "Raises.", (), False, lambda *_: {}["key"])])
     summary = run_in_memory(chain("Neg", "Cosh"), MemoryRunner(failing_on("Cosh")), fix=True).summary

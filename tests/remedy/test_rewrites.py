@@ -12,11 +12,8 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.replace import with_nodes_replaced
-from bisect_ort.rewrites.apply import built
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.rewrites.registry import MENDS, REWRITES
-from bisect_ort.rewrites.site import Unproven
 from build_samples import noise, parse
 from helpers import ROOT
 from proving import agree
@@ -37,16 +34,14 @@ def with_constant_inputs(case):
 
 def rewritten_nodes(workshop, rewrite, first_seed):
     """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
-    operators = [name for name in rewrite.operators or MAKERS if name in MAKERS]
+    operators = [name for name in rewrite.chains or rewrite.operators if name in MAKERS]
+    operators = operators if rewrite.operators else [name for name in MAKERS if "(" not in name]
     for seed in range(first_seed, first_seed + ATTEMPTS):
         case = random_case(operators[seed * 37 % len(operators)], seed)
         case = with_constant_inputs(case) if rewrite.name == "fold_constants" else case
-        (node,) = case.model.graph.node
-        try:
-            nodes = built(node, workshop.workpiece(case).facts, rewrite)  # any other error fails the test
-        except Unproven:
-            continue
-        yield seed, case, case.with_model(with_nodes_replaced(case.model, case.model, {node.output[0]: nodes}))
+        edited = workshop.workpiece(case).rewritten(case.model.graph.node[-1:], [rewrite])  # an error fails the test
+        if edited.nodes:
+            yield seed, case, edited.case
 
 
 def has_an_older_causal_mask(case):

@@ -3,13 +3,14 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import Scope, bodies_of, defined_in, graphs_in, is_constant, nodes_in, opsets_of, reads_of
+from bisect_ort.rewrites.wiring import needed_for
 
 
 class Version:
@@ -133,9 +134,11 @@ class _Differ:
         for old_nodes, new_nodes in _grouped(gone, made, shared, defined_in(old) ^ defined_in(new)):
             written = (name for node in (*old_nodes, *new_nodes) for name in node.output)
             if outputs := [name for name in dict.fromkeys(written) if name in shared]:
-                yield ChangedPlace(
-                    Side(self.before, old_scope, old_nodes, outputs), Side(self.after, new_scope, new_nodes, outputs)
+                sides = (
+                    Side(self.before, old_scope, old_nodes, outputs),
+                    Side(self.after, new_scope, new_nodes, outputs),
                 )
+                yield ChangedPlace(_with_nodes_between(old, *sides), sides[1])
 
     def _is_same(self, old: NodeProto, new: NodeProto) -> bool:
         """Apart from their bodies, which are compared on their own."""
@@ -150,6 +153,21 @@ class _Differ:
             and _holds_the_same(self.before.dense.get(name), self.after.dense.get(name))
             for name in old.input
         )
+
+
+def _with_nodes_between(graph: GraphProto, old: Side, new: Side) -> Side:
+    """Adds the unchanged nodes that lead to the old nodes from a value that only the new ones read.
+
+    When a chain is merged, its first node stays if something else reads it. It is still part of what the chain meant.
+    """
+    if not (reached := set(new.inputs) - set(old.reads)):
+        return old
+    below = []
+    for node in graph.node:
+        if node in old.nodes or not reached.isdisjoint(reads_of(node)):
+            below.append(node)
+            reached.update(node.output)
+    return replace(old, nodes=needed_for([name for node in old.nodes for name in node.output], below))
 
 
 def _outline(node: NodeProto) -> object:
