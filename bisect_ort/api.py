@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 import time
 import warnings
@@ -16,6 +17,8 @@ from bisect_ort.errors import BadInputError, BisectError
 from bisect_ort.facts.unfinished import is_contradiction, is_cut_short
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.progress import Listener
+from bisect_ort.render.text import inert, printable
+from bisect_ort.report.log import RunLog
 from bisect_ort.report.workspace import JOURNAL, Workspace
 from bisect_ort.result import Result
 from bisect_ort.runtime.installation import own_clash
@@ -30,6 +33,14 @@ if TYPE_CHECKING:
 LEAST_SECONDS = 0.01  # that are worth starting a run with
 
 
+class _OnStderr(Listener):
+    def notice(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            print(inert(printable(text)), file=sys.stderr)
+
+    hunting = notice
+
+
 def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
     """Runs `model` and, if it fails, writes a minimal repro.
 
@@ -38,7 +49,8 @@ def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
     """
     for warning in own_clash():
         warnings.warn(warning, stacklevel=2)
-    return run(model, options_from(settings), Listener())
+    options = options_from(settings)
+    return run(model, options, _OnStderr() if options.verbose else Listener())
 
 
 def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
@@ -65,6 +77,8 @@ def run(
     while_importing: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     kept: KeptRuntimes | None = None,
 ) -> Result:
+    """Examines one model. `kept` lends the workers that have served earlier models of a `check`."""
+    log = RunLog(listener, is_verbose=options.verbose)
     path = Path(model).absolute() if isinstance(model, str | os.PathLike) else None
     if path is None and not hasattr(model, "SerializeToString"):
         raise BadInputError(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
@@ -72,13 +86,14 @@ def run(
     if path and path.is_dir():
         path = only_model_in(path)
         beside = [] if options.inputs else inputs_beside(path)
-        listener.notice(f"Using {path}{f', with the inputs in {beside[0]}' if beside else ''}.")
+        log.notice(f"Using {path}{f', with the inputs in {beside[0]}' if beside else ''}.")
         options = replace(options, inputs=options.inputs or beside)
     if options.resume:
         options = with_aims_of(options, out / JOURNAL, out / "report.json")
 
     def run_with(options: Options) -> Result:
-        return _run_once(path or model, path, out, options, listener, while_importing, kept)
+        with log.collecting():
+            return _run_once(path or model, path, out, options, log, while_importing, kept)
 
     started = time.monotonic()
     result = run_with(options)
@@ -87,7 +102,7 @@ def run(
     has_time = (seconds_left is None or seconds_left > LEAST_SECONDS) and not is_cut_short(result.unfinished)
     if is_unexplained and has_time and options.has_default_reference:
         # The CPU provider gives the same unexpected answer, so only another reference can find the node.
-        listener.notice("The results differ from the test data. Trying onnx.reference as the reference.")
+        log.notice("The results differ from the test data. Trying onnx.reference as the reference.")
         return run_with(replace(options, reference="onnx", max_time=seconds_left))
     return result
 
@@ -97,7 +112,7 @@ def _run_once(
     path: Path | None,
     out: Path,
     options: Options,
-    listener: Listener,
+    log: RunLog,
     while_importing: Callable[[], contextlib.AbstractContextManager[None]],
     kept: KeptRuntimes | None,
 ) -> Result:
@@ -110,7 +125,7 @@ def _run_once(
             with while_importing(), uninterrupted():
                 from bisect_ort.prepare import prepare_and_run  # onnx loads while the workers start
 
-            return prepare_and_run(model, options, workspace, runtimes, listener)  # type: ignore[arg-type]
+            return prepare_and_run(model, options, workspace, runtimes, log)  # type: ignore[arg-type]
     except OSError as error:
         if error.errno not in DISK_FULL:
             raise

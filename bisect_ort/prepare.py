@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import math
 import time
 from dataclasses import replace
@@ -26,6 +27,7 @@ from bisect_ort.graph.weights import WEIGHTS_FILE
 from bisect_ort.inputs.gather import Inputs, gather_inputs
 from bisect_ort.inputs.generate import CannotGenerateError, Steering
 from bisect_ort.progress import Listener
+from bisect_ort.report.log import RunLog
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.run import run
@@ -45,15 +47,18 @@ from bisect_ort.trials.keys import identity_of
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
+from bisect_ort.units import counted
 
 ORIGINAL_WEIGHTS_FILE = "original-weights.bin"
+_log = logging.getLogger(__name__)
 
 
 def prepare_and_run(
-    model: Path | ModelProto, options: Options, workspace: Workspace, runtimes: Runtimes, listener: Listener
+    model: Path | ModelProto, options: Options, workspace: Workspace, runtimes: Runtimes, log: RunLog
 ) -> Result:
+    """Loads the model, proves that the runtime works, and runs the steps."""
     started = time.monotonic()
-    listener.phase("load")
+    log.phase("load")
     options = workspace.with_earlier_aims(options)
     launcher = Launcher(
         workspace.scratch,
@@ -62,7 +67,7 @@ def prepare_and_run(
         runtimes.crowd,
     )
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
-    subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, listener)
+    subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, log)
     original = None if options.original is None else _load_original(options.original, subject)
     in_one_session = options.wants_every_place or original is not None
     expected = Expectation(original=original, in_one_session=in_one_session, takes_any_gain=options.wants_fix)
@@ -70,7 +75,7 @@ def prepare_and_run(
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     if options.has_baseline:  # a known fault that needs a new process must not seem to be fixed
         runtimes.target.retire("target")
-    backends = proven_backends(runtimes, launcher, subject.target, subject.command, listener)
+    backends = proven_backends(runtimes, launcher, subject.target, subject.command, log)
     subject = replace(subject, is_in_a_used_process=backends.has_used_worker)
 
     workspace.discard_earlier_result()
@@ -79,13 +84,16 @@ def prepare_and_run(
         contextlib.closing(launcher),
     ):
         if len(journal):
-            listener.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
+            log.notice(f"Resuming with {len(journal):,} verdicts from the journal.")
         enter_aims(journal, options, has_test_data=any(subject.inputs.expected))
         limits = Limits(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
         rules = rules_for(subject.case, options, launcher.memory_limit)
         try:
-            harness = Harness(backends, rules, journal, listener, limits, started)
-            result = run(harness, subject, expected, options, workspace)
+            with log.written_to(workspace.log):
+                _log.info("%s has %s. %s", subject.name, counted(subject.case.node_count, "node"), _setup_of(subject))
+                harness = Harness(backends, rules, journal, log, limits, started)
+                result = run(harness, subject, expected, options, workspace)
+                _log.info("Result: %s, after %s.", result.status, counted(result.trials, "trial"))
         except BisectError:
             if not options.resume and workspace.holds_no_case():
                 journal.discard()  # it would only make the corrected command ask for --overwrite
@@ -94,6 +102,13 @@ def prepare_and_run(
         if _has_nothing_to_resume(result):
             journal.discard()
         return result
+
+
+def _setup_of(subject: Subject) -> str:
+    target, environment = subject.target, subject.environment
+    where = "the --test command" if subject.command else f"{target.provider} of ONNX Runtime {environment.onnxruntime}"
+    settings = "".join(f", with {change}" for change in target.changes_from(Target(target.provider)))
+    return f"It runs on {where}{settings}. The reference is {environment.reference or 'none'}."
 
 
 def _has_nothing_to_resume(result: Result) -> bool:

@@ -67,6 +67,11 @@ def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def abridged(items: list[str], most: int = 6) -> str:
+    """Joins the first few items with commas, and counts the rest."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
 def capitalized(text: str) -> str:
     """Capitalizes the first letter. Unlike `str.capitalize`, this leaves the others as they are."""
     return text[0].upper() + text[1:]

@@ -40,6 +40,7 @@ def _parameter(name: str, setting: Setting) -> inspect.Parameter:
     """Its default is None, so that a flag that is not given leaves the settings file in force."""
     option = typer.Option(
         setting.spelling,
+        *filter(None, [setting.short]),
         metavar=setting.placeholder or " ",  # typer would show <bool>, as if a switch took a value
         help=setting.help,
         rich_help_panel=setting.heading.value,

@@ -17,7 +17,8 @@ from bisect_ort.settings.options import Options
 
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
 FIXED, SPLIT, EARLIER = "fixed", "split", "earlier"  # the last has what a resumed run has not made again
-REPORTS = ("report.json", "report.html")
+LOG = "log.txt"
+REPORTS = ("report.json", "report.html", LOG)  # all that a model which passes leaves
 RESERVE_BYTES = 1024**2
 CONTEXT_FILE = r"context\.[0-9a-f]{8}\.[a-z]{1,8}"  # of a compiled model
 _MODEL_FOLDER = (
@@ -31,7 +32,8 @@ _RESULT = (
     rf"|{SPLIT}/(stage_\d+\.onnx(\.data)?|{CONTEXT_FILE}|stages\.json|run_stages\.py)"
 )
 _OWN_FILE = re.compile(
-    rf"({EARLIER}/)?({_RESULT})|{JOURNAL}|{MARKER}|{LOCK}|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
+    rf"({EARLIER}/)?({_RESULT})|{JOURNAL}|{re.escape(LOG)}|{MARKER}|{LOCK}"
+    r"|(.*/)?(\.DS_Store|Thumbs\.db|desktop\.ini|__pycache__/.*)"
 )
 _STEPPED_ASIDE = re.compile(r"(?<![^/])\.([a-z-]+)\.old/")  # a folder while a new one takes its place
 
@@ -55,6 +57,7 @@ class Workspace:
         self.out = out
         self.scratch = out / SCRATCH
         self.journal = out / JOURNAL
+        self.log = out / LOG
         self._options = options
         named = [str(source) for source in options.inputs if isinstance(source, str | os.PathLike)]
         self._sources = [

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
+from bisect_ort.units import abridged
 
 # From the lowest up, with the names that ONNX Runtime has for them.
 OPTIMIZATION_LEVELS = {
@@ -24,6 +25,10 @@ REMOVABLE = {
 
 def describe_setting(name: str, entry: str) -> str:
     return f"{REMOVABLE[name]} {entry}".rstrip()
+
+
+def _entries(setting: Mapping[str, object] | Sequence[str]) -> dict[str, str]:
+    return {key: f"{key}={setting[key]}" if isinstance(setting, Mapping) else key for key in setting}
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,19 @@ class Target:
             free_dimensions={key: v for key, v in self.free_dimensions.items() if ("free_dimensions", key) not in gone},
             disabled_optimizers=tuple(n for n in self.disabled_optimizers if ("disabled_optimizers", n) not in gone),
         )
+
+    def changes_from(self, other: "Target") -> list[str]:
+        """Describes each setting in which this target differs from `other`."""
+        changes = [] if self.chain == other.chain else [f"the provider {' with '.join(self.chain)}"]
+        if self.optimization_level != other.optimization_level:
+            changes.append(f"optimization level {self.optimization_level}")
+        for name in REMOVABLE:
+            ours, theirs = _entries(getattr(self, name)), _entries(getattr(other, name))
+            if added := [entry for key, entry in ours.items() if theirs.get(key) != entry]:
+                changes.append(describe_setting(name, abridged(added)))
+            if gone := [key for key in theirs if key not in ours]:
+                changes.append(f"no {describe_setting(name, abridged(gone))}")
+        return changes
 
     def keeping_names(self) -> "Target":
         """With the same placement, which is settled after the basic optimizers, and without what merges nodes later."""

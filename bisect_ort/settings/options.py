@@ -53,6 +53,9 @@ class Options:
     resume: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--resume", "Go on with an earlier run.", is_flag_only=True,
     )] = False
+    verbose: Annotated[bool, Setting(
+        kinds.SWITCH, EVERYDAY, "--verbose", "Show every trial and decision. log.txt always has them.", short="-v",
+    )] = False
     fix: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--fix", "Repair the whole model, and write it as fixed/model.onnx.",
     )] = False

@@ -28,6 +28,7 @@ class Setting:
     heading: Heading
     flag: str  # as --help shows it, with the placeholder of its value
     help: str
+    short: str | None = None  # a second flag, of one letter
     choices: tuple[str, ...] = ()
     between: tuple[float, float] | None = None
     also_for: tuple[str, ...] = ()  # the commands that take it, besides the main one and `check`

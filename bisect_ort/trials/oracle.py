@@ -1,5 +1,6 @@
 """Judges whether a candidate fails as the original did."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.verdict import Verdict
 
 ValueSource = Callable[[Case], list[Feeds] | None]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,13 @@ class Oracle:
 
     def try_case(self, harness: Harness, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
         """Runs the case on the target until it fails or the tries are used up, since a failure can be flaky."""
+        before = harness.progress.trial_count
         for attempt in range(self.tries):
             seen = harness.trials.observe(case, replace(trial or self.trial(), attempt=attempt))
             if (verdict := self.verdict_on(case, seen)) is not Verdict.PASS:
                 break
+        if harness.progress.trial_count > before:  # a question that was asked before has its lines already
+            _log.info("  Verdict: %s.", verdict.value)
         return verdict, seen
 
     def shows_in(self, harness: Harness, case: Case) -> bool:
@@ -107,7 +112,10 @@ class Oracle:
     def judge(self, harness: Harness, case: Case) -> Verdict:
         """The verdict on a slice or an edit, which must also be as sound as the original was."""
         verdict, _ = self.try_case(harness, case)
-        return Verdict.INVALID if verdict is Verdict.SAME and not self.reference_accepts(harness, case) else verdict
+        if verdict is Verdict.SAME and not self.reference_accepts(harness, case):
+            _log.info("  That does not count: the reference cannot run the case, or does not repeat its outputs.")
+            return Verdict.INVALID
+        return verdict
 
     def expect(self, harness: Harness, cases: Iterable[Case]) -> None:
         """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""

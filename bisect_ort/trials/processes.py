@@ -1,6 +1,7 @@
 """The real runners and references, which use sandboxed processes."""
 
 import contextlib
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from bisect_ort.units import format_size, release_of
 
 RECOVERY_SECONDS = 120
 WORTH_ANOTHER_WORKER_SECONDS = 0.1  # of a trial
+_log = logging.getLogger(__name__)
 
 
 class DeviceRunner(ABC):
@@ -87,7 +89,9 @@ class DeviceRunner(ABC):
     def _run_known_good(self, target: Target, role: str) -> Run:
         trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True, log=target.provider != CPU)
         with self._turn(target):
-            return self._run_now(known_good(self._launcher.folder), trial, role)
+            run = self._run_now(known_good(self._launcher.folder), trial, role)
+        _log.info("Trial of a known-good model (%.2f s) -> %s", run.seen.seconds, problem_with(run) or "it works")
+        return run
 
     def _await_recovery(self, target: Target) -> None:
         deadline = time.monotonic() + RECOVERY_SECONDS

@@ -1,5 +1,6 @@
 """Asks the reference, and further evaluators, what a case should give."""
 
+import logging
 from collections.abc import Iterator
 
 from bisect_ort.failure.compare import differences_between
@@ -9,8 +10,10 @@ from bisect_ort.trials.memo import Memo
 from bisect_ort.trials.recordings import Recordings
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run
+from bisect_ort.trials.trial_log import describe_case, outcome_of
 
 SECONDS_FOR_ONE_NODE = 10  # on onnx.reference
+_log = logging.getLogger(__name__)
 
 
 class CachedReference:
@@ -33,6 +36,8 @@ class CachedReference:
             tried = case.with_runs([]) if create_only else case
             run = self._run(self._backends.reference, tried, seconds, keep_outputs=keep_outputs)
             seen = self._memo.store(key, run.seen)
+            if not seen.ran_through:
+                _log.info("  On the reference: %s -> %s", describe_case(case), outcome_of(seen))
         return seen
 
     def record(self, case: Case, seconds: float | None = None) -> list[Feeds] | None:

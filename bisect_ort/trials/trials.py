@@ -1,5 +1,6 @@
 """The one door through which the steps run the target."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,9 @@ from bisect_ort.trials.progress import Progress
 from bisect_ort.trials.references import CachedReference
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Run, Runner, Trial
+from bisect_ort.trials.trial_log import TrialLog, describe_case, outcome_of
+
+_log = logging.getLogger(__name__)
 
 
 class Trials:
@@ -46,6 +50,7 @@ class Trials:
         self.sees_inside = backends.runner.is_transparent  # settings can be changed, and outputs and logs read
         self.can_compare = reference.exists and self.sees_inside
         self.losses = Losses()
+        self._log = TrialLog(progress)
         self._backends, self._runner, self._seconds, self._memo = backends, backends.runner, rules.full_seconds, memo
         self._reference, self._comparer = reference, comparer
         self._budget, self._progress, self._hints = budget, progress, hints
@@ -60,10 +65,13 @@ class Trials:
         if seen is None:
             needs_reference = trial.compare and not case.answers and not self._reference.has_recorded(case)
             self._hints.before_run(case, needs_reference=needs_reference)
-            seen = self._memo.store(key, self._compared(case, trial, self._run(case, trial)))
+            run, number = self._run(case, trial), self._progress.trial_count
+            seen = self._memo.store(key, self._compared(case, trial, run))
+            self._log.add(number, case, trial, seen)
         elif key not in self._memo.asked:
             self._memo.replayed += 1
             self.losses.note(trial.target, seen.failure)
+            self._log.add(self._progress.trial_count, case, trial, seen, is_replayed=True)
         self._memo.asked.add(key)
         self._hints.after_trial()
         self._progress.show()
@@ -76,7 +84,9 @@ class Trials:
 
     def record(self, case: Case, target: Target, seconds: float) -> list[Feeds] | None:
         """Returns the target's outputs for each run, or None if it fails. They are too large for the journal."""
-        return self._run(case, Trial(target, seconds, compare=True)).outputs or None
+        run = self._run(case, trial := Trial(target, seconds, compare=True))
+        self._log.add(self._progress.trial_count, case, trial, run.seen)
+        return run.outputs or None
 
     def on_newer_releases(self, case: Case, trial: Trial) -> Iterator[tuple[str, Observation]]:
         """Yields what the trial shows on each newer ONNX Runtime that is installed, the newest first."""
@@ -127,6 +137,7 @@ class Trials:
         if seen is None:
             self._budget.require()
             seen = self._memo.store(key, self._compared(case, trial, runner.run(case, trial)))
+        _log.info("On ONNX Runtime %s: %s -> %s", version, describe_case(case), outcome_of(seen))
         return seen
 
     def _unless_left(self, observe: Callable[[Case, Trial], Observation], case: Case, trial: Trial) -> Observation:

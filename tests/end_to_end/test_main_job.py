@@ -48,6 +48,7 @@ def test_the_first_sample_from_the_command_line():
         "report.html",
         "report.json",
         "journal.jsonl",
+        "log.txt",
     }
     assert not (out / ".scratch").exists()
     onnx.checker.check_model(repro_model(out), full_check=True)
