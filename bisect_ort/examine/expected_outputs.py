@@ -1,5 +1,6 @@
 """Compares a model's results with the outputs that came in its test data."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +12,11 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import SELECTING_BY_VALUE, random_values
 from bisect_ort.graph.walk import bodies_of, is_op
-from bisect_ort.rounding.weighing import Results
+from bisect_ort.rounding.weighing import Results, explain
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
+
+_log = logging.getLogger(__name__)
 
 EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
 
@@ -101,9 +104,11 @@ def _beyond_rounding(
     ]
     lowered = harness.trials.lowered_precision(subject.target, case.folder)
     weighed = harness.comparer.weigh(flat_form(case), Results(data, want, differences), "nudges", lowered)
-    convicts = Threshold(weighing="nudges").is_met_by
+    for each in weighed:
+        _log.info("Test data against the reference: %s", explain(each))
+    is_beyond = Threshold(weighing="nudges").is_met_by
     is_excused = {
-        (each.output, each.run): bool(each.allowance and each.allowance.is_measured) and not convicts(each)
+        (each.output, each.run): bool(each.allowance and each.allowance.is_measured) and not is_beyond(each)
         for each in weighed
     }
     # An output that was not weighed is the same in the reference as in the data, and has been judged against that.

@@ -231,9 +231,9 @@ def quantization_step(want: Array, is_quantized: bool) -> int:
     return 1 if is_quantized and "int" in want.dtype.name and want.dtype.itemsize < 8 else 0
 
 
-def may_be_ties(differing: int, elements: int) -> bool:
+def may_be_ties(differing: int, elements: int, most: float = MOST_TIES) -> bool:
     """Whether so few quantized values differ that they may all be ties, which can round either way."""
-    return differing <= 1 + MOST_TIES * elements
+    return differing <= 1 + most * elements
 
 
 def _gaps(a: Array, b: Array, step: int) -> Array:

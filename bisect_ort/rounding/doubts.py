@@ -14,10 +14,11 @@ from bisect_ort.failure.compare import (
     quantization_step,
 )
 from bisect_ort.failure.distance import distance
-from bisect_ort.failure.precision import FLOAT16, FLOAT32, TIMES_FOR_A_FAULT, Precision
+from bisect_ort.failure.precision import FLOAT32, TIMES_FOR_A_FAULT, Precision
 from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Value, arrays_in
 from bisect_ort.graph.types import is_float
+from bisect_ort.rounding.limits import errors_between, limits_for_kernels
 from bisect_ort.rounding.noise import Draw
 from bisect_ort.rounding.steps import Steps
 
@@ -61,7 +62,8 @@ class Doubt:
         self._is_exact = not (is_float(theirs.dtype) or theirs.dtype.kind == "c" or is_codes)
         self._steps = None if self._is_exact or output.is_deep else Steps(True, (1, 1)) if is_codes else output.steps
         self._scales = None if self._is_exact or not theirs.size else Scales(theirs)
-        self._least_error = 1 / 2 if is_codes and output.is_deep else self._flushed()
+        limits = limits_for_kernels(output.precision, self._scales.largest if self._scales else None)
+        self._limits = replace(limits, absolute=1 / 2) if is_codes and output.is_deep else limits
         self._largest_error, self._differing = float(seen.sort == "shape"), 0
         self._elements = theirs.size
 
@@ -76,23 +78,12 @@ class Doubt:
         self._near: dict[tuple[int, bool], Array] = {}  # the values under each nudge of one slack
         self._undefined: dict[Undefined, Array] = {}  # how far each kind of open result moves the elements
 
-    def _flushed(self) -> float:
-        """The allowance for values that a kernel takes for zero.
-
-        In float16 those can be most of an output, as in a softmax over a vocabulary. That is not passed over.
-        """
-        flushed = self._precision.smallest / 4
-        if self._precision is not FLOAT16 or not self._scales:
-            return flushed
-        one_denormal_step = 2 * FLOAT16.epsilon * FLOAT16.smallest
-        return max(min(flushed, FLOAT16.plain_error / TIMES_FOR_A_FAULT * self._scales.largest), one_denormal_step / 4)
-
     def _scale_of(self, want: Array) -> Array:
         return self._scales.of(magnitudes_of(want)) if self._scales else np.zeros(want.shape)
 
     def _least_allowance(self, scale: Array) -> Array:
         """A quantized value that is a quarter of a step from its code has not been rounded to it."""
-        least: Array = self._precision.least_allowance * scale + self._least_error
+        least = self._limits.least_allowance(scale)
         if self._steps and self._steps.sizes:
             of_a_step = self._steps.sizes[0] / 4 / TIMES_FOR_A_FAULT
             return np.minimum(least, np.maximum(of_a_step, FLOAT32.least_allowance * scale))
@@ -124,14 +115,7 @@ class Doubt:
 
     def _gaps(self, ours: Array, theirs: Array) -> Array:
         """Infinite where there is no measure: between labels, or between a number and a NaN."""
-        if self._is_exact:
-            return np.where(ours != theirs, np.inf, 0)
-        with np.errstate(all="ignore"):
-            ours, theirs = (
-                each.astype(np.complex128 if each.dtype.kind == "c" else np.float64) for each in (ours, theirs)
-            )
-            gaps = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
-        return np.where((ours == theirs) | (np.isnan(ours) & np.isnan(theirs)), 0, gaps)
+        return np.where(ours != theirs, np.inf, 0) if self._is_exact else errors_between(ours, theirs)
 
     def learn_from_nudged(self, value: Value, draw: Draw) -> None:
         """Takes in what the output became under one draw of nudges."""

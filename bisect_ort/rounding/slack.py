@@ -14,9 +14,8 @@ from bisect_ort.failure.precision import FLOAT16, FLOAT32, TF32, Precision
 from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import is_approximated, sums_products
 from bisect_ort.graph.walk import is_op
+from bisect_ort.rounding.limits import ROUNDINGS_INSIDE, ROUNDINGS_OF_VALUES, TRANSFORM_BUDGET
 
-ROUNDINGS_OF_VALUES = 2  # in the node's own format
-ROUNDINGS_INSIDE = 64  # in the format that kernels calculate in, which is never narrower than float32
 TERMS_FOR_ONE_ROUNDING = 16  # in a sum of like values the roundings fall to one side, and add up
 
 # The absolute errors that WGSL and Direct3D allow for a sine, and WebNN for erf, are of this size.
@@ -28,7 +27,6 @@ _COARSELY_APPROXIMATED = ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Erf")
 THROUGH_ZERO = ("Sin", "Tan", "Asin", "Atan", "Erf", "Tanh", "Sinh", "Asinh", "Atanh", "Elu", "Selu", "Celu")
 _GELUS = ("Gelu", "BiasGelu", "FastGelu")
 _GATED = (*_GELUS, "QuickGelu", "Swish", "Mish", "HardSwish")  # the operand times an approximated function of it
-TRANSFORM_BUDGET = 2**-13  # of the largest result. The CPU provider needs it unless the length is a power of two.
 
 # These only move, choose or compare elements, so with the same operands they have one right result.
 _EXACT = {

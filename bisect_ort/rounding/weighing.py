@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from bisect_ort.failure.compare import Difference
+from bisect_ort.failure.compare import INFINITE, Difference, describe
 from bisect_ort.failure.precision import QUANTIZED, TIMES_FOR_A_FAULT, Precision, coarsest, precisions_of_outputs
 from bisect_ort.failure.thresholds import Weighing, severity, suspicious
 from bisect_ort.graph.case import Case, Feeds, Value
@@ -51,6 +51,18 @@ def weigh(
     if _outputs_over(EXPLAINED, doubts):
         _measure(Nudger(case, lowered), doubts, calculators, weighing)
     return [doubt.as_difference() for doubt in doubts]
+
+
+def explain(difference: Difference) -> str:
+    """Says in numbers how far an output is off, and whether rounding explains that."""
+    said, allowance = describe(difference), difference.allowance
+    if allowance is None:
+        return said
+    if not allowance.is_measured:
+        return f"{said} What rounding does to it could not be measured."
+    times = "beyond any allowance" if allowance.times >= INFINITE else f"{allowance.times:.3g} allowances"
+    size = f" of {allowance.size:.3g}" if 0 < allowance.size < INFINITE and allowance.times < INFINITE else ""
+    return f"{said} That is {times}{size} in {allowance.precision}; rounding explains up to {TIMES_FOR_A_FAULT}."
 
 
 def _measure(nudger: Nudger, doubts: Sequence[Doubt], calculators: Calculators, weighing: Weighing) -> None:

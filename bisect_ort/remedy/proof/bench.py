@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,25 +11,27 @@ import numpy as np
 from onnx import ModelProto, TypeProto, helper
 
 from bisect_ort.failure.distance import in_types_of
+from bisect_ort.failure.precision import FLOAT16
 from bisect_ort.graph.case import Case, Feed, Feeds, Value, arrays_in
 from bisect_ort.graph.operator_groups import TRANSFORMS
 from bisect_ort.graph.operators import draws_numbers, has_approximations, is_quantizing
 from bisect_ort.graph.preconditions import violations
-from bisect_ort.graph.types import dtype_of, float_limits, is_float, tensor_type_of, type_of_feeds
+from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in
-from bisect_ort.remedy.proof.agreement import Rounding, disagreement, epsilon_of
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.evaluation import Evaluation, meanings_of, ways_to_run
 from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
-from bisect_ort.rounding.slack import TRANSFORM_BUDGET
+from bisect_ort.rounding.agreement import Rounding, disagreement, nudged_inputs
+from bisect_ort.rounding.limits import epsilon_of
 from bisect_ort.trials.rules import SHORTEST_LIMIT
 from bisect_ort.trials.runner import Evaluator
 
+_log = logging.getLogger(__name__)
+
 BATCH_BYTES = 32 * 1024**2
 TIMES_THE_USUAL = 30  # for a batch of probes, of the time that the real values took
-NUDGES, NUDGE_IN_ROUNDINGS, NUDGE_IN_HALF_ROUNDINGS = 4, 8, 2
-LOST_DIGITS = 2**-11  # a kernel may round as much as if it calculated in float16
+LOST_DIGITS = FLOAT16.epsilon  # a kernel may round as much as if it calculated in float16
 _SATURATING = ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Resize")
 Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
 
@@ -87,6 +90,13 @@ class Bench:
                     what = f"gives {wrong}" if got else "no longer runs"
                     doubt = self._doubt_about(want[0]) if got and probe.feeds is self._real else ""
                     raise NotProvedError(f"{self._name} {what} on {probe.description}{doubt}")
+                else:
+                    _log.info(
+                        "Proof: %s %s on %s. That is passed over, since ONNX or the evaluators leave that result open.",
+                        self._name,
+                        f"gives {wrong}" if got else "no longer runs",
+                        probe.description,
+                    )
 
     def _doubt_about(self, meaning: Evaluation) -> str:
         """A clause for the refusal if another evaluator finds both sides equal on the real values, else no text.
@@ -173,7 +183,8 @@ class Bench:
 
         @functools.cache
         def nudged() -> list[Feeds]:
-            batches = _batches(self._nudged(feeds), one_by_one=self._is_random)
+            inputs = nudged_inputs(feeds, data_inputs(self._place, feeds, self._facts))
+            batches = _batches((Probe("nudged values", each) for each in inputs), one_by_one=self._is_random)
             runs = ([probe.feeds for probe in batch] for batch in batches)
             results = [result for each in runs for result in meaning.results(each, self._limit_for(meaning)) if result]
             return in_types_of(results, [like] * len(results))
@@ -198,33 +209,18 @@ class Bench:
         floats = [each.dtype for each in values if each.dtype is not None and is_float(each.dtype)]
         sizes = [*(each.shape or () for each in feeds.values()), *(each.dims for each in tensors_in(self._old.model))]
         return Rounding(
-            coarsest=max([least, *(epsilon_of(each) for each in floats if each.itemsize > 1)]),
+            epsilon=max([least, *(epsilon_of(each) for each in floats if each.itemsize > 1)]),
             terms=1 if works_element_by_element(nodes) else max(2, *map(math.prod, sizes), 0),
             is_approximated=has_approximations(self._old.model) and nodes[0].op_type != "Softplus",
-            of_largest=TRANSFORM_BUDGET if any(is_op(node, *TRANSFORMS) for node in nodes) else 0,
+            is_transform=any(is_op(node, *TRANSFORMS) for node in nodes),
             is_quantizing=any(map(is_quantizing, nodes)),
             may_saturate=any(is_op(node, *_SATURATING) for node in nodes),
         )
-
-    def _nudged(self, feeds: Feeds) -> Iterator[Probe]:
-        random, names = np.random.default_rng(0), data_inputs(self._place, feeds, self._facts)
-        floats = [name for name in names if is_float(np.dtype(feeds[name].dtype))]
-        for _ in range(NUDGES if floats else 0):
-            yield Probe("nudged values", {**feeds, **{name: _nudged(feeds[name], random) for name in floats}})
 
 
 def _holds(values: Feeds, is_such: np.ufunc) -> bool:
     arrays = (array for feed in values.values() for array in arrays_in(feed.load()) if is_float(array.dtype))
     return any(is_such(array).any() for array in arrays)
-
-
-def _nudged(feed: Feed, random: np.random.Generator) -> Feed:
-    array = np.asarray(feed.load())
-    nudge = epsilon_of(array.dtype) * (NUDGE_IN_ROUNDINGS if array.itemsize > 2 else NUDGE_IN_HALF_ROUNDINGS)
-    with np.errstate(all="ignore"):
-        moved = np.asarray(array * (1 + random.uniform(-nudge, nudge, array.shape))).astype(array.dtype)
-    # The lowest float is a mask's flag, and no result of rounding.
-    return Feed.of(np.where(array == float_limits(array.dtype).min, array, moved))
 
 
 def _plain_type(feed: Feed, known: TypeProto) -> TypeProto:

@@ -1,6 +1,7 @@
 """The order of a proof: each changed place on its real values, on hostile ones, at other sizes, and on the target."""
 
 import itertools
+import logging
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,9 @@ from bisect_ort.remedy.proof.probes import Probe, hostile_values, within_definit
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.harness import Harness
+from bisect_ort.units import counted, listed
+
+_log = logging.getLogger(__name__)
 
 MOST_BYTES_ON_TARGET = 256 * 1024**2  # of the probes of one place
 _TOO_LARGE = "inputs of that size are too large to try"
@@ -38,26 +42,16 @@ def prove(
     The target is asked last, and only with `on_target`.
     """
     prover = _Prover(harness, before, seconds or harness.rules.reference_seconds)
-    if not (places := changed_places(before.flat, after)):
-        return prover.summary(0, 0)
-    runs = before.flat.runs
-    for feeds in [*runs[:1], *runs[1:][-1:]]:
-        prover.on_inputs(places, feeds)
-    for feeds in further_inputs if prover.unproved(places) else ():
-        prover.on_inputs(prover.unproved(places), feeds)
-        if not prover.unproved(places):
-            break
-    unreached = prover.unproved(places)
-    for place in unreached:
-        prover.on_made_up_values(place)
-    for inputs in resized:
-        prover.on_resized_inputs(places, inputs)
-    proof = prover.summary(len(places), len(unreached))
-    return replace(proof, on_target=prover.on(on_target)) if on_target else proof
+    try:
+        proof = prover.off_target(changed_places(before.flat, after), resized, further_inputs)
+        return replace(proof, on_target=prover.on(on_target)) if on_target and proof.places else proof
+    except NotProvedError as error:
+        _log.info("Proof failed: with this change, %s.", error)
+        raise
 
 
 class _Prover:
-    """Every place is compared on its real values. Of places of one kind, the first is probed for all."""
+    """Compares every place on its real values. Of places that are alike, only the first gets the other probes."""
 
     def __init__(self, harness: Harness, before: Workpiece, seconds: float) -> None:
         self._harness, self._before, self._seconds = harness, before, seconds
@@ -66,20 +60,48 @@ class _Prover:
         self._probed: list[tuple[ChangedPlace, Bench, Probe]] = []  # one of each kind, with its real values
         self._resized: dict[ChangedPlace, list[Probe]] = {}
 
-    def unproved(self, places: Sequence[ChangedPlace]) -> list[ChangedPlace]:
+    def off_target(
+        self, places: Sequence[ChangedPlace], resized: Iterable[Probe], further_inputs: Iterable[Feeds]
+    ) -> Proof:
+        """Compares the old and the new nodes of each place on the evaluators."""
+        if not places:
+            return self._summary(0, 0)
+        runs = self._before.flat.runs
+        for feeds in [*runs[:1], *runs[1:][-1:]]:
+            self._on_inputs(places, feeds)
+        for feeds in further_inputs if self._unproved(places) else ():
+            self._on_inputs(self._unproved(places), feeds)
+            if not self._unproved(places):
+                break
+        unreached = self._unproved(places)
+        for place in unreached:
+            self._on_made_up_values(place)
+        for inputs in resized:
+            self._on_resized_inputs(places, inputs)
+        proof = self._summary(len(places), len(unreached))
+        _log.info(
+            "Proof: the old and the new nodes of %s (%s) agree on %s, evaluated by %s.",
+            counted(proof.places, "place"),
+            self._name_of(places[0]) + ", ..." * (len(places) > 1),
+            counted(proof.comparisons, "probe"),
+            listed(proof.evaluated_by),
+        )
+        return proof
+
+    def _unproved(self, places: Sequence[ChangedPlace]) -> list[ChangedPlace]:
         return [place for place in places if place not in self._benches]
 
-    def on_inputs(self, places: Sequence[ChangedPlace], feeds: Feeds) -> None:
+    def _on_inputs(self, places: Sequence[ChangedPlace], feeds: Feeds) -> None:
         for place, real in self._reached(places, feeds):
             self._probe_around(place, Probe("the model's own values", real))
 
-    def on_made_up_values(self, place: ChangedPlace) -> None:
+    def _on_made_up_values(self, place: ChangedPlace) -> None:
         if (values := made_up_values(place, self._before.facts)) is not None:
             self._probe_around(place, Probe("made-up values", values))
         if place not in self._benches:
             raise NotProvedError(f"there is no proof, since nothing here can evaluate {self._name_of(place)}")
 
-    def on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
+    def _on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
         whole = self._before.case.with_runs([inputs.feeds])
         for place, real in self._reached(places, inputs.feeds):
             if self._is_new_kind(place, real, is_resized=True):
@@ -101,9 +123,17 @@ class _Prover:
                 for name, length in too_long.items()
             ]
             proofs += [target.run(exercise), TargetProof(not_shown=gaps)]
-        return TargetProof.of_all(proofs)
+        proof = TargetProof.of_all(proofs)
+        _log.info(
+            "Proof: the target runs the new nodes on %s, and %d were compared.",
+            counted(proof.probes, "probe"),
+            proof.compared,
+        )
+        for gap in proof.not_shown:
+            _log.info("Proof: %s is not shown to work on %s: %s.", gap.place, gap.inputs, gap.reason)
+        return proof
 
-    def summary(self, places: int, unreached: int) -> Proof:
+    def _summary(self, places: int, unreached: int) -> Proof:
         benches = [bench for own in self._benches.values() for bench in own]
         evaluators = dict.fromkeys(filter(None, (bench.evaluated_by for bench in benches)))
         return Proof(places, sum(bench.compared for bench in benches), list(evaluators), unreached)
