@@ -22,7 +22,7 @@ EXPECTED_TOLERANCE = 1e-3  # that of ONNX's own test runner
 
 
 def why_not_comparable(harness: Harness, subject: Subject) -> Unfinished | None:
-    """Why the outputs in the test data cannot be compared with the results, or None if they can."""
+    """Says why the outputs in the test data cannot be compared with the results, or returns None if they can."""
     if subject.inputs.generated:
         why = "some of its inputs are missing"
     elif not harness.trials.sees_inside:
@@ -37,14 +37,14 @@ def case_of_test_data(subject: Subject) -> Case:
 
 
 @dataclass(frozen=True)
-class Met:
-    """What came of comparing results with the test data."""
+class DataComparison:
+    """The result of comparing a model's outputs with its test data."""
 
     contradiction: str | None  # how they differ, if nothing explains that
     unfinished: list[Unfinished]
 
 
-def meet_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> Met:
+def meet_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> DataComparison:
     """Compares results with the test data, allowing for rounding and for random numbers.
 
     Nothing excuses breaking the user's own tolerance. A gross difference that is excused is listed as unfinished, since
@@ -59,19 +59,19 @@ def meet_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> 
     if worst := threshold.worst(left):
         said = describe(worst, "the test data")
         text = f"It differs from its test data, and no node was found to cause that. {said}"
-        return Met(said, [Unfinished("test_data", text)])
+        return DataComparison(said, [Unfinished("test_data", text)])
     gross = [each for each in suspects if share_of_the_largest(each) > CLEARLY_WRONG]
-    excused = {"it depends on random numbers": by_chance, "rounding alone can change it that much": gross}
+    explained = {"it depends on random numbers": by_chance, "rounding alone can change it that much": gross}
     texts = [
         f"The test data could not be confirmed, since {why}. {describe(worst, 'the test data')}"
-        for why, differences in excused.items()
+        for why, differences in explained.items()
         if (worst := threshold.worst(differences))
     ]
-    return Met(None, [Unfinished("test_data", text, blocks_a_pass=False) for text in texts])
+    return DataComparison(None, [Unfinished("test_data", text, blocks_a_pass=False) for text in texts])
 
 
 def _differing_by_chance(subject: Subject, differences: list[Difference]) -> list[Difference]:
-    """The differences that random numbers explain, since no seed makes two runtimes draw alike.
+    """Returns the differences that random numbers explain, since no seed makes two runtimes draw alike.
 
     Chance changes a shape only through a selection or a body.
     """
@@ -90,10 +90,10 @@ def _differing_by_chance(subject: Subject, differences: list[Difference]) -> lis
 def _beyond_rounding(
     harness: Harness, subject: Subject, suspects: list[Difference], got: Sequence[Feeds]
 ) -> list[Difference]:
-    """The suspects that rounding does not explain.
+    """Returns the differences that rounding does not explain.
 
-    The test data is weighed as one more provider's results are, since it was rounded too when it was made.
-    It is not weighed against float64. Data that is right would then excuse a kernel that the reference shares.
+    The test data was rounded too when it was made, so it gets the allowances that a provider's results get. Those leave
+    out float64 here: data that is right would then excuse a faulty kernel that the reference shares.
     """
     case, data = case_of_test_data(subject), subject.inputs.expected
     outputs = (harness.reference.record(case) if harness.reference.exists else None) or got
@@ -103,19 +103,19 @@ def _beyond_rounding(
         each for each in harness.comparer.differences(case, data, want) if (each.output, each.run) in suspected
     ]
     lowered = harness.trials.lowered_precision(subject.target, case.folder)
-    weighed = harness.comparer.weigh(flat_form(case), Results(data, want, differences), "nudges", lowered)
-    for each in weighed:
+    measured = harness.comparer.weigh(flat_form(case), Results(data, want, differences), "nudges", lowered)
+    for each in measured:
         _log.info("Test data against the reference: %s", explain(each))
     is_beyond = Threshold(weighing="nudges").is_met_by
-    is_excused = {
+    is_explained = {
         (each.output, each.run): bool(each.allowance and each.allowance.is_measured) and not is_beyond(each)
-        for each in weighed
+        for each in measured
     }
     # An output that was not weighed is the same in the reference as in the data, and has been judged against that.
     return [
         each
         for each in suspects
-        if not is_excused.get((each.output, each.run), each.sort != "shape" and each.output in want[each.run])
+        if not is_explained.get((each.output, each.run), each.sort != "shape" and each.output in want[each.run])
     ]
 
 
@@ -128,10 +128,10 @@ def behind_faults(harness: Harness, subject: Subject, *, does_target_run: bool) 
         return []
     if not (outputs := harness.reference.record(case_of_test_data(subject))):
         return []
-    met = meet_test_data(harness, subject, outputs)
-    if met.contradiction and does_target_run and _is_met_on_target(harness, subject):
+    compared = meet_test_data(harness, subject, outputs)
+    if compared.contradiction and does_target_run and _is_met_on_target(harness, subject):
         return []
-    return met.unfinished
+    return compared.unfinished
 
 
 def _is_met_on_target(harness: Harness, subject: Subject) -> bool:
@@ -145,5 +145,5 @@ def _is_met_on_target(harness: Harness, subject: Subject) -> bool:
 
 
 def _threshold(harness: Harness) -> Threshold:
-    """The difference from the test data above which a result is looked into."""
+    """Returns the difference from the test data above which a result is looked into."""
     return suspicious(harness.rules.tolerance, at_least=EXPECTED_TOLERANCE)

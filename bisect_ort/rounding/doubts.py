@@ -1,4 +1,4 @@
-"""The elements of one output that are too far off to be passed over, and what is learned about each of them."""
+"""Holds the elements of one output that are far off, and computes each one's allowance from the measurements so far."""
 
 from dataclasses import dataclass, replace
 
@@ -22,7 +22,7 @@ from bisect_ort.rounding.limits import errors_between, limits_for_kernels
 from bisect_ort.rounding.noise import Draw
 from bisect_ort.rounding.steps import Steps
 
-MOST_DOUBTED, SAMPLED = 1 << 18, 1 << 12  # elements
+MOST_FOLLOWED, SAMPLED = 1 << 18, 1 << 12  # elements
 TIMES_A_JUMP = 2  # how far an element may be off, in the jumps that it was seen to make
 TIMES_FOR_A_LONG_SUM = 4  # of what a short one may be off, where the problem magnifies every rounding
 
@@ -46,16 +46,20 @@ class Output:
     steps: Steps | None
 
 
-class Doubt:
-    """One output of one run. An element is cleared once its allowance has grown to explain its error."""
+class SuspectOutput:
+    """One output of one run that differs by more than its fixed limits.
+
+    It keeps the worst elements and an even sample of all. Measurements are added one by one, and an element is
+    explained once its allowance has grown to cover its error.
+    """
 
     def __init__(self, seen: Difference, got: Value, want: Value, output: Output) -> None:
-        """`seen` is the output's most severe difference."""
+        """Picks the elements to follow. `seen` is the output's most severe difference."""
         self.output, self.run = seen.output, seen.run
         self._seen, self._precision, self._is_deep = seen, output.precision, output.is_deep
         self._shapes, self._shape = _shapes(want), want.shape if isinstance(want, np.ndarray) else None
         self._is_shape_open, self._is_measured = False, True
-        self._truth: Array | None = None
+        self._in_float64: Array | None = None
 
         ours, theirs = (np.zeros(0), np.zeros(0)) if seen.sort == "shape" else (_flat(got), _flat(want))
         is_codes = bool(quantization_step(theirs, output.is_quantized))
@@ -67,22 +71,25 @@ class Doubt:
         self._largest_error, self._differing = float(seen.sort == "shape"), 0
         self._elements = theirs.size
 
-        doubted = self._worst_positions(ours, theirs)
-        self._sampled = slice(len(doubted), None)
-        self._positions = np.concatenate([doubted, np.arange(0, theirs.size, max(1, theirs.size // SAMPLED))])
+        worst = self._worst_positions(ours, theirs)
+        self._sampled = slice(len(worst), None)
+        self._positions = np.concatenate([worst, np.arange(0, theirs.size, max(1, theirs.size // SAMPLED))])
         self._got, self._want = ours[self._positions], theirs[self._positions]
         self._scale = self._scale_of(self._want)
-        self._moved = np.zeros(self._positions.shape)  # under a nudge of one slack
-        self._moved_by_the_problem: Array | None = None  # the same with no slack for long sums, once that matters
+        self._moved = np.zeros(self._positions.shape)  # under a nudge of one error budget
+        self._moved_by_the_problem: Array | None = None  # the same with nothing extra for long sums, once that matters
         self._off_any_side = self._gaps(self._got, self._want)  # of a step: the error from the nearest value seen
-        self._near: dict[tuple[int, bool], Array] = {}  # the values under each nudge of one slack
+        self._near: dict[tuple[int, bool], Array] = {}  # the values under each nudge of one error budget
         self._undefined: dict[Undefined, Array] = {}  # how far each kind of open result moves the elements
 
     def _scale_of(self, want: Array) -> Array:
         return self._scales.of(magnitudes_of(want)) if self._scales else np.zeros(want.shape)
 
     def _least_allowance(self, scale: Array) -> Array:
-        """A quantized value that is a quarter of a step from its code has not been rounded to it."""
+        """Returns the allowance before any measurement.
+
+        For quantized values it stays small: one that is a quarter of a step from its code has not been rounded to it.
+        """
         least = self._limits.least_allowance(scale)
         if self._steps and self._steps.sizes:
             of_a_step = self._steps.sizes[0] / 4 / TIMES_FOR_A_FAULT
@@ -90,6 +97,10 @@ class Doubt:
         return least
 
     def _worst_positions(self, got: Array, want: Array) -> Array:
+        """Returns the positions of the elements that exceed their least allowance most.
+
+        It also notes the largest error.
+        """
         positions, times = np.zeros(0, np.int64), np.zeros(0)
         for start in range(0, want.size, CHUNK):
             gaps = self._gaps(got[start : start + CHUNK], theirs := want[start : start + CHUNK])
@@ -101,8 +112,8 @@ class Doubt:
             self._differing += int(np.count_nonzero(own > TIMES_FOR_A_FAULT))
             over = np.flatnonzero(own > 1)
             positions, times = np.concatenate([positions, start + over]), np.concatenate([times, own[over]])
-            if len(times) > 2 * MOST_DOUBTED:
-                kept = np.argpartition(times, -MOST_DOUBTED)[-MOST_DOUBTED:]
+            if len(times) > 2 * MOST_FOLLOWED:
+                kept = np.argpartition(times, -MOST_FOLLOWED)[-MOST_FOLLOWED:]
                 positions, times = positions[kept], times[kept]
         return positions
 
@@ -114,11 +125,11 @@ class Doubt:
         return distance(got, want) if self._is_exact else distance(got.astype(np.float64), want.astype(np.float64))
 
     def _gaps(self, ours: Array, theirs: Array) -> Array:
-        """Infinite where there is no measure: between labels, or between a number and a NaN."""
+        """Returns the error of each element. Labels have no distance, so two that differ are infinitely far apart."""
         return np.where(ours != theirs, np.inf, 0) if self._is_exact else errors_between(ours, theirs)
 
-    def learn_from_nudged(self, value: Value, draw: Draw) -> None:
-        """Takes in what the output became under one draw of nudges."""
+    def add_nudged(self, value: Value, draw: Draw) -> None:
+        """Records how far the output moved under one draw of nudges."""
         if _shapes(value) != self._shapes:
             self._is_shape_open = True  # a tie decides how many elements there are, so none has a fixed place
             return
@@ -135,7 +146,10 @@ class Doubt:
         self._moved = np.maximum(self._moved, moved)
 
     def _movement_between_steps(self, nudged: Array, draw: Draw) -> Array:
-        """The smooth part of a movement. The same nudges at two sizes tell it from a jump, which does not grow."""
+        """Returns the smooth part of a movement.
+
+        The same nudges at two sizes tell it from a jump, which does not grow.
+        """
         self._off_any_side = np.minimum(self._off_any_side, self._gaps(self._got, nudged))
         if draw.size == 1:
             self._near[draw.seed, draw.is_opposite] = nudged
@@ -143,12 +157,13 @@ class Doubt:
             return np.minimum(self._gaps(near, self._want), self._gaps(nudged, near) / (draw.size - 1))
         return np.zeros(nudged.shape)
 
-    def learn_truth(self, value: Value) -> None:
+    def add_float64(self, value: Value) -> None:
+        """Records the output in float64. Errors are then measured from that."""
         if _shapes(value) == self._shapes and self._positions.size:
-            self._truth = _flat(value)[self._positions]
+            self._in_float64 = _flat(value)[self._positions]
 
-    def learn_undefined(self, kind: Undefined, first: Value, second: Value) -> None:
-        """Takes in what the output is for two choices of the results of that kind, which ONNX leaves open."""
+    def add_undefined(self, kind: Undefined, first: Value, second: Value) -> None:
+        """Records how far the output moves between two allowed choices of a result that ONNX leaves open."""
         if _shapes(first) != _shapes(second):
             moved = np.full(max(1, self._positions.size), np.inf)
         elif self._positions.size and _shapes(first) == self._shapes:
@@ -160,19 +175,19 @@ class Doubt:
         self._undefined[kind] = moved
 
     def require_usable(self, *, has_long_sums: bool) -> None:
-        """From now on, the arithmetic of a kernel excuses no useless answer. Only the problem itself can.
+        """Caps the allowances, so that a kernel's own arithmetic excuses no useless answer. Only the problem can.
 
         With `has_long_sums`, the nudges so far have measured both, and those of the problem alone are still to come.
         """
         if not (self._is_exact or self._is_deep or self._steps):
             self._moved_by_the_problem = np.zeros(self._moved.shape) if has_long_sums else self._moved
 
-    def give_up_measuring(self) -> None:
-        """Notes that no nudged copy has run. The output can then be neither excused nor convicted."""
+    def mark_unmeasured(self) -> None:
+        """Records that no nudged copy could be run. The output then counts as neither right nor wrong."""
         self._is_measured = False
 
     def _with_usual_movement(self, moved: Array) -> Array:
-        """A nudge can miss an element by chance, so each gets at least the movement that is usual in this output.
+        """Raises each movement to the one that is usual in this output, since a nudge can miss an element by chance.
 
         Below many nodes, it is chance which element an error ends up in. There each gets the largest movement.
         """
@@ -185,10 +200,11 @@ class Doubt:
         return np.maximum(moved, usual * self._scale)
 
     def _allowances(self) -> Array:
+        """Returns each element's allowance: its movement or its fixed limit, plus the reference's own error."""
         if self._is_deep and self._is_exact and self._are_about_as_many_moved():
             return np.full(self._moved.shape, np.inf)
         least = self._least_allowance(self._scale)
-        of_reference = 0 if self._truth is None else self._gaps(self._want, self._truth)
+        of_reference = 0 if self._in_float64 is None else self._gaps(self._want, self._in_float64)
         allowances: Array = np.maximum(self._with_usual_movement(self._moved), least) + of_reference
         if self._moved_by_the_problem is None:
             return allowances
@@ -201,7 +217,8 @@ class Doubt:
         return bool(np.count_nonzero(self._got != self._want) <= TIMES_FOR_A_FAULT * np.count_nonzero(self._moved))
 
     def _errors(self) -> Array:
-        errors = self._gaps(self._got, self._want if self._truth is None else self._truth)
+        """Returns each element's error. One that is only on the other side of a step has none."""
+        errors = self._gaps(self._got, self._want if self._in_float64 is None else self._in_float64)
         if self._steps and not self._steps.is_flat_between:
             return np.minimum(errors, self._off_any_side)
         if self._steps and self._steps.sizes and may_be_ties(self._differing, self._elements):
@@ -210,18 +227,22 @@ class Doubt:
         return errors
 
     def _times(self) -> Array:
+        """Returns each element's error in allowances."""
         errors, allowances = self._errors(), self._allowances()
         with np.errstate(all="ignore"):
             return np.where(np.isinf(allowances) | self._is_shape_open, np.minimum(errors, 1), errors / allowances)
 
     def elements_over(self, allowances: float) -> int:
-        """How many are further off than this, on what is known so far."""
+        """Returns how many elements are more than so many allowances off, by the measurements so far."""
         if self._seen.sort == "shape":
             return int(not self._is_shape_open)
         return int(np.count_nonzero(self._times() > allowances))
 
     def _without_undefined(self, times: Array) -> tuple[Array, Undefined | None]:
-        """If open results explain all that is too far off, the first kind of those. Else the rest is what counts."""
+        """Returns the errors that count, and the kind of open result that explains all of them, if there is one.
+
+        If open results explain only some elements, those are set to zero, so that the worst of the others is reported.
+        """
         rest, errors, first = times, self._errors(), None
         for kind, moved in self._undefined.items():
             is_explained = (rest > TIMES_FOR_A_FAULT) & (moved > 0) & (errors <= moved + self._allowances())
@@ -229,7 +250,7 @@ class Doubt:
         return (rest, None) if (rest > TIMES_FOR_A_FAULT).any() else (times, first)
 
     def as_difference(self) -> Difference:
-        """The element whose error is the most allowances, or a misplaced NaN that nothing explains."""
+        """Returns the element that is the most allowances off. A misplaced NaN that nothing explains comes first."""
         allowance = Allowance(
             0,
             1,
@@ -248,9 +269,13 @@ class Doubt:
         at = int((is_nan & (times == INFINITE)).argmax() if (is_nan & (times == INFINITE)).any() else times.argmax())
         size = min(float(self._allowances()[at]), INFINITE)
         allowance = replace(allowance, size=size, times=float(times[at]), undefined=undefined)
-        if self._truth is not None and self._truth.dtype.kind not in "Oc" and np.isfinite(self._truth[at]):
-            reference_error = min(float(self._gaps(self._want, self._truth)[at]), INFINITE)
-            allowance = replace(allowance, truth=float(self._truth[at]), reference_error=reference_error)
+        if (
+            self._in_float64 is not None
+            and self._in_float64.dtype.kind not in "Oc"
+            and np.isfinite(self._in_float64[at])
+        ):
+            reference_error = min(float(self._gaps(self._want, self._in_float64)[at]), INFINITE)
+            allowance = replace(allowance, truth=float(self._in_float64[at]), reference_error=reference_error)
         position = int(self._positions[at])
         return replace(
             self._seen,

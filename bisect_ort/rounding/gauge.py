@@ -17,6 +17,7 @@ _FEWEST_BITS = ((20, None), (10, TF32), (7, BFLOAT16))
 
 
 def gauge(folder: Path) -> Case:
+    """Returns a MatMul and a Conv whose results show how many bits the provider keeps."""
     rows = np.ones(ROWS, np.float32)
     rows[:BITS_OF_FLOAT32] += 2.0 ** -np.arange(1, BITS_OF_FLOAT32 + 1)
     rows[-1] = BEYOND_FLOAT16
@@ -37,7 +38,10 @@ def gauge(folder: Path) -> Case:
 
 
 def read_gauge(outputs: Feeds) -> Precision | None:
-    """None for float32 itself, and for a result that no format explains."""
+    """Returns the format that the probe was computed in.
+
+    It is None for float32, and if no format explains the result.
+    """
     matrix, image = (np.asarray(outputs[name].load()) for name in ("matrix again", "image again"))
     if matrix.size != ROWS * COLUMNS or image.size != ROWS * COLUMNS:
         return None

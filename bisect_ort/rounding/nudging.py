@@ -1,4 +1,4 @@
-"""Makes copies of a slice in which each value is as far off as an honest kernel could make it."""
+"""Makes copies of a slice in which each value is as far off as a correct kernel could make it."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -30,12 +30,12 @@ from bisect_ort.graph.widening import widened
 from bisect_ort.rounding.noise import Draw, NoiseWriter
 from bisect_ort.rounding.slack import (
     THROUGH_ZERO,
-    Slack,
+    ErrorBudget,
     adds_nothing_up,
+    error_budget_of,
     is_exact,
     is_tanh_of_a_gelu,
     longest_axis_of,
-    slack_of,
     terms_of,
 )
 from bisect_ort.rounding.steps import has_steps, reads_rounded_codes, step_sizes
@@ -45,12 +45,15 @@ _GIVE_OTHER_TYPES = ("Greater", "Less", "Equal", "Is", "Arg", "Shape", "Size", "
 
 
 def format_of(node: NodeProto, lowered: Precision | None) -> Precision | None:
-    """What a provider that computes float32 in `lowered` does with this node. TF32 is only for products."""
+    """Returns the format of a node on a provider that computes float32 in `lowered`. TF32 applies only to products."""
     return lowered if lowered is not TF32 or sums_products(node) else None
 
 
 def element_types(case: Case, types: Mapping[str, TypeProto]) -> dict[str, int]:
-    """ONNX knows no type below an operator of another domain. A result there is taken to have its operands' type."""
+    """Returns the element type of each value.
+
+    ONNX infers no type below an operator of another domain, so a result there is taken to have its operands' type.
+    """
     known = {name: each.tensor_type.elem_type for name, each in types.items()}
     for node in nodes_in(case.model.graph):
         if not node.output or node.output[0] in known or bodies_of(node) or is_quantizing(node):
@@ -64,7 +67,10 @@ def element_types(case: Case, types: Mapping[str, TypeProto]) -> dict[str, int]:
 
 
 class Nudger:
-    """The nudges are nodes, so the reference runs a copy as it does the slice, and holds no more values at a time."""
+    """Makes nudged copies of one slice.
+
+    The nudges are nodes, so the reference runs a copy as it does the slice, and holds no more values at a time.
+    """
 
     def __init__(self, case: Case, lowered: Precision | None) -> None:
         self._case, self._lowered, self._index = case, lowered, Index(case.model.graph)
@@ -77,7 +83,7 @@ class Nudger:
         self._longest_fed = max(fed, default=1)
 
     def part_for(self, outputs: Collection[str]) -> Case:
-        """The nodes that it takes to compute these outputs, which are declared without a type."""
+        """Returns the nodes that compute these outputs, as a case whose outputs declare no type."""
         piece = cut(self._index, self._index.ancestors(outputs), list(outputs))
         model = slice_model(self._case.model, self._index, piece, {})
         del model.graph.value_info[:]
@@ -87,7 +93,7 @@ class Nudger:
         return self._case.with_model(model)
 
     def nudged(self, outputs: Collection[str], draw: Draw) -> Case | None:
-        """A copy of the nodes above these outputs, with the draw's nudges. None if none of those nodes rounds.
+        """Returns a copy of the nodes above these outputs with the draw's nudges, or None if none of them rounds.
 
         Float16 is widened, so that the copy does not overflow where the reference does not.
         """
@@ -105,7 +111,7 @@ class Nudger:
         return part.with_model(model)
 
     def spare_sizes(self) -> bool:
-        """From now on, leaves alone the floats that sizes are computed from. Returns whether that changes anything.
+        """Stops nudging the floats that sizes are computed from, and returns whether there are any.
 
         A size that a nudge has changed may no longer fit the rest of the model, and the copy then fails to run.
         """
@@ -117,17 +123,17 @@ class Nudger:
         return any(self.elements.get(name) in BY_ELEMENT_TYPE for name in self._spared - before)
 
     def with_other_choices(self, outputs: Collection[str]) -> Iterator[tuple[Undefined, Case, Case]]:
-        """Pairs of copies that differ in the results which ONNX leaves open."""
+        """Yields pairs of copies that differ in the results which ONNX leaves open."""
         return with_other_choices(self.part_for(outputs), self._types, self.elements)
 
     @cached_property
     def has_long_sums(self) -> bool:
-        """Whether the length of some sum adds to its slack."""
+        """Whether some sum is long enough to add to its node's error budget."""
         nodes = nodes_in(self._case.model.graph)
-        return any(self._slack(node, with_sums=True) != self._slack(node, with_sums=False) for node in nodes)
+        return any(self._budget(node, with_sums=True) != self._budget(node, with_sums=False) for node in nodes)
 
     def sums(self) -> Iterator[tuple[NodeProto, int, Precision]]:
-        """Each node that adds floats up, with the number of terms for one element and the format that it has."""
+        """Yields each node that adds floats up, with the number of terms for one element and the node's format."""
         for node in nodes_in(self._case.model.graph):
             if self.elements.get(node.output[0]) in BY_ELEMENT_TYPE and (terms := self._terms(node)) > 1:
                 yield node, terms, self._precision(node)
@@ -135,30 +141,32 @@ class Nudger:
     def _nudge_graph(self, graph: GraphProto, writer: NoiseWriter, draw: Draw) -> None:
         writer.nodes, already = [], dict[str, float]()
         for node in map(copy_of, graph.node):
-            slack = self._slack(node, with_sums=draw.with_sums) if self._spared.isdisjoint(node.output) else Slack()
+            budget = (
+                self._budget(node, with_sums=draw.with_sums) if self._spared.isdisjoint(node.output) else ErrorBudget()
+            )
             operands = tuple(filter(None, node.input))
-            for position, name in enumerate(node.input[: slack.data_operands]):
-                is_due = slack.operands > already.get(name, 0) and self.elements.get(name) in BY_ELEMENT_TYPE
+            for position, name in enumerate(node.input[: budget.data_operands]):
+                is_due = budget.operands > already.get(name, 0) and self.elements.get(name) in BY_ELEMENT_TYPE
                 # Nudging one side of a product is enough, and weights are large. An integer kernel has only scales.
                 if is_due and (name not in self._constants or node.op_type.startswith("QLinear")):
                     node.input[position] = writer.new_value(name)
-                    writer.nudge(name, node.input[position], Slack(0, slack.operands, slack.one_sided))
+                    writer.nudge(name, node.input[position], ErrorBudget(0, budget.operands, budget.one_sided))
             writer.nodes.append(node)
             for position, name in enumerate(node.output):
-                if (slack.result or slack.bound) and self.elements.get(name) in BY_ELEMENT_TYPE:
+                if (budget.result or budget.bound) and self.elements.get(name) in BY_ELEMENT_TYPE:
                     node.output[position] = writer.new_value(name)
-                    writer.nudge(node.output[position], name, self._without_margin(slack, name), operands)
-                    already[name] = slack.result
+                    writer.nudge(node.output[position], name, self._without_margin(budget, name), operands)
+                    already[name] = budget.result
         replace_items(graph.node, writer.nodes)
 
-    def _without_margin(self, slack: Slack, value: str) -> Slack:
-        """Divides the slack's bounds by the margin of a verdict, since a worst case must not be multiplied again.
+    def _without_margin(self, budget: ErrorBudget, value: str) -> ErrorBudget:
+        """Divides a budget's bounds by the margin of a verdict, since a worst case must not be multiplied again.
 
-        That holds only as far as the error goes on element by element. What a sum makes of many such errors is a
-        matter of chance again, and a step must be crossed to show. Single nodes are tried too, so those hide nothing.
+        That holds only as far as the error goes on element by element. What a sum makes of many such errors is a matter
+        of chance again, and a step must be crossed to show. Single nodes are tried too, so those hide nothing.
         """
         share = 1 if value in self._mixed else 1 / TIMES_FOR_A_FAULT
-        return replace(slack, bound=share * slack.bound, bound_of_largest=share * slack.bound_of_largest)
+        return replace(budget, bound=share * budget.bound, bound_of_largest=share * budget.bound_of_largest)
 
     @cached_property
     def _mixed(self) -> set[str]:
@@ -168,7 +176,7 @@ class Nudger:
         return self._above([name for node in mixing for name in reads_of(node)])
 
     def _above(self, values: Collection[str]) -> set[str]:
-        """These values, and all that their elements depend on."""
+        """Returns these values, and all that their elements depend on."""
         found, pending = set(values), list(values)
         while pending:
             if (node := self._producers.get(pending.pop())) and not is_op(node, "Shape", "Size"):
@@ -177,20 +185,23 @@ class Nudger:
                 found |= new
         return found
 
-    def _slack(self, node: NodeProto, *, with_sums: bool) -> Slack:
+    def _budget(self, node: NodeProto, *, with_sums: bool) -> ErrorBudget:
         precision, terms = self._precision(node), self._terms(node)
         longest = longest_axis_of(
             [self._shape(name) or [self._longest_fed] for name in (*node.input[:1], *node.output)]
         )
         is_lowered = precision is not self._declared_precision(node)
         like = helper.make_node("Erf", node.input, node.output) if is_tanh_of_a_gelu(node, self._producers) else node
-        slack = slack_of(like, precision, terms, longest, is_lowered=is_lowered, with_sums=with_sums)
+        budget = error_budget_of(like, precision, terms, longest, is_lowered=is_lowered, with_sums=with_sums)
         if is_op(node, *THROUGH_ZERO) and (largest := self._largest_fed(node.input[0])) is not None:
-            return replace(slack, bound=min(slack.bound, precision.usable * largest))
-        return replace(slack, bound=step) if (step := self._step_of_a_neighbouring_code(node)) else slack
+            return replace(budget, bound=min(budget.bound, precision.usable * largest))
+        return replace(budget, bound=step) if (step := self._step_of_a_neighbouring_code(node)) else budget
 
     def _largest_fed(self, name: str) -> float | None:
-        """The largest magnitude in an input, or None for a computed value. A node that is far off is also fed alone."""
+        """Returns the largest magnitude in an input, or None for a computed value.
+
+        That is enough, since a node that is far off is also tried alone, and its operand is then an input.
+        """
         arrays = [array for run in self._case.runs if name in run for array in arrays_in(run[name].load())]
         return max((float(magnitudes_of(array).max(initial=0)) for array in arrays), default=None)
 
@@ -212,9 +223,9 @@ class Nudger:
         return None if sizes is None else [size if isinstance(size, int) else self._longest_fed for size in sizes]
 
     def _step_of_a_neighbouring_code(self, node: NodeProto) -> float:
-        """One step of a dequantized value that other nodes calculate with, since a fused kernel may give the next code.
+        """Returns the step size of a dequantized value that other nodes calculate with, and 0 for any other node.
 
-        Where the codes themselves are compared, `steps.py` has a stricter rule.
+        A fused kernel may give the next code. Where the codes themselves are compared, `steps.py` has a stricter rule.
         """
         if not reads_rounded_codes(self._index, node) or node.output[0] not in self._calculated_with:
             return 0

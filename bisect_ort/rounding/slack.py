@@ -1,4 +1,4 @@
-"""How far an honest kernel may be from the exact result of one node.
+"""Says how far a correct kernel may be from the exact result of one node.
 
 A kernel is taken to give the exact result of operands that are a little off, and to round that. So only the length of a
 sum and the bounds of approximated functions are set here. Cancellation, steps and ties follow from running the slice.
@@ -51,7 +51,7 @@ Shape = Sequence[int]
 
 
 @dataclass(frozen=True)
-class Slack:
+class ErrorBudget:
     """How far the values around one node may be off.
 
     `operands` and `result` are usual errors, which a verdict multiplies by its margin. The bounds are worst cases,
@@ -67,26 +67,27 @@ class Slack:
     data_operands: int | None = None  # how many of the first operands are nudged. None: all.
 
 
-def slack_of(
+def error_budget_of(
     node: NodeProto, precision: Precision, terms: int, longest_axis: int, *, is_lowered: bool, with_sums: bool
-) -> Slack:
-    """`is_lowered` says that the provider computes in less than the node's types, and so rounds its operands first.
+) -> ErrorBudget:
+    """Returns the error budget of a node that computes in `precision`, and adds `terms` values for each element.
 
+    `is_lowered` says that the provider computes in less than the node's types, and so rounds its operands first.
     Without `with_sums`, a sum may only be as far off as a few roundings of its terms put it. No kernel can do better.
     """
     usual = max(ROUNDINGS_OF_VALUES * precision.epsilon, ROUNDINGS_INSIDE * min(precision.epsilon, FLOAT32.epsilon))
     data_operands = 1 if node.op_type in _ONLY_FIRST_IS_DATA else None
     if is_op(node, "Cast", "CastLike"):  # to a narrower type, it may round either way
-        return Slack(usual * is_lowered, usual * precision.drifts, usual * precision.drifts)
+        return ErrorBudget(usual * is_lowered, usual * precision.drifts, usual * precision.drifts)
     if is_without_arithmetic(node):
-        return Slack()
+        return ErrorBudget()
     if is_exact(node):
-        return Slack(usual * is_lowered, data_operands=data_operands)
+        return ErrorBudget(usual * is_lowered, data_operands=data_operands)
 
-    of_operands, of_result = _slack_of_a_sum(node, precision, terms) if with_sums else (0, 0)
+    of_operands, of_result = _errors_of_a_sum(node, precision, terms) if with_sums else (0, 0)
     if node.op_type in _SAMPLING:  # a position is rounded too, and a late one most
         of_operands = ROUNDINGS_OF_VALUES * FLOAT32.epsilon * longest_axis
-    return Slack(
+    return ErrorBudget(
         max(usual, of_operands),
         max(usual, of_result),
         usual,
@@ -99,12 +100,15 @@ def slack_of(
 
 
 def rounding_of_a_sum(precision: Precision) -> float:
-    """The relative error of one addition. Hardware adds the formats that are coarser than float16 in float32."""
+    """Returns the relative error of one addition.
+
+    Hardware adds the formats that are coarser than float16 in float32.
+    """
     return precision.epsilon if precision is FLOAT16 else min(precision.epsilon, FLOAT32.epsilon)
 
 
-def _slack_of_a_sum(node: NodeProto, precision: Precision, terms: int) -> tuple[float, float]:
-    """The slack of a sum's operands and of its result. Both are capped near the error that makes an answer useless."""
+def _errors_of_a_sum(node: NodeProto, precision: Precision, terms: int) -> tuple[float, float]:
+    """Returns the relative errors of a sum's operands and of its result, capped near what makes an answer useless."""
     by_chance = math.sqrt(terms) * rounding_of_a_sum(precision)
     to_one_side = terms / TERMS_FOR_ONE_ROUNDING * rounding_of_a_sum(precision)
     of_operands = 0 if _normalizes(node) else by_chance + COARSE_BOUND * (node.op_type in TRANSFORMS)
@@ -112,7 +116,7 @@ def _slack_of_a_sum(node: NodeProto, precision: Precision, terms: int) -> tuple[
 
 
 def is_tanh_of_a_gelu(node: NodeProto, producers: Mapping[str, NodeProto]) -> bool:
-    """Whether it reads a cubic. Runtimes fuse that form into a GELU, for which a kernel may use Erf instead."""
+    """Whether the node is a Tanh of a cubic. Runtimes fuse that into a GELU, for which a kernel may use Erf."""
     above = [node] if is_op(node, "Tanh") else []
     for _ in range(_STEPS_UP_TO_THE_CUBE):
         above = [producers[name] for each in above for name in each.input if name in producers]
@@ -127,6 +131,7 @@ def is_without_arithmetic(node: NodeProto) -> bool:
 
 
 def is_exact(node: NodeProto) -> bool:
+    """Whether the node only moves, chooses or compares elements, and so has one right result."""
     words = {attribute.name: attribute.s for attribute in node.attribute}
     if is_op(node, "Resize", "Upsample"):
         return words.get("mode", b"nearest") == b"nearest"
@@ -141,12 +146,12 @@ def adds_nothing_up(node: NodeProto) -> bool:
 
 
 def _normalizes(node: NodeProto) -> bool:
-    """Its sum is of one sign and divides the result, so an error in it does not grow with the operands."""
+    """Whether the node divides by a sum of one sign. An error in such a sum does not grow with the operands."""
     return "Norm" in node.op_type or "Softmax" in node.op_type
 
 
 def bound_of(node: NodeProto, precision: Precision) -> float:
-    """The bound on the absolute error of an approximated function, and zero for any other node."""
+    """Returns the bound on the absolute error of an approximated function, and zero for any other node."""
     coarse = COARSE_BOUND_IN_HALF if precision.drifts and precision is not TF32 else COARSE_BOUND
     if node.op_type in _GELUS:
         return coarse / 2
@@ -157,7 +162,7 @@ def bound_of(node: NodeProto, precision: Precision) -> float:
 
 
 def terms_of(node: NodeProto, operands: Sequence[Shape], result: Shape | None) -> int:
-    """How many values are added for one element. For an operator that is not known here, the longest axis."""
+    """Returns how many values the node adds for one element. An unknown operator is taken to add its longest axis."""
     first, weights = (*operands, (), ())[:2]
     if adds_nothing_up(node):
         return 1

@@ -39,7 +39,7 @@ def gives_codes(node: NodeProto) -> bool:
 
 
 def steps_of(index: Index, output: str, folder: Path) -> Steps | None:
-    """How an output jumps. None for a smooth one, and for one in which many jumps add up."""
+    """Returns how an output jumps, or None for a smooth one and for one in which many jumps add up."""
     if (source := source_of(index, output)) is None:
         return None
     if is_op(source, *_FLAT_BETWEEN_STEPS):
@@ -54,7 +54,10 @@ def steps_of(index: Index, output: str, folder: Path) -> Steps | None:
 
 
 def source_of(index: Index, value: str) -> NodeProto | None:
-    """The node that computed a value's elements, above any that only moved them. None for an input or a constant."""
+    """Returns the node that computed a value's elements, above any that only moved them.
+
+    Inputs and constants have none.
+    """
     while index.is_computed(value):
         node = index.nodes[index.producer[value]]
         if not moves_elements(node) or is_op(node, "Concat", "Resize"):
@@ -70,7 +73,7 @@ def reads_rounded_codes(index: Index, node: NodeProto) -> bool:
 
 
 def step_sizes(index: Index, dequantizer: NodeProto, folder: Path) -> tuple[float, float] | None:
-    """Its smallest and its largest scale. None if that is no constant."""
+    """Returns the smallest and the largest scale of a DequantizeLinear, or None if its scale is not constant."""
     name = dequantizer.input[1]
     scales = [read_tensor(each, folder) for each in index.select("initializer", [name])]
     if name in index.constants and name in index.producer:

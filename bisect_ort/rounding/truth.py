@@ -25,19 +25,19 @@ Evaluate = Callable[[Case], list[Feeds] | None]
 
 @dataclass(frozen=True)
 class Calculators:
-    """What can run a model off the target."""
+    """The two functions that run a model off the target. Each returns the outputs of every run, or None if it fails."""
 
     reference: Evaluate
     onnx_reference: Evaluate
 
 
 def may_saturate(node: NodeProto) -> bool:
-    """On a processor without VNNI, the CPU provider adds pairs of its products in 16 bits."""
+    """Whether the node is an 8-bit product. Without VNNI, the CPU provider adds pairs of those in 16 bits."""
     return is_op(node, *_INTEGER_PRODUCTS)
 
 
-def truth_of(case: Case, elements: Mapping[str, int], calculators: Calculators) -> list[Feeds] | None:
-    """The outputs of each run. None if the case is too large, or if some node cannot be run alone.
+def results_in_float64(case: Case, elements: Mapping[str, int], calculators: Calculators) -> list[Feeds] | None:
+    """Returns the outputs of each run in float64, or None if the case is too large or some node cannot be run alone.
 
     `elements` has the types that the values have in the case itself.
     """
@@ -59,7 +59,10 @@ def truth_of(case: Case, elements: Mapping[str, int], calculators: Calculators) 
 
 
 def _best_results(node: NodeProto, exact: Case, as_declared: Case, calculators: Calculators) -> list[Feeds] | None:
-    """onnx.reference has bugs and readings of its own, so it may only refine what the reference gives."""
+    """Returns the most precise results of one node that can be had.
+
+    onnx.reference has bugs and readings of its own, so it may only refine what the reference gives.
+    """
     if may_saturate(node):
         return calculators.onnx_reference(as_declared) or calculators.reference(as_declared)
     wide = exact.with_model(with_float64_sources(exact.model))
@@ -75,7 +78,7 @@ def _best_results(node: NodeProto, exact: Case, as_declared: Case, calculators: 
 
 
 def _adds_many(node: NodeProto) -> bool:
-    """Any other node is within a few roundings of the truth in its own types."""
+    """Whether the node has a long sum. Any other is within a few roundings of the exact result in its own types."""
     return is_op(node, node.op_type) and (
         sums_products(node) or node.op_type.endswith(("Normalization", "AveragePool"))
     )
@@ -92,7 +95,7 @@ def _in_own_types(run: Feeds, index: Index, position: int, elements: Mapping[str
 
 
 def node_alone(case: Case, index: Index, position: int, runs: Sequence[Feeds]) -> Case:
-    """One node, which declares just what it is fed."""
+    """Returns one node as a case of its own, whose inputs declare just what `runs` feeds them."""
     piece = cut(index, [position], index.writes[position])
     model = slice_model(case.model, index, piece, {})
     for value in model.graph.output:

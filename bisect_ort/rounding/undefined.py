@@ -29,17 +29,21 @@ _FLUSHED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 class _Variation:
-    """Each method writes a node in one of two allowed forms, and returns False if the node is not of its kind.
+    """Writes a node in the first or the second of two forms that ONNX allows.
 
-    The two forms have the same nodes where they can. The CPU provider rounds float16 wherever a Cast is added, and that
-    must not look like a difference between them.
+    Each public method handles one kind of open result, and returns False if the node is not of its kind. The two forms
+    have the same nodes where they can. The CPU provider rounds float16 wherever a Cast is added, and that must not look
+    like a difference between them.
     """
 
     def __init__(self, writer: NodeWriter, types: Mapping[str, TypeProto], *, is_second: bool) -> None:
         self._writer, self._types, self._is_second = writer, types, is_second
 
     def cast(self, node: NodeProto) -> bool:
-        """A float that the integer type cannot hold, or NaN, may give any integer. The forms give its two ends."""
+        """Varies a Cast of NaN or of a float out of range, which may give any integer.
+
+        The forms give the type's ends.
+        """
         writer = self._writer
         if not is_op(node, "Cast", "CastLike") or writer.elements.get(node.input[0]) not in BY_ELEMENT_TYPE:
             return False
@@ -55,7 +59,7 @@ class _Variation:
         return True
 
     def order(self, node: NodeProto) -> bool:
-        """An unsorted TopK may give its elements in any order. In the second form, the first moves to the end."""
+        """Varies an unsorted TopK, which may give any order. The second form moves the first element to the end."""
         attributes = {each.name: each.i for each in node.attribute}
         if not is_op(node, "TopK") or attributes.get("sorted", 1):
             return False
@@ -71,7 +75,7 @@ class _Variation:
         return True
 
     def repeats(self, node: NodeProto) -> bool:
-        """Of several updates to one element, any may come last. The second form makes them in reverse."""
+        """Varies a scatter, where any update to one element may come last. The second form makes them in reverse."""
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         if (
             not is_op(node, "ScatterND", "ScatterElements", "Scatter")
@@ -88,7 +92,7 @@ class _Variation:
         return True
 
     def denormal(self, node: NodeProto) -> bool:
-        """A GPU may take a number below the smallest normal one for zero, as an operand and as a result."""
+        """Varies denormal operands and results, which a GPU may take for zero. The second form does so."""
         writer = self._writer
         floats = [name for name in (*node.input, *node.output) if writer.elements.get(name) in _FLUSHED_TYPES]
         if not floats or not node.input or moves_elements(node) or bodies_of(node):
@@ -102,7 +106,10 @@ class _Variation:
         return True
 
     def approximation(self, node: NodeProto) -> bool:
-        """A kernel may be off by its published bound however small the result is. The second form is off by that."""
+        """Varies a function that may be off by its bound however small the result is.
+
+        The second form adds the bound.
+        """
         writer, result = self._writer, node.output[0]
         if not is_op(node, *THROUGH_ZERO) or (precision := BY_ELEMENT_TYPE.get(writer.elements.get(result, 0))) is None:
             return False
@@ -141,7 +148,10 @@ def with_other_choices(
     kinds: Collection[Undefined] = tuple(_KINDS),
     only_at: Collection[str] | None = None,
 ) -> Iterator[tuple[Undefined, Case, Case]]:
-    """A pair for each of the kinds that the case has. `only_at` names nodes by their results."""
+    """Yields a pair of copies for each kind of open result that the case has.
+
+    With `only_at`, only the nodes that give those values are varied.
+    """
 
     def copy_with(kind: Undefined, *, is_second: bool) -> Case | None:
         model, is_varied = case.draft(), False

@@ -45,6 +45,15 @@ WRONG = {
         {"one": np.float32(1)},
         "values",
     ),
+    # A provider's results may be off in these two ways.
+    "within the published bound of a sine": (
+        "Y = Sin(X)",
+        "exact = Sin(X)\n Y = Add(exact, shift)",
+        noise(6),
+        {"shift": np.float32(4.5e-4)},
+        "own values",
+    ),
+    "at a tie": ("Y = ArgMax(X)", "Y = ArgMax<select_last_index=1>(X)", noise(6), {}, "zeros"),
     "in the digits of float64": (
         "Y = ReduceL2(X)",
         "narrow = Cast<to=1>(X)\n length = ReduceL2(narrow)\n Y = Cast<to=11>(length)",
@@ -98,7 +107,7 @@ def test_a_change_is_refuted_that_is_wrong(workshop, old, new, values, weights, 
     assert re.search(f"gives .* on .*{found_on}", workshop.proof(*pair(workshop, old, new, values, **weights)))
 
 
-def test_a_change_that_both_evaluators_refute_casts_no_doubt_on_either(workshop):
+def test_a_change_that_both_evaluators_refute_blames_neither(workshop):
     refusal = workshop.proof(*pair(workshop, "Y = Abs(X)", "Y = Neg(X)", noise(6)))
     assert refusal.endswith("on the model's own values")
 

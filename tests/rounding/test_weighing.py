@@ -1,4 +1,4 @@
-"""An allowance is what honest rounding could do. The real CPU provider measures it, and numpy plays the target."""
+"""An allowance is what rounding could do. The real CPU provider measures it, and numpy plays the target."""
 
 import math
 from pathlib import Path
@@ -43,7 +43,7 @@ def product(dtype, terms):
     return parse(f"g ({name}[4,{terms}] x) => ({name}[4,8] y) {{ y = MatMul(x, w) }}", w=weights), x, weights
 
 
-def test_a_short_product_that_is_half_a_percent_off_is_convicted():
+def test_a_short_product_that_is_half_a_percent_off_is_a_fault():
     model, x, weights = product(np.float32, 6)
     assert allowance_of(model, x @ weights * np.float32(1.005), x=x).times > 100
 
@@ -95,7 +95,7 @@ def test_the_sign_of_what_a_transform_makes_zero_is_open():
     assert not allowance_of(model, got, x=x).is_fault
 
 
-def test_a_target_that_is_closer_to_float64_than_the_reference_is_not_convicted():
+def test_a_target_that_is_closer_to_float64_than_the_reference_is_no_fault():
     model = parse("g (float[400000,2] x) => (float[1,2] y) { y = ReduceSum(x, axes) }", axes=np.int64([0]))
     x = np.full((400000, 2), 0.1, np.float32)
     assert not allowance_of(model, x.sum(0, np.float64, keepdims=True).astype(np.float32), x=x).is_fault
@@ -124,7 +124,7 @@ def test_a_model_without_onnxs_own_operators_is_measured_too():
     assert allowance_of(model, result_of(model, x=x) * np.float32(1.01), x=x).is_fault
 
 
-def test_what_cannot_be_measured_is_neither_excused_nor_convicted():
+def test_what_cannot_be_measured_is_neither_rounding_nor_a_fault():
     model, x, weights = product(np.float32, 6)
     allowance = allowance_of(model, x @ weights * np.float32(1.05), reference=lambda case: None, x=x)
     assert (allowance.is_measured, allowance.is_exceeded, allowance.is_fault) == (False, True, False)
@@ -205,7 +205,7 @@ OPEN_RESULTS = {
 
 
 @pytest.mark.parametrize("kind", OPEN_RESULTS)
-def test_a_result_that_onnx_leaves_open_convicts_no_kernel(kind):
+def test_a_result_that_onnx_leaves_open_is_no_kernels_fault(kind):
     output, node, x, got = OPEN_RESULTS[kind]
     model, x = (
         parse(f"g (float[3] x) => ({output}) {{ {node} }}", two=np.int64([2]), places=np.int64([0, 0, 1])),
@@ -235,7 +235,7 @@ def test_an_open_result_hides_no_fault_beside_it():
         (np.zeros_like, None),
     ],
 )
-def test_the_gauge_tells_the_formats_apart(rounding, expected):
+def test_the_probe_tells_the_formats_apart(rounding, expected):
     (outputs,) = record(gauge(Path()))
     with np.errstate(over="ignore"):
         assert read_gauge({name: Feed.of(rounding(feed.load())) for name, feed in outputs.items()}) is expected

@@ -1,4 +1,4 @@
-"""The probes that attention needs: masks that hide whole rows, and sequences whose lengths are inputs too."""
+"""Makes the probes that attention needs: masks that hide whole rows, and sequences whose lengths are inputs too."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,10 @@ _SHORT_SEQUENCE = 3  # for a node without a window
 
 
 def hidden_rows(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
-    """Masks as a padded batch has them. A query may then see no key, and kernels differ on what it gets."""
+    """Yields probes with the masks of a padded batch.
+
+    A query may then see no key, and kernels differ on what it gets.
+    """
     masks = (node.input[at] for node in place.old.nodes for at in _MASKS.get(operator_of(node), ()) if node.input[at:])
     for name in (name for name in masks if name in real and real[name].shape and real[name].size):
         if facts.constant(name) is not None:
@@ -45,7 +48,7 @@ def _ways_to_hide(mask: Array) -> dict[str, float]:
 
 
 def decoding_steps(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
-    """For grouped attention: a prompt, a step and a batch of unequal lengths, each past the node's window.
+    """Yields probes for GroupQueryAttention: a prompt, a step and a batch of unequal lengths, each past its window.
 
     The node is told its lengths in two inputs, so a tensor that only changes its size no longer fits them.
     """
@@ -64,7 +67,7 @@ def decoding_steps(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[P
 
 
 def _at_step(node: NodeProto, real: Feeds, facts: Facts, new: int, ends: list[int]) -> Feeds | None:
-    """`ends` has the length of each sequence, with its new tokens. None if the graph fixes other sizes."""
+    """Returns inputs with `new` tokens for sequences of the total lengths `ends`, or None if the graph fixes others."""
     parts, caches = ([name for name in names if name in real] for names in (node.input[:3], node.input[3:5]))
     last, total = node.input[5:7]
     if any(len(real[name].shape or ()) != rank for names, rank in ((parts, 3), (caches, 4)) for name in names):

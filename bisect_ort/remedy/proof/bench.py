@@ -1,4 +1,4 @@
-"""One changed place, set up so that its old and its new nodes can be run on the same values."""
+"""Compares the old and the new nodes of one changed place, by running both on the same values off the target."""
 
 import functools
 import itertools
@@ -20,7 +20,7 @@ from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_f
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in
 from bisect_ort.remedy.proof.changes import ChangedPlace
-from bisect_ort.remedy.proof.evaluation import Evaluation, meanings_of, ways_to_run
+from bisect_ort.remedy.proof.evaluation import Evaluation, evaluations_of_new, evaluations_of_old
 from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
 from bisect_ort.rounding.agreement import Rounding, disagreement, nudged_inputs
 from bisect_ort.rounding.limits import epsilon_of
@@ -37,11 +37,14 @@ Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
 
 
 class NotProvedError(Exception):
-    """The text says why, and completes "With this change, ..."."""
+    """A change could not be shown to compute the same. The text says why, and completes "With this change, ..."."""
 
 
-class Bench:
-    """The first evaluator that runs the old nodes on `real` says what they mean, on every other probe too."""
+class PlaceComparison:
+    """Runs both sides of one place on probes.
+
+    The expected values come from the first evaluator that can run the old nodes on the `real` values.
+    """
 
     def __init__(
         self, place: ChangedPlace, name: str, real: Feeds, facts: Facts, evaluators: Sequence[Evaluator], seconds: float
@@ -52,16 +55,16 @@ class Bench:
         old, new = (_seeded(side.as_model(types)) for side in (place.old, place.new))
         self._old = Case(old, [real], place.old.version.case.folder)
         self._is_random = any(map(draws_numbers, nodes_in(old.graph)))
-        self._all_meanings = list(meanings_of(old, self._old.folder, evaluators))
-        self._all_ways = list(ways_to_run(new, self._old.folder, evaluators))
+        self._all_of_old = list(evaluations_of_old(old, self._old.folder, evaluators))
+        self._all_of_new = list(evaluations_of_new(new, self._old.folder, evaluators))
         self._settled: set[tuple[str, ...]] = set()
         self._seconds_on_real: dict[Evaluation, float | None] = {}
-        self._meanings = next((each for each in self._all_meanings if any(map(self._takes_real, each))), [])
+        self._of_old = next((each for each in self._all_of_old if any(map(self._takes_real, each))), [])
 
     @property
     def evaluated_by(self) -> str | None:
-        """None if nothing can evaluate the old nodes."""
-        return next((each.title for each in self._meanings if self._takes_real(each)), None)
+        """The title of the evaluator that gives the expected values, or None if none can run the old nodes."""
+        return next((each.title for each in self._of_old if self._takes_real(each)), None)
 
     def is_settled_on(self, probe: Probe) -> bool:
         """Whether both sides have given the same finite results on a probe, inside the domains of their operators."""
@@ -75,78 +78,78 @@ class Bench:
         return violations(self._old)
 
     def compare(self, probes: Iterable[Probe]) -> None:
-        """Raises `NotProvedError` at the first difference. A probe that the old nodes do not take says nothing."""
+        """Runs both sides on the probes, and raises `NotProvedError` at the first difference.
+
+        A probe that the old nodes cannot run is skipped.
+        """
         for batch in _batches(probes, one_by_one=self._is_random):
-            wanted = self._run(self._meanings, [probe.feeds for probe in batch])
+            wanted = self._run(self._of_old, [probe.feeds for probe in batch])
             taken = [(probe, want) for probe, want in zip(batch, wanted, strict=True) if want]
-            given = self._run([self._way], [probe.feeds for probe, _ in taken])
+            given = self._run([self._of_new], [probe.feeds for probe, _ in taken])
             for (probe, want), got in zip(taken, given, strict=True):
-                wrong = got and self._wrong_by_every_meaning(probe.feeds, got, want)
+                wrong = got and self._wrong_in_every_precision(probe.feeds, got, want)
                 if got and not wrong:
                     self.compared += 1
                     if probe.is_for_target and not (_holds(want[1], np.isnan) or _holds(want[1], np.isinf)):
                         self._settled.add(probe.key)
-                elif not self._is_left_open(probe.feeds, got, want):
-                    what = f"gives {wrong}" if got else "no longer runs"
-                    doubt = self._doubt_about(want[0]) if got and probe.feeds is self._real else ""
-                    raise NotProvedError(f"{self._name} {what} on {probe.description}{doubt}")
-                else:
-                    _log.info(
-                        "Proof: %s %s on %s. That is passed over, since ONNX or the evaluators leave that result open.",
-                        self._name,
-                        f"gives {wrong}" if got else "no longer runs",
-                        probe.description,
-                    )
+                    continue
+                what = f"{self._name} {f'gives {wrong}' if got else 'no longer runs'} on {probe.description}"
+                if not self._is_left_open(probe.feeds, got, want):
+                    raise NotProvedError(what + (self._remark_on(want[0]) if got and probe.feeds is self._real else ""))
+                _log.info("Proof: %s. That does not count, since ONNX or the evaluators leave the result open.", what)
 
-    def _doubt_about(self, meaning: Evaluation) -> str:
-        """A clause for the refusal if another evaluator finds both sides equal on the real values, else no text.
+    def _remark_on(self, expected: Evaluation) -> str:
+        """Returns a clause for the refusal if another evaluator finds both sides equal on the real values.
 
-        The evaluator of `meaning` may then be wrong. The change is refused all the same, since it would alter the
-        numbers that the reference gives for the user's model.
+        The evaluator that gave the `expected` values may then be wrong. The change is refused all the same, since it
+        would alter the numbers that the reference gives for the user's model.
         """
-        others = (each for each in itertools.chain(*self._all_meanings) if each.evaluator is not meaning.evaluator)
+        others = (each for each in itertools.chain(*self._all_of_old) if each.evaluator is not expected.evaluator)
         for other in others:
             if (old := self._run([other], [self._real])[0]) and self._are_new_nodes_equal(self._real, old):
-                suspect = meaning.evaluator.title
+                suspect = expected.evaluator.title
                 return f", though {other.evaluator.title} finds both equal, so {suspect} may be what is wrong"
         return ""
 
     def _are_new_nodes_equal(self, feeds: Feeds, old: Evaluated) -> bool:
         """Whether the evaluator that gave `old` gives the same for the new nodes."""
-        ways = [way for way in self._all_ways if way.evaluator is old[0].evaluator]
-        new = self._run(ways, [feeds])[0]
+        evaluations = [evaluation for evaluation in self._all_of_new if evaluation.evaluator is old[0].evaluator]
+        new = self._run(evaluations, [feeds])[0]
         return new is not None and not self._wrong(feeds, new, old)
 
     @functools.cached_property
-    def _way(self) -> Evaluation:
-        if (way := next(filter(self._takes_real, self._all_ways), None)) is None:
+    def _of_new(self) -> Evaluation:
+        """The first evaluation that runs the new nodes on the real values."""
+        if (evaluation := next(filter(self._takes_real, self._all_of_new), None)) is None:
             raise NotProvedError(f"nothing here can run the nodes that take the place of {self._name}")
-        return way
+        return evaluation
 
-    def _takes_real(self, way: Evaluation) -> bool:
-        if way not in self._seconds_on_real:
+    def _takes_real(self, evaluation: Evaluation) -> bool:
+        if evaluation not in self._seconds_on_real:
             started = time.monotonic()
-            (results,) = way.results([self._real], self._seconds)
-            self._seconds_on_real[way] = None if results is None else time.monotonic() - started
-        return self._seconds_on_real[way] is not None
+            (results,) = evaluation.results([self._real], self._seconds)
+            self._seconds_on_real[evaluation] = None if results is None else time.monotonic() - started
+        return self._seconds_on_real[evaluation] is not None
 
-    def _limit_for(self, way: Evaluation) -> float:
-        """A size that a kernel does not expect can make it hang."""
-        usual = self._seconds_on_real.get(way)
+    def _limit_for(self, evaluation: Evaluation) -> float:
+        """Returns the time limit for a batch of probes. A size that a kernel does not expect can make it hang."""
+        usual = self._seconds_on_real.get(evaluation)
         return self._seconds if usual is None else min(self._seconds, SHORTEST_LIMIT + TIMES_THE_USUAL * usual)
 
-    def _run(self, ways: Sequence[Evaluation], runs: Sequence[Feeds]) -> list[Evaluated | None]:
-        """For each run, the first of the ways that takes it, and its results."""
+    def _run(self, evaluations: Sequence[Evaluation], runs: Sequence[Feeds]) -> list[Evaluated | None]:
+        """Returns for each run the first of the evaluations that can run it, with its results, or None."""
         found: list[Evaluated | None] = [None] * len(runs)
-        for way in ways:
+        for evaluation in evaluations:
             missing = [number for number, result in enumerate(found) if result is None]
-            results = way.results([runs[number] for number in missing], self._limit_for(way)) if missing else []
+            results = (
+                evaluation.results([runs[number] for number in missing], self._limit_for(evaluation)) if missing else []
+            )
             for number, result in zip(missing, results, strict=True):
-                found[number] = None if result is None else (way, result)
+                found[number] = None if result is None else (evaluation, result)
         return found
 
     def _is_left_open(self, feeds: Feeds, got: Evaluated | None, want: Evaluated) -> bool:
-        """Whether a difference tells of the evaluator's kernel and not of the change.
+        """Whether a difference comes from the evaluator's kernel and not from the change.
 
         Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
         lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
@@ -160,24 +163,26 @@ class Bench:
             is_at_an_edge = _holds(want[1], np.isinf) or _holds(want[1], np.isnan)
         if got and not (is_empty or is_at_an_edge) and self._wrong(feeds, got, want, LOST_DIGITS):
             return False
-        for meaning in filter(self._takes_real, itertools.chain(*self._all_meanings)):
-            if (old := self._run([meaning], [feeds])[0]) is None:
+        for expected in filter(self._takes_real, itertools.chain(*self._all_of_old)):
+            if (old := self._run([expected], [feeds])[0]) is None:
                 return True
-            if meaning.evaluator is not self._way.evaluator and self._are_new_nodes_equal(feeds, old):
+            if expected.evaluator is not self._of_new.evaluator and self._are_new_nodes_equal(feeds, old):
                 return True
         return False
 
-    def _wrong_by_every_meaning(self, feeds: Feeds, got: Evaluated, want: Evaluated) -> str | None:
+    def _wrong_in_every_precision(self, feeds: Feeds, got: Evaluated, want: Evaluated) -> str | None:
+        """Describes how the new results differ, unless they match the old nodes in float32, which is right too."""
         wrong = self._wrong(feeds, got, want)
-        if wrong and (other := self._run(self._meanings[self._meanings.index(want[0]) + 1 :], [feeds])[0]):
+        if wrong and (other := self._run(self._of_old[self._of_old.index(want[0]) + 1 :], [feeds])[0]):
             return self._wrong(feeds, got, other) and wrong
         return wrong
 
     def _wrong(self, feeds: Feeds, new: Evaluated, old: Evaluated, least_rounding: float = 0) -> str | None:
-        (way, got), (meaning, want) = new, old
-        if way.is_wider:
+        """Describes the first difference between two results that rounding does not explain, or returns None."""
+        (evaluation, got), (expected, want) = new, old
+        if evaluation.is_wider:
             (got,) = in_types_of([got], [want])
-        like = got if meaning.is_wider else {}
+        like = got if expected.is_wider else {}
         (want,) = in_types_of([want], [like])
         (got,) = in_types_of([got], [{name: want[name] for name in got if self._is_retyped(name, got, want)}])
 
@@ -186,7 +191,9 @@ class Bench:
             inputs = nudged_inputs(feeds, data_inputs(self._place, feeds, self._facts))
             batches = _batches((Probe("nudged values", each) for each in inputs), one_by_one=self._is_random)
             runs = ([probe.feeds for probe in batch] for batch in batches)
-            results = [result for each in runs for result in meaning.results(each, self._limit_for(meaning)) if result]
+            results = [
+                result for each in runs for result in expected.results(each, self._limit_for(expected)) if result
+            ]
             return in_types_of(results, [like] * len(results))
 
         def nudged_values(name: str) -> list[Value]:
@@ -199,7 +206,10 @@ class Bench:
         return None
 
     def _is_retyped(self, name: str, got: Feeds, want: Feeds) -> bool:
-        """A Cast may be made to give the float type that the file declares for its result, if the numbers stay."""
+        """Whether a result now has the float type that the file declares.
+
+        A Cast may be mended so, if the numbers stay.
+        """
         declared = dtype_of(self._facts.declared.get(name, TypeProto()))
         are_floats = all(each is not None and is_float(each) for each in (declared, want[name].dtype))
         return are_floats and got[name].dtype == declared
@@ -224,7 +234,7 @@ def _holds(values: Feeds, is_such: np.ufunc) -> bool:
 
 
 def _plain_type(feed: Feed, known: TypeProto) -> TypeProto:
-    """Without a shape, so that a probe of any size fits."""
+    """Returns the type of a value without its shape, so that a probe of any size fits."""
     result = TypeProto()
     result.CopyFrom(known if known.HasField("optional_type") else type_of_feeds([feed], static=False) or known)
     tensor_type_of(result).ClearField("shape")
@@ -232,7 +242,7 @@ def _plain_type(feed: Feed, known: TypeProto) -> TypeProto:
 
 
 def _seeded(model: ModelProto) -> ModelProto:
-    """So that both sides draw the same numbers."""
+    """Gives every random node one seed, so that both sides draw the same numbers."""
     for node in filter(draws_numbers, nodes_in(model.graph)):
         keep_items(node.attribute, lambda each: each.name != "seed")
         node.attribute.append(helper.make_attribute("seed", 1 if node.op_type == "Dropout" else 1.0))
@@ -240,7 +250,7 @@ def _seeded(model: ModelProto) -> ModelProto:
 
 
 def _batches(probes: Iterable[Probe], *, one_by_one: bool) -> Iterator[list[Probe]]:
-    """As many probes as may be held at once. A session draws other random numbers in each run."""
+    """Groups probes by how many fit in memory. Random nodes need `one_by_one`, since each run draws other numbers."""
     batch: list[Probe] = []
     for probe in probes:
         batch.append(probe)

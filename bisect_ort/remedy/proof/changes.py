@@ -14,7 +14,7 @@ from bisect_ort.rewrites.wiring import needed_for
 
 
 class Version:
-    """One of the two flattened models, as far as it takes to make a model of a few of its nodes."""
+    """One of the two flattened models, with the lookups that it takes to make a model of a few of its nodes."""
 
     def __init__(self, case: Case) -> None:
         self.case, self.opsets = case, opsets_of(case.model)
@@ -27,7 +27,7 @@ class Version:
         return name in self.dense or name in self.sparse or name in self.constant_nodes
 
     def revision_of(self, node: NodeProto) -> int | None:
-        """The opset in which the node's operator got the definition that it has in this model."""
+        """Returns the opset in which the node's operator got the definition that it has in this model."""
         domain = "" if node.domain == "ai.onnx" else node.domain
         return _revision(domain, node.op_type, self.opsets[domain]) if domain in self.opsets else None
 
@@ -59,7 +59,7 @@ class Side:
         return [name for name in self.reads if not self.version.is_stored(name)]
 
     def as_model(self, input_types: Mapping[str, TypeProto]) -> ModelProto:
-        """It declares nothing but its inputs, so that no claim of the file has a say in what it computes."""
+        """Returns the nodes as a model. It declares only its inputs, so the file's declarations cannot affect it."""
         version, whole = self.version, self.version.case.model
         graph = GraphProto(
             name="place",
@@ -86,15 +86,19 @@ class ChangedPlace:
 
 
 def changed_places(before: Case, after: Case) -> list[ChangedPlace]:
-    """Both are flattened. A node also counts as changed if its operator's definition or one of its weights has."""
+    """Returns the places in which two flattened models differ.
+
+    A node also counts as changed if its operator's definition or one of its weights has.
+    """
     before = _with_owners_named_as_in(after, before)
     return list(_Differ(Version(before), Version(after)).places_in(before.model.graph, after.model.graph, (), ()))
 
 
 def _with_owners_named_as_in(after: Case, before: Case) -> Case:
-    """An If whose results now go on through further nodes has only got other names for them.
+    """Returns the earlier model with the results of each If, Loop and Scan named as in the later one.
 
-    The earlier model gets those names, and an Identity for each of its own. So the bodies are no part of the change.
+    Such a node gets new names when its results go on through further nodes. An Identity gives the old names back, so
+    the bodies are no part of the change.
     """
     owners = {repr(_outline(node)): node for node in nodes_in(after.model.graph) if bodies_of(node)}
 
@@ -141,7 +145,7 @@ class _Differ:
                 yield ChangedPlace(_with_nodes_between(old, *sides), sides[1])
 
     def _is_same(self, old: NodeProto, new: NodeProto) -> bool:
-        """Apart from their bodies, which are compared on their own."""
+        """Whether two nodes are equal apart from their bodies, which are compared on their own."""
         if is_constant(old) and is_constant(new):
             return old.attribute == new.attribute or _holds_the_same(old.attribute[0].t, new.attribute[0].t)
         if _outline(old) != _outline(new):
@@ -182,7 +186,7 @@ def _outline(node: NodeProto) -> object:
 
 
 def _holds_the_same(old: TensorProto | None, new: TensorProto | None) -> bool:
-    """A tensor may be stored in another way."""
+    """Whether two tensors have the same elements, though they may be stored in different ways."""
     if old == new:
         return True
     if old is None or new is None or not old.data_type or old.external_data or new.external_data:
@@ -193,7 +197,10 @@ def _holds_the_same(old: TensorProto | None, new: TensorProto | None) -> bool:
 def _grouped(
     gone: Sequence[NodeProto], made: Sequence[NodeProto], shared: set[str], private: set[str]
 ) -> Iterator[tuple[list[NodeProto], list[NodeProto]]]:
-    """Nodes belong to one place if they give the same value, or if a value that only one model has joins them."""
+    """Yields the old and the new nodes of each place.
+
+    Nodes belong to one place if they give the same value, or if a value that only one model has joins them.
+    """
     nodes = [*gone, *made]
     ties = [[*shared.intersection(node.output), *private & {*node.output, *reads_of(node)}] for node in nodes]
     tied_by = defaultdict(list)

@@ -32,7 +32,7 @@ class Evaluation:
         return f"{self.evaluator.title} with wider types" if self.is_wider else self.evaluator.title
 
     def results(self, runs: Sequence[Feeds], seconds: float) -> list[Feeds | None]:
-        """None stands for a run that fails. The runs share a session, unless one of them does."""
+        """Returns the outputs of each run, or None for one that fails. The runs share a session unless one fails."""
         case = Case(self.model, runs, self.folder)
         seen, outputs = self.evaluator.reference.run(case, seconds, keep_outputs=True)
         if seen.ran_through:
@@ -42,8 +42,8 @@ class Evaluation:
         return [result for run in runs for result in self.results([run], seconds)]
 
 
-def meanings_of(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[list[Evaluation]]:
-    """The ways to evaluate old nodes, the most trusted first. Those in one list are equally right.
+def evaluations_of_old(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[list[Evaluation]]:
+    """Yields the ways to evaluate old nodes, the most trusted first. Those in one list are equally right.
 
     A half-precision node may be computed in float32, and most are on the CPU provider, so both results count.
     """
@@ -53,8 +53,8 @@ def meanings_of(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]
     yield from ([each] for each in _in_wider_types(model, folder, evaluators, _with_wider_integers))
 
 
-def ways_to_run(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[Evaluation]:
-    """The ways to evaluate new nodes, the most trusted first.
+def evaluations_of_new(model: ModelProto, folder: Path, evaluators: Sequence[Evaluator]) -> Iterator[Evaluation]:
+    """Yields the ways to evaluate new nodes, the most trusted first.
 
     Each float16 value between them is really rounded, as on a GPU. The CPU provider would hide that one overflows.
     """
@@ -72,7 +72,7 @@ def _in_wider_types(
 
 
 def _with_wider_integers(model: ModelProto) -> ModelProto | None:
-    """Only for operators whose result in the narrow type is the wide one, wrapped around."""
+    """Widens the integers if each operator's narrow result is the wide one wrapped around. Else it returns None."""
     is_exact = all(
         node.op_type in (*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, "Constant") for node in nodes_in(model.graph)
     )
@@ -104,6 +104,6 @@ def _is_read_in_full(node: NodeProto, opset: int) -> bool:
 
 @functools.cache
 def _names_today(op_type: str) -> set[str]:
-    """Where an attribute has become an input, onnx.reference has both forms."""
+    """Returns the attributes of an operator that onnx.reference reads. Where one has become an input, it has both."""
     schema = onnx.defs.get_schema(op_type)
     return {*schema.attributes, *(each.name.lower() for each in schema.inputs), *{"Pad": ["value"]}.get(op_type, [])}

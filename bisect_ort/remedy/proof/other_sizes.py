@@ -1,4 +1,4 @@
-"""The sizes that a changed place is tried at beside its real ones. Its attributes say which sizes can matter."""
+"""Makes the probes that have other sizes than the real values. A node's attributes say which sizes can matter."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ Axis = tuple[str, int]  # of the value with that name
 
 
 def other_sizes(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
-    """Each size that the graph does not fix is made odd, even, one, zero, and what the attributes call for.
+    """Yields probes in which each dynamic size is odd, even, one, zero, and what the attributes call for.
 
     Equal sizes are likely tied, so they change together. Each also changes alone, since it may be broadcast. Not so for
     an operator that is not ONNX's own: its kernel may take sizes that do not fit, and nothing else could say so.
@@ -43,7 +43,7 @@ def other_sizes(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Prob
     is_onnx, scatters = all(is_op(node, node.op_type) for node in nodes), any(is_op(n, *_SCATTERS) for n in nodes)
     for size, axes in free.items():
         is_batch = all(axis == 0 and len(real[name].shape or ()) > 2 for name, axis in axes)
-        sizes = [size - 1, size + 1, 1, 0, *(() if is_batch else _telling_sizes(nodes, facts, size))]
+        sizes = [size - 1, size + 1, 1, 0, *(() if is_batch else _edge_sizes(nodes, facts, size))]
         candidates = [(axes, other) for other in dict.fromkeys(sizes) if 0 <= other != size]
         if is_onnx and len(axes) > 1:
             candidates += [([axis], other) for axis in axes for other in (1, size + 1) if other != size]
@@ -54,7 +54,7 @@ def other_sizes(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Prob
 
 
 def dimension_of(axis: Axis, facts: Facts) -> Dimension:
-    """The size if the graph fixes it, and else its name if it has one."""
+    """Returns the size of an axis if the graph fixes it, and else its name if it has one."""
     known = shape_of(facts.types[axis[0]]) if axis[0] in facts.types else None
     return known[axis[1]] if known and axis[1] < len(known) else None
 
@@ -64,8 +64,8 @@ def _breaks_a_tie(changed: Sequence[Axis], equal: Sequence[Axis], facts: Facts) 
     return any(dimension_of(axis, facts) in names for axis in equal if axis not in changed)
 
 
-def _telling_sizes(nodes: Sequence[NodeProto], facts: Facts, size: int) -> Iterator[int]:
-    """Sizes with every remainder of each stride and kernel, and those at and just past each length."""
+def _edge_sizes(nodes: Sequence[NodeProto], facts: Facts, size: int) -> Iterator[int]:
+    """Yields sizes with every remainder of each stride and kernel, and those at and just past each length."""
     for node in nodes:
         spans = _spans_of(node, facts)
         for period in sorted({*spans, *_periods_of(node, facts)}):
@@ -78,7 +78,7 @@ def _telling_sizes(nodes: Sequence[NodeProto], facts: Facts, size: int) -> Itera
 
 
 def lengths_not_passed(place: ChangedPlace, probes: Sequence[Probe], facts: Facts) -> dict[str, int]:
-    """The attributes that are lengths which a size of the place could pass, and which no probe was large enough for."""
+    """Returns the length attributes, such as a window, that a dynamic size could exceed and that no probe did."""
     shapes = [(name, feed.shape or ()) for probe in probes for name, feed in probe.feeds.items()]
     free = [
         size
@@ -95,7 +95,7 @@ def _lengths_of(node: NodeProto) -> dict[str, int]:
 
 
 def _spans_of(node: NodeProto, facts: Facts) -> list[int]:
-    """How far a kernel reaches along each axis."""
+    """Returns how far a node's kernel reaches along each axis."""
     weight = node.input[_WEIGHT.get(node.op_type, len(node.input)) :][:1]
     shape = shape_of(facts.types[weight[0]]) if weight and weight[0] in facts.types else None
     kernel = attribute_of(node, "kernel_shape", [size for size in (shape or [])[2:] if isinstance(size, int)])

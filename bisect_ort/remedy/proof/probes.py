@@ -1,4 +1,4 @@
-"""The values that a changed place is tried on beside its real ones."""
+"""Makes the probes that have the real sizes and other values: both signs, zeros, huge values, infinities and NaN."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Probe:
 
     @property
     def key(self) -> tuple[str, ...]:
-        """Equal for probes with the same values."""
+        """A key that is equal for probes with the same values."""
         return tuple(feed.digest for feed in self.feeds.values())
 
     @property
@@ -65,7 +65,7 @@ class Probe:
 
 
 def works_element_by_element(nodes: Sequence[NodeProto]) -> bool:
-    """If not, the nodes add up many elements, in an order that ONNX leaves open."""
+    """Whether none of the nodes adds up many elements. ONNX leaves the order of such a sum open."""
     apart = (*POINTWISE, *BROADCASTING, *SELECTING, *SEARCHES, "Shape", "Size", "Constant")
     return all(
         node.op_type in apart and (node.op_type not in ("Sum", "Mean") or node.input[2:] == []) for node in nodes
@@ -73,7 +73,7 @@ def works_element_by_element(nodes: Sequence[NodeProto]) -> bool:
 
 
 def data_inputs(place: ChangedPlace, real: Feeds, facts: Facts) -> list[str]:
-    """The inputs that may hold anything: no sizes, indices or scales, and nothing that is always the same."""
+    """Returns the inputs that may hold any values. Sizes, indices, scales and constants may not."""
     settings = {name for node in place.old.nodes for name in _settings_of(node, real)}
     return [
         name
@@ -84,6 +84,7 @@ def data_inputs(place: ChangedPlace, real: Feeds, facts: Facts) -> list[str]:
 
 
 def _settings_of(node: NodeProto, real: Feeds) -> Iterator[str]:
+    """Yields the inputs of a node that are defined only for some values."""
     if bodies_of(node):  # it might never end
         yield from reads_of(node)
     is_onnx = is_op(node, node.op_type) and onnx.defs.has(node.op_type)
@@ -99,7 +100,7 @@ def _settings_of(node: NodeProto, real: Feeds) -> Iterator[str]:
 
 
 def within_definition(place: ChangedPlace, real: Feeds) -> Feeds:
-    """The real values, with ones for those on which the old nodes mean nothing, such as NaN in a MaxPool."""
+    """Returns the real values, with ones for those that the old nodes do not define, such as NaN in a MaxPool."""
     nodes, result = place.old.nodes, dict(real)
     needs_finite = any(
         node.op_type in _ONLY_FOR_FINITE or is_quantizing(node) or _casts_to_integers(node) for node in nodes
@@ -113,8 +114,8 @@ def within_definition(place: ChangedPlace, real: Feeds) -> Feeds:
     return result
 
 
-def hostile_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
-    """Values at the real sizes that models seldom see, each as far as ONNX defines a result for it."""
+def extreme_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[Probe]:
+    """Yields probes with values that models seldom see, as far as ONNX defines a result for them."""
     names, nodes = data_inputs(place, real, facts), [node for node in place.old.nodes if not is_constant(node)]
     floats = [name for name in names if is_float(np.dtype(real[name].dtype))]
     random = np.random.default_rng(0)
@@ -186,7 +187,7 @@ def _within(dtype: np.dtype[Any], numbers: Array) -> Array:
 def _huge(
     dtype: np.dtype[Any], random: np.random.Generator, signs: Sequence[int], *, is_squared: bool, is_reduced: bool
 ) -> Array:
-    """Near the end of the type, or of what the kernels of the old nodes can add up.
+    """Returns values near the end of the type, or of what the kernels of the old nodes can add up.
 
     They add float16 in float32, but other floats in their own type. A reduction adds integers in float64.
     """

@@ -1,4 +1,4 @@
-"""The order of a proof: each changed place on its real values, on hostile ones, at other sizes, and on the target."""
+"""Runs a proof: each changed place on its real values, on extreme ones, at other sizes, and on the target."""
 
 import itertools
 import logging
@@ -9,12 +9,12 @@ from bisect_ort.facts.fix import NotShown, Proof, TargetProof
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.proof.attention_probes import decoding_steps, hidden_rows
-from bisect_ort.remedy.proof.bench import Bench, NotProvedError
+from bisect_ort.remedy.proof.bench import NotProvedError, PlaceComparison
 from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
 from bisect_ort.remedy.proof.likeness import kind_of
-from bisect_ort.remedy.proof.on_target import Exercise, OnTarget
+from bisect_ort.remedy.proof.on_target import OnTarget, ProbedPlace
 from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes
-from bisect_ort.remedy.proof.probes import Probe, hostile_values, within_definition
+from bisect_ort.remedy.proof.probes import Probe, extreme_values, within_definition
 from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.harness import Harness
@@ -35,11 +35,11 @@ def prove(
     further_inputs: Iterable[Feeds] = (),
     on_target: OnTarget | None = None,
 ) -> Proof:
-    """Raises `NotProvedError` unless the flattened model `after` computes the same wherever it differs from `before`.
+    """Proves that the flattened model `after` computes the same wherever it differs from `before`.
 
-    `resized` has inputs of the whole model in other sizes. They show which shapes can reach a place, whatever the guard
-    of a rewrite believed. `further_inputs` are made only if the model's own do not reach every place.
-    The target is asked last, and only with `on_target`.
+    It raises `NotProvedError` otherwise. `resized` has inputs of the whole model in other sizes. They show which shapes
+    can reach a place, whatever the guard of a rewrite believed. `further_inputs` are made only if the model's own do
+    not reach every place. The target is asked last, and only with `on_target`.
     """
     prover = _Prover(harness, before, seconds or harness.rules.reference_seconds)
     try:
@@ -55,9 +55,9 @@ class _Prover:
 
     def __init__(self, harness: Harness, before: Workpiece, seconds: float) -> None:
         self._harness, self._before, self._seconds = harness, before, seconds
-        self._benches: dict[ChangedPlace, list[Bench]] = {}
+        self._comparisons: dict[ChangedPlace, list[PlaceComparison]] = {}
         self._probed_kinds: set[Hashable] = set()
-        self._probed: list[tuple[ChangedPlace, Bench, Probe]] = []  # one of each kind, with its real values
+        self._probed: list[tuple[ChangedPlace, PlaceComparison, Probe]] = []  # one of each kind, with its real values
         self._resized: dict[ChangedPlace, list[Probe]] = {}
 
     def off_target(
@@ -89,7 +89,7 @@ class _Prover:
         return proof
 
     def _unproved(self, places: Sequence[ChangedPlace]) -> list[ChangedPlace]:
-        return [place for place in places if place not in self._benches]
+        return [place for place in places if place not in self._comparisons]
 
     def _on_inputs(self, places: Sequence[ChangedPlace], feeds: Feeds) -> None:
         for place, real in self._reached(places, feeds):
@@ -98,31 +98,31 @@ class _Prover:
     def _on_made_up_values(self, place: ChangedPlace) -> None:
         if (values := made_up_values(place, self._before.facts)) is not None:
             self._probe_around(place, Probe("made-up values", values))
-        if place not in self._benches:
+        if place not in self._comparisons:
             raise NotProvedError(f"there is no proof, since nothing here can evaluate {self._name_of(place)}")
 
     def _on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
         whole = self._before.case.with_runs([inputs.feeds])
         for place, real in self._reached(places, inputs.feeds):
             if self._is_new_kind(place, real, is_resized=True):
-                bench, probe = self._benches[place][0], Probe(inputs.description, real, True, whole)
-                bench.compare([probe])
-                if bench.is_settled_on(probe):
+                comparison, probe = self._comparisons[place][0], Probe(inputs.description, real, True, whole)
+                comparison.compare([probe])
+                if comparison.is_settled_on(probe):
                     self._resized.setdefault(place, []).append(probe)
 
     def on(self, target: OnTarget) -> TargetProof:
         """Runs each place on the target. Its probes are made again, since keeping all of them could fill the memory."""
         proofs = []
-        for place, bench, start in self._probed:
+        for place, comparison, start in self._probed:
             own = self._probes_around(place, start.feeds, with_other_sizes=not target.has_fixed_sizes)
-            probes = itertools.chain(self._resized.pop(place, []), filter(bench.is_settled_on, own))
-            exercise = Exercise(place, self._name_of(place), self._before.facts, start, _affordable(probes))
-            too_long = lengths_not_passed(place, [start, *exercise.probes], self._before.facts)
+            probes = itertools.chain(self._resized.pop(place, []), filter(comparison.is_settled_on, own))
+            probed = ProbedPlace(place, self._name_of(place), self._before.facts, start, _affordable(probes))
+            too_long = lengths_not_passed(place, [start, *probed.probes], self._before.facts)
             gaps = [
-                NotShown(exercise.name, f"sizes past its {name} of {length:,}", _TOO_LARGE)
+                NotShown(probed.name, f"sizes past its {name} of {length:,}", _TOO_LARGE)
                 for name, length in too_long.items()
             ]
-            proofs += [target.run(exercise), TargetProof(not_shown=gaps)]
+            proofs += [target.run(probed), TargetProof(not_shown=gaps)]
         proof = TargetProof.of_all(proofs)
         _log.info(
             "Proof: the target runs the new nodes on %s, and %d were compared.",
@@ -134,11 +134,12 @@ class _Prover:
         return proof
 
     def _summary(self, places: int, unreached: int) -> Proof:
-        benches = [bench for own in self._benches.values() for bench in own]
-        evaluators = dict.fromkeys(filter(None, (bench.evaluated_by for bench in benches)))
-        return Proof(places, sum(bench.compared for bench in benches), list(evaluators), unreached)
+        comparisons = [comparison for own in self._comparisons.values() for comparison in own]
+        evaluators = dict.fromkeys(filter(None, (comparison.evaluated_by for comparison in comparisons)))
+        return Proof(places, sum(comparison.compared for comparison in comparisons), list(evaluators), unreached)
 
     def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
+        """Yields each place that these inputs of the model reach, with the values that it gets."""
         values = RealValues(feeds, self._harness.evaluators.by_trust, self._seconds)
         for place in places:
             self._harness.budget.require()
@@ -146,18 +147,21 @@ class _Prover:
                 yield place, within_definition(place, real)
 
     def _probe_around(self, place: ChangedPlace, start: Probe) -> None:
+        """Compares a place on `start`, and the first place of each kind also on the probes that are made from that."""
         facts = self._before.facts
-        bench = Bench(place, self._name_of(place), start.feeds, facts, self._harness.evaluators.by_trust, self._seconds)
-        if bench.evaluated_by is None:
+        comparison = PlaceComparison(
+            place, self._name_of(place), start.feeds, facts, self._harness.evaluators.by_trust, self._seconds
+        )
+        if comparison.evaluated_by is None:
             return
-        self._benches.setdefault(place, []).append(bench)
-        bench.compare([start])
+        self._comparisons.setdefault(place, []).append(comparison)
+        comparison.compare([start])
         if self._is_new_kind(place, start.feeds, is_resized=False):
-            bench.compare(self._probes_around(place, start.feeds))
-            self._probed.append((place, bench, start))
+            comparison.compare(self._probes_around(place, start.feeds))
+            self._probed.append((place, comparison, start))
 
     def _probes_around(self, place: ChangedPlace, real: Feeds, *, with_other_sizes: bool = True) -> Iterator[Probe]:
-        makers = [hostile_values, hidden_rows, *([decoding_steps, other_sizes] if with_other_sizes else [])]
+        makers = [extreme_values, hidden_rows, *([decoding_steps, other_sizes] if with_other_sizes else [])]
         return (probe for make in makers for probe in make(place, real, self._before.facts))
 
     def _is_new_kind(self, place: ChangedPlace, values: Feeds, *, is_resized: bool) -> bool:
@@ -172,7 +176,7 @@ class _Prover:
 
 
 def _affordable(probes: Iterable[Probe]) -> list[Probe]:
-    """The distinct probes, up to the bytes that one session should hold."""
+    """Returns the distinct probes, up to the bytes that one session should hold."""
     kept, room = dict[Hashable, Probe](), MOST_BYTES_ON_TARGET
     for probe in probes:
         if probe.key not in kept and probe.nbytes <= room:
