@@ -1,19 +1,36 @@
-"""The order of the work. The steps enter what they learn in the findings, and only the publisher writes."""
+"""The order of the work. Each step returns a value, and only this module keeps those and tells the publisher."""
 
-from bisect_ort.diagnose.diagnose import diagnose, diagnose_for_a_fix, with_evident_cause
-from bisect_ort.diagnose.placement.fallbacks import faults_and_fallbacks, note_placement
-from bisect_ort.examine.examine import Examination, examine
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
+from bisect_ort.diagnose.placement.survey import survey_despite
+from bisect_ort.errors import NothingTakenError, UnconfirmedError
+from bisect_ort.examine.examine import Examined, examine, examine_rest
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.findings import Findings
+from bisect_ort.examine.final_checks import check_despite_faults
+from bisect_ort.facts import limits
+from bisect_ort.facts.covered import InputSet
+from bisect_ort.facts.endings import Inconclusive, Passes
+from bisect_ort.facts.fault import Fallback, Fault, FirstFailure, NodeFault, Watcher
+from bisect_ort.facts.findings import Finding, Findings
+from bisect_ort.facts.fix import WorkaroundSearch
+from bisect_ort.facts.repro import Diagnosed, Repro
 from bisect_ort.facts.subject import Subject
-from bisect_ort.reduction.confirm import confirm
-from bisect_ort.reduction.locate import locate
-from bisect_ort.reduction.minimize import minimize, narrow
-from bisect_ort.remedy.full_precision import raise_precision
-from bisect_ort.remedy.pinning_nodes import pin_nodes
-from bisect_ort.remedy.repair import repair
-from bisect_ort.remedy.rest import cut_out
+from bisect_ort.facts.unfinished import Unfinished
+from bisect_ort.further_faults import cut_out
+from bisect_ort.kinds import steps_for
+from bisect_ort.kinds.fallback import fallbacks_in, hidden_fallbacks, with_causes
+from bisect_ort.reduction.minimize import narrow
+from bisect_ort.remedy.fix.by_moving import with_placements
+from bisect_ort.remedy.fix.drafts import FurtherFault, Stuck, Verified
+from bisect_ort.remedy.fix.search import FixSearch
+from bisect_ort.remedy.fix.start import find_fix, move_nodes
+from bisect_ort.remedy.full_precision import lowered_precision_as_cause, raise_precision
+from bisect_ort.remedy.pinning import pin_nodes
 from bisect_ort.remedy.split import split_model
 from bisect_ort.remedy.suggestion import suggest_fix
 from bisect_ort.remedy.workaround import change_settings
@@ -24,80 +41,336 @@ from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.harness import Harness
 
+log = logging.getLogger(__name__)
+
 SHARE_BEFORE_A_FIX = 1 / 3  # of what is left of the limits once a fault is located
+_FAILED_ONCE = "The rest of the model failed once, and not again, so there may be further faults."
 
 
 def run(harness: Harness, subject: Subject, expected: Expectation, options: Options, workspace: Workspace) -> Result:
-    """With `--original`, `expected` has that model, and its faults go through the same steps as any other."""
-    findings = Findings(subject)
-    publisher = Publisher(harness, findings, options, workspace)
-    with publisher.watching():
+    """Examines one model, and writes all that the options ask for into the workspace."""
+    return _Run(harness, subject, expected, options, workspace).in_order()
+
+
+class _Run:
+    def __init__(
+        self, harness: Harness, subject: Subject, expected: Expectation, options: Options, workspace: Workspace
+    ) -> None:
+        self._harness, self._subject, self._expected, self._options = harness, subject, expected, options
+        self._found = Findings(subject)
+        self._publisher = Publisher(harness, self._found, options, workspace)
+        self._watcher = Watcher(self._keep_first_failure, self._keep_best)
+        self._met_by_the_fix: list[FurtherFault] = []  # those that have no repro yet
+
+    # The order
+
+    def in_order(self) -> Result:
+        """Any trial can raise `BudgetSpentError`. The work then ends with what it has, and says what is left."""
+        with self._publisher.saving_on_error():
+            has_all_faults = self._find_faults()
+            if has_all_faults:
+                self._find_remedies()
+            self._list_what_a_limit_has_left()
+            if self._found.faults and self._options.split:
+                self._split(has_all_faults=has_all_faults)
+        return self._publisher.write_result()
+
+    def _find_faults(self) -> bool:
+        """Gives the first fault, or every fault, its repro and cause. Returns False if a limit has ended that."""
+        options = self._options
         try:
-            examination = examine(harness, subject, expected, findings)
-            with findings.searching():
-                for fault in faults_and_fallbacks(harness, examination, is_fallback_a_fault=options.no_cpu_fallback):
-                    fault = locate(harness, fault, findings.keep)
-                    if options.wants_fix and not (findings.faults or fault.conversion or fault.left):
-                        _fix_first(harness, examination, fault, options)
-                    fault = _pursue(harness, fault, findings, options)
-                    if not options.wants_every_place:
-                        break
-                    examination.go_on_with(cut_out(harness, fault, findings))
-                examination.finish_behind_faults(wants_every_fault=options.wants_every_fault)
-            if findings.faults:
-                if options.wants_fix and not findings.remedies.is_fix_settled:
-                    repair(harness, examination, findings.faults, options)
-                _pursue_faults_behind(harness, findings)
-                change_settings(harness, findings, options)
-                suggest_fix(harness, findings, options)
-                pin_nodes(harness, findings)
-                if options.diagnose:
-                    note_placement(harness, findings, findings.faults[0].inputs)
-            elif options.diagnose:
-                raise_precision(harness, findings)
+            with self._tolerating_a_further_fault_that_vanishes():
+                examined = self._examine()
+                if isinstance(first := examined.outcome, Fault):
+                    first = steps_for(self._harness, first).locate(first, self._keep_best)
+                    if options.wants_fix and isinstance(first, NodeFault):
+                        self._fix_early(first)
+                    diagnosed = self._report(first)
+                    if options.wants_every_place:
+                        self._find_further_faults(diagnosed)
+                if options.wants_every_place or not self._found.faults:
+                    self._find_fallbacks(examined)
+                self._check_despite_faults(examined.first_inputs)
         except BudgetSpentError:
-            phase = harness.progress.phase
-            if findings.under_way:
-                _pursue(harness, findings.under_way.stopped(), findings, options)
-            findings.stop(phase, options)
-        if findings.faults and options.split:
-            split_model(harness, findings)
-    return publisher.write_result()
+            self._stop_finding_faults()
+            return False
+        return True
 
+    def _find_remedies(self) -> None:
+        """Looks for a fix if there is none yet, and for the other ways to ship the model."""
+        found, options = self._found, self._options
+        with contextlib.suppress(BudgetSpentError):
+            if not found.faults:
+                self._explain_drift()
+                return
+            with self._left_at_a_limit(limits.WORKAROUND_NOT_BEGUN if options.diagnose else None):
+                if options.wants_fix and not (found.remedies.fix or found.remedies.no_fix):
+                    self._fix([each.diagnosed for each in found.faults])
+                self._report_faults_met_by_the_fix()
+            self._find_workaround()
+            self._suggest_fix()
+            self._pin_nodes()
+            if options.diagnose:
+                self._survey_placement(found.faults[0].fault.inputs)
 
-def _fix_first(harness: Harness, examination: Examination, fault: Fault, options: Options) -> None:
-    """Repairs the model as soon as the nodes are known. If that fails, it is tried again with the full diagnosis."""
-    findings = examination.findings
-    try:
-        with harness.budget.within_share(SHARE_BEFORE_A_FIX):
-            fault = diagnose_for_a_fix(harness, narrow(harness, fault, findings.keep))
-    except BudgetSpentError:
-        fault = findings.under_way or fault
-    repair(harness, examination, [fault], options)
-    if not (findings.remedies.fix or fault.oracle.is_costly):
-        findings.remedies.no_fix, findings.behind = None, []
+    # Faults
 
+    def _examine(self) -> Examined:
+        examined = examine(self._harness, self._subject, self._expected, self._watcher)
+        self._found.left_undone += examined.unfinished
+        if isinstance(examined.outcome, Passes | Inconclusive):
+            self._found.ending = examined.outcome
+        return examined
 
-def _pursue_faults_behind(harness: Harness, findings: Findings) -> None:
-    """Gives the faults that a repair has met their repros. Some then prove to be other places of a known one."""
-    while findings.behind:
-        fault = findings.behind[0][1]
-        fault = fault if findings.number_of(fault) else minimize(harness, fault)
-        if findings.number_of(fault):
-            findings.add_places(fault)
-        elif (fault := confirm(harness, fault)).repro:
-            diagnose(harness, findings.add(with_evident_cause(fault)), findings.update)
-        findings.take_from_behind(fault)
+    def _report(self, fault: Fault) -> Diagnosed:
+        """Takes a located fault to its repro and its cause, unless only its place is of interest."""
+        found, steps = self._found, steps_for(self._harness, fault)
+        if self._options.diagnose and not (found.faults or fault.search.is_stopped):
+            self._harness.hints.expect_newer_releases()
+        if not found.number_of(fault):
+            fault = steps.minimize(fault, self._keep_best)
+        if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):
+            return self._keep_place(fault)
+        self._keep_fault(*steps.confirm(fault, self._keep_best))
+        self._diagnose_latest()
+        return found.faults[-1].diagnosed
 
+    def _keep_fault(self, fault: Fault, repro: Repro | None) -> None:
+        found, cause = self._found, steps_for(self._harness, fault).evident_cause(fault, repro)
+        found.faults.append(Finding(fault, fault.places_in(self._subject), repro, cause))
+        found.culprits, found.under_way = found.culprits | fault.culprits, None
+        self._publisher.write_repro()
 
-def _pursue(harness: Harness, fault: Fault, findings: Findings, options: Options) -> Fault:
-    """Takes a located fault to its repro and its cause, unless only its place is of interest."""
-    if options.diagnose and not (findings.faults or fault.is_stopped):
-        harness.hints.expect_newer_releases()
-    if not findings.number_of(fault):
-        fault = minimize(harness, fault, findings.keep)
-    if findings.number_of(fault) or (findings.faults and not options.wants_every_fault):
-        findings.add_places(fault)
-        return fault
-    fault = findings.add(with_evident_cause(confirm(harness, fault, findings.keep)))
-    return diagnose(harness, fault, findings.update) if options.diagnose and not fault.is_stopped else fault
+    def _diagnose_latest(self) -> None:
+        found, latest = self._found, self._found.faults[-1]
+        steps = steps_for(self._harness, latest.fault)
+        if not (self._options.diagnose and steps.needs_diagnosis):
+            return
+        if latest.fault.search.is_stopped:
+            found.left_undone.append(limits.DIAGNOSIS)
+        elif latest.repro:
+            with self._left_at_a_limit(limits.DIAGNOSIS):
+                for cause in steps.diagnose(latest.fault, latest.repro):
+                    found.faults[-1] = replace(latest, cause=cause)
+
+    def _keep_place(self, fault: Fault) -> Diagnosed:
+        """Keeps only where a fault is: it repeats an earlier one, whose cause it shares, or only `--split` needs it."""
+        found = self._found
+        number = found.number_of(fault)
+        log.info("It gets no repro, since %s.", f"it repeats fault {number}" if number else "only --split needs it")
+        found.add_places(fault)
+        found.under_way = None
+        self._publisher.discard_best_so_far()
+        return Finding(fault, (), cause=found.faults[number - 1].cause if number else None).diagnosed
+
+    def _find_further_faults(self, latest: Diagnosed) -> None:
+        """`--all`: takes each fault out of the model, and examines what is left, until that has no fault."""
+        harness, found = self._harness, self._found
+        while True:
+            for other in steps_for(harness, latest.fault).found_with(latest.fault):
+                self._locate_and_report(other)
+            rest = cut_out(harness, self._subject, latest)
+            found.add_places(latest.fault, rest.other_places)
+            found.culprits |= rest.other_culprits
+            found.left_undone += rest.unfinished
+            if rest.case is None:
+                return
+            examined = examine_rest(harness, rest.subject, rest.case, latest.fault.inputs, self._watcher)
+            found.left_undone += examined.unfinished
+            if not isinstance(examined.outcome, Fault):
+                return
+            latest = self._locate_and_report(examined.outcome)
+
+    def _locate_and_report(self, fault: Fault) -> Diagnosed:
+        return self._report(steps_for(self._harness, fault).locate(fault, self._keep_best))
+
+    def _find_fallbacks(self, examined: Examined) -> None:
+        """Finds the nodes that are left to the CPU provider. With `--no-cpu-fallback`, each cause is a fault."""
+        found, are_faults = self._found, self._options.no_cpu_fallback
+        self._survey_placement(examined.first_inputs)
+        has_faults = are_faults and found.placement and found.placement.left_to_cpu
+        if isinstance(examined.outcome, NothingTakenError) and not has_faults:
+            raise with_causes(examined.outcome, self._subject, found.placement)
+        if are_faults and found.placement:
+            for fault in fallbacks_in(self._harness, self._subject, examined.first_inputs, found.placement):
+                self._keep_first_failure(FirstFailure(fault.failure))
+                self._locate_and_report(fault)
+                if not self._options.wants_every_place:
+                    break
+        elif are_faults and found.faults:
+            found.left_undone.append(hidden_fallbacks(self._subject))
+
+    def _survey_placement(self, inputs: InputSet) -> None:
+        found, faults = self._found, [each.fault for each in self._found.faults]
+        found.placement = found.placement or survey_despite(self._harness, self._subject, inputs, faults)
+
+    def _check_despite_faults(self, inputs: InputSet) -> None:
+        """Makes the checks that come at the end of an examination, if a fault has ended it before them."""
+        found, faults = self._found, [each.fault for each in self._found.faults]
+        if faults and not (found.ending or self._expected.original):
+            found.left_undone += check_despite_faults(
+                self._harness, self._subject, inputs, faults, wants_every_fault=self._options.wants_every_fault
+            )
+
+    @contextlib.contextmanager
+    def _tolerating_a_further_fault_that_vanishes(self) -> Iterator[None]:
+        """Ends only the search for faults if one after the first cannot be made to show again."""
+        try:
+            yield
+        except UnconfirmedError:
+            if not self._found.faults:
+                raise
+            self._found.under_way = None
+            self._found.left_undone.append(Unfinished("further_faults", _FAILED_ONCE))
+
+    def _keep_first_failure(self, first: FirstFailure | None) -> None:
+        self._found.first_failure = first
+        if first:
+            self._publisher.announce(first.failure)
+
+    def _keep_best(self, fault: Fault) -> None:
+        self._found.under_way = fault
+        self._publisher.save_best_so_far(fault)
+
+    # The fix
+
+    def _fix_early(self, fault: Fault) -> None:
+        """Repairs the model as soon as the nodes are known, since the user is waiting for that and not for the repro.
+
+        If there is no fix, the search is made again with the full diagnosis, unless each failure is costly.
+        """
+        harness = self._harness
+        try:
+            with harness.budget.within_share(SHARE_BEFORE_A_FIX):
+                diagnosed = diagnose_for_a_fix(harness, narrow(harness, fault, self._keep_best))
+        except BudgetSpentError:
+            diagnosed = Finding(self._found.under_way or fault, ()).diagnosed
+        self._fix([diagnosed], is_last_try=diagnosed.fault.oracle.is_costly)
+
+    def _fix(self, known: Sequence[Diagnosed], *, is_last_try: bool = True) -> None:
+        """Searches for a fix. With `--no-cpu-fallback`, one with fewer nodes on the CPU provider then replaces it."""
+        harness, options, first = self._harness, self._options, known[0].fault
+        search = FixSearch(harness, self._subject, known)
+        try:
+            outcome = find_fix(harness, search, may_fix_shapes=options.fix_for_shapes)
+            if isinstance(outcome, Verified) or is_last_try:
+                self._keep_fix(outcome, first)
+            if isinstance(outcome, Verified) and options.no_cpu_fallback and not isinstance(first, Fallback):
+                with self._left_at_a_limit(limits.MOVES):
+                    if isinstance(moved := move_nodes(harness, search, outcome), Verified):
+                        self._keep_fix(moved, first)
+        except BudgetSpentError:
+            met = enumerate(search.faults[len(known) :], start=len(known) + 1)
+            self._met_by_the_fix = [FurtherFault(number, each.fault) for number, each in met]
+            raise
+
+    def _keep_fix(self, outcome: Verified | Stuck, first: Fault) -> None:
+        found = self._found
+        self._met_by_the_fix = list(outcome.draft.further_faults)
+        self._keep_remedy(conversion=outcome.draft.conversion)
+        if isinstance(outcome, Stuck):
+            self._keep_remedy(no_fix=outcome.no_fix)
+            return
+        if self._options.no_cpu_fallback:
+            outcome = with_placements(self._harness, outcome, first, found.placement)
+        self._keep_remedy(fix=outcome.fix)
+        self._publisher.move_in(outcome.folder)
+
+    def _report_faults_met_by_the_fix(self) -> None:
+        """Gives those their repros. Some then prove to be other places of an earlier fault, and take its number."""
+        found, numbers = self._found, dict[int, int]()
+        while self._met_by_the_fix:
+            further, repro = self._met_by_the_fix[0], None
+            fault, steps = further.fault, steps_for(self._harness, further.fault)
+            if not found.number_of(fault):
+                fault = steps.minimize(fault)
+            if found.number_of(fault):
+                found.add_places(fault)
+            else:
+                fault, repro = steps.confirm(fault)
+            del self._met_by_the_fix[0]
+            if repro:
+                self._keep_fault(fault, repro)
+                self._diagnose_latest()
+            numbers.setdefault(further.number, found.number_of(fault) or 1)
+        found.remedies = found.remedies.with_fault_numbers(numbers)
+
+    # The other remedies
+
+    def _find_workaround(self) -> None:
+        with self._left_at_a_limit(limits.WORKAROUND):
+            suggests_all = not self._options.wants_every_fault
+            self._keep_workaround(change_settings(self._harness, self._found.own_faults, suggests_all=suggests_all))
+
+    def _suggest_fix(self) -> None:
+        found, options = self._found, self._options
+        if not (found.remedies.fix or options.fix_for_shapes):
+            with self._left_at_a_limit(limits.SUGGESTION):
+                suggested = suggest_fix(self._harness, found.faults[0].diagnosed, has_tried_fix=options.fix)
+            self._keep_remedy(suggested_fix=suggested)
+
+    def _pin_nodes(self) -> None:
+        if not self._found.remedies.workaround:
+            with self._left_at_a_limit(limits.WORKAROUND):
+                self._keep_workaround(pin_nodes(self._harness, self._subject, self._found.own_faults))
+
+    def _explain_drift(self) -> None:
+        """Names the provider's lower precision as the cause of a passing model's drift, and tries to raise it."""
+        passes = self._found.ending
+        if not (self._options.diagnose and isinstance(passes, Passes) and passes.mismatch):
+            return
+        if diagnosis := lowered_precision_as_cause(self._subject, passes):
+            self._found.ending = replace(passes, diagnosis=diagnosis)
+            with self._left_at_a_limit(limits.WORKAROUND):
+                self._keep_workaround(raise_precision(self._harness, self._subject, passes.mismatch))
+
+    def _split(self, *, has_all_faults: bool) -> None:
+        """Makes stages for the faults that are known. This is finished even past a limit."""
+        harness, found = self._harness, self._found
+        harness.progress.begin("split")
+        with harness.budget.suspended():
+            first = found.faults[0].fault
+            split, folder = split_model(harness, self._subject, first, found.culprits, are_all_known=has_all_faults)
+        self._keep_remedy(split=split)
+        if folder:
+            self._publisher.move_in(folder)
+
+    def _keep_workaround(self, search: WorkaroundSearch) -> None:
+        experiments = (*self._found.remedies.experiments, *search.experiments)
+        self._keep_remedy(workaround=search.workaround, experiments=experiments)
+        self._found.notes += search.notes
+
+    def _keep_remedy(self, **fields: Any) -> None:
+        self._found.remedies = replace(self._found.remedies, **fields)
+
+    # Limits
+
+    @contextlib.contextmanager
+    def _left_at_a_limit(self, work: Unfinished | None) -> Iterator[None]:
+        """Lists `work` as unfinished if a limit ends the block."""
+        try:
+            yield
+        except BudgetSpentError:
+            self._found.left_undone += filter(None, [work])
+            raise
+
+    def _stop_finding_faults(self) -> None:
+        """Confirms the fault that was under way as it is, and says what the search has not got to."""
+        found, options = self._found, self._options
+        if found.under_way:
+            self._report(found.under_way.stopped())
+        if found.faults:
+            found.left_undone += [limits.FURTHER_FAULTS] if options.wants_every_place else []
+        elif found.ending:
+            found.left_undone.append(limits.placement(blocks_a_pass=options.no_cpu_fallback))
+        else:
+            found.ending = limits.examination(found.first_failure)
+
+    def _list_what_a_limit_has_left(self) -> None:
+        """Lists the work of `--fix` that has not come to an end, which only a limit can cause."""
+        found = self._found
+        if self._met_by_the_fix:
+            found.left_undone.append(limits.repros(len(self._met_by_the_fix)))
+        if found.faults and self._options.wants_fix and not (found.remedies.fix or found.remedies.no_fix):
+            self._keep_remedy(no_fix=limits.NO_FIX)
+            found.left_undone.append(limits.FIX)

@@ -10,10 +10,12 @@ from onnx.reference import ReferenceEvaluator
 
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.inputs.gather import Inputs
+from bisect_ort.kinds import steps_for
 from bisect_ort.prepare import rules_for
 from bisect_ort.progress import Listener
 from bisect_ort.report.workspace import Workspace
@@ -217,15 +219,20 @@ def failing_on(*operators, unless=lambda trial: False):
     return lambda case, trial: error() if set(operators) <= set(case.operators) and not unless(trial) else None
 
 
-def examination_of(model, runner, reference=None, expected=None, **settings):
-    """The trials, and an examination that has not begun."""
+def examined(model, runner, reference=None, expected=None, **settings):
+    """The harness, and what `examine` makes of the model."""
     case = case_of(model)
     harness = harness_for(runner, case, reference=reference, **settings)
     Path("out/.scratch").mkdir(parents=True, exist_ok=True)
-    return harness, examine(harness, subject_of(case), expected or Expectation())
+    return harness, examine(harness, subject_of(case), expected or Expectation()).outcome
 
 
 def first_fault(model, runner, **settings):
-    """The trials, and the first fault as `examine` gives it."""
-    harness, examination = examination_of(model, runner, **settings)
-    return harness, next(iter(examination))
+    """The harness, and the first fault as `examine` gives it."""
+    harness, fault = examined(model, runner, **settings)
+    assert isinstance(fault, Fault)
+    return harness, fault
+
+
+def locate(harness, fault, *keep):
+    return steps_for(harness, fault).locate(fault, *keep)

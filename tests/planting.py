@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.endings import Passes
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.unfinished import blocking
 from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Feed
@@ -119,10 +120,9 @@ def verdict_on(case, edit=lambda case: case):
     harness = Harness(backends, rules_for(case, Options(tries=1), 2**40), Journal(), Listener())
     with tempfile.TemporaryDirectory() as scratch:
         subject = replace(subject_of(case), target=Target(CPU), scratch=Path(scratch))
-        examination = examine(harness, subject, Expectation())
-        if next(iter(examination), None):
-            return "fault"
-    ending = examination.findings.ending
+        ending = examine(harness, subject, Expectation()).outcome
+    if isinstance(ending, Fault):
+        return "fault"
     return "inconclusive" if not isinstance(ending, Passes) or blocking(ending.unfinished) else "passes"
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from bisect_ort import BadInputError
 from bisect_ort.cli.terminal import PlainLines
+from bisect_ort.errors import UnconfirmedError
 from bisect_ort.trials.journal import Journal
 from helpers import report_in, repro_model
 from in_memory import (
@@ -130,3 +131,34 @@ def test_a_limit_at_any_trial_is_said_and_never_gives_a_pass(kind, settings):
         assert result.status in ("reduced", "inconclusive")
         assert "A limit" in result.summary
         assert "No setting that was tried" not in result.summary or "workaround" in report_in()["phases"]
+
+
+def test_a_limit_before_any_fault_is_inconclusive():
+    result = run_in_memory(EIGHT_NODES, MemoryRunner(), max_trials=1)
+    assert (result.status, [each.is_at_a_limit for each in result.unfinished]) == ("inconclusive", [True])
+
+
+def test_a_limit_after_a_fault_says_what_was_asked_for_and_not_done():
+    result = run_in_memory(EIGHT_NODES, MemoryRunner(failing_on("Cosh")), all=True, fix=True, max_trials=3)
+    assert [each.work for each in result.unfinished if each.is_at_a_limit] == [
+        "repro",
+        "diagnosis",
+        "further_faults",
+        "fix",
+    ]
+    assert "limit" in report_in()["no_fix"]["reason"]
+
+
+@pytest.mark.parametrize("earlier_fault", [[], ["Cosh"]])
+def test_only_a_first_fault_that_does_not_show_again_ends_the_run(earlier_fault):
+    def behave(case, trial):
+        if trial.fresh and case.operators == ["Neg", "Sin", "Atan"]:
+            raise UnconfirmedError
+        return error() if "Cosh" in case.operators else None
+
+    model = chain("Neg", "Sin", "Atan", *earlier_fault)
+    if earlier_fault:
+        assert "failed once" in run_in_memory(model, MemoryRunner(behave), all=True).unfinished[0].text
+    else:
+        with pytest.raises(UnconfirmedError):
+            run_in_memory(model, MemoryRunner(behave), all=True)

@@ -4,6 +4,7 @@ from bisect_ort.diagnose.lost_precision import WITH_FLOAT_OPERANDS
 from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import LARGEST_HALF
+from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.failure.compare import Undefined
 from bisect_ort.graph.walk import all_nodes, opsets_of
@@ -40,14 +41,14 @@ _OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
 }
 
 
-def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
+def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
     blame, sentence = (
-        _with_the_user(evidence, fault)
+        _with_the_user(evidence, fault, repro)
         or _in_an_open_result(fault)
-        or _in_the_precision(evidence, fault)
-        or _outside_the_provider(evidence, fault)
-        or _in_a_setting(evidence, fault)
-        or _in_the_provider(evidence, fault)
+        or _in_the_precision(evidence, fault, repro)
+        or _outside_the_provider(evidence, fault, repro)
+        or _in_a_setting(evidence, repro)
+        or _in_the_provider(evidence, fault, repro)
     )
     return Diagnosis(
         blame=blame,
@@ -58,53 +59,51 @@ def conclude(fault: Fault, evidence: Evidence) -> Diagnosis:
         placed_nodes={provider: nodes[:_MOST_NODES_NAMED] for provider, nodes in evidence.log.nodes.items()},
         experiments=list(evidence.experiments),
         each_optimizer_cures=evidence.each_optimizer_cures,
-        report_to=_addressee(blame, evidence, fault),
+        report_to=_addressee(blame, evidence, fault, repro),
     )
 
 
-def _writer(fault: Fault) -> str:
+def _writer(fault: Fault, repro: Repro) -> str:
     tool = "the exporter or converter that wrote the model"
-    producer = fault.subject.producer if fault.confirmed.names is None else None
+    producer = fault.subject.producer if repro.names is None else None
     return f"{tool} (which names {producer} as its producer)" if producer else tool
 
 
-def _addressee(blame: Blame, evidence: Evidence, fault: Fault) -> str | None:
+def _addressee(blame: Blame, evidence: Evidence, fault: Fault, repro: Repro) -> str | None:
     """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
     if blame == "model":
-        return _writer(fault)
+        return _writer(fault, repro)
     if blame == "reference" and _is_judged_by_onnx(fault):
         return "ONNX, which makes onnx.reference"
     if blame == "precision" and (
         fault.is_drift or evidence.leaves_float16 or evidence.long_sum or not evidence.computes_in
     ):
         return None
-    is_rightly_refused = fault.confirmed.failure.kind == "error" and not evidence.onnx_reference_runs
-    lacks_an_operator = blame == "unknown" and is_unregistered_operator(fault.confirmed.failure)
+    is_rightly_refused = repro.failure.kind == "error" and not evidence.onnx_reference_runs
+    lacks_an_operator = blame == "unknown" and is_unregistered_operator(repro.failure)
     if blame == "version" or lacks_an_operator or (blame in ("settings", "inputs") and is_rightly_refused):
         return None
     return ONNX_RUNTIME
 
 
-def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
+def _with_the_user(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
     release = fault.subject.environment.onnxruntime
     if version := evidence.unsupported_version:
-        model = fault.confirmed.case.model
+        model = repro.case.model
         newer = release_that_loads(opsets_of(model).get("", 0), model.ir_version, release)
         return "version", (
             f"No node is at fault: ONNX Runtime {release} does not take {version}, even in a known-good model. "
             f"{newer + ' ' if newer else ''}Use a runtime that does, or export the model for a version that this takes."
         )
     if newer := evidence.newer_release_that_runs:
-        operators = _name_operators(fault.confirmed.case.operators)
+        operators = _name_operators(repro.case.operators)
         return "version", (
             f"The runtime is too old for the model: ONNX Runtime {release} lacks {operators} in this form, "
             f"and the CPU provider of {newer} runs the repro."
         )
     if cure := evidence.harmful_settings:
         return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."
-    if is_unregistered_operator(fault.confirmed.failure) and any(
-        node.domain for node in all_nodes(fault.confirmed.case.model)
-    ):
+    if is_unregistered_operator(repro.failure) and any(node.domain for node in all_nodes(repro.case.model)):
         return "unknown", (
             "This runtime does not know an operator of the model. If it comes from a library, give that with "
             "--custom-ops; if it is one of ONNX Runtime's own, it needs another release or build."
@@ -120,22 +119,22 @@ def _with_the_user(evidence: Evidence, fault: Fault) -> Conclusion | None:
     if reasons:
         return (
             "model",
-            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(fault)}; report it there.",
+            f"The model is invalid: {'; '.join(reasons)}. The fault is in {_writer(fault, repro)}; report it there.",
         )
     return None
 
 
 def _in_an_open_result(fault: Fault) -> Conclusion | None:
-    if not (fault.mismatch and fault.mismatch.undefined):
+    if not fault.open_result:
         return None
-    blame, what, advice = _OPEN_RESULTS[fault.mismatch.undefined]
+    blame, what, advice = _OPEN_RESULTS[fault.open_result]
     return blame, f"No kernel is at fault: {what}, and that reaches an output of the model. {advice}"
 
 
-def _in_the_precision(evidence: Evidence, fault: Fault) -> Conclusion | None:
+def _in_the_precision(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
     if evidence.long_sum:
         return "precision", f"{evidence.long_sum} That is honest arithmetic, but the answer is of no use."
-    cure, facts = evidence.with_full_precision, fault.confirmed.oracle.target.facts
+    cure, facts = evidence.with_full_precision, repro.oracle.target.facts
     if cure == WITH_FLOAT_OPERANDS:
         return "precision", (
             "The optimizers make this product a MatMulNBits, which by default rounds its other operand to 8 bits. "
@@ -168,7 +167,7 @@ def _is_judged_by_onnx(fault: Fault) -> bool:
     return (fault.subject.environment.reference or "").startswith("onnx.reference")
 
 
-def _by_the_witnesses(evidence: Evidence, fault: Fault) -> Conclusion | None:
+def _by_the_witnesses(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
     """For a wrong result in which the reference has lost, or in which one evaluator's word stands against another's."""
     reference = fault.subject.environment.reference
     if evidence.has_reference_lost:
@@ -177,8 +176,8 @@ def _by_the_witnesses(evidence: Evidence, fault: Fault) -> Conclusion | None:
             f"It is the reference, {reference}, that seems to be wrong, and not the target. "
             f"The target's answer is borne out by {witnesses}."
         )
-    is_between_evaluators = _is_judged_by_onnx(fault) and fault.confirmed.oracle.target.provider == CPU
-    is_by_a_kernel = fault.mismatch and evidence.unoptimized is Verdict.SAME
+    is_between_evaluators = _is_judged_by_onnx(fault) and repro.oracle.target.provider == CPU
+    is_by_a_kernel = fault.measured and evidence.unoptimized is Verdict.SAME
     if is_between_evaluators and is_by_a_kernel and not evidence.witnesses_for("reference"):
         return "unknown", (
             "The CPU provider and onnx.reference disagree, and nothing else here could tell which is right. "
@@ -187,17 +186,17 @@ def _by_the_witnesses(evidence: Evidence, fault: Fault) -> Conclusion | None:
     return None
 
 
-def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None:
-    if size := fault.size_dependence:
+def _outside_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+    if size := fault.search.size_dependence:
         return "size", (
             f"The failure depends on size, not on one node: a slice of {counted(size.failing_nodes, 'node')} fails, "
             f"one of {size.passing_nodes:,} passes, and {size.evidence}."
         )
     if fault.is_drift:
         return "unknown", "This is drift: it breaks your tolerance, but no part is further off than rounding explains."
-    if conclusion := _by_the_witnesses(evidence, fault):
+    if conclusion := _by_the_witnesses(evidence, fault, repro):
         return conclusion
-    failure = fault.confirmed.reference_failure
+    failure = repro.reference_failure
     if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:
         return None
     too = f"{'onnx.reference' if _is_judged_by_onnx(fault) else 'The unoptimized CPU provider'} fails as well"
@@ -218,10 +217,10 @@ def _outside_the_provider(evidence: Evidence, fault: Fault) -> Conclusion | None
     if evidence.onnx_reference_runs:
         return "unknown", f"{too}, so the model or its inputs may be at fault. {though}"
     also = ", and other inputs do not help" if failure.stage == "run" else ""
-    return "model", f"{too}{also}, so the fault is probably in {_writer(fault)}; report it there."
+    return "model", f"{too}{also}, so the fault is probably in {_writer(fault, repro)}; report it there."
 
 
-def _in_a_setting(evidence: Evidence, fault: Fault) -> Conclusion | None:
+def _in_a_setting(evidence: Evidence, repro: Repro) -> Conclusion | None:
     names = list(evidence.optimizers)
     if len(names) > 1 and evidence.each_optimizer_cures:
         return "optimizer", (
@@ -237,7 +236,7 @@ def _in_a_setting(evidence: Evidence, fault: Fault) -> Conclusion | None:
     if evidence.without_vendor_kernels is Verdict.PASS:
         return "driver", "The fault is in the GPU driver's own kernels: the repro passes with metacommands disabled."
     if evidence.without_graph_fusion is Verdict.PASS:
-        title = fault.confirmed.oracle.target.facts.title
+        title = repro.oracle.target.facts.title
         return (
             "graph_compiler",
             f"The fault is in {title}'s graph compiler: the repro passes with graph fusion disabled.",
@@ -253,12 +252,12 @@ def _in_a_setting(evidence: Evidence, fault: Fault) -> Conclusion | None:
     return None
 
 
-def _in_the_provider(evidence: Evidence, fault: Fault) -> Conclusion:
-    provider, reference = fault.confirmed.oracle.target.provider, fault.subject.environment.reference
-    if is_lack_of_support(fault.confirmed.failure):
-        subject = _name_operators(fault.confirmed.case.operators)
+def _in_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion:
+    provider, reference = repro.oracle.target.provider, fault.subject.environment.reference
+    if is_lack_of_support(repro.failure):
+        subject = _name_operators(repro.case.operators)
         return "kernel", f"This runtime has no kernel for {subject} with these types, attributes or opset."
-    if fault.confirmed.reference_failure and is_lack_of_support(fault.confirmed.reference_failure):
+    if repro.reference_failure and is_lack_of_support(repro.reference_failure):
         return "unknown", f"The cause cannot be told: {reference} lacks what it takes to run the repro."
     if reference is None:
         return (
@@ -277,13 +276,13 @@ def _in_the_provider(evidence: Evidence, fault: Fault) -> Conclusion:
         )
     if evidence.unoptimized is not Verdict.SAME:
         return "unknown", "The cause cannot be told: with optimizations off, the repro fails in another way."
-    subject = _name_operators(fault.confirmed.case.operators)
+    subject = _name_operators(repro.case.operators)
     off = "optimizations off"
     if evidence.without_graph_fusion in (Verdict.SAME, Verdict.OTHER):
         off += " and with graph fusion off"
     because = f"the repro fails with {off}, and passes on {reference}"
-    if fault.confirmed.oracle.target.facts.compiles_graphs:
-        if fault.confirmed.failure.stage == "create":
+    if repro.oracle.target.facts.compiles_graphs:
+        if repro.failure.stage == "create":
             return (
                 "graph_compiler",
                 f"The fault is in the graph compiler of {provider}: at session creation, {because}.",

@@ -1,5 +1,7 @@
-"""Adds the cause and the trigger to a confirmed fault."""
+"""Finds the cause and the trigger of a failure or a wrong result."""
 
+import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +9,14 @@ from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments, reference_on_repro
 from bisect_ort.diagnose.gathering import gather_evidence
-from bisect_ort.diagnose.placement.fallbacks import diagnose_fallback
 from bisect_ort.diagnose.trigger import Trigger, conditions_in_the_numbers, find_trigger
 from bisect_ort.diagnose.users_side import newer_release_that_passes
 from bisect_ort.disk import new_folder
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.facts.diagnosis import Evidence
-from bisect_ort.facts.fault import Fault, Keep, Repro, Twin, keep_nothing
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import Overflow
+from bisect_ort.facts.repro import Cause, Diagnosed, Repro, Twin
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.test_data import read_case, write_case, write_expected
 from bisect_ort.graph.walk import all_nodes
@@ -24,122 +26,53 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
+log = logging.getLogger(__name__)
 
-def diagnose(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
-    """The fault with its cause, and then its trigger and twin. A conversion's has come with its cause."""
-    if fault.repro is None or fault.conversion:
-        return fault
+
+def diagnose(harness: Harness, fault: Fault, repro: Repro) -> Iterator[Cause]:
+    """Yields the cause, and then the cause with its trigger and twin, which take many more trials."""
     harness.progress.begin("diagnose")
-    if fault.left:
-        return _diagnosed_fallback(harness, fault, keep)
-    tried = fault
-    evidence = gather_evidence(harness, tried)
-    if afresh := _afresh_if_cured_by_leftovers(harness, fault.repro, evidence):
-        tried = replace(fault, repro=afresh)
-        evidence = gather_evidence(harness, tried)
-    release = newer_release_that_passes(harness, tried)
-    fault = replace(fault, diagnosis=replace(conclude(tried, evidence), passes_on_release=release), evidence=evidence)
+    evidence = gather_evidence(harness, fault, repro)
+    if isolated := _isolated_if_cured_by_leftovers(harness, repro, evidence):
+        repro, evidence = isolated, gather_evidence(harness, fault, isolated)
+    release = newer_release_that_passes(harness, repro)
+    cause = Cause(replace(conclude(fault, repro, evidence), passes_on_release=release), evidence)
     overflow = _overflow_behind(harness, fault, evidence)
-    keep(_blaming(overflow, fault))
-    trigger = find_trigger(harness, tried, evidence)
-    keep(fault := _blaming(overflow, _with_trigger(harness, fault, trigger, tried.confirmed.oracle)))
-    return fault
+    log.info("The experiments put the blame on: %s. %s", cause.diagnosis.blame, cause.diagnosis.sentence)
+    yield _blaming(overflow, cause, fault, repro)
+    trigger = find_trigger(harness, fault, repro, evidence)
+    yield _blaming(overflow, _with_trigger(harness, cause, trigger, repro.oracle, fault.subject.scratch), fault, repro)
 
 
-def with_evident_cause(fault: Fault) -> Fault:
-    """Adds the cause if it takes no trial: a result that ONNX leaves open.
-
-    A limit or `--no-diagnose` would otherwise leave a bug report against an innocent provider.
-    """
-    if fault.repro and fault.mismatch and fault.mismatch.undefined:
-        return replace(fault, diagnosis=conclude(fault, Evidence()))
-    return fault
-
-
-def _diagnosed_fallback(harness: Harness, fault: Fault, keep: Keep) -> Fault:
-    """The trigger stands without a twin, since a provider may take a form and then get it wrong."""
-    fault, taken = diagnose_fallback(harness, fault)
-    keep(fault)
-    if taken:
-        keep(
-            fault := replace(fault, twin=_confirmed_twin(harness, fault.confirmed.oracle, taken, fault.subject.scratch))
-        )
-    return fault
-
-
-def diagnose_for_a_fix(harness: Harness, fault: Fault) -> Fault:
-    """What a repair needs to know of nodes that have no confirmed repro yet. None of it is reported.
+def diagnose_for_a_fix(harness: Harness, fault: Fault) -> Diagnosed:
+    """Finds only what a repair needs to know, of nodes that have no confirmed repro yet. None of it is reported.
 
     That is the cause, and whether a wrong result depends on the values, since other inputs could then spread it.
     """
     harness.progress.begin("diagnose")
     oracle, case = fault.oracle, fault.best
-    failure = oracle.failure_in(oracle.try_case(harness, case)[1]) or fault.failure
+    _, seen = oracle.try_case(harness, case)
     expected, reference_failure = reference_on_repro(harness, oracle, case)
     unwritten = Repro(
         case=case,
         folder=fault.subject.scratch,
         oracle=oracle,
-        failure=failure,
+        failure=oracle.failure_in(seen) or fault.failure,
         expected=expected,
         reference_failure=reference_failure,
         names=None,
+        seen=seen,
     )
-    tried = replace(fault, repro=unwritten)
-    evidence = gather_evidence(harness, tried)
-    conditions = conditions_in_the_numbers(harness, tried) if fault.mismatch else []
-    fault = replace(fault, diagnosis=replace(conclude(tried, evidence), trigger=conditions), evidence=evidence)
-    return _blaming(_overflow_behind(harness, fault, evidence), fault)
+    evidence = gather_evidence(harness, fault, unwritten)
+    conditions = conditions_in_the_numbers(harness, unwritten) if fault.measured and not fault.is_drift else []
+    cause = Cause(replace(conclude(fault, unwritten, evidence), trigger=conditions), evidence)
+    cause = _blaming(_overflow_behind(harness, fault, evidence), cause, fault, unwritten)
+    log.info("The repair takes the blame to be %s. %s", cause.diagnosis.blame, cause.diagnosis.sentence)
+    return Diagnosed(fault, cause)
 
 
-def _overflow_behind(harness: Harness, fault: Fault, evidence: Evidence) -> Overflow | None:
-    may_overflow = fault.mismatch and evidence.unoptimized is not Verdict.PASS
-    return find_overflow(harness, fault.whole) if may_overflow else None
-
-
-def _afresh_if_cured_by_leftovers(harness: Harness, repro: Repro, evidence: Evidence) -> Repro | None:
-    if not (may_be_leftovers(repro.oracle) and evidence.cures) or repro.oracle.isolated:
-        return None
-    afresh = in_new_processes(repro.oracle)
-    return (
-        None if is_cured(Experiments(harness, afresh, repro.case), evidence.cures[0]) else replace(repro, oracle=afresh)
-    )
-
-
-def _with_trigger(harness: Harness, fault: Fault, trigger: Trigger, oracle: Oracle) -> Fault:
-    """A condition whose twin does not hold is dropped."""
-    assert fault.diagnosis
-    for start, case in enumerate(trigger.twins):
-        if twin := _confirmed_twin(harness, oracle, case, fault.subject.scratch):
-            diagnosis = replace(fault.diagnosis, trigger=list(trigger.conditions[start:]))
-            return replace(fault, diagnosis=diagnosis, twin=twin)
-    return fault
-
-
-def _blaming(overflow: Overflow | None, fault: Fault) -> Fault:
-    """A kernel is not at fault for a value that its type cannot hold. The reference only happens to hide that.
-
-    The repro may also be a milder case of it: a sum that overflows inside, where others get values that already have.
-    """
-    if overflow is None or fault.diagnosis is None:
-        return fault
-    own = {name for node in all_nodes(fault.best.model) for name in (*node.input, *node.output)}
-    name = next((name for name in overflow.peaks if name in own), None)
-    readers = {node.op_type for node in all_nodes(fault.whole.model) if overflow.peaks.keys() & set(node.input)}
-    is_milder_case = {"type", "values"} <= set(fault.diagnosis.aspects) and not readers.isdisjoint(fault.best.operators)
-    if name is None and not is_milder_case:
-        return fault
-    sentence = (
-        f"The model overflows in {counted(len(overflow.peaks), 'value')}. "
-        f"{overflow.sentence(name, is_named=not (fault.repro and fault.repro.names is not None))} "
-        "The reference hides that by computing in float32, so no kernel is at fault."
-    )
-    diagnosis = replace(fault.diagnosis, blame="precision", sentence=sentence, report_to=None)
-    at_risk = overflow.at_risk if name else overflow.at_risk | own
-    return replace(fault, diagnosis=diagnosis, overflow=replace(overflow, at_risk=at_risk))
-
-
-def _confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
+def confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
+    """Writes a case that should pass, and returns it as a twin if the written files do pass in a new process."""
     folder = new_folder(scratch) / "twin"
     write_case(folder, case)
     harness.hints.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
@@ -149,3 +82,49 @@ def _confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path)
     if harness.reference.exists and oracle.reference_reaches != "create":
         write_expected(folder, harness.reference.record(case, oracle.reference_seconds))
     return Twin(case, folder)
+
+
+def _overflow_behind(harness: Harness, fault: Fault, evidence: Evidence) -> Overflow | None:
+    may_overflow = fault.measured and evidence.unoptimized is not Verdict.PASS
+    return find_overflow(harness, fault.whole) if may_overflow else None
+
+
+def _isolated_if_cured_by_leftovers(harness: Harness, repro: Repro, evidence: Evidence) -> Repro | None:
+    """Returns the repro with a new process for each trial, if its cure only worked through memory left in a worker."""
+    if not (may_be_leftovers(repro.oracle) and evidence.cures) or repro.oracle.isolated:
+        return None
+    afresh = in_new_processes(repro.oracle)
+    is_really_cured = is_cured(Experiments(harness, afresh, repro.case), evidence.cures[0])
+    return None if is_really_cured else replace(repro, oracle=afresh)
+
+
+def _with_trigger(harness: Harness, cause: Cause, trigger: Trigger, oracle: Oracle, scratch: Path) -> Cause:
+    """Adds the trigger from the first condition on whose twin passes from its written files."""
+    for start, case in enumerate(trigger.twins):
+        if twin := confirmed_twin(harness, oracle, case, scratch):
+            diagnosis = replace(cause.diagnosis, trigger=list(trigger.conditions[start:]))
+            return replace(cause, diagnosis=diagnosis, twin=twin)
+    return cause
+
+
+def _blaming(overflow: Overflow | None, cause: Cause, fault: Fault, repro: Repro) -> Cause:
+    """Makes an overflow the cause if it reaches the fault's nodes. No kernel is at fault for a value beyond its type.
+
+    The repro may also be a milder case of it: a sum that overflows inside, where others get values that already have.
+    """
+    if overflow is None:
+        return cause
+    own = {name for node in all_nodes(fault.best.model) for name in (*node.input, *node.output)}
+    name = next((name for name in overflow.peaks if name in own), None)
+    readers = {node.op_type for node in all_nodes(fault.whole.model) if overflow.peaks.keys() & set(node.input)}
+    is_milder_case = {"type", "values"} <= set(cause.diagnosis.aspects) and not readers.isdisjoint(fault.best.operators)
+    if name is None and not is_milder_case:
+        return cause
+    sentence = (
+        f"The model overflows in {counted(len(overflow.peaks), 'value')}. "
+        f"{overflow.sentence(name, is_named=repro.names is None)} "
+        "The reference hides that by computing in float32, so no kernel is at fault."
+    )
+    diagnosis = replace(cause.diagnosis, blame="precision", sentence=sentence, report_to=None)
+    at_risk = overflow.at_risk if name else overflow.at_risk | own
+    return replace(cause, diagnosis=diagnosis, overflow=replace(overflow, at_risk=at_risk))

@@ -11,6 +11,7 @@ from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import SIDE_WORDS
+from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
@@ -30,12 +31,12 @@ class _Levels:
     highest_passing: str | None
 
 
-def gather_evidence(harness: Harness, fault: Fault) -> Evidence:
-    experiments = Experiments(harness, fault.confirmed.oracle, fault.confirmed.case)
+def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
+    experiments = Experiments(harness, repro.oracle, repro.case)
     evidence = Evidence(
         could_change_settings=harness.trials.sees_inside,
-        unsupported_version=users_side.unsupported_version(experiments, fault),
-        newer_release_that_runs=users_side.newer_release_that_runs(harness, fault),
+        unsupported_version=users_side.unsupported_version(experiments, repro),
+        newer_release_that_runs=users_side.newer_release_that_runs(harness, fault, repro),
         experiments=experiments.record,
     )
     if evidence.unsupported_version:
@@ -45,35 +46,35 @@ def gather_evidence(harness: Harness, fault: Fault) -> Evidence:
         harmful_settings=users_side.harmful_settings(harness, fault, experiments.record)
         if harness.trials.sees_inside
         else None,
-        invalidity=users_side.invalidity(experiments, fault),
-        false_declarations=users_side.false_declarations(harness, experiments, fault),
+        invalidity=users_side.invalidity(experiments, fault, repro),
+        false_declarations=users_side.false_declarations(harness, experiments, repro),
     )
-    if (failure := fault.confirmed.reference_failure) and not is_lack_of_support(failure):
+    if (failure := repro.reference_failure) and not is_lack_of_support(failure):
         onnx_runs = harness.evaluators.has_second_opinion and experiments.runs_on_onnx_reference()
         passes = users_side.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
-    if fault.mismatch and harness.trials.sees_inside:
-        evidence = with_precision_tried(harness, experiments, evidence, fault.mismatch)
+    if fault.measured and harness.trials.sees_inside:
+        evidence = with_precision_tried(harness, experiments, evidence, fault.measured)
     if not harness.trials.sees_inside:
         return evidence
-    evidence = _with_runtime_experiments(experiments, fault, evidence)
-    return _with_witnesses(harness, fault, evidence)
+    evidence = _with_runtime_experiments(experiments, fault, repro, evidence)
+    return _with_witnesses(harness, fault, repro, evidence)
 
 
-def _with_witnesses(harness: Harness, fault: Fault, evidence: Evidence) -> Evidence:
+def _with_witnesses(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
     """If the target gives the reference's answer without its optimizers, the reference needs no witness."""
     is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
-    if not fault.mismatch or fault.mismatch.undefined or is_explained:
+    if not fault.measured or fault.open_result or is_explained:
         return evidence
-    witnesses = hear_witnesses(harness, fault)
+    witnesses = hear_witnesses(harness, repro)
     said = [Experiment(each.witness, f"sides with {SIDE_WORDS[each.side]}") for each in witnesses]
     return replace(evidence, witnesses=witnesses, experiments=[*evidence.experiments, *said])
 
 
-def _with_runtime_experiments(experiments: Experiments, fault: Fault, evidence: Evidence) -> Evidence:
+def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
     target = experiments.target
     cures = list(filter(None, [evidence.harmful_settings, evidence.with_full_precision]))
-    resets = resets_gpu(target, fault.confirmed.failure)
+    resets = resets_gpu(target, repro.failure)
     is_incurable = resets and fails_with_everything_off(experiments)
 
     def try_cure(cure: Cure) -> Verdict | None:

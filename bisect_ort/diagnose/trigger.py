@@ -10,6 +10,7 @@ from bisect_ort.diagnose.size_rules import size_rule
 from bisect_ort.diagnose.variations import Variation, Variations
 from bisect_ort.facts.diagnosis import Condition, Evidence
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.repro import Repro
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.preconditions import violations
 from bisect_ort.graph.types import is_valid
@@ -46,38 +47,38 @@ class Trigger:
     twins: tuple[Case, ...] = ()  # for each, the variation that passed
 
 
-def find_trigger(harness: Harness, fault: Fault, evidence: Evidence) -> Trigger:
+def find_trigger(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Trigger:
     """Nothing about the nodes is to blame for a version, a setting, or the size of a whole model."""
-    if evidence.unsupported_version or evidence.harmful_settings or fault.size_dependence or fault.is_drift:
+    if evidence.unsupported_version or evidence.harmful_settings or fault.search.size_dependence or fault.is_drift:
         return Trigger()
-    if not fault.confirmed.case.may_infer or fault.confirmed.case.data_bytes > LARGEST_VARIED:
+    if not repro.case.may_infer or repro.case.data_bytes > LARGEST_VARIED:
         return Trigger()
-    judge = _Judge(harness, fault)
-    passing = _passing_variations(judge, fault.confirmed.case, evidence)
+    judge = _Judge(harness, repro)
+    passing = _passing_variations(judge, repro.case, evidence)
     most = 1 if judge.is_resetting else MOST_CONDITIONS  # a second condition is not worth a reset of the GPU
     found = list(itertools.islice(passing, most))
-    return Trigger(tuple(_condition(each, fault.confirmed.case) for each in found), tuple(each.case for each in found))
+    return Trigger(tuple(_condition(each, repro.case) for each in found), tuple(each.case for each in found))
 
 
-def conditions_in_the_numbers(harness: Harness, fault: Fault) -> list[Condition]:
+def conditions_in_the_numbers(harness: Harness, repro: Repro) -> list[Condition]:
     """The part of the trigger that lies in the types and the values, or in there being none."""
-    case, kinds = fault.confirmed.case, _IN_THE_NUMBERS
-    if not case.may_infer or case.data_bytes > LARGEST_VARIED or fault.is_drift:
+    case, kinds = repro.case, _IN_THE_NUMBERS
+    if not case.may_infer or case.data_bytes > LARGEST_VARIED:
         return []
-    return [_condition(each, case) for each in _first_of_each_aspect(_Judge(harness, fault), case, kinds)]
+    return [_condition(each, case) for each in _first_of_each_aspect(_Judge(harness, repro), case, kinds)]
 
 
 class _Judge:
     """Says whether a variation passes for a reason that tells something about the fault."""
 
-    def __init__(self, harness: Harness, fault: Fault) -> None:
-        self._harness, self._oracle, self._repro = harness, fault.confirmed.oracle, fault.confirmed.case
-        self._experiments = Experiments(harness, fault.confirmed.oracle, fault.confirmed.case)
-        self._failures_left = MOST_COSTLY_FAILURES if fault.confirmed.oracle.is_costly else MOST_FAILURES
-        self.is_resetting = resets_gpu(self._oracle.target, fault.confirmed.failure)  # the fault itself
+    def __init__(self, harness: Harness, repro: Repro) -> None:
+        self._harness, self._oracle, self._repro = harness, repro.oracle, repro.case
+        self._experiments = Experiments(harness, repro.oracle, repro.case)
+        self._failures_left = MOST_COSTLY_FAILURES if repro.oracle.is_costly else MOST_FAILURES
+        self.is_resetting = resets_gpu(self._oracle.target, repro.failure)  # the fault itself
         self._losses_at_start = self._losses_before_this_kind = harness.trials.losses.count
-        self._must_be_valid = is_valid(fault.confirmed.case.model)
-        self._violations = violations(fault.confirmed.case)
+        self._must_be_valid = is_valid(repro.case.model)
+        self._violations = violations(repro.case)
 
     def begin_kind(self) -> None:
         """A kind of variation is given up once it has reset the GPU."""

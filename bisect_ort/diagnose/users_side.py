@@ -12,6 +12,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case, Feed, Feeds
@@ -32,9 +33,9 @@ from bisect_ort.units import release_of
 _UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
 
 
-def unsupported_version(experiments: Experiments, fault: Fault) -> str | None:
+def unsupported_version(experiments: Experiments, repro: Repro) -> str | None:
     """What the model declares that this runtime refuses even in a known-good model."""
-    case, failure = fault.confirmed.case, fault.confirmed.failure
+    case, failure = repro.case, repro.failure
 
     def is_refused(*, ir_version: bool, opsets: bool) -> bool:
         good = with_versions_of(case, ir_version=ir_version, opsets=opsets)
@@ -51,9 +52,9 @@ def unsupported_version(experiments: Experiments, fault: Fault) -> str | None:
     return what
 
 
-def newer_release_that_runs(harness: Harness, fault: Fault) -> str | None:
+def newer_release_that_runs(harness: Harness, fault: Fault, repro: Repro) -> str | None:
     """For an operator or a kernel that this release lacks: the reference's, if that is newer and has it."""
-    repro, environment = fault.confirmed, fault.subject.environment
+    environment = fault.subject.environment
     if not (is_lack_of_support(repro.failure) or is_unregistered_operator(repro.failure)) or repro.reference_failure:
         return None
     _, is_a_release, newer = (environment.reference or "").partition("ONNX Runtime ")
@@ -77,11 +78,11 @@ def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -
     return None
 
 
-def invalidity(experiments: Experiments, fault: Fault) -> str | None:
+def invalidity(experiments: Experiments, fault: Fault, repro: Repro) -> str | None:
     """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
-    if not fault.confirmed.case.may_infer or not (complaint := checker_complaint(fault.confirmed.case)):
+    if not repro.case.may_infer or not (complaint := checker_complaint(repro.case)):
         return None
-    loads_elsewhere = fault.confirmed.reference_failure is None or fault.confirmed.reference_failure.stage == "run"
+    loads_elsewhere = repro.reference_failure is None or repro.reference_failure.stage == "run"
     if loads_elsewhere and any(words in complaint for words in _UNKNOWN_TO_THE_CHECKER):
         return None
     if not checker_complaint(_whole(fault)):
@@ -90,13 +91,13 @@ def invalidity(experiments: Experiments, fault: Fault) -> str | None:
     return complaint
 
 
-def false_declarations(harness: Harness, experiments: Experiments, fault: Fault) -> list[FalseDeclaration]:
+def false_declarations(harness: Harness, experiments: Experiments, repro: Repro) -> list[FalseDeclaration]:
     """The declared types that the real values contradict, if the repro passes without those declarations."""
-    case = fault.confirmed.case
-    if fault.confirmed.oracle.is_costly or not fault.confirmed.case.may_infer:
+    case = repro.case
+    if repro.oracle.is_costly or not repro.case.may_infer:
         return []
     found = contradictions(
-        case, lambda undeclared: harness.reference.record(undeclared, fault.confirmed.oracle.reference_seconds)
+        case, lambda undeclared: harness.reference.record(undeclared, repro.oracle.reference_seconds)
     )
     if not found:
         return []
@@ -144,9 +145,9 @@ def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
         yield "shapes", {name: Feed.of(value) for name, value in values.items()}
 
 
-def newer_release_that_passes(harness: Harness, fault: Fault) -> str | None:
+def newer_release_that_passes(harness: Harness, repro: Repro) -> str | None:
     """A flaky failure could pass there by chance, and a costly one is not worth meeting again."""
-    repro, oracle = fault.confirmed, fault.confirmed.oracle
+    oracle = repro.oracle
     if oracle.flakiness or oracle.is_costly:
         return None
     compares = oracle.has_expected_outputs and harness.trials.can_compare

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from onnx import AttributeProto
 
 from bisect_ort.facts.diagnosis import Testimony
-from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import Side
+from bisect_ort.facts.repro import Repro
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.flatten import is_flat, place_of
 from bisect_ort.graph.index import Index
@@ -64,9 +64,9 @@ class Dispute:
         return "target" if reference_differs else None
 
 
-def hear_witnesses(harness: Harness, fault: Fault) -> list[Testimony]:
+def hear_witnesses(harness: Harness, repro: Repro) -> list[Testimony]:
     """What others make of a wrong result. All are asked, since the two evaluators can share a fault."""
-    dispute = Dispute.over(harness, fault.confirmed.oracle, fault.confirmed.case)
+    dispute = Dispute.over(harness, repro.oracle, repro.case)
     return [*_evaluators(dispute), *_newer_releases(dispute), *_other_forms(dispute)] if dispute else []
 
 

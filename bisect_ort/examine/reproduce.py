@@ -12,8 +12,7 @@ from bisect_ort.examine.numerics.inquiry import Suspicion
 from bisect_ort.examine.numerics.suspicions import WORTH_ANOTHER_LOOK
 from bisect_ort.facts.covered import InputSet, NotCompared
 from bisect_ort.facts.endings import Passes
-from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.findings import Sighting
+from bisect_ort.facts.fault import FirstFailure, RunFailure
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
@@ -63,9 +62,12 @@ def reproduce(
     case: Case,
     inputs: InputSet,
     attempts: Attempts,
-    sighted: Callable[[Sighting], None],
-) -> Iterator[Passes | Suspicion | Fault]:
-    """What the first attempt shows, and then each later one that shows something worse. Those have a second run."""
+    on_failure: Callable[[FirstFailure], None],
+) -> Iterator[Passes | Suspicion | RunFailure]:
+    """Yields what the first attempt shows, and then each later one that shows something worse.
+
+    The later attempts run the inputs twice in one session, since some failures need a second run.
+    """
     rules, target, spent, largest_seen = harness.rules, subject.target, 0.0, 0.0
     twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 or attempts.required > 1 else case
     for attempt in range(max(attempts.required, rules.tries or (ATTEMPTS if attempts.is_repeated else 1))):
@@ -74,14 +76,14 @@ def reproduce(
         seen = harness.trials.observe(tried, replace(trial, weighing=attempts.weighing))
         require_fair_run(harness, trial, seen)
         if seen.failure:
-            sighted(Sighting(seen.failure))
-            fault = _establish(harness, subject, tried, seen)
-            yield replace(fault, inputs=inputs, has_passed_before=attempt > 0 and tried is case)
+            on_failure(FirstFailure(seen.failure))
+            fault = _as_fault(harness, subject, tried, inputs, seen)
+            yield replace(fault, has_passed_before=attempt > 0 and tried is case)
             return
         worst = suspicious(rules.tolerance).worst(seen.differences)
         if worst and worst.relative > WORTH_ANOTHER_LOOK * largest_seen:
             largest_seen = worst.relative
-            sighted(Sighting(as_failure(worst), Mismatch(worst)))
+            on_failure(FirstFailure(as_failure(worst), Mismatch(worst)))
             yield Suspicion(subject, inputs, tried, worst, seen)
         elif attempt == 0:
             yield _plain_pass(harness, tried, seen)
@@ -95,6 +97,7 @@ def reproduce(
 
 
 def require_fair_run(harness: Harness, trial: Trial, seen: Observation) -> None:
+    """Raises if the model was not really run, so that this is taken neither for a pass nor for a fault."""
     if seen.obstacle and seen.seconds >= trial.seconds:  # the time ran out before the model was reached
         harness.trials.require_fair_limit(trial.target)
     if seen.obstacle:
@@ -117,8 +120,8 @@ def _plain_pass(harness: Harness, case: Case, seen: Observation) -> Passes:
     return Passes(not_compared=NotCompared(f"the reference fails: {why}"), reference_fails=True)
 
 
-def _establish(harness: Harness, subject: Subject, case: Case, seen: Observation) -> Fault:
-    """Makes the oracle for the failure that `seen` holds."""
+def _as_fault(harness: Harness, subject: Subject, case: Case, inputs: InputSet, seen: Observation) -> RunFailure:
+    """Returns the failure that `seen` holds as a fault, with the oracle that recognises it."""
     assert seen.failure
     failure, rules, target, whole = seen.failure, harness.rules, subject.target, replace(case, file=None)
     oracle = Oracle(
@@ -146,8 +149,9 @@ def _establish(harness: Harness, subject: Subject, case: Case, seen: Observation
         oracle = replace(oracle, reference_seconds=oracle.seconds)
 
     reference_failure = reference.failure if reference else None
-    return Fault(
+    return RunFailure(
         subject=subject,
+        inputs=inputs,
         whole=case,
         failure=failure,
         reference_failure=reference_failure,
@@ -158,7 +162,7 @@ def _establish(harness: Harness, subject: Subject, case: Case, seen: Observation
 
 
 def _stage_reached(reference: Observation, failure: Failure) -> Stage | None:
-    """How far slices must get on the reference. Creating a session is enough only if the target cannot."""
+    """Returns how far slices must get on the reference. Creating a session is enough only if the target cannot."""
     if reference.ran_through:
         return "run"
     was_created = reference.failure is None or reference.failure.stage == "run"

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from bisect_ort.facts.changed_settings import Workaround
+from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import Agreement, Coverage
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.unfinished import Unfinished
@@ -163,25 +163,34 @@ class NoFix:
     changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
 
 
-@dataclass
+@dataclass(frozen=True)
+class WorkaroundSearch:
+    """What has come of trying other settings on the whole model."""
+
+    workaround: Workaround | None = None
+    experiments: tuple[Experiment, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Remedies:
-    """The remedies that have been found so far, and what was tried."""
+    """The remedies that have been found so far, and the settings that were tried."""
 
     workaround: Workaround | None = None
     split: Split | None = None
     fix: Fix | None = None
     no_fix: NoFix | None = None
     suggested_fix: SuggestedFix | None = None
-    folders: list[Path] = field(default_factory=list)  # verified files in the scratch folder, to publish by these names
-    experiments: list[Experiment] = field(default_factory=list)
-    is_moving: bool = False  # `fix` runs, and one with fewer nodes on the CPU provider is being looked for
-    harmful_probes: set[str] = field(default_factory=set)  # what has hung or lost the device in a proof
+    conversion: Conversion | None = None  # the comparison by which a fix has chosen the regions to restore
+    experiments: tuple[Experiment, ...] = ()
 
-    @property
-    def is_fix_settled(self) -> bool:
-        return bool(self.fix or self.no_fix)
+    def with_fault_numbers(self, numbers: Mapping[int, int]) -> "Remedies":
+        """Gives each change the number under which its fault is reported, where that is not the search's own."""
 
-    def renumber(self, faults: Mapping[int, int]) -> None:
-        """Gives each change the number under which its fault is reported."""
-        if outcome := self.fix or self.no_fix:
-            outcome.changes[:] = [replace(each, fault=faults.get(each.fault, each.fault)) for each in outcome.changes]
+        def renumbered(changes: list[Change]) -> list[Change]:
+            return [replace(each, fault=numbers.get(each.fault, each.fault)) for each in changes]
+
+        fix = self.fix and replace(self.fix, changes=renumbered(self.fix.changes))
+        return replace(
+            self, fix=fix, no_fix=self.no_fix and replace(self.no_fix, changes=renumbered(self.no_fix.changes))
+        )

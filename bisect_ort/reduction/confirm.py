@@ -1,45 +1,47 @@
 """Writes the repro, and proves from the written files, in a new process, that it fails."""
 
+import logging
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from bisect_ort.diagnose.experiments import reference_on_repro
-from bisect_ort.diagnose.witnesses import Dispute
 from bisect_ort.disk import empty_folder
-from bisect_ort.examine.numerics.conviction import weighed_in_full
-from bisect_ort.facts.fault import Fault, Keep, Repro, keep_nothing
-from bisect_ort.facts.measurements import Mismatch, Side
+from bisect_ort.facts.fault import AnyFault, Fault, Keep, ignore
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.signature import signature_in
-from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.graph.annotations import with_more_and_more_annotations, without_annotations
 from bisect_ort.graph.anonymize import NameMap, anonymized
 from bisect_ort.graph.case import Case
-from bisect_ort.reduction.bare_repro import try_written
+from bisect_ort.graph.test_data import read_case, write_case
 from bisect_ort.reduction.locate import locate_again
 from bisect_ort.reduction.minimize import minimize, with_values_hidden
-from bisect_ort.reduction.regions import refuse_to_publish_real_values
 from bisect_ort.slicing.sequences import last_that_holds
-from bisect_ort.trials.flakiness import calibrated
+from bisect_ort.trials.flakiness import ATTEMPTS, calibrated
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.leftovers import is_expected_again, steady_in_new_processes
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.trials.runner import Observation
+from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.verdict import Verdict
 
+log = logging.getLogger(__name__)
+
 FURTHER_ATTEMPTS = 3
+GOING_BACK = "The repro did not hold in a new process. Going back to the last case that does."
 
 
-def confirm(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
-    """The fault with its repro, or without one if no case holds in a new process.
+def confirm(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> tuple[AnyFault, Repro | None]:
+    """Returns the fault and its repro, which is None if no case fails in a new process.
 
-    A warm worker can fail for what it ran before, and a short time limit can make slowness look like a hang.
+    A warm worker can fail for what it ran before, and a short time limit can make slowness look like a hang. So if
+    the written files pass, the search goes back and on again, with a new process for every trial.
     """
-    fault = _attempt(harness, fault, keep)
-    if fault.repro:
-        return fault
-    harness.progress.notice("The repro did not hold in a new process. Going back to the last case that does.")
-    if fault.conversion:
-        return _attempt(harness, replace(fault, best=fault.located), keep)
-    keep(fault := replace(fault, oracle=_stricter(harness, fault), unconfirmed=fault.best))
+    fault, repro = _attempt(harness, fault, keep)
+    if repro:
+        return fault, repro
+    harness.progress.notice(GOING_BACK)
+    keep(fault := replace(fault, oracle=_stricter(harness, fault)).with_search(unconfirmed=fault.best))
     if not harness.budget.is_spent and (steady := steady_in_new_processes(harness, fault.oracle, fault.best)):
         fault = minimize(harness, replace(fault, oracle=steady), keep)
     elif _fails_now_and_then(harness, fault):
@@ -51,8 +53,78 @@ def confirm(harness: Harness, fault: Fault, keep: Keep = keep_nothing) -> Fault:
     return _attempt(harness, fault, keep)
 
 
+def write_and_run(harness: Harness, fault: Fault) -> Repro | None:
+    """Writes the best case, anonymized if that was asked for, and returns it as a repro if the files fail the same way.
+
+    This runs past any limit, since a result cannot do without it.
+    """
+    case, oracle, names, folder = fault.best, fault.oracle, None, empty_folder(fault.subject.scratch / "repro")
+    with harness.budget.suspended():
+        if harness.rules.anonymize:
+            case, names = anonymized(case, oracle.target.free_dimensions)
+            oracle = _without_names(harness, fault, names)
+        harness.progress.begin("confirm")
+        trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, fresh=True, plot=True, create_only=False)
+        case, verdict, seen = _with_least_metadata(harness, oracle, case, trial, folder)
+    failure = oracle.failure_in(seen)
+    if verdict is not Verdict.SAME or failure is None or not is_expected_again(harness, oracle, case):
+        return None
+    log.info("The written repro fails the same way in a new process.")
+    expected, reference_failure = reference_on_repro(harness, oracle, case)
+    return Repro(
+        case=case,
+        folder=folder,
+        oracle=oracle,
+        failure=failure,
+        expected=expected,
+        reference_failure=reference_failure,
+        names=names,
+        seen=seen,
+    )
+
+
+def as_in_repro(mismatch: Mismatch, repro: Repro) -> Mismatch:
+    """Returns the mismatch with the worst difference and the plotted values of the repro's own run."""
+    worst = repro.oracle.threshold.worst(repro.seen.differences) if repro.oracle.threshold else None
+    return replace(mismatch, worst=worst or mismatch.worst, pairs=repro.seen.pairs)
+
+
+def _attempt(harness: Harness, fault: AnyFault, keep: Keep) -> tuple[AnyFault, Repro | None]:
+    if harness.rules.anonymize:
+        harness.progress.begin("anonymize")
+        with harness.budget.suspended():  # privacy is not traded for the limits
+            fault = with_values_hidden(harness, fault, keep)
+    return fault, write_and_run(harness, fault)
+
+
+def _with_least_metadata(
+    harness: Harness, oracle: Oracle, case: Case, trial: Trial, folder: Path
+) -> tuple[Case, Verdict, Observation]:
+    """Writes the case into `folder` and runs the files. Returns the case that they then hold, and what it showed.
+
+    A failure may need some metadata: a setting can select nodes by it, and a `--test` command can read it. The case
+    is tried with the least first, so that the question costs passes and no further failure.
+    """
+
+    def attempt(candidate: Case, tries: int = oracle.tries) -> tuple[Case, Verdict, Observation]:
+        write_case(folder, candidate)
+        harness.hints.expect_new_processes(oracle.processes_to_expect)
+        written = replace(read_case(folder), answers=case.answers)
+        return candidate, *replace(oracle, tries=tries).try_case(harness, written, trial)
+
+    bare = without_annotations(case)
+    outcome = attempt(bare)
+    if outcome[1] is Verdict.SAME or bare is case:
+        return outcome
+    for annotated in with_more_and_more_annotations(case):
+        if attempt(annotated)[1] is Verdict.SAME:
+            outcome = attempt(bare, max(ATTEMPTS, 2 * oracle.tries))  # it may have passed only by chance
+            return outcome if outcome[1] is Verdict.SAME else attempt(annotated)
+    return attempt(bare)
+
+
 def _stricter(harness: Harness, fault: Fault) -> Oracle:
-    """An oracle that takes only what a new process shows."""
+    """Returns an oracle that takes only what a new process shows."""
     doubts_reference = not is_expected_again(harness, fault.oracle, fault.best)
     oracle = replace(fault.oracle, isolated=True, doubts_reference=doubts_reference)
     harness.hints.expect_new_processes(oracle.processes_to_expect)
@@ -69,57 +141,10 @@ def _holds(harness: Harness, oracle: Oracle, case: Case) -> bool:
     return oracle.judge(harness, case) is Verdict.SAME
 
 
-def _attempt(harness: Harness, fault: Fault, keep: Keep) -> Fault:
-    """Neither privacy nor the confirmation is traded for the limits."""
-    case, oracle, names, folder = fault.best, fault.oracle, None, empty_folder(fault.subject.scratch / "repro")
-    with harness.budget.suspended():
-        if harness.rules.anonymize:
-            harness.progress.begin("anonymize")
-            fault = with_values_hidden(harness, fault, keep)
-            case, names = anonymized(fault.best, oracle.target.free_dimensions)
-            oracle = _without_names(harness, fault, names)
-            if fault.conversion:
-                refuse_to_publish_real_values(case)
-        harness.progress.begin("confirm")
-        trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, fresh=True, plot=True, create_only=False)
-        case, verdict, seen = try_written(harness, oracle, case, trial, folder)
-    failure = oracle.failure_in(seen)
-    if verdict is not Verdict.SAME or failure is None or not is_expected_again(harness, oracle, case):
-        return fault
-    expected, reference_failure = reference_on_repro(harness, oracle, case)
-    repro = Repro(
-        case=case,
-        folder=folder,
-        oracle=oracle,
-        failure=failure,
-        expected=expected,
-        reference_failure=reference_failure,
-        names=names,
-    )
-    mismatch = fault.mismatch and _measured_again(harness, fault.mismatch, oracle, case, seen)
-    return replace(fault, repro=repro, mismatch=mismatch)
-
-
 def _without_names(harness: Harness, fault: Fault, names: NameMap) -> Oracle:
-    """`--match` may spell a name that is about to go, so the repro's own signature takes over."""
+    """Returns the anonymized case's oracle. `--match` may spell a name that is gone, so a signature takes over."""
     oracle, signature = fault.oracle, fault.oracle.signature
     if oracle.pattern and (failure := oracle.failure_in(oracle.try_case(harness, fault.best)[1])):
         signature = signature_in(fault.best, failure)
     signature = signature.with_functions_renamed(names["function"])
     return replace(oracle, target=replace(oracle.target, free_dimensions={}), signature=signature, pattern=None)
-
-
-def _measured_again(harness: Harness, mismatch: Mismatch, oracle: Oracle, case: Case, seen: Observation) -> Mismatch:
-    worst = oracle.threshold.worst(seen.differences) if oracle.threshold else None
-    if mismatch.worst.allowance and worst:  # what is said of the repro must have been measured on it
-        with harness.budget.suspended():
-            worst = Threshold(worst.sort, weighing="truth").worst(weighed_in_full(harness, oracle, case)) or worst
-    side = None if harness.budget.is_spent or case.answers else _side_of_second_opinion(harness, oracle, case)
-    return replace(mismatch, worst=worst or mismatch.worst, pairs=seen.pairs, onnx_reference_sides_with=side)
-
-
-def _side_of_second_opinion(harness: Harness, oracle: Oracle, case: Case) -> Side | None:
-    if not oracle.threshold or not (third := harness.evaluators.second_opinion(case)):
-        return None
-    dispute = Dispute.over(harness, oracle, case)
-    return dispute.side_of(third) if dispute else None

@@ -9,7 +9,8 @@ import numpy as np
 from onnx import ModelProto
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.facts.fault import Counterparts, Fault, Keep
+from bisect_ort.examine.conversion.fault import ConversionFault, Counterparts
+from bisect_ort.facts.fault import Keep
 from bisect_ort.graph.case import Answers, Array, Case
 from bisect_ort.graph.data import data_tensors, edit_data, read_data
 from bisect_ort.graph.operators import shape_operands
@@ -29,7 +30,7 @@ LARGEST_REPLACED = 1 << 22  # elements; a larger tensor gets its turn when it ha
 Filler = Callable[[Array, np.random.Generator], Array]
 
 
-def shrink_region(harness: Harness, fault: Fault, keep: Keep) -> Fault:
+def shrink_region(harness: Harness, fault: ConversionFault, keep: Keep) -> ConversionFault:
     """Gives a conversion's fault small sizes and made-up values, as far as it stays half as far off."""
     trial = replace(fault.oracle.trial(), compare=True, create_only=False)
     least_distance = (harness.trials.observe(fault.located, trial).distance or 0) / 2
@@ -50,7 +51,7 @@ def shrink_region(harness: Harness, fault: Fault, keep: Keep) -> Fault:
 
 
 def refuse_to_publish_real_values(case: Case) -> None:
-    """A few that the fault needs may stay, as in any repro, and the summary lists them. A layer's weights may not."""
+    """Raises if an anonymized repro would keep a layer's real weights. A few values that the fault needs may stay."""
     names = [tensor.name for tensor in data_tensors(case) if tensor.name not in case.synthetic]
     real = sum(np.count_nonzero(array) for arrays in read_data(case, names).values() for array in arrays)
     if real > MOST_REAL_VALUES:
@@ -77,7 +78,7 @@ class _Shrinker:
             self._blank(group)
 
     def _replace_values(self) -> None:
-        """A tensor that was made from none of the original's stays, since no other values would agree with them."""
+        """Replaces the real values. A tensor that was made from none of the original's stays: no other would agree."""
         for filler in (_of_usual_size, _of_largest_size):
             groups = self._groups()
             minimize(groups, partial(self._fill_all_but, groups, filler))
@@ -121,7 +122,7 @@ class _Shrinker:
         return model
 
     def _groups(self) -> list[list[Derivation]]:
-        """For each of the original's tensors that is still real, what the conversion has made of it."""
+        """Returns, for each of the original's tensors that is still real, what the conversion has made of it."""
         case = self._problem.best
         sizes_and_axes = shape_operands(case.model)
         names = [
@@ -139,7 +140,10 @@ class _Shrinker:
         return list(groups.values())
 
     def _fill_all_but(self, groups: Sequence[list[Derivation]], filler: Filler, kept: list[list[Derivation]]) -> bool:
-        """The converted tensor leads, so that the original's new values are exactly those that it stands for."""
+        """Tries made-up values in all groups but those kept.
+
+        The converted tensor leads, so that the original's new values are exactly those that it stands for.
+        """
         case, new = self._problem.best, dict[str, Array]()
         for first, *others in (group for group in groups if group not in kept):
             if first.original in case.synthetic:
@@ -178,7 +182,7 @@ class _Shrinker:
 
 
 def _of_usual_size(real: Array, random: np.random.Generator) -> Array:
-    """A narrow type and a calibrated quantizer suit only values of about the real size, so that much is kept."""
+    """Makes up values of the median size, since a narrow type or a calibrated quantizer suits no others."""
     return _like(real, random, lambda sizes: float(np.median(sizes)))
 
 
@@ -187,7 +191,7 @@ def _of_largest_size(real: Array, random: np.random.Generator) -> Array:
 
 
 def _like(real: Array, random: np.random.Generator, size_of: Callable[[Array], float]) -> Array:
-    """Quarters of the power of two that is nearest to a size of the real values. Integers stay within their range."""
+    """Returns quarters of the power of two nearest to a size of the real values. Integers stay within their range."""
     numbers = real.astype(np.float64)
     if not is_float(real.dtype) and real.dtype.itemsize != 1:  # indices, masks and counts
         return np.asarray(random.integers(0, min(max(numbers.max(), 0), 3), real.shape, endpoint=True))

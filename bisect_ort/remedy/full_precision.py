@@ -1,4 +1,4 @@
-"""For a model that drifts because its provider computes float32 in less: says so, and verifies the switch."""
+"""Explains drift that comes from a provider computing float32 in a smaller format, and verifies its switch."""
 
 import contextlib
 from dataclasses import replace
@@ -9,36 +9,42 @@ from bisect_ort.examine.examine import examine
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.endings import Passes
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.fault import WrongResult
+from bisect_ort.facts.fix import WorkaroundSearch
+from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.subject import Subject
 from bisect_ort.remedy.verify import as_workaround
 from bisect_ort.trials.harness import Harness
 
 MUCH_CLOSER = 10  # times
 
 
-def raise_precision(harness: Harness, findings: Findings) -> None:
-    ending, subject = findings.ending, findings.subject
-    if not isinstance(ending, Passes) or ending.status != "drift" or not (mismatch := ending.mismatch):
-        return
+def lowered_precision_as_cause(subject: Subject, passes: Passes) -> Diagnosis | None:
+    """Returns the cause of a model's drift, if it is that the provider computes float32 in a smaller format."""
+    if passes.status != "drift" or not (mismatch := passes.mismatch):
+        return None
     worst = mismatch.worst
     if not worst.allowance or not worst.precision != worst.allowance.precision == mismatch.computes_in:
-        return
+        return None
     facts = subject.target.facts
     measured = f"{facts.title} computes float32 in {mismatch.computes_in} here, as a product with a known answer shows."
     sentence = " ".join(filter(None, [measured, "That explains an error of this size.", facts.precision_advice]))
-    findings.ending = replace(ending, diagnosis=Diagnosis("precision", sentence, report_to=None))
+    return Diagnosis("precision", sentence, report_to=None)
+
+
+def raise_precision(harness: Harness, subject: Subject, drift: Mismatch) -> WorkaroundSearch:
+    """Tries the provider's switches for float32 on the whole model, until one takes away most of the drift."""
     harness.progress.begin("workaround")
+    notes = []
     for cure in switches_to_float32(harness, subject.target, subject.case.folder):
-        examination = examine(harness, replace(subject, target=cure.applied_to(subject.target)), Expectation())
         with contextlib.suppress(NotTestedError, UnconfirmedError):  # as with an option that this build refuses
-            fault = next(iter(examination), None)
-            if fault and fault.mismatch:
-                findings.note(
+            after = examine(harness, replace(subject, target=cure.applied_to(subject.target)), Expectation()).outcome
+            if isinstance(after, WrongResult):
+                notes.append(
                     f"With {cure} the model gives a wrong result. Give that as --provider-option to reduce it."
                 )
-            after = examination.findings.ending
             if isinstance(after, Passes) and (
-                not after.mismatch or after.mismatch.worst.error * MUCH_CLOSER < worst.error
+                not after.mismatch or after.mismatch.worst.error * MUCH_CLOSER < drift.worst.error
             ):
-                findings.remedies.workaround = as_workaround(cure, after)
-                return
+                return WorkaroundSearch(as_workaround(cure, after), notes=tuple(notes))
+    return WorkaroundSearch(notes=tuple(notes))

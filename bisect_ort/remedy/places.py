@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.examine.numerics.conviction import convict
-from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import LONGEST_SHAPE
@@ -33,7 +33,8 @@ PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those tha
 class Places:
     """The places of one fault. Matches that look alike in every detail share one trial."""
 
-    def __init__(self, harness: Harness, fault: Fault, whole: Workpiece) -> None:
+    def __init__(self, harness: Harness, diagnosed: Diagnosed, whole: Workpiece) -> None:
+        fault, self._aspects = diagnosed.fault, diagnosed.cause.diagnosis.aspects
         self._harness, self._fault, self._whole = harness, fault, whole
         counterparts = whole.counterparts(fault.best, fault.located)
         self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
@@ -82,7 +83,7 @@ class Places:
         return oracle.threshold is None or convict(self._harness, oracle, case) is not None
 
     def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
-        own, aspects = tuple(pattern.nodes), self._fault.aspects
+        own, aspects = tuple(pattern.nodes), self._aspects
         matches = pattern.matches(
             self._whole.nodes.values(), lambda ours, theirs: has_attributes_of(theirs, ours, aspects)
         )
@@ -100,7 +101,7 @@ class Places:
             node
             for other, node in self._whole.nodes.items()
             if other not in done and node.op_type == own.op_type
-            if has_attributes_of(node, own, self._fault.aspects) and self._whole.replacement(node, rewrites)
+            if has_attributes_of(node, own, self._aspects) and self._whole.replacement(node, rewrites)
         ]
         is_cured: dict[Hashable, bool] = {}
         places = []
@@ -151,7 +152,7 @@ class Places:
         """Where no slice can tell, a match counts if it has the types and ranks of the known place."""
         is_alike = list(map(self._outline, match)) == list(map(self._outline, own))
         fault = self._fault
-        if is_alike and fault.oracle.threshold and "values" in fault.aspects:
+        if is_alike and fault.oracle.threshold and "values" in self._aspects:
             return True  # its slice may pass only on these inputs
         fails = self._slice_fails(match) if are_slices_telling else None
         return is_alike if fails is None else fails

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
-from bisect_ort.remedy.moved_nodes import are_on_the_cpu, placement_by_name, takes_carrier
+from bisect_ort.remedy.detour_placement import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
@@ -70,13 +71,13 @@ class Repair:
         return next((step for step in self.steps if isinstance(step, Mend)), None)
 
 
-def why_no_rewrite_helps(fault: Fault) -> str | None:
+def why_no_rewrite_helps(diagnosed: Diagnosed) -> str | None:
     """A rewrite computes the same, so it cannot help if what is computed is the problem."""
     return {
         "inputs": "The inputs cause the failure, and a model that computes the same would fail on them too.",
         "size": "The failure depends on the size of the model, and on no one node.",
         "reference": "The reference may be the one that is wrong, so it could not vouch for a fix.",
-    }.get(fault.blame)
+    }.get(diagnosed.cause.diagnosis.blame)
 
 
 class _FailingCase:
@@ -116,7 +117,8 @@ class _FailingCase:
 class RepairSearch:
     """Only a repair whose guard holds in the whole model is worth a trial."""
 
-    def __init__(self, harness: Harness, fault: Fault, whole: Workpiece, *, was_asked_for: bool) -> None:
+    def __init__(self, harness: Harness, diagnosed: Diagnosed, whole: Workpiece, *, was_asked_for: bool) -> None:
+        fault, self._diagnosis = diagnosed.fault, diagnosed.cause.diagnosis
         self.tried: list[Experiment] = []
         self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
@@ -206,15 +208,15 @@ class RepairSearch:
 
     def _singles(self) -> Iterator[Repair]:
         for mend in MENDS:
-            is_wanted = (VERSION in mend.helps_with) == (self._fault.blame == "version")
+            is_wanted = (VERSION in mend.helps_with) == (self._diagnosis.blame == "version")
             is_wanted = is_wanted or self._fault.oracle.signature.stage == "create"
             if is_wanted and self._whole.mended(self._counterparts.values(), mend):
                 yield Repair((mend,), size=len(self._counterparts) + 2)
-        for rewrite in REWRITES if self._fault.blame != "version" else ():
+        for rewrite in REWRITES if self._diagnosis.blame != "version" else ():
             yield from self._alone_and_together(rewrite)
 
     def _detours(self) -> Iterator[Repair]:
-        for rewrite in DETOURS if self._may_detour and self._fault.blame != "version" else ():
+        for rewrite in DETOURS if self._may_detour and self._diagnosis.blame != "version" else ():
             repairs = list(self._alone_and_together(rewrite))
             repairs = repairs if len(repairs) <= MOST_DETOURED_ALONE + 1 else repairs[-2:]
             # A carrier gets one chance against a fault that resets the GPU, so all the nodes go first.
@@ -247,12 +249,12 @@ class RepairSearch:
 
     def _is_unlikely(self, repair: Repair) -> bool:
         """What is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
-        blame = self._fault.blame
+        blame = self._diagnosis.blame
         unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
         return any(unlikely.intersection(step.helps_with) for step in repair.steps)
 
     def _promise(self, repair: Repair) -> tuple[bool, int, int]:
         """First what suits the blame, then what suits the trigger, and among those the smallest."""
-        blame, helps = self._fault.blame, {each for step in repair.steps for each in step.helps_with}
+        blame, helps = self._diagnosis.blame, {each for step in repair.steps for each in step.helps_with}
         by_blame = FUSION if blame in _BLAMES_OF_FUSION else VERSION if blame == "version" else None
-        return by_blame not in helps, -len(helps.intersection(self._fault.aspects)), repair.size
+        return by_blame not in helps, -len(helps.intersection(self._diagnosis.aspects)), repair.size

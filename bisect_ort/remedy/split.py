@@ -1,20 +1,28 @@
-"""Cuts the model into stages, with the failing nodes on the CPU provider."""
+"""`--split`: cuts the model into stages, with the failing nodes on the CPU provider."""
 
 import hashlib
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.facts.covered import AGREEMENT_WORDS
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Split
+from bisect_ort.facts.subject import Subject
+from bisect_ort.graph.case import Case
 from bisect_ort.graph.slices import assign_stages, cut, slice_model
 from bisect_ort.graph.types import dtype_of
 from bisect_ort.graph.walk import unused_name, value_names
-from bisect_ort.remedy.stages import write_stages
+from bisect_ort.graph.weights import save_self_contained
 from bisect_ort.remedy.verify import Candidate, verify
-from bisect_ort.render.binding import has_foreign_types
+from bisect_ort.render.binding import binding_source, has_foreign_types
+from bisect_ort.render.snippets import for_a_script
+from bisect_ort.render.templating import render
+from bisect_ort.runtime.links import Plugins
+from bisect_ort.runtime.target import Target
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.harness import Harness
@@ -22,17 +30,16 @@ from bisect_ort.trials.runner import Script
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import one_line
 
-
-def split_model(harness: Harness, findings: Findings) -> None:
-    """Makes stages for the faults that are known. This is finished even past a limit."""
-    harness.progress.begin("split")
-    with harness.budget.suspended():
-        findings.remedies.split, folder = _split(harness, findings)
-    findings.remedies.folders += filter(None, [folder])
+STAGES_VERSION = 1
 
 
-def _split(harness: Harness, findings: Findings) -> tuple[Split, Path | None]:
-    subject, fault, culprits = findings.subject, findings.faults[0], findings.culprits
+def split_model(
+    harness: Harness, subject: Subject, fault: Fault, culprits: frozenset[str], *, are_all_known: bool
+) -> tuple[Split, Path | None]:
+    """Makes stages with the nodes that compute `culprits` on the CPU provider, and verifies them as `fault` was run.
+
+    Returns their folder too, if they pass. `are_all_known` is False if a limit has ended the search for faults.
+    """
     # If the failure goes when functions are inlined, the culprits are their calls.
     case = fault.as_given.with_model(subject.case.model if fault.whole.model.functions else subject.origins.model)
     slicer = Slicer(Recorder(case, fault.oracle.value_source(harness)), may_invent=False)
@@ -45,23 +52,23 @@ def _split(harness: Harness, findings: Findings) -> tuple[Split, Path | None]:
 
     folder, is_on_cpu = subject.scratch / "split", [positions[0] in on_cpu for positions in stages]
     plan = list(zip(models, is_on_cpu, strict=True))
-    path = write_stages(folder, case, plan, subject.target, subject.environment.plugins)
+    path = _write_stages(folder, case, plan, subject.target, subject.environment.plugins)
     script = Script(path, hashlib.sha256(repr([stages, is_on_cpu]).encode()).hexdigest(), culprits)
     verified = verify(harness, Candidate.for_the_same_run(fault, replace(subject.with_case(case), script=script)))
     if verified.verdict is Verdict.PASS:
         agreement, unfinished = AGREEMENT_WORDS[verified.passes.agreement], list(verified.passes.unfinished)
         return Split(len(stages), places, True, agreement, unfinished=unfinished), folder
-    if not findings.is_searched:
+    if not are_all_known:
         why = "a limit ended the work before that could be told"
         return Split(len(stages), places, False, why, is_cut_short=True), None
     why = f"in stages, the model {verified.result}"
-    if verified.fault and not verified.fault.mismatch:
+    if verified.fault and not verified.fault.measured:
         why += f" ({one_line(verified.fault.failure.message, 300)})"
     return Split(len(stages), places, False, why), None
 
 
 def _models_of(slicer: Slicer, stages: list[list[int]]) -> list[ModelProto] | None:
-    """None if the types between two stages cannot be learned."""
+    """Returns a model for each stage, or None if the types between two stages cannot be learned."""
     whole, index, types = slicer.recorder.case.model, slicer.index, dict(slicer.recorder.types)
     constant_outputs = [value.name for value in whole.graph.output if value.name in index.constants]
     models = []
@@ -76,7 +83,7 @@ def _models_of(slicer: Slicer, stages: list[list[int]]) -> list[ModelProto] | No
 
 
 def _with_plain_values_between(stages: list[ModelProto], results: set[str]) -> list[ModelProto]:
-    """Values of types that numpy lacks cross from stage to stage as float32, which holds each of them exactly."""
+    """Makes values of types that numpy lacks cross from stage to stage as float32, which holds each exactly."""
     taken = {name for model in stages for name in value_names(model)}
     computed = {value.name for model in stages for value in model.graph.output}
     crossing = {
@@ -94,3 +101,22 @@ def _with_plain_values_between(stages: list[ModelProto], results: set[str]) -> l
             graph.node.append(helper.make_node("Cast", [value.name], [widened[value.name]], to=TensorProto.FLOAT))
             value.name, value.type.tensor_type.elem_type = widened[value.name], TensorProto.FLOAT
     return stages
+
+
+def _write_stages(
+    folder: Path, whole: Case, stages: Sequence[tuple[ModelProto, bool]], target: Target, plugins: Plugins
+) -> Path:
+    """Writes the models, `stages.json` and the script, whose path it returns. A stage says if it runs on the CPU."""
+    folder.mkdir()
+    plan = []
+    for number, (model, is_on_cpu) in enumerate(stages):
+        save_self_contained(model, whole.folder, folder / f"stage_{number}.onnx")
+        plan.append({"model": f"stage_{number}.onnx", "on_cpu": is_on_cpu})
+    outputs = [value.name for value in whole.model.graph.output]
+    content = {"version": STAGES_VERSION, "stages": plan, "outputs": outputs}
+    (folder / "stages.json").write_text(json.dumps(content, indent=1))
+    script = folder / "run_stages.py"
+    returns_bits = has_foreign_types(dtype_of(value.type) for model, _ in stages for value in model.graph.output)
+    binding = binding_source() if returns_bits else ""
+    script.write_text(render("run_stages.py", binding=binding, **for_a_script(target, plugins)), encoding="utf-8")
+    return script

@@ -25,7 +25,7 @@ class Candidate:
 
     @classmethod
     def for_the_same_run(cls, fault: Fault, subject: Subject) -> "Candidate":
-        """One that is only to get through the run in which `fault` showed."""
+        """Returns one that only has to get through the run in which `fault` showed."""
         return cls(subject, Expectation(cured=fault, on_usual_inputs=False))
 
 
@@ -39,31 +39,29 @@ class Verification:
 
 
 def verify(harness: Harness, candidate: Candidate) -> Verification:
-    """Whether the candidate is rid of the fault that it is meant for, and has no other."""
+    """Checks that the candidate is rid of the fault that it is meant for, and has no other."""
     cured = candidate.expected.cured
     assert cured
     if not cured.inputs.runs:
         return Verification(Verdict.INVALID, "cannot be run, for lack of inputs")
-    examination = examine(harness, candidate.subject, candidate.expected)
     try:
-        fault = next(iter(examination), None)
+        examined = examine(harness, candidate.subject, candidate.expected)
     except UnconfirmedError:
         return Verification(Verdict.INVALID, FAILED_ONCE)
     except NotTestedError as error:
         return Verification(Verdict.INVALID, error.result)
-    if fault:
-        return _with_fault_left(cured, fault)
-    ending = examination.findings.ending
-    if not isinstance(ending, Passes):
-        assert ending
-        return Verification(Verdict.INVALID, ending.result)
-    if ending.agreement == "not_compared" and cured.oracle.threshold:
+    outcome = examined.outcome
+    if isinstance(outcome, Fault):
+        return _with_fault_left(cured, outcome)
+    if not isinstance(outcome, Passes):
+        return Verification(Verdict.INVALID, outcome.result)
+    if outcome.agreement == "not_compared" and cured.oracle.threshold:
         return Verification(Verdict.INVALID, "runs, but cannot be compared with the reference")
-    return Verification(Verdict.PASS, "passes", passes=ending, on_each_set=examination.passes)
+    return Verification(Verdict.PASS, "passes", passes=outcome, on_each_set=examined.on_each_set)
 
 
 def as_workaround(cure: Cure, passes: Passes) -> Workaround:
-    """A cure, with what can be said of the whole model that has passed with it."""
+    """Returns the cure with what can be said of the whole model that has passed with it."""
     return Workaround(**asdict(cure), agreement=passes.agreement, unfinished=list(passes.unfinished))
 
 
@@ -73,6 +71,6 @@ def _with_fault_left(cured: Fault, fault: Fault) -> Verification:
     else:
         is_same = cured.oracle.signature.matches(fault.oracle.signature)
     if not is_same:
-        what = "a wrong result" if fault.mismatch else fault.failure.phrase
+        what = "a wrong result" if fault.measured else fault.failure.phrase
         return Verification(Verdict.OTHER, f"fails in a new way: {what}", fault)
-    return Verification(Verdict.SAME, "still gives a wrong result" if fault.mismatch else "fails the same way", fault)
+    return Verification(Verdict.SAME, "still gives a wrong result" if fault.measured else "fails the same way", fault)

@@ -1,13 +1,14 @@
 """Builds `report.json` and `repro.json` from what was found. These are pure functions: they run and write nothing."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
+from bisect_ort.examine.conversion.fault import ConversionFault
 from bisect_ort.facts.endings import Inconclusive, Passes
-from bisect_ort.facts.fault import Fault, Repro
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.findings import Finding, Findings
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.measurements import Mismatch
+from bisect_ort.facts.repro import Repro
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure import codes
@@ -75,7 +76,7 @@ def report_without_repro(findings: Findings, counts: Counts) -> Report:
 
 
 def _uncompared(passes: Passes) -> list[Unfinished]:
-    """The results that the reference was to give, and could not. With `--reference none` there are none."""
+    """Lists the results that the reference was to give, and could not. With `--reference none` there are none."""
     left_out = passes.not_compared
     if left_out and (passes.reference_fails or left_out.nodes or left_out.outputs):
         return [Unfinished("comparison", not_compared(left_out), blocks_a_pass=False)]
@@ -83,7 +84,7 @@ def _uncompared(passes: Passes) -> list[Unfinished]:
 
 
 def _unverified(remedies: Remedies) -> list[Unfinished]:
-    """What the checks of the remedies have left undone. It has no bearing on the verdict on the user's own model."""
+    """Lists what the checks of the remedies have left undone. None of it bears on the user's own model."""
     checks = {
         "the fixed model": remedies.fix.verification if remedies.fix else None,
         "the workaround": remedies.workaround,
@@ -96,37 +97,32 @@ def _unverified(remedies: Remedies) -> list[Unfinished]:
     ]
 
 
-def report_of_sighting(subject: Subject, failure: Failure, status: Status, counts: Counts) -> Report:
-    """For a failure that has not been located yet."""
+def report_of_first_failure(subject: Subject, failure: Failure, status: Status, counts: Counts) -> Report:
+    """Returns the report on a failure that has not been located yet."""
     report = _bare_report(subject, status, counts)
     return replace(report, failure=failure, original_failure=failure, code_meaning=codes.explain(failure.code))
 
 
 def _in_users_names(subject: Subject, mismatch: Mismatch | None) -> Mismatch | None:
-    """A value that was computed in a function or in a body may have been renamed for the search."""
+    """Names the first wrong value as the user's model does. The search renames those in functions and bodies."""
     if mismatch is None or (place := subject.origins.places.get(mismatch.first_divergence or "")) is None:
         return mismatch
     return replace(mismatch, first_divergence=place.output, first_diverging_node=place)
 
 
 def _nodes_of(subject: Subject, case: Case) -> list[Place]:
-    """If the case still has functions, their nodes are listed once for each call."""
+    """Lists the nodes of a case by their places in the model, and those of a function once for each call."""
     kept = flattened(case.model) if case.model.functions else None
     nodes = [node for node in all_nodes(kept.model if kept else case.model) if not is_constant(node)]
     return [(kept or subject.origins).place_of(node) for node in nodes]
 
 
 def report_of_fault(
-    subject: Subject,
-    fault: Fault,
-    remedies: Remedies,
-    notes: Sequence[str],
-    unfinished: Sequence[Unfinished],
-    status: Status,
-    counts: Counts,
-    archive_bytes: int | None,
+    findings: Findings, finding: Finding, remedies: Remedies, status: Status, counts: Counts, archive_bytes: int | None
 ) -> Report:
-    repro, diagnosis = fault.repro, fault.diagnosis
+    """Returns the report on one fault, with those of the remedies that belong in it."""
+    subject, fault, repro = findings.subject, finding.fault, finding.repro
+    diagnosis = finding.cause.diagnosis if finding.cause else None
     failure = _presentable(subject, repro, repro.failure) if repro else fault.failure
     reference_failure = None
     if repro and repro.reference_failure:
@@ -141,38 +137,40 @@ def report_of_fault(
         original_failure=fault.failure,
         reference_failure=reference_failure,
         flakiness=fault.oracle.flakiness,
-        mismatch=_in_users_names(subject, fault.mismatch),
+        mismatch=_in_users_names(subject, fault.measured),
         not_compared=fault.not_compared,
         failing_inputs=fault.inputs.as_tried(),
         rejects_every_input=bool(fault.inputs.rejection and reference_failure),
         unconfirmed_nodes=_nodes_of(subject, smaller) if (smaller := fault.smaller_unconfirmed) else [],
-        size_dependence=fault.size_dependence,
-        repro=_describe_repro(subject, fault, archive_bytes),
-        places=list(fault.places),
+        size_dependence=fault.search.size_dependence,
+        repro=_describe_repro(subject, finding, archive_bytes),
+        places=list(finding.places),
+        placement=findings.placement,
         diagnosis=diagnosis,
         workaround=remedies.workaround if repro else None,
         split=remedies.split,
-        conversion=fault.conversion,
+        conversion=(remedies.conversion or fault.summary) if isinstance(fault, ConversionFault) else None,
         fix=remedies.fix,
         suggested_fix=remedies.suggested_fix,
         no_fix=remedies.no_fix,
-        unfinished=[*_unfinished_repro(fault, status), *unfinished, *_unverified(remedies)],
-        notes=[*fault.notes, *_notes_on_repro(subject, fault, archive_bytes), *notes],
-        history=list(fault.history),
+        unfinished=[*_unfinished_repro(fault, status), *findings.unfinished, *_unverified(remedies)],
+        notes=[*fault.notes, *_notes_on_repro(subject, fault, repro, archive_bytes), *findings.notes],
+        history=list(fault.search.history),
     )
 
 
 def _presentable(subject: Subject, repro: Repro, failure: Failure) -> Failure:
-    """Without the paths of the scratch folder, and without any of the user's if the repro is anonymized."""
+    """Takes the scratch folder's paths out of a message, and all of the user's if the repro is anonymized."""
     message = failure.message
     for folder in (repro.folder, subject.case.folder):
         message = message.replace(str(folder / "model.onnx"), "model.onnx")
     return replace(failure, message=message if repro.names is None else scrubbed(message))
 
 
-def _describe_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -> ReproSummary:
-    case = fault.repro.case if fault.repro else fault.best
-    is_anonymized = fault.repro is not None and fault.repro.names is not None
+def _describe_repro(subject: Subject, finding: Finding, archive_bytes: int | None) -> ReproSummary:
+    fault, repro = finding.fault, finding.repro
+    case = repro.case if repro else fault.best
+    is_anonymized = repro is not None and repro.names is not None
     inputs = []
     for value, with_real_name in zip(required_inputs(case.model), required_inputs(fault.best.model), strict=True):
         producer = subject.origins.places.get(with_real_name.name)
@@ -189,7 +187,7 @@ def _describe_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -
         runs=len(case.runs),
         real_values=real_values,
         shape_constants=shape_constants,
-        is_one_minimal=fault.is_one_minimal,
+        is_one_minimal=fault.search.is_one_minimal,
         is_tied=fault.is_tied,
         is_anonymized=is_anonymized,
         archive_bytes=archive_bytes,
@@ -199,23 +197,23 @@ def _describe_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -
 def _unfinished_repro(fault: Fault, status: Status) -> list[Unfinished]:
     if status == "unconfirmed":
         text = "No repro could be confirmed in a new process."
-    elif fault.is_stopped:
+    elif fault.search.is_stopped:
         text = "A limit stopped the search, so the repro may not be minimal."
     else:
         return []
-    return [Unfinished("repro", text, blocks_a_pass=False, is_at_a_limit=fault.is_stopped)]
+    return [Unfinished("repro", text, blocks_a_pass=False, is_at_a_limit=fault.search.is_stopped)]
 
 
-def _notes_on_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -> list[str]:
-    if fault.repro is None:
+def _notes_on_repro(subject: Subject, fault: Fault, repro: Repro | None, archive_bytes: int | None) -> list[str]:
+    if repro is None:
         return []
     notes = []
-    if fault.reference_failure and not fault.repro.reference_failure:
+    if fault.reference_failure and not repro.reference_failure:
         suspect = "it may have another fault"
         if subject.inputs.generated:
             suspect = "the generated inputs are the first suspect"
         notes.append(f"The reference runs the repro but fails on the whole model, so {suspect}.")
-    if kept := annotations_in(fault.repro.case.model):
+    if kept := annotations_in(repro.case.model):
         notes.append(
             f"The repro did not fail without the model's metadata, so it keeps {shortened(listed(kept), 300)}."
         )
@@ -224,8 +222,8 @@ def _notes_on_repro(subject: Subject, fault: Fault, archive_bytes: int | None) -
     return notes
 
 
-def manifest_of(subject: Subject, fault: Fault, rules: Rules) -> Manifest:
-    repro = fault.repro
+def manifest_of(subject: Subject, fault: Fault, repro: Repro | None, rules: Rules) -> Manifest:
+    """Returns what `repro.json` holds, for the repro or else for the fault's best case."""
     case, oracle = (repro.case, repro.oracle) if repro else (fault.best, fault.oracle)
     failure = _presentable(subject, repro, repro.failure) if repro else fault.failure
     target, threshold = oracle.target, None

@@ -19,6 +19,7 @@ class Losses:
     def __init__(self) -> None:
         self.count = 0
         self.harmful: set[str] = set()
+        self.harmful_probes: set[str] = set()  # what has hung or lost the device in a proof
         self._faults = 0
 
     def note(self, target: Target, failure: Failure | None) -> None:

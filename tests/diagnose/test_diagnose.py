@@ -2,10 +2,9 @@ import pytest
 
 from bisect_ort.diagnose.diagnose import diagnose
 from bisect_ort.reduction.confirm import confirm
-from bisect_ort.reduction.locate import locate
 from build_samples import parse
 from helpers import report_in
-from in_memory import EIGHT_NODES, MemoryRunner, chain, error, failing_on, first_fault, run_in_memory
+from in_memory import EIGHT_NODES, MemoryRunner, chain, error, failing_on, first_fault, locate, run_in_memory
 
 
 def stale(case):
@@ -40,8 +39,10 @@ def test_alternatives_are_found_whatever_their_order():
 def test_the_cause_follows_from_the_experiments(cured_at, blame):
     runner = MemoryRunner(failing_on("Cosh", unless=lambda trial: trial.target.optimization_level == cured_at))
     harness, fault = first_fault(EIGHT_NODES, runner)
-    assert diagnose(harness, confirm(harness, locate(harness, fault))).blame == blame
+    *_, cause = diagnose(harness, *confirm(harness, locate(harness, fault)))
+    assert cause.diagnosis.blame == blame
 
 
 def test_a_fault_without_a_repro_gets_no_cause():
-    assert diagnose(*first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))).diagnosis is None
+    run_in_memory(EIGHT_NODES, MemoryRunner(lambda case, trial: None if case.file else failing_on("Cosh")(case, trial)))
+    assert (report_in()["status"], report_in()["diagnosis"]) == ("unconfirmed", None)

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from bisect_ort import BadInputError, RuntimeUnusableError
+from bisect_ort.examine.examine import examine_rest
 from bisect_ort.examine.expectation import Expectation
+from bisect_ort.facts.fault import Fault, RunFailure, Watcher
 from bisect_ort.facts.subject import Original
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.trials.budget import BudgetSpentError
@@ -19,21 +21,20 @@ from in_memory import (
     case_of,
     chain,
     error,
-    examination_of,
+    examined,
     failing_on,
     first_fault,
 )
 
 
 def ending_of(model, runner, **settings):
-    _, examination = examination_of(model, runner, **settings)
-    assert list(examination) == []
-    return examination.findings.ending
+    _, ending = examined(model, runner, **settings)
+    assert not isinstance(ending, Fault)
+    return ending
 
 
-def test_nothing_runs_until_a_fault_is_asked_for():
-    examination_of(EIGHT_NODES, runner := MemoryRunner())
-    assert runner.runs == 0
+def rest_of(harness, fault, rest):
+    return examine_rest(harness, fault.subject, rest, fault.inputs, Watcher()).outcome
 
 
 def test_a_healthy_model_ends_with_what_was_covered():
@@ -71,11 +72,8 @@ def test_a_failure_that_needs_a_second_run_is_found():
 
 def test_the_next_fault_is_looked_for_in_what_is_left():
     runner = MemoryRunner(lambda case, trial: error(case.operators[0]))
-    _, examination = examination_of(chain("Cosh", "Atan"), runner)
-    faults = iter(examination)
-    next(faults)
-    examination.go_on_with(case_of(chain("Atan")))
-    assert [fault.failure.message for fault in faults] == ["Atan"]
+    harness, first = first_fault(chain("Cosh", "Atan"), runner)
+    assert rest_of(harness, first, case_of(chain("Atan"))).failure.message == "Atan"
 
 
 def test_what_the_reference_cannot_run_is_named():
@@ -97,8 +95,8 @@ def test_a_failure_that_the_user_did_not_describe_is_refused():
 def test_an_original_is_an_expectation_like_any_other(operator, blames):
     original = case_of(chain("Sin", "Cosh", "Neg"))
     expected = Expectation(original=Original("good.onnx", original, flattened(original.model)), in_one_session=True)
-    _, examination = examination_of(chain("Sin", operator, "Neg"), MemoryRunner(), expected=expected)
-    assert [fault.blame for fault in examination] == blames
+    _, outcome = examined(chain("Sin", operator, "Neg"), MemoryRunner(), expected=expected)
+    assert ([outcome.diagnosis.blame] if isinstance(outcome, Fault) else []) == blames
 
 
 def test_a_limit_is_never_taken_for_a_pass():
@@ -110,16 +108,14 @@ def test_the_providers_error_in_a_region_that_is_converted_wrongly_is_not_blamed
     original = case_of(chain("Neg", "Sin"))
     expected = Expectation(original=Original("good.onnx", original, flattened(original.model)), in_one_session=True)
     runner = MemoryRunner(failing_on("Cosh", unless=lambda trial: trial.target.provider == "CPUExecutionProvider"))
-    _, examination = examination_of(chain("Neg", "Cosh"), runner, expected=expected)
-    assert next(iter(examination)).conversion is None
-    assert "On the CPU provider the model is off the original" in examination.findings.notes[0]
+    _, fault = first_fault(chain("Neg", "Cosh"), runner, expected=expected)
+    assert isinstance(fault, RunFailure)
+    assert "On the CPU provider the model is off the original" in fault.notes[0]
 
 
 def test_the_rest_of_a_model_that_killed_the_reference_may_have_its_shapes_inferred():
-    _, examination = examination_of(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
-    faults = iter(examination)
-    examination.go_on_with(replace(next(faults).whole, may_infer=False))
-    assert next(faults).best.may_infer
+    harness, first = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
+    assert rest_of(harness, first, replace(first.whole, may_infer=False)).best.may_infer
 
 
 @pytest.mark.parametrize(("seconds", "sets"), [(1, 2), (20, 1)])

@@ -1,15 +1,12 @@
 import pytest
 
-from bisect_ort.errors import UnconfirmedError
 from bisect_ort.facts.covered import NotCompared
-from bisect_ort.facts.endings import Inconclusive, Passes, weakest
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.endings import Passes, weakest
+from bisect_ort.facts.findings import Finding, Findings
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference
-from bisect_ort.reduction.locate import locate
-from bisect_ort.settings.options import Options
-from in_memory import MemoryRunner, chain, error, first_fault
+from in_memory import MemoryRunner, chain, error, first_fault, locate
 
 
 def located(*operators):
@@ -21,35 +18,8 @@ def located(*operators):
 @pytest.mark.parametrize(("operator", "number"), [("Cosh", 1), ("Atan", None)])
 def test_the_same_message_is_the_same_fault_only_in_the_same_operator(operator, number):
     findings = Findings((first := located("Neg", "Cosh")).subject)
-    findings.add(first)
+    findings.faults.append(Finding(first, ()))
     assert findings.number_of(located("Neg", "Neg", operator)) == number
-
-
-def test_a_limit_before_any_fault_is_inconclusive():
-    findings = Findings(located("Cosh").subject)
-    findings.stop("reproduce", Options())
-    assert isinstance(findings.ending, Inconclusive)
-
-
-def test_a_limit_after_a_fault_says_what_was_asked_for_and_not_done():
-    findings = Findings((fault := located("Cosh")).subject)
-    findings.add(fault)
-    findings.stop("search", Options(all=True, fix=True))
-    assert [(each.work, each.is_at_a_limit) for each in findings.unfinished] == [
-        ("further_faults", True),
-        ("fix", True),
-    ]
-    assert "limit" in findings.remedies.no_fix.reason
-
-
-def test_only_a_first_fault_that_does_not_show_again_ends_the_run():
-    findings = Findings((fault := located("Cosh")).subject)
-    with pytest.raises(UnconfirmedError), findings.searching():
-        raise UnconfirmedError
-    findings.add(fault)
-    with findings.searching():
-        raise UnconfirmedError
-    assert "failed once" in findings.unfinished[0].text
 
 
 @pytest.mark.parametrize("status", ["passes", "drift", "random"])

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 
 from bisect_ort.reduction.confirm import confirm
-from bisect_ort.reduction.locate import locate
 from helpers import repro_inputs
 from in_memory import (
     EIGHT_NODES,
@@ -14,6 +13,7 @@ from in_memory import (
     error,
     failing_on,
     first_fault,
+    locate,
     run_in_memory,
     taking,
 )
@@ -65,7 +65,7 @@ def test_a_slow_slice_is_not_reported_as_the_hang():
 
 def test_the_written_files_are_run_in_a_new_process_even_past_a_limit():
     harness, fault = first_fault(EIGHT_NODES, runner := MemoryRunner(failing_on("Cosh")), max_trials=1)
-    repro = confirm(harness, fault.stopped()).repro
+    _, repro = confirm(harness, fault.stopped())
     case, trial = runner.asked[-1]
     assert case.file == repro.folder / "model.onnx"
     assert trial.fresh
@@ -73,6 +73,6 @@ def test_the_written_files_are_run_in_a_new_process_even_past_a_limit():
 
 def test_an_anonymized_repro_leaves_the_faults_own_names_alone():
     harness, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")), anonymize=True)
-    fault = confirm(harness, locate(harness, fault))
-    assert fault.repro.case.model.graph.node[0].output == ["tensor_1"]
+    fault, repro = confirm(harness, locate(harness, fault))
+    assert repro.case.model.graph.node[0].output == ["tensor_1"]
     assert fault.best.model.graph.node[0].output == ["v4"]

@@ -1,6 +1,5 @@
-from bisect_ort.reduction.locate import locate
 from helpers import report_in
-from in_memory import EIGHT_NODES, MemoryRunner, blaming, chain, error, failing_on, first_fault, run_in_memory
+from in_memory import EIGHT_NODES, MemoryRunner, blaming, chain, error, failing_on, first_fault, locate, run_in_memory
 
 
 def sizes_asked(runner):
@@ -28,7 +27,7 @@ def test_a_neighbour_that_fails_alike_does_not_take_the_named_nodes_place():
 def test_an_error_is_located_at_the_nodes_that_it_needs():
     fault = locate(*first_fault(EIGHT_NODES, MemoryRunner(failing_on("Sin", "Tanh"))))
     assert fault.located.operators == ["Sin", "Tanh"]
-    assert fault.anchor == "v6"
+    assert fault.search.anchor == "v6"
 
 
 def test_each_smaller_case_is_kept_as_it_is_found():

@@ -1,12 +1,11 @@
 import numpy as np
 
 from bisect_ort.failure.failure import Failure
-from bisect_ort.reduction.locate import locate
 from bisect_ort.reduction.minimize import minimize
 from bisect_ort.trials.runner import Observation
 from build_samples import noise, parse
 from helpers import report_in, repro_inputs
-from in_memory import EIGHT_NODES, MemoryRunner, chain, error, failing_on, first_fault, run_in_memory
+from in_memory import EIGHT_NODES, MemoryRunner, chain, error, failing_on, first_fault, locate, run_in_memory
 
 
 def test_an_edit_that_leads_to_a_bug_with_another_cure_is_undone():
@@ -27,7 +26,7 @@ def test_an_edit_that_leads_to_a_bug_with_another_cure_is_undone():
 def test_a_located_fault_becomes_one_minimal_and_loses_the_users_values():
     harness, fault = first_fault(EIGHT_NODES, MemoryRunner(failing_on("Cosh")))
     fault = minimize(harness, locate(harness, fault))
-    assert fault.is_one_minimal
+    assert fault.search.is_one_minimal
     assert fault.best.synthetic == set(fault.best.runs[0])
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from bisect_ort.graph.flatten import Place
 from bisect_ort.remedy.detour import DETOURS
-from bisect_ort.remedy.moved_nodes import are_on_the_cpu
+from bisect_ort.remedy.detour_placement import are_on_the_cpu
 from bisect_ort.runtime.ort_log import LogFacts
 from build_samples import noise, parse
 

@@ -1,23 +1,30 @@
 """`--fix`'s search, against a runner in memory."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.facts.fix import Proof
 from bisect_ort.progress import Listener
-from bisect_ort.remedy import edits_to_try
 from bisect_ort.remedy import rewriting as repairs
+from bisect_ort.remedy.fix import proving
+from bisect_ort.remedy.fix.by_rewriting import Rewriting
+from bisect_ort.remedy.fix.drafts import Stuck
+from bisect_ort.remedy.fix.search import FixSearch
+from bisect_ort.remedy.fix.start import first_draft
+from bisect_ort.runtime.target import Target
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Observation
 from build_samples import parse
 from helpers import (
     report_in,
 )
-from in_memory import OPERATORS, MemoryRunner, chain, error, run_in_memory
+from in_memory import OPERATORS, MemoryRunner, chain, error, first_fault, locate, run_in_memory
 
 FIXED = "out/fixed/model.onnx"
 
@@ -130,7 +137,7 @@ def test_a_fix_for_the_shapes_seen_is_offered_and_never_the_default():
 
 def test_the_check_of_the_whole_model_is_not_switched_off_by_a_float16_value(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Max", lambda *arrays: arrays[0] + 1)
-    for module in (edits_to_try, repairs):
+    for module in (proving, repairs):
         monkeypatch.setattr(module, "prove", lambda *arguments: Proof(1, 1, ["nothing"], 0))
     model = chain("Neg", "Tanh", "Cosh")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float16([1]), "unread"))
@@ -178,3 +185,34 @@ def test_the_summary_says_what_ran_on_the_target():
     ran = report_in()["fix"]["changes"][0]["proof"]["on_target"]
     assert ran["probes"] == ran["compared"] > 1
     assert f"ran apart from the model on {ran['probes']} sets" in " ".join(result.summary.split())
+
+
+def fix_for_two_targets(is_faulty_on_the_second):
+    """The first target gets a Cosh after a Tanh wrong, and the fixed model must pass on a second one too."""
+
+    def behave(case, trial):
+        is_faulty = is_faulty_on_the_second if trial.target.provider == "SecondExecutionProvider" else fused
+        return error() if trial.target.optimization_level != "disable" and is_faulty(case) else None
+
+    harness, fault = first_fault(chain("Neg", "Tanh", "Cosh", "Atan", "Sin"), MemoryRunner(behave))
+    diagnosed, start = diagnose_for_a_fix(harness, locate(harness, fault)), first_draft(fault)
+    second = replace(start.goals[0], target=Target("SecondExecutionProvider"))
+    search = FixSearch(harness, fault.subject, [diagnosed])
+    return search.run(Rewriting(harness, replace(start, goals=(*start.goals, second)), diagnosed, 1))
+
+
+def test_a_change_that_breaks_a_second_goal_is_not_the_fix():
+    assert "Max" in fix_for_two_targets(lambda case: False).draft.case.operators
+    outcome = fix_for_two_targets(lambda case: "Max" in case.operators)
+    assert isinstance(outcome, Stuck) or "Max" not in outcome.draft.case.operators
+
+
+def test_a_fault_that_only_a_second_goal_has_is_repaired_in_the_same_model():
+    def reads_atan(case):
+        atans = {node.output[0] for node in case.model.graph.node if node.op_type == "Atan"}
+        return any(node.op_type == "Sin" and node.input[0] in atans for node in case.model.graph.node)
+
+    fixed = fix_for_two_targets(reads_atan)
+    assert not fused(fixed.draft.case)
+    assert not reads_atan(fixed.draft.case)
+    assert [each.fault.subject.target.provider for each in fixed.draft.further_faults] == ["SecondExecutionProvider"]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose.placement.kinds_of_node import Kind, Sampler
 from bisect_ort.diagnose.placement.why_left import Cause, cause_in_the_neighbours, find_cause
+from bisect_ort.facts.covered import InputSet
+from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.where_it_runs import LeftToCpu, Placement, Stretch
 from bisect_ort.graph.case import Case, Feeds
@@ -42,6 +44,17 @@ def _cause_of(harness: Harness, kind: Kind, target: Target) -> Cause:
     if kind.is_made:
         return Cause("optimizer", f"An optimizer makes a {kind.op_type}, which {target.facts.title} leaves.")
     return Cause("unknown", f"{target.facts.title} leaves {kind.op_type}, and such a node could not be tried alone.")
+
+
+def survey_despite(harness: Harness, subject: Subject, inputs: InputSet, faults: Sequence[Fault]) -> Placement | None:
+    """Surveys the user's model, unless that would meet one of its faults again: in a session, or on the reference."""
+    own = [fault for fault in faults if fault.subject.is_users_own]
+    if not harness.trials.can_tell_placement(subject.target):
+        return None
+    if any(each.failure.stage == "create" or (each.oracle.is_costly and each.reference_failure) for each in own):
+        return None
+    harness.progress.begin("placement")
+    return survey(harness, subject, inputs.runs, may_run=all(fault.failure.kind == "mismatch" for fault in own))
 
 
 def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:

@@ -1,24 +1,21 @@
 """`--original`: judges a converted model by the answers of the model that it was made from."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from bisect_ort.examine.conversion.choice import RUINED
 from bisect_ort.examine.conversion.comparison import Comparison, Yardstick, answers_of
-from bisect_ort.examine.conversion.pairing import Region
 from bisect_ort.examine.conversion.region_faults import fault_in
-from bisect_ort.examine.conversion.summing_up import described, original_places
+from bisect_ort.examine.conversion.summing_up import described
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
-from bisect_ort.facts.fault import Fault, Outcome
-from bisect_ort.facts.findings import Findings, Sighting
+from bisect_ort.facts.fault import Fault, FirstFailure, Outcome, Watcher
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
-from bisect_ort.graph.case import Case
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import format_share
@@ -31,12 +28,10 @@ ON_OTHER_INPUTS = 2  # times the aim
 class ConversionJudge:
     """The part of an examination that compares with an original."""
 
-    def __init__(self, harness: Harness, subject: Subject, expected: Expectation, findings: Findings) -> None:
+    def __init__(self, harness: Harness, subject: Subject, expected: Expectation, watcher: Watcher) -> None:
         assert expected.original
-        self.comparison: Comparison | None = None  # once the conversion is known to be at fault
-        self._harness, self._subject, self._original, self._findings = harness, subject, expected.original, findings
+        self._harness, self._subject, self._original, self._watcher = harness, subject, expected.original, watcher
         self._takes_any_gain = expected.takes_any_gain
-        self._at_fault: list[Region] = []
 
     def judge(self, inputs: InputSet, aim: float | None, *, is_first: bool) -> Outcome:
         """Inconclusive if the model is off or fails, and no region that the conversion changed explains that.
@@ -62,7 +57,7 @@ class ConversionJudge:
         failure = seen.failure or (
             as_failure(worst, "the original") if worst else Failure("mismatch", "run", "", sort="values")
         )
-        self._findings.sighted(Sighting(failure))
+        self._watcher.on_failure(FirstFailure(failure))
         reference = harness.reference.observe(converted)
         if seen.failure and reference.ran_through:
             return self._behind_a_failure(yardstick, seen.failure, inputs)
@@ -112,30 +107,7 @@ class ConversionJudge:
         readings = comparison.readings
         ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
         for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
-            if fault := fault_in(harness, subject, comparison, region, failure):
-                self.comparison, self._at_fault = comparison, [region]
-                nodes = original_places(original, comparison, region)
-                return replace(fault, inputs=inputs, conversion=replace(summary, original_nodes=nodes))
+            find = partial(fault_in, inputs=inputs, failure=failure, summary=summary)
+            if fault := find(harness, subject, original, comparison, region):
+                return fault
         return drift
-
-    def further_faults(self, first: Fault) -> Iterator[Fault]:
-        """Those of the other regions that a fix would restore, as far as each is wrong by itself."""
-        comparison = self.comparison
-        assert comparison
-        assert first.conversion
-        self._harness.progress.begin("search")
-        culprits = [region for region in comparison.culprits() if region not in self._at_fault]
-        self._at_fault += culprits
-        for region in culprits:
-            reading = comparison.readings[region]
-            if reading.error <= comparison.good_enough or reading.overflows_on_entry:
-                continue
-            self._harness.progress.begin("search")
-            if fault := fault_in(self._harness, self._subject, comparison, region, first.failure):
-                nodes = original_places(self._original, comparison, region)
-                yield replace(fault, inputs=first.inputs, conversion=replace(first.conversion, original_nodes=nodes))
-
-    def rest(self) -> Case:
-        """The model without the faults of its conversion. The provider may still have some of its own with it."""
-        assert self.comparison
-        return self.comparison.with_restored(self._at_fault)

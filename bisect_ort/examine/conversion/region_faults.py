@@ -8,13 +8,16 @@ import numpy as np
 from onnx import helper
 
 from bisect_ort.examine.conversion.comparison import Comparison
+from bisect_ort.examine.conversion.fault import ConversionFault, Counterparts
 from bisect_ort.examine.conversion.isolation import alone, original_values
 from bisect_ort.examine.conversion.pairing import Pairing, Region
 from bisect_ort.examine.conversion.reasons import reason_for
+from bisect_ort.examine.conversion.summing_up import original_places
+from bisect_ort.facts.costs import Conversion
+from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.diagnosis import Diagnosis
-from bisect_ort.facts.fault import Counterparts, Fault
 from bisect_ort.facts.measurements import Mismatch
-from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.subject import Original, Subject
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.signature import Signature, signature_in
 from bisect_ort.failure.thresholds import CLEARLY_WRONG, Threshold
@@ -30,18 +33,27 @@ _CONVERTER = "the converter that wrote the model"
 
 
 def fault_in(
-    harness: Harness, subject: Subject, comparison: Comparison, region: Region, failure: Failure
-) -> Fault | None:
-    """None unless the region is wrong on the target too, in one run of its own. `failure` is the whole model's.
+    harness: Harness,
+    subject: Subject,
+    original: Original,
+    comparison: Comparison,
+    region: Region,
+    *,
+    inputs: InputSet,
+    failure: Failure,
+    summary: Conversion,
+) -> ConversionFault | None:
+    """Returns the region as a fault if it is wrong on the target too, in one run of its own.
 
-    A region that fails on the target and runs on the reference shows a fault of the provider, not of the conversion.
+    `inputs`, `failure` and `summary` are those of the whole model. A region that fails on the target and runs on the
+    reference shows a fault of the provider, not of the conversion.
     """
     pairing, reading = comparison.pairing_of(region), comparison.readings[region]
     if (values := original_values(pairing, [region])) is None:
         return None
     nodes, with_answer = alone(pairing, region, values), partial(_with_answer, pairing, region)
     slicer = Slicer(pairing.original.recorder, may_invent=False)
-    original = slicer.build(region.original_nodes, [pairing.matches[region.value]])
+    theirs = slicer.build(region.original_nodes, [pairing.matches[region.value]])
     trial = Trial(subject.target, harness.rules.full_seconds, compare=True)
     for run in range(len(nodes.runs)) if reading.worst_run is None else [reading.worst_run]:
         converted = nodes.with_runs([nodes.runs[run]])
@@ -50,20 +62,44 @@ def fault_in(
             if (reading.fails or not seen.failure) and (oracle := _oracle_for(trial, case, seen)):
                 blame, sentence = reason_for(pairing, region, reading, values)
                 worst = Threshold().worst(seen.differences)
-                return Fault(
+                sides = Counterparts(converted, theirs.with_runs([theirs.runs[run]]), with_answer) if theirs else None
+                return ConversionFault(
                     subject=subject,
+                    inputs=inputs,
                     whole=replace(comparison.yardstick.converted, file=None),
                     failure=failure,
                     oracle=oracle,
-                    mismatch=Mismatch(worst) if worst else None,
-                    counterparts=Counterparts(converted, original.with_runs([original.runs[run]]), with_answer)
-                    if original
-                    else None,
                     best=case,
                     located=case,
+                    original=original,
+                    comparison=comparison,
+                    region=region,
+                    summary=replace(summary, original_nodes=original_places(original, comparison, region)),
                     diagnosis=Diagnosis(blame, sentence, report_to=_CONVERTER if blame == "conversion" else None),
+                    counterparts=sides,
+                    mismatch=Mismatch(worst) if worst else None,
                 )
     return None
+
+
+def other_faults(harness: Harness, first: ConversionFault) -> Iterator[ConversionFault]:
+    """Yields the faults of the other regions that a fix would restore, as far as each is wrong by itself."""
+    comparison = first.comparison
+    harness.progress.begin("search")
+    for region in comparison.culprits():
+        reading = comparison.readings[region]
+        if region == first.region or reading.error <= comparison.good_enough or reading.overflows_on_entry:
+            continue
+        harness.progress.begin("search")
+        find = partial(fault_in, inputs=first.inputs, failure=first.failure, summary=first.summary)
+        if fault := find(harness, first.subject, first.original, comparison, region):
+            yield fault
+
+
+def without_faults(first: ConversionFault) -> Case:
+    """Returns the model with all those regions restored. The provider may still have faults of its own with it."""
+    others = [region for region in first.comparison.culprits() if region != first.region]
+    return first.comparison.with_restored([first.region, *others])
 
 
 def _oracle_for(trial: Trial, case: Case, seen: Observation) -> Oracle | None:

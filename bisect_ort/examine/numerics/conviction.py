@@ -52,7 +52,7 @@ def convict(harness: Harness, oracle: Oracle, case: Case) -> Conviction | None:
 def is_convicted_alike(harness: Harness, fault: Fault, case: Case) -> bool:
     """Whether an edit has left an error that rounding does not explain, and that rests on an open result as before."""
     conviction = convict(harness, fault.oracle, case)
-    return conviction is not None and conviction.undefined == (fault.mismatch and fault.mismatch.undefined)
+    return conviction is not None and conviction.undefined == fault.open_result
 
 
 def outputs_that_made_it(harness: Harness, conviction: Conviction, whole: Case) -> list[str]:

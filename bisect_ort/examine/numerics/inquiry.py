@@ -8,7 +8,7 @@ from bisect_ort.examine.numerics.traces import Traces
 from bisect_ort.examine.numerics.tracing import Tracer
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
-from bisect_ort.facts.fault import Fault, Keep, Outcome, keep_nothing
+from bisect_ort.facts.fault import Keep, Outcome, SearchState, WrongResult, ignore
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
@@ -57,7 +57,7 @@ def inquire(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_en
 
 def as_drift(harness: Harness, suspicion: Suspicion) -> Passes | None:
     """For a model whose parts have been cleared on other inputs: a pass, if rounding explains the whole on these."""
-    return _Inquiry(harness, suspicion, keep_nothing, is_verdict_enough=True).drift_of_the_whole()
+    return _Inquiry(harness, suspicion, ignore, is_verdict_enough=True).drift_of_the_whole()
 
 
 def keep_if_past_tolerance(harness: Harness, suspicion: Suspicion, keep: Keep) -> None:
@@ -265,20 +265,20 @@ class _Inquiry:
         self._history.append((self._harness.progress.trial_count, case.node_count))
         self._harness.progress.show(case.node_count)
 
-    def _convicted(self, conviction: Conviction) -> Fault:
+    def _convicted(self, conviction: Conviction) -> WrongResult:
         self._note_size(conviction.case)
         mismatch = self._mismatch(conviction.worst, conviction.first_divergence)
         in_whole = None if self._is_by_chance else self._suspicion.worst
         fault = self._fault(conviction.oracle, replace(mismatch, in_whole=in_whole))
         located, notes = conviction.located, self._notes_on_cuts()
-        return replace(fault, best=conviction.case, located=located, anchor=conviction.anchor, notes=notes)
+        return replace(fault, best=conviction.case, located=located, notes=notes).with_search(anchor=conviction.anchor)
 
-    def past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> Fault:
+    def past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> WrongResult:
         oracle = replace(self._oracle, threshold=past_tolerance(self._suspicion.worst.sort))
         return replace(self._fault(oracle, mismatch), notes=notes)
 
-    def _fault(self, oracle: Oracle, mismatch: Mismatch) -> Fault:
-        return Fault(
+    def _fault(self, oracle: Oracle, mismatch: Mismatch) -> WrongResult:
+        return WrongResult(
             subject=self._suspicion.subject,
             inputs=self._suspicion.inputs,
             whole=self._whole,
@@ -287,5 +287,5 @@ class _Inquiry:
             mismatch=mismatch,
             best=self._whole,
             located=self._whole,
-            history=tuple(self._history),
+            search=SearchState(history=tuple(self._history)),
         )

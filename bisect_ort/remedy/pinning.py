@@ -1,11 +1,14 @@
 """Keeps the failing nodes on the CPU provider within one session, where the runtime can."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Experiment
-from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.findings import Findings
+from bisect_ort.facts.fault import NodeFault
+from bisect_ort.facts.fix import WorkaroundSearch
+from bisect_ort.facts.repro import Diagnosed
+from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.flatten import Place
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.rewriting import why_no_rewrite_helps
@@ -19,52 +22,45 @@ from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
 _NOT_THE_PROVIDER = ("version", "model")
+_CANNOT_NAME = "The failing nodes cannot be kept on the CPU provider by a setting: it could not name each of them."
 
 
-def pin_nodes(harness: Harness, findings: Findings) -> None:
-    """The workaround that is left if no other setting helps."""
-    faults, subject = findings.own_faults, findings.subject
-    if (
-        findings.remedies.workaround
-        or not harness.trials.sees_inside
-        or not faults
-        or not all(map(_could_help, faults))
-    ):
-        return
+def pin_nodes(harness: Harness, subject: Subject, faults: Sequence[Diagnosed]) -> WorkaroundSearch:
+    """Tries a setting that names the nodes at every place. It is the workaround that is left if no other helps."""
+    if not harness.trials.sees_inside or not faults or not all(map(_could_help, faults)):
+        return WorkaroundSearch()
     if not can_pin(subject.target.provider, subject.environment.onnxruntime):
-        return
+        return WorkaroundSearch()
     harness.progress.begin("workaround")
-    whole = Workpiece(harness, faults[0].as_given)
-    found = (place for fault in faults for place in Places(harness, fault, whole).find())
+    first = faults[0].fault
+    whole = Workpiece(harness, first.as_given)
+    found = (place for each in faults for place in Places(harness, each, whole).find())
     nodes = {key_of(node): node for place in found for node in place.values()}
     if not (places := [whole.origins.place_of(node) for node in nodes.values()]):
-        return
+        return WorkaroundSearch()
     if (settings := pinning_settings(subject.target, list(dict.fromkeys(place.name for place in places)))) is None:
-        findings.note(
-            "The failing nodes cannot be kept on the CPU provider by a setting: it could not name each of them."
-        )
-        return
+        return WorkaroundSearch(notes=(_CANNOT_NAME,))
     cure = Cure(session_config=settings[0], provider_options=settings[1])
     logged = harness.placement.logged(whole.case, cure.applied_to(subject.target))
     if logged.is_all_on_cpu or logged.names_on_cpu.issuperset(place.name for place in places):
-        verified = verify_settings(harness, faults[0], cure)
+        verified = verify_settings(harness, first, cure)
     else:  # a provider may do that without a word
         verified = Verification(Verdict.INVALID, "runs them on the provider anyway, which ignores that setting")
     places += _also_pinned(whole, places, logged) if cure.session_config else []
-    change = f"the whole model, {counted(len(places), 'node')} kept on the CPU provider"
-    findings.remedies.experiments.append(Experiment(change, verified.result))
-    if verified.verdict is Verdict.PASS:
-        findings.remedies.workaround = replace(as_workaround(cure, verified.passes), cpu_nodes=places)
+    tried = Experiment(f"the whole model, {counted(len(places), 'node')} kept on the CPU provider", verified.result)
+    workaround = replace(as_workaround(cure, verified.passes), cpu_nodes=places)
+    return WorkaroundSearch(workaround if verified.verdict is Verdict.PASS else None, (tried,))
 
 
-def _could_help(fault: Fault) -> bool:
-    if fault.left:
+def _could_help(diagnosed: Diagnosed) -> bool:
+    cause = diagnosed.cause
+    if not isinstance(diagnosed.fault, NodeFault) or cause.evidence is None:
         return False
-    return fault.evidence is not None and not why_no_rewrite_helps(fault) and fault.blame not in _NOT_THE_PROVIDER
+    return not why_no_rewrite_helps(diagnosed) and cause.diagnosis.blame not in _NOT_THE_PROVIDER
 
 
 def _also_pinned(whole: Workpiece, places: list[Place], logged: LogFacts) -> list[Place]:
-    """The session's key takes every name that holds one of those given, so that Conv_1 takes Conv_10 along."""
+    """Returns the nodes that the setting moves too. It matches parts of names, so Conv_1 takes Conv_10 along."""
     given = {place.name for place in places}
     others = (whole.origins.place_of(node) for node in whole.nodes.values())
     return [

@@ -1,15 +1,22 @@
 """Writes a repaired model as the file to ship, and measures what is said of one that has been verified."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.disk import new_folder
 from bisect_ort.examine.sameness import answers_if_any
-from bisect_ort.facts.fix import FixVerification, RunTime
+from bisect_ort.facts.fix import Fix, FixVerification, RunTime
+from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.interfaces import interface_changes
+from bisect_ort.graph.types import shape_of
 from bisect_ort.graph.weights import save_to_ship
+from bisect_ort.remedy.detour import DETOUR
+from bisect_ort.remedy.detour_placement import measure_detour
+from bisect_ort.remedy.fix.drafts import Draft, Refused
 from bisect_ort.remedy.verify import Candidate, Verification
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
@@ -19,10 +26,14 @@ from bisect_ort.trials.runner import Observation, Trial
 TIMED_RUNS = 3
 # A model that takes longer is not run again just to describe it. A first run may include compiling.
 SLOW_RUN_SECONDS, SLOW_FIRST_RUN_SECONDS = 1, 5
+_STILL_OPEN = (
+    "It gives the reference's choice of a result that ONNX leaves open. Another device or release may choose "
+    "otherwise, so mend the model too, as the cause says."
+)
 
 
 def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
-    """A subject that runs the written file as the user's own is run, and the new folder that holds it."""
+    """Writes the case. Returns a subject that runs the file as the user's own is run, and its new folder."""
     folder = new_folder(subject.scratch) / "fixed"
     folder.mkdir()
     path = folder / "model.onnx"
@@ -30,7 +41,34 @@ def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
     return subject.with_case(case, None if subject.command else path), folder
 
 
-def as_checked(harness: Harness, candidate: Candidate, verified: Verification) -> FixVerification:
+def described_fix(
+    harness: Harness, users: Subject, fixed: Subject, draft: Draft, verified: Verification, faults: Sequence[Diagnosed]
+) -> Fix | Refused:
+    """Measures what the report says of a verified model. It is refused if that shows a detour not to be one."""
+    candidate = Candidate(replace(fixed, target=draft.goals[0].target), draft.goals[0].expected)
+    detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
+    with harness.budget.suspended():  # a verified model is not given up for the sake of its description
+        detour = measure_detour(harness, users, candidate.subject, detoured) if detoured else None
+        if detoured and not detour:
+            return Refused("passes with those nodes still on the provider, which is no detour")
+        checked = _as_checked(harness, candidate, verified)
+        time = _measure_time(harness, candidate, draft.case.runs[-1])
+    if any(each.fault.open_result and each.cause.diagnosis.blame == "model" for each in faults):
+        checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
+    pairs = zip(users.case.model.graph.input, draft.case.model.graph.input, strict=False)
+    shapes = {new.name: shape_of(new.type) or [] for old, new in pairs if old.type != new.type}
+    return Fix(
+        draft.merged_changes(),
+        checked,
+        time,
+        only_for_shapes=shapes if draft.is_for_shapes else None,
+        detour=detour,
+        interface_changes=interface_changes(users.case.model, draft.case.model),
+    )
+
+
+def _as_checked(harness: Harness, candidate: Candidate, verified: Verification) -> FixVerification:
+    """Returns what the verification has covered, with the largest difference and the nodes on the CPU provider."""
     fixed, expected, passes, first = candidate.subject, candidate.expected, verified.passes, verified.on_each_set[0]
     assert expected.cured
     assert passes.coverage
@@ -48,7 +86,7 @@ def as_checked(harness: Harness, candidate: Candidate, verified: Verification) -
 
 
 def _run_if_slow(harness: Harness, candidate: Candidate) -> Observation | None:
-    """A trial of the verification, from the journal: the one with a second run, if there was time for that."""
+    """Returns a trial of the verification if it was slow, so that the model need not run again to be described."""
     fixed, expected = candidate.subject, candidate.expected
     if expected.original or not expected.cured:
         return None
@@ -59,8 +97,8 @@ def _run_if_slow(harness: Harness, candidate: Candidate) -> Observation | None:
     return once if (once.fastest_run or 0) > SLOW_FIRST_RUN_SECONDS else None
 
 
-def measure_time(harness: Harness, candidate: Candidate, feeds: Feeds) -> RunTime:
-    """The user's other way to ship is the CPU provider, with its optimizers unless they are what fails."""
+def _measure_time(harness: Harness, candidate: Candidate, feeds: Feeds) -> RunTime:
+    """Times the fix, and the user's other way to ship: the CPU provider, optimized unless that is what fails."""
     fixed, original = candidate.subject, candidate.expected.original
     before = original.case if original else candidate.expected.same_as
     if not harness.trials.sees_inside or before is None:

@@ -1,7 +1,8 @@
 """Plans the changes that bring the nodes of a model from the CPU provider to the provider, and proves each."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from onnx import NodeProto
 
@@ -12,15 +13,15 @@ from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
-from bisect_ort.remedy.edits_to_try import proof_in_the_whole
+from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.proof.bench import NotProvedError
-from bisect_ort.remedy.proof.on_target import OnTarget
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.registry import MENDS, REWRITES, Rewrite
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-from bisect_ort.units import counted
+
+log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
 LOWER, RAISE, CONSTANT_WEIGHTS = "lower_opset", "raise_opset", "defaults_as_constants"
@@ -42,21 +43,25 @@ def _name_of(idea: Idea) -> str:
 
 
 class Planner:
-    """Works in rounds, since what a rewrite makes may be left too. An idea that has failed is not had again."""
+    """Plans in rounds, since what a rewrite makes may be left too. An idea that has failed is not tried again."""
 
-    def __init__(self, harness: Harness, fault: Fault, oracle: Oracle, on_target: OnTarget) -> None:
-        """`fault` says on which model and inputs a change is proved, and `oracle` how a sample is run."""
+    def __init__(self, harness: Harness, fault: Fault) -> None:
+        """`fault` says on which model and inputs a change is proved."""
         self.tried: list[Experiment] = []
-        self._harness, self._fault, self._oracle, self._on_target = harness, fault, oracle, on_target
+        self._harness, self._prover = harness, Prover(harness, fault)
+        # Any failure of a sample counts, so the signature does not matter.
+        seconds = harness.rules.full_seconds
+        self._oracle = oracle = Oracle(fault.subject.target, fault.oracle.signature, seconds, reference_reaches="run")
         self._target = oracle.target.keeping_names()
         self._given_up: set[Idea] = set()
 
     def give_up(self, idea: Idea, why: str) -> None:
+        log.info("%s is not used: %s.", _name_of(idea), why)
         self._given_up.add(idea)
         self.tried.append(Experiment(_name_of(idea), why))
 
     def plan(self, start: Case) -> list[Move]:
-        """The moves after which the fewest nodes are left. None of them has been run on the whole model."""
+        """Returns the moves after which the fewest nodes are left. None has been run on the whole model."""
         moves: list[Move] = []
         best, fewest, oldest = 0, len(self._harness.placement.of_nodes(start, self._target).left), self._oldest_opset
         for _ in range(MOST_ROUNDS):
@@ -77,7 +82,7 @@ class Planner:
         return max((idea + 1 for idea in self._given_up if isinstance(idea, int)), default=OLDEST_OPSET)
 
     def _round(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
-        """Rewrites come first, since what they make may need an older opset as well."""
+        """Returns the next moves. Rewrites come first, since what they make may need an older opset as well."""
         by_opset = [each for each in explained if each.cause.opset]
         return (
             self._with_constant_weights(case, [each for each in explained if each.cause.aspect == "constant"])
@@ -119,7 +124,7 @@ class Planner:
         return moves
 
     def _at_another_opset(self, case: Case, opsets: Sequence[int]) -> list[Move]:
-        """The oldest that any node needs, or else the oldest that the model allows."""
+        """Raises the opset if a node needs that, and else lowers it as far as the nodes need and the model allows."""
         current = opset_of(case.model)
         if (newer := max(opsets, default=0)) > current and RAISE not in self._given_up:
             if model := at_newer_opset(case.model, newer):
@@ -135,7 +140,7 @@ class Planner:
         return []
 
     def _lowered(self, case: Case, opset: int) -> list[Move]:
-        """What the older opset lacks is decomposed first."""
+        """Lowers the opset, after decomposing the nodes that have no equal there."""
         whole = Workpiece(self._harness, case)
         keys: dict[tuple[str, Rewrite], list[str]] = {}
         for node in (node for node in whole.nodes.values() if not whole.has_equal_in(node, opset)):
@@ -160,11 +165,8 @@ class Planner:
         return None
 
     def _if_proved(self, idea: Idea, change: Change, whole: Workpiece, edited: Edited) -> list[Move]:
-        where = f"at {counted(len(change.nodes), 'node')} of" if change.nodes else "on"
-        self._harness.progress.notice(f"Trying {change.rewrite} {where} the whole model.")
         try:
-            proof = proof_in_the_whole(self._harness, self._fault, whole, edited, self._on_target)
+            return [Move(idea, self._prover.proved(change, whole, edited), edited.case)]
         except NotProvedError as error:
             self.give_up(idea, str(error))
             return []
-        return [Move(idea, replace(change, proof=proof), edited.case)]

@@ -20,7 +20,7 @@ def placement_by_name(harness: Harness, case: Case, target: Target) -> LogFacts:
 
 
 def are_on_the_cpu(places: Sequence[Place], logged: LogFacts) -> bool:
-    """ONNX Runtime gives the nodes of a function names of its own, so those are only counted."""
+    """Whether the log has these nodes on the CPU provider. Those of a function get new names, so they are counted."""
     if logged.is_all_on_cpu:
         return True
     operators = Counter(type_and_name(node)[0] for node in logged.nodes.get(CPU, ()))
@@ -47,7 +47,7 @@ def is_false_detour(harness: Harness, fixed: Subject, change: Change) -> bool:
 
 
 def measure_detour(harness: Harness, users: Subject, fixed: Subject, places: Sequence[Place]) -> Detour | None:
-    """None if one of the nodes at these places has stayed on the provider."""
+    """Returns which nodes a detour has moved and the copies that costs, or None if one has stayed on the provider."""
     after = placement_by_name(harness, fixed.untouched, fixed.target)
     if not are_on_the_cpu(places, after):
         return None

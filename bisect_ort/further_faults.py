@@ -1,13 +1,21 @@
-"""Finds a fault's other places, cuts all its nodes out of the model, and feeds their readers the real values."""
+"""`--all`: takes a fault out of the model at all its places, so that the rest can be examined for further faults.
+
+The readers of the nodes that go are fed the real values. A baseline and `--split` need this search too.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from bisect_ort.examine.conversion.fault import ConversionFault
+from bisect_ort.examine.conversion.region_faults import without_faults
 from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.findings import Findings, OtherPlace, outputs_at
+from bisect_ort.facts.repro import Diagnosed
+from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import Place
 from bisect_ort.graph.hoist import unfolded, with_unique_names
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, nodes_in_bodies, scopes_in
@@ -20,42 +28,60 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted
 
 
-def cut_out(harness: Harness, fault: Fault, findings: Findings) -> Case | None:
-    """The rest of the model without the fault at any of its places, which `findings` is told of.
+@dataclass(frozen=True)
+class Rest:
+    """A model without one of its faults."""
 
-    The examination itself takes a conversion's faults out, by restoring their regions. A fallback hides no other.
-    """
-    if fault.conversion or fault.left:
-        return None
-    others = _other_places(harness, findings.with_known_cause(fault))
-    findings.add_places(fault, others)
+    subject: Subject  # that it is a part of
+    case: Case | None  # None if nothing is left to examine
+    other_places: Sequence[Place] = ()  # at which the fault was found too
+    other_culprits: frozenset[str] = frozenset()  # the outputs of the nodes at those places
+    unfinished: Sequence[Unfinished] = ()  # the nodes that had to go with the fault, and so stay unexamined
+
+
+@dataclass(frozen=True)
+class _OtherPlace:
+    """Nodes that have the pattern of a known fault, and that have failed in the same way."""
+
+    nodes: Sequence[NodeProto]
+    anchor: NodeProto  # the one that a report names
+
+
+def cut_out(harness: Harness, users_model: Subject, diagnosed: Diagnosed) -> Rest:
+    """Returns the model without the fault at any of its places. A conversion's regions are restored instead."""
+    fault = diagnosed.fault
+    if isinstance(fault, ConversionFault):
+        restored = without_faults(fault)
+        return Rest(fault.subject.with_case(restored), restored)
+    others = _other_places(harness, diagnosed)
     harness.progress.begin("reproduce")
-    rest, hidden = _without_fault(harness, fault, others)
-    findings.leave(*(Unfinished("hidden_nodes", text) for text in hidden))
-    return rest
+    culprits = frozenset(name for place in others for node in place.nodes for name in node.output if name)
+    case, hidden = _without_fault(harness, fault, culprits)
+    places = [users_model.origins.place_of(each.anchor) for each in others]
+    return Rest(fault.subject, case, places, culprits, [Unfinished("hidden_nodes", text) for text in hidden])
 
 
-def _other_places(harness: Harness, fault: Fault) -> list[OtherPlace]:
-    """Each takes one small trial at most, where finding it in the rest of the model would take a search."""
-    if fault.size_dependence or fault.is_drift:
+def _other_places(harness: Harness, diagnosed: Diagnosed) -> list[_OtherPlace]:
+    """Finds them by the repro's pattern, in one small trial each. In the rest of the model each would take a search."""
+    fault = diagnosed.fault
+    if fault.search.size_dependence or fault.is_drift:
         return []
     harness.progress.begin("search")
-    places = Places(harness, fault, Workpiece(harness, fault.whole))
-    anchors = [key for key, node in places.known.items() if fault.anchor in node.output] or list(places.known)
-    return [
-        OtherPlace(list(place.values()), place[anchors[-1]]) for place in (places.failing_alike() if anchors else ())
-    ]
+    places = Places(harness, diagnosed, Workpiece(harness, fault.whole))
+    anchors = [key for key, node in places.known.items() if fault.search.anchor in node.output] or list(places.known)
+    failing = places.failing_alike() if anchors else ()
+    return [_OtherPlace(list(place.values()), place[anchors[-1]]) for place in failing]
 
 
-def _without_fault(harness: Harness, fault: Fault, others: Sequence[OtherPlace]) -> tuple[Case | None, list[str]]:
-    """The rest of the model, if anything is left, and sentences on the nodes that had to go with the fault."""
+def _without_fault(harness: Harness, fault: Fault, others: frozenset[str]) -> tuple[Case | None, list[str]]:
+    """Returns the rest of the model, if anything is left, and sentences on the nodes that had to go with the fault."""
     if rest := _without_inner_nodes(harness, fault, others):
         return rest, []
     slicer = _slicer(harness, fault, fault.whole)
-    index, culprits = slicer.index, fault.culprits | outputs_at(others)
+    index, culprits = slicer.index, fault.culprits | others
     kept = [position for position in index.operators if culprits.isdisjoint(index.writes[position])]
     examined, why = kept, "The fault could not be cut out"
-    if len(kept) == len(index.operators) or fault.size_dependence:
+    if len(kept) == len(index.operators) or fault.search.size_dependence:
         examined = []
     elif not fault.oracle.has_expected_outputs:
         examined, why = _apart_from(index, culprits, kept), "The reference cannot get past a failing node"
@@ -71,7 +97,7 @@ def _without_fault(harness: Harness, fault: Fault, others: Sequence[OtherPlace])
 
 
 def _apart_from(index: Index, culprits: frozenset[str], kept: list[int]) -> list[int]:
-    """The kept nodes, without those below the culprits, which have no real values and could fail on made-up ones."""
+    """Leaves out the nodes below the culprits, which have no real values and could fail on made-up ones."""
     below = set(culprits)
     for position in index.operators:
         if not below.isdisjoint(index.reads[position]):
@@ -88,7 +114,7 @@ def _count(nodes: Sequence[NodeProto]) -> int:
 
 
 def _beside_the_fault(owners: Sequence[NodeProto], fault: Fault) -> int:
-    """How many nodes in these bodies are no part of the repro."""
+    """Counts the nodes in these bodies that are no part of the repro."""
     needed = {(node.op_type, *node.output[:1]) for node in nodes_in(fault.best.model.graph)}
     return sum((node.op_type, *node.output[:1]) not in needed for node in _inner_nodes(owners))
 
@@ -97,18 +123,17 @@ def _slicer(harness: Harness, fault: Fault, case: Case) -> Slicer:
     return Slicer(Recorder(case, fault.oracle.value_source(harness)), may_invent=True)
 
 
-def _without_inner_nodes(harness: Harness, fault: Fault, others: Sequence[OtherPlace]) -> Case | None:
-    """A merged decoder is one If, so cutting out the owner would leave nothing to examine."""
+def _without_inner_nodes(harness: Harness, fault: Fault, others: frozenset[str]) -> Case | None:
+    """Cuts a fault out of a body. A merged decoder is one If, so without the owner nothing would be left."""
     if not any(map(bodies_of, fault.located.model.graph.node)):
         return None
     whole = fault.whole.with_model(with_unique_names(fault.whole.model))
     plain = (node for node in nodes_in(fault.best.model.graph) if not is_constant(node) and not bodies_of(node))
     needed = {(node.op_type, *node.output[:1]) for node in plain}
-    elsewhere = outputs_at(others)
     for scope, body in scopes_in(whole.model.graph):
         cut = {position for position, node in enumerate(body.node) if (node.op_type, *node.output[:1]) in needed}
         if scope and cut and (flat := unfolded(whole.model, scope)):
-            cut |= {position for position, node in enumerate(body.node) if not elsewhere.isdisjoint(node.output)}
+            cut |= {position for position, node in enumerate(body.node) if not others.isdisjoint(node.output)}
             slicer = BodySlicer(whole, scope, _slicer(harness, fault, whole.with_model(flat)))
             rest = slicer.build([position for position in slicer.index.operators if position not in cut])
             return rest if rest and fault.oracle.reference_accepts(harness, rest) else None

@@ -15,7 +15,7 @@ _QUANTIZING_AT_RUN_TIME = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "Ma
 
 
 def converter_argument(comparison: Comparison, regions: Sequence[Region]) -> tuple[str | None, list[str]]:
-    """Its name and the names of nodes to give in it. There is none if one of those nodes has no name."""
+    """Returns the argument's name, and the node names to give in it. It has no name if one of those nodes has none."""
     converted = [
         comparison.pairing_of(region).converted.recorder.index.nodes[position]
         for region in regions
@@ -37,7 +37,7 @@ def converter_argument(comparison: Comparison, regions: Sequence[Region]) -> tup
 
 
 def _nodes_of(comparison: Comparison, region: Region, *, with_neighbours: bool) -> list[NodeProto]:
-    """The original's, in running order."""
+    """Returns the original's nodes of a region, in running order."""
     index, positions = comparison.pairing_of(region).original.recorder.index, set(region.original_nodes)
     if with_neighbours:
         positions.update(_neighbours(index, region.original_nodes))
@@ -45,7 +45,7 @@ def _nodes_of(comparison: Comparison, region: Region, *, with_neighbours: bool) 
 
 
 def _neighbours(index: Index, positions: Sequence[int]) -> Iterator[int]:
-    """Every node that gives or reads a value of these nodes.
+    """Yields every node that gives or reads a value of these nodes.
 
     A static quantizer spares only the weights of a node that is excluded. Any neighbour still has the values between
     them quantized, and ONNX Runtime then quantizes the weights too when it loads the model.

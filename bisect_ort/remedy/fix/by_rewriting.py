@@ -1,0 +1,134 @@
+"""Proposes rewrites, mends and detours for one fault, each made at all its places in the whole model."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from onnx import NodeProto
+
+from bisect_ort.examine.numerics.overflow import with_room
+from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.fix import Change
+from bisect_ort.facts.repro import Diagnosed
+from bisect_ort.graph.walk import bodies_of
+from bisect_ort.remedy.fix.drafts import Draft, Proposal, Proposer, Refused, Stuck
+from bisect_ort.remedy.fix.proving import Prover
+from bisect_ort.remedy.places import PlaceNodes, Places
+from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.rewriting import Repair, RepairSearch, why_no_rewrite_helps
+from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.trials.harness import Harness
+from bisect_ort.units import listed
+
+log = logging.getLogger(__name__)
+
+MOST_PROPOSALS = 6  # for one fault, since each takes sessions of the whole model
+WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
+
+
+class Rewriting(Proposer):
+    """Proposes only what has made the fault's own small case pass, which `RepairSearch` finds out."""
+
+    def __init__(
+        self, harness: Harness, start: Draft, diagnosed: Diagnosed, number: int, among: Sequence[Diagnosed] = ()
+    ) -> None:
+        """`number` is the fault's place `among` all that the search has met, which only the messages need."""
+        self._harness, self._start, self._number, self._among = harness, start, number, among
+        self._fault, self._cause = diagnosed.fault, diagnosed.cause
+        self._whole = Workpiece(harness, start.case)
+        self._repairs = RepairSearch(harness, diagnosed, self._whole, was_asked_for=True)
+        self._places = Places(harness, diagnosed, self._whole)
+        self._latest = ""  # the name of the change that was proposed last
+        self._stuck: Stuck | None = None
+        if reason := why_no_rewrite_helps(diagnosed):
+            self._stuck = start.given_up(reason)
+
+    def proposals(self) -> Iterator[Proposal]:
+        proposals = itertools.islice(self._proposals(), MOST_PROPOSALS)
+        self._harness.progress.begin("fix")
+        while not self._stuck and (proposal := next(proposals, None)):
+            self._latest = proposal.draft.changes[-1].rewrite
+            yield proposal
+            self._harness.progress.begin("fix")
+
+    def take_back(self, outcome: Refused | Stuck) -> None:
+        """Stops if the change has worked and a further fault is what is left: no other change here would help that."""
+        if isinstance(outcome, Stuck):
+            self._stuck = outcome
+        else:
+            self._repairs.tried.append(Experiment(self._latest, f"the repro passes, but the whole model {outcome.why}"))
+
+    def give_up(self) -> Stuck:
+        if self._stuck:
+            return self._stuck
+        fault = self._fault
+        what = f"{fault.failure.phrase} in {listed(list(dict.fromkeys(fault.best.operators))[:5]) or 'the model'}"
+        if len(self._among) > 1:
+            what = f"fault {self._number}, {what}"
+            if self._number > 1 and fault.inputs != self._among[0].fault.inputs:
+                what += f", with {fault.inputs.description}"
+        why = "No rewrite can be proved to hold for those nodes."
+        if self._repairs.tried:
+            why = "No rewrite that was tried repairs it and is proved right."
+        return self._start.given_up(f"This still fails: {what}. {why}", self._repairs.tried)
+
+    def _proposals(self) -> Iterator[Proposal]:
+        """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
+        start, prover, reserves = self._start, Prover(self._harness, self._fault), []
+        if start.is_for_shapes and self._cause.needs_dynamic_shapes and len(start.changes) == 1:
+            yield self._proposal(start, [self._places.known])  # the fixed shapes alone may be the cure
+        for unproved, edited, places in self._changes():
+            try:
+                change = replace(prover.proved(unproved, self._whole, edited), fault=self._number)
+            except NotProvedError as error:
+                log.info("%s is not used: %s.", unproved.rewrite, error)
+                self._repairs.tried.append(Experiment(unproved.rewrite, str(error)))
+                continue
+            proposal = self._proposal(replace(start, case=edited.case, changes=(*start.changes, change)), places)
+            on_target = change.proof.on_target if change.proof else None
+            if on_target and any(each.may_be_avoidable for each in on_target.not_shown):
+                log.info("%s is put last, since its nodes fail on the target at some size.", change.rewrite)
+                reserves.append(proposal)
+            else:
+                yield proposal
+        yield from reserves
+
+    def _proposal(self, draft: Draft, places: Sequence[PlaceNodes]) -> Proposal:
+        touched = frozenset(key_of(node) for place in places for node in place.values())
+        return Proposal(draft, self._number, self._fault, touched)
+
+    def _changes(self) -> Iterator[tuple[Change, Edited, list[PlaceNodes]]]:
+        """Yields each change with the model that it makes, and the places of the fault that it is meant for."""
+        whole, places = self._whole, self._places
+        counterparts = whole.counterparts(self._fault.best, self._fault.located)
+        # A fault that has come back was missed at some place by its slice, so now its pattern alone counts.
+        has_come_back = any(change.fault == self._number and change.nodes for change in self._start.changes)
+        if self._cause.overflow:
+            wide, widened = with_room(whole.case, self._cause.overflow)
+            yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
+        for repair in self._repairs.repairs():
+            found = [places.known]
+            if repair.mend:
+                edited = whole.mended(counterparts.values(), repair.mend)
+            elif owners := [node for key in repair.targets if bodies_of(node := counterparts[key])]:
+                edited = whole.rewritten(owners, repair.rewrites)  # no slice could stand for another such place
+            else:
+                found = places.find(partial(_guard_holds, whole, repair), by_pattern_only=has_come_back)
+                if len(repair.targets) == 1:
+                    found += places.also_cured(repair.targets[0], repair.rewrites, found)
+                edited = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
+            assert edited
+            nodes = list(map(whole.origins.place_of, edited.nodes))
+            yield Change(repair.name, repair.description, nodes), edited, found
+
+
+def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
+    return any(whole.replacement(place[key], repair.rewrites) for key in repair.targets)
+
+
+def _targets(whole: Workpiece, repair: Repair, places: list[PlaceNodes]) -> list[NodeProto]:
+    """Returns the nodes to rewrite at these places, in the order of the model."""
+    keys = {key_of(place[key]) for place in places for key in repair.targets}
+    return [node for key, node in whole.nodes.items() if key in keys]
