@@ -18,6 +18,7 @@ SEARCH_SECONDS = 120  # of the reference's time
 
 @dataclass(frozen=True)
 class Accepted:
+    """Inputs that the reference runs, and how they were made."""
     recipe: Recipe
     feeds: Feeds
 
@@ -35,11 +36,12 @@ def ask_reference(harness: Harness, case: Case, runs: list[Feeds]) -> Observatio
 
 
 def is_about_the_inputs(seen: Observation) -> bool:
+    """Whether the reference failed in a way that other inputs could avoid."""
     return seen.failure is not None and seen.failure.stage == "run" and not is_lack_of_support(seen.failure)
 
 
 def search_inputs(harness: Harness, case: Case, maker: Maker) -> Accepted | Rejected:
-    """The first guess if the reference takes it, and else what a search from the informed one finds."""
+    """Returns the first guess if the reference runs it. Else it searches, starting from the informed guess."""
     first = ask_reference(harness, case, [maker.first_guess])
     if not is_about_the_inputs(first):
         return Accepted(maker.first_recipe, maker.first_guess)
@@ -47,7 +49,7 @@ def search_inputs(harness: Harness, case: Case, maker: Maker) -> Accepted | Reje
 
 
 def search_variation(harness: Harness, case: Case, maker: Maker, recipe: Recipe) -> Accepted | Rejected:
-    """A short search that keeps what a variation is about: its batch, its cache, and the values that it fixes."""
+    """Searches briefly, and keeps what a variation is about: its batch, its cache, and the values that it fixes."""
     kept = [axis for axis in maker.free_axes if axis.role in ("batch", "past") or axis.input in recipe.fixed]
     return _search(harness, case, maker, recipe, kept, MOST_FOR_A_VARIATION)
 
@@ -55,7 +57,7 @@ def search_variation(harness: Harness, case: Case, maker: Maker, recipe: Recipe)
 def _search(
     harness: Harness, case: Case, maker: Maker, start: Recipe, kept: list[Axis], most: int
 ) -> Accepted | Rejected:
-    """Each new complaint leads to further candidates. Those of the one that got furthest go first."""
+    """Tries recipes, best first. Each new error leads to more, and those of the run that got furthest go first."""
     order, seconds = itertools.count(), 0.0
     waiting = [(0, next(order), start)]
     tried: list[Recipe] = []

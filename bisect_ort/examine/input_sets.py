@@ -1,4 +1,4 @@
-"""The inputs that a model is examined on, one set after the other, and what they cover between them."""
+"""Makes the sets of inputs that a model is examined on, and says what they cover between them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ def _digests(inputs: InputSet) -> list[dict[str, str]]:
 
 
 class Explorer:
-    """Makes each further set only when it is asked for, since a model that fails on the first needs no other."""
+    """Makes the sets of inputs for one model, each only when it is asked for: a model that fails needs no more."""
 
     def __init__(self, harness: Harness, subject: Subject) -> None:
         self._harness, self._subject, self._case = harness, subject, subject.case
@@ -46,6 +46,7 @@ class Explorer:
         self._is_measurable = harness.reference.exists
 
     def sets_for(self, expected: Expectation) -> Iterator[InputSet]:
+        """Yields the sets that the expectation asks for: the inputs that failed, the usual ones, and nearby ones."""
         if expected.cured:
             yield from self._if_new(expected.cured.inputs)
         if expected.on_usual_inputs:
@@ -54,7 +55,7 @@ class Explorer:
             yield from self._nearby(expected.cured.inputs)
 
     def _usual_in_one_session(self) -> Iterator[InputSet]:
-        """At a limit, the sets that have been made are still run, since one of them may fail."""
+        """Yields the usual sets as one. At a limit, those that have been made are still run, since one may fail."""
         sets, is_cut_short = [], False
         for inputs in self.usual():
             sets.append(inputs)
@@ -66,7 +67,7 @@ class Explorer:
             self._harness.budget.require()
 
     def usual(self) -> Iterator[InputSet]:
-        """The user's own inputs or generated ones, and then those that reach other parts of the model."""
+        """Yields the user's own inputs or generated ones, and then those that reach other parts of the model."""
         yield from self._if_new(self._first_set())
         if not self._accepted:
             return
@@ -93,14 +94,14 @@ class Explorer:
         return self.sets[0]
 
     def together(self) -> InputSet:
-        """Every set so far, in turn."""
+        """Returns every set so far as one, whose runs share a session."""
         if len(self.sets) == 1:
             return self.first
         description = f"{listed([inputs.description for inputs in self.sets])}, in turn in one session"
         return InputSet(description, [run for inputs in self.sets for run in inputs.runs])
 
     def bodies_run_by(self, inputs: InputSet) -> set[int]:
-        """Any inputs but one of the sets count as running what they all do."""
+        """Returns the bodies that one of the sets runs. Any other inputs count as running all that the sets do."""
         self._measure()
         own = (bodies for each, bodies in zip(self.sets, self._reached_by, strict=False) if each is inputs)
         return next(own, self._reached)
@@ -110,7 +111,7 @@ class Explorer:
         return set().union(*self._reached_by)
 
     def _nearby(self, inputs: InputSet) -> Iterator[InputSet]:
-        """Sets with other values and other sizes, as far as the reference accepts them."""
+        """Yields sets with other values and other sizes, as far as the reference accepts them."""
         if not self._harness.reference.exists:
             return
         feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
@@ -120,7 +121,7 @@ class Explorer:
             yield from self._first_accepted(f"another size of {name}", candidates)
 
     def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
-        """A set with the first of the candidates that the reference runs, if there is one."""
+        """Yields a set with the first of the candidates that the reference runs, if there is one."""
         for feeds in candidates:
             self._harness.budget.require()
             if ask_reference(self._harness, self._case, [feeds]).ran_through:
@@ -129,6 +130,7 @@ class Explorer:
         self._notes.append(f"The reference does not accept {description}.")
 
     def _first_set(self) -> InputSet:
+        """Returns the user's inputs, or the first generated ones that the reference accepts."""
         inputs, runs = self._subject.inputs, self._case.runs
         if not inputs.generated:
             return InputSet("your inputs" if any(runs) else "no inputs", runs)
@@ -155,6 +157,7 @@ class Explorer:
         return InputSet(description, [each.feeds for each in found] * (len(runs) // len(found)))
 
     def _candidates(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
+        """Yields variations of the first set: other caches, a batch of two, and other branches."""
         first = self._accepted[0]
         if maker.with_role("past"):
             if empty := further.with_empty_cache(maker, first):
@@ -170,7 +173,7 @@ class Explorer:
         yield from self._steered(maker)
 
     def _steered(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
-        """For each body that has not run, the first change of inputs that makes it run."""
+        """Yields, for each body that has not run, the first change of inputs that makes it run."""
         attempts, graph = 0, self._subject.origins.model.graph
         tried: set[tuple[str, ...]] = set()
         for number, body in enumerate(self._bodies):
@@ -222,13 +225,14 @@ class Explorer:
         }
 
     def _measure(self) -> None:
+        """Finds out which bodies each new set runs."""
         while self._bodies and self._is_measurable and len(self._reached_by) < len(self.sets):
             reached = self._bodies_run(self.sets[len(self._reached_by)].runs)
             self._is_measurable = reached is not None
             self._reached_by.append(reached or set())
 
     def coverage(self) -> Coverage:
-        """What the sets so far have covered."""
+        """Returns what the sets so far have covered."""
         self._measure()
         unreached: list[Unreached] | None = None
         if self._is_measurable or not self._bodies:

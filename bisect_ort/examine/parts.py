@@ -13,7 +13,7 @@ ByOutput = list[tuple[str, Reading]]  # what a run showed, each with the name of
 def run_parts(
     parts: Sequence[Case], read: Callable[[Case], ByOutput[Reading] | None], kept_dimensions: Collection[str] = ()
 ) -> list[ByOutput[Reading] | None]:
-    """What `read` makes of each part, under the part's own names. None stands for one that cannot be run.
+    """Returns what `read` makes of each part, under the part's own names, or None for one that cannot be run.
 
     The parts are run side by side. One that fails spoils its pack, which is then halved.
     """

@@ -25,7 +25,7 @@ _NOTES = {
 def compare_wholes(
     harness: Harness, original: Case, fixed: Case, cured: Fault, passes: Passes
 ) -> Passes | Inconclusive:
-    """For a fixed model that `passes` on these runs."""
+    """Returns the fixed model's pass, unless the reference gives other results for it than for the original."""
     sameness = _sameness(harness, original, fixed, cured)
     if isinstance(sameness, Difference):
         said = describe(sameness, "the original")
@@ -34,13 +34,14 @@ def compare_wholes(
 
 
 def answers_if_any(harness: Harness, original: Case) -> list[Feeds] | None:
+    """Returns the original's outputs on the reference, or None if that cannot run it."""
     if not harness.reference.exists or not harness.reference.observe(original, keep_outputs=True).ran_through:
         return None
     return harness.reference.record(original)
 
 
 def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sameness | Difference:
-    """On the reference. A difference is excused only by the allowance that is measured for the original.
+    """Compares both models on the reference. Only the allowance that is measured for the original excuses a difference.
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """

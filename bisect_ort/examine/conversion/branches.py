@@ -25,7 +25,7 @@ class Part:
 
 
 def parts_of(harness: Harness, converted: Case, original: Case) -> list[Part]:
-    """Both cases are flattened."""
+    """Returns what to compare of two flattened models: the wholes, or each branch of their final If that is taken."""
     ours, theirs = (_final_if(case.model) for case in (converted, original))
     conditions = (
         Recorder(original, harness.reference.record, is_for_values_only=True).values(theirs.input[:1])
@@ -59,6 +59,7 @@ def _body(model: ModelProto, branch: str) -> GraphProto:
 
 
 def _opened(whole: ModelProto, branch: str, returned: list[str]) -> ModelProto:
+    """Returns the model with one branch in place of its final If."""
     model, body, results = copy_of(whole), _body(whole, branch), list(whole.graph.node[-1].output)
     del model.graph.node[-1]
     for field in ("node", "initializer", "sparse_initializer", "value_info"):
@@ -68,7 +69,10 @@ def _opened(whole: ModelProto, branch: str, returned: list[str]) -> ModelProto:
 
 
 def closed(whole: Case, opened: Mapping[str, Case]) -> Case:
-    """`whole` with these branches in place of its own. Their weights go to the main graph, for both to share."""
+    """Returns `whole` with these branches in place of its own.
+
+    Their weights go to the main graph, for both to share.
+    """
     model = whole.draft()
     graph, outer = model.graph, defined_in(model.graph)
     for branch, case in opened.items():

@@ -16,20 +16,24 @@ _STEP = 0.7  # the error is measured whenever it should have fallen by this fact
 
 @dataclass(frozen=True)
 class Choice:
+    """Some regions to restore, and the model that results."""
     regions: tuple[Region, ...]
     error: float
     size: int  # of the model, in bytes
 
 
 def _in_order(groups: Sequence[Group]) -> list[Group]:
-    """The most error for each byte first. Errors that are independent add up in their squares."""
+    """Sorts groups by their error for each byte, the most first.
+
+    Errors that are independent add up in their squares.
+    """
     return sorted(groups, key=lambda group: -(group.cost**2) / group.size)
 
 
 def trade_off(
     groups: Sequence[Group], error_with: ErrorWith, size_with: Callable[[Collection[Region]], int], good_enough: float
 ) -> list[Choice]:
-    """Ever more regions restored, from none on, each step with its measured error."""
+    """Returns choices with ever more regions restored, from none on, each with its measured error."""
     ordered = _in_order(groups)
     steps = [Choice((), error_with(()), size_with(()))]
     due = min(math.hypot(*(group.cost for group in ordered)), 1) * _STEP
@@ -44,7 +48,7 @@ def trade_off(
 
 
 def best_trade(steps: Sequence[Choice], good_enough: float, original_size: int) -> Choice:
-    """The step after which restoring more buys little. It is the first if none is worth its size."""
+    """Returns the step after which restoring more buys little. That is the first if none is worth its size."""
     saved = max(original_size - steps[0].size, steps[0].size)  # a conversion may also have been for speed
 
     def badness(step: Choice) -> tuple[bool, float]:
@@ -57,7 +61,10 @@ def best_trade(steps: Sequence[Choice], good_enough: float, original_size: int) 
 def fewest_that_reach(
     groups: Sequence[Group], is_enough: Callable[[Collection[Region]], bool]
 ) -> tuple[Region, ...] | None:
-    """Bisects along the order, and then takes back the largest groups that prove needless. None if all are too few."""
+    """Returns few regions that are enough, or None if all of them are not.
+
+    It bisects along the order, and then takes back the largest groups that prove needless.
+    """
     ordered = _in_order(groups)
     regions = [region for group in ordered for region in group.regions]
     count = bisect.bisect_left(range(len(regions) + 1), True, key=lambda length: is_enough(regions[:length]))

@@ -1,4 +1,4 @@
-"""One comparison of a converted model with its original: how far it is off, and which regions cause that."""
+"""Compares a converted model with its original: how far it is off, and which regions cause that."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -40,13 +40,14 @@ FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the
 
 @dataclass(frozen=True)
 class Yardstick:
-    """The original's answers, and what counts as close to them."""
+    """Measures how far a model is from the original's answers, and says whether that is close enough."""
 
     harness: Harness
     answers: Answers
     converted: Case
 
     def observe(self, case: Case, target: Target, *, fresh: bool = False) -> Observation:
+        """Runs a case on the target, and compares its outputs with the original's answers."""
         trial = Trial(target, self.harness.rules.full_seconds, compare=True, fresh=fresh)
         seen = self.harness.trials.observe(replace(case, answers=self.answers), trial)
         if fresh:
@@ -54,7 +55,7 @@ class Yardstick:
         return seen
 
     def error(self, seen: Observation) -> float:
-        """Where nothing was meant to round, one wrong element counts in full."""
+        """Returns a run's error, from 0 to 1. Where nothing was meant to round, one wrong element counts in full."""
         if seen.distance is None:
             return 1
         worst = None if precision_of(self.converted.model).drifts else Threshold().worst(seen.differences)
@@ -76,7 +77,7 @@ class Yardstick:
 
 
 def answers_of(harness: Harness, original: Case) -> Answers:
-    """The original's answers, without those that depend on random numbers."""
+    """Returns the original's answers, without those that depend on random numbers."""
     seen = harness.reference.observe(original, harness.rules.full_seconds, keep_outputs=True)
     if not seen.ran_through or (outputs := harness.reference.record(original)) is None:
         why = one_line((seen.failure.message if seen.failure else seen.obstacle or ""), 400)
@@ -91,7 +92,10 @@ def answers_of(harness: Harness, original: Case) -> Answers:
 
 
 class Comparison:
-    """Whole runs are made on the target without optimizers, which could break a restored region again."""
+    """Cuts the two models into regions, and measures what restoring some of them gains.
+
+    Whole runs are made on the target without optimizers, which could break a restored region again.
+    """
 
     def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
         self.yardstick, self.target = yardstick, replace(target, optimization_level="disable")
@@ -127,7 +131,10 @@ class Comparison:
         return self._pairings[region]
 
     def _changes_its_type(self, region: Region) -> bool:
-        """Such a region may be exact on its own, and still round what a restored one gives it."""
+        """Whether a region's value has another type now.
+
+        It may be exact alone, and round what a restored one gives it.
+        """
         dtype = self.readings[region].original_dtype
         return dtype is not None and self.pairing_of(region).dtype(region.value, dtype) != dtype
 
@@ -167,12 +174,12 @@ class Comparison:
 
     @cached_property
     def _groups_to_choose_from(self) -> list[Group]:
-        """Ranked again with their sizes in mind. The runs that both rankings need are in the journal."""
+        """The groups, ranked again with their sizes in mind. The runs that both rankings need are in the journal."""
         self.ranking.refine(self._negligible, for_a_fix=True)
         return self.ranking.groups
 
     def culprits(self) -> list[Region]:
-        """The regions to restore, in running order: the fewest that meet the user's tolerance, or those worth it."""
+        """Returns the regions to restore, in running order: the fewest that meet the tolerance, or those worth it."""
         groups, regions = self._groups_to_choose_from, list[Region]()
         if self.yardstick.harness.rules.tolerance:
             regions += fewest_that_reach(groups, lambda some: self.yardstick.is_close(self.seen_with(some))) or ()
@@ -183,7 +190,7 @@ class Comparison:
         return sorted(dict.fromkeys(regions), key=lambda region: max(region.original_nodes))
 
     def _close_to_overflow(self) -> list[Region]:
-        """In a model that overflows, the regions that would on other inputs."""
+        """Returns the regions that would overflow on other inputs, if the model overflows on these."""
         shares = {}
         for region, reading in self.readings.items():
             if reading.original_dtype is not None:
@@ -204,6 +211,7 @@ class Comparison:
 
     @property
     def good_enough(self) -> float:
+        """The error below which no more regions are restored."""
         return (
             self.yardstick.healthy
             if precision_of(self.yardstick.converted.model).drifts
@@ -216,12 +224,13 @@ class Comparison:
 
     @property
     def step_to_ship(self) -> Choice:
-        """Who asks for a fix wants a gain. If no step is worth its size, that is the first that halves the error."""
+        """The choice for `--fix`. If no step is worth its size, that is the first that halves the error."""
         halving = (step for step in self.steps if step.regions and step.error <= self.steps[0].error / 2)
         return self.best_step if self.best_step.regions else next(halving, self.best_step)
 
     @property
     def has_few_culprits(self) -> bool:
+        """Whether a few regions cause most of the error, which makes it a fault and not drift."""
         best = self.best_step
         is_few = len(best.regions) <= max(1, FEW * len(self.suspects))
         return is_few and best.error <= self.steps[0].error / CLEAR_GAIN

@@ -21,7 +21,10 @@ from bisect_ort.units import listed
 
 
 def aligned(original: ModelProto, converted: ModelProto) -> ModelProto:
-    """Flattened, and in the converted model's opset. Raises `BadInputError` if the two are not one model."""
+    """Returns the original, flattened, with the converted model's inputs, output names and opset.
+
+    It raises `BadInputError` if the two are not versions of one model.
+    """
     model = copy_of(flattened(original).model)
     inputs = _paired("input", required_inputs(model), required_inputs(converted))
     outputs = _paired("output", list(model.graph.output), list(converted.graph.output))
@@ -50,7 +53,7 @@ def aligned(original: ModelProto, converted: ModelProto) -> ModelProto:
 def _paired(
     kind: str, originals: Sequence[ValueInfoProto], converted: Sequence[ValueInfoProto]
 ) -> list[tuple[ValueInfoProto, ValueInfoProto]]:
-    """By name, and those that are left in order. The original may have further outputs."""
+    """Pairs inputs or outputs by name, and those that are left in order. The original may have further outputs."""
     by_name, own_names = {value.name: value for value in originals}, {value.name for value in converted}
     spare = [value for value in originals if value.name not in own_names]
     unnamed = [value for value in converted if value.name not in by_name]
@@ -74,7 +77,7 @@ def _paired(
 
 
 def _are_compatible(ours: ValueInfoProto, theirs: ValueInfoProto, *, compare_sizes: bool) -> bool:
-    """An output of another shape may be the very fault."""
+    """Whether two declarations can be of one value. Outputs skip `compare_sizes`: their shape may be the very fault."""
     first, second = dtype_of(ours.type), dtype_of(theirs.type)
     if first is not None and second is not None and first != second:
         is_convertible = (is_float(first) and is_float(second)) or (first.kind in "iu" and second.kind in "iu")
@@ -90,7 +93,7 @@ def _are_compatible(ours: ValueInfoProto, theirs: ValueInfoProto, *, compare_siz
 
 
 def _in_opset_of(converted: ModelProto, model: ModelProto) -> ModelProto:
-    """Quantizers raise the opset, and restored nodes must be valid in it."""
+    """Converts a model to the other's opset. Quantizers raise the opset, and restored nodes must be valid in it."""
     ours, theirs = (
         max((o.version for o in each.opset_import if o.domain in ("", "ai.onnx")), default=0)
         for each in (model, converted)

@@ -24,7 +24,7 @@ GROSS = 0.2  # a region that is this far off, and feeds others that are, may onl
 
 @dataclass(frozen=True)
 class Reading:
-    """What one region does on its own."""
+    """How far one region is off when it runs alone on the original's values."""
 
     error: float  # 1 if it fails
     fails: bool = False
@@ -35,14 +35,14 @@ class Reading:
 
 
 def original_values(pairing: Pairing, regions: Sequence[Region]) -> Recorded | None:
-    """By the converted model's names, what these regions should read and give."""
+    """Returns what these regions should read and give, under the converted model's names."""
     names = list(dict.fromkeys(name for region in regions for name in (*region.sources, region.value)))
     values = pairing.original.recorder.values([pairing.matches[name] for name in names])
     return values and {name: values[pairing.matches[name]] for name in names}
 
 
 def _isolated(pairing: Pairing, region: Region, values: Recorded) -> Case:
-    """The region, fed from `values`. That holds even for a source that one of its own nodes gives on the side."""
+    """Returns the region as a case that is fed from `values`, even for a source that one of its own nodes gives too."""
     recorder = pairing.converted.recorder
     feeds = {name: [_as_converted(pairing, name, feed) for feed in values[name]] for name in region.sources}
     types = {name: fed for name in region.sources if (fed := type_of_feeds(feeds[name], static=True))}
@@ -61,7 +61,7 @@ def _isolated(pairing: Pairing, region: Region, values: Recorded) -> Case:
 
 
 def alone(pairing: Pairing, region: Region, values: Recorded) -> Case:
-    """One region for a repro, without nodes that belong to another and only hand it something on the side.
+    """Returns one region for a repro, without nodes that belong to another and only hand it something on the side.
 
     A fused embedding also gives every attention its mask, and would bring all its weights along.
     """
@@ -83,9 +83,10 @@ def _as_converted(pairing: Pairing, name: str, feed: Feed) -> Feed:
 
 
 def read_regions(harness: Harness, pairing: Pairing, regions: Sequence[Region]) -> dict[Region, Reading]:
-    """On the reference, many at a time. That takes about as long as one run of each model.
+    """Runs each region on the reference, and returns how far it is off.
 
-    A region whose values Python cannot fetch gets no reading.
+    Many run at a time, so it takes about as long as one run of each model. A region whose values Python cannot fetch is
+    left out.
     """
 
     def outputs_of(pack: Case) -> ByOutput[list[Feed]] | None:
@@ -108,7 +109,7 @@ def read_regions(harness: Harness, pairing: Pairing, regions: Sequence[Region]) 
 
 
 def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: Sequence[Feed] | None) -> Reading:
-    """`outputs` has the region's value in each run, and is None if it fails."""
+    """Compares a region's results with the original's. `outputs` has its value in each run, or is None if it fails."""
     wanted, overflows, highest = values[region.value], False, 0.0
     for name in (*region.sources, region.value):
         for feed in values[name]:
@@ -135,9 +136,10 @@ def _reading(pairing: Pairing, region: Region, values: Recorded, outputs: Sequen
 def without_false_matches(
     harness: Harness, pairing: Pairing, readings: dict[Region, Reading]
 ) -> tuple[Pairing, dict[Region, Reading]]:
-    """A converter may keep a name and change what it holds, as by moving a scale into the next weights.
+    """Drops the matches between values that only share a name, and measures the merged regions.
 
-    Then the region that gives it and those that read it all look wrong, and are right when they are taken together.
+    A converter may keep a name and change what it holds, as by moving a scale into the next weights. Then the region
+    that gives it and those that read it all look wrong, and are right when they are taken together.
     """
     readers: dict[str, list[Region]] = {}
     for region in readings:

@@ -26,7 +26,7 @@ ON_OTHER_INPUTS = 2  # times the aim
 
 
 class ConversionJudge:
-    """The part of an examination that compares with an original."""
+    """Judges a converted model by the answers of its original, on one set of inputs at a time."""
 
     def __init__(self, harness: Harness, subject: Subject, expected: Expectation, watcher: Watcher) -> None:
         assert expected.original
@@ -34,10 +34,10 @@ class ConversionJudge:
         self._takes_any_gain = expected.takes_any_gain
 
     def judge(self, inputs: InputSet, aim: float | None, *, is_first: bool) -> Outcome:
-        """Inconclusive if the model is off or fails, and no region that the conversion changed explains that.
+        """Returns a pass, or the fault of a region. The outcome is inconclusive if no changed region explains an error.
 
-        A model with an `aim` has been restored already, and is not matched again. It must meet the user's
-        tolerance on every set of inputs, or without one stay near that aim.
+        A model with an `aim` has been restored already, and is not matched again. It must meet the user's tolerance on
+        every set of inputs, or without one stay near that aim.
         """
         harness, subject = self._harness, self._subject
         if subject.input_problem:
@@ -68,7 +68,10 @@ class ConversionJudge:
         return self._explain(yardstick, subject.target, summary, failure, inputs) or unexplained
 
     def _behind_a_failure(self, yardstick: Yardstick, failure: Failure, inputs: InputSet) -> Fault | Inconclusive:
-        """The conversion is not what fails on the target, but may be wrong too. A fix must not ship that."""
+        """Checks the conversion on the CPU provider, for a model that fails only on the target.
+
+        The conversion is not what fails there, but it may be wrong too, and a fix must not ship that.
+        """
         on_cpu = self._subject.target.as_reference()
         seen = yardstick.observe(yardstick.converted, on_cpu)
         innocent = "The reference runs the converted model, so the conversion is not what fails."
@@ -84,13 +87,14 @@ class ConversionJudge:
         )
 
     def _meets(self, aim: float, error: float, *, is_first: bool) -> bool:
-        """Where the user has given a tolerance, nothing less will do."""
+        """Whether a restored model's error is near its aim. Where the user has given a tolerance, only that counts."""
         most = ABOUT_AS_GOOD * aim if is_first else min(ON_OTHER_INPUTS * aim, RUINED)
         return not self._harness.rules.tolerance and error <= most
 
     def _explain(
         self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
     ) -> Fault | Passes | None:
+        """Returns the fault of the costliest region, a pass for drift, or None if the conversion is not the cause."""
         harness, subject, original = self._harness, self._subject, self._original
         harness.progress.begin("match")
         comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), target)

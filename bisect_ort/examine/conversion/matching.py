@@ -33,7 +33,7 @@ class Side:
     facts: Facts
 
     def dtype(self, name: str) -> np.dtype[np.generic] | None:
-        """As declared, since that is what the value's readers were made for."""
+        """Returns a value's type, the declared one first, since that is what its readers were made for."""
         value_type = self.facts.declared.get(name) or self.facts.types.get(name)
         return dtype_of(value_type) if value_type else None
 
@@ -43,7 +43,7 @@ class Side:
 
     @cached_property
     def computed(self) -> list[str]:
-        """In running order."""
+        """The values that nodes give, in running order."""
         index = self.recorder.index
         return [name for position in index.operators for name in index.writes[position]]
 
@@ -56,7 +56,7 @@ class Side:
         return [index.nodes[position] for position in index.readers.get(name, ())]
 
     def quantizer_of(self, name: str) -> tuple[str, str] | None:
-        """The constant scale and zero point of a value that ONNX Runtime's quantizer has named so."""
+        """Returns the names of the constant scale and zero point of a value that ONNX Runtime's quantizer has named."""
         stem = name.removesuffix("_quantized")
         names = f"{stem}_scale", f"{stem}_zero_point"
         tensors = [self.facts.stored(each) for each in names]
@@ -64,7 +64,7 @@ class Side:
 
 
 class Matcher:
-    """Names go first. Then one walk down the converted model matches what is left, by structure and else by values."""
+    """Matches values by name first. One walk down the converted model then matches the rest, by structure or values."""
 
     def __init__(self, converted: Side, original: Side) -> None:
         self._ours, self._theirs = converted, original
@@ -102,7 +102,7 @@ class Matcher:
         return is_float(second) and (is_float(first) or self._ours.quantizer_of(ours) is not None)
 
     def _by_names(self, theirs: set[str]) -> None:
-        """Equal names go before those with a converter's suffix, and floats before the integers that they become."""
+        """Matches equal names, then those with a converter's suffix, and floats before the integers that they become."""
         computed = self._ours.computed
         integers = [name for name in computed if self._ours.quantizer_of(name)]
         with_suffix = [name for name in computed if not name.endswith("_quantized")] + integers
@@ -115,7 +115,7 @@ class Matcher:
         return node is not None and not is_op(node, "QuantizeLinear") and bool(self._nearest_matched(name))
 
     def _nearest_matched(self, name: str) -> list[str]:
-        """The original's names for the matched values that this one is computed from."""
+        """Returns the original's names for the matched values that this one is computed from."""
         found, seen, pending = [], {name}, deque([name])
         while pending and len(seen) < REACH:
             node = self._ours.producer(pending.popleft())
@@ -128,7 +128,7 @@ class Matcher:
         return found
 
     def _candidates(self, name: str) -> Iterator[str]:
-        """The original's unmatched values below those, the nearest first."""
+        """Yields the original's unmatched values below this one's matched sources, the nearest first."""
         seen, pending = set[str](), deque(self._nearest_matched(name))
         while pending and len(seen) < REACH:
             for value in (value for node in self._theirs.readers(pending.popleft()) for value in node.output):
@@ -151,7 +151,10 @@ class Matcher:
             self._add(name, read_alike, "structure")
 
     def _is_read_alike(self, ours: str, theirs: str) -> bool:
-        """For a value that the conversion has ruined: it still has its shape, and the same operators read it."""
+        """Whether two values have one shape and the same kinds of readers.
+
+        That matches one which the conversion ruined.
+        """
         if not self._can_be_compared(ours):
             return False
         own, others = self._samples
@@ -200,7 +203,11 @@ class Matcher:
         )
 
     def _closest(self, name: str, candidates: list[str]) -> str | None:
-        """Of several that are about as close, the first: rounding can be larger than the bias that parts them."""
+        """Returns the candidate with the closest elements, or None if all are far.
+
+        Of several that are about as close it takes the first, since rounding can be larger than the bias that parts
+        them.
+        """
         if (node := self._ours.producer(name)) is None or not self._can_be_compared(name):
             return None
         own, theirs = self._samples
@@ -214,20 +221,23 @@ class Matcher:
 
     @cached_property
     def _samples(self) -> tuple[dict[str, Sample], dict[str, Sample]]:
-        """This runs each model once, in pieces, so it waits until a value is in doubt."""
+        """Samples of the unmatched values of both models. They take a run of each, so they are made only if needed."""
         own = [name for name in self._ours.computed if name not in self.matches]
         theirs = [name for name in self._theirs.computed if name not in self._taken]
         return samples_of(self._ours.recorder, own), samples_of(self._theirs.recorder, theirs)
 
     def _move_past_quantizer(self, name: str) -> None:
-        """A value is what its readers get, so a quantizer belongs to the region that feeds it."""
+        """Moves a match below a QuantizeLinear and its DequantizeLinear, so that they join the region that feeds them."""
         quantizer = _only_reader(self._ours, name, "QuantizeLinear")
         if quantizer and (last := _only_reader(self._ours, quantizer.output[0], "DequantizeLinear")):
             self.matches.setdefault(last.output[0], self.matches.pop(name))
             self.ways.setdefault(last.output[0], self.ways.pop(name))
 
     def _move_past_activation(self, name: str) -> None:
-        """A static quantizer drops a Relu or a Clip, and lets the range do its work."""
+        """Moves a match below the original's Relu or Clip.
+
+        A static quantizer drops those, and its range does their work.
+        """
         node, activation = self._ours.producer(name), _only_reader(self._theirs, self.matches[name], "Relu", "Clip")
         is_quantized = self._ours.quantizer_of(name) or (node and node.op_type == "DequantizeLinear")
         if is_quantized and activation and activation.output[0] not in self.matches.values():
@@ -240,7 +250,7 @@ def _only_reader(side: Side, name: str, *op_types: str) -> NodeProto | None:
 
 
 def _through_casts(side: Side, name: str) -> list[str]:
-    """A value, and those that it was before each change of type."""
+    """Returns a value, and those that it was before each change of type."""
     names = [name]
     while (node := side.producer(names[-1])) and node.op_type in _CHANGE_ONLY_THE_TYPE:
         names.append(node.input[0])

@@ -1,4 +1,4 @@
-"""The converted model with some of its regions taken from the original."""
+"""Builds the converted model with some of its regions taken from the original."""
 
 from collections.abc import Collection, Mapping, Set
 
@@ -32,7 +32,7 @@ class Mixer:
     """
 
     def __init__(self, pairing: Pairing, readings: Mapping[Region, Reading], reserved: Set[str]) -> None:
-        """No restored value gets a name in `reserved`."""
+        """Renames the original's values so that both graphs fit in one. None gets a name in `reserved`."""
         self._whole = pairing.converted.recorder.case
         self._original = copy_of(pairing.original.recorder.case.model)
         declared = {value.name for value in declarations_in(self._whole.model.graph)}  # also of values that are gone
@@ -57,6 +57,7 @@ class Mixer:
         self._original_names = {ours: names[theirs] for ours, theirs in pairing.matches.items()}
 
     def with_restored(self, regions: Collection[Region]) -> Case:
+        """Returns the converted model with the original's nodes in these regions."""
         restored, model, taken = {region.value for region in regions}, self._whole.draft(), set(self._taken)
         graph, original = model.graph, copy_of(self._original.graph)
         kept = {theirs for ours, theirs in self._original_names.items() if ours not in restored}

@@ -1,4 +1,4 @@
-"""The two models, cut into regions at the values that they share."""
+"""Cuts the two models into regions at the values that they share."""
 
 import graphlib
 from collections.abc import Collection, Mapping
@@ -30,8 +30,9 @@ class Region:
 
 
 class Pairing:
+    """The two models, the values that match between them, and the regions that those give."""
     def __init__(self, converted: Side, original: Side, matches: Mapping[str, str]) -> None:
-        """A match is dropped if the two models order it differently, since no mixture of them could run."""
+        """Builds the regions. A match that the two models order differently is dropped: no mixture could run."""
         self.converted, self.original, self.matches = converted, original, dict(matches)
         outputs = {value.name for value in converted.recorder.case.model.graph.output}
         while True:
@@ -54,7 +55,7 @@ class Pairing:
         return Region(value, nodes, sources, original_nodes, tuple(self._ours_for[name] for name in theirs))
 
     def extra_bytes(self, region: Region) -> int:
-        """By how much the model grows if this region is restored."""
+        """Returns by how much the model grows if this region is restored."""
         sides = ((self.original, region.original_nodes), (self.converted, region.nodes))
         theirs, ours = (
             sum(byte_size(tensor) for name in constants_of(side, nodes) if (tensor := side.facts.stored(name)))
@@ -68,7 +69,7 @@ class Pairing:
         return np.dtype(name) if name.endswith("float16") else None
 
     def dtype(self, value: str, original: np.dtype[Any]) -> np.dtype[Any]:
-        """Of a value in the converted model. ONNX cannot infer it below ONNX Runtime's own operators."""
+        """Returns a value's type in the converted model, or a guess where ONNX cannot infer it below ORT's operators."""
         if (dtype := self.converted.dtype(value)) is not None:
             return dtype
         if quantizer := self.quantizer(value):
@@ -76,7 +77,7 @@ class Pairing:
         return self._half if self._half is not None and is_float(original) else original
 
     def quantizer(self, value: str) -> tuple[Array, Array] | None:
-        """The scale and the zero point of integers that stand for one of the original's float values."""
+        """Returns the scale and the zero point of integers that stand for one of the original's float values."""
         names = self.converted.quantizer_of(value) if self.matches.get(value) != value else None
         arrays = [
             array.reshape(()) for name in names or () if (array := self.converted.facts.constant(name)) is not None
@@ -84,7 +85,7 @@ class Pairing:
         return (arrays[0], arrays[1]) if len(arrays) == 2 else None
 
     def as_converted(self, value: str, original: Array) -> Array:
-        """One of the original's values, as the converted model would hold it."""
+        """Returns one of the original's values as the converted model would hold it."""
         dtype = self.dtype(value, original.dtype)
         with np.errstate(all="ignore"):
             if quantizer := self.quantizer(value):
@@ -100,7 +101,7 @@ class Pairing:
 
 
 def reaching(side: Side, value: str, matched: Collection[str]) -> tuple[tuple[int, ...], tuple[str, ...]]:
-    """The nodes that compute a value from matched ones, and those."""
+    """Returns the nodes that compute a value from matched ones, and the matched ones that they read."""
     index = side.recorder.index
     nodes = sorted(index.ancestors([value], lambda name: name != value and name in matched))
     read = dict.fromkeys(name for position in nodes for name in index.reads[position])

@@ -29,7 +29,7 @@ class Group:
 
 
 def suspects_among(readings: Mapping[Region, Reading], changed: Collection[Region]) -> list[Region]:
-    """The worst first. A region that only receives an overflow comes after the one that makes it."""
+    """Returns the regions that are off or changed, the worst first. One that only receives an overflow comes later."""
     regions = [region for region, reading in readings.items() if reading.error > _NOISE or region in changed]
     return sorted(regions, key=lambda region: (-readings[region].error, readings[region].overflows_on_entry))
 
@@ -49,7 +49,7 @@ class Ranking:
         self.groups = [Group(tuple(suspects), 1, sum(self._sizes.values()))]
 
     def refine(self, negligible: float, *, for_a_fix: bool) -> None:
-        """First down to the costliest single region. Then, wherever splitting could save the most."""
+        """Splits groups down to the costliest single region, and then wherever splitting could save the most."""
         group = self._measured(self._suspects)
         self.groups = [group]
         while len(group.regions) > 1:
@@ -62,7 +62,7 @@ class Ranking:
             self._split(max(divisible, key=lambda each: each.cost * (each.size if for_a_fix else 1)))
 
     def _split(self, group: Group) -> list[Group]:
-        """At a clear gap between the regions' own errors, which mostly parts the few from the many. Else in half."""
+        """Splits a group at a clear gap between its regions' own errors, which parts the few from the many, or in half."""
         errors = [self._readings[region].error + _NOISE for region in group.regions]
         gaps = [high / low for high, low in itertools.pairwise(errors)]
         is_first = len(self.groups) < SPLITS_PER_DOUBLING
@@ -79,5 +79,5 @@ class Ranking:
 
     @property
     def costliest(self) -> list[Group]:
-        """Among equals a single region first, and then in the order of the suspects."""
+        """The groups by their cost. Among equals a single region comes first, and then the order of the suspects."""
         return sorted(self.groups, key=lambda group: (-group.cost, len(group.regions) > 1))

@@ -27,7 +27,7 @@ class _Tensor(NamedTuple):
 
 
 def reason_for(pairing: Pairing, region: Region, reading: Reading, values: Recorded) -> Reason:
-    """`values` are the original's, for the region's sources and its value."""
+    """Returns the blame for a wrong region, and a sentence. `values` are the original's, for its sources and value."""
     ours, theirs = (
         listed(list(dict.fromkeys(side.recorder.index.nodes[position].op_type for position in nodes))[:6])
         for side, nodes in ((pairing.converted, region.nodes), (pairing.original, region.original_nodes))
@@ -59,7 +59,7 @@ def _finite(arrays: list[Array]) -> Array:
 
 
 def _tensors(pairing: Pairing, region: Region, values: Recorded) -> Iterator[_Tensor]:
-    """The region's result, then its inputs, then the original's weights."""
+    """Yields the region's result, then its inputs, then the original's weights."""
     original = pairing.original
     nodes = [original.recorder.index.nodes[position] for position in region.original_nodes]
 
@@ -75,7 +75,7 @@ def _tensors(pairing: Pairing, region: Region, values: Recorded) -> Iterator[_Te
 
 
 def _has_several_scales(pairing: Pairing, nodes: list[NodeProto]) -> bool:
-    """With a scale for each channel or block, the range of a whole weight says nothing."""
+    """Whether the nodes have a scale for each channel or block. The range of a whole weight then says nothing."""
     names = [name for node in nodes if is_quantizing(node) or node.op_type == "Mul" for name in node.input[1:]]
     arrays = [array for name in names if (array := pairing.converted.facts.constant(name)) is not None]
     return any(is_float(array.dtype) and array.size > 1 for array in arrays)
@@ -100,6 +100,7 @@ def _half_type(pairing: Pairing, region: Region, values: Recorded) -> np.dtype[A
 
 
 def _out_of_range(half: np.dtype[Any], tensors: list[_Tensor]) -> str | None:
+    """Says which tensor is too large or too small for a half-precision type, if one is."""
     limits = float_limits(half)
     for words, elements, _ in tensors:
         if (peak := np.abs(elements).max(initial=0)) > float(limits.max):
@@ -115,7 +116,7 @@ def _out_of_range(half: np.dtype[Any], tensors: list[_Tensor]) -> str | None:
 
 
 def _clipped(pairing: Pairing, region: Region, values: Recorded) -> str | None:
-    """A static quantizer has the range that its calibration saw."""
+    """Says which value lies well outside the range that a static quantizer was calibrated for, if one does."""
     side = pairing.converted
     ranges = [(name, pairing.quantizer(name)) for name in (region.value, *region.sources)]
     for node in (side.recorder.index.nodes[position] for position in region.nodes):
@@ -135,6 +136,7 @@ def _clipped(pairing: Pairing, region: Region, values: Recorded) -> str | None:
 
 
 def _outliers(tensors: list[_Tensor]) -> str | None:
+    """Says in which tensor a few outliers take most of the quantized range, if there is one."""
     result, *operands = tensors
     for words, elements, _ in (*operands, result):  # the result is often not quantized
         if elements.size < 2 or not (span := np.ptp(elements)):

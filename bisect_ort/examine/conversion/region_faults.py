@@ -103,7 +103,7 @@ def without_faults(first: ConversionFault) -> Case:
 
 
 def _oracle_for(trial: Trial, case: Case, seen: Observation) -> Oracle | None:
-    """None if the region gives the original's answer."""
+    """Returns an oracle for what a run of the region showed, or None if it gave the original's answer."""
     if seen.failure:
         return Oracle(trial.target, signature_in(case, seen.failure), trial.seconds)
     if worst := Threshold().worst(seen.differences):
@@ -114,7 +114,10 @@ def _oracle_for(trial: Trial, case: Case, seen: Observation) -> Oracle | None:
 
 
 def _with_answer(pairing: Pairing, region: Region, case: Case, answers: Answers) -> Iterator[Case]:
-    """The region with the original's one answer. If its type cannot hold that: with a cast, or the nearest value."""
+    """Yields the region with the original's answer as its expected output.
+
+    If the region's type cannot hold that answer, it comes first with a cast, and then with the nearest value.
+    """
     name, (answer,) = region.value, answers.runs[0].values()
 
     def expecting(case: Case, output: str, feed: Feed) -> Case:

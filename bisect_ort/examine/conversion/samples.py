@@ -46,7 +46,7 @@ class Sample:
         return cls(array.shape, array.reshape(-1)[np.sort(places)].astype(np.float64))
 
     def distance(self, other: "Sample") -> float:
-        """Near 0 for the same tensor, and above 1 for an unrelated one."""
+        """Returns a number near 0 for the same tensor, and above 1 for an unrelated one."""
         if self.shape != other.shape or not self.elements.size:
             return np.inf
         with np.errstate(all="ignore"):
@@ -55,7 +55,7 @@ class Sample:
 
 
 def samples_of(recorder: Recorder, names: Sequence[str]) -> dict[str, Sample]:
-    """Of the float tensors among `names`, which are in running order, as far as the model runs."""
+    """Samples the float tensors among `names`, which are in running order, as far as the model runs."""
     samples, batches = {}, Batches()
     for batch in batches.of(names):
         values = recorder.values(batch) or {}

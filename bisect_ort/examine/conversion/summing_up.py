@@ -12,6 +12,7 @@ MOST_REGIONS_LISTED, MOST_PLOTTED = 10, 2000
 
 
 def original_places(original: Original, comparison: Comparison, region: Region) -> list[Place]:
+    """Returns where a region's nodes are in the original's file."""
     nodes = comparison.pairing_of(region).original.recorder.index.nodes
     return [original.origins.place_of(nodes[position]) for position in region.original_nodes]
 
@@ -19,6 +20,7 @@ def original_places(original: Original, comparison: Comparison, region: Region) 
 def described(
     original: Original, comparison: Comparison, summary: Conversion, *, with_steps: bool = False
 ) -> Conversion:
+    """Returns `summary` with the matches and the costs, and with `with_steps` the trade of size for error."""
     readings, costs = comparison.readings, []
     for group in comparison.ranking.costliest[:MOST_REGIONS_LISTED]:
         nodes = [original_places(original, comparison, region)[-1] for region in group.regions]

@@ -1,4 +1,4 @@
-"""Decides whether a slice that differs from the reference is really at fault, and whether that fault is the user's."""
+"""Decides whether a slice differs from the reference by more than rounding explains."""
 
 from dataclasses import dataclass, replace
 
@@ -33,14 +33,17 @@ class Conviction:
 
 
 def weighed_in_full(harness: Harness, oracle: Oracle, case: Case) -> list[Difference]:
-    """The case's differences with their allowances, against float64 wherever nudges do not explain them."""
+    """Runs a case, and returns its differences with the allowances that a verdict needs. A random case has none."""
     if draws_random_numbers(case):
         return []
     return [each for each in oracle.weighing("truth").try_case(harness, case)[1].differences or () if each.allowance]
 
 
 def convict(harness: Harness, oracle: Oracle, case: Case) -> Conviction | None:
-    """None unless an error is beyond an allowance that was measured. One in a defined result comes first."""
+    """Returns the case as a `WrongSlice` if an error is beyond an allowance that could be measured, and else None.
+
+    An error in a result that ONNX defines is preferred to one in an open result.
+    """
     weighed = [each for each in weighed_in_full(harness, oracle, case) if each.allowance and each.allowance.is_measured]
     defined, undefined = (Threshold(weighing="truth", counts_undefined=each).worst(weighed) for each in (False, True))
     if (worst := defined or undefined) is None:
@@ -56,7 +59,7 @@ def is_convicted_alike(harness: Harness, fault: Fault, case: Case) -> bool:
 
 
 def outputs_that_made_it(harness: Harness, conviction: Conviction, whole: Case) -> list[str]:
-    """The outputs that the cut has added, if the fault needs them and the wrong value is right in the whole model.
+    """Returns the outputs that the cut has added, if the fault needs them and is not in the whole model.
 
     On DirectML, for one, an empty tensor that becomes an output spoils the others.
     """

@@ -1,4 +1,4 @@
-"""The two reasons why a slice that is far beyond its allowance may still be no kernel's fault."""
+"""Finds the reasons why a slice that is far beyond its allowance may still be no fault in the user's model."""
 
 from bisect_ort.examine.numerics.conviction import Conviction
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION, Difference
@@ -19,7 +19,7 @@ MOST_NODES_WEIGHED_APART = 32
 
 
 def is_discarded(harness: Harness, conviction: Conviction, whole: Case, seen: Difference | None) -> bool:
-    """For a result that ONNX leaves open: whether the model's outputs stay the same when it is another one.
+    """Whether the model discards a result that ONNX leaves open: its outputs stay the same for another choice.
 
     T5 casts the logarithm of zero to an integer, and a Where then drops that element. A mere loss of precision also
     counts as discarded if the outputs stay usable: in that experiment, or as they were `seen` on the target.

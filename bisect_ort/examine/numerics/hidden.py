@@ -35,14 +35,14 @@ _SIZES = "sizes of the values below a selection"
 
 @dataclass(frozen=True)
 class Hidden:
-    """What the outputs do not show, on the inputs that were tried."""
+    """What a model's outputs do not show, on the inputs that were tried."""
 
     values: list[str] = field(default_factory=list)  # the nearest to the outputs first
     idle_nodes: list[NodeProto] = field(default_factory=list)  # they had only empty tensors to work on
 
 
 def find_hidden(harness: Harness, flat: Case, outputs: Sequence[Feeds]) -> Hidden:
-    """`outputs` is what the reference gives in each run."""
+    """Returns the inner values that should be compared too. `outputs` is what the reference gives in each run."""
     index = Index(flat.model.graph)
     starts = [name for name in outputs[0] if any(_says_little(index, name, run[name]) for run in outputs)]
     if not starts and not any(is_op(node, *SELECTING_BY_VALUE) for node in index.nodes):
@@ -81,7 +81,7 @@ def _says_little(index: Index, name: str, feed: Feed) -> bool:
 
 
 def _above(index: Index, starts: list[str], floats: Collection[str]) -> list[str]:
-    """The floats that hiding nodes read, up to the products that mix every element into their results."""
+    """Returns the floats that hiding nodes read, up to the products that mix every element into their results."""
     found, seen, pending = dict[str, None](), set[int](), deque(starts)
     while pending:
         name = pending.popleft()
@@ -98,13 +98,13 @@ def _above(index: Index, starts: list[str], floats: Collection[str]) -> list[str
 
 
 def emptied_by_a_selection(harness: Harness, flat: Case) -> frozenset[str]:
-    """The inner values that are empty in some run, because nothing was selected above them."""
+    """Returns the inner values that are empty in some run, because nothing was selected above them."""
     sizes, own = _sizes_below_selections(harness, flat, Index(flat.model.graph)), flat.model.graph.output
     return frozenset(name for name, counts in sizes.items() if not all(counts)) - {value.name for value in own}
 
 
 def _sizes_below_selections(harness: Harness, flat: Case, index: Index) -> dict[str, list[int]]:
-    """How many elements each value that depends on a selection has in each run."""
+    """Returns how many elements each value that depends on a selection has in each run."""
     below: dict[str, None] = {}
     for position in index.operators:
         node = index.nodes[position]

@@ -45,9 +45,9 @@ class Suspicion:
 
 
 def inquire(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
-    """Looks for a slice whose error is many times its allowance when it is fed the reference's values.
+    """Returns a fault if some slice, fed the reference's values, is many allowances off. Else it explains the difference.
 
-    If the verdict is enough, a fault is neither traced to its onset nor cut down, which would take large trials.
+    With `is_verdict_enough`, a fault is neither traced to its onset nor cut down, which would take large trials.
     """
     keep_if_past_tolerance(harness, suspicion, keep)
     if not is_verdict_enough:
@@ -56,12 +56,15 @@ def inquire(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_en
 
 
 def as_drift(harness: Harness, suspicion: Suspicion) -> Passes | None:
-    """For a model whose parts have been cleared on other inputs: a pass, if rounding explains the whole on these."""
+    """Returns a pass if rounding explains the whole model's difference, and else None.
+
+    It tries no slices, so it is only for a model whose parts have passed on other inputs.
+    """
     return _Inquiry(harness, suspicion, ignore, is_verdict_enough=True).drift_of_the_whole()
 
 
 def keep_if_past_tolerance(harness: Harness, suspicion: Suspicion, keep: Keep) -> None:
-    """That is a failure already, whatever the search will find, so a limit must not lose it."""
+    """Reports a broken tolerance at once. That fails whatever the search finds, so a limit must not lose it."""
     if harness.rules.tolerance and not suspicion.is_hidden:
         keep(_Inquiry(harness, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
 
@@ -74,6 +77,7 @@ def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
 
 
 class _Inquiry:
+    """The search for the cause of one suspicion: first in the model's parts, and then in the whole."""
     def __init__(self, harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
         self._harness, self._suspicion, self._keep, self._is_verdict_enough = (
@@ -123,6 +127,7 @@ class _Inquiry:
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
 
     def _in_parts(self) -> Conviction | None:
+        """Scans the parts, and returns a wrong slice: the one where the difference starts, if that can be found."""
         if (conviction := self._tracer.scan(self._off_target)) is None:
             return None
         self._keep(self._convicted(conviction))
@@ -130,7 +135,7 @@ class _Inquiry:
         return (self._tracer.at_onset(conviction) if has_onset else None) or conviction
 
     def _as_a_whole(self) -> Conviction | None:
-        """Each part is right. But a fault may be flaky, need distant nodes, or need the model as it is stored."""
+        """Looks for a fault that no part shows: one that is flaky, needs distant nodes, or needs the model as stored."""
         if not self._weigh_whole() and self._shows_in_another_way():
             self._tracer = Tracer(self._harness, self._oracle, self._whole, self._traces)
             if conviction := self._in_parts():
@@ -153,7 +158,7 @@ class _Inquiry:
         return self._in_parts() or self._tracer.among_distant_nodes()
 
     def _weigh_whole(self, how: Weighing = "nudges") -> bool:
-        """Whether the difference has shown again. If so, it now has its allowance."""
+        """Runs the whole model again to measure its allowances, and returns whether the difference showed again."""
         script, harness = self._suspicion.subject.script, self._harness
         oracle = replace(self._oracle, seconds=harness.rules.full_seconds)
         trial = replace(oracle.trial(), weighing=how, script=script, fresh=oracle.isolated or script is not None)
@@ -169,7 +174,7 @@ class _Inquiry:
         self._worst = self._beyond_allowance() or next(own, self._worst)
 
     def _beyond_allowance(self) -> Difference | None:
-        """The worst output that neither nudges explain, nor a value above it that was shown to be no fault."""
+        """Returns the worst output that is explained neither by nudges nor by an excused value above it."""
         beyond = list(filter(Threshold(weighing="nudges", counts_undefined=True).is_met_by, self._weighed))
         return Threshold().worst(
             each for each in beyond if not _depends_on(self._index, each.output, self._traces.excused)
@@ -181,7 +186,10 @@ class _Inquiry:
         return worst is not None and worst.allowance is not None and worst.allowance.is_measured
 
     def _shows_in_another_way(self) -> bool:
-        """For a difference that the flattened model has not shown again. A small one is not worth the many tries."""
+        """Tries to bring back a difference that the flattened model has not shown: as stored, or with more tries.
+
+        It returns False for a small one, which is not worth that.
+        """
         harness, worst, as_run = self._harness, self._suspicion.worst, self._suspicion.whole
         if worst.relative <= BY_NAME[worst.precision].plain_error and not ever_recurs(
             harness, self._oracle, self._whole
@@ -192,6 +200,7 @@ class _Inquiry:
         return True
 
     def _without_conviction(self) -> Outcome:
+        """Returns the outcome if no slice is wrong: drift, randomness, a broken tolerance, or no verdict."""
         traces, unfinished = self._traces, self._unfinished()
         is_open = not self._is_by_chance and (self._beyond_allowance() is not None or bool(traces.unmeasured))
         reason = unfinished[0].text if unfinished else _UNEXPLAINED
@@ -211,7 +220,7 @@ class _Inquiry:
         )
 
     def _unfinished(self) -> tuple[Unfinished, ...]:
-        """What the search left out. An untried node blocks a pass only if the whole is off enough to hide a fault."""
+        """Returns what the search left out. An untried node blocks a pass only if the error could hide a fault."""
         traces, unfinished = self._traces, []
         if traces.unmeasured or (self._beyond_allowance() and not self._is_unexplained):
             what = listed(sorted(traces.unmeasured)[:5]) or "the whole model"
@@ -241,7 +250,7 @@ class _Inquiry:
         )
 
     def _gross_drift(self) -> Difference | None:
-        """The output that rounding has changed the most, if that leaves it of no use."""
+        """Returns the output that rounding has changed the most, if that leaves it of no use."""
         if self._suspicion.is_hidden or self._traces.reference_is_off:
             return None
         return Threshold().worst(filter(is_gross, self._weighed))
@@ -257,7 +266,7 @@ class _Inquiry:
         )
 
     def _note_if_smaller(self, case: Case) -> None:
-        """The search for the onset starts from the whole again, while the scan's smaller slice is kept."""
+        """Records a case's size if it is the smallest so far. The search for the onset starts from the whole again."""
         if case.node_count < self._history[-1][1]:
             self._note_size(case)
 

@@ -38,6 +38,7 @@ MOST_BRANCHES_OPENED = 4
 
 
 def halves_in(case: Case) -> set[str]:
+    """Returns the values that are declared or inferred to be float16."""
     facts = Facts(case)
     return half_values(facts.declared) | half_values(facts.types)
 
@@ -47,7 +48,7 @@ class _NotMeasurableError(Exception):
 
 
 def find_overflow(harness: Harness, whole: Case) -> Overflow | None:
-    """None also for one that does no harm, as when a mask becomes minus infinity."""
+    """Returns the values that overflow, or None if that does no harm, as when a mask becomes minus infinity."""
     with contextlib.suppress(_NotMeasurableError):
         return _measure(harness, whole)
     return None
@@ -71,7 +72,7 @@ def unsettled_overflow(harness: Harness, whole: Case) -> list[Unfinished]:
 
 
 def _error_in_bodies(harness: Harness, whole: Case) -> float:
-    """How far the outputs move if the values inside loops overflow. Their extremes cannot be fetched from a body."""
+    """Returns how far the outputs move if the values inside loops overflow. A body's extremes cannot be fetched."""
     if not _may_overflow(harness, whole) or {"Loop", "Scan"}.isdisjoint(whole.operators):
         return 0
     flat = flat_form(whole)
@@ -114,7 +115,7 @@ def _measure(harness: Harness, whole: Case) -> Overflow | None:
 
 
 def with_room(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
-    """The case with every node that gives or reads a value at risk in float32, and those nodes."""
+    """Returns the case with every node that gives or reads a value at risk in float32, and those nodes."""
     origins, places = flattened(case.model), list[Place]()
 
     def is_chosen(node: NodeProto) -> bool:
@@ -127,7 +128,7 @@ def with_room(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
 
 
 def _with_branches_opened(harness: Harness, case: Case) -> Case:
-    """A merged decoder lies wholly in the branches of one If. Those of the last run are moved out."""
+    """Replaces each If with the branch that the last run takes. A merged decoder lies wholly in such branches."""
     for _ in range(MOST_BRANCHES_OPENED):
         position = next((number for number, node in enumerate(case.model.graph.node) if is_op(node, "If")), None)
         if position is None:
@@ -144,9 +145,10 @@ _EXTREMES = "extremes of every float16 value"
 
 
 def _with_extremes(wide: ModelProto, names: list[str]) -> ModelProto:
-    """Each value is reduced as soon as it is made, so that none is kept for that.
+    """Adds an output with the largest and the smallest element of each named value.
 
-    ORT would put the reductions off until the end. So the readers of a value get it through a node that waits for them.
+    Each value is reduced as soon as it is made, so that none is kept for that. ORT would put the reductions off until
+    the end, so the readers of a value get it through a node that waits for them.
     """
     model, taken, wanted = copy_of(wide), value_names(wide), set(names)
     flat, zero = unused_name("flat", taken), unused_name("zero", taken)
@@ -180,7 +182,10 @@ def _with_extremes(wide: ModelProto, names: list[str]) -> ModelProto:
 
 
 def _error_with_infinities(harness: Harness, wide: Case, names: list[str], exact: list[Feeds]) -> float:
-    """Scaled up so that float32 ends where float16 does, and down again, a value overflows as it would there."""
+    """Returns how far the outputs move if the named values overflow as they would in float16.
+
+    Each is scaled up so that float32 ends where float16 does, and down again.
+    """
     model, taken, wanted = wide.draft(), value_names(wide.model), set(names)
     factor = unused_name("factor", taken)
     add_initializer(model, factor, np.array(2.0**112, np.float32))

@@ -27,7 +27,10 @@ class Part:
 
 
 def comparable_part(harness: Harness, whole: Case, target: Target) -> Part:
-    """For a model that runs on the target. Only the reference is searched, which costs no trial on the target."""
+    """Returns a model that runs on the target, without the nodes that the reference cannot run.
+
+    Only the reference is searched, which costs no trial on the target.
+    """
     case = replace(whole, file=None).with_model(flattened(whole.model).model)
     if not harness.reference.observe(with_versions_of(case)).ran_through:  # then it can run no slice at all
         return Part(None, [])
@@ -43,6 +46,7 @@ def comparable_part(harness: Harness, whole: Case, target: Target) -> Part:
 
 
 def _failing_on_reference(harness: Harness, slicer: Slicer) -> set[int]:
+    """Returns the positions of the nodes that the reference cannot run."""
     def verdict_on(nodes: list[int]) -> Verdict:
         harness.budget.require()
         case = slicer.build(nodes)
@@ -62,7 +66,10 @@ def _failing_on_reference(harness: Harness, slicer: Slicer) -> set[int]:
 
 
 def _with_an_if_opened(slicer: Slicer, failing: set[int]) -> Case | None:
-    """A merged decoder is one If, so leaving that out would leave nothing to compare."""
+    """Replaces a failing If with the branch that every run takes.
+
+    Leaving out a merged decoder's would leave nothing.
+    """
     for position in sorted(failing):
         taken = branches_taken(slicer, position) if is_op(slicer.index.nodes[position], "If") else None
         if taken and len(set(taken)) == 1:

@@ -36,7 +36,10 @@ Nodes = tuple[int, ...]
 
 @dataclass
 class _Window:
-    """Some neighbouring nodes, and what their slices have shown. None stands for one that could not be compared."""
+    """Some neighbouring nodes, and the differences of their slices so far.
+
+    None stands for one that was not compared.
+    """
 
     nodes: Nodes
     slicer: Slicer
@@ -61,7 +64,10 @@ _Question = tuple[_Window, Nodes, Case]
 
 
 class Scan:
-    """Windows overlap by half. In each round, the slices that all open windows want are tried in a few packs."""
+    """Checks a model in windows of neighbouring nodes, which overlap by half, and narrows down those that are off.
+
+    In each round, the slices that all open windows ask for are tried in a few packs.
+    """
 
     def __init__(
         self,
@@ -71,7 +77,7 @@ class Scan:
         judge: Callable[[Case], Conviction | None],
         traces: Traces,
     ) -> None:
-        """`judge` has the last word on a slice that nudges do not explain."""
+        """Prepares the scan. `judge` has the last word on a slice that nudges do not explain."""
         self._traces = traces
         self.parts: list[PartChecked] = []
         self._harness, self._oracle, self._slicer, self._judge_case = harness, oracle.weighing("nudges"), slicer, judge
@@ -82,6 +88,7 @@ class Scan:
         self._lost: set[str] = set()  # values that the provider cannot give as outputs
 
     def run(self, order: Sequence[int]) -> Conviction | None:
+        """Checks the nodes in this order, and returns the first wrong slice, or None."""
         starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
         windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
         still_open, held_bytes, done = list[_Window](), 0, 0
@@ -105,7 +112,7 @@ class Scan:
         return self._settle(still_open)
 
     def _take_note(self, place: int, case: Case, differences: list[Difference]) -> None:
-        """For the report. A part that is within rounding was not weighed, and has the least allowance of its type."""
+        """Records a part's error for the report. One that needed no measurement has the least allowance of its type."""
         worst = worst_by_allowance(differences) or Threshold().worst(differences)
         if worst and worst.allowance:
             allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
@@ -118,7 +125,7 @@ class Scan:
         self.parts.append(PartChecked(place, worst.relative if worst else 0, allowance or least))
 
     def _first_question(self, nodes: Nodes, still_open: list[_Window]) -> _Question | None:
-        """A window keeps its own inputs, so its slices never need the model above it to run again."""
+        """Opens a window. It keeps its own inputs, so its slices never need the model above it to run again."""
         case, recorder = self._slicer.build(nodes), self._slicer.recorder
         window = _Window(nodes, replace(self._slicer, recorder=recorder.knowing(cut(recorder.index, nodes).inputs)))
         if case is None:
@@ -128,6 +135,7 @@ class Scan:
         return window, nodes, case
 
     def _settle(self, windows: Sequence[_Window]) -> Conviction | None:
+        """Narrows down the open windows, round by round, until one gives a wrong slice or none is left."""
         while windows:
             waiting = []
             for window in windows:
@@ -166,7 +174,10 @@ class Scan:
             window.shown[nodes] = None if own is None else [replace(each, output=name) for name, each in own]
 
     def _differences_in(self, pack: Case) -> ByOutput[Difference] | None:
-        """A flaky fault gets all its tries."""
+        """Runs a pack, as often as a flaky fault needs, and returns its differences.
+
+        It returns None if the pack fails.
+        """
         shown: ByOutput[Difference] = []
         for attempt in range(self._oracle.tries):
             seen = self._harness.trials.observe(pack := self._without_lost_outputs(pack), self._oracle.trial(attempt))
@@ -180,7 +191,7 @@ class Scan:
         return shown
 
     def _notes_a_lost_output(self, pack: Case, seen: Observation) -> bool:
-        """A fusion may swallow a value that only the cut has made an output. ONNX Runtime then names that value."""
+        """Whether the error names a new output that a fusion has swallowed. Only the cut has made that an output."""
         named = re.search(r"producing output: (.+)\.$", seen.failure.message) if seen.failure else None
         outputs = [value.name for value in pack.model.graph.output]
         if not named or named[1] not in outputs or origin_in_pack(named[1])[1] in self._lost:
@@ -189,7 +200,7 @@ class Scan:
         return True
 
     def _without_lost_outputs(self, pack: Case) -> Case:
-        """The nodes that read such a value are compared in its place. If there are none, its node goes untried."""
+        """Drops the swallowed outputs. Their readers are compared instead, and a node without any goes untried."""
         lost = {value.name for value in pack.model.graph.output if origin_in_pack(value.name)[1] in self._lost}
         if not 0 < len(lost) < len(pack.model.graph.output):
             return pack
@@ -199,7 +210,10 @@ class Scan:
         return pack.with_model(model)
 
     def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
-        """A slice that only magnifies rounding could hide a fault beside it, so its last node is taken out."""
+        """Minimizes the nodes that are off, and judges the result.
+
+        A slice that only magnifies rounding could hide a fault beside it, so the search goes on without its last node.
+        """
         while nodes := [position for position in nodes if position not in cleared]:
             if window.differences(nodes) is None and not window.slicer.frozen:
                 window.slicer, window.shown = replace(window.slicer, frozen=True), {}
@@ -214,7 +228,7 @@ class Scan:
         return None
 
     def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
-        """For nodes that cannot be built, run or compared together."""
+        """Examines each half of some nodes that cannot be built, run or compared together."""
         if len(nodes) == 1:
             self._traces.untried.update(self._slicer.index.writes[nodes[0]][:1])
             return None
@@ -222,7 +236,7 @@ class Scan:
         return self._examine(window, first, cleared) or self._examine(window, second, cleared)
 
     def _judge(self, window: _Window, nodes: Nodes) -> Conviction | None:
-        """To be convicted, a slice must be wrong in a trial of its own too."""
+        """Judges a slice once, in a trial of its own, since a pack is not enough to show a fault."""
         if nodes in self._acquitted or not _is_unexplained(window.shown[nodes]):
             return None
         self._acquitted.add(nodes)
@@ -235,7 +249,7 @@ def _is_unexplained(differences: list[Difference] | None) -> bool:
 
 
 def _has_plain_error(differences: list[Difference] | None) -> bool:
-    """Rounding may explain it. But a node that magnifies rounding would then excuse a fault above it as well."""
+    """Whether an error is large, even if rounding explains it. A node that magnifies rounding may hide a fault."""
     weighed = filter(None, (each.allowance for each in differences or ()))
     return any(allowance.is_error_plain and not allowance.is_reference_off for allowance in weighed)
 

@@ -1,4 +1,4 @@
-"""The suspicions that a model has raised on its sets of inputs. Settled together, they need its parts checked once."""
+"""Collects the suspicions from all sets of inputs. Settled together, they need the model's parts checked only once."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
@@ -19,11 +19,12 @@ def _key_of(suspicion: Suspicion, difference: Difference) -> Hashable:
 
 
 def _rank(suspicion: Suspicion) -> tuple[int, float]:
-    """An error that is large beside the output's largest value matters most."""
+    """Orders suspicions. An error that is large beside the output's largest value matters most."""
     return severity(suspicion.worst)[0], share_of_the_largest(suspicion.worst)
 
 
 class Suspicions:
+    """The suspicions that wait to be settled, and the largest error that each run has shown so far."""
     def __init__(self, harness: Harness) -> None:
         self.waiting: list[Suspicion] = []
         self._harness = harness
@@ -40,7 +41,7 @@ class Suspicions:
         self.waiting.append(suspicion)
 
     def add_repeat(self, suspicion: Suspicion) -> None:
-        """For runs that were made before, in another session or with fewer outputs. Only what is new counts."""
+        """Adds a suspicion from runs that were made before, in another session or with fewer outputs, if it is worse."""
         if worse := self._worse_than_before(suspicion):
             self.waiting.append(
                 suspicion if suspicion.is_hidden else replace(suspicion, worst=max(worse, key=severity))
@@ -48,10 +49,12 @@ class Suspicions:
             self._repeats += [] if suspicion.is_hidden else self.waiting[-1:]
 
     def add_settled(self, suspicion: Suspicion) -> None:
+        """Records a suspicion for which the parts have been checked already."""
         self._worse_than_before(suspicion)
         self._checked.append(suspicion.inputs)
 
     def _worse_than_before(self, suspicion: Suspicion) -> list[Difference]:
+        """Records a suspicion's errors, and returns those that are much larger than the same run had before."""
         threshold = suspicious(None if suspicion.is_hidden else self._harness.rules.tolerance)
         worse, before = [], dict(self._errors)
         for each in filter(threshold.is_met_by, suspicion.seen.differences or ()):
@@ -63,7 +66,10 @@ class Suspicions:
     def settle(
         self, look_into: Callable[[Suspicion], Outcome], bodies_run: Callable[[InputSet], set[int]]
     ) -> Iterator[tuple[Suspicion, Outcome]]:
-        """The worst first. A later one is only weighed as a whole, unless it runs other nodes or stays unexplained."""
+        """Yields each suspicion with its outcome, the worst first.
+
+        A later one is only measured as a whole, unless it runs other nodes or stays unexplained.
+        """
 
         def is_repeat(suspicion: Suspicion) -> bool:
             return any(each is suspicion for each in self._repeats)

@@ -1,4 +1,4 @@
-"""What the search in a model and in its bodies learns on its way."""
+"""Collects what the search in a model and in its bodies learns on its way."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from bisect_ort.rounding.truth import may_saturate
 
 @dataclass
 class Traces:
-    """All that the report needs of a search, beside a conviction."""
+    """What the report needs to know of a search, apart from the wrong slice itself."""
 
     memory: int  # that the whole model takes
     on_smaller: Callable[[Case], None]
@@ -27,7 +27,7 @@ class Traces:
     made_by_cuts: list[tuple[list[str], list[str]]] = field(default_factory=list)  # operators, and any added outputs
 
     def note_weighed(self, case: Case, differences: Iterable[Difference]) -> None:
-        """Takes note if the slice differs because the reference is the one that is off."""
+        """Records it if a slice differs because the reference is the side that is off."""
         for each in differences:
             if each.allowance and each.allowance.is_reference_off:
                 self.reference_is_off = each
@@ -35,7 +35,7 @@ class Traces:
                 self.excused.add(each.output)
 
     def note_acquitted(self, case: Case, differences: Sequence[Difference]) -> None:
-        """For a slice that was weighed on its own and not convicted, which may also be for lack of a measurement."""
+        """Records a slice that was judged on its own and showed no fault, be it only for lack of a measurement."""
         self.note_weighed(case, differences)
         if any(each.allowance and each.allowance.is_exceeded for each in differences):
             self.unmeasured.update(case.operators)

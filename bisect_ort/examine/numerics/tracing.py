@@ -1,4 +1,4 @@
-"""Traces a difference to a slice that can be convicted. Most faults are local: a few nodes are wrong on their own."""
+"""Traces a difference to a slice that is wrong on its own. Most faults are local: a few nodes show them."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -31,10 +31,10 @@ MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
 
 class Tracer:
-    """The two ways to look for a fault in one case: part by part, and where the difference starts."""
+    """Looks for a wrong slice in one case, in two ways: part by part, and where the difference starts."""
 
     def __init__(self, harness: Harness, oracle: Oracle, whole: Case, traces: Traces) -> None:
-        """`oracle` recognises the difference as soon as it is more than rounding, in whatever way it shows."""
+        """Prepares the search. `oracle` recognises any difference that is more than rounding."""
         self.first_divergence: str | None = None
         self._harness, self._whole, self._traces = harness, whole, traces
         self._onset, self._weighing = oracle, oracle.weighing("nudges")
@@ -52,7 +52,7 @@ class Tracer:
         self._opened: dict[int, Conviction | None] = {}
 
     def scan(self, left_out: Collection[str] = ()) -> Conviction | None:
-        """Drift or randomness early in a model hides a fault further on, so every part gets a trial of its own."""
+        """Tries every part on its own, since drift or randomness early in a model hides a fault further on."""
         index, traces = self._index, self._traces
         elsewhere = {index.producer[name] for name in left_out if name in index.producer}
         order = [position for position in index.depth_first() if position not in elsewhere]
@@ -79,13 +79,14 @@ class Tracer:
         return conviction if self._is_first(anchor.nearest_first) else replace(conviction, first_divergence=None)
 
     def among_distant_nodes(self) -> Conviction | None:
-        """For a whole that rounding does not explain, though each of its parts is right. This takes large trials."""
+        """Tries ever larger slices, for a model that is wrong though each part is right. This takes large trials."""
         if not self._index.operators:
             return None
         anchor = find_anchor(self._wrong, self._faithful, may_scout=False)
         return self._around(anchor, len(anchor.nearest_first))
 
     def _around(self, anchor: Anchor, most_nodes: int) -> Conviction | None:
+        """Returns a wrong slice around the anchor, of at most so many nodes, or None."""
         attempts = ((self._faithful, 1, LOCAL), (self._frozen, LOCAL // 4, LOCAL))
         for slicer, start, limit in (*attempts, *[(self._faithful, 2 * LOCAL, most_nodes)] * (most_nodes > LOCAL)):
             if nodes := gallop(self._wrong, slicer, anchor, start, limit):
@@ -99,7 +100,10 @@ class Tracer:
         return not (before and self._differs(before))
 
     def _diverging_output(self, position: int, prefix: list[int]) -> str | None:
-        """The node can have several outputs, or let a fusion spoil an earlier one, so the trial says which it is."""
+        """Returns the first tensor that diverges in a prefix.
+
+        The last node can have several outputs, or let a fusion spoil an earlier one, so a trial says which it is.
+        """
         if not self._is_first(prefix):
             return None
         case = self._whole if len(prefix) == len(self._index.operators) else self._faithful.build(prefix)
@@ -112,7 +116,10 @@ class Tracer:
         )
 
     def _judge(self, slicer: Slicer, nodes: list[int]) -> Conviction | None:
-        """A fault inside a body comes first: by the time it reaches the body's outputs, it may look like another."""
+        """Judges some nodes, their bodies first.
+
+        By the time a fault reaches a body's outputs, it may look like another.
+        """
         for position in sorted(nodes):
             if bodies_of(self._index.nodes[position]) and (conviction := self._look_inside(position)):
                 return conviction
@@ -120,7 +127,10 @@ class Tracer:
         return self._convict(case) if case else None
 
     def _convict(self, case: Case) -> Conviction | None:
-        """A fault that the cut has made is only noted. If an added output made it, no further slice exposes that."""
+        """Returns the case as a wrong slice, unless rounding explains it or it is a false positive.
+
+        A fault that the cut has made is only noted. If an added output made it, no further slice exposes that output.
+        """
         harness, traces = self._harness, self._traces
         if (conviction := convict(harness, self._onset, case)) is None:
             traces.note_acquitted(case, weighed_in_full(harness, self._onset, case))
@@ -142,7 +152,7 @@ class Tracer:
 
     @property
     def _own_outputs(self) -> Case:
-        """The whole, without the values that were exposed only because its outputs hide them."""
+        """The whole model, without the values that were exposed only because its outputs hide them."""
         model = self._whole.draft()
         keep_items(model.graph.output, lambda value: value.name not in self._traces.exposed)
         return self._whole.with_model(model)
@@ -158,6 +168,7 @@ class Tracer:
         return self._opened[position]
 
     def _conviction_inside(self, position: int) -> Conviction | None:
+        """Searches the bodies of a node that differs, one iteration after the other."""
         owner = self._faithful.build([position])
         if owner is None or not self._differs(owner):
             return None
@@ -176,7 +187,7 @@ class Tracer:
         return None
 
     def _differs(self, case: Case) -> Oracle | None:
-        """An oracle for the case's difference from the reference, if that is more than rounding."""
+        """Returns an oracle for the case's difference from the reference, if that is more than rounding."""
         seen = replace(self._onset, threshold=suspicious()).try_case(self._harness, case)[1]
         worst = suspicious().worst(seen.differences)
         return replace(self._onset, threshold=onset(worst)) if worst else None
