@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 WITH_MORE_DRAWS = (
-    "from bisect_ort.cli.app import main; from bisect_ort.rounding import weighing as w; "
+    "from bisect_ort.cli.app import main; from bisect_ort.rounding import allowances as w; "
     "w.EXPLAINED = w.TIMES_FOR_A_FAULT = 1; w._PATIENCE.update(nudges=w.MOST_PAIRS); main()"
 )
 

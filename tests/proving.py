@@ -8,7 +8,7 @@ import numpy as np
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.progress import Listener
-from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece
 from bisect_ort.rewrites.registry import MENDS, REWRITES

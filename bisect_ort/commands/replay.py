@@ -23,7 +23,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.report.manifest import MANIFEST_VERSION, Manifest
 from bisect_ort.report.privacy import is_path
 from bisect_ort.report.records import read_record
-from bisect_ort.rounding.weighing import Results
+from bisect_ort.rounding.allowances import Results
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
@@ -160,7 +160,7 @@ def _attempt(harness: Harness, stored: Stored, runner: Runner, trial: Trial) -> 
     if threshold.weighing:
         results = Results(outputs, stored.expected, differences)
         lowered = harness.trials.lowered_precision(trial.target, stored.case.folder)
-        differences = harness.comparer.weigh(stored.case, results, threshold.weighing, lowered)
+        differences = harness.comparer.measure_allowances(stored.case, results, threshold.weighing, lowered)
     worst = replace(threshold, sort=stored.manifest.failure.sort).worst(differences) or threshold.worst(differences)
     return as_failure(worst) if worst else None
 

@@ -19,8 +19,8 @@ from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.weights import read_tensor
 from bisect_ort.graph.widening import widened
+from bisect_ort.rounding.error_budget import rounding_of_a_sum
 from bisect_ort.rounding.nudging import Nudger
-from bisect_ort.rounding.slack import rounding_of_a_sum
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness

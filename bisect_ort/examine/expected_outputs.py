@@ -12,7 +12,7 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import SELECTING_BY_VALUE, random_values
 from bisect_ort.graph.walk import bodies_of, is_op
-from bisect_ort.rounding.weighing import Results, explain
+from bisect_ort.rounding.allowances import Results, explain
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
 
@@ -44,7 +44,7 @@ class DataComparison:
     unfinished: list[Unfinished]
 
 
-def meet_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> DataComparison:
+def compare_with_test_data(harness: Harness, subject: Subject, got: Sequence[Feeds]) -> DataComparison:
     """Compares results with the test data, allowing for rounding and for random numbers.
 
     Nothing excuses breaking the user's own tolerance. A gross difference that is excused is listed as unfinished, since
@@ -103,7 +103,7 @@ def _beyond_rounding(
         each for each in harness.comparer.differences(case, data, want) if (each.output, each.run) in suspected
     ]
     lowered = harness.trials.lowered_precision(subject.target, case.folder)
-    measured = harness.comparer.weigh(flat_form(case), Results(data, want, differences), "nudges", lowered)
+    measured = harness.comparer.measure_allowances(flat_form(case), Results(data, want, differences), "nudges", lowered)
     for each in measured:
         _log.info("Test data against the reference: %s", explain(each))
     is_beyond = Threshold(weighing="nudges").is_met_by
@@ -119,7 +119,7 @@ def _beyond_rounding(
     ]
 
 
-def behind_faults(harness: Harness, subject: Subject, *, does_target_run: bool) -> list[Unfinished]:
+def compare_reference_with_test_data(harness: Harness, subject: Subject, *, does_target_run: bool) -> list[Unfinished]:
     """Compares the reference's results with the test data, for a model whose fault spoils those of the target.
 
     The reference may be the side that is wrong, so a target that runs and meets the test data has the last word.
@@ -128,7 +128,7 @@ def behind_faults(harness: Harness, subject: Subject, *, does_target_run: bool) 
         return []
     if not (outputs := harness.reference.record(case_of_test_data(subject))):
         return []
-    compared = meet_test_data(harness, subject, outputs)
+    compared = compare_with_test_data(harness, subject, outputs)
     if compared.contradiction and does_target_run and _is_met_on_target(harness, subject):
         return []
     return compared.unfinished

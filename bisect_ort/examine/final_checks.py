@@ -6,9 +6,9 @@ from dataclasses import replace
 from bisect_ort.errors import NothingTakenError
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.expected_outputs import (
-    behind_faults,
     case_of_test_data,
-    meet_test_data,
+    compare_reference_with_test_data,
+    compare_with_test_data,
     why_not_comparable,
 )
 from bisect_ort.examine.numerics.overflow import unsettled_overflow
@@ -70,7 +70,7 @@ def check_despite_faults(
     if any(fault.reference_failure for fault in faults):
         return []
     are_wrong_results = [isinstance(fault, WrongResult) for fault in faults]
-    unfinished = list(behind_faults(harness, subject, does_target_run=all(are_wrong_results)))
+    unfinished = list(compare_reference_with_test_data(harness, subject, does_target_run=all(are_wrong_results)))
     if wants_every_fault and not any(are_wrong_results):  # a wrong result may be that very overflow
         unfinished += unsettled_overflow(harness, subject.untouched.with_runs(inputs.runs))
     return unfinished
@@ -84,5 +84,5 @@ def _with_test_data(harness: Harness, subject: Subject, passes: Passes) -> Passe
         return passes.leaving(obstacle)
     if (got := harness.trials.record(case_of_test_data(subject), subject.target, harness.rules.full_seconds)) is None:
         return passes.leaving(Unfinished("cause", "The model failed once, in the run that was to meet its test data."))
-    met = meet_test_data(harness, subject, got)
+    met = compare_with_test_data(harness, subject, got)
     return replace(passes, unexpected_outputs=met.contradiction).leaving(*met.unfinished)

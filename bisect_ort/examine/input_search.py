@@ -19,6 +19,7 @@ SEARCH_SECONDS = 120  # of the reference's time
 @dataclass(frozen=True)
 class Accepted:
     """Inputs that the reference runs, and how they were made."""
+
     recipe: Recipe
     feeds: Feeds
 

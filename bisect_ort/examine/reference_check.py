@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.examine.numerics.hidden import find_hidden
-from bisect_ort.examine.numerics.inquiry import Suspicion, inquire, keep_if_past_tolerance
 from bisect_ort.examine.numerics.partial import comparable_part
 from bisect_ort.examine.numerics.suspicions import Suspicions
+from bisect_ort.examine.numerics.triage import Suspicion, keep_if_past_tolerance, triage
 from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts, reproduce
 from bisect_ort.facts.covered import Coverage, InputSet, NotCompared
 from bisect_ort.facts.endings import Inconclusive, Passes
@@ -102,7 +102,7 @@ class ReferenceCheck:
 
     def look_into(self, suspicion: Suspicion) -> Outcome:
         """Decides whether a difference is a fault, drift or randomness."""
-        return inquire(self._harness, suspicion, self._watcher.keep, is_verdict_enough=self._is_verdict_enough)
+        return triage(self._harness, suspicion, self._watcher.keep, is_verdict_enough=self._is_verdict_enough)
 
     def not_looked_into(self) -> tuple[Unfinished, ...]:
         """Names the first difference that is still waiting, for an examination that another fault has ended."""

@@ -8,8 +8,8 @@ from typing import Literal
 
 from bisect_ort.errors import NotTestedError
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.examine.numerics.inquiry import Suspicion
 from bisect_ort.examine.numerics.suspicions import WORTH_ANOTHER_LOOK
+from bisect_ort.examine.numerics.triage import Suspicion
 from bisect_ort.facts.covered import InputSet, NotCompared
 from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import FirstFailure, RunFailure

@@ -11,7 +11,7 @@ from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.widening import widened
-from bisect_ort.rounding.weighing import Results
+from bisect_ort.rounding.allowances import Results
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
 
@@ -53,10 +53,10 @@ def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sa
     if got is None:
         return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
     differences = harness.comparer.differences(original, got, want)
-    weighed = harness.comparer.weigh(flat_form(original), Results(got, want, differences), "truth")
-    if worst := Threshold(weighing="truth").worst(weighed):
+    measured = harness.comparer.measure_allowances(flat_form(original), Results(got, want, differences), "truth")
+    if worst := Threshold(weighing="truth").worst(measured):
         return worst if harness.reference.repeats_itself(original) else "no answer"
-    is_plain = any(each.allowance and each.allowance.is_error_plain for each in weighed)
+    is_plain = any(each.allowance and each.allowance.is_error_plain for each in measured)
     return "magnifies rounding" if is_plain and not _is_rid_of_overflow(harness, original, got) else "same"
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.witnesses import Dispute
-from bisect_ort.examine.numerics.conviction import weighed_in_full
+from bisect_ort.examine.numerics.wrong_slice import differences_with_allowances
 from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Keep, WrongResult, ignore
 from bisect_ort.facts.measurements import Side
@@ -28,7 +28,7 @@ class WrongResultSteps(Steps[WrongResult]):
         mismatch = as_in_repro(fault.mismatch, repro)
         if fault.mismatch.worst.allowance:
             with self.harness.budget.suspended():
-                weighed = weighed_in_full(self.harness, repro.oracle, repro.case)
+                weighed = differences_with_allowances(self.harness, repro.oracle, repro.case)
             worst = Threshold(mismatch.worst.sort, weighing="truth").worst(weighed)
             mismatch = replace(mismatch, worst=worst or mismatch.worst)
         side = self._side_of_second_opinion(repro)

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from bisect_ort.diagnose.cures import is_cured
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.examine.numerics.conviction import is_convicted_alike
+from bisect_ort.examine.numerics.wrong_slice import is_wrong_in_the_same_way
 from bisect_ort.facts.fault import AnyFault, Fault, Keep, WrongResult
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
@@ -82,7 +82,7 @@ class FaultSearch(Generic[AnyFault]):
         """Rules out a cut that makes an empty tensor an output, which is a bug of its own, and mere rounding."""
         if self._has_empty_output(case) and not self._has_empty_output(self.fault.located):
             return False
-        return not self.fault.search.weighs_edits or is_convicted_alike(self._harness, self.fault, case)
+        return not self.fault.search.weighs_edits or is_wrong_in_the_same_way(self._harness, self.fault, case)
 
     def _has_empty_output(self, case: Case) -> bool:
         return any(not feed.size for run in self._harness.reference.record(case) or () for feed in run.values())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from bisect_ort.diagnose.cures import is_cured, narrowest_cure
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.examine.numerics.conviction import is_convicted_alike
+from bisect_ort.examine.numerics.wrong_slice import is_wrong_in_the_same_way
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.fault import AnyFault, Fault, Keep, WrongResult, ignore
 from bisect_ort.graph.case import Case
@@ -65,7 +65,7 @@ def _staying_with_the_bug(
         return is_cured(Experiments(harness, fault.oracle, case), cure)
 
     def is_beyond_rounding(case: Case) -> bool:
-        return case is fault.best or is_convicted_alike(harness, fault, case)
+        return case is fault.best or is_wrong_in_the_same_way(harness, fault, case)
 
     harness.progress.show(fault.best.node_count)
     search = FaultSearch(harness, fault, keep)

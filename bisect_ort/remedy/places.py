@@ -6,7 +6,7 @@ from functools import cached_property
 from onnx import NodeProto
 
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.examine.numerics.conviction import convict
+from bisect_ort.examine.numerics.wrong_slice import as_wrong_slice
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
@@ -80,7 +80,7 @@ class Places:
         oracle = self._fault.oracle
         if oracle.judge(self._harness, case) is not Verdict.SAME:
             return False
-        return oracle.threshold is None or convict(self._harness, oracle, case) is not None
+        return oracle.threshold is None or as_wrong_slice(self._harness, oracle, case) is not None
 
     def _other_matches(self, pattern: Pattern) -> Iterator[Match]:
         own, aspects = tuple(pattern.nodes), self._aspects

@@ -12,7 +12,7 @@ from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.detour_placement import are_on_the_cpu, placement_by_name, takes_carrier
-from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.apply import reporting_errors

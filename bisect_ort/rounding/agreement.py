@@ -1,7 +1,7 @@
 """Checks that new nodes give what the old ones gave, for the proof of a change.
 
 It applies the rule of `limits.py` with the proof's stricter limits. It does not share the measurement of
-`weighing.py`, which answers another question: what could any correct kernel give? That one nudges every value inside
+`allowances.py`, which answers another question: what could any correct kernel give? That one nudges every value inside
 the slice, grants approximated functions their published bounds, and excuses a tie or a result that ONNX leaves open.
 Here the same evaluator runs both sides, so none of that may excuse a difference: it would let a rewrite drop digits or
 break ties the other way. Only the inputs are nudged, which shows how much the problem itself magnifies rounding.

@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from bisect_ort.graph.case import Array
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.walk import opsets_of, unused_name
-from bisect_ort.rounding.slack import ErrorBudget
+from bisect_ort.rounding.error_budget import ErrorBudget
 
 # From this opset on, the CPU provider may have no kernel that draws random numbers. The noise then comes from a table.
 FIRST_WITHOUT_RANDOM_NUMBERS = 22

@@ -27,8 +27,7 @@ from bisect_ort.graph.walk import (
     value_names,
 )
 from bisect_ort.graph.widening import widened
-from bisect_ort.rounding.noise import Draw, NoiseWriter
-from bisect_ort.rounding.slack import (
+from bisect_ort.rounding.error_budget import (
     THROUGH_ZERO,
     ErrorBudget,
     adds_nothing_up,
@@ -38,6 +37,7 @@ from bisect_ort.rounding.slack import (
     longest_axis_of,
     terms_of,
 )
+from bisect_ort.rounding.noise import Draw, NoiseWriter
 from bisect_ort.rounding.steps import has_steps, reads_rounded_codes, step_sizes
 from bisect_ort.rounding.undefined import with_other_choices
 

@@ -21,8 +21,8 @@ from bisect_ort.graph.walk import (
     replace_items,
     value_names,
 )
+from bisect_ort.rounding.error_budget import THROUGH_ZERO, bound_of
 from bisect_ort.rounding.noise import NodeWriter
-from bisect_ort.rounding.slack import THROUGH_ZERO, bound_of
 
 _END = np.iinfo(np.int64).max
 _FLUSHED_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)

@@ -8,8 +8,8 @@ from bisect_ort.failure.distance import in_types_of, largest_distance
 from bisect_ort.failure.precision import Precision
 from bisect_ort.failure.thresholds import Threshold, Weighing, suspicious
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.rounding.truth import Calculators
-from bisect_ort.rounding.weighing import Results, weigh
+from bisect_ort.rounding.allowances import Results, measure_allowances
+from bisect_ort.rounding.float64 import Calculators
 from bisect_ort.trials.references import Evaluators
 from bisect_ort.trials.runner import Observation, Run, Trial
 
@@ -25,9 +25,11 @@ class Comparer:
     def differences(self, case: Case, got: Sequence[Feeds], want: Sequence[Feeds]) -> list[Difference]:
         return differences_between(case, got, want, self._tolerance, self._known)
 
-    def weigh(self, case: Case, results: Results, how: Weighing, lowered: Precision | None = None) -> list[Difference]:
+    def measure_allowances(
+        self, case: Case, results: Results, how: Weighing, lowered: Precision | None = None
+    ) -> list[Difference]:
         """Returns the suspicious differences with their allowances. `lowered` is what float32 was computed in."""
-        return weigh(case, results, lowered, self._calculators, how)
+        return measure_allowances(case, results, lowered, self._calculators, how)
 
     def compared(
         self, case: Case, trial: Trial, run: Run, expected: Sequence[Feeds], lowered: Callable[[], Precision | None]
@@ -43,7 +45,7 @@ class Comparer:
         differences = self.differences(case, outputs, expected)
         if trial.weighing and suspicious().worst(differences):
             results = Results(outputs, expected, differences)
-            differences = [*differences, *self.weigh(case, results, trial.weighing, lowered())]
+            differences = [*differences, *self.measure_allowances(case, results, trial.weighing, lowered())]
         pairs = []
         if trial.plot and (worst := Threshold().worst(differences)):
             pairs = sample_pairs(outputs[worst.run][worst.output].load(), expected[worst.run][worst.output].load())

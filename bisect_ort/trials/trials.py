@@ -10,7 +10,7 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import BY_NAME, Precision
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.placement import read_placement, with_loggable_names
-from bisect_ort.rounding.gauge import gauge, read_gauge
+from bisect_ort.rounding.precision_probe import precision_probe, read_precision_probe
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget
@@ -98,13 +98,13 @@ class Trials:
         """Returns what the target computes float32 in, if that is less. One trial for each set of options shows it."""
         if target.provider == CPU or not self.sees_inside:
             return None
-        case, memo = gauge(folder), self._memo
+        case, memo = precision_probe(folder), self._memo
         plain = replace(target, optimization_level="all", disabled_optimizers=(), free_dimensions={})
         key = key_of_question(case, ["precision", identity_of(plain)])
         if (entry := memo.journal.get(key)) is None:
             with self._budget.suspended():
                 outputs = self.record(case, plain, self._seconds)
-            measured = read_gauge(outputs[0]) if outputs else None
+            measured = read_precision_probe(outputs[0]) if outputs else None
             memo.journal.put(key, entry := {"precision": measured.name if measured else None})
         elif key not in memo.asked:
             memo.replayed += 1

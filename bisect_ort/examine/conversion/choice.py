@@ -17,6 +17,7 @@ _STEP = 0.7  # the error is measured whenever it should have fallen by this fact
 @dataclass(frozen=True)
 class Choice:
     """Some regions to restore, and the model that results."""
+
     regions: tuple[Region, ...]
     error: float
     size: int  # of the model, in bytes

@@ -39,7 +39,7 @@ FEW, CLEAR_GAIN = 0.25, 3  # a share of the changed regions, and a factor of the
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class AccuracyCheck:
     """Measures how far a model is from the original's answers, and says whether that is close enough."""
 
     harness: Harness
@@ -97,9 +97,9 @@ class Comparison:
     Whole runs are made on the target without optimizers, which could break a restored region again.
     """
 
-    def __init__(self, yardstick: Yardstick, original: Case, target: Target) -> None:
-        self.yardstick, self.target = yardstick, replace(target, optimization_level="disable")
-        harness, converted = yardstick.harness, yardstick.converted
+    def __init__(self, accuracy: AccuracyCheck, original: Case, target: Target) -> None:
+        self.accuracy, self.target = accuracy, replace(target, optimization_level="disable")
+        harness, converted = accuracy.harness, accuracy.converted
         self._whole = converted.with_model(flattened(converted.model).model)
         self._original_size = _size_of(original)
         self._pairings: dict[Region, Pairing] = {}
@@ -148,10 +148,10 @@ class Comparison:
         return closed(self._whole, branches) if branches else mixed.get(None, self._whole)
 
     def seen_with(self, restored: Collection[Region]) -> Observation:
-        return self.yardstick.observe(self.with_restored(restored), self.target)
+        return self.accuracy.observe(self.with_restored(restored), self.target)
 
     def error_with(self, restored: Collection[Region]) -> float:
-        return self.yardstick.error(self.seen_with(restored))
+        return self.accuracy.error(self.seen_with(restored))
 
     def size_with(self, restored: Collection[Region]) -> int:
         return _size_of(self.with_restored(restored))
@@ -159,18 +159,18 @@ class Comparison:
     @property
     def is_the_cause(self) -> bool:
         """Whether the model is off without optimizers too, and restoring the changed regions ends that."""
-        if not self.suspects or self.yardstick.is_close(self.seen_with(())):
+        if not self.suspects or self.accuracy.is_close(self.seen_with(())):
             return False
         restored = self.seen_with(self.suspects)
-        return self.yardstick.is_close(restored) or self.yardstick.error(restored) < self.error_with(()) / CLEAR_GAIN
+        return self.accuracy.is_close(restored) or self.accuracy.error(restored) < self.error_with(()) / CLEAR_GAIN
 
     def rank(self) -> None:
         """Measures the costs far enough to name the costliest region, or else to tell a fault from drift."""
-        self.ranking.refine(self._negligible, for_a_fix=not self.is_beyond_doubt)
+        self.ranking.refine(self._negligible, for_a_fix=not self.is_clear_failure)
 
     @property
     def _negligible(self) -> float:
-        return min(self.error_with(()) / 20, self.yardstick.healthy / 2)
+        return min(self.error_with(()) / 20, self.accuracy.healthy / 2)
 
     @cached_property
     def _groups_to_choose_from(self) -> list[Group]:
@@ -181,8 +181,8 @@ class Comparison:
     def culprits(self) -> list[Region]:
         """Returns the regions to restore, in running order: the fewest that meet the tolerance, or those worth it."""
         groups, regions = self._groups_to_choose_from, list[Region]()
-        if self.yardstick.harness.rules.tolerance:
-            regions += fewest_that_reach(groups, lambda some: self.yardstick.is_close(self.seen_with(some))) or ()
+        if self.accuracy.harness.rules.tolerance:
+            regions += fewest_that_reach(groups, lambda some: self.accuracy.is_close(self.seen_with(some))) or ()
         elif (best := self.step_to_ship).regions and best.error <= RUINED:
             aim = max(best.error * ABOUT_EQUAL, self.good_enough)
             regions += fewest_that_reach(groups, lambda some: self.error_with(some) <= aim) or best.regions
@@ -200,10 +200,10 @@ class Comparison:
         return [region for region, share in shares.items() if overflows and share > 1 / HEADROOM]
 
     @property
-    def is_beyond_doubt(self) -> bool:
+    def is_clear_failure(self) -> bool:
         """Whether the error is a failure even if it is spread over the whole model."""
-        is_lossy = precision_of(self.yardstick.converted.model).drifts
-        return not is_lossy or self.yardstick.harness.rules.tolerance is not None or self.error_with(()) > RUINED
+        is_lossy = precision_of(self.accuracy.converted.model).drifts
+        return not is_lossy or self.accuracy.harness.rules.tolerance is not None or self.error_with(()) > RUINED
 
     @cached_property
     def steps(self) -> list[Choice]:
@@ -213,9 +213,7 @@ class Comparison:
     def good_enough(self) -> float:
         """The error below which no more regions are restored."""
         return (
-            self.yardstick.healthy
-            if precision_of(self.yardstick.converted.model).drifts
-            else self.yardstick.healthy / 10
+            self.accuracy.healthy if precision_of(self.accuracy.converted.model).drifts else self.accuracy.healthy / 10
         )
 
     @property

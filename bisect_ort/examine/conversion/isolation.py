@@ -150,16 +150,16 @@ def without_false_matches(
         return readings[region].error > GROSS and not readings[region].overflows_on_entry
 
     outputs = {value.name for value in pairing.converted.recorder.case.model.graph.output}
-    in_doubt = {
+    uncertain = {
         each.value for each in readings if is_off(each) and any(map(is_off, readers.get(each.value, ())))
     } - outputs
-    in_doubt = {each.value for each in readings if each.value in in_doubt and in_doubt.isdisjoint(each.sources)}
-    if not in_doubt:
+    uncertain = {each.value for each in readings if each.value in uncertain and uncertain.isdisjoint(each.sources)}
+    if not uncertain:
         return pairing, readings
-    merged = pairing.without(in_doubt)
+    merged = pairing.without(uncertain)
     again = read_regions(harness, merged, [region for region in merged.regions if region not in readings])
     still_off = {position for region, reading in again.items() if reading.error > GROSS for position in region.nodes}
-    false = {name for name in in_doubt if pairing.converted.recorder.index.producer[name] not in still_off}
+    false = {name for name in uncertain if pairing.converted.recorder.index.producer[name] not in still_off}
     pairing, known = pairing.without(false), readings | again
     known |= read_regions(harness, pairing, [region for region in pairing.regions if region not in known])
     return pairing, {region: known[region] for region in pairing.regions if region in known}

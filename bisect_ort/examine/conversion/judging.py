@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from bisect_ort.examine.conversion.choice import RUINED
-from bisect_ort.examine.conversion.comparison import Comparison, Yardstick, answers_of
+from bisect_ort.examine.conversion.comparison import AccuracyCheck, Comparison, answers_of
 from bisect_ort.examine.conversion.region_faults import fault_in
-from bisect_ort.examine.conversion.summing_up import described
+from bisect_ort.examine.conversion.summary import described
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import InputSet
@@ -45,11 +45,11 @@ class ConversionJudge:
         converted = subject.untouched.with_runs(inputs.runs)
         harness.progress.begin("reproduce")
         harness.progress.show(converted.node_count)
-        yardstick = Yardstick(harness, answers_of(harness, self._original.case.with_runs(inputs.runs)), converted)
-        seen = yardstick.observe(converted, subject.target, fresh=is_first)
-        error, worst = yardstick.error(seen), Threshold().worst(seen.differences)
+        accuracy = AccuracyCheck(harness, answers_of(harness, self._original.case.with_runs(inputs.runs)), converted)
+        seen = accuracy.observe(converted, subject.target, fresh=is_first)
+        error, worst = accuracy.error(seen), Threshold().worst(seen.differences)
         summary = Conversion(original=self._original.name, error=None if seen.failure else error)
-        if yardstick.is_close(seen) or (aim is not None and self._meets(aim, error, is_first=is_first)):
+        if accuracy.is_close(seen) or (aim is not None and self._meets(aim, error, is_first=is_first)):
             return Passes(conversion=summary, from_original=worst)
         if aim is not None:
             where = "with your settings" if is_first else f"with {inputs.description}"
@@ -60,28 +60,28 @@ class ConversionJudge:
         self._watcher.on_failure(FirstFailure(failure))
         reference = harness.reference.observe(converted)
         if seen.failure and reference.ran_through:
-            return self._behind_a_failure(yardstick, seen.failure, inputs)
+            return self._check_on_cpu(accuracy, seen.failure, inputs)
         if reference.died_loading:
-            yardstick = replace(yardstick, converted=replace(converted, may_infer=False))
+            accuracy = replace(accuracy, converted=replace(converted, may_infer=False))
         what = "fails" if seen.failure else f"is off the original by {format_share(error)}"
         unexplained = Inconclusive(f"The model {what}, but no region that the conversion changed explains that.")
-        return self._explain(yardstick, subject.target, summary, failure, inputs) or unexplained
+        return self._explain(accuracy, subject.target, summary, failure, inputs) or unexplained
 
-    def _behind_a_failure(self, yardstick: Yardstick, failure: Failure, inputs: InputSet) -> Fault | Inconclusive:
+    def _check_on_cpu(self, accuracy: AccuracyCheck, failure: Failure, inputs: InputSet) -> Fault | Inconclusive:
         """Checks the conversion on the CPU provider, for a model that fails only on the target.
 
         The conversion is not what fails there, but it may be wrong too, and a fix must not ship that.
         """
         on_cpu = self._subject.target.as_reference()
-        seen = yardstick.observe(yardstick.converted, on_cpu)
-        innocent = "The reference runs the converted model, so the conversion is not what fails."
-        if not seen.ran_through or yardstick.is_close(seen):
-            return Inconclusive(innocent)
-        error = yardstick.error(seen)
+        seen = accuracy.observe(accuracy.converted, on_cpu)
+        not_the_cause = "The reference runs the converted model, so the conversion is not what fails."
+        if not seen.ran_through or accuracy.is_close(seen):
+            return Inconclusive(not_the_cause)
+        error = accuracy.error(seen)
         off = f"On the CPU provider the model is off the original by {format_share(error)}"
-        fault = self._explain(yardstick, on_cpu, Conversion(original=self._original.name, error=error), failure, inputs)
+        fault = self._explain(accuracy, on_cpu, Conversion(original=self._original.name, error=error), failure, inputs)
         if not isinstance(fault, Fault):
-            return Inconclusive(f"{innocent} {off}, though, and a fix keeps that. Check it with --original again.")
+            return Inconclusive(f"{not_the_cause} {off}, though, and a fix keeps that. Check it with --original again.")
         return replace(
             fault, notes=(f"{off}. With your settings it has {failure.phrase}: --all and --fix go on to that.",)
         )
@@ -92,18 +92,18 @@ class ConversionJudge:
         return not self._harness.rules.tolerance and error <= most
 
     def _explain(
-        self, yardstick: Yardstick, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
+        self, accuracy: AccuracyCheck, target: Target, summary: Conversion, failure: Failure, inputs: InputSet
     ) -> Fault | Passes | None:
         """Returns the fault of the costliest region, a pass for drift, or None if the conversion is not the cause."""
         harness, subject, original = self._harness, self._subject, self._original
         harness.progress.begin("match")
-        comparison = Comparison(yardstick, original.case.with_runs(inputs.runs), target)
+        comparison = Comparison(accuracy, original.case.with_runs(inputs.runs), target)
         harness.progress.begin("search")
         if not comparison.is_the_cause:
             return None
         comparison.rank()
         summary, drift = replace(summary, command=subject.command_with("--fix")), None
-        if not (comparison.is_beyond_doubt or comparison.has_few_culprits):
+        if not (comparison.is_clear_failure or comparison.has_few_culprits):
             drift = Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
             if not (self._takes_any_gain and comparison.step_to_ship.regions):
                 return drift

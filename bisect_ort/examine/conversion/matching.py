@@ -102,7 +102,7 @@ class Matcher:
         return is_float(second) and (is_float(first) or self._ours.quantizer_of(ours) is not None)
 
     def _by_names(self, theirs: set[str]) -> None:
-        """Matches equal names, then those with a converter's suffix, and floats before the integers that they become."""
+        """Matches equal names, then those with a converter's suffix, and floats before their quantized integers."""
         computed = self._ours.computed
         integers = [name for name in computed if self._ours.quantizer_of(name)]
         with_suffix = [name for name in computed if not name.endswith("_quantized")] + integers
@@ -227,7 +227,7 @@ class Matcher:
         return samples_of(self._ours.recorder, own), samples_of(self._theirs.recorder, theirs)
 
     def _move_past_quantizer(self, name: str) -> None:
-        """Moves a match below a QuantizeLinear and its DequantizeLinear, so that they join the region that feeds them."""
+        """Moves a match below a QuantizeLinear and its DequantizeLinear, which join the region that feeds them."""
         quantizer = _only_reader(self._ours, name, "QuantizeLinear")
         if quantizer and (last := _only_reader(self._ours, quantizer.output[0], "DequantizeLinear")):
             self.matches.setdefault(last.output[0], self.matches.pop(name))

@@ -31,6 +31,7 @@ class Region:
 
 class Pairing:
     """The two models, the values that match between them, and the regions that those give."""
+
     def __init__(self, converted: Side, original: Side, matches: Mapping[str, str]) -> None:
         """Builds the regions. A match that the two models order differently is dropped: no mixture could run."""
         self.converted, self.original, self.matches = converted, original, dict(matches)
@@ -69,7 +70,7 @@ class Pairing:
         return np.dtype(name) if name.endswith("float16") else None
 
     def dtype(self, value: str, original: np.dtype[Any]) -> np.dtype[Any]:
-        """Returns a value's type in the converted model, or a guess where ONNX cannot infer it below ORT's operators."""
+        """Returns a value's type in the converted model. Below ORT's own operators it has to be guessed."""
         if (dtype := self.converted.dtype(value)) is not None:
             return dtype
         if quantizer := self.quantizer(value):

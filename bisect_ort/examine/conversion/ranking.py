@@ -62,7 +62,7 @@ class Ranking:
             self._split(max(divisible, key=lambda each: each.cost * (each.size if for_a_fix else 1)))
 
     def _split(self, group: Group) -> list[Group]:
-        """Splits a group at a clear gap between its regions' own errors, which parts the few from the many, or in half."""
+        """Splits a group at a clear gap in its regions' own errors, which parts the few from the many, or in half."""
         errors = [self._readings[region].error + _NOISE for region in group.regions]
         gaps = [high / low for high, low in itertools.pairwise(errors)]
         is_first = len(self.groups) < SPLITS_PER_DOUBLING

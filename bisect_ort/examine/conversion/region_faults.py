@@ -12,7 +12,7 @@ from bisect_ort.examine.conversion.fault import ConversionFault, Counterparts
 from bisect_ort.examine.conversion.isolation import alone, original_values
 from bisect_ort.examine.conversion.pairing import Pairing, Region
 from bisect_ort.examine.conversion.reasons import reason_for
-from bisect_ort.examine.conversion.summing_up import original_places
+from bisect_ort.examine.conversion.summary import original_places
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.diagnosis import Diagnosis
@@ -66,7 +66,7 @@ def fault_in(
                 return ConversionFault(
                     subject=subject,
                     inputs=inputs,
-                    whole=replace(comparison.yardstick.converted, file=None),
+                    whole=replace(comparison.accuracy.converted, file=None),
                     failure=failure,
                     oracle=oracle,
                     best=case,

@@ -114,7 +114,7 @@ def _measure(harness: Harness, whole: Case) -> Overflow | None:
     return Overflow(named, {name: origins.places[name] for name in named}, frozenset(at_risk), error)
 
 
-def with_room(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
+def with_overflow_widened(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
     """Returns the case with every node that gives or reads a value at risk in float32, and those nodes."""
     origins, places = flattened(case.model), list[Place]()
 

@@ -47,6 +47,7 @@ def comparable_part(harness: Harness, whole: Case, target: Target) -> Part:
 
 def _failing_on_reference(harness: Harness, slicer: Slicer) -> set[int]:
     """Returns the positions of the nodes that the reference cannot run."""
+
     def verdict_on(nodes: list[int]) -> Verdict:
         harness.budget.require()
         case = slicer.build(nodes)

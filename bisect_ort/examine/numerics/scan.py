@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from bisect_ort.examine.numerics.conviction import Conviction
-from bisect_ort.examine.numerics.traces import Traces
+from bisect_ort.examine.numerics.search_notes import SearchNotes
+from bisect_ort.examine.numerics.wrong_slice import WrongSlice
 from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.facts.measurements import PartChecked
 from bisect_ort.failure.compare import INFINITE, Difference
@@ -74,20 +74,20 @@ class Scan:
         harness: Harness,
         oracle: Oracle,
         slicer: Slicer,
-        judge: Callable[[Case], Conviction | None],
-        traces: Traces,
+        judge: Callable[[Case], WrongSlice | None],
+        learned: SearchNotes,
     ) -> None:
         """Prepares the scan. `judge` has the last word on a slice that nudges do not explain."""
-        self._traces = traces
+        self._learned = learned
         self.parts: list[PartChecked] = []
         self._harness, self._oracle, self._slicer, self._judge_case = harness, oracle.weighing("nudges"), slicer, judge
         self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
-        self._pack_bytes = min(max(traces.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
+        self._pack_bytes = min(max(learned.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
-        self._acquitted: set[Nodes] = set()
+        self._judged: set[Nodes] = set()
         self._lost: set[str] = set()  # values that the provider cannot give as outputs
 
-    def run(self, order: Sequence[int]) -> Conviction | None:
+    def run(self, order: Sequence[int]) -> WrongSlice | None:
         """Checks the nodes in this order, and returns the first wrong slice, or None."""
         starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
         windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
@@ -105,8 +105,8 @@ class Scan:
                     held_bytes += case.fed_bytes
             self._harness.progress.show_parts(done := done + len(pack), len(starts))
             if held_bytes > MOST_BYTES_OF_OPEN_WINDOWS:
-                if conviction := self._settle(still_open):
-                    return conviction
+                if wrong_slice := self._settle(still_open):
+                    return wrong_slice
                 still_open[:], held_bytes = [], 0
         self._harness.progress.show_parts(len(starts), len(starts))
         return self._settle(still_open)
@@ -116,9 +116,9 @@ class Scan:
         worst = worst_by_allowance(differences) or Threshold().worst(differences)
         if worst and worst.allowance:
             allowance = worst.relative / worst.allowance.times if 0 < worst.allowance.times < INFINITE else None
-            self._traces.note_weighed(case, differences)
+            self._learned.note_measured(case, differences)
             if not worst.allowance.is_exceeded:  # that is for a trial of its own to say
-                self._traces.worst_part = worst_by_allowance(filter(None, [self._traces.worst_part, worst]))
+                self._learned.worst_part = worst_by_allowance(filter(None, [self._learned.worst_part, worst]))
         else:
             allowance = None
         least = (BY_NAME[worst.precision] if worst else precision_of(case.model)).least_allowance
@@ -134,14 +134,14 @@ class Scan:
             return None
         return window, nodes, case
 
-    def _settle(self, windows: Sequence[_Window]) -> Conviction | None:
+    def _settle(self, windows: Sequence[_Window]) -> WrongSlice | None:
         """Narrows down the open windows, round by round, until one gives a wrong slice or none is left."""
         while windows:
             waiting = []
             for window in windows:
                 try:
-                    if conviction := self._examine(window, window.nodes, set()):
-                        return conviction
+                    if wrong_slice := self._examine(window, window.nodes, set()):
+                        return wrong_slice
                 except _NotYetKnownError:
                     waiting.append(window)
             for pack in self._packs_of(question for window in waiting for question in self._questions_of(window)):
@@ -206,10 +206,10 @@ class Scan:
             return pack
         model, read = pack.draft(), {name for node in pack.model.graph.node for name in reads_of(node)}
         keep_items(model.graph.output, lambda value: value.name not in lost)
-        self._traces.untried.update(origin_in_pack(name)[1] for name in lost - read)
+        self._learned.untried.update(origin_in_pack(name)[1] for name in lost - read)
         return pack.with_model(model)
 
-    def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
+    def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
         """Minimizes the nodes that are off, and judges the result.
 
         A slice that only magnifies rounding could hide a fault beside it, so the search goes on without its last node.
@@ -222,24 +222,24 @@ class Scan:
             if (sign := _sign_of_trouble(differences)) is None:
                 return None
             wrong = minimize(nodes, partial(_shows, sign, window), allow_empty=False, expect=window.expect)
-            if conviction := self._judge(window, tuple(wrong)):
-                return conviction
+            if wrong_slice := self._judge(window, tuple(wrong)):
+                return wrong_slice
             cleared.add(wrong[-1])
         return None
 
-    def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> Conviction | None:
+    def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
         """Examines each half of some nodes that cannot be built, run or compared together."""
         if len(nodes) == 1:
-            self._traces.untried.update(self._slicer.index.writes[nodes[0]][:1])
+            self._learned.untried.update(self._slicer.index.writes[nodes[0]][:1])
             return None
         first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
         return self._examine(window, first, cleared) or self._examine(window, second, cleared)
 
-    def _judge(self, window: _Window, nodes: Nodes) -> Conviction | None:
+    def _judge(self, window: _Window, nodes: Nodes) -> WrongSlice | None:
         """Judges a slice once, in a trial of its own, since a pack is not enough to show a fault."""
-        if nodes in self._acquitted or not _is_unexplained(window.shown[nodes]):
+        if nodes in self._judged or not _is_unexplained(window.shown[nodes]):
             return None
-        self._acquitted.add(nodes)
+        self._judged.add(nodes)
         case = window.slicer.build(nodes)
         return self._judge_case(case) if case else None
 
@@ -250,8 +250,8 @@ def _is_unexplained(differences: list[Difference] | None) -> bool:
 
 def _has_plain_error(differences: list[Difference] | None) -> bool:
     """Whether an error is large, even if rounding explains it. A node that magnifies rounding may hide a fault."""
-    weighed = filter(None, (each.allowance for each in differences or ()))
-    return any(allowance.is_error_plain and not allowance.is_reference_off for allowance in weighed)
+    measured = filter(None, (each.allowance for each in differences or ()))
+    return any(allowance.is_error_plain and not allowance.is_reference_off for allowance in measured)
 
 
 _Sign = Callable[[list[Difference] | None], bool]

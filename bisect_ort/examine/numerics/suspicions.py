@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 
-from bisect_ort.examine.numerics.inquiry import Suspicion, as_drift
+from bisect_ort.examine.numerics.triage import Suspicion, as_drift
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.fault import Outcome
 from bisect_ort.failure.compare import Difference
@@ -25,6 +25,7 @@ def _rank(suspicion: Suspicion) -> tuple[int, float]:
 
 class Suspicions:
     """The suspicions that wait to be settled, and the largest error that each run has shown so far."""
+
     def __init__(self, harness: Harness) -> None:
         self.waiting: list[Suspicion] = []
         self._harness = harness
@@ -41,7 +42,7 @@ class Suspicions:
         self.waiting.append(suspicion)
 
     def add_repeat(self, suspicion: Suspicion) -> None:
-        """Adds a suspicion from runs that were made before, in another session or with fewer outputs, if it is worse."""
+        """Adds a suspicion about runs that were made before, as in another session, if it is worse than theirs."""
         if worse := self._worse_than_before(suspicion):
             self.waiting.append(
                 suspicion if suspicion.is_hidden else replace(suspicion, worst=max(worse, key=severity))

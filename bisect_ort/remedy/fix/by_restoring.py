@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bisect_ort.examine.conversion.comparison import Comparison, Yardstick, answers_of
+from bisect_ort.examine.conversion.comparison import AccuracyCheck, Comparison, answers_of
 from bisect_ort.examine.conversion.fault import ConversionFault
 from bisect_ort.examine.conversion.pairing import Region
-from bisect_ort.examine.conversion.summing_up import described, original_places
+from bisect_ort.examine.conversion.summary import described, original_places
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.facts.costs import Conversion
@@ -101,8 +101,8 @@ class Restoring(Proposer):
             return None
         runs = [run for inputs in sets for run in inputs.runs]
         answers = answers_of(harness, original.case.with_runs(runs))
-        yardstick = Yardstick(harness, answers, first.yardstick.converted.with_runs(runs))
-        if yardstick.is_close(yardstick.observe(self._draft.case.with_runs(runs), first.target)):
+        accuracy = AccuracyCheck(harness, answers, first.accuracy.converted.with_runs(runs))
+        if accuracy.is_close(accuracy.observe(self._draft.case.with_runs(runs), first.target)):
             return None
-        comparison = Comparison(yardstick, original.case.with_runs(runs), first.target)
+        comparison = Comparison(accuracy, original.case.with_runs(runs), first.target)
         return comparison if comparison.is_the_cause else None

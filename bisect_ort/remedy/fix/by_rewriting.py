@@ -8,7 +8,7 @@ from functools import partial
 
 from onnx import NodeProto
 
-from bisect_ort.examine.numerics.overflow import with_room
+from bisect_ort.examine.numerics.overflow import with_overflow_widened
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.repro import Diagnosed
@@ -16,7 +16,7 @@ from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.fix.drafts import Draft, Proposal, Proposer, Refused, Stuck
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
-from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.rewriting import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.harness import Harness
@@ -106,7 +106,7 @@ class Rewriting(Proposer):
         # A fault that has come back was missed at some place by its slice, so now its pattern alone counts.
         has_come_back = any(change.fault == self._number and change.nodes for change in self._start.changes)
         if self._cause.overflow:
-            wide, widened = with_room(whole.case, self._cause.overflow)
+            wide, widened = with_overflow_widened(whole.case, self._cause.overflow)
             yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
         for repair in self._repairs.repairs():
             found = [places.known]

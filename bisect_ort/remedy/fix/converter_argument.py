@@ -28,7 +28,7 @@ def converter_argument(comparison: Comparison, regions: Sequence[Region]) -> tup
         option: str | None = "nodes_to_exclude"
     else:
         option = (
-            "node_block_list" if precision_of(comparison.yardstick.converted.model).name.endswith("float16") else None
+            "node_block_list" if precision_of(comparison.accuracy.converted.model).name.endswith("float16") else None
         )
     if any(node.op_type in _QUANTIZING_AT_RUN_TIME for node in converted):
         # quantize_dynamic first makes a MatMul of each plain Gemm, and only then looks at the names.

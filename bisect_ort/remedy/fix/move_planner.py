@@ -14,7 +14,7 @@ from bisect_ort.facts.fix import Change
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
 from bisect_ort.remedy.fix.proving import Prover
-from bisect_ort.remedy.proof.bench import NotProvedError
+from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.registry import MENDS, REWRITES, Rewrite

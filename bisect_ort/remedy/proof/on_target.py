@@ -18,8 +18,8 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.types import shape_of, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.remedy.proof.bench import NotProvedError
 from bisect_ort.remedy.proof.changes import ChangedPlace, Side
+from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial

@@ -9,8 +9,8 @@ from bisect_ort.facts.fix import NotShown, Proof, TargetProof
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.proof.attention_probes import decoding_steps, hidden_rows
-from bisect_ort.remedy.proof.bench import NotProvedError, PlaceComparison
 from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
+from bisect_ort.remedy.proof.comparison import NotProvedError, PlaceComparison
 from bisect_ort.remedy.proof.likeness import kind_of
 from bisect_ort.remedy.proof.on_target import OnTarget, ProbedPlace
 from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes

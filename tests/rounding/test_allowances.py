@@ -10,9 +10,9 @@ from bisect_ort.failure.compare import differences_between
 from bisect_ort.failure.precision import BFLOAT16, FLOAT16, TF32
 from bisect_ort.failure.thresholds import worst_by_allowance
 from bisect_ort.graph.case import Feed
-from bisect_ort.rounding.gauge import gauge, read_gauge
-from bisect_ort.rounding.truth import Calculators
-from bisect_ort.rounding.weighing import Results, weigh
+from bisect_ort.rounding.allowances import Results, measure_allowances
+from bisect_ort.rounding.float64 import Calculators
+from bisect_ort.rounding.precision_probe import precision_probe, read_precision_probe
 from build_samples import noise, parse
 from healthy_models import opsets
 from in_memory import rounded_to
@@ -33,7 +33,7 @@ def allowance_of(model, got, lowered=None, reference=on_cpu, **feeds):
     ours, theirs = [{"y": Feed.of(got)}], record(case)
     results = Results(ours, theirs, differences_between(case, ours, theirs, None, {}))
     return worst_by_allowance(
-        weigh(case, results, lowered, Calculators(reference, by_onnx_reference), "truth")
+        measure_allowances(case, results, lowered, Calculators(reference, by_onnx_reference), "truth")
     ).allowance
 
 
@@ -236,6 +236,8 @@ def test_an_open_result_hides_no_fault_beside_it():
     ],
 )
 def test_the_probe_tells_the_formats_apart(rounding, expected):
-    (outputs,) = record(gauge(Path()))
+    (outputs,) = record(precision_probe(Path()))
     with np.errstate(over="ignore"):
-        assert read_gauge({name: Feed.of(rounding(feed.load())) for name, feed in outputs.items()}) is expected
+        assert (
+            read_precision_probe({name: Feed.of(rounding(feed.load())) for name, feed in outputs.items()}) is expected
+        )

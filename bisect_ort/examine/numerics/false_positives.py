@@ -1,6 +1,6 @@
 """Finds the reasons why a slice that is far beyond its allowance may still be no fault in the user's model."""
 
-from bisect_ort.examine.numerics.conviction import Conviction
+from bisect_ort.examine.numerics.wrong_slice import WrongSlice
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION, Difference
 from bisect_ort.failure.precision import BY_NAME, FLOAT32, precision_of
 from bisect_ort.failure.thresholds import Threshold, share_of_the_largest, suspicious
@@ -9,28 +9,28 @@ from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import frozen_inputs, known_types
 from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.rounding.allowances import Results
+from bisect_ort.rounding.float64 import node_alone
 from bisect_ort.rounding.nudging import element_types
-from bisect_ort.rounding.truth import node_alone
 from bisect_ort.rounding.undefined import with_other_choices
-from bisect_ort.rounding.weighing import Results
 from bisect_ort.trials.harness import Harness
 
-MOST_NODES_WEIGHED_APART = 32
+MOST_NODES_JUDGED_APART = 32
 
 
-def is_discarded(harness: Harness, conviction: Conviction, whole: Case, seen: Difference | None) -> bool:
+def is_discarded(harness: Harness, wrong_slice: WrongSlice, whole: Case, seen: Difference | None) -> bool:
     """Whether the model discards a result that ONNX leaves open: its outputs stay the same for another choice.
 
     T5 casts the logarithm of zero to an integer, and a Where then drops that element. A mere loss of precision also
     counts as discarded if the outputs stay usable: in that experiment, or as they were `seen` on the target.
     """
-    assert conviction.undefined
-    is_a_loss = conviction.undefined in LOSSES_OF_PRECISION
+    assert wrong_slice.undefined
+    is_a_loss = wrong_slice.undefined in LOSSES_OF_PRECISION
     if is_a_loss and (seen is None or _is_usable(seen)):
         return True
     types = known_types(frozen_inputs(whole) or whole)
-    places = {name for node in nodes_in(conviction.case.model.graph) for name in node.output}
-    pairs = with_other_choices(whole, types, element_types(whole, types), [conviction.undefined], places)
+    places = {name for node in nodes_in(wrong_slice.case.model.graph) for name in node.output}
+    pairs = with_other_choices(whole, types, element_types(whole, types), [wrong_slice.undefined], places)
     first, second = next(
         ((harness.reference.record(one), harness.reference.record(other)) for _, one, other in pairs), (None, None)
     )
@@ -45,7 +45,7 @@ def _is_usable(difference: Difference) -> bool:
     return share_of_the_largest(difference) <= BY_NAME[difference.precision].usable
 
 
-def only_magnifies_rounding(harness: Harness, conviction: Conviction) -> bool:
+def only_magnifies_rounding(harness: Harness, wrong_slice: WrongSlice) -> bool:
     """Whether the slice is as wrong with all its values exposed, and yet each node is right for what it was given.
 
     Nudges assume that a result moves in proportion to them. Near a pole it does not: a quotient of two values that
@@ -53,14 +53,14 @@ def only_magnifies_rounding(harness: Harness, conviction: Conviction) -> bool:
     so this does not excuse one. Nor does it excuse half precision: a value between two such nodes can overflow or
     vanish, which the reference hides, and which a wider type repairs.
     """
-    case, oracle = conviction.case, conviction.oracle
+    case, oracle = wrong_slice.case, wrong_slice.oracle
     index = Index(case.model.graph)
-    if not 1 < len(index.operators) <= MOST_NODES_WEIGHED_APART or any(map(bodies_of, index.nodes)):
+    if not 1 < len(index.operators) <= MOST_NODES_JUDGED_APART or any(map(bodies_of, index.nodes)):
         return False
     if precision_of(case.model).epsilon > FLOAT32.epsilon:
         return False
     exposed = with_outputs(case, [name for position in index.operators for name in index.writes[position]])
-    if oracle.flakiness or not _is_as_wrong(harness, conviction, exposed):
+    if oracle.flakiness or not _is_as_wrong(harness, wrong_slice, exposed):
         return False
     if (values := harness.trials.record(exposed, oracle.target, oracle.seconds)) is None:
         return False
@@ -73,14 +73,14 @@ def only_magnifies_rounding(harness: Harness, conviction: Conviction) -> bool:
             return False
         results = Results(values, want, harness.comparer.differences(alone, values, want))
         lowered = harness.trials.lowered_precision(oracle.target, case.folder)
-        weighed = harness.comparer.weigh(alone, results, "truth", lowered)
-        if Threshold(weighing="truth", counts_undefined=True).worst(weighed):
+        measured = harness.comparer.measure_allowances(alone, results, "truth", lowered)
+        if Threshold(weighing="truth", counts_undefined=True).worst(measured):
             return False
     return True
 
 
-def _is_as_wrong(harness: Harness, conviction: Conviction, exposed: Case) -> bool:
-    worst, threshold = conviction.worst, conviction.oracle.threshold
+def _is_as_wrong(harness: Harness, wrong_slice: WrongSlice, exposed: Case) -> bool:
+    worst, threshold = wrong_slice.worst, wrong_slice.oracle.threshold
     assert threshold
-    differences = harness.trials.observe(exposed, conviction.oracle.trial()).differences or ()
+    differences = harness.trials.observe(exposed, wrong_slice.oracle.trial()).differences or ()
     return any(each.output == worst.output and threshold.is_met_by(each) for each in differences)

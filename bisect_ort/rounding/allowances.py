@@ -16,11 +16,11 @@ from bisect_ort.graph.case import Case, Feeds, Value
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing, quantized_values
 from bisect_ort.graph.walk import nodes_in_bodies
-from bisect_ort.rounding.doubts import Output, SuspectOutput
+from bisect_ort.rounding.float64 import Calculators, may_saturate, results_in_float64
 from bisect_ort.rounding.noise import Draw
 from bisect_ort.rounding.nudging import Nudger, format_of
 from bisect_ort.rounding.steps import steps_of
-from bisect_ort.rounding.truth import Calculators, may_saturate, results_in_float64
+from bisect_ort.rounding.suspect_output import Output, SuspectOutput
 
 MOST_PAIRS, USUAL_PAIRS = 12, 2
 EXPLAINED = 2  # allowances. An allowance only grows with further draws, so for such an error none is made.
@@ -40,7 +40,7 @@ class Results:
     differences: Sequence[Difference]
 
 
-def weigh(
+def measure_allowances(
     case: Case, results: Results, lowered: Precision | None, calculators: Calculators, weighing: Weighing
 ) -> list[Difference]:
     """Returns the worst difference of each suspicious output of each run, with its allowance.

@@ -16,7 +16,7 @@ BITS_OF_FLOAT32, BEYOND_FLOAT16 = 23, 2.0**20
 _FEWEST_BITS = ((20, None), (10, TF32), (7, BFLOAT16))
 
 
-def gauge(folder: Path) -> Case:
+def precision_probe(folder: Path) -> Case:
     """Returns a MatMul and a Conv whose results show how many bits the provider keeps."""
     rows = np.ones(ROWS, np.float32)
     rows[:BITS_OF_FLOAT32] += 2.0 ** -np.arange(1, BITS_OF_FLOAT32 + 1)
@@ -37,7 +37,7 @@ def gauge(folder: Path) -> Case:
     return Case(model, [{name: Feed.of(each) for name, each in feeds.items()}], folder)
 
 
-def read_gauge(outputs: Feeds) -> Precision | None:
+def read_precision_probe(outputs: Feeds) -> Precision | None:
     """Returns the format that the probe was computed in.
 
     It is None for float32, and if no format explains the result.

@@ -3,9 +3,9 @@
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
-from bisect_ort.examine.numerics.conviction import Conviction, convict
-from bisect_ort.examine.numerics.traces import Traces
-from bisect_ort.examine.numerics.tracing import Tracer
+from bisect_ort.examine.numerics.search import SliceSearch
+from bisect_ort.examine.numerics.search_notes import SearchNotes
+from bisect_ort.examine.numerics.wrong_slice import WrongSlice, as_wrong_slice
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Keep, Outcome, SearchState, WrongResult, ignore
@@ -44,15 +44,15 @@ class Suspicion:
     is_hidden: bool = False  # it is in a value above the outputs, to which the user's tolerance does not apply
 
 
-def inquire(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
-    """Returns a fault if some slice, fed the reference's values, is many allowances off. Else it explains the difference.
+def triage(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
+    """Returns a fault if some slice is many allowances off on its own, and else a pass or no verdict.
 
     With `is_verdict_enough`, a fault is neither traced to its onset nor cut down, which would take large trials.
     """
     keep_if_past_tolerance(harness, suspicion, keep)
     if not is_verdict_enough:
         harness.progress.begin("search")
-    return _Inquiry(harness, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
+    return _Triage(harness, suspicion, keep, is_verdict_enough=is_verdict_enough).outcome()
 
 
 def as_drift(harness: Harness, suspicion: Suspicion) -> Passes | None:
@@ -60,13 +60,13 @@ def as_drift(harness: Harness, suspicion: Suspicion) -> Passes | None:
 
     It tries no slices, so it is only for a model whose parts have passed on other inputs.
     """
-    return _Inquiry(harness, suspicion, ignore, is_verdict_enough=True).drift_of_the_whole()
+    return _Triage(harness, suspicion, ignore, is_verdict_enough=True).drift_of_the_whole()
 
 
 def keep_if_past_tolerance(harness: Harness, suspicion: Suspicion, keep: Keep) -> None:
     """Reports a broken tolerance at once. That fails whatever the search finds, so a limit must not lose it."""
     if harness.rules.tolerance and not suspicion.is_hidden:
-        keep(_Inquiry(harness, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
+        keep(_Triage(harness, suspicion, keep, is_verdict_enough=True).past_tolerance(Mismatch(suspicion.worst), ()))
 
 
 def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
@@ -76,8 +76,9 @@ def _depends_on(index: Index, output: str, values: Set[str]) -> bool:
     return any(not values.isdisjoint(node.output) for node in (*above, *inner))
 
 
-class _Inquiry:
+class _Triage:
     """The search for the cause of one suspicion: first in the model's parts, and then in the whole."""
+
     def __init__(self, harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
         self._harness, self._suspicion, self._keep, self._is_verdict_enough = (
@@ -100,84 +101,84 @@ class _Inquiry:
         exposed = outputs - own if suspicion.is_hidden else set()
         shown = (each for each in suspicion.seen.differences or () if each.output not in exposed)
         largest = max(shown, key=share_of_the_largest, default=None)
-        self._traces = Traces(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
-        self._tracer = Tracer(harness, self._oracle, self._whole, self._traces)
+        self._learned = SearchNotes(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
+        self._search = SliceSearch(harness, self._oracle, self._whole, self._learned)
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once the whole has been weighed
-        self._weighed: list[Difference] = []  # of every output, then
+        self._measured: list[Difference] = []  # of every output, then
 
     def outcome(self) -> Outcome:
         harness = self._harness
-        conviction = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
-        if conviction:
-            harness.hints.expect_new_processes(conviction.oracle.processes_to_expect)
+        wrong_slice = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
+        if wrong_slice:
+            harness.hints.expect_new_processes(wrong_slice.oracle.processes_to_expect)
             harness.hints.expect_second_opinion()
-            return self._convicted(conviction)
-        if self._off_target and not self._is_by_chance and self._weigh_whole() and self._is_unexplained:
+            return self._fault_of(wrong_slice)
+        if self._off_target and not self._is_by_chance and self._measure_whole() and self._is_unexplained:
             return self._fault(self._oracle, self._mismatch(self._worst))  # no slice shows what the stages do wrong
         if self._is_gone:  # it will be reported as unconfirmed, since nothing says that it was rounding
             return self._fault(self._oracle, self._mismatch(self._worst))
-        return self._without_conviction()
+        return self._without_a_wrong_slice()
 
     def drift_of_the_whole(self) -> Passes | None:
         if not self._is_by_chance:
             self._take_allowance_from(self._suspicion.seen)
-            if not (self._worst.allowance or self._weigh_whole()) or self._beyond_allowance():
+            if not (self._worst.allowance or self._measure_whole()) or self._beyond_allowance():
                 return None
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
 
-    def _in_parts(self) -> Conviction | None:
+    def _in_parts(self) -> WrongSlice | None:
         """Scans the parts, and returns a wrong slice: the one where the difference starts, if that can be found."""
-        if (conviction := self._tracer.scan(self._off_target)) is None:
+        if (wrong_slice := self._search.scan(self._off_target)) is None:
             return None
-        self._keep(self._convicted(conviction))
+        self._keep(self._fault_of(wrong_slice))
         has_onset = not (self._is_by_chance or self._off_target or self._is_verdict_enough)
-        return (self._tracer.at_onset(conviction) if has_onset else None) or conviction
+        return (self._search.at_onset(wrong_slice) if has_onset else None) or wrong_slice
 
-    def _as_a_whole(self) -> Conviction | None:
-        """Looks for a fault that no part shows: one that is flaky, needs distant nodes, or needs the model as stored."""
-        if not self._weigh_whole() and self._shows_in_another_way():
-            self._tracer = Tracer(self._harness, self._oracle, self._whole, self._traces)
-            if conviction := self._in_parts():
-                return conviction
-            self._is_gone = not self._weigh_whole()
+    def _as_a_whole(self) -> WrongSlice | None:
+        """Looks for a fault that no part shows: it may be flaky, need distant nodes, or need the model as stored."""
+        if not self._measure_whole() and self._shows_in_another_way():
+            self._search = SliceSearch(self._harness, self._oracle, self._whole, self._learned)
+            if wrong_slice := self._in_parts():
+                return wrong_slice
+            self._is_gone = not self._measure_whole()
         if self._is_unexplained:  # a part is convicted only after more draws and float64, so the whole gets those too
-            self._weigh_whole("truth")
+            self._measure_whole("truth")
         if not self._is_unexplained:
             return None
         if not self._harness.reference.repeats_itself(self._whole):
             self._is_by_chance = True
             return None
         if self._is_verdict_enough:
-            return convict(self._harness, self._oracle, self._whole)
-        conviction = self._tracer.at_onset() or self._tracer.among_distant_nodes()
-        if conviction or fails_steadily(self._harness, self._oracle, self._whole, FLAKINESS_CHECKS):
-            return conviction
+            return as_wrong_slice(self._harness, self._oracle, self._whole)
+        wrong_slice = self._search.at_onset() or self._search.among_distant_nodes()
+        if wrong_slice or fails_steadily(self._harness, self._oracle, self._whole, FLAKINESS_CHECKS):
+            return wrong_slice
         self._oracle = calibrated(self._harness, self._oracle, self._whole)
-        self._tracer = Tracer(self._harness, self._oracle, self._whole, self._traces)
-        return self._in_parts() or self._tracer.among_distant_nodes()
+        self._search = SliceSearch(self._harness, self._oracle, self._whole, self._learned)
+        return self._in_parts() or self._search.among_distant_nodes()
 
-    def _weigh_whole(self, how: Weighing = "nudges") -> bool:
+    def _measure_whole(self, how: Weighing = "nudges") -> bool:
         """Runs the whole model again to measure its allowances, and returns whether the difference showed again."""
         script, harness = self._suspicion.subject.script, self._harness
         oracle = replace(self._oracle, seconds=harness.rules.full_seconds)
         trial = replace(oracle.trial(), weighing=how, script=script, fresh=oracle.isolated or script is not None)
         verdict, seen = oracle.try_case(harness, self._suspicion.whole if script else self._whole, trial)
-        if verdict is Verdict.SAME or not self._weighed:  # a flaky fault is not cleared by a run that lacks it
+        if verdict is Verdict.SAME or not self._measured:  # a flaky fault is not cleared by a run that lacks it
             self._take_allowance_from(seen)
         return verdict is Verdict.SAME
 
     def _take_allowance_from(self, seen: Observation) -> None:
-        weighed = (each for each in seen.differences or () if each.allowance)
-        self._weighed = [each for each in weighed if each.output not in self._random_values]
-        own = (each for each in self._weighed if (each.output, each.run) == (self._worst.output, self._worst.run))
+        measured = (each for each in seen.differences or () if each.allowance)
+        self._measured = [each for each in measured if each.output not in self._random_values]
+        own = (each for each in self._measured if (each.output, each.run) == (self._worst.output, self._worst.run))
         self._worst = self._beyond_allowance() or next(own, self._worst)
 
     def _beyond_allowance(self) -> Difference | None:
         """Returns the worst output that is explained neither by nudges nor by an excused value above it."""
-        beyond = list(filter(Threshold(weighing="nudges", counts_undefined=True).is_met_by, self._weighed))
+        beyond = list(filter(Threshold(weighing="nudges", counts_undefined=True).is_met_by, self._measured))
         return Threshold().worst(
-            each for each in beyond if not _depends_on(self._index, each.output, self._traces.excused)
+            each for each in beyond if not _depends_on(self._index, each.output, self._learned.explained)
         )
 
     @property
@@ -199,20 +200,20 @@ class _Inquiry:
         self._oracle = oracle if oracle.flakiness else calibrated(harness, oracle, self._whole)
         return True
 
-    def _without_conviction(self) -> Outcome:
+    def _without_a_wrong_slice(self) -> Outcome:
         """Returns the outcome if no slice is wrong: drift, randomness, a broken tolerance, or no verdict."""
-        traces, unfinished = self._traces, self._unfinished()
-        is_open = not self._is_by_chance and (self._beyond_allowance() is not None or bool(traces.unmeasured))
+        learned, unfinished = self._learned, self._unfinished()
+        is_open = not self._is_by_chance and (self._beyond_allowance() is not None or bool(learned.unmeasured))
         reason = unfinished[0].text if unfinished else _UNEXPLAINED
         mismatch = self._mismatch(
-            self._worst, self._tracer.first_divergence, is_drift=not (is_open or self._is_by_chance)
+            self._worst, self._search.first_divergence, is_drift=not (is_open or self._is_by_chance)
         )
-        mismatch = replace(mismatch, worst_part=traces.worst_part)
+        mismatch = replace(mismatch, worst_part=learned.worst_part)
         if self._breaks_tolerance:
-            excuse = (
+            why = (
                 f"This is {'randomness' if self._is_by_chance else 'drift'}, not a fault, but it breaks your tolerance."
             )
-            return self.past_tolerance(replace(mismatch, worst=self._suspicion.worst), (reason if is_open else excuse,))
+            return self.past_tolerance(replace(mismatch, worst=self._suspicion.worst), (reason if is_open else why,))
         if is_open:
             return Inconclusive(reason, mismatch, unfinished=unfinished)
         return Passes(
@@ -221,15 +222,15 @@ class _Inquiry:
 
     def _unfinished(self) -> tuple[Unfinished, ...]:
         """Returns what the search left out. An untried node blocks a pass only if the error could hide a fault."""
-        traces, unfinished = self._traces, []
-        if traces.unmeasured or (self._beyond_allowance() and not self._is_unexplained):
-            what = listed(sorted(traces.unmeasured)[:5]) or "the whole model"
+        learned, unfinished = self._learned, []
+        if learned.unmeasured or (self._beyond_allowance() and not self._is_unexplained):
+            what = listed(sorted(learned.unmeasured)[:5]) or "the whole model"
             text = f"The reference could not measure what rounding does to {what}, so that excuses nothing."
             unfinished.append(Unfinished("allowance", text))
-        if traces.untried:
-            nodes = counted(len(traces.untried), "node")
+        if learned.untried:
+            nodes = counted(len(learned.untried), "node")
             text = f"{nodes} could not be tried apart from the rest, or not in every iteration."
-            is_plain = any(each.allowance and each.allowance.is_error_plain for each in self._weighed)
+            is_plain = any(each.allowance and each.allowance.is_error_plain for each in self._measured)
             unfinished.append(Unfinished("parts", text, blocks_a_pass=is_plain or self._is_by_chance))
         return tuple(unfinished)
 
@@ -240,10 +241,10 @@ class _Inquiry:
             unstable or worst,
             first_divergence,
             is_drift and not self._is_by_chance,
-            parts=self._traces.parts,
+            parts=self._learned.parts,
             is_hidden=self._suspicion.is_hidden,
-            reference_is_off=self._traces.reference_is_off,
-            reference_saturates=self._traces.reference_saturates,
+            reference_is_off=self._learned.reference_is_off,
+            reference_saturates=self._learned.reference_saturates,
             computes_in=lowered.name if lowered else None,
             is_unstable=unstable is not None,
             undefined=worst.allowance.undefined if worst.allowance else None,
@@ -251,14 +252,14 @@ class _Inquiry:
 
     def _gross_drift(self) -> Difference | None:
         """Returns the output that rounding has changed the most, if that leaves it of no use."""
-        if self._suspicion.is_hidden or self._traces.reference_is_off:
+        if self._suspicion.is_hidden or self._learned.reference_is_off:
             return None
-        return Threshold().worst(filter(is_gross, self._weighed))
+        return Threshold().worst(filter(is_gross, self._measured))
 
     def _notes_on_cuts(self) -> tuple[str, ...]:
-        if not self._traces.made_by_cuts:
+        if not self._learned.made_by_cuts:
             return ()
-        operators, added = self._traces.made_by_cuts[0]
+        operators, added = self._learned.made_by_cuts[0]
         condition = f"{listed([repr(name) for name in added[:3]])} is made an output" if added else "it is cut out"
         return (
             f"The provider has a further fault, which this model does not meet: {' + '.join(operators)} gives a wrong "
@@ -274,13 +275,15 @@ class _Inquiry:
         self._history.append((self._harness.progress.trial_count, case.node_count))
         self._harness.progress.show(case.node_count)
 
-    def _convicted(self, conviction: Conviction) -> WrongResult:
-        self._note_size(conviction.case)
-        mismatch = self._mismatch(conviction.worst, conviction.first_divergence)
+    def _fault_of(self, wrong_slice: WrongSlice) -> WrongResult:
+        self._note_size(wrong_slice.case)
+        mismatch = self._mismatch(wrong_slice.worst, wrong_slice.first_divergence)
         in_whole = None if self._is_by_chance else self._suspicion.worst
-        fault = self._fault(conviction.oracle, replace(mismatch, in_whole=in_whole))
-        located, notes = conviction.located, self._notes_on_cuts()
-        return replace(fault, best=conviction.case, located=located, notes=notes).with_search(anchor=conviction.anchor)
+        fault = self._fault(wrong_slice.oracle, replace(mismatch, in_whole=in_whole))
+        located, notes = wrong_slice.located, self._notes_on_cuts()
+        return replace(fault, best=wrong_slice.case, located=located, notes=notes).with_search(
+            anchor=wrong_slice.anchor
+        )
 
     def past_tolerance(self, mismatch: Mismatch, notes: tuple[str, ...]) -> WrongResult:
         oracle = replace(self._oracle, threshold=past_tolerance(self._suspicion.worst.sort))

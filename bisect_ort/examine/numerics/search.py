@@ -4,17 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from bisect_ort.examine.numerics.conviction import (
-    Conviction,
-    convict,
-    is_absent_from,
-    outputs_that_made_it,
-    weighed_in_full,
-)
-from bisect_ort.examine.numerics.excuses import is_discarded, only_magnifies_rounding
+from bisect_ort.examine.numerics.false_positives import is_discarded, only_magnifies_rounding
 from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
-from bisect_ort.examine.numerics.traces import Traces
+from bisect_ort.examine.numerics.search_notes import SearchNotes
+from bisect_ort.examine.numerics.wrong_slice import (
+    WrongSlice,
+    as_wrong_slice,
+    differences_with_allowances,
+    is_absent_from,
+    outputs_that_made_it,
+)
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION
 from bisect_ort.failure.thresholds import onset, suspicious
 from bisect_ort.graph.case import Case
@@ -30,41 +30,41 @@ from bisect_ort.trials.oracle import Oracle
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
 
-class Tracer:
+class SliceSearch:
     """Looks for a wrong slice in one case, in two ways: part by part, and where the difference starts."""
 
-    def __init__(self, harness: Harness, oracle: Oracle, whole: Case, traces: Traces) -> None:
+    def __init__(self, harness: Harness, oracle: Oracle, whole: Case, learned: SearchNotes) -> None:
         """Prepares the search. `oracle` recognises any difference that is more than rounding."""
         self.first_divergence: str | None = None
-        self._harness, self._whole, self._traces = harness, whole, traces
-        self._onset, self._weighing = oracle, oracle.weighing("nudges")
+        self._harness, self._whole, self._learned = harness, whole, learned
+        self._onset, self._beyond_rounding = oracle, oracle.weighing("nudges")
         self._diverging = Problem(
             whole,
             partial(oracle.judge, harness),
             harness.reference.record,
-            on_improvement=traces.on_smaller,
+            on_improvement=learned.on_smaller,
             expect=partial(oracle.expect, harness),
         )
-        self._wrong = Problem(whole, partial(self._weighing.judge, harness), harness.reference.record)
+        self._wrong = Problem(whole, partial(self._beyond_rounding.judge, harness), harness.reference.record)
         self._faithful, self._frozen = slicers_for(self._diverging, whole)
         self._never_expose(emptied_by_a_selection(harness, whole))  # they have nothing to compare, and can do harm
         self._index = self._faithful.index
-        self._opened: dict[int, Conviction | None] = {}
+        self._opened: dict[int, WrongSlice | None] = {}
 
-    def scan(self, left_out: Collection[str] = ()) -> Conviction | None:
+    def scan(self, left_out: Collection[str] = ()) -> WrongSlice | None:
         """Tries every part on its own, since drift or randomness early in a model hides a fault further on."""
-        index, traces = self._index, self._traces
+        index, learned = self._index, self._learned
         elsewhere = {index.producer[name] for name in left_out if name in index.producer}
         order = [position for position in index.depth_first() if position not in elsewhere]
         for position in order:
-            if bodies_of(index.nodes[position]) and (conviction := self._look_inside(position)):
-                return replace(conviction, first_divergence=None)
-        scan = Scan(self._harness, self._onset, self._faithful, self._convict, traces)
-        conviction = scan.run(order)
-        traces.parts = max(traces.parts, scan.parts, key=len)
-        return conviction
+            if bodies_of(index.nodes[position]) and (wrong_slice := self._look_inside(position)):
+                return replace(wrong_slice, first_divergence=None)
+        scan = Scan(self._harness, self._onset, self._faithful, self._judge_case, learned)
+        wrong_slice = scan.run(order)
+        learned.parts = max(learned.parts, scan.parts, key=len)
+        return wrong_slice
 
-    def at_onset(self, scanned: Conviction | None = None) -> Conviction | None:
+    def at_onset(self, scanned: WrongSlice | None = None) -> WrongSlice | None:
         """Finds the first tensor that diverges, and tries the nodes around it. A scan's result says where to look."""
         if not self._index.operators:
             return None
@@ -72,26 +72,28 @@ class Tracer:
         near = max((self._index.producer[name] for name in outputs if name in self._index.producer), default=None)
         anchor = find_anchor(self._diverging, self._faithful, near=near, may_scout=False)
         self.first_divergence = self._diverging_output(anchor.position, anchor.nearest_first)
-        if (conviction := self._around(anchor, LOCAL)) is None:
+        if (wrong_slice := self._around(anchor, LOCAL)) is None:
             return None
-        if conviction.case is conviction.located:
-            return replace(conviction, first_divergence=self.first_divergence)
-        return conviction if self._is_first(anchor.nearest_first) else replace(conviction, first_divergence=None)
+        if wrong_slice.case is wrong_slice.located:
+            return replace(wrong_slice, first_divergence=self.first_divergence)
+        return wrong_slice if self._is_first(anchor.nearest_first) else replace(wrong_slice, first_divergence=None)
 
-    def among_distant_nodes(self) -> Conviction | None:
+    def among_distant_nodes(self) -> WrongSlice | None:
         """Tries ever larger slices, for a model that is wrong though each part is right. This takes large trials."""
         if not self._index.operators:
             return None
         anchor = find_anchor(self._wrong, self._faithful, may_scout=False)
         return self._around(anchor, len(anchor.nearest_first))
 
-    def _around(self, anchor: Anchor, most_nodes: int) -> Conviction | None:
+    def _around(self, anchor: Anchor, most_nodes: int) -> WrongSlice | None:
         """Returns a wrong slice around the anchor, of at most so many nodes, or None."""
         attempts = ((self._faithful, 1, LOCAL), (self._frozen, LOCAL // 4, LOCAL))
         for slicer, start, limit in (*attempts, *[(self._faithful, 2 * LOCAL, most_nodes)] * (most_nodes > LOCAL)):
             if nodes := gallop(self._wrong, slicer, anchor, start, limit):
-                conviction = self._judge(slicer, trim(self._wrong, slicer, nodes))
-                return conviction and replace(conviction, anchor=next(iter(self._index.writes[anchor.position]), None))
+                wrong_slice = self._judge(slicer, trim(self._wrong, slicer, nodes))
+                return wrong_slice and replace(
+                    wrong_slice, anchor=next(iter(self._index.writes[anchor.position]), None)
+                )
         return None
 
     def _is_first(self, prefix: list[int]) -> bool:
@@ -115,46 +117,46 @@ class Tracer:
             names & self._index.producer.keys(), key=lambda name: (self._index.producer[name], name), default=None
         )
 
-    def _judge(self, slicer: Slicer, nodes: list[int]) -> Conviction | None:
+    def _judge(self, slicer: Slicer, nodes: list[int]) -> WrongSlice | None:
         """Judges some nodes, their bodies first.
 
         By the time a fault reaches a body's outputs, it may look like another.
         """
         for position in sorted(nodes):
-            if bodies_of(self._index.nodes[position]) and (conviction := self._look_inside(position)):
-                return conviction
+            if bodies_of(self._index.nodes[position]) and (wrong_slice := self._look_inside(position)):
+                return wrong_slice
         case = slicer.build(nodes)
-        return self._convict(case) if case else None
+        return self._judge_case(case) if case else None
 
-    def _convict(self, case: Case) -> Conviction | None:
+    def _judge_case(self, case: Case) -> WrongSlice | None:
         """Returns the case as a wrong slice, unless rounding explains it or it is a false positive.
 
         A fault that the cut has made is only noted. If an added output made it, no further slice exposes that output.
         """
-        harness, traces = self._harness, self._traces
-        if (conviction := convict(harness, self._onset, case)) is None:
-            traces.note_acquitted(case, weighed_in_full(harness, self._onset, case))
-        elif conviction.undefined:
-            if not is_discarded(harness, conviction, self._own_outputs, traces.largest_seen):
-                return conviction
-            if conviction.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
-                traces.excused.add(conviction.worst.output)
-        elif added := outputs_that_made_it(harness, conviction, self._whole):
-            traces.made_by_cuts.append((case.operators, added))
+        harness, learned = self._harness, self._learned
+        if (wrong_slice := as_wrong_slice(harness, self._onset, case)) is None:
+            learned.note_no_fault(case, differences_with_allowances(harness, self._onset, case))
+        elif wrong_slice.undefined:
+            if not is_discarded(harness, wrong_slice, self._own_outputs, learned.largest_seen):
+                return wrong_slice
+            if wrong_slice.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
+                learned.explained.add(wrong_slice.worst.output)
+        elif added := outputs_that_made_it(harness, wrong_slice, self._whole):
+            learned.made_by_cuts.append((case.operators, added))
             self._never_expose(added)
-        elif is_absent_from(harness, conviction, self._whole):
-            traces.made_by_cuts.append((case.operators, []))
-        elif only_magnifies_rounding(harness, conviction):
-            traces.excused.add(conviction.worst.output)
+        elif is_absent_from(harness, wrong_slice, self._whole):
+            learned.made_by_cuts.append((case.operators, []))
+        elif only_magnifies_rounding(harness, wrong_slice):
+            learned.explained.add(wrong_slice.worst.output)
         else:
-            return conviction
+            return wrong_slice
         return None
 
     @property
     def _own_outputs(self) -> Case:
         """The whole model, without the values that were exposed only because its outputs hide them."""
         model = self._whole.draft()
-        keep_items(model.graph.output, lambda value: value.name not in self._traces.exposed)
+        keep_items(model.graph.output, lambda value: value.name not in self._learned.exposed)
         return self._whole.with_model(model)
 
     def _never_expose(self, names: Collection[str]) -> None:
@@ -162,12 +164,12 @@ class Tracer:
             replace(slicer, unexposed=slicer.unexposed.union(names)) for slicer in (self._faithful, self._frozen)
         )
 
-    def _look_inside(self, position: int) -> Conviction | None:
+    def _look_inside(self, position: int) -> WrongSlice | None:
         if position not in self._opened:
-            self._opened[position] = self._conviction_inside(position)
+            self._opened[position] = self._search_bodies(position)
         return self._opened[position]
 
-    def _conviction_inside(self, position: int) -> Conviction | None:
+    def _search_bodies(self, position: int) -> WrongSlice | None:
         """Searches the bodies of a node that differs, one iteration after the other."""
         owner = self._faithful.build([position])
         if owner is None or not self._differs(owner):
@@ -176,13 +178,13 @@ class Tracer:
         traced_nodes = 0
         for number, inside in enumerate(body_cases(self._wrong, owner, owner_position), start=1):
             if traced_nodes > MOST_NODES_TRACED_IN_A_LOOP or number == MAX_ITERATIONS:
-                self._traces.untried.update(self._index.writes[position][:1])
+                self._learned.untried.update(self._index.writes[position][:1])
                 break
             if oracle := self._differs(inside):
-                tracer = Tracer(self._harness, oracle, inside, self._traces)
-                if conviction := tracer.scan():
-                    at_onset = None if draws_random_numbers(inside) else tracer.at_onset(conviction)
-                    return replace(at_onset or conviction, located=owner)
+                search = SliceSearch(self._harness, oracle, inside, self._learned)
+                if wrong_slice := search.scan():
+                    at_onset = None if draws_random_numbers(inside) else search.at_onset(wrong_slice)
+                    return replace(at_onset or wrong_slice, located=owner)
                 traced_nodes += inside.node_count if is_op(self._index.nodes[position], "Loop", "Scan") else 0
         return None
 
