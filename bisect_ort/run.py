@@ -53,6 +53,8 @@ def run(harness: Harness, subject: Subject, expected: Expectation, options: Opti
 
 
 class _Run:
+    """One run. The first four methods are the order; the others each call one step, and keep what it returns."""
+
     def __init__(
         self, harness: Harness, subject: Subject, expected: Expectation, options: Options, workspace: Workspace
     ) -> None:
@@ -65,7 +67,7 @@ class _Run:
     # The order
 
     def in_order(self) -> Result:
-        """Any trial can raise `BudgetSpentError`. The work then ends with what it has, and says what is left."""
+        """Does all the work. A limit can end it at any trial, and the reports then say what is left."""
         with self._publisher.saving_on_error():
             has_all_faults = self._find_faults()
             if has_all_faults:
@@ -96,6 +98,19 @@ class _Run:
             return False
         return True
 
+    def _report(self, fault: Fault) -> Diagnosed:
+        """Minimizes, confirms and diagnoses a located fault, unless only its place is of interest."""
+        found, steps = self._found, steps_for(self._harness, fault)
+        if self._options.diagnose and not (found.faults or fault.search.is_stopped):
+            self._harness.hints.expect_newer_releases()
+        if not found.number_of(fault):
+            fault = steps.minimize(fault, self._keep_best)
+        if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):
+            return self._keep_place(fault)
+        self._keep_fault(*steps.confirm(fault, self._keep_best))
+        self._diagnose_latest()
+        return found.faults[-1].diagnosed
+
     def _find_remedies(self) -> None:
         """Looks for a fix if there is none yet, and for the other ways to ship the model."""
         found, options = self._found, self._options
@@ -122,19 +137,6 @@ class _Run:
             self._found.ending = examined.outcome
         return examined
 
-    def _report(self, fault: Fault) -> Diagnosed:
-        """Takes a located fault to its repro and its cause, unless only its place is of interest."""
-        found, steps = self._found, steps_for(self._harness, fault)
-        if self._options.diagnose and not (found.faults or fault.search.is_stopped):
-            self._harness.hints.expect_newer_releases()
-        if not found.number_of(fault):
-            fault = steps.minimize(fault, self._keep_best)
-        if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):
-            return self._keep_place(fault)
-        self._keep_fault(*steps.confirm(fault, self._keep_best))
-        self._diagnose_latest()
-        return found.faults[-1].diagnosed
-
     def _keep_fault(self, fault: Fault, repro: Repro | None) -> None:
         found, cause = self._found, steps_for(self._harness, fault).evident_cause(fault, repro)
         found.faults.append(Finding(fault, fault.places_in(self._subject), repro, cause))
@@ -142,6 +144,7 @@ class _Run:
         self._publisher.write_repro()
 
     def _diagnose_latest(self) -> None:
+        """Adds the cause to the fault that was kept last. Its repro is on the disk by then."""
         found, latest = self._found, self._found.faults[-1]
         steps = steps_for(self._harness, latest.fault)
         if not (self._options.diagnose and steps.needs_diagnosis):
@@ -265,6 +268,7 @@ class _Run:
             raise
 
     def _keep_fix(self, outcome: Verified | Stuck, first: Fault) -> None:
+        """Keeps the fix or the reason why there is none, and publishes a fixed model at once."""
         found = self._found
         self._met_by_the_fix = list(outcome.draft.further_faults)
         self._keep_remedy(conversion=outcome.draft.conversion)
@@ -277,7 +281,7 @@ class _Run:
         self._publisher.move_in(outcome.folder)
 
     def _report_faults_met_by_the_fix(self) -> None:
-        """Gives those their repros. Some then prove to be other places of an earlier fault, and take its number."""
+        """Gives a repro to each fault that a repair uncovered. Some prove to be other places of an earlier one."""
         found, numbers = self._found, dict[int, int]()
         while self._met_by_the_fix:
             further, repro = self._met_by_the_fix[0], None

@@ -26,5 +26,5 @@ class Expectation:
 
     @property
     def is_verdict_enough(self) -> bool:
-        """Whether a fault is not followed any further, as when only the run that failed is repeated."""
+        """Whether the caller only wants to know if the model fails, so that a fault need not be traced."""
         return self.needs_only_a_verdict or not (self.on_usual_inputs or self.on_nearby_inputs)

@@ -41,7 +41,7 @@ class Cure:
         return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
-        """The one place where changes meet the user's settings, so what is printed is what was verified."""
+        """Returns the target with these changes. Nothing else applies them, so what is printed was verified."""
         target = target.without(self.removed_settings)
         return replace(
             target.with_disabled(self.disabled_optimizers),

@@ -18,6 +18,8 @@ class Matched:
 
 @dataclass(frozen=True)
 class RegionCost:
+    """How much of a converted model's error one region causes, or several that were measured together."""
+
     nodes: list[Place]  # the original's last node of each of the first regions
     regions: int  # several if they were measured together
     own_error: float  # of the first, fed the original's values
@@ -26,6 +28,8 @@ class RegionCost:
 
 @dataclass(frozen=True)
 class TradeOff:
+    """The size and the error of the model with so many of its costliest regions restored."""
+
     regions: int
     bytes: int
     error: float

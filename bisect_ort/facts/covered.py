@@ -9,10 +9,8 @@ from bisect_ort.graph.flatten import Place
 
 GENERATED = "generated inputs"
 
-# For "original", see `Restoration`.
+# How a model that passes stands to the reference. "original" means that it was compared with that instead.
 Agreement = Literal["agrees", "drift", "unstable", "random", "partly", "not_compared", "original"]
-
-
 AGREEMENT_WORDS = {
     "agrees": "it agrees with the reference",
     "drift": "it agrees with the reference up to drift",
@@ -35,6 +33,8 @@ class NotCompared:
 
 @dataclass(frozen=True)
 class InputsTried:
+    """A set of inputs as a report has it, without the values."""
+
     description: str
     shapes: list[dict[str, list[int]]]  # for the first runs of one session
 
@@ -72,6 +72,3 @@ class InputSet:
     def as_tried(self) -> InputsTried:
         shapes = [{name: list(feed.shape or ()) for name, feed in run.items()} for run in self.runs[:8]]
         return InputsTried(self.description, shapes)
-
-
-NO_INPUTS = InputSet("no inputs", [])

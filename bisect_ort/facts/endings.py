@@ -33,13 +33,14 @@ class Passes:
     unfinished: tuple[Unfinished, ...] = ()
 
     def after(self, settled: "Passes") -> "Passes":
-        """With what came of a suspicion on the same inputs."""
+        """Returns this pass, weakened by what a suspicious difference on the same inputs has proved to be."""
         worse = weakest([self, settled])
         return replace(
             self, status=worse.status, mismatch=worse.mismatch, notes=worse.notes, unfinished=worse.unfinished
         )
 
     def leaving(self, *unfinished: Unfinished) -> "Passes":
+        """Returns this pass with further unfinished work."""
         return replace(self, unfinished=merged(self.unfinished, unfinished))
 
     @property
@@ -58,7 +59,7 @@ class Passes:
 
 
 def _weakness(passes: Passes) -> tuple[bool, bool, bool, bool, float]:
-    """Of several drifts, the one whose parts were checked says the most."""
+    """Orders passes from the cleanest on. Of several drifts, the one whose parts were checked says the most."""
     mismatch = passes.mismatch
     is_shown = mismatch is not None and not mismatch.is_hidden
     return (
@@ -71,7 +72,7 @@ def _weakness(passes: Passes) -> tuple[bool, bool, bool, bool, float]:
 
 
 def weakest(passes: list[Passes]) -> Passes:
-    """What can be said of several passes together."""
+    """Returns what can be said of several passes together: the weakest claim, with the notes of all."""
     status = max(passes, key=_weakness)
     not_compared = next((each.not_compared for each in passes if each.not_compared), None)
     notes = tuple(dict.fromkeys(note for each in passes for note in each.notes))
@@ -91,6 +92,6 @@ class Inconclusive:
 
     @property
     def all_unfinished(self) -> tuple[Unfinished, ...]:
-        """The reason is unfinished work too, unless `unfinished` says it already."""
+        """The unfinished work, with the reason as its first piece unless some piece says that already."""
         is_listed = not self.reason or any(each.text in self.reason for each in self.unfinished)
         return self.unfinished if is_listed else (Unfinished("cause", self.reason), *self.unfinished)

@@ -15,6 +15,8 @@ from bisect_ort.graph.flatten import Place
 
 @dataclass(frozen=True)
 class Split:
+    """What `--split` has made of the model, and whether those stages pass."""
+
     stages: int
     cpu_nodes: list[Place]
     is_verified: bool

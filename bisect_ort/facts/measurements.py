@@ -22,6 +22,8 @@ class PartChecked:
 
 @dataclass(frozen=True)
 class Mismatch:
+    """How far a result is from the reference's, where that starts, and what rounding can explain of it."""
+
     worst: Difference
     first_divergence: str | None = None
     is_drift: bool = False
@@ -31,7 +33,7 @@ class Mismatch:
     in_whole: Difference | None = None  # if `worst` is that of a slice
     is_hidden: bool = False  # the outputs do not show it on these inputs, and a value above them does
     parts: list[PartChecked] = field(default_factory=list)
-    worst_part: Difference | None = None  # of a model that drifts: the one that came nearest to a conviction
+    worst_part: Difference | None = None  # of a model that drifts: the one that came nearest to being a fault
     reference_is_off: Difference | None = None  # a part in which the target is closer to float64 than the reference
     reference_saturates: bool = False  # that part multiplies 8-bit integers
     computes_in: str | None = None  # what the provider computes float32 in, if that was measured to be less
@@ -41,6 +43,8 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class SizeDependence:
+    """The smallest slice that fails and the largest that passes, for a failure that no one node causes."""
+
     failing_nodes: int
     failing_bytes: int
     passing_nodes: int
@@ -61,6 +65,7 @@ class Overflow:
     error: float  # of the outputs, if each becomes infinite
 
     def sentence(self, name: str | None = None, *, is_named: bool = True) -> str:
+        """Says how large one of the values gets; by default the largest."""
         name = name or max(self.peaks, key=self.peaks.__getitem__)
         node = self.places[name] if is_named else self.places[name].op_type
         reach = f"{node} reaches {self.peaks[name]:.2g}, and float16 ends at {LARGEST_HALF:,}."

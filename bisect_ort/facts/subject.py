@@ -43,16 +43,17 @@ class Subject:
     is_users_own: bool = True
 
     def with_case(self, case: Case, file: Path | None = None) -> "Subject":
-        """Another model in the place of this one, with the same inputs. `file` holds it, if it has been written."""
+        """Returns a subject with another model and the same inputs. `file` holds that, if it has been written."""
         case = case.with_runs(self.case.runs)
         return replace(self, case=case, untouched=replace(case, file=file), is_users_own=False)
 
     def command_with(self, flag: str) -> str | None:
+        """Returns the command that resumes this run with one more flag."""
         return self.resume_command and f"{self.resume_command} {flag}"
 
     @cached_property
     def origins(self) -> Flattened:
-        """Traces the names in a slice back to the whole model."""
+        """The flattened model, which traces the names in a slice back to their places."""
         return flattened(self.case.model)
 
     @property

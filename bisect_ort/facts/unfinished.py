@@ -34,7 +34,7 @@ class Unfinished:
 
 
 def is_contradiction(piece: Unfinished) -> bool:
-    """Whether it stands for results that differ from the test data."""
+    """Whether the piece stands for results that differ from the test data."""
     return piece.work == "test_data" and piece.blocks_a_pass
 
 
@@ -43,7 +43,7 @@ def is_cut_short(pieces: Iterable[Unfinished]) -> bool:
 
 
 def merged(*lists: Iterable[Unfinished]) -> tuple[Unfinished, ...]:
-    """Each piece once, in the order in which they were first met."""
+    """Returns each piece once, in the order in which they were first met."""
     return tuple(dict.fromkeys(each for pieces in lists for each in pieces))
 
 

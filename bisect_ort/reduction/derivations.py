@@ -1,4 +1,4 @@
-"""Which tensors of a converted region were made from which of the original's, so that both can get other values.
+"""Finds which of the original's tensors each one of a converted region was made from, so both can get new values.
 
 A conversion's repro is two sets of nodes that should agree. New values in only one would make any two differ.
 """
@@ -32,7 +32,7 @@ class Derivation:
         return np.asarray(self.oriented(converted).astype(np.float64) * self.factor + self.offset)
 
     def as_converted(self, original: Array, like: Array) -> Array:
-        """The nearest values that the type of `like` holds."""
+        """Returns the nearest values that the type of `like` holds."""
         numbers = self.oriented(np.asarray((original.astype(np.float64) - self.offset) / self.factor))
         if not is_float(like.dtype) and like.dtype.kind in "iu":
             numbers = np.clip(np.rint(numbers), np.iinfo(like.dtype).min, np.iinfo(like.dtype).max)
@@ -46,7 +46,7 @@ class Derivation:
 def derivations_between(
     converted: Mapping[str, Array], original: Mapping[str, Array], own_names: Mapping[str, str]
 ) -> list[Derivation]:
-    """A tensor of the converted region has one at most. One of the original's may have several.
+    """Returns at most one derivation for each converted tensor. One of the original's may be in several.
 
     A few numbers, or a tensor of ones, can equal several by chance. Then only a name tells, which converters extend.
     `own_names` has the names that the original itself has for its tensors.
@@ -82,7 +82,7 @@ def _derivations(name: str, converted: Array, other: str, original: Array, *, is
 
 
 def _fitted(converted: Array, original: Array, axes: tuple[int, ...]) -> tuple[Array, Array] | None:
-    """The factor and the offset along these axes, if a line goes through all the values but for rounding."""
+    """Returns the factor and the offset along these axes, if a line goes through all the values but for rounding."""
     if np.prod([converted.shape[axis] for axis in axes]) < FEWEST_FITTED:
         return None
     ours, theirs = converted.astype(np.float64), original.astype(np.float64)

@@ -35,7 +35,7 @@ COSMETIC = (
 
 
 def remove_what_is_not_needed(problem: Problem) -> None:
-    """Leaves the nodes that stay as they are, with their sizes and values."""
+    """Runs the passes that remove nodes. The nodes that stay keep their sizes and values."""
     start = None
     while start is not problem.best:
         start = problem.best
@@ -44,7 +44,7 @@ def remove_what_is_not_needed(problem: Problem) -> None:
 
 
 def simplify(problem: Problem) -> None:
-    """Each accepted edit reproduces the failure, so the cosmetic ones are left out when that is expensive."""
+    """Runs all passes. Each accepted edit is one more failure, so cosmetic ones are left out when that is costly."""
     later = DATA if problem.traits.is_costly else DATA + COSMETIC
     start = None
     while start is not problem.best:

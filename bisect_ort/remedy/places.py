@@ -44,7 +44,7 @@ class Places:
     def find(
         self, is_wanted: Callable[[PlaceNodes], bool] = lambda place: True, *, by_pattern_only: bool = False
     ) -> list[PlaceNodes]:
-        """The known place first."""
+        """Returns the known place, and then the other matches of its pattern that have the fault."""
         if (pattern := self._pattern) is None:
             return [self.known]
         own = tuple(pattern.nodes)
@@ -55,7 +55,7 @@ class Places:
         return [self.known, *map(self._as_place, others)]
 
     def failing_alike(self) -> Iterator[PlaceNodes]:
-        """The other places whose own slices fail in the same way. At creation no values count, so twins share one."""
+        """Yields the other places whose slices fail the same way. At creation, nodes that are alike share a trial."""
         oracle, known = self._fault.oracle, dict[Hashable, bool]()
         for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
             details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
@@ -65,8 +65,9 @@ class Places:
                 yield self._as_place(match)
 
     def _slices_of(self, match: Match) -> Iterator[Case]:
-        """A value that two places share becomes an output of the slice of each, which can stop a fusion.
+        """Yields the slice of a match, and then one without the outputs that it shares with the known place.
 
+        A value that two places share becomes an output of the slice of each, which can stop a fusion.
         The rest of the model cannot show such a place later, since the shared node is cut out with the known one.
         """
         if case := self._slice(match):
@@ -90,7 +91,7 @@ class Places:
         return (match for match in matches if match != own)
 
     def also_cured(self, key: str, rewrites: Sequence[Rewrite], found: Sequence[PlaceNodes]) -> list[PlaceNodes]:
-        """Other nodes like that of the repro's with this key, which fail among other neighbours until rewritten.
+        """Finds other nodes like the repro's with this key, which fail among other neighbours until rewritten.
 
         A node that gives a wrong shape fails only in whatever reads it, so the rest of the pattern may be chance.
         """
@@ -149,7 +150,7 @@ class Places:
         return {key: match[self._pattern.nodes.index(node)] for key, node in self.known.items()}
 
     def _has_fault(self, match: Match, own: Match, *, are_slices_telling: bool) -> bool:
-        """Where no slice can tell, a match counts if it has the types and ranks of the known place."""
+        """Whether a match fails too. Where no slice can tell, it must have the known place's types and ranks."""
         is_alike = list(map(self._outline, match)) == list(map(self._outline, own))
         fault = self._fault
         if is_alike and fault.oracle.threshold and "values" in self._aspects:
@@ -158,7 +159,7 @@ class Places:
         return is_alike if fails is None else fails
 
     def _slice_fails(self, match: Match) -> bool | None:
-        """None if that cannot be told."""
+        """Whether the slice of a match fails, or None if that cannot be told."""
         details = tuple(map(self._details, match))
         if self._shows.get(details) is None and len(self._shows) < MOST_SLICES:
             self._shows[details] = self._try(match)
@@ -195,7 +196,7 @@ class Places:
         return self._slicers[scope]
 
     def _outline(self, node: NodeProto) -> Sequence[object]:
-        """The element type and the rank of each input."""
+        """Returns the element type and the rank of each input."""
         types = [self._whole.facts.types.get(name) for name in node.input]
         return [each and (dtype_of(each), None if (shape := shape_of(each)) is None else len(shape)) for each in types]
 
