@@ -111,7 +111,7 @@ def _beyond_rounding(
         (each.output, each.run): bool(each.allowance and each.allowance.is_measured) and not is_beyond(each)
         for each in measured
     }
-    # An output that was not weighed is the same in the reference as in the data, and has been judged against that.
+    # An output that was not measured is the same in the reference as in the data, and has been judged against that.
     return [
         each
         for each in suspects

@@ -1,19 +1,21 @@
 """Compares a fixed model with the user's own, as wholes. Each change has been proved at its place already."""
 
+import logging
 from dataclasses import replace
 
-from bisect_ort.examine.numerics.overflow import halves_in
+from bisect_ort.examine.numerics.overflow import in_float32
 from bisect_ort.facts.endings import Inconclusive, Passes, Sameness
 from bisect_ort.facts.fault import Fault
 from bisect_ort.failure.compare import Difference, describe
 from bisect_ort.failure.precision import FLOAT16, precision_of
-from bisect_ort.failure.thresholds import Threshold
+from bisect_ort.failure.thresholds import Threshold, worst_by_allowance
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operators import draws_random_numbers
-from bisect_ort.graph.widening import widened
-from bisect_ort.rounding.allowances import Results
+from bisect_ort.rounding.allowances import Results, explain
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
+
+_log = logging.getLogger(__name__)
 
 _NOTES = {
     "no answer": "The original as a whole gives no result to compare with, so it was compared only where it changed.",
@@ -54,6 +56,8 @@ def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sa
         return Difference(original.model.graph.output[0].name, 0, "shape", got="missing", want="a result")
     differences = harness.comparer.differences(original, got, want)
     measured = harness.comparer.measure_allowances(flat_form(original), Results(got, want, differences), "truth")
+    if furthest := worst_by_allowance(measured):
+        _log.info("On the reference, the fixed model differs from yours. %s", explain(furthest, "your model"))
     if worst := Threshold(weighing="truth").worst(measured):
         return worst if harness.reference.repeats_itself(original) else "no answer"
     is_plain = any(each.allowance and each.allowance.is_error_plain for each in measured)
@@ -64,7 +68,6 @@ def _is_rid_of_overflow(harness: Harness, original: Case, got: list[Feeds]) -> b
     """Whether a fix gives what a float16 model does if nothing in it overflows. The reference may overflow there."""
     if precision_of(original.model).name != "float16":
         return False
-    flat = flat_form(original)
-    exact = harness.reference.record(flat.with_model(widened(flat.model, halves_in(flat), lambda node: True)[0]))
+    exact = harness.reference.record(in_float32(flat_form(original))[0])
     plain = Threshold(None, FLOAT16.plain_error)
     return exact is not None and not plain.worst(harness.comparer.differences(original, got, exact))

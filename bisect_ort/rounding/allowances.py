@@ -55,9 +55,9 @@ def measure_allowances(
     return [suspect.as_difference() for suspect in suspects]
 
 
-def explain(difference: Difference) -> str:
-    """Says in numbers how far an output is off, and whether rounding explains that."""
-    said, allowance = describe(difference), difference.allowance
+def explain(difference: Difference, other: str = "the reference") -> str:
+    """Says in numbers how far an output is off the `other` side's, and whether rounding explains that."""
+    said, allowance = describe(difference, other), difference.allowance
     if allowance is None:
         return said
     if not allowance.is_measured:

@@ -16,7 +16,7 @@ IN_BODIES = {
 }
 
 
-def test_a_kernel_that_is_wrong_only_in_its_small_values_is_convicted():
+def test_a_kernel_that_is_wrong_only_in_its_small_values_is_a_fault():
     def careless(values):
         return np.where(np.abs(values) < 100, 2 * values, -values)
 

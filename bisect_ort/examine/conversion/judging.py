@@ -1,5 +1,6 @@
 """`--original`: judges a converted model by the answers of the model that it was made from."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +19,9 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness
-from bisect_ort.units import format_share
+from bisect_ort.units import counted, format_share
+
+_log = logging.getLogger(__name__)
 
 MOST_REGIONS_TRIED = 6
 ABOUT_AS_GOOD = 1.5  # as the aim, since optimizers round in their own way
@@ -49,6 +52,9 @@ class ConversionJudge:
         seen = accuracy.observe(converted, subject.target, fresh=is_first)
         error, worst = accuracy.error(seen), Threshold().worst(seen.differences)
         summary = Conversion(original=self._original.name, error=None if seen.failure else error)
+        if not seen.failure:
+            off, usual = format_share(error), format_share(accuracy.healthy)
+            _log.info("The model is off the original by %s. Up to %s is usual for its types.", off, usual)
         if accuracy.is_close(seen) or (aim is not None and self._meets(aim, error, is_first=is_first)):
             return Passes(conversion=summary, from_original=worst)
         if aim is not None:
@@ -100,18 +106,22 @@ class ConversionJudge:
         comparison = Comparison(accuracy, original.case.with_runs(inputs.runs), target)
         harness.progress.begin("search")
         if not comparison.is_the_cause:
+            _log.info(
+                "The conversion is not the cause: without optimizers the model is close, or restoring it gains little."
+            )
             return None
         comparison.rank()
         summary, drift = replace(summary, command=subject.command_with("--fix")), None
         if not (comparison.is_clear_failure or comparison.has_few_culprits):
+            _log.info("The error is drift: it is spread over %s.", counted(len(comparison.suspects), "changed region"))
             drift = Passes("drift", conversion=described(original, comparison, summary, with_steps=True))
             if not (self._takes_any_gain and comparison.step_to_ship.regions):
                 return drift
         summary = described(original, comparison, summary)
         readings = comparison.readings
         ranked = [group.regions[0] for group in comparison.ranking.costliest if readings[group.regions[0]].error]
+        find = partial(fault_in, inputs=inputs, failure=failure, summary=summary)
         for region in sorted(ranked[:MOST_REGIONS_TRIED], key=lambda region: readings[region].overflows_on_entry):
-            find = partial(fault_in, inputs=inputs, failure=failure, summary=summary)
             if fault := find(harness, subject, original, comparison, region):
                 return fault
         return drift

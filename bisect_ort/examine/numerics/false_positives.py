@@ -1,19 +1,22 @@
 """Finds the reasons why a slice that is far beyond its allowance may still be no fault in the user's model."""
 
+from dataclasses import replace
+
 from bisect_ort.examine.numerics.wrong_slice import WrongSlice
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION, Difference
 from bisect_ort.failure.precision import BY_NAME, FLOAT32, precision_of
-from bisect_ort.failure.thresholds import Threshold, share_of_the_largest, suspicious
+from bisect_ort.failure.thresholds import Threshold, pinned_to, share_of_the_largest, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import frozen_inputs, known_types
-from bisect_ort.graph.walk import bodies_of, nodes_in
+from bisect_ort.graph.walk import bodies_of, keep_items, nodes_in
 from bisect_ort.rounding.allowances import Results
 from bisect_ort.rounding.float64 import node_alone
 from bisect_ort.rounding.nudging import element_types
 from bisect_ort.rounding.undefined import with_other_choices
 from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.verdict import Verdict
 
 MOST_NODES_JUDGED_APART = 32
 
@@ -84,3 +87,38 @@ def _is_as_wrong(harness: Harness, wrong_slice: WrongSlice, exposed: Case) -> bo
     assert threshold
     differences = harness.trials.observe(exposed, wrong_slice.oracle.trial()).differences or ()
     return any(each.output == worst.output and threshold.is_met_by(each) for each in differences)
+
+
+def outputs_that_made_it(harness: Harness, wrong_slice: WrongSlice, whole: Case) -> list[str]:
+    """Returns the outputs that the cut has added, if the fault needs them and is not in the whole model.
+
+    On DirectML, for one, an empty tensor that becomes an output spoils the others.
+    """
+    case, wrong = wrong_slice.case, wrong_slice.worst.output
+    own = {wrong, *(value.name for value in whole.model.graph.output)}
+    added = [value.name for value in case.model.graph.output if value.name not in own]
+    if not added:
+        return []
+    model = case.draft()
+    keep_items(model.graph.output, lambda value: value.name in own)
+    others = case.with_model(model), with_outputs(whole, [wrong])
+    return [] if any(_may_be_wrong_in(harness, wrong_slice, other) for other in others) else added
+
+
+def is_absent_from(harness: Harness, wrong_slice: WrongSlice, whole: Case) -> bool:
+    """Whether the wrong value is right in the whole model, and rounding explains all of that model's outputs.
+
+    A cut can make shapes static or a constant an input, and so lead to kernels that the model itself never uses.
+    """
+    if wrong_slice.case.node_count >= whole.node_count:
+        return False
+    if _may_be_wrong_in(harness, wrong_slice, with_outputs(whole, [wrong_slice.worst.output])):
+        return False
+    weighing = replace(wrong_slice.oracle.weighing("nudges"), seconds=harness.rules.full_seconds)
+    return weighing.try_case(harness, whole)[0] is Verdict.PASS
+
+
+def _may_be_wrong_in(harness: Harness, wrong_slice: WrongSlice, other: Case) -> bool:
+    wrong, any_sort = wrong_slice.worst.output, replace(pinned_to(wrong_slice.worst), sort=None)
+    differences = replace(wrong_slice.oracle, threshold=any_sort).try_case(harness, other)[1].differences
+    return differences is None or any(each.output == wrong and any_sort.is_met_by(each) for each in differences)

@@ -5,6 +5,7 @@ once on the reference, and gives the extremes of each value beside its outputs.
 """
 
 import contextlib
+import logging
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -32,6 +33,9 @@ from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
+from bisect_ort.units import counted, format_share
+
+_log = logging.getLogger(__name__)
 
 HEADROOM = 8  # a value within this factor of the end would overflow on other inputs
 MOST_BRANCHES_OPENED = 4
@@ -41,6 +45,12 @@ def halves_in(case: Case) -> set[str]:
     """Returns the values that are declared or inferred to be float16."""
     facts = Facts(case)
     return half_values(facts.declared) | half_values(facts.types)
+
+
+def in_float32(flat: Case) -> tuple[Case, dict[str, str]]:
+    """Returns a flattened case with every float16 node in float32, and the new name of each widened value."""
+    model, wide_names = widened(flat.model, halves_in(flat), lambda node: True)
+    return flat.with_model(model), wide_names
 
 
 class _NotMeasurableError(Exception):
@@ -77,8 +87,8 @@ def _error_in_bodies(harness: Harness, whole: Case) -> float:
         return 0
     flat = flat_form(whole)
     inner = {name for owner in flat.model.graph.node for node in nodes_in_bodies(owner) for name in node.output}
-    model, wide_names = widened(flat.model, halves_in(flat), lambda node: True)
-    if (exact := harness.reference.record(wide := flat.with_model(model))) is None:
+    wide, wide_names = in_float32(flat)
+    if (exact := harness.reference.record(wide)) is None:
         raise _NotMeasurableError
     return _error_with_infinities(harness, wide, [wide_names[name] for name in inner & wide_names.keys()], exact)
 
@@ -92,21 +102,27 @@ def _measure(harness: Harness, whole: Case) -> Overflow | None:
         return None
     origins = flattened(whole.model)
     case = _with_branches_opened(harness, whole.with_model(origins.model))
-    model, wide_names = widened(case.model, halves_in(case), lambda node: True)
-    computed = {name for node in model.graph.node for name in node.output}
+    exact_case, wide_names = in_float32(case)
+    computed = {name for node in exact_case.model.graph.node for name in node.output}
     watched = {wide: name for name, wide in wide_names.items() if wide in computed}
     if not watched:
         return None
-    if (exact := harness.reference.record(case.with_model(_with_extremes(model, list(watched))))) is None:
+    if (exact := harness.reference.record(case.with_model(_with_extremes(exact_case.model, list(watched))))) is None:
         raise _NotMeasurableError
     extremes = np.array([np.asarray(run[_EXTREMES].load()).reshape(-1, 2) for run in exact])
     highs, lows = np.nan_to_num(np.abs(extremes), posinf=0).max(axis=0).T
     peaks = {wide: max(high, low) for wide, high, low in zip(watched, highs, lows, strict=True)}
     over = [wide for wide, peak in peaks.items() if peak >= ROUNDS_TO_INFINITY]
-    if (
-        not over
-        or (error := _error_with_infinities(harness, case.with_model(model), over, exact)) <= FLOAT16.plain_error
-    ):
+    if not over:
+        return None
+    error = _error_with_infinities(harness, exact_case, over, exact)
+    _log.info(
+        "Float16 overflows in %s, which moves the outputs by %s. Over %s counts as harmful.",
+        counted(len(over), "value"),
+        format_share(error),
+        format_share(FLOAT16.plain_error),
+    )
+    if error <= FLOAT16.plain_error:
         return None
     is_close = np.nan_to_num(extremes[..., 0], posinf=0).max(axis=0) > LARGEST_HALF / HEADROOM  # masks are negative
     at_risk = {watched[wide] for wide, close in zip(watched, is_close, strict=True) if close or wide in over}

@@ -1,10 +1,16 @@
 """Traces a difference to a slice that is wrong on its own. Most faults are local: a few nodes show them."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from bisect_ort.examine.numerics.false_positives import is_discarded, only_magnifies_rounding
+from bisect_ort.examine.numerics.false_positives import (
+    is_absent_from,
+    is_discarded,
+    only_magnifies_rounding,
+    outputs_that_made_it,
+)
 from bisect_ort.examine.numerics.hidden import emptied_by_a_selection
 from bisect_ort.examine.numerics.scan import Scan
 from bisect_ort.examine.numerics.search_notes import SearchNotes
@@ -12,20 +18,21 @@ from bisect_ort.examine.numerics.wrong_slice import (
     WrongSlice,
     as_wrong_slice,
     differences_with_allowances,
-    is_absent_from,
-    outputs_that_made_it,
 )
 from bisect_ort.failure.compare import LOSSES_OF_PRECISION
-from bisect_ort.failure.thresholds import onset, suspicious
+from bisect_ort.failure.thresholds import onset, suspicious, worst_by_allowance
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.walk import bodies_of, is_op, keep_items
+from bisect_ort.rounding.allowances import explain
 from bisect_ort.slicing.bodies import MAX_ITERATIONS, body_cases
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.search import LOCAL, Anchor, find_anchor, gallop, trim
 from bisect_ort.slicing.slicer import Slicer, slicers_for
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
+
+_log = logging.getLogger(__name__)
 
 MOST_NODES_TRACED_IN_A_LOOP = 5000  # over all its iterations
 
@@ -133,23 +140,39 @@ class SliceSearch:
 
         A fault that the cut has made is only noted. If an added output made it, no further slice exposes that output.
         """
+        harness, learned, name = self._harness, self._learned, " + ".join(case.operators)
+        if (found := as_wrong_slice(harness, self._onset, case)) is None:
+            differences = differences_with_allowances(harness, self._onset, case)
+            learned.note_no_fault(case, differences)
+            worst = worst_by_allowance(differences)
+            _log.info("%s shows no fault on its own.%s", name, f" {explain(worst)}" if worst else "")
+            return None
+        if why := self._why_false_positive(found):
+            _log.info("%s is no fault of this model, since %s. %s", name, why, explain(found.worst))
+            return None
+        what = "rests on a result that ONNX leaves open" if found.undefined else "is wrong on its own"
+        _log.info("%s %s. %s", name, what, explain(found.worst))
+        return found
+
+    def _why_false_positive(self, found: WrongSlice) -> str | None:
+        """Says why a wrong slice does not count, and records that for the report. Returns None if it counts."""
         harness, learned = self._harness, self._learned
-        if (wrong_slice := as_wrong_slice(harness, self._onset, case)) is None:
-            learned.note_no_fault(case, differences_with_allowances(harness, self._onset, case))
-        elif wrong_slice.undefined:
-            if not is_discarded(harness, wrong_slice, self._own_outputs, learned.largest_seen):
-                return wrong_slice
-            if wrong_slice.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
-                learned.explained.add(wrong_slice.worst.output)
-        elif added := outputs_that_made_it(harness, wrong_slice, self._whole):
-            learned.made_by_cuts.append((case.operators, added))
+        if found.undefined:
+            if not is_discarded(harness, found, self._own_outputs, learned.largest_seen):
+                return None
+            if found.undefined in LOSSES_OF_PRECISION:  # it may still move the outputs a little
+                learned.explained.add(found.worst.output)
+            return "ONNX leaves that result open, and the model's outputs do not depend on it"
+        if added := outputs_that_made_it(harness, found, self._whole):
+            learned.made_by_cuts.append((found.case.operators, added))
             self._never_expose(added)
-        elif is_absent_from(harness, wrong_slice, self._whole):
-            learned.made_by_cuts.append((case.operators, []))
-        elif only_magnifies_rounding(harness, wrong_slice):
-            learned.explained.add(wrong_slice.worst.output)
-        else:
-            return wrong_slice
+            return f"it is wrong only if {added[0]!r} is made an output"
+        if is_absent_from(harness, found, self._whole):
+            learned.made_by_cuts.append((found.case.operators, []))
+            return "it is wrong only when it is cut out"
+        if only_magnifies_rounding(harness, found):
+            learned.explained.add(found.worst.output)
+            return "each of its nodes is right for the values that it got"
         return None
 
     @property

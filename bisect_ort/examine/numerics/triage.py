@@ -1,5 +1,6 @@
 """Decides whether a suspicious difference is a fault, drift or randomness."""
 
+import logging
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from bisect_ort.facts.fault import Keep, Outcome, SearchState, WrongResult, igno
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
-from bisect_ort.failure.compare import Difference, as_failure
+from bisect_ort.failure.compare import Difference, as_failure, describe
 from bisect_ort.failure.precision import BY_NAME
 from bisect_ort.failure.signature import Signature
 from bisect_ort.failure.thresholds import Threshold, Weighing, is_gross, onset, past_tolerance, share_of_the_largest
@@ -20,6 +21,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import random_values
 from bisect_ort.graph.walk import nodes_in_bodies
+from bisect_ort.rounding.allowances import explain
 from bisect_ort.trials.flakiness import calibrated, ever_recurs, fails_steadily
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
@@ -28,8 +30,10 @@ from bisect_ort.trials.runner import Observation
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed
 
+_log = logging.getLogger(__name__)
+
 FLAKINESS_CHECKS = 5
-_UNEXPLAINED = "Rounding does not explain the difference, and yet no part of the model could be convicted of it."
+_UNEXPLAINED = "Rounding does not explain the difference, and yet no part of the model could be shown to cause it."
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ def triage(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_eno
 
     With `is_verdict_enough`, a fault is neither traced to its onset nor cut down, which would take large trials.
     """
+    _log.info("Looking for the cause of a difference. %s", describe(suspicion.worst))
     keep_if_past_tolerance(harness, suspicion, keep)
     if not is_verdict_enough:
         harness.progress.begin("search")
@@ -81,12 +86,8 @@ class _Triage:
 
     def __init__(self, harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
         suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
-        self._harness, self._suspicion, self._keep, self._is_verdict_enough = (
-            harness,
-            suspicion,
-            keep,
-            is_verdict_enough,
-        )
+        self._harness, self._suspicion, self._keep = harness, suspicion, keep
+        self._is_verdict_enough = is_verdict_enough
         subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
         self._off_target = subject.script.off_target if subject.script else frozenset()
         self._index = Index(self._whole.model.graph)
@@ -104,7 +105,7 @@ class _Triage:
         self._learned = SearchNotes(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
         self._search = SliceSearch(harness, self._oracle, self._whole, self._learned)
         self._is_gone = False  # a plain error has not shown again
-        self._worst = worst  # with its allowance, once the whole has been weighed
+        self._worst = worst  # with its allowance, once that has been measured
         self._measured: list[Difference] = []  # of every output, then
 
     def outcome(self) -> Outcome:
@@ -125,7 +126,12 @@ class _Triage:
             self._take_allowance_from(self._suspicion.seen)
             if not (self._worst.allowance or self._measure_whole()) or self._beyond_allowance():
                 return None
+        self._log_no_fault()
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
+
+    def _log_no_fault(self, *, is_open: bool = False) -> None:
+        verdict = "comes from random numbers" if self._is_by_chance else "is unexplained" if is_open else "is rounding"
+        _log.info("No part of the model is wrong, and the difference %s. %s", verdict, explain(self._worst))
 
     def _in_parts(self) -> WrongSlice | None:
         """Scans the parts, and returns a wrong slice: the one where the difference starts, if that can be found."""
@@ -142,7 +148,9 @@ class _Triage:
             if wrong_slice := self._in_parts():
                 return wrong_slice
             self._is_gone = not self._measure_whole()
-        if self._is_unexplained:  # a part is convicted only after more draws and float64, so the whole gets those too
+        if (
+            self._is_unexplained
+        ):  # a part counts as wrong only after more draws and float64, so the whole gets those too
             self._measure_whole("truth")
         if not self._is_unexplained:
             return None
@@ -209,6 +217,7 @@ class _Triage:
             self._worst, self._search.first_divergence, is_drift=not (is_open or self._is_by_chance)
         )
         mismatch = replace(mismatch, worst_part=learned.worst_part)
+        self._log_no_fault(is_open=is_open)
         if self._breaks_tolerance:
             why = (
                 f"This is {'randomness' if self._is_by_chance else 'drift'}, not a fault, but it breaks your tolerance."
