@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import typer
 
 from bisect_ort.cli import commands
-from bisect_ort.cli.repeats import CommandWithoutRepeats
+from bisect_ort.cli.parsing import Command
 from bisect_ort.cli.terminal import say, tolerate_any_encoding
 from bisect_ort.errors import BisectError
 from bisect_ort.interrupts import handle_interrupts, was_interrupted
@@ -23,6 +23,8 @@ INTERRUPTED = 130
 
 
 def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
+    """Wraps a command so that it exits with the code that it returns, or with that of its error."""
+
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> NoReturn:
         from bisect_ort.runtime.installation import own_clash  # here, so that --help does not wait for it
@@ -40,7 +42,7 @@ def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
 
 
 def _explain(error: BaseException, *, can_resume: bool) -> tuple[int, str]:
-    """The exit code and the message. Left alone, Python would exit with 1, which says something about the model."""
+    """Returns an error's exit code and message. Python itself would exit with 1, which is a verdict on the model."""
     if isinstance(error, KeyboardInterrupt) or was_interrupted():
         advice = " Any repro found so far is written, and --resume goes on." if can_resume else ""
         return INTERRUPTED, f"Interrupted.{advice}"
@@ -63,18 +65,18 @@ def main() -> None:
 
 
 def _words() -> list[str]:
-    """What follows the program's name. A shell that asks for a completion gives the line in a variable."""
+    """Returns the words after the program's name. A shell that asks for a completion gives them in a variable."""
     line = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")
     return sys.argv[1:] or line.split()[1:]
 
 
 def _app_for(words: list[str]) -> typer.Typer:
-    """The main command has no name of its own, which a group of commands in typer cannot express."""
+    """Builds either the subcommands or the main command, since typer cannot group one that has no name."""
     app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
     if words and words[0] in commands.SUBCOMMANDS:
         for name, command in commands.SUBCOMMANDS.items():
             settings = {"allow_interspersed_args": name != "capture"}
-            app.command(cls=CommandWithoutRepeats, context_settings=settings)(_exiting(command))
+            app.command(cls=Command, context_settings=settings)(_exiting(command))
     else:
-        app.command(cls=CommandWithoutRepeats, no_args_is_help=True)(_exiting(commands.reduce))
+        app.command(cls=Command, no_args_is_help=True)(_exiting(commands.reduce))
     return app

@@ -38,7 +38,7 @@ def _show_version(is_asked_for: bool) -> None:
 
 
 def _commands_and_paths(incomplete: str) -> list[str]:
-    """What the shell offers for the first word."""
+    """Returns what the shell offers for the first word."""
     paths = glob.glob(f"{glob.escape(incomplete)}*")  # noqa: PTH207
     return [*SUBCOMMANDS, *paths] if any(name.startswith(incomplete) for name in SUBCOMMANDS) else []
 
@@ -68,9 +68,10 @@ def _remark_on(python: PathLike | None) -> None:
 
 @contextlib.contextmanager
 def _importing_quickly() -> Iterator[None]:
-    """Imports make many objects and no garbage, so none is collected, and no later collection looks at those again.
+    """Speeds up the imports in its block, which make many objects and no garbage, by keeping the collector off them.
 
-    numpy's idle threads would spin while the workers need the cores. A --test command must not inherit that setting.
+    It also starts numpy with one thread, since idle ones would spin while the workers need the cores. That variable is
+    removed afterwards, so that a --test command does not inherit it.
     """
     name = "OPENBLAS_NUM_THREADS"
     is_ours = name not in os.environ
@@ -144,9 +145,7 @@ def reduce(
 
 @with_flags
 def check(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Models, folders or wildcards.", readable=False)
-    ],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Models, folders or wildcards.", readable=False)],
     *,
     flags: Flags,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
@@ -225,7 +224,7 @@ def releases(
 
 
 def capture(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="How to start the program.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="How to start the program.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-ort-capture"),
     every_session: Annotated[
         bool, typer.Option("--every-session", help="Also save sessions that did not fail, as wrong results never do.")

@@ -37,11 +37,11 @@ def with_flags(command: Command) -> Command:
 
 
 def _parameter(name: str, setting: Setting) -> inspect.Parameter:
-    """Its default is None, so that a flag that is not given leaves the settings file in force."""
+    """Declares the flag of a setting. Its default is None, so that without it the settings file stays in force."""
     option = typer.Option(
         setting.spelling,
         *filter(None, [setting.short]),
-        metavar=setting.placeholder or " ",  # typer would show <bool>, as if a switch took a value
+        metavar=setting.placeholder,
         help=setting.help,
         rich_help_panel=setting.heading.value,
         show_default=False,
@@ -52,7 +52,7 @@ def _parameter(name: str, setting: Setting) -> inspect.Parameter:
 
 
 def _read(setting: Setting, given: Any) -> Any:
-    """The value of a flag. Repeated KEY=VALUE pairs become a table."""
+    """Returns the value of a flag. Repeated KEY=VALUE pairs become a table."""
     read_value = setting.kind.pair_value
     if read_value is None:
         return given

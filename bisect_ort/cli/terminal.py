@@ -22,7 +22,7 @@ def tolerate_any_encoding() -> None:
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    """A reader that has gone, as with `| head`, must not change the exit code."""
+    """Prints a text, made safe for CI logs. A reader that has gone, as with `| head`, is no error."""
     stream = stream or sys.stdout
     try:
         print(inert(text), file=stream, flush=True)
@@ -35,6 +35,7 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 def show_result(text: str) -> None:
+    """Prints a command's result. In a terminal its first line is bold, and the labels of its rows are coloured."""
     if not _is_terminal(sys.stdout):
         say(text)
         return
@@ -42,12 +43,14 @@ def show_result(text: str) -> None:
     from rich.text import Text
 
     styled = Text(inert(text))
-    styled.highlight_regex(r"\A.*|(?m:^(Fault \d+ of|Fixed:|No fix\.) .*)", "bold")
-    styled.highlight_regex(r"(?m)^[A-Z][a-z]+( cure)?(?=  )", "cyan")
+    styled.highlight_regex(r"\A.*", "bold")
+    styled.highlight_regex(r"(?m)^[A-Z][a-z]+( \d+)?(?=  )", "cyan")
     Console().print(styled, soft_wrap=True)
 
 
 class PlainLines(Listener):
+    """Shows progress as lines that suit a log."""
+
     def __init__(self, *, shows_phases: bool) -> None:
         self._shows_phases = shows_phases
         self._started = self._last_line = time.monotonic()
@@ -83,6 +86,8 @@ class PlainLines(Listener):
 
 
 class LiveLine(PlainLines):
+    """Shows progress as one line with a spinner, which is gone when the work ends."""
+
     def __init__(self) -> None:
         from rich.console import Console
         from rich.live import Live

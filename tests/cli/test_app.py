@@ -2,7 +2,10 @@ import re
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from bisect_ort.cli.app import _app_for
+from bisect_ort.cli.commands import SUBCOMMANDS
 from bisect_ort.settings.options import SETTINGS
 from bisect_ort.version import VERSION
 from helpers import cli
@@ -13,6 +16,13 @@ def test_help_lists_every_setting_under_its_heading_and_the_everyday_ones_first(
     assert list(sections)[2:4] == ["Everyday options", "Matching your application"]
     for setting in SETTINGS.values():
         assert f" {setting.spelling.partition('/')[0]}  " in sections[setting.heading.value]
+
+
+@pytest.mark.parametrize("command", ["model.onnx", *SUBCOMMANDS])
+def test_help_shows_no_python_types(command):
+    shown = CliRunner().invoke(_app_for([command]), [command, "--help"], env={"COLUMNS": "200"}).output
+    assert "Show this message" in shown
+    assert not re.findall(r"<\S+>", shown)
 
 
 def test_the_version_is_an_option_that_help_lists():

@@ -1,4 +1,4 @@
-"""Refuses an option that takes one value and is given two. The parser would keep the last without a word."""
+"""Changes two habits of typer: it keeps the last of a repeated option, and its help shows Python's types."""
 
 from typing import Any
 
@@ -10,8 +10,16 @@ _ADVICE = {
 }
 
 
-class CommandWithoutRepeats(TyperCommand):
+class Command(TyperCommand):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Leaves out `<bool>`, which reads as if a switch took a value, and types such as `<list[Path]>`."""
+        for parameter in self.get_params(ctx):
+            if not isinstance(parameter, TyperOption) or parameter.is_flag:
+                vars(parameter)["display_type_rich"] = lambda ctx: None
+        super().format_help(ctx, formatter)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses an option that takes one value and is given two."""
         if not ctx.resilient_parsing:  # as when a shell asks for completions
             for option, values in self._values_of_single_options(ctx, args):
                 if len(distinct := list(dict.fromkeys(values))) > 1:
