@@ -13,7 +13,7 @@ from bisect_ort.failure.scales import CHUNK, Scales, magnitudes_of
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values, scores_over_classes
 from bisect_ort.graph.types import is_float
-from bisect_ort.units import counted, format_share
+from bisect_ort.units import counted
 
 _PLOTTED = 400
 SEARCHED_FOR_A_PLOT = 1 << 20  # elements
@@ -278,7 +278,7 @@ def describe(difference: Difference, other: str = "the reference") -> str:
         return f"{where} has infinities in other places: {values}."
     if difference.is_exact_type:
         return f"{where} differs in {difference.count:,} of {counted(difference.elements, 'element')}: {values}."
-    return f"{where} is off by {size_of_error(difference)}: {values}."
+    return f"{where} is off by {difference.error:.3g}: {values}."
 
 
 def format_difference(difference: Difference) -> str:
@@ -289,12 +289,8 @@ def format_difference(difference: Difference) -> str:
         return f"NaN in {difference.count:,} of {counted(difference.elements, 'element')}"
     if difference.is_exact_type:
         return f"{difference.count:,} of {counted(difference.elements, 'element')}"
-    return "an infinity" if difference.error >= INFINITE else size_of_error(difference)
-
-
-def size_of_error(difference: Difference) -> str:
-    """Formats an error, and then its share of the scale. Alone, that share would show 6e-9 beside zeros as 850%."""
-    if not difference.scale:
-        return f"{difference.error:.3g}"
-    measure = "its largest value" if difference.scale >= difference.largest else "the scale of such values"
-    return f"{difference.error:.3g} ({format_share(difference.relative)} of {measure})"
+    if difference.error >= INFINITE:
+        return "an infinity"
+    return (
+        f"{difference.error:.3g}, where {difference.want} is expected" if difference.want else f"{difference.error:.3g}"
+    )
