@@ -59,6 +59,7 @@ def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
         placed_nodes={provider: nodes[:_MOST_NODES_NAMED] for provider, nodes in evidence.log.nodes.items()},
         experiments=list(evidence.experiments),
         each_optimizer_cures=evidence.each_optimizer_cures,
+        fails_on_optimized_cpu=evidence.fails_on_optimized_cpu,
         report_to=_addressee(blame, evidence, fault, repro),
     )
 

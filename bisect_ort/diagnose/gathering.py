@@ -15,6 +15,7 @@ from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.graph.types import dynamic_inputs, frozen_inputs, without_computed_sizes
 from bisect_ort.runtime.environment import Gpu
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.losses import resets_gpu
@@ -108,6 +109,7 @@ def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Rep
         each_optimizer_cures=bool(singles),
         without_graph_fusion=without_graph_fusion,
         without_vendor_kernels=without_vendor_kernels,
+        fails_on_optimized_cpu=bool(levels.highest_passing) and _fails_on_optimized_cpu(experiments),
         static_helps=static_helps,
         passing_gpus=passing_gpus,
         log=log,
@@ -131,6 +133,15 @@ def _try_levels(experiments: Experiments, version: str) -> _Levels:
         if verdict is Verdict.PASS:
             highest_passing = level
     return _Levels(unoptimized, target.optimization_level, highest_passing)
+
+
+def _fails_on_optimized_cpu(experiments: Experiments) -> bool:
+    """Tries the repro on the CPU provider with the same optimizers, since most of them serve every provider."""
+    target = experiments.target
+    on_cpu = replace(target, provider=CPU, provider_options={}, followers=(), ep_library=None, plugins=())
+    return (
+        target.provider != CPU and experiments.run("the CPU provider, with the same optimizers", on_cpu) is Verdict.SAME
+    )
 
 
 def _do_static_shapes_help(experiments: Experiments) -> bool:

@@ -57,6 +57,7 @@ class Diagnosis:
     report_to: str | None = ONNX_RUNTIME  # None if the user can only change something themselves
     passes_on_release: str | None = None  # a newer one that is installed
     trigger: list[Condition] = field(default_factory=list)  # the most telling first, which the twin shows
+    fails_on_optimized_cpu: bool = False  # in the same way, so the tested provider is not to blame
 
     @property
     def aspects(self) -> list[str]:
@@ -100,6 +101,7 @@ class Evidence:
     each_optimizer_cures: bool = False  # else it takes disabling all of them
     without_graph_fusion: Verdict | None = None
     without_vendor_kernels: Verdict | None = None
+    fails_on_optimized_cpu: bool = False
     static_helps: bool = False
     passing_gpus: Sequence[Gpu] = ()
     onnx_reference_runs: bool = False
