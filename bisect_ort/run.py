@@ -342,7 +342,8 @@ class _Run:
     def _keep_workaround(self, search: WorkaroundSearch) -> None:
         experiments = (*self._found.remedies.experiments, *search.experiments)
         self._keep_remedy(workaround=search.workaround, experiments=experiments)
-        self._found.notes += search.notes
+        if not self._found.remedies.fix:  # with a fixed model, a setting that fell short is of no concern
+            self._found.notes += search.notes
 
     def _keep_remedy(self, **fields: Any) -> None:
         self._found.remedies = replace(self._found.remedies, **fields)

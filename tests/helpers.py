@@ -1,3 +1,4 @@
+import html
 import importlib.metadata
 import json
 import os
@@ -85,6 +86,12 @@ def pasted_workaround(result, model_path):
 
 def report_in(folder="out"):
     return json.loads(Path(folder, "report.json").read_bytes())
+
+
+def page_text(folder="out"):
+    """The words of report.html, without its markup."""
+    page = Path(folder, "report.html").read_text("utf-8")
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
 def repro_model(folder="out"):

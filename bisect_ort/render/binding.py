@@ -14,7 +14,7 @@ _CAPTURING = re.compile("graph_capture|cuda_graph")
 
 
 def binding_source() -> str:
-    """The worker's own code for the types that numpy lacks, so that a script does just what the trials did."""
+    """Returns the worker's own code for the types that numpy lacks, so that a script does what the trials did."""
     sources = [
         inspect.getsource(worker.to_ort_value),
         inspect.getsource(worker.bits_of),
@@ -24,7 +24,7 @@ def binding_source() -> str:
 
 
 def replay_source(target: Target) -> str:
-    """The worker's own code for the later runs of a session that captures its graph. Empty for any other session."""
+    """Returns the worker's own code for the later runs of a session that captures its graph, or else nothing."""
     settings = {**target.provider_options, **target.session_config}
     if not any(_CAPTURING.search(key) and value.lower() in ("1", "true") for key, value in settings.items()):
         return ""
@@ -36,5 +36,5 @@ def has_foreign_types(dtypes: Iterable[np.dtype[Any] | None]) -> bool:
 
 
 def is_foreign(dtype: np.dtype[Any]) -> bool:
-    """bfloat16 and the like, which numpy alone does not have."""
+    """Whether numpy alone lacks this type, as it does bfloat16."""
     return dtype.name in worker.BIT_TYPES

@@ -27,7 +27,7 @@ class Snippet:
 
 
 def python_code(target: Target, plugins: Plugins) -> str:
-    """Statements that read `model_path` and set `session`."""
+    """Returns statements that read `model_path` and set `session`."""
     return render("workaround.py", target=target, links=links_of(target, plugins)).strip()
 
 
@@ -39,7 +39,7 @@ class _InScratch(str):
 
 
 def for_a_script(target: Target, plugins: Plugins) -> dict[str, Any]:
-    """What `session.py.jinja` needs. A script writes no more into the user's folders than a trial does."""
+    """Returns what `session.py.jinja` needs. A script writes no more into the user's folders than a trial does."""
     own = confined(target, _InScratch)
     needs_scratch = any(
         isinstance(each, _InScratch) for each in (*own.session_config.values(), *own.provider_options.values())
@@ -48,7 +48,7 @@ def for_a_script(target: Target, plugins: Plugins) -> dict[str, Any]:
 
 
 def snippets_for(target: Target, plugins: Plugins, onnxruntime: str) -> list[Snippet]:
-    """`onnxruntime` is the release that was tested, which the application is likely to have in its language too."""
+    """Returns the code in each language, written for `onnxruntime`, the release that was tested."""
     links = links_of(target, plugins)
     return [
         Snippet("Python", python_code(target, plugins), "these settings were run on the whole model"),
@@ -59,7 +59,10 @@ def snippets_for(target: Target, plugins: Plugins, onnxruntime: str) -> list[Sni
 
 
 def _config_of(target: Target) -> dict[str, str]:
-    """Only Python has an argument for the optimizers to disable. Commas would silently disable nothing."""
+    """Returns the session config with the disabled optimizers in it, since only Python has an argument for them.
+
+    They are joined by semicolons. Commas would silently disable nothing.
+    """
     disabling = {DISABLING_KEY: ";".join(target.disabled_optimizers)} if target.disabled_optimizers else {}
     return {**target.session_config, **disabling}
 
@@ -94,7 +97,7 @@ def _native(language: str, suffix: str, target: Target, links: list[Link], teste
 
 
 def _is_added_by_number(link: Link, language: str, tested: Release) -> bool:
-    """Before C# took DirectML by its name, it had only a function for it that takes the number of a GPU."""
+    """Whether the code must add DirectML by the number of a GPU, as C# had to before it took the name."""
     is_too_old = tested < link.facts.first_by_native_name.get(language, ())
     has_only_a_number = link.options.keys() <= {"device_id"} and link.options.get("device_id", "0").isdecimal()
     return link.facts.native_name == "DML" and not link.is_plugin and is_too_old and has_only_a_number

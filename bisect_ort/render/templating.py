@@ -17,7 +17,7 @@ from bisect_ort.version import VERSION
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates would take a tenth of a short run. A full disk only loses that gain."""
+    """Keeps compiled templates, which saves a tenth of a short run. A full disk only loses that gain."""
 
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with contextlib.suppress(OSError):
@@ -50,19 +50,19 @@ def _environment() -> jinja2.Environment:
         "block": text.code_block,
         "line": lambda value: text.printable(str(value)),
         "lines": text.printable_lines,
-        "mermaid": text.mermaid_label,
         "size": format_size,
         "counted": counted,
     }
+    environment.tests["code"] = lambda value: isinstance(value, text.Code)
     return environment
 
 
 @functools.cache
 def compile_ahead() -> None:
-    """In the background, while the search waits for its workers."""
+    """Compiles the usual templates in the background, while the search waits for its workers."""
 
     def compile_all() -> None:
-        for name in ("repro.py", "session.py", "workaround.py", "issue.md", "report.html"):
+        for name in ("repro.py", "session.py", "workaround.py", "issue.md", "report.html", "parts.html", "fault.html"):
             _environment().get_template(f"{name}.jinja")
 
     threading.Thread(target=compile_all, daemon=True).start()

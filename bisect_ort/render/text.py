@@ -6,8 +6,12 @@ _CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#\w*\[)", re.M)
 _INVISIBLE = "\u200b"
 
 
+class Code(str):
+    """A command or some code to paste. Reports set it apart, and never wrap it."""
+
+
 def printable(text: str) -> str:
-    """One line, with control and direction characters spelled out."""
+    """Returns the text as one line, with control and direction characters spelled out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -16,30 +20,23 @@ def printable_lines(text: str) -> str:
 
 
 def inert(text: str) -> str:
-    """For a log that a CI system reads: `::error::` and `##vso[` would be commands there."""
+    """Breaks up `::error::` and `##vso[`, which a CI system would take for commands in its log."""
     return _CI_COMMAND.sub(r"\1\2 ", printable_lines(text))
 
 
 def markdown(text: object) -> str:
-    """GitHub links mentions and addresses even when they are escaped, so those are broken up."""
+    """Escapes text for Markdown. GitHub links mentions and addresses even then, so those are broken up."""
     escaped = re.sub(r"[\\`*\[\]<>|~&$#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", printable(str(text)))
     return re.sub(r"@|#(?=\d)|:(?=//)|www(?=\.)", rf"\g<0>{_INVISIBLE}", escaped)
 
 
-def _backticks(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
 def code_block(text: str, language: str = "text") -> str:
-    fence = _backticks(text, 3)
+    """Returns a Markdown block whose fence is longer than any run of backticks in the text."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{printable_lines(text)}\n{fence}"
 
 
-def mermaid_label(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9 ,./]", lambda letter: f"#{ord(letter[0])};", printable(text))
-
-
 def cpp_string(text: str) -> str:
-    """A literal with the UTF-8 bytes of `text`, whatever character set the compiler assumes."""
+    """Returns a C++ literal with the UTF-8 bytes of `text`, whatever character set the compiler assumes."""
     escaped = re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % byte[0][0], text.encode("utf-8", "replace"))
     return f'"{escaped.decode()}"'

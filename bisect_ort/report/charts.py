@@ -13,6 +13,8 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 440, 260, 62, 420, 14, 216
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart in the coordinates of its SVG element."""
+
     x_label: str
     y_label: str
     x_ticks: list[tuple[float, str]]
@@ -28,7 +30,7 @@ def _scale(low: float, high: float, start: float, end: float) -> Callable[[float
 
 
 def progress_chart(history: Sequence[tuple[int, int]], trials: int) -> Chart | None:
-    """Nodes left against trials, on a logarithmic scale."""
+    """Plots the nodes left against trials, on a logarithmic scale."""
     if not history:
         return None
     most = max(2, *(nodes for _, nodes in history))
@@ -46,7 +48,7 @@ def progress_chart(history: Sequence[tuple[int, int]], trials: int) -> Chart | N
 
 
 def agreement_chart(pairs: Sequence[Sequence[float]]) -> Chart | None:
-    """Target against reference. Right values lie on the diagonal."""
+    """Plots the target against the reference. Right values lie on the diagonal."""
     if not pairs:
         return None
     low, high = min(map(min, pairs)), max(map(max, pairs))
@@ -63,7 +65,7 @@ def agreement_chart(pairs: Sequence[Sequence[float]]) -> Chart | None:
 
 
 def error_chart(errors: Sequence[tuple[int, float]]) -> Chart | None:
-    """Each region's own error against its place in the model, on a logarithmic scale."""
+    """Plots each region's own error against its place in the model, on a logarithmic scale."""
     if not errors:
         return None
     last, lowest = max(1, errors[-1][0]), max(-6, math.floor(math.log10(min(0.1, *(error for _, error in errors)))))
@@ -79,7 +81,7 @@ def error_chart(errors: Sequence[tuple[int, float]]) -> Chart | None:
 
 
 def allowance_chart(parts: Sequence[PartChecked]) -> Chart | None:
-    """Each part's error beside its allowance and the error that would be a fault, on a logarithmic scale."""
+    """Plots each part's error beside its allowance and the error that would be a fault, on a logarithmic scale."""
     if not parts:
         return None
     sizes = [

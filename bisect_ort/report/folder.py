@@ -8,12 +8,12 @@ from bisect_ort.graph.annotations import without_annotations
 from bisect_ort.graph.anonymize import NameMap
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.test_data import write_case, write_expected
-from bisect_ort.report.html import render_html, render_html_without_repro
+from bisect_ort.report.html import FaultPage, render_html, render_html_without_repro
 from bisect_ort.report.issue import render_issue
 from bisect_ort.report.manifest import Manifest
 from bisect_ort.report.repro_script import write_repro_script
 from bisect_ort.report.schema import Report
-from bisect_ort.report.sketch import Sketch
+from bisect_ort.report.summary import has_page
 from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT
 from bisect_ort.report.writer import Writer, to_json
 
@@ -83,20 +83,25 @@ class OutputFolder:
         return aside
 
     def write_json(self, report: Report) -> None:
-        """No model to ship stays beside a report that does not describe it."""
+        """Writes `report.json`, and first sets aside any fixed model or stages that it does not describe."""
         if not report.fix:
             self.set_aside(FIXED)
         if not (report.split and report.split.is_verified):
             self.set_aside(SPLIT)
         self._writer.write_json(self.path / "report.json", report)
 
-    def write_pages(self, report: Report, published: Case, sketch: Sketch, twin: Case | None) -> None:
-        self._writer.write_text(self.path / "issue.md", render_issue(report, published, twin))
-        self._writer.write_text(self.path / "report.html", render_html(report, sketch, published, twin))
+    def write_pages(self, faults: Sequence[FaultPage]) -> None:
+        """Writes the `report.html` of the whole model, and in each fault's folder its `issue.md` and its own page."""
+        for fault in faults:
+            folder = self.path / fault.folder
+            if fault.repro:
+                self._writer.write_text(folder / "issue.md", render_issue(fault.report, fault.repro, fault.twin))
+            if fault.repro and fault.folder:
+                self._writer.write_text(folder / "report.html", render_html(faults, only=fault))
+        self._writer.write_text(self.path / "report.html", render_html(faults))
 
     def write_page_without_repro(self, report: Report) -> None:
-        """A model that has no repro gets a page only if there are parts to plot, or nodes that leave the provider."""
-        if (report.mismatch and report.mismatch.parts) or (report.placement and report.placement.left_to_cpu):
+        if has_page(report):
             self._writer.write_text(self.path / "report.html", render_html_without_repro(report))
         else:
             self.withdraw("report.html")

@@ -62,7 +62,7 @@ def _slot_for(box: Box) -> Slot:
 
 
 def _row_numbers(sketch: Sketch) -> list[int]:
-    """The row of each box. One that nothing leads to sits just above its first reader, to keep its arrows short."""
+    """Returns the row of each box. One that nothing leads to sits just above its first reader, for short arrows."""
     rows = [0] * len(sketch.boxes)
     for _ in sketch.boxes:  # no chain of arrows is longer
         for source, destination in sketch.arrows:
@@ -92,7 +92,7 @@ def _place_row(row: list[Slot], picture_width: float, top: float) -> float:
 
 
 def _path(route: list[Slot]) -> str:
-    """Straight down within a row and curved between rows, so that an arrow never crosses a box."""
+    """Draws an arrow straight down within a row and curved between rows, so that it never crosses a box."""
     steps = [f"M{route[0].centre:.0f},{route[0].top + route[0].height:.0f}"]
     for upper, lower in itertools.pairwise(route):
         middle = lower.top - GAP / 2

@@ -11,15 +11,36 @@ from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.opsets import opset_of
-from bisect_ort.graph.types import describe_type
-from bisect_ort.graph.walk import bodies_of, is_constant, required_inputs
+from bisect_ort.graph.types import describe_type, shape_of
+from bisect_ort.graph.walk import bodies_of, graphs_in, is_constant, required_inputs
 from bisect_ort.render.text import printable
-from bisect_ort.units import shortened
+from bisect_ort.units import listed, shortened
 
 MOST_VALUES_SHOWN = 16
 MOST_LINES, MOST_CONSTANTS, LONGEST_LINE = 60, 20, 300
+LONGEST_DIMENSION = 24  # letters
 _LARGEST_READ = 1 << 20  # elements
 Side = list[tuple[str, bool]]  # the pieces of a line, each with whether the other side differs there
+
+
+class ShortDimensions:
+    """Shortens the long symbolic dimensions of some cases in any text. Exporters write whole formulas there."""
+
+    def __init__(self, *cases: Case | None) -> None:
+        graphs = (graph for case in cases if case for graph in graphs_in(case.model.graph))
+        values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
+        sizes = (size for value in values for size in shape_of(value.type) or ())
+        long = dict.fromkeys(size for size in sizes if isinstance(size, str) and len(size) > LONGEST_DIMENSION)
+        self._names = {size: f"dim{number}" for number, size in enumerate(long, start=1)}
+
+    def __call__(self, text: str) -> str:
+        for size in sorted(self._names, key=len, reverse=True):  # one formula may hold another
+            text = text.replace(size, self._names[size])
+        return text
+
+    def legend(self) -> list[str]:
+        names = listed(list(self._names.values()))
+        return [f"The model has longer names for these symbolic dimensions: {names}."] if names else []
 
 
 def _values(array: Array) -> str:
@@ -29,7 +50,7 @@ def _values(array: Array) -> str:
 
 
 def _contents(case: Case) -> dict[str, str]:
-    """By name, the type of each fed or stored tensor, with its values if they are few and else with their range."""
+    """Describes each fed or stored tensor by its type, and by its values if they are few or else by their range."""
     tensors = data_tensors(case)
     arrays = read_data(case, (tensor.name for tensor in tensors if tensor.size <= _LARGEST_READ))
     contents = {}
@@ -47,6 +68,7 @@ def _contents(case: Case) -> dict[str, str]:
 
 
 def small_constants(case: Case) -> list[str]:
+    """Lists the values of the small weights, which ONNX's notation leaves out for some types."""
     contents = _contents(case)
     small = [each for each in data_tensors(case) if not each.is_fed and 0 < each.size <= MOST_VALUES_SHOWN]
     return [shortened(f"Constant {each.name}: {contents[each.name]}", LONGEST_LINE) for each in small[:MOST_CONSTANTS]]
@@ -56,13 +78,14 @@ def _node_lines(graph: GraphProto, indent: str = "") -> list[str]:
     lines = []
     for node in (node for node in graph.node if not is_constant(node)):
         arguments = ", ".join([*node.input, *filter(None, map(attribute_text, node.attribute))])
-        lines.append(f"{indent}{', '.join(node.output)} = {node.op_type}({arguments})")
+        operator = f"{node.domain}.{node.op_type}".removeprefix(".")
+        lines.append(f"{indent}{', '.join(node.output)} = {operator}({arguments})")
         lines += [line for body in bodies_of(node) for line in _node_lines(body, f"{indent}  ")]
     return lines + [f"{indent}declared {value.name}: {describe_type(value.type)}" for value in graph.value_info]
 
 
-def lines_of(case: Case) -> list[str]:
-    contents, lines = _contents(case), []
+def _lines_of(case: Case, short: ShortDimensions) -> list[str]:
+    contents, lines = _contents(case), [f"opset {opset_of(case.model)}"]
     for value in required_inputs(case.model):
         declared, fed = describe_type(value.type), contents.pop(value.name, "")
         text = fed if fed.startswith(declared) else ", fed ".join(filter(None, [declared, fed]))
@@ -70,14 +93,13 @@ def lines_of(case: Case) -> list[str]:
     lines += [f"constant {name}: {text}" for name, text in contents.items()]
     lines += _node_lines(case.model.graph)
     lines += [f"output {value.name}: {describe_type(value.type)}" for value in case.model.graph.output]
-    return [printable(shortened(line, LONGEST_LINE)) for line in lines]
+    return [printable(shortened(short(line), LONGEST_LINE)) for line in lines]
 
 
 def _paired_lines(repro: Case, twin: Case) -> list[tuple[str, str]]:
-    """Of a long listing, only lines that differ."""
-    ours, theirs = lines_of(repro), lines_of(twin)
-    if (opsets := [opset_of(case.model) for case in (repro, twin)])[0] != opsets[1]:
-        ours, theirs = [f"opset {opsets[0]}", *ours], [f"opset {opsets[1]}", *theirs]
+    """Pairs the lines of the two cases. Of a long listing it keeps only those that differ."""
+    short = ShortDimensions(repro, twin)
+    ours, theirs = _lines_of(repro, short), _lines_of(twin, short)
     pairs = [
         pair
         for _, start, end, other_start, other_end in difflib.SequenceMatcher(None, ours, theirs).get_opcodes()
@@ -95,6 +117,7 @@ def as_diff(repro: Case, twin: Case) -> str:
 
 
 def side_by_side(repro: Case, twin: Case) -> list[tuple[Side, Side]]:
+    """Returns the lines of both cases in pairs, with the words marked in which they differ."""
     rows = []
     for pair in _paired_lines(repro, twin):
         ours, theirs = (re.findall(r"[\w.-]+|.", line) for line in pair)

@@ -22,6 +22,8 @@ class StoredThreshold:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """The content of `repro.json`."""
+
     version: int = MANIFEST_VERSION
     tool_version: str
     onnxruntime: str

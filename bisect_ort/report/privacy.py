@@ -19,7 +19,7 @@ _FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<
 
 
 def scrubbed(text: str) -> str:
-    """Paths lose their folders, and the names of the user and the machine go."""
+    """Returns the text without the folders of its paths, and without the names of the user and the machine."""
     with contextlib.suppress(OSError, RuntimeError):
         for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
             text = text.replace(folder, "C:\\folder" if "\\" in folder else "/folder")
@@ -37,11 +37,12 @@ def is_path(value: str) -> bool:
 
 
 def _without_path(value: str) -> str:
-    """Even a file's own name may be telling."""
+    """Reduces a path to its suffix, since even a file's own name may be telling, and scrubs any other value."""
     return f"file{PureWindowsPath(value).suffix}" if is_path(value) else scrubbed(value)
 
 
 def scrubbed_target(target: Target) -> Target:
+    """Returns the settings without their paths, and without the names of free dimensions."""
     return replace(
         target,
         ep_library=target.ep_library and _without_path(target.ep_library),
@@ -68,7 +69,7 @@ def _of_the_repro_alone(mismatch: Mismatch) -> Mismatch:
 
 
 def publishable(report: Report) -> Report:
-    """The report without what it says about the user's own model, if the repro is anonymized."""
+    """Returns the report without what it says about the user's own model, if the repro is anonymized."""
     if not (repro := report.repro) or not repro.is_anonymized:
         return report
     inputs = [replace(each, producer=None) for each in repro.inputs]

@@ -15,13 +15,13 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.render.templating import compile_ahead
 from bisect_ort.render.text import printable
-from bisect_ort.report import placement_wording
 from bisect_ort.report.describe import manifest_of, report_of_fault, report_of_first_failure, report_without_repro
 from bisect_ort.report.folder import OutputFolder
+from bisect_ort.report.html import FaultPage
 from bisect_ort.report.schema import Report
 from bisect_ort.report.sketch import sketch_of
 from bisect_ort.report.summary import summarize, summarize_without_repro
-from bisect_ort.report.wording import coverage, not_compared
+from bisect_ort.report.wording import coverage, not_compared, placement
 from bisect_ort.report.workspace import EARLIER, FIXED, Workspace
 from bisect_ort.result import Fault as PublicFault
 from bisect_ort.result import Result, Status
@@ -149,7 +149,7 @@ class Publisher:
             faults=[],
             trials=report.trials,
             out=self._top.path,
-            summary=summarize_without_repro(report),
+            summary=summarize_without_repro(report, self._top.path),
             not_compared=not_compared(report.not_compared) if report.not_compared else None,
             coverage=" ".join(coverage(report.coverage)) if report.coverage else None,
             placement=_placement_in_words(report),
@@ -172,13 +172,13 @@ class Publisher:
             f"{EARLIER}/{name}/ is from an earlier run. This one has not made it again, and does not vouch for it."
             for name in self._top.keep_only(own)
         ]
-        written = []
+        written, pages = [], []
         for finding, folder, archive_bytes in zip(faults, folders, self._archive_bytes, strict=True):
             report = self._report(finding, remedies, archive_bytes)
             report, twin = replace(report, notes=[*report.notes, *notes]), finding.cause and finding.cause.twin
-            if finding.repro:
-                sketch = sketch_of(finding.fault.best, self._subject.case.with_model(self._subject.origins.model))
-                folder.write_pages(report, finding.repro.case, sketch, twin.case if twin else None)
+            sketch = sketch_of(finding.fault.best, self._subject.case.with_model(self._subject.origins.model))
+            cases = (each.case if each else None for each in (finding.repro, twin))
+            pages.append(FaultPage(report, "" if folder is self._top else f"{folder.path.name}/", sketch, *cases))
             if twin:
                 folder.move_in(twin.folder, "twin")
             else:
@@ -189,6 +189,7 @@ class Publisher:
         if self._options.all or len(written) > 1:
             paths = [path.relative_to(self._top.path).as_posix() for _, path in written]
             self._top.write_json(replace(written[0][0], faults=paths))
+        self._top.write_pages(pages)
         confirmed = [_public_fault(report, path) for report, path in written if report.status == "reduced"]
         return Result(
             status="reduced" if len(confirmed) == len(written) else "unconfirmed",
@@ -248,7 +249,7 @@ def _not_met_again(report: Report) -> BisectError:
 
 
 def _placement_in_words(report: Report) -> str | None:
-    return "\n".join(map(printable, placement_wording.of_the_model(report))) or None
+    return "\n".join(map(printable, placement(report))) or None
 
 
 def _public_fault(report: Report, folder: Path) -> PublicFault:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def read_record(path: Path, record_type: type[T], newest_version: int, version_key: str = "version") -> T:
-    """The content of a versioned file. Unknown fields are passed over, since a later release may add some."""
+    """Reads and checks a versioned file. It passes over unknown fields, since a later release may add some."""
     content = read_json(path)
     version = content.get(version_key) if isinstance(content, dict) else None
     if type(version) is not int or version < 1:

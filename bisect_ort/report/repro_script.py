@@ -33,6 +33,7 @@ class Recorded:
 
 
 def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], manifest: Manifest) -> None:
+    """Writes `repro.py` into `folder`, with its inputs and, for a wrong result, the expected and allowed values."""
     for number, run in enumerate(case.runs):
         _save_arrays(folder / f"inputs_{number}.npz", {name: feed.load() for name, feed in run.items()})
     quantized = quantized_values(case.model)
@@ -90,7 +91,7 @@ def _recorded(manifest: Manifest) -> Recorded:
 
 
 def _allowed(want: Value, threshold: StoredThreshold, is_quantized: bool) -> Value:
-    """How far each element may be from the expected one."""
+    """Returns how far each element may be from the expected one."""
     if not isinstance(want, np.ndarray):
         return [np.asarray(_allowed(item, threshold, is_quantized)) for item in arrays_in(want)]
     step = quantization_step(want, is_quantized)
@@ -105,14 +106,14 @@ def _allowed(want: Value, threshold: StoredThreshold, is_quantized: bool) -> Val
 
 
 def _numbers_of(dtype: str) -> str:
-    """The number that each pattern of bits stands for. The script decodes bfloat16 by itself."""
+    """Lists the number that each pattern of bits stands for. The script decodes bfloat16 by itself."""
     bits = worker.BIT_TYPES[dtype][2]
     patterns = np.arange(2**bits if bits <= 8 else 0).astype(np.uint8)
     return " ".join(str(number) for number in patterns.view(dtype).astype(np.float64))
 
 
 def _save_arrays(path: Path, values: Mapping[str, Value]) -> None:
-    """Keys are positions, since a name may hold anything. Item j of a sequence at position i has the key `i_j`."""
+    """Saves values by position, since a name may hold anything. Item j of the sequence at i has the key `i_j`."""
     arrays: dict[str, Any] = {}
     for position, value in enumerate(values.values()):
         for item, array in enumerate(arrays_in(value)):

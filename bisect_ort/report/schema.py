@@ -49,6 +49,8 @@ class ReproSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The content of `report.json`: one fault, or the verdict on a model with none."""
+
     schema_version: int = SCHEMA_VERSION
     tool_version: str
     status: Status

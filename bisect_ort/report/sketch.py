@@ -41,11 +41,12 @@ class Sketch:
 
 
 def _in_running_order(graph: GraphProto) -> list[NodeProto]:
-    """A body comes before its owner, which returns its results."""
+    """Lists all nodes, with each body before its owner, which returns its results."""
     return [each for node in graph.node for each in (*(n for b in bodies_of(node) for n in _in_running_order(b)), node)]
 
 
 def sketch_of(case: Case, original: Case | None = None) -> Sketch:
+    """Sketches the last nodes of a case, and with `original` also the nodes that feed them and read them there."""
     graph, types = case.model.graph, known_types(case)
     nodes = [node for node in _in_running_order(graph) if not is_constant(node)]
     sketch = Sketch(omitted=max(0, len(nodes) - MAX_NODES))

@@ -1,172 +1,321 @@
-"""The few lines that end a run."""
+"""The few lines that end a run: the outcome and its file, what to do, and then each fault in brief.
 
+The evidence is left to `report.html`. What was not covered or not finished is not: it qualifies the outcome.
+"""
+
+import math
 import os
-import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from bisect_ort.facts.covered import AGREEMENT_WORDS
-from bisect_ort.render.text import inert, printable
-from bisect_ort.report import conversion_wording, fix_wording, mismatch_wording, placement_wording, wording
-from bisect_ort.report.schema import Report, ReproSummary
-from bisect_ort.units import counted, format_size, from_here, one_line
+from bisect_ort.facts.diagnosis import ONNX_RUNTIME
+from bisect_ort.facts.fix import Change
+from bisect_ort.facts.where_it_runs import Placement
+from bisect_ort.failure.messages import parse_message
+from bisect_ort.report import remedy_wording, wording
+from bisect_ort.report.rows import LABEL_WIDTH, WIDTH, Extra, Line, Rows, as_text, without_repeats
+from bisect_ort.report.schema import Report
+from bisect_ort.report.workspace import FIXED, LOG
+from bisect_ort.units import counted, format_size, from_here, one_line, shortened
 
-_LISTED, _COSTS_LISTED = 10, 5
-_LABEL_WIDTH = 12
-
-
-def summarize_without_repro(report: Report) -> str:
-    """For a model that passes, or that could not be cleared."""
-    return _as_lines(lines_without_repro(report))
-
-
-def lines_without_repro(report: Report) -> list[str]:
-    who = f"The model runs on the {wording.provider_name(report)} provider"
-    if report.test_command:
-        who = "The --test command passes"
-    if failure := report.original_failure:
-        who = f"It has {failure.phrase}"
-    left_out = report.not_compared
-    difference = [mismatch_wording.difference(report.mismatch)] if report.mismatch else []
-    if report.status == "inconclusive":
-        lines = [f"Inconclusive: the model may be wrong. {who}.", *difference, *wording.unfinished(report)]
-        return [*lines, *_extent(report)]
-    if report.mismatch and report.mismatch.is_unstable:
-        who = f"{who}, but {AGREEMENT_WORDS['unstable']}"
-    if conversion := report.conversion:
-        lines = [f"{who}.", *conversion_wording.comparison(conversion)]
-        if report.status == "drift":
-            lines.append(
-                "That error is spread over the model: no few regions cause it. --fix restores as many as are worth "
-                "their size, and --rtol and --atol set your own aim."
-            )
-            lines += [
-                *map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED]),
-                *map(conversion_wording.step, conversion.trade_off),
-            ]
-        else:
-            lines.append("That is a healthy conversion.")
-    elif report.status == "random":
-        lines = [f"{who}. It is random, so it was compared part by part, and no part is at fault."]
-    elif report.mismatch:
-        lines = [f"{who}.", *difference, *mismatch_wording.drift(report.mismatch), *wording.cause(report)]
-        if report.workaround:
-            lines += [wording.workaround_check(report.workaround), *wording.python_workaround(report).split("\n")]
-    elif left_out and left_out.is_everything:
-        lines = [f"{who}."]
-    else:
-        lines = [f"{who} and agrees with {report.environment.reference}{', in part' if left_out else ''}."]
-    return [*lines, *_extent(report), *wording.unfinished(report), "There is nothing to reduce."]
-
-
-def _extent(report: Report) -> list[str]:
-    """What a check that found no fault has covered, and what else it has met."""
-    lines = [wording.not_compared(report.not_compared)] if report.not_compared else []
-    lines += [" ".join(wording.coverage(report.coverage))] if report.coverage else []
-    return [*lines, *placement_wording.of_a_pass(report), *report.notes]
-
-
-def _as_lines(lines: list[str]) -> str:
-    return inert("\n".join(map(printable, lines)))
+MOST_LINES = 15  # for a fixed model with one fault
+_ROOM = WIDTH - LABEL_WIDTH
+_ATTEMPTS_LISTED, _NODES_LISTED, _REGIONS_LISTED, _INPUTS_LISTED = 6, 5, 3, 3
+# The sentences of these blames have the form "The fault is in X: the experiments that show it."
+_BLAMES_WITH_EVIDENCE = ("kernel", "optimizer", "graph_compiler", "driver")
 
 
 def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
-    parts = [_fault(report, folder, is_first=not number) for number, (report, folder) in enumerate(faults)]
-    if len(parts) > 1:
-        parts = [f"Fault {number} of {len(parts)}. {part}" for number, part in enumerate(parts, start=1)]
-    return inert("\n\n".join([*parts, *_outcome_of_fix(faults[0][0], out)]))
+    """Returns the summary of a model with faults. Each fault comes with its report and its folder."""
+    reports, top = [report for report, _ in faults], _prefix(out)
+    folders = [_prefix(folder) for _, folder in faults]
+    first, outcome = reports[0], headline(reports, folders, top)
+    rows = {**_remedies(reports, top), **(_fixed_model(first) if first.fix else _unfixed_model(first, top))}
+    blocks = [{"": [outcome]}, without_repeats({**rows, **caveats(reports)}, outcome)]
+    for number, (report, folder) in enumerate(zip(reports, folders, strict=True), start=1):
+        blocks.append(_fault(report, folder, number, reports))
+    has_workaround = first.fix and first.workaround
+    details = {"Details": [f"{top}report.html has the evidence{', and a workaround' if has_workaround else ''}."]}
+    blocks[-1:] = [blocks[-1], details] if reports[1:] else [{**blocks[-1], **details}]
+    return as_text(blocks, top, MOST_LINES if first.fix and not reports[1:] else math.inf)
 
 
-def _some(items: Sequence[object]) -> list[str]:
-    lines = [str(item) for item in items[:_LISTED]]
-    if len(items) > _LISTED:
-        lines.append(f"and {len(items) - _LISTED:,} more")
-    return lines
+def summarize_without_repro(report: Report, out: Path) -> str:
+    """Returns the summary of a model that passes, or that could not be cleared."""
+    top, rows = _prefix(out), rows_without_repro(report)
+    placement = [*map(Line, wording.placement(report))]
+    if report.placement and report.placement.left_to_cpu:
+        placement.append(
+            Line("--no-cpu-fallback makes that a failure, and with --fix moves what it can to the provider.")
+        )
+    details = [f"{top}report.html has the evidence."] if has_page(report) else []
+    outcome = [outcome_without_repro(report), *["There is nothing to reduce."] * (report.status != "inconclusive")]
+    return as_text([{"": outcome}, {**rows, "Placement": placement, "Details": details}], top)
 
 
-def _files(repro: ReproSummary, folder: Path, *, is_for_a_report: bool) -> list[str]:
-    size = format_size(repro.archive_bytes or 0)
-    what = f"attach repro.zip ({size}), paste issue.md," if is_for_a_report else "there is no bug to report;"
-    lines = [f"{from_here(folder)}{os.sep}: {what} read report.html"]
-    if repro.is_anonymized:
-        lines.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
-    return lines
+def has_page(report: Report) -> bool:
+    """Whether a model with no repro gets a `report.html`, which it does only if there is something to draw."""
+    has_parts, has_costs = report.mismatch and report.mismatch.parts, report.conversion and report.conversion.costs
+    return bool(has_parts or has_costs or (report.placement and report.placement.left_to_cpu))
 
 
-def _fault(report: Report, folder: Path, *, is_first: bool) -> str:
+def _prefix(folder: Path) -> str:
+    return f"{from_here(folder)}{os.sep}"
+
+
+# The outcome
+
+
+def headline(reports: Sequence[Report], folders: Sequence[str], top: str) -> str:
+    """Gives the outcome and its file. `folders` and `top` go before the files of each fault and of the model."""
+    first = reports[0]
+    if first.fix:
+        return f"Fixed: {top}{FIXED}{os.sep}model.onnx {remedy_wording.claim(first)}"
+    if reports[1:]:
+        found = f"The model has {len(reports):,} faults {wording.where(first)}."
+        zips = [f"{folder}repro.zip" for each, folder in zip(reports, folders, strict=True) if each.status == "reduced"]
+        file = f"{'The repros are' if zips[1:] else 'The repro is'} {wording.some_of(zips, 2)}." if zips else ""
+    elif first.status == "reduced":
+        found, file = f"The model {_what_it_does(first)}.", f"The repro is {folders[0]}repro.zip."
+    else:
+        found = f"Unconfirmed: the model {_what_it_does(first)}, but no repro could be confirmed in a new process."
+        file = f"The last candidate is in {folders[0]}best-so-far."
+    return f"No fix. {first.no_fix.reason} {file}".rstrip() if first.no_fix else f"{found} {file}".rstrip()
+
+
+def _what_it_does(report: Report) -> str:
     assert report.failure
-    assert report.repro
-    repro, message = report.repro, one_line(report.failure.message, 400) or "(an empty message)"
-    if report.status != "reduced":
-        where = from_here(folder / "best-so-far")
-        lines = [
-            f"{report.failure.headline}, but no repro could be confirmed in a new process.",
-            f"The last candidate is in {where}: {wording.some_of(repro.nodes)}.",
-        ]
-        if report.unconfirmed_nodes:
-            lines.append(
-                f"A smaller one is in {from_here(folder / 'unconfirmed')}: {wording.some_of(report.unconfirmed_nodes)}."
-            )
-        return _as_lines(lines)
-    way_out, conversion = wording.without_workaround(report), report.conversion
-    rows = {
-        "Upgrade": wording.upgrade(report),
-        "Message": [message, *wording.details(report)],
-        "Nodes": _some(repro.nodes),
-        "Places": _some(report.places) if len(report.places) > 1 or repro.is_anonymized else [],
-        "Inputs": _some(
-            [f"{each.name} {each.type}" + (f", from {each.producer}" if each.producer else "") for each in repro.inputs]
-        ),
-        "Cause": wording.cause(report),
-        "Placement": placement_wording.of_the_model(report)
-        if is_first and not (report.fix and report.fix.moved)
-        else [],
-        "Original": conversion_wording.comparison(conversion) if conversion else [],
-        "Costs": list(map(conversion_wording.cost, conversion.costs[:_COSTS_LISTED])) if conversion else [],
-        "Fix": fix_wording.next_step(report),
-        "Workaround": [
-            wording.workaround_check(report.workaround),
-            *wording.python_workaround(report).split("\n"),
-        ]
-        if report.workaround
-        else [],
-        "Split" if report.split else "Settings" if report.suggested_fix else "No cure": [way_out] if way_out else [],
-        "Data": [wording.data_notice(repro)],
+    if wording.is_fallback(report):
+        return f"does not run wholly {wording.where(report)}"
+    if report.failure.kind != "mismatch":
+        return f"fails {wording.where(report)}"
+    return (
+        f"differs from {report.conversion.original if report.conversion else 'the reference'} {wording.where(report)}"
+    )
+
+
+def outcome_without_repro(report: Report) -> str:
+    """Says whether a model with no repro passes, and in which sense."""
+    runs = "The --test command passes" if report.test_command else f"The model runs {wording.where(report)}"
+    if report.status == "inconclusive":
+        seen = f"It has {report.original_failure.phrase}" if report.original_failure else runs
+        return f"Inconclusive: the model may be wrong. {seen}."
+    left_out = report.not_compared
+    if report.mismatch and report.mismatch.is_unstable:
+        result = f", but is {remedy_wording.UNSTABLE}"
+    elif report.conversion and report.status == "drift":
+        result = ", but drifts from its original: no few regions cause the error"
+    elif report.conversion:
+        result = ", and is a healthy conversion"
+    elif report.status == "random":
+        result = ". It is random, so it was compared part by part, and no part is at fault"
+    elif report.mismatch:
+        result = ", and differs from the reference only by drift"
+    elif left_out and left_out.is_everything:
+        result = ""
+    else:
+        result = f" and agrees with {report.environment.reference}{', in part' if left_out else ''}"
+    return f"{runs}{result}."
+
+
+def rows_without_repro(report: Report) -> Rows:
+    """Gives what the summary and the page both say of a model with no repro, apart from where it runs."""
+    mismatch, conversion, covered = report.mismatch, report.conversion, report.coverage
+    rows = {"Workaround": remedy_wording.workaround(report)}
+    if conversion:
+        rows["Difference"] = wording.conversion_error(conversion)
+        if report.status == "drift":
+            costliest = conversion.costs[:_REGIONS_LISTED]
+            rows["Costs"] = [Line(f"{wording.relative_error(c.cost)} from {wording.region(c)}") for c in costliest]
+            rows["Fix"] = ["--fix restores the regions that are worth their size. --rtol and --atol set your own aim."]
+    elif mismatch and report.status != "random":
+        rows["Difference"] = wording.difference(mismatch)
+        rows["Cause"] = [*wording.drift(mismatch), *wording.cause(report)] if report.status != "inconclusive" else []
+    return {
+        **rows,
+        "Checked": wording.tried(covered) if covered else [],
+        "Untested": [*_not_compared(report), *(wording.untested(covered) if covered else ())],
         "Unfinished": wording.unfinished(report),
         "Notes": report.notes,
-        "Files": _files(repro, folder, is_for_a_report=not report.diagnosis or report.diagnosis.report_to is not None),
-        "Search": [f"{counted(report.trials, 'trial')} in {report.seconds:.1f} s; {wording.minimality(repro)}"],
     }
-    return "\n".join([printable(wording.verdict(report)), "", *_blocks(rows)])
 
 
-def _blocks(rows: Mapping[str, Sequence[str]]) -> list[str]:
-    return [
-        label.ljust(_LABEL_WIDTH) + textwrap.indent("\n".join(map(printable, lines)), " " * _LABEL_WIDTH).lstrip()
-        for label, lines in rows.items()
-        if lines
+# The whole model
+
+
+def _remedies(reports: Sequence[Report], top: str) -> Rows:
+    """Gives the ways to ship other than a fixed model, the best first."""
+    first = next((report for report in reports if report.status == "reduced"), reports[0])
+    upgrades = [
+        sentence
+        for number, report in enumerate(reports, start=1)
+        for sentence in remedy_wording.upgrade(report, f"The repro of fault {number}" if reports[1:] else "The repro")
     ]
+    return {
+        "Upgrade": upgrades,
+        "Fix": remedy_wording.next_step(reports[0]),
+        "Workaround": [] if first.fix else remedy_wording.workaround(first) or remedy_wording.no_workaround(first),
+        "Split": remedy_wording.split(first, top),
+    }
 
 
-def _outcome_of_fix(report: Report, out: Path) -> list[str]:
-    """What `--fix` did concerns the whole model, so it follows the last fault."""
-    if fix := report.fix:
-        headline = f"Fixed: {from_here(out / 'fixed' / 'model.onnx')} {fix_wording.claim(report)}"
-        rows = {
-            "Changes": list(map(fix_wording.change, fix.changes)),
-            "Detour": fix_wording.detour(report),
-            "Placement": placement_wording.before_and_after(report),
-            "Checked": fix_wording.verification(fix),
-            "Trade": list(map(conversion_wording.step, report.conversion.trade_off)) if report.conversion else [],
-            "Converter": conversion_wording.converter_argument(fix),
-            "Time": fix_wording.run_time(report),
+def _fixed_model(report: Report) -> Rows:
+    assert report.fix
+    fix, covered = report.fix, report.fix.verification.coverage
+    verdict, *measurements = remedy_wording.agreement(fix)
+    checked = [] if fix.verification.agreement == "unstable" else [verdict]  # the headline says that
+    checked += [*wording.tried(covered, in_full=False), *map(Extra, measurements if fix.restoration else ())]
+    placement = remedy_wording.detour(report)[:2]
+    if fix.moved:
+        before = fix.moved.before
+        had = (
+            f"Before, it left {counted(before.nodes_left, 'node')} and made {wording.copies(before.copies)}."
+            if before
+            else ""
+        )
+        placement += [*_placement(report, fix.moved.after), *[Extra(had)] * bool(had)]
+    elif not fix.detour and report.placement and report.placement.left_to_cpu:
+        placement = [Extra(f"Before the fix, {' '.join(_placement(report, report.placement))}")]
+    converter = remedy_wording.converter_argument(fix)
+    return {
+        "Checked": [*checked, *remedy_wording.slowdown(report)],
+        "Detour" if fix.detour else "Placement": placement,
+        "Converter": [*converter[:1], *map(Extra, converter[1:])],
+        "Untested": remedy_wording.untested(fix, most=1),
+    }
+
+
+def _unfixed_model(report: Report, top: str) -> Rows:
+    attempts = remedy_wording.attempts(report.no_fix) if report.no_fix else []
+    tried = [Line(shortened(attempt, 3 * _ROOM)) for attempt in attempts[:_ATTEMPTS_LISTED]]
+    if attempts:
+        tried.append(Line(f"{top}{LOG} has every rewrite, and why it was not used."))
+    has_fallbacks = report.placement and report.placement.left_to_cpu
+    return {"Tried": tried, "Placement": _placement(report, report.placement) if has_fallbacks else []}
+
+
+def _placement(report: Report, placement: Placement | None) -> list[str]:
+    assert placement
+    operators = wording.some_of(list(dict.fromkeys(group.op_type for group in placement.left_to_cpu)))
+    return [wording.placement_overview(report, placement), *([f"On the CPU: {operators}."] if operators else [])]
+
+
+def caveats(reports: Sequence[Report]) -> Rows:
+    """Gives the unfinished work and the notes that all faults share, since those are about the whole model."""
+    first = reports[0]
+    unfinished = _shared([_unfinished(report) for report in reports])
+    if first.fix:  # the user's model and the fixed one may have the same gap
+        of_the_fix = remedy_wording.unverified(first.fix)
+        unfinished = [*of_the_fix, *(text for text in unfinished if text not in "".join(of_the_fix))]
+    return {"Unfinished": unfinished, "Notes": _shared([report.notes for report in reports])}
+
+
+def own_caveats(report: Report, reports: Sequence[Report]) -> list[str]:
+    """Gives what is left out, unfinished or noted for this fault and not for all."""
+    shared = _shared([[*_unfinished(each), *each.notes] for each in reports])
+    own = [text for text in (*_unfinished(report), *report.notes) if text not in shared]
+    return [*_not_compared(report), *wording.smaller_candidate(report), *own]
+
+
+def _shared(lists: Sequence[list[str]]) -> list[str]:
+    return [text for text in lists[0] if all(text in other for other in lists)]
+
+
+def _unfinished(report: Report) -> list[str]:
+    """Leaves out that an unconfirmed fault has no repro, which its first line says."""
+    said = [each.text for each in report.unfinished if each.work == "repro" and report.status != "reduced"]
+    return [text for text in wording.unfinished(report) if text not in said]
+
+
+def _not_compared(report: Report) -> list[str]:
+    return [wording.not_compared(report.not_compared)] if report.not_compared else []
+
+
+# One fault
+
+
+def _fault(report: Report, folder: str, number: int, reports: Sequence[Report]) -> Rows:
+    assert report.repro
+    outcome = report.fix or report.no_fix
+    # A change belongs to the last fault if the one that it repairs got no report of its own.
+    changes = [each for each in (outcome.changes if outcome else ()) if min(each.fault, len(reports)) == number]
+    said = [text for earlier in reports[: number - 1] for text in _symptom(earlier)]
+    symptoms = [*(text for text in _symptom(report) if text not in said), *wording.circumstances(report)]
+    sources = [f"{each.name} comes from {each.producer}." for each in report.repro.inputs if each.producer]
+    is_fed_wrongly = report.diagnosis and report.diagnosis.blame in ("model", "inputs")
+    rows: Rows = {
+        f"Fault {number}" if reports[1:] else "Fault": [wording.verdict(report), *own_caveats(report, reports)],
+        "Nodes": _nodes(report),
+        "Symptom": [*map(Extra, symptoms)],
+        "Inputs": [*map(Extra, sources[:_INPUTS_LISTED])] if is_fed_wrongly else [],
+        "Cause": _cause(report),
+        "Change": _changes(changes),
+    }
+    if report.status != "reduced":
+        return {
+            **rows,
+            "Files": [f"The last candidate is in {folder}best-so-far."] if reports[1:] or report.fix else [],
         }
-    elif no_fix := report.no_fix:
-        headline = f"No fix. {no_fix.reason}"
-        rows = {
-            "Repaired": list(map(fix_wording.change, no_fix.changes)),
-            "Tried": _some(fix_wording.attempts(no_fix)),
-        }
-    else:
+    data = [wording.data_notice(report.repro, most=1 if report.fix else 5)]
+    if report.repro.is_anonymized:
+        data.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
+    return {**rows, "Data": data, "Report": [what_to_report(report, folder)]}
+
+
+def what_to_report(report: Report, folder: str) -> str:
+    """Says who should get a bug report, if anyone, and which files go into it."""
+    assert report.repro
+    addressee = report.diagnosis.report_to if report.diagnosis else ONNX_RUNTIME
+    if addressee is None:
+        return "There is no bug to report."
+    size = format_size(report.repro.archive_bytes or 0)
+    return f"To {addressee.partition(' (')[0]}: paste {folder}issue.md, and attach repro.zip ({size})."
+
+
+def _nodes(report: Report) -> list[str]:
+    """Names the repro's first nodes, on one line if the model is fixed. An anonymized repro has the user's own."""
+    assert report.repro
+    nodes = report.places[:1] if report.repro.is_anonymized and report.places else report.repro.nodes
+    names = [shortened(str(node), _ROOM - 15) for node in nodes]
+    places = f", in {len(report.places):,} places" if report.places[1:] else ""
+    choices = [wording.some_of(names, most) + places for most in range(_NODES_LISTED, 0, -1)]
+    if report.fix or len(choices[0]) <= _ROOM:
+        return [next((text for text in choices if len(text) <= _ROOM), choices[-1])] if names else []
+    rest = [f"and {len(names) - _NODES_LISTED:,} more"] if names[_NODES_LISTED:] else []
+    *lines, last = *names[:_NODES_LISTED], *rest
+    return [*map(Line, [*lines, last + places])]
+
+
+def _symptom(report: Report) -> list[str]:
+    """Gives the innermost part of an error, or the size of a wrong result."""
+    assert report.failure
+    if wording.is_fallback(report):
         return []
-    return ["\n".join([printable(headline), "", *_blocks(rows)]).rstrip()]
+    if measured := wording.conversion_error(report.conversion) if report.conversion else wording.effect(report):
+        return measured
+    meaning, innermost = wording.code_meaning(report), parse_message(report.failure.message)
+    if meaning and innermost.hresult:  # the rest of such a message is addresses
+        return meaning
+    text = innermost.sentence if report.failure.kind == "error" and innermost.sentence else report.failure.message
+    return [*meaning, one_line(text, 2 * _ROOM - 30) or "(an empty message)"]
+
+
+def _cause(report: Report) -> list[str]:
+    """Gives the most telling trigger and the blame, without the experiments behind that."""
+    if not (diagnosis := report.diagnosis):
+        return []
+    trigger, blame = [condition.text for condition in diagnosis.trigger[:1]], diagnosis.sentence
+    if wording.is_fallback(report):  # its blame only restates the trigger
+        return trigger or [blame]
+    if diagnosis.blame not in _BLAMES_WITH_EVIDENCE:
+        return [*trigger, blame]
+    blame = blame.partition(": ")[0].removesuffix(".") + "."
+    return [*trigger, Extra(blame)] if trigger else [blame]
+
+
+def _changes(changes: Sequence[Change]) -> list[str]:
+    """Names the rewrites that repair a fault, and describes one that does it alone."""
+    names = [each.rewrite + (f" at {counted(len(each.nodes), 'node')}" if each.nodes else "") for each in changes]
+    if len(changes) == 1:
+        return [f"{names[0]}.", Extra(changes[0].description)]
+    return [f"{wording.some_of(names, 4)}."] if names else []

@@ -1,92 +1,111 @@
-"""The sentences that the summary, the issue and the page share."""
+"""The sentences on what was found: faults, differences, coverage and placement. Every report takes them from here."""
 
 from collections.abc import Sequence
 
-from bisect_ort.facts.changed_settings import Workaround
-from bisect_ort.facts.covered import AGREEMENT_WORDS, GENERATED, Coverage, NotCompared
-from bisect_ort.facts.measurements import SIDE_WORDS
-from bisect_ort.facts.unfinished import Unfinished, blocking, is_cut_short
-from bisect_ort.failure.compare import format_difference
-from bisect_ort.render import snippets
-from bisect_ort.report import mismatch_wording
+from bisect_ort.facts.costs import Conversion, RegionCost
+from bisect_ort.facts.covered import GENERATED, Coverage, NotCompared
+from bisect_ort.facts.measurements import SIDE_WORDS, Mismatch
+from bisect_ort.facts.unfinished import is_cut_short
+from bisect_ort.facts.where_it_runs import LeftToCpu, Placement
+from bisect_ort.failure.compare import INFINITE, Difference, format_difference
+from bisect_ort.failure.precision import TIMES_FOR_A_FAULT
 from bisect_ort.report.schema import Report, ReproSummary
-from bisect_ort.runtime.pinning_settings import runtime_that_pins
-from bisect_ort.runtime.target import describe_setting
-from bisect_ort.units import counted, format_size, listed
+from bisect_ort.runtime.providers import provider_named
+from bisect_ort.units import counted, format_duration, format_share, format_size, listed
 
-_NAMED_VALUES, _NAMED_ITEMS = 12, 5
+_VALUES_NAMED, _ITEMS_NAMED, _GROUPS_LISTED = 12, 5, 8
 # Unfinished work that is said beside its remedy, with the coverage, or below the table of `check`.
 _SAID_ELSEWHERE = ("verification", "comparison", "first_session")
 
 
-def provider_name(report: Report) -> str:
-    return report.target.facts.title
+def some_of(items: Sequence[object], most: int = _ITEMS_NAMED) -> str:
+    """Lists the first few items, and counts the rest."""
+    rest = [f"{len(items) - most:,} more"] if len(items) > most else []
+    return listed([*map(str, items[:most]), *rest])
+
+
+def where(report: Report) -> str:
+    """Says what ran the model, as in "on the DirectML provider"."""
+    return "in the --test command" if report.test_command else f"on the {report.target.facts.title} provider"
 
 
 def is_fallback(report: Report) -> bool:
     return report.failure is not None and report.failure.kind == "fallback"
 
 
-def title(report: Report) -> str:
+# A fault
+
+
+def verdict(report: Report, place: str = "") -> str:
+    """Says how the model fails, and how far it was reduced. `place` is a phrase such as `where` returns."""
     assert report.failure
     assert report.repro
-    operators = list(dict.fromkeys(report.repro.operators))
-    subject = " + ".join(operators[:4]) + (" + ..." if operators[4:] else "")
-    what = report.failure.headline.removeprefix("An ").removeprefix("A ")
-    through = (
-        f", through {listed(report.diagnosis.optimizers)}" if report.diagnosis and report.diagnosis.optimizers else ""
-    )
-    trigger = report.diagnosis.trigger if report.diagnosis else []
-    when = f" {trigger[0].failing}" if trigger else ""
-    return f"[{provider_name(report)}] {subject}{when}: {what[0].lower()}{what[1:]}{through}"
+    what = f"{report.failure.headline} {place}".rstrip()
+    if report.status != "reduced":
+        return f"{what}, with no confirmed repro."
+    return f"{what}, reduced from {counted(report.original_nodes, 'node')} to {len(report.repro.nodes):,}."
+
+
+def code_meaning(report: Report) -> list[str]:
+    return [f"{report.failure.code} is {report.code_meaning}."] if report.failure and report.code_meaning else []
 
 
 def cause(report: Report) -> list[str]:
-    """The trigger, and then where the fault lies."""
+    """Gives the trigger, and then says where the fault lies."""
     if not report.diagnosis:
         return []
     return [*(condition.text for condition in report.diagnosis.trigger), report.diagnosis.sentence]
 
 
-def verdict(report: Report) -> str:
-    assert report.failure
-    assert report.repro
-    where = "in the --test command" if report.test_command else f"on the {provider_name(report)} provider"
-    left = len(report.repro.nodes)
-    return f"{report.failure.headline} {where}, reduced from {counted(report.original_nodes, 'node')} to {left:,}."
+def effect(report: Report) -> list[str]:
+    """Says what a wrong result does to the outputs of the whole model."""
+    if not (mismatch := report.mismatch):
+        return []
+    if mismatch.is_hidden:
+        return ["On these inputs the model's outputs hide it. It showed in a value above them."]
+    if whole := mismatch.in_whole:
+        return [
+            f"In the whole model, output {whole.output!r} differs by {format_difference(whole)}.",
+            *top_class(whole),
+        ]
+    return []
 
 
-def details(report: Report) -> list[str]:
-    """What else a reader must know to understand the failure."""
+def circumstances(report: Report) -> list[str]:
+    """Says what it takes to see the failure, and what else could explain it."""
     assert report.failure
     assert report.repro
-    said = [f"{report.failure.code} is {report.code_meaning}."] if report.code_meaning else []
+    said = []
     if report.reference_failure and not report.diagnosis:
-        suspect = (
-            "the generated inputs are the first suspect"
-            if report.generated_inputs and report.reference_failure.stage == "run"
-            else "the model or its inputs may be at fault"
-        )
+        suspect = "the model or its inputs may be at fault"
+        if report.generated_inputs and report.reference_failure.stage == "run":
+            suspect = "the generated inputs are the first suspect"
         said.append(f"The reference, {report.environment.reference}, fails as well, so {suspect}.")
     if (report.failure.kind, report.failure.stage) == ("hang", "create") and report.target.uses_gpu:
         said.append("The provider compiles the model then, which may only be slow. A longer --timeout would tell.")
     if rate := report.flakiness:
-        said.append(
-            f"It is flaky: it failed in {rate.failures} of {rate.attempts} attempts, "
-            f"so repro.py tries {rate.tries} times."
-        )
+        attempts = f"it failed in {rate.failures} of {rate.attempts} attempts"
+        said.append(f"It is flaky: {attempts}, so repro.py tries {rate.tries} times.")
     if report.repro.runs > 1 and report.failure.stage == "run":
         said.append(f"It takes {report.repro.runs} runs of one session.")
+    inputs = None if report.conversion else report.failing_inputs  # a conversion is run on all sets at once
+    if report.generated_inputs and inputs and inputs.description != GENERATED:
+        said.append(f"The failure showed with {inputs.description}.")
+    return said
+
+
+def evidence(report: Report) -> list[str]:
+    """Gives the measurements behind a fault, which the summary leaves out."""
+    said = []
     if mismatch := report.mismatch:
-        said[:0] = mismatch_wording.evidence(mismatch)
-        if mismatch.in_whole and not mismatch.is_hidden:
-            whole = mismatch.in_whole
-            effect = f"In the whole model, output {whole.output!r} differs by {format_difference(whole)}."
-            said.append(" ".join([effect, *mismatch_wording.top_class(whole)]))
+        worst, allowance = mismatch.worst, mismatch.worst.allowance
+        if allowance and allowance.is_fault and worst.sort == "values" and not worst.is_exact_type:
+            said.append(f"The repro's error is {_against_rounding(worst)} in {allowance.precision}.")
+            said += [] if allowance.truth is None else [f"In float64 the value is {allowance.truth:.7g}."]
         if mismatch.first_divergence:
             node = mismatch.first_diverging_node
-            where = f" in the function {node.function!r}, called by {node.caller}" if node and node.function else ""
-            said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}{where}.")
+            inside = f" in the function {node.function!r}, called by {node.caller}" if node and node.function else ""
+            said.append(f"In the original, the first tensor that diverges is {mismatch.first_divergence!r}{inside}.")
         if side := mismatch.onnx_reference_sides_with:
             said.append(f"onnx.reference sides with {SIDE_WORDS[side]}.")
     if size := report.size_dependence:
@@ -95,35 +114,148 @@ def details(report: Report) -> list[str]:
             f"{format_size(size.failing_bytes)} of data, and the largest passing one, in largest-passing/, has "
             f"{counted(size.passing_nodes, 'node')} and {format_size(size.passing_bytes)}."
         )
-    if report.unconfirmed_nodes:
-        nodes = some_of(report.unconfirmed_nodes)
-        said.append(f"A smaller case, in unconfirmed/, failed during the search but not in a new process: {nodes}.")
-    inputs = None if report.conversion else report.failing_inputs  # a conversion is run on all sets at once
-    if report.generated_inputs and inputs and inputs.description != GENERATED:
-        said.append(f"The failure showed with {inputs.description}.")
-    if report.not_compared:
-        said.append(not_compared(report.not_compared))
     if len(report.places) > 1:
-        said.append(f"The same fault is in {len(report.places)} places in the model.")
+        said.append(f"The same fault is in {len(report.places):,} places in the model.")
     return said
 
 
-def data_notice(repro: ReproSummary) -> str:
-    if not repro.real_values and repro.shape_constants:
-        return f"The only original values in the repro are sizes and axes: {some_of(repro.shape_constants)}."
+def smaller_candidate(report: Report) -> list[str]:
+    if not (nodes := some_of(report.unconfirmed_nodes)):
+        return []
+    return [f"A smaller case, in unconfirmed/, failed during the search but not in a new process: {nodes}."]
+
+
+def minimality(repro: ReproSummary) -> str:
+    return "1-minimal: no single node can go" if repro.is_one_minimal else "not known to be minimal"
+
+
+def data_notice(repro: ReproSummary, most: int | None = None) -> str:
+    """Says which of the user's values the repro holds. By default it names all that an anonymized one has kept."""
+    sizes = some_of(repro.shape_constants, most or _ITEMS_NAMED)
+    if not repro.real_values and sizes:
+        return f"The only original values in the repro are sizes and axes: {sizes}."
     if not repro.real_values:
         return "None of the original weights or input values are in the repro."
-    shown = repro.real_values if repro.is_anonymized else repro.real_values[:_NAMED_VALUES]
-    more = f", and {len(repro.real_values) - len(shown)} more" if shown != repro.real_values else ""
-    sizes = (
-        f" These sizes and axes are original too: {some_of(repro.shape_constants)}." if repro.shape_constants else ""
-    )
-    return f"The repro still holds original values: {'; '.join(shown)}{more}.{sizes}"
+    shown = repro.real_values[: most or (None if repro.is_anonymized else _VALUES_NAMED)]
+    more = f", and {len(repro.real_values) - len(shown):,} more" if shown != repro.real_values else ""
+    said = f"The repro still holds original values: {'; '.join(shown)}{more}."
+    return f"{said} These sizes and axes are original too: {sizes}." if sizes else said
 
 
-def some_of(items: Sequence[object]) -> str:
-    names = [str(item) for item in items[:_NAMED_ITEMS]]
-    return listed(names if len(items) <= _NAMED_ITEMS else [*names, f"{len(items) - _NAMED_ITEMS:,} more"])
+# A difference from the reference
+
+
+def _against_rounding(difference: Difference) -> str:
+    assert difference.allowance
+    times = difference.allowance.times
+    if not difference.allowance.is_measured:
+        return "not known to be within rounding"
+    if times <= 1:
+        return "within what rounding allows"
+    if times >= INFINITE:
+        return "more than any rounding could do"
+    at_most = "" if difference.allowance.is_exceeded else "at most "
+    return f"{at_most}{float(f'{times:.2g}'):,.10g} times what rounding allows"
+
+
+def top_class(difference: Difference) -> list[str]:
+    """Says whether another class wins, if the output holds scores over classes."""
+    if (top := difference.top_class) is None:
+        return []
+    if not top.changed:
+        return ["The top class is the same" + (f" in all {top.rows:,} rows." if top.rows > 1 else ".")]
+    return ["The top class changes" + (f" in {top.changed:,} of {top.rows:,} rows." if top.rows > 1 else ".")]
+
+
+def difference(mismatch: Mismatch) -> list[str]:
+    """Says how far a model with no repro is from the reference."""
+    worst = mismatch.worst
+    what = f"The value {worst.output!r}, which the outputs hide," if mismatch.is_hidden else f"Output {worst.output!r}"
+    weighed = [f"That is {_against_rounding(worst)}."] if worst.allowance else []
+    return [f"{what} differs from the reference by {format_difference(worst)}.", *weighed, *top_class(worst)]
+
+
+def drift(mismatch: Mismatch) -> list[str]:
+    """Says why a model that differs from the reference has no fault."""
+    part = mismatch.worst_part
+    parts = "no part of the model is at fault"
+    if part and part.allowance:
+        parts = "each part of the model is within its allowance"
+        if (most := part.allowance.times) > 1:
+            parts = f"no part is over {most:.2g} times its allowance, and a fault is over {TIMES_FOR_A_FAULT} times"
+    said = [f"On the reference's own values, {parts}."]
+    if mismatch.is_unstable:
+        said.append("The output is of no use on these inputs, and neither result can be vouched for.")
+    if off := mismatch.reference_is_off:
+        assert off.allowance
+        said.append(
+            f"In {off.output!r} it is the reference that is off, by {off.allowance.reference_error:.3g} from the exact "
+            f"result, where the target gives {off.got} for {off.allowance.truth:.7g}."
+        )
+    if mismatch.reference_saturates:
+        said.append("On a processor without VNNI, the CPU provider's products of 8-bit integers saturate.")
+    return said
+
+
+# A difference from the original of a conversion
+
+
+def relative_error(share: float) -> str:
+    return "100% or more" if share >= 1 else format_share(share)
+
+
+def conversion_error(conversion: Conversion) -> list[str]:
+    if conversion.error is None:
+        return []
+    return [f"The model is off {conversion.original} by {relative_error(conversion.error)}."]
+
+
+def matching(conversion: Conversion) -> list[str]:
+    """Says how the values of the two models were paired."""
+    if not (matched := conversion.matched):
+        return []
+    ways = {"by name": matched.by_name, "by structure": matched.by_structure, "by values": matched.by_values}
+    how = ", ".join(f"{count:,} {way}" for way, count in ways.items() if count)
+    among = f"{matched.converted_values:,} here and {matched.original_values:,} in the original"
+    return [
+        f"Matched {counted(sum(ways.values()), 'value')} ({how}), of {among}.",
+        f"The conversion changed {counted(conversion.changed_regions, 'region')}.",
+    ]
+
+
+def region(cost: RegionCost) -> str:
+    return str(cost.nodes[0]) if cost.regions == 1 else f"{cost.regions:,} regions together, from {cost.nodes[0]} on"
+
+
+# What was covered
+
+
+def tried(covered: Coverage, *, in_full: bool = True) -> list[str]:
+    """Names the inputs that were tried, and says so if every node ran. `in_full` adds how they were compared."""
+    in_turn = ", each in a session of its own and then in turn in one" * (in_full and covered.is_in_one_session_too)
+    said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}."]
+    if in_full and (hidden := some_of([repr(name) for name in covered.compared_above])):
+        said.append(f"The outputs say little on these inputs, so the values above them were compared too: {hidden}.")
+    return [*said, "Every node ran."] if covered.never_ran == [] and not covered.on_empty_tensors else said
+
+
+def untested(covered: Coverage, most: int = _ITEMS_NAMED) -> list[str]:
+    """Says which nodes and inputs a check did not reach, and names `most` of each kind."""
+    said = list(covered.notes)
+    if idle := covered.on_empty_tensors:
+        said.append(
+            f"{counted(len(idle), 'node')} had only empty tensors, and so went untested: {some_of(idle, most)}."
+        )
+    if covered.never_ran is None:
+        said.append("Which branches ran is not known, since that takes a reference that runs the model.")
+    elif covered.never_ran:
+        bodies = some_of([f"the {body.body} of {body.owner}" for body in covered.never_ran], most)
+        said.append(f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}.")
+    return said
+
+
+def coverage(covered: Coverage) -> list[str]:
+    return [*tried(covered), *untested(covered)]
 
 
 def not_compared(left_out: NotCompared) -> str:
@@ -134,93 +266,46 @@ def not_compared(left_out: NotCompared) -> str:
 
 
 def unfinished(report: Report) -> list[str]:
-    """The sentences on the work that was left undone, and on how to go on with it."""
+    """Says which work was left undone, and how to go on with it."""
     said = [each.text for each in report.unfinished if each.work not in _SAID_ELSEWHERE]
-    if is_cut_short(report.unfinished):
-        said.append("--resume goes on from here, and takes new limits.")
-    return said
+    return [*said, "--resume goes on from here, and takes new limits."] if is_cut_short(report.unfinished) else said
 
 
-def not_verified(pieces: Sequence[Unfinished]) -> list[str]:
-    """A sentence on what the check of a remedy has left undone, if it has left anything."""
-    return [f"The check is unfinished. {' '.join(each.text for each in pieces)}"] if pieces else []
+# Where the model runs
 
 
-def coverage(covered: Coverage) -> list[str]:
-    in_turn = ", each in a session of its own and then in turn in one" * covered.is_in_one_session_too
-    said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}.", *covered.notes]
-    if hidden := covered.compared_above:
-        names = some_of([repr(name) for name in hidden])
-        said.append(f"The outputs say little on these inputs, so the values above them were compared too: {names}.")
-    if idle := covered.on_empty_tensors:
-        said.append(f"{counted(len(idle), 'node')} had only empty tensors, and so went untested: {some_of(idle)}.")
-    if covered.never_ran is None:
-        return [*said, "Which branches ran is not known, since that takes a reference that runs the model."]
-    if not covered.never_ran:
-        return said if idle else [*said, "Every node ran."]
-    bodies = some_of([f"the {body.body} of {body.owner}" for body in covered.never_ran])
-    return [*said, f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}."]
+def copies(count: int) -> str:
+    return f"{count:,} {'copy' if count == 1 else 'copies'}"
 
 
-def needs_of_script(report: Report) -> str:
-    library = ["the provider's library"] if report.target.ep_library else []
-    return listed(["onnxruntime", "numpy", *dict.fromkeys(report.environment.plugins.values()), *library])
+def placement_overview(report: Report, placement: Placement) -> str:
+    """Says in one sentence how much of the model the provider takes."""
+    provider = " with ".join(provider_named(each).title for each in report.target.chain)
+    taken, shapes = counted(placement.on_provider, "node"), placement.shape_arithmetic
+    pieces = f" in {counted(placement.partitions, 'partition')}" if placement.partitions else ""
+    if not placement.nodes_left:
+        but = f", but for {counted(shapes, 'node')} of shape arithmetic, which belong on the CPU" if shapes else ""
+        return f"{provider} takes the whole model{pieces}: {taken}{but}."
+    moves = f", which makes {copies(placement.copies)} between the two" if placement.copies else ""
+    return f"{provider} takes {taken}{pieces} and leaves {placement.nodes_left:,} to the CPU provider{moves}."
 
 
-def minimality(repro: ReproSummary) -> str:
-    return "1-minimal: no single node can go" if repro.is_one_minimal else "not known to be minimal"
-
-
-def workaround_check(workaround: Workaround) -> str:
-    removed = listed([f"the {describe_setting(*setting)}" for setting in workaround.removed_settings])
-    opening = f"Leave out {removed}. " if removed else ""
-    if workaround.cpu_nodes:
-        opening = f"This keeps {some_of(workaround.cpu_nodes)} on the CPU provider, as the session confirms. "
-    result = "passes with this:"
-    if workaround.agreement == "unstable":
-        result = "shows no fault with this, but"
-    elif blocking(workaround.unfinished):
-        result = "shows no fault with this. As far as it was checked,"
-    said = f"{opening}The whole model {result} {AGREEMENT_WORDS[workaround.agreement]}."
-    return " ".join([said, *not_verified(workaround.unfinished)])
-
-
-def python_workaround(report: Report) -> str:
-    assert report.workaround
-    return snippets.python_code(report.workaround.applied_to(report.target), report.environment.plugins)
-
-
-def workaround_snippets(report: Report) -> list[snippets.Snippet]:
-    assert report.workaround
-    target, environment = report.workaround.applied_to(report.target), report.environment
-    return snippets.snippets_for(target, environment.plugins, environment.onnxruntime)
-
-
-def without_workaround(report: Report) -> str | None:
-    if report.split and report.split.is_verified:
-        nodes = counted(len(report.split.cpu_nodes), "node")
-        how = f"in {counted(report.split.stages, 'stage')}, with {nodes} on the CPU provider"
-        said = f"split/run_stages.py runs the model {how}: {report.split.result}."
-        return " ".join([said, *not_verified(report.split.unfinished)])
-    if report.split and report.split.is_cut_short:
-        return f"It is not known whether splitting helps: {report.split.result}."
-    if report.split:
-        return f"Splitting did not help: {report.split.result}."
-    if report.workaround or report.fix or report.conversion or not report.diagnosis or report.test_command:
+def fallback_cost(group: LeftToCpu) -> str | None:
+    """Gives the time that these nodes take on the CPU and the bytes that they need copied, if that was measured."""
+    if group.seconds is None:
         return None
-    if is_fallback(report):
-        return None
-    is_cpu_kernel = provider_name(report) == "CPU" and report.diagnosis.lowest_failing_level == "disable"
-    if report.diagnosis.blame == "version" or "workaround" not in report.phases:  # a limit may have come first
-        return None
-    could_split = not report.reference_failure and not is_cpu_kernel
-    advice = " --split moves only the failing nodes to the CPU provider." if could_split else ""
-    if could_split and (newer := runtime_that_pins(report.target.provider, report.environment.onnxruntime)):
-        advice += f" A newer runtime, {newer}, can keep them there within one session."
-    return f"No setting that was tried makes the whole model pass.{advice}"
+    copied = f", {format_size(group.bytes_copied)} copied" if group.bytes_copied else ""
+    return f"{format_duration(group.seconds)}{copied}"
 
 
-def upgrade(report: Report) -> list[str]:
-    if not (report.diagnosis and (release := report.diagnosis.passes_on_release)):
+def placement(report: Report) -> list[str]:
+    """Gives the overview, and then a line for each cause that keeps nodes on the CPU provider."""
+    if not report.placement:
         return []
-    return [f"The repro passes on ONNX Runtime {release}, so upgrading is the best fix. Check your whole model there."]
+    lines, groups = [placement_overview(report, report.placement)], report.placement.left_to_cpu
+    for group in groups[:_GROUPS_LISTED]:
+        measured = f" ({cost})" if (cost := fallback_cost(group)) else ""
+        lines.append(f"  {len(group.nodes):,} {group.op_type}{measured}: {group.text}")
+    if others := listed(list(dict.fromkeys(group.op_type for group in groups[_GROUPS_LISTED:]))):
+        lines.append(f"  report.html also has the causes for {others}.")
+    return lines

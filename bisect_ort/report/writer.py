@@ -18,7 +18,7 @@ _LARGEST_DEFLATED = 64 * 1024**2  # weights hardly compress, and trying takes lo
 
 
 def _flush(path: Path) -> None:
-    """A file that another program keeps from being written is left to the system to flush."""
+    """Flushes a file to the disk, unless another program keeps it from being opened for writing."""
     with contextlib.suppress(PermissionError), path.open("rb+") as file:
         os.fsync(file.fileno())
 
@@ -32,13 +32,14 @@ def to_json(content: Any) -> str:
 
 
 class Writer:
+    """Drafts each result in `scratch`, which must be on the same volume, and then moves it into place."""
+
     def __init__(self, scratch: Path) -> None:
-        """`scratch` must be on the same volume as the results."""
         self._scratch = scratch
 
     @contextlib.contextmanager
     def _draft_of(self, path: Path) -> Iterator[Path]:
-        """A new name each time, since the last draft may have had to be copied, and may still be open."""
+        """Gives a file to write, and then moves it to `path`. Its name is new, since the last may still be open."""
         yield (draft := self._scratch / f"draft-{uuid.uuid4().hex[:8]}")
         _flush(draft)
         path.parent.mkdir(exist_ok=True)
@@ -52,7 +53,7 @@ class Writer:
         self.write_text(path, to_json(content))
 
     def write_archive(self, folder: Path, path: Path) -> None:
-        """Members carry no date and no owner, so the same repro gives the same archive."""
+        """Zips a folder without dates and owners, so that the same repro gives the same archive."""
         with self._draft_of(path) as draft, zipfile.ZipFile(draft, "w") as archive:
             for file in _files_in(folder):
                 member = zipfile.ZipInfo(f"repro/{file.relative_to(folder).as_posix()}")
@@ -64,7 +65,10 @@ class Writer:
                     shutil.copyfileobj(source, destination)
 
     def replace_folder(self, folder: Path, path: Path) -> None:
-        """No system renames over a full folder, so the old one steps aside, and stays whole until the new one is in."""
+        """Moves `folder` to `path`.
+
+        No system renames over a full folder, so the old one steps aside, and stays whole until the new one is in.
+        """
         for file in _files_in(folder):
             _flush(file)
         path.parent.mkdir(exist_ok=True)
@@ -83,7 +87,7 @@ class Writer:
 
 
 def write_report(path: Path, text: str) -> None:
-    """For a single file wherever the user wants it."""
+    """Writes one file to a path that the user has chosen."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         Writer(path.parent).write_text(path, text)

@@ -9,7 +9,7 @@ import pytest
 from bisect_ort import RuntimeUnusableError
 from build_samples import noise, parse
 from choosy import run_on_choosy
-from helpers import branching, report_in, with_functions
+from helpers import branching, page_text, report_in, with_functions
 
 SCALES = np.float32([1, 1, 2, 2])
 
@@ -130,7 +130,9 @@ def test_a_model_that_fails_also_says_where_it_runs(workshop):
     case = workshop.case(around("c = Sin(b)"), X=noise(1, 2, 3, 3))
     result, _ = run_on_choosy(workshop, case, lambda each: each.op_type == "Sin", lambda each: each.op_type == "Neg")
     assert [fault.kind for fault in result.faults] == ["error"]
-    assert "1 Sin: Imaginary lacks Sin" in result.summary
+    assert "leaves 1 to the CPU provider. On the CPU: Sin." in result.summary
+    assert "1 Sin: Imaginary lacks Sin" in result.placement
+    assert "Imaginary lacks Sin" in page_text()
 
 
 def test_a_model_of_which_nothing_is_taken_is_refused_with_the_cause(workshop):

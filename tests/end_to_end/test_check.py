@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,9 @@ def test_a_zoo(zoo):
     done = cli("check", "zoo", *QUICK, "--junit", "junit.xml", GITHUB_STEP_SUMMARY="step.md")
     assert done.returncode == 1
     assert "3 models: 2 failed, 1 passed" in done.stdout
+    progress = [line for line in done.stderr.splitlines() if line.startswith("[")]
+    assert all(re.match(r"\[\d/3\] zoo/\S+\.onnx: ", line) for line in progress)
+    assert any("zoo/raises.onnx: Hunting" in line for line in progress)
     assert_zoo_was_checked()
     assert (
         "| failed | zoo/raises.onnx | An error at session creation: Relu + Clip | raises/repro.zip |"

@@ -144,8 +144,7 @@ def test_the_trigger_leads_the_cause_and_the_twin_passes():
     np.testing.assert_array_equal(got, onnx.numpy_helper.to_array(expected), strict=True)
     issue, page = (Path("out", name).read_text(encoding="utf-8") for name in ("issue.md", "report.html"))
     assert "Relu + Clip in float64: error" in issue
-    assert "Constant low: float64\\[\\] = " in issue
-    assert "\n-constant low: float64[]" in issue
+    assert "\n-constant low: float64[] = " in issue
     assert "\n+constant low: float32[]" in issue
     assert "<mark>float64</mark>" in page
     assert "<mark>float32</mark>" in page

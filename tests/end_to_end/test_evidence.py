@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from build_samples import noise, parse
-from helpers import on_release, reduce, report_in
+from helpers import on_release, page_text, reduce, report_in
 
 pytestmark = pytest.mark.slow
 WRONG_PRODUCT = "flipped = Transpose(x)\n level = MatMul(flipped, vector)\n"
@@ -29,7 +29,7 @@ def test_a_small_error_is_a_fault_whatever_types_lie_beside_it(output, node):
     model = parse(f"g (float[6,6] x) => (float[6] level{output}) {{ {WRONG_PRODUCT} {node} }}", vector=noise(6, seed=1))
     result = reduce(model, inputs={"x": nearly_symmetric(0.005)}, diagnose=False)
     assert result.faults[0].operators == ["Transpose", "MatMul"]
-    assert "times what rounding allows in float32" in result.summary
+    assert "times what rounding allows in float32" in page_text()
 
 
 @on_release("1.32.0")

@@ -22,6 +22,7 @@ from helpers import (
     cli,
     div_mul,
     on_release,
+    page_text,
     paste,
     reduce,
     relu_clip_nodes,
@@ -181,11 +182,11 @@ def test_pads_for_one_size_are_no_fix_for_a_size_of_minus_one(beside):
 
 def test_a_model_that_the_cpu_provider_cannot_run_is_proved_by_onnx_reference():
     model, feeds = dilated_same_convolution(9), {"X": noise(1, 1, 9), "B": noise(2)}
-    result = reduce(model, inputs=feeds, fix=True)
+    assert reduce(model, inputs=feeds, fix=True).fixed
     fix = report_in()["fix"]
     assert [change["proof"]["evaluated_by"] for change in fix["changes"]] == [["onnx.reference"]]
     assert fix["verification"]["equals_original"]
-    assert "At 1 changed place, the new nodes give what the old ones do" in result.summary
+    assert "At 1 changed place, the new nodes give what the old ones do" in page_text()
     want = ReferenceEvaluator(model).run(None, feeds)[0]
     np.testing.assert_allclose(outputs_of(FIXED, feeds, optimized=True)[0], want, rtol=1e-5)
 

@@ -49,10 +49,6 @@ def test_markup_in_names_stays_text_everywhere():
     issue = Path("out/issue.md").read_text("utf-8")
     prose = re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$|`[\w./ ]+`", "", issue)
     assert not re.search(r"(?<!\\)[<\[`]|@someone|\x1b", prose)
-    diagram = re.search(r"(?s)```mermaid\nflowchart TD\n(.*?)```", issue)[1]
-    assert all(
-        re.fullmatch(r'  n\d+(\(?\["([\w ,./]|#\d+;|<br>)+"\]\)?| --> n\d+)', line) for line in diagram.splitlines()
-    )
 
     constants = {
         node.value
@@ -73,7 +69,7 @@ def test_the_page_in_chromium(scheme, tmp_path):
         const box = element => element.getBoundingClientRect(), boxes = all(".graph rect").map(box);
         document.title = JSON.stringify({
             background: getComputedStyle(document.body).backgroundColor,
-            headings: all("h2").map(heading => heading.textContent),
+            headings: all("h2, h3").map(heading => heading.textContent),
             counts: [".node", ".neighbour", ".chart", "circle"].map(query => all(query).length),
             spills: all(".graph text").filter(t => box(t).width > box(t.parentNode.querySelector("rect")).width).length,
             overlaps: boxes.filter((a, i) => boxes.slice(0, i).some(b =>
@@ -91,6 +87,6 @@ def test_the_page_in_chromium(scheme, tmp_path):
     )
     seen = json.loads(re.search("<title>(.*?)</title>", dom.stdout.decode())[1])
     assert seen["background"] == {"light": "rgb(255, 255, 255)", "dark": "rgb(20, 23, 28)"}[scheme]
-    assert seen["headings"][:3] == ["The trigger", "A fix to try", "Workaround"]
-    assert seen["headings"][3:] == ["The failing nodes", "Measurements", "Experiments", "Environment"]
+    assert seen["headings"][:3] == ["A fix to try", "Workaround", "Fault: A wrong result, reduced from 86 nodes to 2."]
+    assert seen["headings"][3:] == ["The trigger", "The failing nodes", "Measurements", "Experiments", "Environment"]
     assert (seen["counts"], seen["spills"], seen["overlaps"]) == ([2, 2, 3, 6 + 5], 0, 0)  # outputs + parts

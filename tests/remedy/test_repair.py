@@ -22,6 +22,7 @@ from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Observation
 from build_samples import parse
 from helpers import (
+    page_text,
     report_in,
 )
 from in_memory import OPERATORS, MemoryRunner, chain, error, first_fault, locate, run_in_memory
@@ -180,11 +181,11 @@ def test_an_interrupt_of_the_polishing_leaves_the_fix_and_a_report_of_it():
     assert report_in()["fix"]["changes"][0]["rewrite"].startswith("barrier")
 
 
-def test_the_summary_says_what_ran_on_the_target():
-    result = run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True)
+def test_the_page_says_what_ran_on_the_target():
+    assert run_in_memory(chain("Neg", "Tanh", "Cosh"), failing_when(fused), fix=True).fixed
     ran = report_in()["fix"]["changes"][0]["proof"]["on_target"]
     assert ran["probes"] == ran["compared"] > 1
-    assert f"ran apart from the model on {ran['probes']} sets" in " ".join(result.summary.split())
+    assert f"ran apart from the model on {ran['probes']} sets" in page_text()
 
 
 def fix_for_two_targets(is_faulty_on_the_second):

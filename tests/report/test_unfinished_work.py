@@ -8,8 +8,8 @@ from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import Difference
 from bisect_ort.report.records import read_report
-from bisect_ort.report.summary import lines_without_repro
-from bisect_ort.report.wording import workaround_check
+from bisect_ort.report.remedy_wording import workaround_check
+from bisect_ort.report.summary import summarize_without_repro
 from in_memory import MemoryRunner, chain, run_in_memory
 
 
@@ -17,7 +17,7 @@ def test_the_first_line_calls_an_unstable_model_that():
     run_in_memory(chain("Neg"), MemoryRunner())
     worst = Difference("Y", 0, "values", error=1, scale=1)
     report = replace(read_report(Path("out")), status="drift", mismatch=Mismatch(worst, is_unstable=True))
-    lines = lines_without_repro(report)
+    lines = summarize_without_repro(report, Path("out")).splitlines()
     assert "rounding alone changes its output grossly" in lines[0]
     assert "agrees" not in " ".join(lines)
 

@@ -19,6 +19,8 @@ BASELINE_VERSION = 1
 
 @dataclass(frozen=True)
 class Known:
+    """One entry of a baseline: a fault of one model."""
+
     model: str  # relative to the baseline file
     signature: Signature
     operators: list[str]
@@ -38,6 +40,8 @@ class _Stored:
 
 
 class Baseline:
+    """A baseline file, and what it excuses."""
+
     def __init__(self, path: Path, *, may_be_new: bool) -> None:
         self._path = path
         if not path.exists() and not may_be_new:
@@ -72,6 +76,7 @@ class Baseline:
                 checked.remark("The baseline does not count its places. --update-baseline adds that.")
 
     def is_fixed(self, checked: Checked) -> bool:
+        """Whether a model with entries now passes a check that would have shown each of them."""
         entries = self.entries_of(checked.model)
         return checked.status == "passed" and bool(entries) and all(_would_show(known, checked) for known in entries)
 
@@ -100,7 +105,7 @@ def _entries_for(fault: FaultRecord, entries: Sequence[Known]) -> list[Known]:
 
 
 def _in_further_places(faults: Sequence[FaultRecord], entries: Sequence[Known]) -> FaultRecord | None:
-    """A fault with more places than its entries excuse. Faults that fit the same entry share its number."""
+    """Returns a fault with more places than its entries excuse. Faults that fit one entry share its number."""
     for fault in faults:
         own = _entries_for(fault, entries)
         sharing = [other for other in faults if all(known in own for known in _entries_for(other, entries))]

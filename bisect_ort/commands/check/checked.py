@@ -1,5 +1,6 @@
 """Checks one model of many. Whatever happens to it becomes a record, so that the rest go on."""
 
+import math
 import time
 import traceback
 from collections import Counter
@@ -12,7 +13,7 @@ from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.facts.unfinished import Unfinished, blocking, is_contradiction
 from bisect_ort.failure.signature import Signature
 from bisect_ort.progress import Listener
-from bisect_ort.report import conversion_wording, placement_wording, wording
+from bisect_ort.report import summary, wording
 from bisect_ort.report.records import read_report
 from bisect_ort.report.schema import Report
 from bisect_ort.result import Result
@@ -24,6 +25,8 @@ Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive"
 
 @dataclass(frozen=True)
 class FaultRecord:
+    """One fault of a model, as `summary.json` has it."""
+
     headline: str
     message: str
     signature: Signature
@@ -36,20 +39,25 @@ class FaultRecord:
     places: int = 1  # in the model, as far as they were looked for
 
     def is_same_as(self, signature: Signature, operators: list[str], trigger: list[str]) -> bool:
-        """A repro that a limit cut short has further operators."""
+        """Whether this is the fault that they describe. A repro that a limit cut short may have further operators."""
         ours, theirs = Counter(self.operators), Counter(operators)
         has_operators = ours == theirs or (not self.is_one_minimal and theirs <= ours)
         return self.signature.matches(signature) and has_operators and _triggers_agree(self.trigger, trigger)
 
 
 def _triggers_agree(ours: list[str], theirs: list[str]) -> bool:
-    """One fault can show further aspects in one repro than in another, but not other attributes. None fits any."""
+    """Whether two triggers can be those of one fault. An empty one fits any.
+
+    One repro of a fault can show more aspects than another, but not other attributes.
+    """
     first, second = ({aspect for aspect in each if aspect.startswith("attribute:")} for each in (ours, theirs))
     return not (ours and theirs) or (not set(ours).isdisjoint(theirs) and (first <= second or second <= first))
 
 
 @dataclass
 class Checked:
+    """The result for one model, as `summary.json` has it."""
+
     model: str
     folder: str  # of its results, relative to --out
     status: Status
@@ -69,6 +77,8 @@ class Checked:
 
 @dataclass(frozen=True)
 class Task:
+    """One model to check, with its own settings."""
+
     name: str
     model: Path
     options: Options  # `out` is the model's own folder
@@ -77,7 +87,27 @@ class Task:
         return Checked(self.name, Path(self.options.out or "").name, status, exit_code, message=message)
 
 
+class TimeShares:
+    """Shares a job's time among its models. Most pass quickly, so each may take twice its share."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._deadline = time.monotonic() + (seconds or math.inf)
+
+    def grant(self, task: Task, rounds_left: int) -> Task | None:
+        """Returns the task with its time limit, or None if no time is left."""
+        left = self._deadline - time.monotonic()
+        if left == math.inf:
+            return task
+        share = min(left, 2 * left / rounds_left, task.options.max_seconds or left)
+        return replace(task, options=replace(task.options, max_time=share)) if share > 0.01 else None
+
+
+def skipped(task: Task, why: str = "The time budget was spent before its turn.") -> Checked:
+    return task.record("skipped", 1, why)
+
+
 def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None) -> Checked:
+    """Examines one model, and returns its record even if that raises an error."""
     started = time.monotonic()
     try:
         checked = _check(task, listener, kept)
@@ -102,9 +132,9 @@ def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked
         for each in blocking(unfinished):
             checked.remark(each.text)
     elif result.failed:
-        checked = task.record("inconclusive", 4, result.summary)
+        checked = task.record("inconclusive", 4, " ".join(_why_inconclusive(report)))
     else:
-        checked = task.record("passed", 0, " ".join(_remarks_on_a_pass(result, report)))
+        checked = task.record("passed", 0, " ".join(_remarks_on_a_pass(report)))
     return replace(
         checked,
         faults=faults,
@@ -124,17 +154,23 @@ def _failed(task: Task, result: Result, report: Report) -> Checked:
 
 
 def _of_test_data(report: Report, piece: Unfinished) -> FaultRecord:
-    """The record of results that contradict the test data. That is a failure even though no node can be named."""
+    """Records results that contradict the test data. That is a failure even though no node can be named."""
     message = report.unexpected_outputs or piece.text
     return FaultRecord("Differs from its test data", message, Signature("mismatch", "run"), [], True)
 
 
-def _remarks_on_a_pass(result: Result, report: Report) -> list[str]:
-    remarks = [] if result.status == "passes" else [result.summary.partition("\n")[0]]
-    remarks += conversion_wording.comparison(report.conversion) if report.conversion else []
+def _why_inconclusive(report: Report) -> list[str]:
+    rows = summary.rows_without_repro(report)
+    return [summary.outcome_without_repro(report), *(text for texts in rows.values() for text in texts)]
+
+
+def _remarks_on_a_pass(report: Report) -> list[str]:
+    remarks = [] if report.status == "passes" else [summary.outcome_without_repro(report)]
+    remarks += wording.conversion_error(report.conversion) if report.conversion else []
     remarks += [*wording.unfinished(report), *report.notes]
-    remarks += placement_wording.of_the_model(report) if report.placement and report.placement.left_to_cpu else []
-    return [*remarks, *filter(None, [result.not_compared, result.coverage])]
+    remarks += wording.placement(report) if report.placement and report.placement.left_to_cpu else []
+    remarks += [wording.not_compared(report.not_compared)] if report.not_compared else []
+    return [*remarks, *(wording.coverage(report.coverage) if report.coverage else ())]
 
 
 def _faults_of(result: Result) -> list[FaultRecord]:
@@ -166,7 +202,7 @@ def _faults_of(result: Result) -> list[FaultRecord]:
 
 
 def _aspects_of(report: Report) -> list[str]:
-    """A conversion's fault has no trigger. Its nodes tell it from another one in the same operator."""
+    """Returns what tells a fault from others in the same operator: its trigger, or the region of a conversion."""
     if report.conversion:
         return [f"region:{place.output}" for place in report.conversion.original_nodes[-1:]]
     return report.diagnosis.aspects if report.diagnosis else []

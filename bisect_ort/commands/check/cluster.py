@@ -14,8 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from bisect_ort.commands.check.checked import Checked, Task, check_model
-from bisect_ort.commands.check.time_shares import TimeShares, skipped
+from bisect_ort.commands.check.checked import Checked, Task, TimeShares, check_model, skipped
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.inputs.files import split_source
@@ -44,6 +43,7 @@ class Parcel:
 
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[Any]:
+    """Gives a Dask client for the scheduler at `address`."""
     try:
         from distributed import Client
     except ImportError as error:
@@ -59,7 +59,7 @@ def connect(address: str) -> Iterator[Any]:
 def check_on_cluster(
     client: Any, tasks: Sequence[Task], shares: TimeShares, listener: Listener
 ) -> Generator[Checked, None, None]:
-    """One model is under way for each worker, and each result is fetched at once, so a lost worker takes only one."""
+    """Yields the results as they come. Each worker has one model at a time, so a lost worker loses only that one."""
     waiting, running, attempts = deque(tasks), dict[Any, Task](), Counter[str]()
     while waiting or running:
         workers = _workers_of(client)
@@ -110,6 +110,7 @@ def _model_files(model: Path, home: str) -> dict[str, Path]:
 
 
 def pack(task: Task) -> Parcel:
+    """Reads the model, its original and its inputs into a parcel."""
     model, paths = f"model/{task.model.name}", _model_files(task.model, "model")
     original = task.options.original and f"original/{Path(task.options.original).name}"
     paths |= _model_files(Path(task.options.original), "original") if original else {}
@@ -141,7 +142,10 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
-    """Runs on a Dask worker. Dask clears that worker's own folder, even after it was killed."""
+    """Checks a parcel on a Dask worker, and returns the record and the files of its result.
+
+    It works in the worker's own folder, which Dask clears even after the worker was killed.
+    """
     from distributed import get_worker
 
     with tempfile.TemporaryDirectory(dir=get_worker().local_directory, ignore_cleanup_errors=True) as name:

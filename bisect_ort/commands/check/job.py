@@ -1,4 +1,4 @@
-"""`bisect-ort check`: many models, unattended."""
+"""One job of `check`: it finds the models, has them checked here or on a cluster, and writes the reports."""
 
 import contextlib
 import os
@@ -12,10 +12,9 @@ from filelock import FileLock, Timeout
 
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
-from bisect_ort.commands.check.checked import Checked, Task
+from bisect_ort.commands.check.checked import Checked, Task, TimeShares, skipped
 from bisect_ort.commands.check.local import check_here
 from bisect_ort.commands.check.models import find_models, folder_names
-from bisect_ort.commands.check.time_shares import TimeShares, skipped
 from bisect_ort.discovery import CHECK_MARKER, inputs_beside
 from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
@@ -32,6 +31,8 @@ MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 
 
 @dataclass(frozen=True)
 class Outputs:
+    """The files that a job reads or writes outside its output folder."""
+
     junit: Path | None = None
     baseline: Path | None = None
     update_baseline: bool = False
@@ -45,7 +46,7 @@ def check(
     scheduler: str | None,
     listener: Listener,
 ) -> tuple[int, str]:
-    """The exit code and the table."""
+    """Checks every model in `paths`, and returns the exit code and the table of results."""
     common = settings.options_for(None, flags)
     if outputs.update_baseline and not outputs.baseline:
         raise BadInputError("--update-baseline needs --baseline FILE.")
@@ -91,6 +92,7 @@ def _task(model: Path, out: Path, settings: SettingsFile, flags: Mapping[str, An
 
 
 def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs, out: Path) -> str:
+    """Applies the baseline, writes every report, and returns the table."""
     fixed = [checked.model for checked in results if baseline and baseline.is_fixed(checked)]
     if baseline and outputs.update_baseline:
         baseline.update(results)
@@ -108,7 +110,7 @@ def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs,
 
 @contextlib.contextmanager
 def _claimed(out: Path, options: Options, sources: Sequence[Path], junit: Path | None) -> Iterator[None]:
-    """As for one model: nothing foreign is replaced, and no earlier repro unasked."""
+    """Locks the output folder. It refuses one with foreign files, or with earlier results that are not to go."""
     is_ours = (out / CHECK_MARKER).exists()
     found = [name for name in files_in(out, SCRATCH) if not (junit and (out / name) == junit.absolute())]
     for name in found:

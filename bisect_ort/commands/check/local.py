@@ -2,30 +2,34 @@
 
 import contextlib
 import queue
+import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_ort.commands.check.checked import Checked, Task, check_model
-from bisect_ort.commands.check.time_shares import TimeShares, skipped
+from bisect_ort.commands.check.checked import Checked, Task, TimeShares, check_model, skipped
 from bisect_ort.interrupts import WAKE_SECONDS, interrupting_threads
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.settings.session import KeptRuntimes
 
+_ONE_AT_A_TIME = threading.Lock()
+
 
 class _Labelled(Listener):
-    """Says which model a line is about, since those of several are mixed."""
+    """Puts a model's name before each line of progress, since the lines of several models are mixed."""
 
     def __init__(self, listener: Listener, label: str) -> None:
-        self._listener, self._label = listener, label
+        self._listener, self._label, self._phase = listener, label, "start"
 
     def advance(self, nodes: int, trials: int) -> None:
-        self._listener.advance(nodes, trials)
+        with _ONE_AT_A_TIME:  # else these counts could show under the name of another model
+            self._listener.phase(f"{self._label} {self._phase}")
+            self._listener.advance(nodes, trials)
 
     def phase(self, name: str) -> None:
-        self._listener.phase(f"{self._label} {name}")
+        self._phase = name
 
     def hunting(self, text: str) -> None:
         self._listener.hunting(f"{self._label} {text}")
@@ -37,7 +41,7 @@ class _Labelled(Listener):
 def check_here(
     tasks: Sequence[Task], jobs: int, scratch: Path, shares: TimeShares, listener: Listener
 ) -> Generator[Checked, None, None]:
-    """The results, as they come. The jobs that no lane needs go to the models, for trials that run ahead."""
+    """Yields the results as they come. The jobs that no lane needs go to the models, for trials that run ahead."""
     lanes, crowd = min(jobs, len(tasks)), Crowd()
     all_kept = [KeptRuntimes(scratch, crowd) for _ in range(lanes)]
     idle = queue.LifoQueue[KeptRuntimes]()
@@ -45,9 +49,9 @@ def check_here(
         idle.put(kept)
 
     def check(number: int, task: Task) -> Checked:
-        labelled, kept = _Labelled(listener, f"[{number + 1}/{len(tasks)}]"), idle.get()
+        labelled, kept = _Labelled(listener, f"[{number + 1}/{len(tasks)}] {task.name}:"), idle.get()
         try:
-            labelled.notice(task.name)
+            labelled.notice("started")
             task = replace(task, options=replace(task.options, jobs=jobs // lanes))
             granted = shares.grant(task, -(-(len(tasks) - number) // lanes))
             return check_model(granted, labelled, kept) if granted else skipped(task)

@@ -12,7 +12,7 @@ from bisect_ort.errors import BadInputError
 
 
 def find_models(paths: Sequence[Path]) -> list[Path]:
-    """A path that does not exist stays, to be reported like any other bad file."""
+    """Returns each model once. A path that does not exist stays, to be reported like any other bad file."""
     found: dict[str, Path] = {}
     for given in paths:
         # cmd.exe and PowerShell leave wildcards to the program.
@@ -26,7 +26,7 @@ def find_models(paths: Sequence[Path]) -> list[Path]:
 
 
 def folder_names(models: Sequence[Path]) -> list[str]:
-    """Readable, and distinct even where letter case does not count."""
+    """Returns a readable folder name for each model. They differ even where letter case does not count."""
     names, taken = [], set()
     is_common = {stem for stem, count in Counter(model.stem for model in models).items() if count > 1} | {"model"}
     for model in models:

@@ -23,7 +23,7 @@ class Group:
 
 
 def groups_of(results: Sequence[Checked]) -> list[Group]:
-    """The models that fail for the same reason."""
+    """Groups the models that fail for the same reason."""
     groups: list[Group] = []
     faults = [(fault, checked.model) for checked in results for fault in checked.faults]
     for fault, model in sorted(faults, key=lambda pair: not pair[0].is_one_minimal):
@@ -98,7 +98,7 @@ def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
 
 
 def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: int) -> str:
-    """If it does not all fit, the models that need attention stay."""
+    """Returns the table for a GitHub step summary. If it does not all fit, the models that need attention stay."""
     head = [f"### bisect-ort, {_totals(results)}", "", "| Result | Model | Failure | Repro |", "|---|---|---|---|"]
     remarks = ["", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""]
     whole = "\n".join([*head, *map(_markdown_row, results), *remarks])
@@ -112,7 +112,7 @@ def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: in
 
 
 def _bytes_in(text: str) -> int:
-    """As a line of a file on any system."""
+    """Returns the most bytes that the text takes as a line of a file, on any system."""
     return len(text.encode()) + text.count("\n") + 2
 
 
@@ -122,12 +122,12 @@ def _markdown_row(checked: Checked) -> str:
 
 
 def _extent(checked: Checked) -> list[str | None]:
-    """What the check has covered, and what it has left undone."""
+    """Says what the check has covered, and what it has left undone."""
     return list(dict.fromkeys([checked.not_compared, checked.coverage, *(each.text for each in checked.unfinished)]))
 
 
 def as_junit(results: Sequence[Checked], out: Path) -> str:
-    """XML cannot hold control characters even when escaped, so they are spelled out."""
+    """Returns JUnit XML. That cannot hold control characters even when escaped, so they are spelled out."""
     tags = {"failed": "failure", "error": "error", "inconclusive": "error", "known": "skipped", "skipped": "skipped"}
     counts = Counter(tags.get(checked.status) for checked in results)
     suites = ElementTree.Element("testsuites")
