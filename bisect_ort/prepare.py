@@ -75,7 +75,7 @@ def prepare_and_run(
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
     if options.has_baseline:  # a known fault that needs a new process must not seem to be fixed
         runtimes.target.retire("target")
-    backends = proven_backends(runtimes, launcher, subject.target, subject.command, log)
+    backends = proven_backends(runtimes, launcher, subject.target, subject.command, log, will_diagnose=options.diagnose)
     subject = replace(subject, is_in_a_used_process=backends.has_used_worker)
 
     workspace.discard_earlier_result()

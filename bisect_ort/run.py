@@ -101,8 +101,6 @@ class _Run:
     def _report(self, fault: Fault) -> Diagnosed:
         """Minimizes, confirms and diagnoses a located fault, unless only its place is of interest."""
         found, steps = self._found, steps_for(self._harness, fault)
-        if self._options.diagnose and not (found.faults or fault.search.is_stopped):
-            self._harness.hints.expect_newer_releases()
         if not found.number_of(fault):
             fault = steps.minimize(fault, self._keep_best)
         if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):

@@ -21,7 +21,7 @@ from bisect_ort.trials.budget import Limits
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Observation, Run
-from in_memory import PROVIDER, error, subject_of
+from in_memory import CAN_DO_ALL, PROVIDER, error, subject_of
 
 
 @dataclass
@@ -58,7 +58,7 @@ class ChoosyRunner:
     leaves: object
     fails_on: object = lambda offered: False  # among the nodes that it takes
     asked: list = field(default_factory=list)
-    is_transparent = True
+    can = CAN_DO_ALL
 
     @property
     def runs(self):
@@ -78,12 +78,6 @@ class ChoosyRunner:
         for each in offered:
             nodes.setdefault(CPU if self.leaves(each) else PROVIDER, []).append(f"{each.op_type} ({each.node.name})")
         return LogFacts(node_counts={provider: len(own) for provider, own in nodes.items()}, nodes=nodes)
-
-    def expect(self, new_processes):
-        pass
-
-    def expect_trials(self, upcoming):
-        pass
 
 
 def run_on_choosy(workshop, case, leaves, fails_on=lambda offered: False, **settings):

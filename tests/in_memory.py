@@ -22,6 +22,7 @@ from bisect_ort.report.workspace import Workspace
 from bisect_ort.run import run
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.protocol import Capabilities
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import Limits
@@ -30,6 +31,7 @@ from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Backends, Evaluator, Observation, Run
 from build_samples import noise, parse
 
+CAN_DO_ALL = Capabilities(settings=True, outputs=True, log=True, profile=True, stages=True)
 PROVIDER = "ImaginaryExecutionProvider"
 OPERATORS = {
     "Neg": np.negative,
@@ -119,7 +121,7 @@ class MemoryRunner:
     wrong: dict = field(default_factory=dict)
     optimizers: tuple = ()
     asked: list = field(default_factory=list)
-    is_transparent = True
+    can = CAN_DO_ALL
 
     @property
     def runs(self):
@@ -132,12 +134,6 @@ class MemoryRunner:
             return Run(Observation(facts=facts), [])
         seen = self.behave(case, trial) or refusal(case) or Observation()
         return Run(seen, compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else [])
-
-    def expect(self, new_processes):
-        pass
-
-    def expect_trials(self, upcoming):
-        pass
 
     def require_fair_limit(self, target, seconds):
         pass
@@ -154,12 +150,6 @@ class MemoryReference:
         if refused := refusal(case, self.lacks):
             return Run(refused, [])
         return Run(Observation(), compute(case, OPERATORS | (self.in_new_process(case) if fresh else {})))
-
-    def expect(self):
-        pass
-
-    def expect_case(self, case, seconds):
-        pass
 
 
 def case_of(model, values=None):

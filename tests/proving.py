@@ -12,7 +12,7 @@ from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece
 from bisect_ort.rewrites.registry import MENDS, REWRITES
-from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.kinds import ONNX_REFERENCE, Runtime
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
@@ -85,7 +85,7 @@ def open_workshop(scratch):
     With that, what the oldest onnx builds is not judged by the oldest kernels, whose own faults would refute it.
     """
     runtimes = Runtimes(scratch, os.environ.get("EVALUATING_PYTHON"), "cpu", None)
-    runtimes.onnx = Pool(runtimes.target.python, scratch, ["onnx"])
+    runtimes.onnx = runtimes.pool(Runtime(ONNX_REFERENCE, runtimes.target.runtime.path))
     with (
         contextlib.closing(runtimes),
         contextlib.closing(Launcher(scratch, 2 * 1024**3)) as launcher,

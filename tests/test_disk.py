@@ -13,7 +13,7 @@ from bisect_ort import disk
 from bisect_ort.errors import BisectError
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.report.writer import Writer
-from bisect_ort.runtime.pool import find_python
+from bisect_ort.runtime.kinds import find_python
 from bisect_ort.settings.options import Options
 from build_samples import parse
 from helpers import report_in

@@ -22,7 +22,7 @@ def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
         contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,
     ):
         yield f"bisect-ort    {VERSION}"
-        yield f"Python        {runtimes.target.python}"
+        yield f"Python        {runtimes.target.runtime.path}"
         info = runtimes.target.info()
         yield f"ONNX Runtime  {info.version} ({', '.join(info.packages) or 'no package'}), on Python {info.python}"
         yield f"Providers     {', '.join(dict.fromkeys([*info.providers, *info.library_providers]))}"
@@ -31,7 +31,7 @@ def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
         ]
         yield from (f"Warning       The plugin {broken}. Reinstall it." for broken in info.broken_plugins)
         target = choose_target(options, runtimes, listener)
-        seen = WorkerRunner(runtimes.target, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
+        seen = WorkerRunner(runtimes, Launcher(Path(scratch), default_memory_limit()), listener).prove(target)
         result = "runs a known-good model correctly."
         if seen.facts.is_all_on_cpu:
             result = "starts, but leaves the known-good model to the CPU provider."

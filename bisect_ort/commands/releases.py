@@ -11,7 +11,7 @@ from bisect_ort.commands.environments import Releases, version_key
 from bisect_ort.commands.replay import Stored, replay
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
-from bisect_ort.runtime.pool import find_python
+from bisect_ort.runtime.kinds import find_python
 from bisect_ort.runtime.providers import Successor, first_provider_in
 from bisect_ort.settings.options import Options
 

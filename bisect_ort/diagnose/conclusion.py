@@ -268,7 +268,7 @@ def _in_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusi
     if not evidence.could_change_settings:
         return (
             "unknown",
-            f"The cause cannot be told, since the command has its own settings; the repro passes on {reference}.",
+            f"The cause cannot be told, since no setting can be changed here; the repro passes on {reference}.",
         )
     if provider != CPU and evidence.log.is_all_on_cpu:
         return (

@@ -75,7 +75,6 @@ def confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path) 
     """Writes a case that should pass, and returns it as a twin if the written files do pass in a new process."""
     folder = new_folder(scratch) / "twin"
     write_case(folder, case)
-    harness.hints.expect_new_processes(oracle.processes_to_expect - 1)  # the one that it takes needs no successor
     afresh = replace(oracle, isolated=True, seconds=harness.rules.full_seconds)
     if Experiments(harness, afresh, read_case(folder)).outcome(oracle.target)[0] is not Verdict.PASS:
         return None

@@ -35,7 +35,7 @@ class _Levels:
 def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
     experiments = Experiments(harness, repro.oracle, repro.case)
     evidence = Evidence(
-        could_change_settings=harness.trials.sees_inside,
+        could_change_settings=harness.trials.can.settings,
         unsupported_version=users_side.unsupported_version(experiments, repro),
         newer_release_that_runs=users_side.newer_release_that_runs(harness, fault, repro),
         experiments=experiments.record,
@@ -45,7 +45,7 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
     evidence = replace(
         evidence,
         harmful_settings=users_side.harmful_settings(harness, fault, experiments.record)
-        if harness.trials.sees_inside
+        if harness.trials.can.settings
         else None,
         invalidity=users_side.invalidity(experiments, fault, repro),
         false_declarations=users_side.false_declarations(harness, experiments, repro),
@@ -54,11 +54,10 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
         onnx_runs = harness.evaluators.has_second_opinion and experiments.runs_on_onnx_reference()
         passes = users_side.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
-    if fault.measured and harness.trials.sees_inside:
+    if fault.measured and harness.trials.can.settings:
         evidence = with_precision_tried(harness, experiments, evidence, fault.measured)
-    if not harness.trials.sees_inside:
-        return evidence
-    evidence = _with_runtime_experiments(experiments, fault, repro, evidence)
+    if harness.trials.can.settings:
+        evidence = _with_runtime_experiments(experiments, fault, repro, evidence)
     return _with_witnesses(harness, fault, repro, evidence)
 
 

@@ -110,7 +110,7 @@ class _Judge:
 
     def _stays_on_the_provider(self, case: Case) -> bool:
         """A variation for which the provider has no kernel passes on the CPU provider, which says nothing."""
-        if self._oracle.target.provider == CPU or not self._harness.trials.sees_inside:
+        if self._oracle.target.provider == CPU or not self._harness.trials.can.log:
             return True
         before, after = (self._experiments.log_of(each).node_counts for each in (self._repro, case))
         return set(after) != {CPU} and after.get(CPU, 0) <= before.get(CPU, 0)

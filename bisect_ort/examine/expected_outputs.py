@@ -25,8 +25,8 @@ def why_not_comparable(harness: Harness, subject: Subject) -> Unfinished | None:
     """Says why the outputs in the test data cannot be compared with the results, or returns None if they can."""
     if subject.inputs.generated:
         why = "some of its inputs are missing"
-    elif not harness.trials.sees_inside:
-        why = "the --test command returns no results"
+    elif not harness.trials.can.outputs:
+        why = f"{harness.trials.title} returns no results"
     else:
         return None
     return Unfinished("test_data", f"The outputs in the test data were not compared, since {why}.", blocks_a_pass=False)

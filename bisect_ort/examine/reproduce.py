@@ -111,8 +111,8 @@ def _plain_pass(harness: Harness, case: Case, seen: Observation) -> Passes:
         return Passes(not_compared=NotCompared(reason, is_everything, outputs=seen.unfetched))
     if seen.differences is not None:
         return Passes()
-    if not harness.trials.sees_inside:
-        return Passes(not_compared=NotCompared("the --test command returns none."))
+    if not harness.trials.can.outputs:
+        return Passes(not_compared=NotCompared(f"{harness.trials.title} returns none."))
     if not harness.reference.exists or not case.runs:
         return Passes(not_compared=NotCompared("there is no reference."))
     reference = harness.reference.observe(case)
@@ -132,13 +132,10 @@ def _as_fault(harness: Harness, subject: Subject, case: Case, inputs: InputSet, 
         reference_seconds=rules.full_seconds if seen.hung else None,
         tries=rules.tries or 1,
     )
-    harness.hints.expect_new_processes(oracle.processes_to_expect)
     if seen.hung:
         harness.trials.require_fair_limit(target)
 
     reference = harness.reference.observe(whole, oracle.reference_seconds) if harness.reference.exists else None
-    if reference and reference.failure:
-        harness.hints.expect_second_opinion()
     if reference:
         oracle = replace(oracle, reference_reaches=_stage_reached(reference, failure))
         case = replace(case, may_infer=not reference.died_loading)

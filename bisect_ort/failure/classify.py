@@ -6,7 +6,7 @@ from dataclasses import replace
 from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure, Kind, Stage
 from bisect_ort.failure.messages import MAX_MESSAGE, is_from_onnxruntime, parse_message
-from bisect_ort.runtime.ending import Ending
+from bisect_ort.runtime.protocol import Ending
 from bisect_ort.runtime.providers import PROVIDERS
 from bisect_ort.units import format_size
 

@@ -108,7 +108,6 @@ def _with_least_metadata(
 
     def attempt(candidate: Case, tries: int = oracle.tries) -> tuple[Case, Verdict, Observation]:
         write_case(folder, candidate)
-        harness.hints.expect_new_processes(oracle.processes_to_expect)
         written = replace(read_case(folder), answers=case.answers)
         return candidate, *replace(oracle, tries=tries).try_case(harness, written, trial)
 
@@ -127,7 +126,6 @@ def _stricter(harness: Harness, fault: Fault) -> Oracle:
     """Returns an oracle that takes only what a new process shows."""
     doubts_reference = not is_expected_again(harness, fault.oracle, fault.best)
     oracle = replace(fault.oracle, isolated=True, doubts_reference=doubts_reference)
-    harness.hints.expect_new_processes(oracle.processes_to_expect)
     return replace(oracle, seconds=harness.rules.full_seconds) if oracle.signature.kind == "hang" else oracle
 
 

@@ -153,10 +153,7 @@ def _reference_runs_only_the_slice(harness: Harness, fault: Fault) -> bool:
     """Whether the reference runs the slice, though it failed on the whole. It can then check every later edit."""
     if fault.oracle.has_expected_outputs or not harness.reference.exists:
         return False
-    if harness.reference.observe(fault.best, fault.oracle.reference_seconds).ran_through:
-        return True
-    harness.hints.expect_second_opinion()
-    return False
+    return harness.reference.observe(fault.best, fault.oracle.reference_seconds).ran_through
 
 
 def _measure_size_dependence(

@@ -89,6 +89,6 @@ def _cure_of(harness: Harness, fault: Fault) -> Cure | None:
     Each attempt that does not help is another failure, so a costly one goes unchecked. So does drift: many things
     change rounding, and none of them is its cause.
     """
-    if fault.search.cure or fault.oracle.is_costly or fault.is_drift or not harness.trials.sees_inside:
+    if fault.search.cure or fault.oracle.is_costly or fault.is_drift or not harness.trials.can.settings:
         return None
     return narrowest_cure(Experiments(harness, fault.oracle, fault.best))

@@ -27,7 +27,7 @@ _CANNOT_NAME = "The failing nodes cannot be kept on the CPU provider by a settin
 
 def pin_nodes(harness: Harness, subject: Subject, faults: Sequence[Diagnosed]) -> WorkaroundSearch:
     """Tries a setting that names the nodes at every place. It is the workaround that is left if no other helps."""
-    if not harness.trials.sees_inside or not faults or not all(map(_could_help, faults)):
+    if not harness.trials.can.settings or not faults or not all(map(_could_help, faults)):
         return WorkaroundSearch()
     if not can_pin(subject.target.provider, subject.environment.onnxruntime):
         return WorkaroundSearch()

@@ -125,7 +125,7 @@ class RepairSearch:
         self._carriers_of_the_provider: set[str] = set()
         self._repro, self._located = (_FailingCase(harness, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
-        self._may_detour = harness.trials.sees_inside and fault.oracle.target.provider != CPU
+        self._may_detour = harness.trials.can.log and fault.oracle.target.provider != CPU
         self._limits = MOST_FAILURES
         if fault.oracle.is_costly:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES

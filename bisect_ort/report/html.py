@@ -1,7 +1,7 @@
 """`report.html`: one file that works offline, with no script. It has the outcome first, and then all the evidence."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from bisect_ort.graph.case import Case
@@ -66,7 +66,7 @@ def _page(report: Report, headline: str, **values: Any) -> str:
         report=report,
         headline=headline,
         snippets=code,
-        settings=asdict(report.target),
+        settings=report.target.settings,
         wording=wording,
         remedy_wording=remedy_wording,
         charts=charts,

@@ -27,8 +27,13 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+def _stored_fields(record: Any) -> dict[str, Any]:
+    stored = (each for each in dataclasses.fields(record) if not each.metadata.get("not_stored"))
+    return {each.name: getattr(record, each.name) for each in stored}
+
+
 def to_json(content: Any) -> str:
-    return json.dumps(content, indent=2, default=dataclasses.asdict) + "\n"
+    return json.dumps(content, indent=2, default=_stored_fields) + "\n"
 
 
 class Writer:

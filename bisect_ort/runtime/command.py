@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.runtime.ending import Ending
+from bisect_ort.runtime.protocol import Ending
 from bisect_ort.runtime.sandbox import Sandbox
 
 PLACEHOLDERS = ("{model}", "{data}", "{folder}")

@@ -12,8 +12,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bisect_ort.errors import BisectError
+from bisect_ort.runtime.kinds import PYTHON, find_python, find_runtime
 from bisect_ort.runtime.pacing import cache_folder
-from bisect_ort.runtime.pool import find_python
 
 _DEFAULT_BUILDS = ("onnxruntime", "onnxruntime-directml")  # one of these comes with bisect-ort
 
@@ -74,10 +74,11 @@ def own_clash() -> list[str]:
 def remarks_on_choice(python: str | os.PathLike[str] | None) -> list[str]:
     """A clash in the environment that --python names, or without one, an active environment that would be missed."""
     if python is not None:
-        program = find_python(python)
-        folder = Path(program).parent
+        if (runtime := find_runtime(python)).kind != PYTHON:
+            return []
+        folder = Path(runtime.path).parent
         builds = _builds_under(folder.parent if folder.name in ("bin", "Scripts") else folder)
-        return [] if builds == _own_builds() else _clash(builds, program)
+        return [] if builds == _own_builds() else _clash(builds, runtime.path)
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if not active or not (builds := _builds_under(Path(active))) or builds == (own := _own_builds()):
         return []

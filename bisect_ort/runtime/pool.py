@@ -7,68 +7,27 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bisect_ort.disk import discard
-from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
+from bisect_ort.errors import BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.confinement import confined
 from bisect_ort.runtime.crowd import CrowdedOutError
-from bisect_ort.runtime.ending import Ending
-from bisect_ort.runtime.links import links_of
+from bisect_ort.runtime.kinds import KINDS, Runtime
 from bisect_ort.runtime.ort_log import complaints_in
+from bisect_ort.runtime.protocol import Ending, Job, RuntimeInfo, read_greeting
 from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox
-from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
 from bisect_ort.units import release_of
 
-WORKER = Path(__file__).with_name("worker.py")
-OLDEST_RUNTIME = (1, 17)
 STARTUP_SECONDS = 120
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 LEAST_FREE_BYTES = 64 * 1024
 # What a worker keeps between trials counts against the later ones.
 RETIRE_ABOVE = 1024**3
-
-
-@dataclass(frozen=True)
-class Job:
-    """One session for a worker to make, and the runs to do in it."""
-
-    model: Path
-    target: Target
-    runs: Sequence[Mapping[str, Path]]
-    seconds: float
-    memory_limit: int
-    outputs: Path | None = None  # prefix of the files that the outputs are saved in
-    log: bool = False
-    profile: bool = False
-    script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
-
-
-@dataclass(frozen=True)
-class RuntimeInfo:
-    version: str
-    providers: list[str]
-    python: str
-    packages: list[str] = field(default_factory=list)
-    plugins: dict[str, str] = field(default_factory=dict)  # provider -> module
-    broken_plugins: list[str] = field(default_factory=list)
-    library_providers: list[str] = field(default_factory=list)  # those that --ep-library brings, and has a device for
-    library_problem: str | None = None
-
-
-def find_python(python: str | os.PathLike[str] | None) -> str:
-    """Links are not followed: a virtual environment's interpreter is one. conda on Windows has its own at the root."""
-    if python is None:
-        return sys.executable
-    inside = [Path(python, "Scripts", "python.exe"), Path(python, "bin", "python"), Path(python, "python.exe")]
-    found = next(filter(None, map(shutil.which, map(str, [python, *inside]))), None)
-    if found is None:
-        raise BadInputError(f"No Python interpreter at {python}. Give the path of python or python.exe.")
-    return str(Path(found).absolute())
 
 
 def require_free_space(folder: Path) -> None:
@@ -78,19 +37,19 @@ def require_free_space(folder: Path) -> None:
 
 
 class Worker:
-    """One sandboxed process that runs `worker.py`."""
+    """One sandboxed process that follows the protocol."""
 
-    def __init__(self, python: str, scratch: Path, arguments: Sequence[str]) -> None:
-        self._python = python
+    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+        self._runtime = runtime
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         replies = self._folder / "replies"
         replies.touch()
         try:
-            self._sandbox = Sandbox([python, str(WORKER), str(replies), *arguments], self._folder)
+            self._sandbox = Sandbox(runtime.command(replies), self._folder)
         except OSError as error:
             if error.errno in DISK_FULL:
                 raise
-            raise RuntimeUnusableError(f"Cannot start {python}: {error}") from error
+            raise RuntimeUnusableError(f"Cannot start {runtime.path}: {error}") from error
         self._replies = replies.open("rb", buffering=0)
         self._unread = b""
         self._state: dict[str, Any] = {}
@@ -111,12 +70,10 @@ class Worker:
                 last = self._sandbox.output().strip().rpartition("\n")[2] or "it printed nothing"
                 self.end()
                 require_free_space(self._folder.parent)
-                raise RuntimeUnusableError(
-                    f"ONNX Runtime does not load in {self._python}: {last}. Install onnxruntime there "
-                    "(onnxruntime-directml for DirectML), or name another interpreter with --python."
-                )
+                advice = KINDS[self._runtime.kind].advice
+                raise RuntimeUnusableError(f"ONNX Runtime does not load in {self._runtime.path}: {last}. {advice}")
             self._sandbox.find_descendants()
-            self._info = RuntimeInfo(**self._state["ready"])
+            self._info = read_greeting(self._state["ready"], self._runtime.path)
         return self._info
 
     def memory(self) -> int:
@@ -132,26 +89,14 @@ class Worker:
                 return has_replied
             raise CrowdedOutError
 
-        plugins, written = self.info().plugins, self._folder / "written"
+        info, written = self.info(), self._folder / "written"
         target = confined(job.target, lambda name: str(written / name))
         if target != job.target:
             discard(written)
             written.mkdir(exist_ok=True)
-        links = links_of(target, plugins)
+        request = replace(job, target=target).as_request(info.plugins, info.capabilities)
         self._state = {"activity": "setup"}
         started = time.monotonic()
-        request = {
-            "model": job.model,
-            "script": job.script,
-            "level": OPTIMIZATION_LEVELS[job.target.optimization_level],
-            "memory_pattern": job.target.facts.takes_memory_pattern,
-            "target": asdict(target),
-            "links": [asdict(link) for link in links],
-            "runs": job.runs,
-            "outputs": job.outputs,
-            "log": job.log,
-            "profile": job.profile,
-        }
         try:
             self._sandbox.send(json.dumps(request, default=str))
             meanwhile()
@@ -179,7 +124,7 @@ class Worker:
             assigned=self._state.get("assigned", ()),
             timings=self._state.get("timings", {}),
             fastest_run=self._state.get("fastest_run"),
-            log=self._sandbox.output(MAX_OUTPUT) if job.log else "",
+            log=self._sandbox.output(MAX_OUTPUT) if request["log"] else "",
         )
         self.has_failed = self.has_failed or ending.how != "pass"
         if stop != "done" or peak > job.memory_limit // 2 or self.memory() > RETIRE_ABOVE:
@@ -200,13 +145,11 @@ class Worker:
 
 
 class Pool:
-    """The workers of one interpreter. Each role keeps its own warm workers, and spares start ahead of need."""
+    """The workers of one runtime. Each role keeps its own warm workers, and spares start ahead of need."""
 
-    def __init__(self, python: str, scratch: Path, arguments: Sequence[str] = ()) -> None:
-        """The arguments are those of `worker.py`."""
-        self.python = python
+    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+        self.runtime = runtime
         self._scratch = scratch
-        self._arguments = list(arguments)
         self._spares: list[Worker] = []
         self._warm: dict[str, list[Worker]] = {}
         self._taken: set[Worker] = set()
@@ -215,14 +158,21 @@ class Pool:
     def start_spares(self, count: int = 1) -> None:
         while len(self._spares) < count:
             with uninterrupted():  # a worker that is not in the list would never be ended
-                self._spares.append(Worker(self.python, self._scratch, self._arguments))
+                self._spares.append(Worker(self.runtime, self._scratch))
+
+    def warm_up(self) -> None:
+        """Starts a worker without waiting for it, unless the pool has one."""
+        if not (self._taken or any(self._warm.values())):
+            self.start_spares()
 
     def info(self) -> RuntimeInfo:
+        """Returns the greeting of the pool's workers, and waits for the first if need be."""
         if self._info is None:
             self.start_spares()
             info = self._spares[0].info()
-            if self._arguments != ["onnx"] and release_of(info.version) < OLDEST_RUNTIME:
-                raise RuntimeUnusableError(f"{self.python} has ONNX Runtime {info.version}; 1.17 or later is needed.")
+            if release_of(info.version) < (oldest := KINDS[self.runtime.kind].oldest):
+                needed = f"{'.'.join(map(str, oldest))} or later is needed"
+                raise RuntimeUnusableError(f"{self.runtime.path} has ONNX Runtime {info.version}; {needed}.")
             self._info = info
         return self._info
 

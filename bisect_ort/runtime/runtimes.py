@@ -1,10 +1,11 @@
-"""The interpreters that one run uses."""
+"""The runtimes that one run uses, each with its pool of workers."""
 
 import contextlib
 import os
 import platform
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.errors import RuntimeUnusableError
@@ -12,68 +13,79 @@ from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.gpus import list_gpus
 from bisect_ort.runtime.installation import other_installations
-from bisect_ort.runtime.pool import Pool, find_python
+from bisect_ort.runtime.kinds import ONNX_REFERENCE, PYTHON, Runtime, find_runtime
+from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.units import release_of
 
-Interpreter = str | os.PathLike[str] | None
+Location = str | os.PathLike[str] | None
 
 
 class Runtimes:
-    """A pool of workers for the target, one for the reference, and one for onnx.reference. They may be the same."""
+    """Has the user's runtime, the references, and any newer releases. One runtime can serve as several of these."""
 
     def __init__(
-        self,
-        scratch: Path,
-        python: Interpreter,
-        reference: str,
-        reference_python: Interpreter,
-        library: Sequence[str] = (),
+        self, scratch: Path, path: Location, reference: str, reference_path: Location, plugin: Sequence[str] = ()
     ) -> None:
-        """`library` is the name to register a plugin provider under, and its path."""
+        """`reference` is the value of --reference. `plugin` is as in `Runtime`."""
         self.crowd = Crowd()
-        self.has_served = False  # another model, before this one
         # For each target that has run the known-good model: in how many seconds, and when.
         self.proofs: dict[str, tuple[float, float]] = {}
-        self.target = Pool(find_python(python), scratch, library)
-        self.onnx = Pool(sys.executable, scratch, ["onnx"])
-        self.reference = {"cpu": self.target, "onnx": self.onnx, "none": None}[reference]
-        if reference_python:
-            self.reference = Pool(find_python(reference_python), scratch)
-        self._scratch, self._others = scratch, dict[str, Pool]()
+        self._scratch, self._reference, self._has_served = scratch, reference, False
+        self._pools: dict[Runtime, Pool] = {}
+        self.target = self.pool(replace(find_runtime(path), plugin=tuple(plugin)))
+        self.onnx = self.pool(Runtime(ONNX_REFERENCE, sys.executable))
+        self._chosen_cpu = self.pool(find_runtime(reference_path)) if reference_path else None
+
+    def pool(self, runtime: Runtime | None) -> Pool:
+        """Returns the pool of a runtime, or for None that of the user's own. No worker is started yet."""
+        return self._pools.setdefault(runtime, Pool(runtime, self._scratch)) if runtime else self.target
+
+    @property
+    def cpu(self) -> Pool:
+        """The pool for the unoptimized CPU provider. It is the tool's own if the user's runtime cannot serve so."""
+        if self._chosen_cpu:
+            return self._chosen_cpu
+        info = self.target.info()
+        can_serve = info.capabilities.settings and info.capabilities.outputs and CPU in info.providers
+        return self.target if can_serve else self.pool(find_runtime(None))
+
+    @property
+    def reference(self) -> Pool | None:
+        """The pool that --reference chooses."""
+        return None if self._reference == "none" else self.onnx if self._reference == "onnx" else self.cpu
 
     def start(self) -> None:
         """Starts the first workers without waiting for them, so that their imports overlap with ours."""
-        if self.has_served:
-            return
-        self.target.start_spares(2)
-        if self.reference:
-            self.reference.start_spares()
+        if not self._has_served:
+            self.target.start_spares(2)
+            if other := self.onnx if self._reference == "onnx" else self._chosen_cpu:
+                other.start_spares()
 
-    def newer(self, target: Target) -> Iterator[Pool]:
-        """Those that have a later release and the target's providers, the newest first."""
-        for pool in self._later_releases(target):
+    def newer(self, target: Target) -> Iterator[Runtime]:
+        """Yields the runtimes that have a later release and the target's providers, the newest first."""
+        for runtime in self.later_releases(target):
             with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
-                if set(target.chain) <= {*pool.info().providers, *pool.info().plugins}:
-                    yield pool
+                info = self.pool(runtime).info()
+                if set(target.chain) <= {*info.providers, *info.plugins}:
+                    yield replace(runtime, label=info.version)
 
-    def start_newest(self, target: Target) -> None:
-        """Starts the worker that `newer` needs first, without waiting for it."""
-        if pool := next(self._later_releases(target), None):
-            with contextlib.suppress(RuntimeUnusableError):
-                pool.start_spares()
+    def later_releases(self, target: Target) -> list[Runtime]:
+        """Returns the installed runtimes that are later than the user's, the newest first, without starting them.
 
-    def _later_releases(self, target: Target) -> Iterator[Pool]:
-        """Looks where the tool knows of any: the reference's environment, its own, and those of `releases`."""
-        current, found = release_of(self.target.info().version), other_installations()
-        if self.reference not in (None, self.target, self.onnx) and self.reference:
-            found[self.reference.python] = self.reference.info().version
-        for python in sorted(found, key=lambda python: release_of(found[python]), reverse=True):
-            if release_of(found[python]) <= current or target.ep_library:
-                return
-            yield self._others.setdefault(python, Pool(python, self._scratch))
+        It looks at the reference's environment, the tool's own, and those that `releases` has made. A Python package
+        says nothing of what a later release of another kind of runtime does, so only the same kind counts.
+        """
+        found = {Runtime(PYTHON, python): version for python, version in other_installations().items()}
+        if self._chosen_cpu:
+            found[self._chosen_cpu.runtime] = self._chosen_cpu.info().version
+        kind, current = self.target.runtime.kind, release_of(self.target.info().version)
+        later = [each for each in found if each.kind == kind and release_of(found[each]) > current]
+        return [] if target.ep_library else sorted(later, key=lambda each: release_of(found[each]), reverse=True)
 
     def describe(self, target: Target) -> Environment:
+        """Returns what `report.json` says of the machine and the runtime."""
         info = self.target.info()
         packaged = target.followers if target.ep_library else target.chain
         plugins = {provider: module for provider, module in info.plugins.items() if provider in packaged}
@@ -97,14 +109,19 @@ class Runtimes:
             return f"onnx.reference {version}"
         return f"the unoptimized CPU provider of ONNX Runtime {version}"
 
+    def retire(self, role: str) -> None:
+        """Ends the warm workers of a role, in every runtime."""
+        for pool in self._pools.values():
+            pool.retire(role)
+
     def end_model(self) -> None:
         """Keeps for the next model only the workers in which nothing has failed."""
-        self.has_served = True
-        for pool in filter(None, (self.target, self.onnx, self.reference, *self._others.values())):
+        self._has_served = True
+        for pool in self._pools.values():
             pool.retire_the_tainted()
 
     def close(self) -> None:
-        for pool in filter(None, (self.target, self.onnx, self.reference, *self._others.values())):
+        for pool in self._pools.values():
             pool.close()
 
 

@@ -1,8 +1,9 @@
-"""The provider and session settings that a trial runs with."""
+"""The runtime, the provider and the session settings that a trial runs with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
+from bisect_ort.runtime.kinds import Runtime
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
 from bisect_ort.units import abridged
 
@@ -46,6 +47,18 @@ class Target:
     ep_library: str | None = None  # the plugin library that brings `provider`, if the user named one
     # The providers of the chain that are plugins. This follows from the runtime.
     plugins: Sequence[str] = field(default=(), metadata={"not_in_key": True})
+    # It has a path of this machine, so it is never stored. A target without one runs on the user's own runtime.
+    runtime: Runtime | None = field(default=None, metadata={"not_in_key": True, "not_stored": True})
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The fields that are stored, by name."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if not each.metadata.get("not_stored")}
+
+    @property
+    def release(self) -> str | None:
+        """The release of its runtime, if that is not the user's own."""
+        return self.runtime.label if self.runtime else None
 
     @property
     def facts(self) -> Provider:
@@ -102,6 +115,8 @@ class Target:
     def changes_from(self, other: "Target") -> list[str]:
         """Describes each setting in which this target differs from `other`."""
         changes = [] if self.chain == other.chain else [f"the provider {' with '.join(self.chain)}"]
+        if self.release and self.release != other.release:
+            changes.append(f"ONNX Runtime {self.release}")
         if self.optimization_level != other.optimization_level:
             changes.append(f"optimization level {self.optimization_level}")
         for name in REMOVABLE:
@@ -121,4 +136,4 @@ class Target:
 
     def as_reference(self) -> "Target":
         """The unoptimized CPU provider, with only what the model needs in order to load."""
-        return Target(CPU, optimization_level="disable", custom_ops=self.custom_ops)
+        return Target(CPU, optimization_level="disable", custom_ops=self.custom_ops, runtime=self.runtime)

@@ -1,8 +1,7 @@
 """Runs models for the parent: `python worker.py REPLIES [onnx | NAME LIBRARY]`, the last for a plugin provider.
 
 This is the only place that imports onnxruntime. It runs under the user's interpreter, so it stays one file
-that needs only numpy, on Python 3.8 and later. Jobs arrive as JSON lines on stdin. Replies are appended to a
-file, because libraries write to stdout. Each activity is announced before it is entered, so a crash has one.
+that needs only numpy, on Python 3.8 and later. `docs/protocol.md` describes its messages.
 """
 
 from __future__ import annotations
@@ -29,6 +28,7 @@ if __name__ == "__main__":
 
 import numpy as np
 
+PROTOCOL_VERSION = 1
 # Types that numpy lacks travel as their bits, with a whole byte for a smaller element.
 # name -> (ONNX element type, ORT's name, bits)
 BIT_TYPES = {
@@ -95,7 +95,7 @@ class OnnxReference:
         self.evaluator = importlib.import_module("onnx.reference").ReferenceEvaluator
 
     def describe(self) -> dict[str, Any]:
-        return {"version": self.onnx.__version__, "providers": []}
+        return {"version": self.onnx.__version__, "providers": [], "capabilities": {"outputs": True}}
 
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
         return lambda: self.evaluator(self.onnx.load(job["model"]))
@@ -108,7 +108,9 @@ class OnnxReference:
             return [(name, value, None) for name, value in zip(session.output_names, session.run(None, feeds))]
 
 
-class Runtime:
+class OnnxRuntime:
+    """Makes and runs sessions of the onnxruntime package."""
+
     def __init__(self, given_library: list[str]) -> None:
         import onnxruntime
 
@@ -139,6 +141,7 @@ class Runtime:
         return {
             "version": self.ort.__version__,
             "providers": [*built_in, *plugins],
+            "capabilities": dict.fromkeys(("settings", "outputs", "log", "profile", "stages"), True),
             "packages": sorted(packages),
             "plugins": plugins,
             "broken_plugins": broken,
@@ -357,7 +360,9 @@ def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]
     return {name: results[name] for name in types if name in results}
 
 
-def serve(backend: Runtime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]) -> list[dict[str, str]]:
+def serve(
+    backend: OnnxRuntime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]
+) -> list[dict[str, str]]:
     """The activity `files` covers this script's own work, whose errors are no failure of the model."""
     reply(activity="setup")
     create = backend.prepare(job)
@@ -428,10 +433,10 @@ def main() -> None:
         def reply(**fields: Any) -> None:
             replies.write(json.dumps(fields).encode() + b"\n")
 
-        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else Runtime(sys.argv[2:])
+        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else OnnxRuntime(sys.argv[2:])
         gc.freeze()
         gc.enable()
-        reply(ready=dict(backend.describe(), python=sys.version.split()[0]))
+        reply(ready=dict(backend.describe(), protocol=PROTOCOL_VERSION, python=sys.version.split()[0]))
         for line in sys.stdin.buffer:
             try:
                 reply(outputs=serve(backend, json.loads(line), reply))

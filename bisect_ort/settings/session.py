@@ -10,7 +10,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.runtime.confinement import addresses_in, confined, without_addresses
 from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.links import links_of
-from bisect_ort.runtime.pool import RuntimeInfo
+from bisect_ort.runtime.protocol import Capabilities, RuntimeInfo
 from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
@@ -67,7 +67,10 @@ def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> T
         tuple(_library(library, "custom-op") for library in options.custom_ops),
         tuple(followers),
         _library(options.ep_library, "plugin") if options.ep_library else None,
+        runtime=runtimes.target.runtime,
     )
+    if not options.test:
+        _require_capabilities(options, target, info.capabilities)
     links = links_of(target, info.plugins)  # refuses a device that is no number
     for link in (link for link in links if link.is_plugin):
         for key in link.options.keys() & link.facts.not_for_a_plugin.keys():
@@ -79,6 +82,22 @@ def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> T
         if ":" in key and (other := provider_named(key.partition(":")[0])).packages:
             listener.notice(f"--ep does not name {other.title}, so the option {key} goes to {provider} as it is.")
     return replace(target, plugins=tuple(link.provider for link in links if link.is_plugin))
+
+
+def _require_capabilities(options: Options, target: Target, can: Capabilities) -> None:
+    """Refuses what the runtime's worker cannot do. Without this, something else would be tested than was asked."""
+    changes = target.changes_from(Target(target.provider, followers=target.followers))
+    if not can.settings and (changes or target.custom_ops):
+        given = "; ".join(changes) or "--custom-ops"
+        raise BadInputError(f"This runtime takes no session settings, so it cannot be run with {given}.")
+    for flag, is_lacking, what in (
+        ("--original", options.original is not None and not can.outputs, "returns no outputs"),
+        ("--original", options.original is not None and not can.settings, "cannot switch its optimizers off"),
+        ("--no-cpu-fallback", options.no_cpu_fallback and not can.log, "does not show where it puts nodes"),
+        ("--split", options.split and not can.stages, "cannot run a model in stages"),
+    ):
+        if is_lacking:
+            raise BadInputError(f"{flag} cannot be used here, since this runtime {what}.")
 
 
 def _library(path: PathLike, kind: str) -> str:

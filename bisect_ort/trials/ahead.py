@@ -1,58 +1,78 @@
-"""Runs that are started before anyone asks for them. One that is never asked for leaves no trace."""
+"""Decides which work starts before it is asked for. Every rule for that is here.
 
-import time
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+| What starts early | When |
+|---|---|
+| a spare worker, or two | a fault has shown, or trials use up their processes |
+| the worker of onnx.reference, and that of the newest release | a fault has shown |
+| the reference's run of a large case | the target starts on that case |
+| the next candidates of a search | its trials are large and slow, and not on a GPU |
+"""
 
-from bisect_ort.interrupts import WAKE_SECONDS, pause
-from bisect_ort.runtime.crowd import SHARED_PART_OF_A_TIME_LIMIT, Seat
-from bisect_ort.trials.runner import Run
+import contextlib
+from collections.abc import Callable, Iterator
+
+from bisect_ort.errors import RuntimeUnusableError
+from bisect_ort.graph.case import Case
+from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.target import Target
+from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.runner import Hints, Observation, Trial
+
+# Below these, a run is over before it could be started beside another.
+FEWEST_NODES, FEWEST_BYTES = 64, 4 * 1024**2
+WORTH_ANOTHER_WORKER_SECONDS = 0.1  # of a trial
 
 
-@dataclass(frozen=True)
-class _Started:
-    seat: Seat
-    result: Future[Run]
+class RunAhead(Hints):
+    """Acts on the hints, and on what the trials in workers show. A model that passes starts no process for them."""
+
+    def __init__(
+        self,
+        runtimes: Runtimes,
+        launcher: Launcher,
+        start_reference: Callable[[Case, float], None] | None = None,
+        to_diagnose: Target | None = None,
+    ) -> None:
+        """`to_diagnose` is the target, if its faults will be tried on newer releases."""
+        self._runtimes, self._launcher = runtimes, launcher
+        self._start_reference, self._to_diagnose = start_reference, to_diagnose
+        self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
+        self._last_seconds: float | None = None  # of the last trial in a worker. A --test command has none.
+        self._was_fresh = self._has_fault = False
+
+    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
+        self._upcoming = upcoming
+
+    def expect_reference(self, case: Case, seconds: float) -> None:
+        if self._start_reference and _is_large(case):
+            self._start_reference(case, seconds)
+
+    def expect_diagnosis(self, *, with_second_opinion: bool) -> None:
+        if with_second_opinion:
+            self._runtimes.onnx.warm_up()
+        if self._has_fault or self._last_seconds is None:
+            return
+        self._has_fault = True
+        self._runtimes.target.start_spares()
+        if self._to_diagnose:
+            for runtime in self._runtimes.later_releases(self._to_diagnose)[:1]:
+                with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
+                    self._runtimes.pool(runtime).warm_up()
+
+    def while_running(self, case: Case, trial: Trial) -> None:
+        """Starts the upcoming trials in the free lanes, while a worker is busy with this one."""
+        upcoming, self._upcoming = self._upcoming, iter(())
+        if (self._last_seconds or 0) >= WORTH_ANOTHER_WORKER_SECONDS and _is_large(case) and not trial.target.uses_gpu:
+            while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
+                self._launcher.start_ahead(self._runtimes.pool(trial.target.runtime), "ahead", *pair)
+
+    def after_run(self, trial: Trial, seen: Observation) -> None:
+        """Keeps spare workers started: one once a fault has shown, and two while each trial uses up a process."""
+        has_died = seen.failure is not None and seen.failure.kind != "error"
+        uses_up = has_died or (self._has_fault and trial.fresh and self._was_fresh)
+        self._runtimes.target.start_spares(2 if uses_up else int(self._has_fault))
+        self._last_seconds, self._was_fresh = seen.seconds, trial.fresh
 
 
-class RunsAhead:
-    """A few lanes, each of which watches one worker from a thread."""
-
-    def __init__(self, lanes: int) -> None:
-        self._lanes = lanes
-        self._threads = ThreadPoolExecutor(max(1, lanes), "ahead")
-        self._started: dict[Hashable, _Started] = {}
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._started
-
-    @property
-    def has_free_lane(self) -> bool:
-        return sum(not each.result.done() for each in self._started.values()) < self._lanes
-
-    def start(self, key: Hashable, seat: Seat, work: Callable[[], Run]) -> None:
-        finished = [other for other, each in self._started.items() if each.result.done()]
-        for other in finished[: -self._lanes]:  # their outputs take room on the disk
-            del self._started[other]
-        self._started[key] = _Started(seat, self._threads.submit(work))
-
-    def collect(self, key: Hashable, seconds: float) -> Run | None:
-        """The run, if it is what a run under this time limit would have been. Else the caller must run it."""
-        if (started := self._started.get(key)) is None or started.seat.seconds != seconds:
-            return None
-        started.seat.is_ahead, asked = False, time.monotonic()
-        while not started.result.done():
-            wait([started.result], WAKE_SECONDS)
-            pause(0)
-        del self._started[key]
-        if started.result.exception():  # it was crowded out, or met an error that the caller will meet too
-            return None
-        run, had_the_cores = started.result.result(), time.monotonic() - asked
-        return None if run.seen.hung and had_the_cores < (1 - SHARED_PART_OF_A_TIME_LIMIT) * seconds else run
-
-    def close(self) -> None:
-        for started in self._started.values():
-            started.seat.is_cancelled = True
-        self._threads.shutdown()
-        self._started.clear()
+def _is_large(case: Case) -> bool:
+    return case.node_count >= FEWEST_NODES or case.data_bytes >= FEWEST_BYTES

@@ -5,7 +5,6 @@ import time
 from bisect_ort.progress import Listener
 from bisect_ort.trials.budget import Budget, Limits
 from bisect_ort.trials.comparer import Comparer
-from bisect_ort.trials.hints import Hints
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.memo import Memo
 from bisect_ort.trials.placement import PlacementReader
@@ -36,7 +35,7 @@ class Harness:
         self.rules = rules
         self.budget = Budget(limits or Limits(), count_trials)
         self.progress = Progress(listener, count_trials, started or time.monotonic())
-        self.hints = Hints(backends, memo, rules.reference_seconds)
+        self.hints = backends.hints
         self.reference = CachedReference(backends, rules, memo)
         self.evaluators = Evaluators(backends, rules)
         self.comparer = Comparer(rules.tolerance, self.evaluators)
@@ -48,6 +47,5 @@ class Harness:
             comparer=self.comparer,
             budget=self.budget,
             progress=self.progress,
-            hints=self.hints,
         )
         self.placement = PlacementReader(self.trials, rules.full_seconds)

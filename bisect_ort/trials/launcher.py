@@ -13,10 +13,10 @@ from bisect_ort.graph.contexts import copy_context_files
 from bisect_ort.graph.weights import inlined
 from bisect_ort.runtime.command import fill_in, run_once
 from bisect_ort.runtime.crowd import Crowd, CrowdedOutError, Seat
-from bisect_ort.runtime.ending import Ending
 from bisect_ort.runtime.ort_log import read_log
-from bisect_ort.runtime.pool import Job, Pool, Worker
-from bisect_ort.trials.ahead import RunsAhead
+from bisect_ort.runtime.pool import Pool, Worker
+from bisect_ort.runtime.protocol import Ending, Job
+from bisect_ort.trials.lanes import Lanes
 from bisect_ort.trials.runner import Observation, Run, Trial
 from bisect_ort.trials.value_store import ValueStore
 
@@ -31,7 +31,7 @@ class Launcher:
         self._scratch = scratch
         self._values = ValueStore(scratch)
         self._crowd = crowd or Crowd()
-        self._ahead = RunsAhead(jobs - 1)
+        self._ahead = Lanes(jobs - 1)
 
     @property
     def can_run_ahead(self) -> bool:

@@ -33,7 +33,6 @@ def steady_in_new_processes(harness: Harness, oracle: Oracle, case: Case) -> Ora
     """
     if not may_be_leftovers(oracle) or oracle.doubts_reference or (afresh := in_new_processes(oracle)) == oracle:
         return None
-    harness.hints.expect_new_processes(afresh.processes_to_expect)
     return afresh if fails_steadily(harness, afresh, case, REPEATS_IN_NEW_PROCESSES) else None
 
 

@@ -57,11 +57,6 @@ class Oracle:
     def has_expected_outputs(self) -> bool:
         return self.reference_reaches == "run" or self.threshold is not None
 
-    @property
-    def processes_to_expect(self) -> int:
-        """An error or a wrong result leaves its worker usable."""
-        return 1 if self.signature.kind in ("error", "mismatch", "fallback") and not self.isolated else 2
-
     def trial(self, attempt: int = 0) -> Trial:
         return Trial(
             self.target,
@@ -104,6 +99,9 @@ class Oracle:
                 break
         if harness.progress.trial_count > before:  # a question that was asked before has its lines already
             _log.info("  Verdict: %s.", verdict.value)
+        if verdict is Verdict.SAME:
+            is_in_doubt = self.threshold is not None or self.reference_reaches != "run"
+            harness.hints.expect_diagnosis(with_second_opinion=is_in_doubt and harness.reference.exists)
         return verdict, seen
 
     def shows_in(self, harness: Harness, case: Case) -> bool:
@@ -120,7 +118,7 @@ class Oracle:
     def expect(self, harness: Harness, cases: Iterable[Case]) -> None:
         """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""
         if not (self.is_costly or self.isolated or self.signature.left_operator):
-            harness.hints.expect_cases(cases, self.trial())
+            harness.trials.expect(cases, self.trial())
 
     def reference_accepts(self, harness: Harness, case: Case) -> bool:
         """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""

@@ -14,44 +14,37 @@ from bisect_ort.interrupts import pause
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.pacing import Pacer
 from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.protocol import Capabilities
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.ahead import RunAhead
 from bisect_ort.trials.known_good import KNOWN_GOOD_SECONDS, known_good, problem_with
 from bisect_ort.trials.launcher import Launcher
-from bisect_ort.trials.runner import Backends, Evaluator, Observation, Reference, Run, Runner, Trial
+from bisect_ort.trials.losses import resets_gpu
+from bisect_ort.trials.runner import Backends, Evaluator, Observation, Reference, Run, Trial
 from bisect_ort.units import format_size, release_of
 
 RECOVERY_SECONDS = 120
-WORTH_ANOTHER_WORKER_SECONDS = 0.1  # of a trial
 _log = logging.getLogger(__name__)
 
 
 class DeviceRunner(ABC):
     """What both runners do for a device: prove that it works, take turns on a GPU, and wait for it after a loss."""
 
-    is_transparent: bool
-
-    def __init__(self, launcher: Launcher, listener: Listener) -> None:
-        self.runs = 0
+    def __init__(self, launcher: Launcher, listener: Listener, can: Capabilities) -> None:
+        self.can, self.runs = can, 0
         self._launcher = launcher
         self._listener = listener
         self._lost: Target | None = None
         self.gpu_seen_at = time.time()  # a loss after this may have spoiled the workers
         self.known_good_seconds = 0.0
-        self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
 
     @abstractmethod
     def _launch(self, case: Case, trial: Trial, role: str) -> Run: ...
 
     @abstractmethod
     def _complaint(self, target: Target, problem: str) -> str: ...
-
-    @abstractmethod
-    def expect(self, new_processes: int) -> None: ...
-
-    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
-        self._upcoming = upcoming
 
     def run(self, case: Case, trial: Trial) -> Run:
         while True:
@@ -94,7 +87,8 @@ class DeviceRunner(ABC):
         return run
 
     def _await_recovery(self, target: Target) -> None:
-        deadline = time.monotonic() + RECOVERY_SECONDS
+        """Waits until the known-good model runs again on the user's own runtime."""
+        deadline, target = time.monotonic() + RECOVERY_SECONDS, replace(target, runtime=None)
         while problem := problem_with(self._run_known_good(target, "target")):
             if time.monotonic() > deadline:
                 raise RuntimeUnusableError(f"The GPU has not recovered: {problem}\nRestart it, then use --resume.")
@@ -125,44 +119,36 @@ class DeviceRunner(ABC):
 
 
 class WorkerRunner(DeviceRunner):
-    """Runs trials in the built-in worker, which stays warm while it is healthy."""
+    """Runs each trial in a worker of its target's runtime. A worker stays warm while it is healthy."""
 
-    is_transparent = True
-
-    def __init__(self, pool: Pool, launcher: Launcher, listener: Listener) -> None:
-        super().__init__(launcher, listener)
-        self._pool = pool
-        self._may_borrow = pool.has_warm("target")  # from the model before, in `check`
-        self._spares = 0
-        self._last_seconds = 0.0
-
-    def expect(self, new_processes: int) -> None:
-        self._spares = new_processes
-        self._pool.start_spares(new_processes)
+    def __init__(
+        self, runtimes: Runtimes, launcher: Launcher, listener: Listener, ahead: RunAhead | None = None
+    ) -> None:
+        super().__init__(launcher, listener, runtimes.target.info().capabilities)
+        self._runtimes = runtimes
+        self._ahead = ahead or RunAhead(runtimes, launcher)
+        self._may_borrow = runtimes.target.has_warm("target")  # from the model before, in `check`
 
     def _launch(self, case: Case, trial: Trial, role: str) -> Run:
-        may_run_ahead = not trial.target.uses_gpu and self._last_seconds >= WORTH_ANOTHER_WORKER_SECONDS
-        upcoming, self._upcoming = self._upcoming if may_run_ahead else iter(()), iter(())
-
-        def start_upcoming() -> None:
-            while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
-                self._launcher.start_ahead(self._pool, "ahead", *pair)
-
-        run = self._in_borrowed_worker(case, trial) if self._may_borrow and role == "target" else None
-        run = run or self._launcher.in_worker(self._pool, role, case, trial, start_upcoming)
-        self._last_seconds = run.seen.seconds
-        self._pool.start_spares(self._spares)
+        pool = self._runtimes.pool(trial.target.runtime)
+        run = self._in_borrowed_worker(pool, case, trial) if self._may_borrow and role == "target" else None
+        run = run or self._launcher.in_worker(pool, role, case, trial, lambda: self._ahead.while_running(case, trial))
+        if resets_gpu(trial.target, run.seen.failure):  # the workers of other runtimes have lost the device too
+            self._runtimes.retire("target")
+        if role == "target":
+            self._ahead.after_run(trial, run.seen)
         return run
 
-    def _in_borrowed_worker(self, case: Case, trial: Trial) -> Run | None:
-        """A model's first trial saves its new process. But an error is not taken from a worker that others have used.
+    def _in_borrowed_worker(self, pool: Pool, case: Case, trial: Trial) -> Run | None:
+        """Runs a model's first trial in the last model's worker. Returns None if a new process must run it again.
 
-        A lost GPU, a hang or a shortage of memory is too costly to repeat. Its repro is confirmed afresh anyway.
+        An error or a crash may come from what other models left behind. A lost GPU, a hang or a shortage of memory is
+        too costly to repeat, and its repro is confirmed in a new process anyway.
         """
         self._may_borrow = False
         if self._lost:
             return None
-        run = self._launcher.in_worker(self._pool, "target", case, replace(trial, fresh=False))
+        run = self._launcher.in_worker(pool, "target", case, replace(trial, fresh=False))
         return None if trial.fresh and run.seen.failure and run.seen.failure.kind in ("error", "crash") else run
 
     def _complaint(self, target: Target, problem: str) -> str:
@@ -175,14 +161,9 @@ class WorkerRunner(DeviceRunner):
 class CommandRunner(DeviceRunner):
     """Runs each trial with the user's own program, which `--test` names. That program has its own settings."""
 
-    is_transparent = False
-
     def __init__(self, command: Sequence[str], launcher: Launcher, listener: Listener) -> None:
-        super().__init__(launcher, listener)
+        super().__init__(launcher, listener, Capabilities())
         self._command = command
-
-    def expect(self, new_processes: int) -> None:
-        """The command needs its model before it can start."""
 
     def _launch(self, case: Case, trial: Trial, role: str) -> Run:
         return self._launcher.in_command(self._command, case, trial.seconds)
@@ -199,16 +180,15 @@ class WorkerReference:
         self._pool = pool
         self._launcher = launcher
         # Its idle threads would otherwise spin, on the cores that the target needs beside it.
-        self._target = replace(target.as_reference(), session_config={"session.intra_op.allow_spinning": "0"})
+        no_spinning = {"session.intra_op.allow_spinning": "0"}
+        self._target = replace(target.as_reference(), session_config=no_spinning, runtime=pool.runtime)
 
     def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run:
         trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh)
         return self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
 
-    def expect(self) -> None:
-        self._pool.start_spares()
-
-    def expect_case(self, case: Case, seconds: float) -> None:
+    def start(self, case: Case, seconds: float) -> None:
+        """Starts a run in a free lane, if there is one. A `run` of the same case then collects it."""
         trial = Trial(self._target, seconds, compare=True)
         self._launcher.start_ahead(self._pool, "reference", self._repacked(case), trial)
 
@@ -218,46 +198,48 @@ class WorkerReference:
 
 
 def proven_backends(
-    runtimes: Runtimes, launcher: Launcher, target: Target, command: Sequence[str] | None, listener: Listener
+    runtimes: Runtimes,
+    launcher: Launcher,
+    target: Target,
+    command: Sequence[str] | None,
+    listener: Listener,
+    *,
+    will_diagnose: bool = False,
 ) -> Backends:
-    """The runner and the references of one call, once the runner has passed the known-good model."""
-
-    is_onnx_first = runtimes.reference is runtimes.onnx
-    cpu_pool = runtimes.target if is_onnx_first else runtimes.reference or runtimes.target
+    """Returns the runner and the references of one call, once the runner has passed the known-good model."""
 
     def reference_in(pool: Pool) -> WorkerReference:
         return WorkerReference(pool, launcher, target)
 
-    def newer_releases() -> Iterator[tuple[str, Runner]]:
-        return ((pool.info().version, WorkerRunner(pool, launcher, listener)) for pool in runtimes.newer(target))
-
     def newer_references() -> Iterator[tuple[str, Reference]]:
-        for pool in runtimes.newer(target.as_reference()):
-            if release_of(pool.info().version) > release_of(cpu_pool.info().version):
+        for pool in map(runtimes.pool, runtimes.newer(target.as_reference())):
+            if release_of(pool.info().version) > release_of(runtimes.cpu.info().version):
                 yield pool.info().version, reference_in(pool)
 
+    reference = reference_in(runtimes.reference) if runtimes.reference else None
+    ahead = RunAhead(runtimes, launcher, reference.start if reference else None, target if will_diagnose else None)
     proof = repr((target, command, launcher.memory_limit))
     if proof not in runtimes.proofs:
         runtimes.target.retire("target")  # one that served another target is not vouched for
-    runner: DeviceRunner
-    if command:
-        runner, recorder = CommandRunner(command, launcher, listener), reference_in(runtimes.target)
-    else:
-        runner, recorder = WorkerRunner(runtimes.target, launcher, listener), None
+    runner = (
+        CommandRunner(command, launcher, listener) if command else WorkerRunner(runtimes, launcher, listener, ahead)
+    )
     if proof in runtimes.proofs:
         runner.known_good_seconds, runner.gpu_seen_at = runtimes.proofs[proof]
     else:
         runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
-    on_cpu = reference_in(cpu_pool)
-    evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(reference_in(runtimes.onnx), "onnx.reference", True)]
+    on_cpu, on_onnx = reference_in(runtimes.cpu), reference_in(runtimes.onnx)
+    evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(on_onnx, "onnx.reference", True)]
+    is_onnx_first = runtimes.reference is runtimes.onnx
     return Backends(
         runner=runner,
-        has_used_worker=not command and runtimes.target.has_warm("target"),
-        reference=reference_in(runtimes.reference) if runtimes.reference else None,
+        reference=reference,
         evaluators=evaluators[::-1] if is_onnx_first else evaluators,
-        second_opinion=None if is_onnx_first else reference_in(runtimes.onnx),
-        recorder=recorder,
-        newer_releases=tuple if command else newer_releases,
+        second_opinion=None if is_onnx_first else on_onnx,
+        recorder=None if runner.can.outputs else on_cpu,
+        newer_releases=tuple if command else lambda: runtimes.newer(target),
         newer_references=newer_references,
-        expect_newer_releases=lambda: None if command else runtimes.start_newest(target),
+        title="the --test command" if command else Backends.title,
+        hints=ahead,
+        has_used_worker=not command and runtimes.target.has_warm("target"),
     )

@@ -14,7 +14,9 @@ from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Weighing
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.runtime.kinds import Runtime
 from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.protocol import Capabilities
 from bisect_ort.runtime.target import Target
 
 
@@ -86,20 +88,15 @@ class Runner(Protocol):
     """Runs cases on the target: the runtime and provider under test."""
 
     @property
-    def is_transparent(self) -> bool:
-        """Whether it applies a trial's settings, and returns outputs and logs. The user's own command does neither."""
+    def can(self) -> Capabilities:
+        """What the user's runtime can do. A --test command has no capability."""
 
     @property
     def runs(self) -> int:
         """How many models it has run, its own checks of the device included."""
 
-    def run(self, case: Case, trial: Trial) -> Run: ...
-
-    def expect(self, new_processes: int) -> None:
-        """A hint that the coming trials will use up processes, so that this many can start ahead of need."""
-
-    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
-        """A hint for the next `run`: these may follow it. They are made only as far as they can be run ahead."""
+    def run(self, case: Case, trial: Trial) -> Run:
+        """Runs the case once. A failure of the model is an observation, and only a broken runtime raises."""
 
     def require_fair_limit(self, target: Target, seconds: float) -> None:
         """Refuses a time limit that even a trivial model misses, since every slice would then look like a hang."""
@@ -110,11 +107,22 @@ class Reference(Protocol):
 
     def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run: ...
 
-    def expect(self) -> None:
-        """A hint that it will be needed soon."""
 
-    def expect_case(self, case: Case, seconds: float) -> None:
-        """A hint that the outputs of this case will be asked for next, so that it can run beside the target."""
+class Hints:
+    """Takes hints at the work that is coming. This class ignores them, and `ahead.py` starts that work early.
+
+    A hint changes no result, no count and no journal. Only this package gives them, and the steps know nothing of
+    them, except that a search tells its `Problem` which candidates come next.
+    """
+
+    def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
+        """These follow if the next trial passes. They are built only as far as they can be started."""
+
+    def expect_reference(self, case: Case, seconds: float) -> None:
+        """The target is about to run this case, and the reference will be asked for its outputs next."""
+
+    def expect_diagnosis(self, *, with_second_opinion: bool) -> None:
+        """A fault has shown, so it will be confirmed in a new process, and other runtimes will be asked about it."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +143,8 @@ class Backends:
     evaluators: Sequence[Evaluator]  # the most trusted first. There are some even if the user wants no reference.
     second_opinion: Reference | None = None  # onnx.reference, unless that is the reference
     recorder: Reference | None = None  # gives the values at a cut if there is no reference and the runner cannot
-    newer_releases: Callable[[], Iterable[tuple[str, Runner]]] = tuple  # by version
+    newer_releases: Callable[[], Iterable[Runtime]] = tuple  # that the runner can run a target on, the newest first
     newer_references: Callable[[], Iterable[tuple[str, Reference]]] = tuple  # CPU providers, by version
-    expect_newer_releases: Callable[[], None] = lambda: None  # a hint, so that the newest can start ahead of need
+    title: str = "this runtime"  # what a message calls the runner
+    hints: Hints = field(default_factory=Hints)
     has_used_worker: bool = False  # the first trial goes to a worker that has served another model

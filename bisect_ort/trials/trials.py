@@ -1,7 +1,6 @@
 """The one door through which the steps run the target."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,17 +14,14 @@ from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.comparer import Comparer
-from bisect_ort.trials.hints import Hints
 from bisect_ort.trials.keys import identity_of, key_of_question
 from bisect_ort.trials.losses import Losses
 from bisect_ort.trials.memo import Memo
 from bisect_ort.trials.progress import Progress
 from bisect_ort.trials.references import CachedReference
 from bisect_ort.trials.rules import Rules
-from bisect_ort.trials.runner import Backends, Observation, Run, Runner, Trial
-from bisect_ort.trials.trial_log import TrialLog, describe_case, outcome_of
-
-_log = logging.getLogger(__name__)
+from bisect_ort.trials.runner import Backends, Observation, Run, Trial
+from bisect_ort.trials.trial_log import TrialLog
 
 
 class Trials:
@@ -45,26 +41,24 @@ class Trials:
         comparer: Comparer,
         budget: Budget,
         progress: Progress,
-        hints: Hints,
     ) -> None:
-        self.sees_inside = backends.runner.is_transparent  # settings can be changed, and outputs and logs read
-        self.can_compare = reference.exists and self.sees_inside
+        self.can, self.title = backends.runner.can, backends.title
+        self.can_compare = reference.exists and self.can.outputs
         self.losses = Losses()
         self._log = TrialLog(progress)
-        self._backends, self._runner, self._seconds, self._memo = backends, backends.runner, rules.full_seconds, memo
-        self._reference, self._comparer = reference, comparer
-        self._budget, self._progress, self._hints = budget, progress, hints
+        self._backends, self._runner, self._hints = backends, backends.runner, backends.hints
+        self._rules, self._memo, self._reference, self._comparer = rules, memo, reference, comparer
+        self._budget, self._progress = budget, progress
 
     def observe(self, case: Case, trial: Trial) -> Observation:
         """Returns what the trial shows on the case, from the journal if it has been run before."""
         if trial.must_take:
-            return self._unless_left(self.observe, case, trial)
-        trial = replace(trial, compare=trial.compare and self.can_compare)
-        against = {"against": case.answers.source} if case.answers and trial.compare else {}
-        key, seen = self._memo.look_up(case, identity_of(trial) | against, trial.seconds)
+            return self._unless_left(case, trial)
+        trial = self._as_it_runs(trial)
+        key, seen = self._look_up(case, trial)
         if seen is None:
-            needs_reference = trial.compare and not case.answers and not self._reference.has_recorded(case)
-            self._hints.before_run(case, needs_reference=needs_reference)
+            if trial.compare and not case.answers and not self._reference.has_recorded(case):
+                self._hints.expect_reference(case, self._rules.reference_seconds)
             run, number = self._run(case, trial), self._progress.trial_count
             seen = self._memo.store(key, self._compared(case, trial, run))
             self._log.add(number, case, trial, seen)
@@ -73,9 +67,14 @@ class Trials:
             self.losses.note(trial.target, seen.failure)
             self._log.add(self._progress.trial_count, case, trial, seen, is_replayed=True)
         self._memo.asked.add(key)
-        self._hints.after_trial()
+        self._hints.expect_trials(iter(()))
         self._progress.show()
         return seen
+
+    def expect(self, cases: Iterable[Case], trial: Trial) -> None:
+        """Says that these cases get this trial if the next one passes, so that they can start early."""
+        trial = self._as_it_runs(trial)
+        self._hints.expect_trials((case, trial) for case in cases if self._look_up(case, trial)[1] is None)
 
     def seen_before(self, case: Case, trial: Trial) -> Observation | None:
         """Returns what `observe` has answered already, or None if it was not asked. Nothing is run."""
@@ -90,20 +89,19 @@ class Trials:
 
     def on_newer_releases(self, case: Case, trial: Trial) -> Iterator[tuple[str, Observation]]:
         """Yields what the trial shows on each newer ONNX Runtime that is installed, the newest first."""
-        for version, runner in self._backends.newer_releases():
-            observe = partial(self._on_release, version, runner)
-            yield version, self._unless_left(observe, case, trial) if trial.must_take else observe(case, trial)
+        for runtime in self._backends.newer_releases():
+            yield str(runtime.label), self.observe(case, replace(trial, target=replace(trial.target, runtime=runtime)))
 
     def lowered_precision(self, target: Target, folder: Path) -> Precision | None:
         """Returns what the target computes float32 in, if that is less. One trial for each set of options shows it."""
-        if target.provider == CPU or not self.sees_inside:
+        if target.provider == CPU or not self.can.outputs:
             return None
         case, memo = precision_probe(folder), self._memo
         plain = replace(target, optimization_level="all", disabled_optimizers=(), free_dimensions={})
-        key = key_of_question(case, ["precision", identity_of(plain)])
+        key = key_of_question(case, ["precision", identity_of(plain), *filter(None, [plain.release])])
         if (entry := memo.journal.get(key)) is None:
             with self._budget.suspended():
-                outputs = self.record(case, plain, self._seconds)
+                outputs = self.record(case, plain, self._rules.full_seconds)
             measured = read_precision_probe(outputs[0]) if outputs else None
             memo.journal.put(key, entry := {"precision": measured.name if measured else None})
         elif key not in memo.asked:
@@ -112,11 +110,20 @@ class Trials:
         return BY_NAME.get(entry["precision"])
 
     def can_tell_placement(self, target: Target) -> bool:
-        return target.provider != CPU and self.sees_inside
+        """Whether a session has a choice of providers, and the runtime shows which of them has each node."""
+        return target.provider != CPU and self.can.log
 
     def require_fair_limit(self, target: Target) -> None:
         """Refuses a time limit that even a trivial model misses."""
-        self._runner.require_fair_limit(target, self._seconds)
+        self._runner.require_fair_limit(target, self._rules.full_seconds)
+
+    def _as_it_runs(self, trial: Trial) -> Trial:
+        return replace(trial, compare=trial.compare and self.can_compare)
+
+    def _look_up(self, case: Case, trial: Trial) -> tuple[str, Observation | None]:
+        how, release = identity_of(trial), trial.target.release
+        against = {"against": case.answers.source} if case.answers and trial.compare else {}
+        return self._memo.look_up(case, [how, release] if release else how | against, trial.seconds)
 
     def _run(self, case: Case, trial: Trial) -> Run:
         if self._memo.asked:  # the first trial runs whatever the limits are
@@ -132,20 +139,12 @@ class Trials:
         lowered = partial(self.lowered_precision, trial.target, case.folder)
         return self._comparer.compared(case, trial, run, expected, lowered)
 
-    def _on_release(self, version: str, runner: Runner, case: Case, trial: Trial) -> Observation:
-        key, seen = self._memo.look_up(case, [identity_of(trial), version], trial.seconds)
-        if seen is None:
-            self._budget.require()
-            seen = self._memo.store(key, self._compared(case, trial, runner.run(case, trial)))
-        _log.info("On ONNX Runtime %s: %s -> %s", version, describe_case(case), outcome_of(seen))
-        return seen
-
-    def _unless_left(self, observe: Callable[[Case, Trial], Observation], case: Case, trial: Trial) -> Observation:
+    def _unless_left(self, case: Case, trial: Trial) -> Observation:
         """Returns a fallback if the provider leaves a node that it must take, and else what the trial shows."""
         op_type, trial = trial.must_take, replace(trial, must_take=None)
         named, target = with_loggable_names(case).with_runs([]), trial.target.keeping_names()
-        seen = observe(named, replace(trial, target=target, compare=False, create_only=True, log=True, plot=False))
+        seen = self.observe(named, replace(trial, target=target, compare=False, create_only=True, log=True, plot=False))
         left = read_placement(named, seen.facts).left if self.can_tell_placement(target) and seen.ran_through else []
         if node := next((each for each in left if each.op_type == op_type), None):
             return replace(seen, failure=Failure.of_fallback(node.op_type, str(node)))
-        return seen if trial.create_only or not seen.ran_through else observe(case, trial)
+        return seen if trial.create_only or not seen.ran_through else self.observe(case, trial)

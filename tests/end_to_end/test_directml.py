@@ -14,8 +14,10 @@ import onnxruntime as ort
 import pytest
 
 from bisect_ort.runtime import pacing
+from bisect_ort.runtime.kinds import find_runtime
 from bisect_ort.runtime.ort_log import read_log
-from bisect_ort.runtime.pool import Job, Pool
+from bisect_ort.runtime.pool import Pool
+from bisect_ort.runtime.protocol import Job
 from bisect_ort.runtime.target import Target
 from build_samples import bury, noise, parse
 from helpers import IS_RIG, SAMPLES, capture, cli, healthy, on_release, reduce, report_in, repro_inputs, run_attachment
@@ -176,7 +178,7 @@ def test_names_outside_ascii_come_through_the_log():
     model = parse("g (float[2] X) => (double[2] Y) { wide = Cast<to=11>(X)\n Y = Sigmoid(wide) }")
     model.graph.node[1].name = "激活é"
     onnx.save(model, "model.onnx")
-    with contextlib.closing(Pool(sys.executable, Path.cwd())) as pool:
+    with contextlib.closing(Pool(find_runtime(None), Path.cwd())) as pool:
         ending = pool.take("target").run(Job(Path("model.onnx").absolute(), Target(DML), [], 60, 2**32, log=True))
     assert read_log(ending.log).nodes["CPUExecutionProvider"] == ["Sigmoid (激活é)"]
 

@@ -16,7 +16,7 @@ from bisect_ort.commands.check import job
 from bisect_ort.progress import Listener
 from bisect_ort.runtime import pool
 from bisect_ort.settings.pyproject import SettingsFile
-from bisect_ort.trials import ahead, processes
+from bisect_ort.trials import ahead, lanes
 from bisect_ort.trials.journal import intact_records
 from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_only, save, wait_until, with_cosh
 
@@ -31,15 +31,15 @@ def journal_of(folder):
 @pytest.fixture
 def collected(monkeypatch):
     """The runs that were started ahead and then used. Every large trial may run ahead, however quick."""
-    used, collect = [], ahead.RunsAhead.collect
-    monkeypatch.setattr(processes, "WORTH_ANOTHER_WORKER_SECONDS", 0)
+    used, collect = [], lanes.Lanes.collect
+    monkeypatch.setattr(ahead, "WORTH_ANOTHER_WORKER_SECONDS", 0)
 
     def noting(self, key, seconds):
         if run := collect(self, key, seconds):
             used.append(key[2])
         return run
 
-    monkeypatch.setattr(ahead.RunsAhead, "collect", noting)
+    monkeypatch.setattr(lanes.Lanes, "collect", noting)
     return used
 
 

@@ -11,7 +11,7 @@ import pytest
 import build_samples
 from bisect_ort import RuntimeUnusableError
 from bisect_ort.commands.capture.program import HOOK
-from bisect_ort.runtime.pool import WORKER
+from bisect_ort.runtime.kinds import WORKER
 from build_samples import noise, parse
 from helpers import SAMPLES, START, bad_gather, capture, cli, endless_loop, healthy, reduce, report_in, save
 

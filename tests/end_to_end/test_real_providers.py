@@ -15,7 +15,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.render.snippets import python_code
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.links import links_of
-from bisect_ort.runtime.pool import RuntimeInfo
+from bisect_ort.runtime.protocol import RuntimeInfo
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target

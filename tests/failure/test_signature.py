@@ -11,7 +11,7 @@ from bisect_ort.failure.codes import explain, name_exit
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.messages import parse_message
 from bisect_ort.failure.signature import Signature, signature_of
-from bisect_ort.runtime.ending import Ending
+from bisect_ort.runtime.protocol import Ending
 from bisect_ort.runtime.sandbox import readable
 from bisect_ort.runtime.worker import message_of
 from helpers import ROOT

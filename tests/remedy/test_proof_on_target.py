@@ -18,6 +18,7 @@ from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Observation, Run
 from build_samples import noise, parse
+from in_memory import CAN_DO_ALL
 
 ERROR, LOST = Failure("error", "run", "no luck"), Failure("device_lost", "run", "887A0005")
 POOL = "MaxPool<kernel_shape=[2], strides=[5]>"
@@ -30,14 +31,11 @@ class Faulty:
     real: object
     fault: object
     sessions: list = field(default_factory=list)  # the failure of each, or None
-    is_transparent = True
+    can = CAN_DO_ALL
 
     @property
     def runs(self):
         return len(self.sessions)
-
-    def expect_trials(self, upcoming):
-        pass
 
     def run(self, case, trial):
         faults = [self.fault(case, run["X"].shape[-1]) for run in case.runs]

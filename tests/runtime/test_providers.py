@@ -5,7 +5,7 @@ import pytest
 from bisect_ort import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.ort_log import LogFacts
-from bisect_ort.runtime.pool import RuntimeInfo
+from bisect_ort.runtime.protocol import Capabilities, RuntimeInfo
 from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target
@@ -14,8 +14,8 @@ OPENVINO = "OpenVINOExecutionProvider"
 
 
 def openvino_target(plugins, **settings):
-    info = RuntimeInfo("1.32.0", [OPENVINO, CPU], "3.11", plugins=plugins)
-    runtimes = SimpleNamespace(target=SimpleNamespace(info=lambda: info))
+    info = RuntimeInfo("1.32.0", [OPENVINO, CPU], "3.11", plugins=plugins, capabilities=Capabilities(settings=True))
+    runtimes = SimpleNamespace(target=SimpleNamespace(runtime=None, info=lambda: info))
     return choose_target(Options(ep="openvino", **settings), runtimes, Listener())
 
 

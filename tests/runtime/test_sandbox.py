@@ -7,7 +7,7 @@ import pytest
 
 from bisect_ort.failure.classify import failure_of
 from bisect_ort.runtime.command import run_once
-from bisect_ort.runtime.pool import find_python
+from bisect_ort.runtime.kinds import find_python
 from bisect_ort.runtime.sandbox import KEPT_OUTPUT, Sandbox
 from helpers import is_running, posix_only, wait_until
 

@@ -16,7 +16,7 @@ from bisect_ort.commands.capture.saving import flags_of, save_model, save_run
 from bisect_ort.errors import BadInputError
 from bisect_ort.failure.codes import name_exit
 from bisect_ort.graph import test_data
-from bisect_ort.runtime.pool import WORKER
+from bisect_ort.runtime.kinds import WORKER
 from bisect_ort.settings.command_line import as_typed
 from bisect_ort.units import counted, one_line
 

@@ -109,11 +109,8 @@ class _Triage:
         self._measured: list[Difference] = []  # of every output, then
 
     def outcome(self) -> Outcome:
-        harness = self._harness
         wrong_slice = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
         if wrong_slice:
-            harness.hints.expect_new_processes(wrong_slice.oracle.processes_to_expect)
-            harness.hints.expect_second_opinion()
             return self._fault_of(wrong_slice)
         if self._off_target and not self._is_by_chance and self._measure_whole() and self._is_unexplained:
             return self._fault(self._oracle, self._mismatch(self._worst))  # no slice shows what the stages do wrong

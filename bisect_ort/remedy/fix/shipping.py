@@ -101,7 +101,7 @@ def _measure_time(harness: Harness, candidate: Candidate, feeds: Feeds) -> RunTi
     """Times the fix, and the user's other way to ship: the CPU provider, optimized unless that is what fails."""
     fixed, original = candidate.subject, candidate.expected.original
     before = original.case if original else candidate.expected.same_as
-    if not harness.trials.sees_inside or before is None:
+    if not (harness.trials.can.outputs and harness.trials.can.settings) or before is None:
         return RunTime()
 
     slow, unoptimized = _run_if_slow(harness, candidate), fixed.target.as_reference()
