@@ -16,14 +16,14 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import Place
-from bisect_ort.graph.hoist import unfolded, with_unique_names
+from bisect_ort.graph.hoist import with_unique_names
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.walk import bodies_of, is_constant, nodes_in, nodes_in_bodies, scopes_in
 from bisect_ort.remedy.places import Places
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.slicing.body_slicer import BodySlicer
 from bisect_ort.slicing.recorder import Recorder
-from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.slicing.slicer import Slicer, slicers_by_scope
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted
 
@@ -77,7 +77,7 @@ def _without_fault(harness: Harness, fault: Fault, others: frozenset[str]) -> tu
     """Returns the rest of the model, if anything is left, and sentences on the nodes that had to go with the fault."""
     if rest := _without_inner_nodes(harness, fault, others):
         return rest, []
-    slicer = _slicer(harness, fault, fault.whole)
+    slicer = Slicer(Recorder(fault.whole, fault.oracle.value_source(harness)), may_invent=True)
     index, culprits = slicer.index, fault.culprits | others
     kept = [position for position in index.operators if culprits.isdisjoint(index.writes[position])]
     examined, why = kept, "The fault could not be cut out"
@@ -119,10 +119,6 @@ def _beside_the_fault(owners: Sequence[NodeProto], fault: Fault) -> int:
     return sum((node.op_type, *node.output[:1]) not in needed for node in _inner_nodes(owners))
 
 
-def _slicer(harness: Harness, fault: Fault, case: Case) -> Slicer:
-    return Slicer(Recorder(case, fault.oracle.value_source(harness)), may_invent=True)
-
-
 def _without_inner_nodes(harness: Harness, fault: Fault, others: frozenset[str]) -> Case | None:
     """Cuts a fault out of a body. A merged decoder is one If, so without the owner nothing would be left."""
     if not any(map(bodies_of, fault.located.model.graph.node)):
@@ -130,11 +126,12 @@ def _without_inner_nodes(harness: Harness, fault: Fault, others: frozenset[str])
     whole = fault.whole.with_model(with_unique_names(fault.whole.model))
     plain = (node for node in nodes_in(fault.best.model.graph) if not is_constant(node) and not bodies_of(node))
     needed = {(node.op_type, *node.output[:1]) for node in plain}
+    slicer_at = slicers_by_scope(whole, fault.oracle.value_source(harness), may_invent=True)
     for scope, body in scopes_in(whole.model.graph):
         cut = {position for position, node in enumerate(body.node) if (node.op_type, *node.output[:1]) in needed}
-        if scope and cut and (flat := unfolded(whole.model, scope)):
+        if scope and cut and (values := slicer_at(scope)):
             cut |= {position for position, node in enumerate(body.node) if not others.isdisjoint(node.output)}
-            slicer = BodySlicer(whole, scope, _slicer(harness, fault, whole.with_model(flat)))
+            slicer = BodySlicer(whole, scope, values)
             rest = slicer.build([position for position in slicer.index.operators if position not in cut])
             return rest if rest and fault.oracle.reference_accepts(harness, rest) else None
     return None

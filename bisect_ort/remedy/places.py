@@ -10,23 +10,18 @@ from bisect_ort.examine.numerics.wrong_slice import as_wrong_slice
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.data import LONGEST_SHAPE
-from bisect_ort.graph.hoist import unfolded
+from bisect_ort.graph.likeness import static_fingerprint, types_and_ranks
 from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.slices import with_only_outputs
-from bisect_ort.graph.types import describe_type, dtype_of, shape_of
 from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
-from bisect_ort.graph.weights import byte_size
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import Rewrite
-from bisect_ort.slicing.recorder import Recorder
-from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.slicing.slicer import slicers_by_scope
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
 MOST_SLICES, MOST_READERS = 40, 3
 LARGEST_PATTERN = 30
-_SHAPE_DEPTH = 3  # how far to follow the nodes that build a list of sizes
 PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
 
 
@@ -38,7 +33,8 @@ class Places:
         self._harness, self._fault, self._whole = harness, fault, whole
         counterparts = whole.counterparts(fault.best, fault.located)
         self.known: PlaceNodes = {key: node for key, node in counterparts.items() if not bodies_of(node)}
-        self._slicers: dict[Scope, Slicer | None] = {}
+        source, at_creation = fault.oracle.value_source(harness), fault.oracle.signature.stage == "create"
+        self._slicer = slicers_by_scope(whole.flat, source, may_invent=at_creation)
         self._shows: dict[Hashable, bool | None] = {}
 
     def find(
@@ -58,7 +54,7 @@ class Places:
         """Yields the other places whose slices fail the same way. At creation, nodes that are alike share a trial."""
         oracle, known = self._fault.oracle, dict[Hashable, bool]()
         for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
-            details = tuple(map(self._details, match)) if oracle.signature.stage == "create" else number
+            details = static_fingerprint(match, self._whole.facts) if oracle.signature.stage == "create" else number
             if details not in known:
                 known[details] = any(map(self._fails_alike, self._slices_of(match)))
             if known[details]:
@@ -108,7 +104,7 @@ class Places:
         places = []
         for node in alike:
             group = (node, *self._neighbours(node))
-            details = tuple(map(self._details, group))
+            details = static_fingerprint(group, self._whole.facts)
             if details not in is_cured and len(is_cured) < MOST_SLICES:
                 is_cured[details] = bool(self._try(group)) and self._passes_rewritten(group, rewrites)
             places += [{key: node}] if is_cured.get(details) else []
@@ -151,8 +147,9 @@ class Places:
 
     def _has_fault(self, match: Match, own: Match, *, are_slices_telling: bool) -> bool:
         """Whether a match fails too. Where no slice can tell, it must have the known place's types and ranks."""
-        is_alike = list(map(self._outline, match)) == list(map(self._outline, own))
-        fault = self._fault
+        fault, types = self._fault, self._whole.facts.types
+        theirs, ours = ([types_and_ranks(node.input, types) for node in nodes] for nodes in (match, own))
+        is_alike = theirs == ours
         if is_alike and fault.oracle.threshold and "values" in self._aspects:
             return True  # its slice may pass only on these inputs
         fails = self._slice_fails(match) if are_slices_telling else None
@@ -160,7 +157,7 @@ class Places:
 
     def _slice_fails(self, match: Match) -> bool | None:
         """Whether the slice of a match fails, or None if that cannot be told."""
-        details = tuple(map(self._details, match))
+        details = static_fingerprint(match, self._whole.facts)
         if self._shows.get(details) is None and len(self._shows) < MOST_SLICES:
             self._shows[details] = self._try(match)
         return self._shows.get(details)
@@ -184,33 +181,3 @@ class Places:
     @cached_property
     def _scopes(self) -> dict[str, Scope]:
         return {key_of(node): scope for scope, graph in scopes_in(self._whole.flat.model.graph) for node in graph.node}
-
-    def _slicer(self, scope: Scope) -> Slicer | None:
-        if scope not in self._slicers:
-            flat, oracle = self._whole.flat, self._fault.oracle
-            self._slicers[scope] = None
-            if model := unfolded(flat.model, scope):
-                source = oracle.value_source(self._harness)
-                recorder = Recorder(flat.with_model(model), source)
-                self._slicers[scope] = Slicer(recorder, may_invent=oracle.signature.stage == "create")
-        return self._slicers[scope]
-
-    def _outline(self, node: NodeProto) -> Sequence[object]:
-        """Returns the element type and the rank of each input."""
-        types = [self._whole.facts.types.get(name) for name in node.input]
-        return [each and (dtype_of(each), None if (shape := shape_of(each)) is None else len(shape)) for each in types]
-
-    def _details(self, node: NodeProto, depth: int = _SHAPE_DEPTH) -> Hashable:
-        """All that is known of a node without running the model, apart from names and weights."""
-        facts, inputs = self._whole.facts, list[Hashable]()
-        for name in node.input:
-            stored, source, described = facts.stored(name), facts.producer(name), describe_type(facts.types.get(name))
-            if stored is not None:
-                small = facts.constant(name) if byte_size(stored) <= 8 * LONGEST_SHAPE else None
-                inputs.append((described, "stored" if small is None else str(small.tolist())))
-            elif source and depth and described.startswith("int64") and "," not in described:
-                inputs.append((described, self._details(source, depth - 1)))
-            else:
-                inputs.append(described)
-        attributes = tuple(each.SerializeToString() for each in node.attribute if not each.HasField("g"))
-        return node.op_type, attributes, tuple(inputs), len(node.output)

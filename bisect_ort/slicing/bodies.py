@@ -7,11 +7,11 @@ from onnx import NodeProto
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.edits import drop_unread
-from bisect_ort.graph.hoist import scanned_inputs, take_branch, unfolded, with_unique_names
+from bisect_ort.graph.hoist import scanned_inputs, take_branch, with_unique_names
 from bisect_ort.graph.walk import Scope, graph_at, is_op, reads_of
 from bisect_ort.slicing.problem import Problem
 from bisect_ort.slicing.recorder import Recorded
-from bisect_ort.slicing.slicer import Slicer, slicers_for
+from bisect_ort.slicing.slicer import Slicer, slicers_by_scope, slicers_for
 
 MAX_ITERATIONS = 200
 
@@ -23,8 +23,7 @@ def owner_of(case: Case, scope: Scope) -> NodeProto:
 
 def unfolded_slicer(problem: Problem, case: Case, scope: Scope) -> Slicer | None:
     """Returns a slicer that can record the values inside the body at `scope`, or None if it cannot be unfolded."""
-    model = unfolded(case.model, scope)
-    return None if model is None else slicers_for(problem, case.with_model(model))[0]
+    return slicers_by_scope(case, problem.record, may_invent=problem.traits.at_creation)(scope)
 
 
 def branches_taken(slicer: Slicer, position: int) -> list[int] | None:

@@ -1,8 +1,8 @@
 """Turns a set of nodes of the main graph into a case that can be run."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from onnx import TypeProto, helper
@@ -11,12 +11,14 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.data import DataTensor
 from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.hoist import unfolded
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import fits, shape_of, type_of_feeds
+from bisect_ort.graph.walk import Scope
 from bisect_ort.graph.weights import bits_per_element
 from bisect_ort.inputs.generate import stand_in
-from bisect_ort.slicing.problem import Problem
+from bisect_ort.slicing.problem import Problem, Record
 from bisect_ort.slicing.recorder import Recorded, Recorder
 
 LARGEST_FOLDED = 16 * 1024**2
@@ -115,6 +117,25 @@ class Slicer:
         for name in [name for name, feeds in values.items() if feeds and self._is_constant(name, feeds)]:
             add_initializer(model, name, np.asarray(values.pop(name)[0].load()))
         return base.with_model(model, values)
+
+
+SlicerAt = Callable[[Scope], Slicer | None]
+
+
+def slicers_by_scope(case: Case, record: Record, *, may_invent: bool, is_for_values_only: bool = False) -> SlicerAt:
+    """Returns a function that gives the slicer of the main graph or of a body, or None if that cannot be unfolded.
+
+    A body is sliced as in its first iteration. Each slicer is made once, so it keeps the values that it has recorded.
+    The case must have unique names.
+    """
+
+    @cache
+    def slicer_at(scope: Scope) -> Slicer | None:
+        if (model := unfolded(case.model, scope) if scope else case.model) is None:
+            return None
+        return Slicer(Recorder(case.with_model(model), record, is_for_values_only=is_for_values_only), may_invent)
+
+    return slicer_at
 
 
 def slicers_for(problem: Problem, case: Case) -> list[Slicer]:

@@ -5,18 +5,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import AttributeProto, NodeProto, TypeProto
+from onnx import NodeProto, TypeProto
 
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.hoist import unfolded
+from bisect_ort.graph.likeness import outline
 from bisect_ort.graph.placement import LeftNode, Placed
-from bisect_ort.graph.types import dtype_of, known_types, shape_of
-from bisect_ort.graph.walk import Scope, graphs_in, is_constant, operator_of, scopes_in, stored_names
+from bisect_ort.graph.types import known_types
+from bisect_ort.graph.walk import Scope, graphs_in, is_constant, scopes_in, stored_names
 from bisect_ort.runtime.target import Target
-from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.search import LOCAL
 from bisect_ort.slicing.sequences import minimize
-from bisect_ort.slicing.slicer import Slicer
+from bisect_ort.slicing.slicer import Slicer, slicers_by_scope
 from bisect_ort.trials.harness import Harness
 
 MOST_PATTERNS_TRIED = 12  # of the nodes that optimizers have merged
@@ -43,13 +42,13 @@ class Sampler:
         self._case = placed.case.with_runs(runs[-1:])
         graphs = scopes_in(self._case.model.graph)
         self._scopes = {node.name: scope for scope, graph in graphs for node in graph.node if not is_constant(node)}
-        self._slicers: dict[Scope, Slicer | None] = {}
+        self._slicer_at = slicers_by_scope(self._case, harness.reference.record, may_invent=True)
 
     def kinds(self) -> list[Kind]:
         """In the order of the model, and then those that optimizers make."""
         alike: dict[Hashable, list[LeftNode]] = defaultdict(list)
         for left in self._placed.left:
-            alike[self._outline(left.node) if left.node else left.op_type].append(left)
+            alike[outline(left.node, self._types, self._stored) if left.node else left.op_type].append(left)
         self._record_for([node for same in alike.values() if (node := same[0].node)])
         kinds = (self._own_kind(same) if same[0].node else self._made_kind(same) for same in alike.values())
         return [kind for kind in kinds if not self._is_shape_arithmetic(kind)]
@@ -103,11 +102,7 @@ class Sampler:
         return any(left.op_type == op_type for left in self._harness.placement.of_nodes(case, self._target).left)
 
     def _slicer(self, node: NodeProto) -> Slicer | None:
-        if (scope := self._scopes[node.name]) not in self._slicers:
-            model = unfolded(self._case.model, scope) if scope else self._case.model
-            recorder = Recorder(self._case.with_model(model), self._harness.reference.record) if model else None
-            self._slicers[scope] = Slicer(recorder, may_invent=True) if recorder else None
-        return self._slicers[scope]
+        return self._slicer_at(self._scopes[node.name])
 
     def _positions(self, slicer: Slicer, nodes: Sequence[NodeProto]) -> list[int]:
         """With the nodes that work out their constants, which the provider never gets to see."""
@@ -137,17 +132,6 @@ class Sampler:
         graphs = list(graphs_in(self._case.model.graph))
         constants = (node.output[0] for graph in graphs for node in graph.node if is_constant(node))
         return {*constants, *(name for graph in graphs for name in stored_names(graph))}
-
-    def _outline(self, node: NodeProto) -> Hashable:
-        """Its operator, modes and switches, and the type, rank and constancy of each input."""
-        switches = [
-            (each.name, each.s, bool(each.i))
-            for each in node.attribute
-            if each.type in (AttributeProto.INT, AttributeProto.STRING)
-        ]
-        types = [self._types.get(name, TypeProto()) for name in (*node.input, *node.output[:1])]
-        values = [(dtype_of(each), len(shape_of(each) or ())) for each in types]
-        return operator_of(node), *switches, *values, *(name in self._stored for name in node.input)
 
 
 def _connected(nodes: Sequence[NodeProto], scopes: dict[str, Scope]) -> Iterator[list[NodeProto]]:

@@ -11,11 +11,10 @@ from bisect_ort.graph.walk import is_constant
 from bisect_ort.remedy.proof.attention_probes import decoding_steps, hidden_rows
 from bisect_ort.remedy.proof.changes import ChangedPlace, changed_places
 from bisect_ort.remedy.proof.comparison import NotProvedError, PlaceComparison
-from bisect_ort.remedy.proof.likeness import kind_of
 from bisect_ort.remedy.proof.on_target import OnTarget, ProbedPlace
 from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes
 from bisect_ort.remedy.proof.probes import Probe, extreme_values, within_definition
-from bisect_ort.remedy.proof.real_values import RealValues, made_up_values
+from bisect_ort.remedy.proof.real_values import RealValues, fingerprint_on, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted, listed
@@ -165,7 +164,7 @@ class _Prover:
         return (probe for make in makers for probe in make(place, real, self._before.facts))
 
     def _is_new_kind(self, place: ChangedPlace, values: Feeds, *, is_resized: bool) -> bool:
-        kind = kind_of(place, values, self._before.facts), is_resized
+        kind = fingerprint_on(place, values, self._before.facts), is_resized
         is_new = kind not in self._probed_kinds
         self._probed_kinds.add(kind)
         return is_new

@@ -1,32 +1,35 @@
-"""The values that reach the changed places when the model runs: on given inputs, and on inputs of other sizes."""
+"""Finds the values that reach the changed places when the model runs."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case, Feed, Feeds
-from bisect_ort.graph.hoist import unfolded
+from bisect_ort.graph.data import LONGEST_SHAPE
+from bisect_ort.graph.likeness import fingerprint
+from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import Scope
 from bisect_ort.inputs.generate import stand_in
 from bisect_ort.remedy.proof.changes import ChangedPlace, Version
 from bisect_ort.slicing.recorder import Recorder
+from bisect_ort.slicing.slicer import SlicerAt, slicers_by_scope
 from bisect_ort.trials.runner import Evaluator
 
 
 class RealValues:
-    """What one set of the model's inputs brings to each place. Only the nodes above a place are run for that.
+    """Computes the values that one set of the model's inputs brings to each place, by running the nodes above it.
 
-    They are taken from the changed model if the earlier one cannot be run that far. Its places are proved in running
-    order, so it has the same values.
+    The values come from the changed model if the earlier one cannot be run that far. The places are proved in running
+    order, so both models have the same values there.
     """
 
     def __init__(self, feeds: Feeds, evaluators: Sequence[Evaluator], seconds: float) -> None:
         self._feeds, self._evaluators, self._seconds = feeds, evaluators, seconds
-        self._recorders: dict[tuple[Version, Scope], Recorder | None] = {}
+        self._slicers: dict[Version, SlicerAt] = {}
 
     def at(self, place: ChangedPlace) -> Feeds | None:
-        """None if the model does not get there with these inputs."""
+        """Returns the inputs of a place, or None if the model does not get there with these inputs."""
         given = {name: self._feeds[name] for name in place.inputs if name in self._feeds}
         if not (computed := [name for name in place.inputs if name not in given]):
             return given
@@ -37,18 +40,14 @@ class RealValues:
 
     def _recorders_for(self, place: ChangedPlace) -> Iterator[Recorder]:
         for side, evaluators in ((place.old, self._evaluators[:1]), (place.new, self._evaluators)):
-            if (key := (side.version, side.scope)) not in self._recorders:
-                whole = side.version.case.with_runs([self._feeds])
-                model = unfolded(whole.model, side.scope) if side.scope else whole.model
-                record = partial(self._record, evaluators)
-                self._recorders[key] = (
-                    Recorder(whole.with_model(model), record, is_for_values_only=True) if model else None
-                )
-            if recorder := self._recorders[key]:
-                yield recorder
+            if side.version not in self._slicers:
+                whole, record = side.version.case.with_runs([self._feeds]), partial(self._record, evaluators)
+                self._slicers[side.version] = slicers_by_scope(whole, record, may_invent=False, is_for_values_only=True)
+            if slicer := self._slicers[side.version](side.scope):
+                yield slicer.recorder
 
     def _record(self, evaluators: Sequence[Evaluator], case: Case) -> list[Feeds] | None:
-        """Another evaluator is asked only if one cannot load the nodes, since onnx.reference is slow."""
+        """Runs a slice on the first evaluator that can load it. The order matters, since onnx.reference is slow."""
         for evaluator in evaluators:
             seen, outputs = evaluator.reference.run(case, self._seconds, keep_outputs=True)
             if not (seen.failure and seen.failure.stage == "create"):
@@ -57,7 +56,7 @@ class RealValues:
 
 
 def made_up_values(place: ChangedPlace, facts: Facts) -> Feeds | None:
-    """For a place that no inputs reach. None if not even the types are known."""
+    """Returns generated inputs for a place that no real inputs reach, or None if not even their types are known."""
     try:
         return {
             name: Feed.of(stand_in(name, facts.types[name]) if (known := facts.constant(name)) is None else known)
@@ -65,3 +64,17 @@ def made_up_values(place: ChangedPlace, facts: Facts) -> Feeds | None:
         }
     except (KeyError, BadInputError):
         return None
+
+
+def fingerprint_on(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable:
+    """Returns the fingerprint of a place's old and new nodes, with the shapes of the values that they get.
+
+    A short vector may hold sizes or axes, so its elements count too.
+    """
+
+    def known_of(feed: Feed) -> Hashable:
+        is_short = feed.shape is not None and math.prod(feed.shape) <= LONGEST_SHAPE and len(feed.shape) <= 1
+        return feed.digest if is_short else (feed.dtype, feed.shape)
+
+    inputs = {name: (known_of(feed), describe_type(facts.types.get(name))) for name, feed in values.items()}
+    return tuple(fingerprint(side.as_model({}).graph, inputs) for side in (place.old, place.new))
