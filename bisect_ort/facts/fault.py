@@ -75,7 +75,8 @@ class Fault:
     def is_repeated_by(self, other: "Fault", aspects: Collection[str]) -> bool:
         """Whether `other` is this fault in another place. `aspects` are those of this fault's trigger.
 
-        A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger.
+        A signature is weaker than a fault, so the operators must agree too, and the attributes in the trigger. The
+        user's `--match` is not asked, as it is in `Oracle.recognizes`, since it may name one place.
         """
         if type(other) is not type(self) or not self.oracle.signature.matches(other.oracle.signature):
             return False

@@ -66,11 +66,7 @@ def as_workaround(cure: Cure, passes: Passes) -> Workaround:
 
 
 def _with_fault_left(cured: Fault, fault: Fault) -> Verification:
-    if cured.oracle.pattern:
-        is_same = fault.oracle.pattern is not None
-    else:
-        is_same = cured.oracle.signature.matches(fault.oracle.signature)
-    if not is_same:
+    if not cured.oracle.recognizes(fault.failure, fault.oracle.signature):
         what = "a wrong result" if fault.measured else fault.failure.phrase
         return Verification(Verdict.OTHER, f"fails in a new way: {what}", fault)
     return Verification(Verdict.SAME, "still gives a wrong result" if fault.measured else "fails the same way", fault)

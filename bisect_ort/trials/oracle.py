@@ -84,11 +84,15 @@ class Oracle:
             return Verdict.INVALID if is_unjudged else Verdict.PASS
         if self.threshold:  # it has already chosen among the sorts of difference
             is_same = failure.kind == "mismatch"
-        elif self.pattern:
-            is_same = bool(re.search(self.pattern, failure.message))
         else:
-            is_same = self.signature.matches(signature_in(case, failure))
+            is_same = self.recognizes(failure, signature_in(case, failure))
         return Verdict.SAME if is_same else Verdict.OTHER
+
+    def recognizes(self, failure: Failure, signature: Signature) -> bool:
+        """Whether a slice or a whole model fails in this way. Unrelated faults can, so it may have another fault."""
+        if self.pattern:
+            return failure.kind != "mismatch" and bool(re.search(self.pattern, failure.message))
+        return self.signature.matches(signature)
 
     def try_case(self, harness: Harness, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
         """Runs the case on the target until it fails or the tries are used up, since a failure can be flaky."""

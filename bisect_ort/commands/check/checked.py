@@ -39,7 +39,10 @@ class FaultRecord:
     places: int = 1  # in the model, as far as they were looked for
 
     def is_same_as(self, signature: Signature, operators: list[str], trigger: list[str]) -> bool:
-        """Whether this is the fault that they describe. A repro that a limit cut short may have further operators."""
+        """Whether this is the fault that they describe. A repro that a limit cut short may have further operators.
+
+        `Fault.is_repeated_by` cannot serve here. It compares the nodes of two repros, and a baseline stores none.
+        """
         ours, theirs = Counter(self.operators), Counter(operators)
         has_operators = ours == theirs or (not self.is_one_minimal and theirs <= ours)
         return self.signature.matches(signature) and has_operators and _triggers_agree(self.trigger, trigger)
