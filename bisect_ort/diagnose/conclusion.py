@@ -168,18 +168,18 @@ def _is_judged_by_onnx(fault: Fault) -> bool:
     return (fault.subject.environment.reference or "").startswith("onnx.reference")
 
 
-def _by_the_witnesses(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+def _by_the_votes(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
     """For a wrong result in which the reference has lost, or in which one evaluator's word stands against another's."""
     reference = fault.subject.environment.reference
     if evidence.has_reference_lost:
-        witnesses = listed(evidence.witnesses_for("target"))
+        voters = listed(evidence.voters_for("target"))
         return "reference", (
             f"It is the reference, {reference}, that seems to be wrong, and not the target. "
-            f"The target's answer is borne out by {witnesses}."
+            f"The target's answer is borne out by {voters}."
         )
     is_between_evaluators = _is_judged_by_onnx(fault) and repro.oracle.target.provider == CPU
     is_by_a_kernel = fault.measured and evidence.unoptimized is Verdict.SAME
-    if is_between_evaluators and is_by_a_kernel and not evidence.witnesses_for("reference"):
+    if is_between_evaluators and is_by_a_kernel and not evidence.voters_for("reference"):
         return "unknown", (
             "The CPU provider and onnx.reference disagree, and nothing else here could tell which is right. "
             "Each has faults of its own, so check the repro against the operator's definition."
@@ -195,7 +195,7 @@ def _outside_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Con
         )
     if fault.is_drift:
         return "unknown", "This is drift: it breaks your tolerance, but no part is further off than rounding explains."
-    if conclusion := _by_the_witnesses(evidence, fault, repro):
+    if conclusion := _by_the_votes(evidence, fault, repro):
         return conclusion
     failure = repro.reference_failure
     if failure is None or is_lack_of_support(failure) or evidence.unoptimized is Verdict.PASS:

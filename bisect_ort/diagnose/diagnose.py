@@ -7,10 +7,9 @@ from pathlib import Path
 
 from bisect_ort.diagnose.conclusion import conclude
 from bisect_ort.diagnose.cures import is_cured
-from bisect_ort.diagnose.experiments import Experiments, reference_on_repro
-from bisect_ort.diagnose.gathering import gather_evidence
+from bisect_ort.diagnose.evidence import gather_evidence
+from bisect_ort.diagnose.experiments import Experiments, newer_release_that_passes, reference_on_repro
 from bisect_ort.diagnose.trigger import Trigger, conditions_in_the_numbers, find_trigger
-from bisect_ort.diagnose.users_side import newer_release_that_passes
 from bisect_ort.disk import new_folder
 from bisect_ort.examine.numerics.overflow import find_overflow
 from bisect_ort.facts.diagnosis import Evidence

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bisect_ort.facts.diagnosis import Experiment
+from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case, Feeds
@@ -69,3 +70,16 @@ def reference_on_repro(harness: Harness, oracle: Oracle, case: Case) -> tuple[li
         if not seen.ran_through:
             return None, seen.failure
     return harness.reference.record(case, oracle.reference_seconds), None
+
+
+def newer_release_that_passes(harness: Harness, repro: Repro) -> str | None:
+    """A flaky failure could pass there by chance, and a costly one is not worth meeting again."""
+    oracle = repro.oracle
+    if oracle.flakiness or oracle.is_costly:
+        return None
+    compares = oracle.has_expected_outputs and harness.trials.can_compare
+    trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, compare=compares, create_only=False, fresh=True)
+    for version, seen in harness.trials.on_newer_releases(repro.case, trial):
+        if oracle.verdict_on(repro.case, seen) is Verdict.PASS and not suspicious().worst(seen.differences):
+            return version
+    return None

@@ -65,10 +65,10 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Testimony:
+class Vote:
     """What one more evaluator, or one more form of the repro, says of a wrong result."""
 
-    witness: str
+    voter: str
     side: Side  # whose answer it gives
     weight: int
 
@@ -105,15 +105,15 @@ class Evidence:
     static_helps: bool = False
     passing_gpus: Sequence[Gpu] = ()
     onnx_reference_runs: bool = False
-    witnesses: Sequence[Testimony] = ()  # of a wrong result that no setting cures
+    votes: Sequence[Vote] = ()  # of a wrong result that no setting cures
     log: LogFacts = field(default_factory=LogFacts)
     cures: Sequence[Cure] = ()  # of the repro, the narrowest first
     experiments: Sequence[Experiment] = ()
 
-    def witnesses_for(self, side: Side) -> list[str]:
-        return [each.witness for each in self.witnesses if each.side == side]
+    def voters_for(self, side: Side) -> list[str]:
+        return [each.voter for each in self.votes if each.side == side]
 
     @property
     def has_reference_lost(self) -> bool:
-        """Whether the witnesses that give the target's answer outweigh those that give the reference's."""
-        return sum(each.weight * ((each.side == "target") - (each.side == "reference")) for each in self.witnesses) > 0
+        """Whether the votes for the target's answer outweigh those for the reference's."""
+        return sum(each.weight * ((each.side == "target") - (each.side == "reference")) for each in self.votes) > 0

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bisect_ort.diagnose.diagnose import confirmed_twin
-from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.diagnose.placement import why_left
-from bisect_ort.diagnose.users_side import newer_release_that_passes
+from bisect_ort.diagnose.experiments import Experiments, newer_release_that_passes
+from bisect_ort.diagnose.placement.reasons import Reason, find_reason, reason_in_the_neighbours
 from bisect_ort.errors import NothingTakenError
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.covered import InputSet
@@ -84,14 +83,14 @@ class FallbackSteps(Steps[Fallback]):
         harness, target, op_type = self.harness, repro.oracle.target, fault.left.op_type
         harness.progress.begin("diagnose")
         if op_type in repro.case.operators and repro.case.node_count > 1:
-            reason = why_left.cause_in_the_neighbours(target, op_type)
+            reason = reason_in_the_neighbours(target, op_type)
         else:
-            reason = why_left.find_cause(harness, target, repro.case, op_type)
+            reason = find_reason(harness, target, repro.case, op_type)
         yield (cause := self._cause(repro, reason, op_type))
         if reason.taken:
             yield replace(cause, twin=confirmed_twin(harness, repro.oracle, reason.taken, fault.subject.scratch))
 
-    def _cause(self, repro: Repro, reason: why_left.Cause, op_type: str) -> Cause:
+    def _cause(self, repro: Repro, reason: Reason, op_type: str) -> Cause:
         harness, target = self.harness, repro.oracle.target
         experiments = Experiments(harness, repro.oracle, repro.case)
         cures = [Cure(disabled_optimizers=[name]) for name in reason.optimizers]
@@ -111,7 +110,7 @@ class FallbackSteps(Steps[Fallback]):
         return Cause(diagnosis, Evidence(cures=cures, log=logged))
 
 
-def _request(reason: why_left.Cause, title: str, op_type: str) -> str:
+def _request(reason: Reason, title: str, op_type: str) -> str:
     if reason.optimizers:
         return f"To keep that work, {title} would have to take {op_type}, or the optimizer to leave those nodes alone."
     return f"To keep that work, {title} would have to take {op_type} {reason.failing}".rstrip() + "."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bisect_ort.diagnose.conclusion import conclude
-from bisect_ort.diagnose.witnesses import Dispute
+from bisect_ort.diagnose.voting import Disagreement
 from bisect_ort.examine.numerics.wrong_slice import differences_with_allowances
 from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Keep, WrongResult, ignore
@@ -42,5 +42,5 @@ class WrongResultSteps(Steps[WrongResult]):
         harness = self.harness
         if harness.budget.is_spent or not (third := harness.evaluators.second_opinion(repro.case)):
             return None
-        dispute = Dispute.over(harness, repro.oracle, repro.case)
-        return dispute.side_of(third) if dispute else None
+        disagreement = Disagreement.over(harness, repro.oracle, repro.case)
+        return disagreement.side_of(third) if disagreement else None

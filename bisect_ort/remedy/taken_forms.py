@@ -20,7 +20,7 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.verdict import Verdict
 
-MOST_SESSIONS_FOR_A_KIND, MOST_FURTHER_REWRITES = 60, 3
+MOST_SESSIONS_FOR_A_GROUP, MOST_FURTHER_REWRITES = 60, 3
 _FROM_THE_NEIGHBOURS = ("context", "optimizer")
 _ABOUT_ODD_VALUES = ("IsNaN", "IsInf")
 
@@ -55,17 +55,17 @@ class FormSearch:
 
     def rewrite_for(self, whole: Workpiece, explained: Explained, given_up: Collection[Rewrite]) -> Rewrite | None:
         """One whose result the provider also gets right. Failing that, one that it takes, which a repair may mend."""
-        kind, reserve = explained.kind, None
-        node = whole.nodes.get(key_of(kind.nodes[0])) if kind.nodes else None
-        if node is None or kind.sample is None:
+        group, reserve = explained.group, None
+        node = whole.nodes.get(key_of(group.nodes[0])) if group.nodes else None
+        if node is None or group.sample is None:
             return None
-        self._sessions_left = MOST_SESSIONS_FOR_A_KIND
-        aspect = "optimizer" if explained.cause.optimizers else explained.cause.aspect
+        self._sessions_left = MOST_SESSIONS_FOR_A_GROUP
+        aspect = "optimizer" if explained.reason.optimizers else explained.reason.aspect
         for rewrite, made in rewrites_for(whole, node, aspect):
-            edited = with_nodes_replaced(kind.sample.model, kind.sample.model, {key_of(node): made})
-            if rewrite in given_up or not (taken := self._taken_form(kind.sample.with_model(edited))):
+            edited = with_nodes_replaced(group.sample.model, group.sample.model, {key_of(node): made})
+            if rewrite in given_up or not (taken := self._taken_form(group.sample.with_model(edited))):
                 continue
-            if kind.op_type in _ABOUT_ODD_VALUES and not self._passes(_with_odd_values(taken)):
+            if group.op_type in _ABOUT_ODD_VALUES and not self._passes(_with_odd_values(taken)):
                 continue
             if self._passes(taken):
                 return rewrite

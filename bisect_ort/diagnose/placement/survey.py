@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bisect_ort.diagnose.placement.kinds_of_node import Kind, Sampler
-from bisect_ort.diagnose.placement.why_left import Cause, cause_in_the_neighbours, find_cause
+from bisect_ort.diagnose.placement.node_groups import NodeGroup, Sampler
+from bisect_ort.diagnose.placement.reasons import Reason, find_reason, reason_in_the_neighbours
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
@@ -24,26 +24,26 @@ _ALL_COPIES = ""
 
 @dataclass(frozen=True)
 class Explained:
-    kind: Kind
-    cause: Cause
+    group: NodeGroup
+    reason: Reason
 
 
 def explain(harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
-    """Each kind of node that is left, with its cause."""
-    kinds = Sampler(harness, placed, runs, target.keeping_names()).kinds() if placed.left else []
-    return [Explained(kind, _cause_of(harness, kind, target)) for kind in kinds]
+    """Each group of node that is left, with its cause."""
+    groups = Sampler(harness, placed, runs, target.keeping_names()).groups() if placed.left else []
+    return [Explained(group, _reason_for(harness, group, target)) for group in groups]
 
 
-def _cause_of(harness: Harness, kind: Kind, target: Target) -> Cause:
+def _reason_for(harness: Harness, group: NodeGroup, target: Target) -> Reason:
     if harness.budget.is_spent:
-        return _cut_short(kind.op_type)
-    if kind.needs_neighbours:
-        return cause_in_the_neighbours(target, kind.op_type)
-    if kind.sample:
-        return find_cause(harness, target, kind.sample, kind.op_type)
-    if kind.is_made:
-        return Cause("optimizer", f"An optimizer makes a {kind.op_type}, which {target.facts.title} leaves.")
-    return Cause("unknown", f"{target.facts.title} leaves {kind.op_type}, and such a node could not be tried alone.")
+        return _cut_short(group.op_type)
+    if group.needs_neighbours:
+        return reason_in_the_neighbours(target, group.op_type)
+    if group.sample:
+        return find_reason(harness, target, group.sample, group.op_type)
+    if group.is_made:
+        return Reason("optimizer", f"An optimizer makes a {group.op_type}, which {target.facts.title} leaves.")
+    return Reason("unknown", f"{target.facts.title} leaves {group.op_type}, and such a node could not be tried alone.")
 
 
 def survey_despite(harness: Harness, subject: Subject, inputs: InputSet, faults: Sequence[Fault]) -> Placement | None:
@@ -72,7 +72,7 @@ def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run
         explained = _unexplained(placed) if harness.budget.is_spent else explain(harness, placed, runs, target)
         is_worth_timing = may_run and explained and not harness.budget.is_spent
         timings = _timings(harness, placed.case.with_runs(runs[-1:]), target) if is_worth_timing else {}
-    groups = _grouped(subject, placed, explained, timings)
+    rows = _grouped(subject, placed, explained, timings)
     stretches = _stretches(placed, explained)
     taken = [] if as_run.logged.is_all_on_cpu else [each for each in stretches if not each.left_operators]
     return Placement(
@@ -80,7 +80,7 @@ def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run
         shape_arithmetic=len(placed.shape_arithmetic),
         copies=as_run.logged.copies,
         partitions=_partitions(as_run.logged, target.provider) if target.facts.compiles_graphs else None,
-        left_to_cpu=sorted(groups, key=lambda group: -_cost(group, timings)),
+        left_to_cpu=sorted(rows, key=lambda row: -_cost(row, timings)),
         stretches=stretches,
     )
 
@@ -99,33 +99,33 @@ def _unexplained(placed: Placed) -> list[Explained]:
     explained = []
     for op_type in dict.fromkeys(left.op_type for left in placed.left):
         same = [left for left in placed.left if left.op_type == op_type]
-        kind = Kind(op_type, same, [left.node for left in same if left.node], None)
-        explained.append(Explained(kind, _cut_short(op_type)))
+        group = NodeGroup(op_type, same, [left.node for left in same if left.node], None)
+        explained.append(Explained(group, _cut_short(op_type)))
     return explained
 
 
-def _cut_short(op_type: str) -> Cause:
-    return Cause("unknown", f"A limit ended the search for why {op_type} is left.")
+def _cut_short(op_type: str) -> Reason:
+    return Reason("unknown", f"A limit ended the search for why {op_type} is left.")
 
 
 def _grouped(subject: Subject, placed: Placed, explained: Sequence[Explained], timings: Timings) -> list[LeftToCpu]:
-    by_cause: dict[tuple[str, str], list[Explained]] = {}
+    by_reason: dict[tuple[str, str], list[Explained]] = {}
     for each in explained:
-        by_cause.setdefault((each.kind.op_type, each.cause.aspect), []).append(each)
-    groups, copied = [], _bytes_copied(placed, timings)
-    for (op_type, aspect), same in by_cause.items():
-        places = [place for each in same for place in _places_of(subject, each.kind)]
-        group = LeftToCpu(op_type, places, aspect, " ".join(dict.fromkeys(each.cause.text for each in same[:3])))
-        if names := [left.name for each in same for left in each.kind.left if left.name in timings]:
+        by_reason.setdefault((each.group.op_type, each.reason.aspect), []).append(each)
+    rows, copied = [], _bytes_copied(placed, timings)
+    for (op_type, aspect), same in by_reason.items():
+        places = [place for each in same for place in _places_of(subject, each.group)]
+        row = LeftToCpu(op_type, places, aspect, " ".join(dict.fromkeys(each.reason.text for each in same[:3])))
+        if names := [left.name for each in same for left in each.group.left if left.name in timings]:
             seconds, in_all = sum(timings[name][0] for name in names), sum(copied[name] for name in names)
-            group = replace(group, seconds=seconds, bytes_copied=in_all)
-        groups.append(group)
-    return groups
+            row = replace(row, seconds=seconds, bytes_copied=in_all)
+        rows.append(row)
+    return rows
 
 
-def _places_of(subject: Subject, kind: Kind) -> list[Place]:
-    own = list(map(subject.origins.place_of, kind.nodes))
-    return own or [Place(left.name, left.op_type, "") for left in kind.left]
+def _places_of(subject: Subject, group: NodeGroup) -> list[Place]:
+    own = list(map(subject.origins.place_of, group.nodes))
+    return own or [Place(left.name, left.op_type, "") for left in group.left]
 
 
 def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
@@ -143,14 +143,14 @@ def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
     return copied
 
 
-def _cost(group: LeftToCpu, timings: Timings) -> float:
+def _cost(row: LeftToCpu, timings: Timings) -> float:
     """Its own time, and its share of the time that all copies took."""
     seconds, _, copied = timings.get(_ALL_COPIES, (0, 0, 0))
-    return (group.seconds or 0) + (group.bytes_copied or 0) * seconds / max(copied, 1)
+    return (row.seconds or 0) + (row.bytes_copied or 0) * seconds / max(copied, 1)
 
 
 def _stretches(placed: Placed, explained: Sequence[Explained]) -> list[Stretch]:
-    left = {node.name: each.kind.op_type for each in explained for node in each.kind.merged or each.kind.nodes}
+    left = {node.name: each.group.op_type for each in explained for node in each.group.merged or each.group.nodes}
     nodes = operator_nodes(placed.case.model)
     places = [left.get(node.name) for node in nodes if node.name not in placed.shape_arithmetic]
     runs = (list(same) for _, same in itertools.groupby(places, key=bool))

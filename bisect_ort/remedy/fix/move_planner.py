@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from bisect_ort.diagnose.placement.reasons import OLDEST_OPSET
 from bisect_ort.diagnose.placement.survey import Explained, explain
-from bisect_ort.diagnose.placement.why_left import OLDEST_OPSET
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
@@ -83,17 +83,17 @@ class Planner:
 
     def _round(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
         """Returns the next moves. Rewrites come first, since what they make may need an older opset as well."""
-        by_opset = [each for each in explained if each.cause.opset]
+        by_opset = [each for each in explained if each.reason.opset]
         return (
-            self._with_constant_weights(case, [each for each in explained if each.cause.aspect == "constant"])
-            or self._rewritten(case, [each for each in explained if not each.cause.opset])
-            or self._at_another_opset(case, [each.cause.opset for each in by_opset if each.cause.opset])
+            self._with_constant_weights(case, [each for each in explained if each.reason.aspect == "constant"])
+            or self._rewritten(case, [each for each in explained if not each.reason.opset])
+            or self._at_another_opset(case, [each.reason.opset for each in by_opset if each.reason.opset])
             or self._rewritten(case, by_opset, may_lower_opset=False)
         )
 
     def _with_constant_weights(self, case: Case, explained: Sequence[Explained]) -> list[Move]:
         mend = next(each for each in MENDS if each.name == CONSTANT_WEIGHTS)
-        nodes = [node for each in explained for node in each.kind.nodes]
+        nodes = [node for each in explained for node in each.group.nodes]
         if not nodes or mend.name in self._given_up:
             return []
         whole = Workpiece(self._harness, case)
@@ -106,9 +106,9 @@ class Planner:
         )
         whole, keys = Workpiece(self._harness, case), dict[tuple[str, Rewrite], list[str]]()
         for each in explained:
-            given_up = [rewrite for rewrite in REWRITES if (each.kind.op_type, rewrite) in self._given_up]
+            given_up = [rewrite for rewrite in REWRITES if (each.group.op_type, rewrite) in self._given_up]
             if rewrite := search.rewrite_for(whole, each, given_up):
-                keys.setdefault((each.kind.op_type, rewrite), []).extend(map(key_of, each.kind.nodes))
+                keys.setdefault((each.group.op_type, rewrite), []).extend(map(key_of, each.group.nodes))
         failures = len(self._given_up)
         moves = self._applied(case, keys)
         is_worth_another_look = not moves and len(self._given_up) > failures

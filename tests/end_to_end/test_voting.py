@@ -19,12 +19,12 @@ COUNTED_POOL = parse("""g (float[1,2,6,6] x) => (float[1,2,4,4] y) {
 
 
 @on_release("1.32.0")
-@pytest.mark.parametrize(("model", "witness"), [(CLIPPED_GRU, "attribute clip"), (COUNTED_POOL, "pad_for_ceil_mode")])
-def test_a_fault_of_onnx_reference_is_not_blamed_on_the_cpu_provider(model, witness):
+@pytest.mark.parametrize(("model", "voter"), [(CLIPPED_GRU, "attribute clip"), (COUNTED_POOL, "pad_for_ceil_mode")])
+def test_a_fault_of_onnx_reference_is_not_blamed_on_the_cpu_provider(model, voter):
     result = reduce(model, reference="onnx", fix=True)
     diagnosis = report_in()["diagnosis"]
     assert (diagnosis["blame"], result.fixed) == ("reference", None)
-    assert witness in diagnosis["sentence"]
+    assert voter in diagnosis["sentence"]
     assert diagnosis["report_to"].startswith("ONNX,")
 
 

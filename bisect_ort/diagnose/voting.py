@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from onnx import AttributeProto
 
-from bisect_ort.facts.diagnosis import Testimony
+from bisect_ort.facts.diagnosis import Vote
 from bisect_ort.facts.measurements import Side
 from bisect_ort.facts.repro import Repro
 from bisect_ort.graph.case import Case, Feeds
@@ -34,7 +34,7 @@ _ALWAYS_MATTER = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.ST
 
 
 @dataclass(frozen=True)
-class Dispute:
+class Disagreement:
     """The two answers for one case."""
 
     harness: Harness
@@ -44,7 +44,7 @@ class Dispute:
     expected: Sequence[Feeds]
 
     @classmethod
-    def over(cls, harness: Harness, oracle: Oracle, case: Case) -> "Dispute | None":
+    def over(cls, harness: Harness, oracle: Oracle, case: Case) -> "Disagreement | None":
         """Runs the case on the target and on the reference. None if either gives no answer."""
         with harness.budget.suspended():
             expected, got = harness.reference.record(case), harness.trials.record(case, oracle.target, oracle.seconds)
@@ -64,27 +64,31 @@ class Dispute:
         return "target" if reference_differs else None
 
 
-def hear_witnesses(harness: Harness, repro: Repro) -> list[Testimony]:
+def collect_votes(harness: Harness, repro: Repro) -> list[Vote]:
     """What others make of a wrong result. All are asked, since the two evaluators can share a fault."""
-    dispute = Dispute.over(harness, repro.oracle, repro.case)
-    return [*_evaluators(dispute), *_newer_releases(dispute), *_other_forms(dispute)] if dispute else []
+    disagreement = Disagreement.over(harness, repro.oracle, repro.case)
+    return (
+        [*_evaluators(disagreement), *_newer_releases(disagreement), *_other_forms(disagreement)]
+        if disagreement
+        else []
+    )
 
 
-def _evaluators(dispute: Dispute) -> Iterator[Testimony]:
+def _evaluators(disagreement: Disagreement) -> Iterator[Vote]:
     """Asks whichever of the CPU provider and onnx.reference is not the reference."""
-    harness, is_on_cpu = dispute.harness, dispute.oracle.target.provider == CPU
+    harness, is_on_cpu = disagreement.harness, disagreement.oracle.target.provider == CPU
     if harness.evaluators.has_second_opinion:
-        side = dispute.side_of(harness.evaluators.second_opinion(dispute.case))
+        side = disagreement.side_of(harness.evaluators.second_opinion(disagreement.case))
         if side and (
             side == "reference"
-            or not _ignored_attribute(dispute.case, harness.evaluators.second_opinion, harness.reference.record)
+            or not _ignored_attribute(disagreement.case, harness.evaluators.second_opinion, harness.reference.record)
         ):
-            yield Testimony("onnx.reference", side, WEAK)
+            yield Vote("onnx.reference", side, WEAK)
         return
-    if not is_on_cpu and (side := dispute.side_of(harness.evaluators.on_cpu_provider(dispute.case))):
-        yield Testimony("the CPU provider", side, WEAK)
-    if name := _ignored_attribute(dispute.case, harness.reference.record, harness.evaluators.on_cpu_provider):
-        yield Testimony(f"the fact that onnx.reference passes over the attribute {name}", "target", STRONG)
+    if not is_on_cpu and (side := disagreement.side_of(harness.evaluators.on_cpu_provider(disagreement.case))):
+        yield Vote("the CPU provider", side, WEAK)
+    if name := _ignored_attribute(disagreement.case, harness.reference.record, harness.evaluators.on_cpu_provider):
+        yield Vote(f"the fact that onnx.reference passes over the attribute {name}", "target", STRONG)
 
 
 def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSource) -> str | None:
@@ -108,28 +112,30 @@ def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | No
     return digests[0] == digests[1] if all(digests) else None
 
 
-def _newer_releases(dispute: Dispute) -> Iterator[Testimony]:
+def _newer_releases(disagreement: Disagreement) -> Iterator[Vote]:
     """Asks the newest installed release. It shares most of the reference's code, so only a changed answer counts."""
-    harness = dispute.harness
-    version, answer = next(harness.evaluators.on_newer_cpu_providers(dispute.case), (None, None))
-    side = dispute.side_of(answer)
-    if side in ("target", "reference") and side != dispute.side_of(harness.evaluators.on_cpu_provider(dispute.case)):
-        yield Testimony(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
+    harness = disagreement.harness
+    version, answer = next(harness.evaluators.on_newer_cpu_providers(disagreement.case), (None, None))
+    side = disagreement.side_of(answer)
+    if side in ("target", "reference") and side != disagreement.side_of(
+        harness.evaluators.on_cpu_provider(disagreement.case)
+    ):
+        yield Vote(f"the CPU provider of ONNX Runtime {version}", side, STRONG)
 
 
-def _other_forms(dispute: Dispute) -> Iterator[Testimony]:
+def _other_forms(disagreement: Disagreement) -> Iterator[Vote]:
     """Asks both evaluators about equivalent rewrites. One that changes sides has contradicted itself."""
-    harness, case = dispute.harness, dispute.case
+    harness, case = disagreement.harness, disagreement.case
     evaluators = {
         "the CPU provider": harness.evaluators.on_cpu_provider,
         "onnx.reference": harness.evaluators.on_onnx_reference,
     }
-    first_sides = {title: dispute.side_of(evaluate(case)) for title, evaluate in evaluators.items()}
+    first_sides = {title: disagreement.side_of(evaluate(case)) for title, evaluate in evaluators.items()}
     for rewrite, form in itertools.islice(_forms_of(case), MOST_FORMS):
-        sides = {title: dispute.side_of(evaluators[title](form)) for title, first in first_sides.items() if first}
+        sides = {title: disagreement.side_of(evaluators[title](form)) for title, first in first_sides.items() if first}
         for title, side in sides.items():
             if side in ("target", "reference") and side != first_sides[title]:
-                yield Testimony(f"{title} itself, after {rewrite}", side, STRONG)
+                yield Vote(f"{title} itself, after {rewrite}", side, STRONG)
                 return
 
 

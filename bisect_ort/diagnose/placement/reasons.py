@@ -31,7 +31,7 @@ MOST_ROUNDS_OF_CHANGES = 8
 
 
 @dataclass(frozen=True)
-class Cause:
+class Reason:
     aspect: str
     text: str
     failing: str = ""  # completes "It is left ..."
@@ -44,12 +44,12 @@ class Cause:
         return opset_of(self.taken.model) if self.taken and self.aspect == "opset" else None
 
 
-def cause_in_the_neighbours(target: Target, op_type: str) -> Cause:
+def reason_in_the_neighbours(target: Target, op_type: str) -> Reason:
     text = f"{target.facts.title} takes such a {op_type} alone, but not among the nodes around it."
-    return Cause("context", text, "among other nodes")
+    return Reason("context", text, "among other nodes")
 
 
-def find_cause(harness: Harness, target: Target, case: Case, op_type: str) -> Cause:
+def find_reason(harness: Harness, target: Target, case: Case, op_type: str) -> Reason:
     """`case` is one node of this type, or the nodes that an optimizer makes one of. Only sessions are made for it."""
     title, target = target.facts.title, target.keeping_names()
 
@@ -58,34 +58,34 @@ def find_cause(harness: Harness, target: Target, case: Case, op_type: str) -> Ca
         return bool(placed.logged.node_counts) and not (placed.left or placed.logged.is_all_on_cpu)
 
     if op_type in case.operators:
-        return _cause_in_the_node(is_taken, case, op_type, title)
+        return _reason_in_the_node(is_taken, case, op_type, title)
     made = f"makes a {op_type} of {listed(list(dict.fromkeys(case.operators)))}"
     if not is_taken(case, replace(target, optimization_level="disable")):
-        cause = _cause_in_the_node(is_taken, case, op_type, title)
-        if cause.aspect == "operator":  # the node that is made was not varied, only those that it is made of
-            return replace(cause, text=f"ONNX Runtime {made}, and {title} leaves that in every form that was tried.")
-        return replace(cause, text=f"ONNX Runtime {made}. {cause.text}")
+        reason = _reason_in_the_node(is_taken, case, op_type, title)
+        if reason.aspect == "operator":  # the node that is made was not varied, only those that it is made of
+            return replace(reason, text=f"ONNX Runtime {made}, and {title} leaves that in every form that was tried.")
+        return replace(reason, text=f"ONNX Runtime {made}. {reason.text}")
     suspects = harness.placement.of_nodes(case, target).logged.modifying
     optimizers = tuple(name for name in suspects if is_taken(case, target.with_disabled([name])))
     who = f"The optimizer {listed(list(optimizers))}" if optimizers else "An optimizer"
     text = f"{who} {made}. {title} takes those nodes, and leaves the {op_type}."
     if older := next((each for each in _other_opsets(case, op_type, may_lack_it=True) if is_taken(each.case)), None):
         text += f" It takes them {older.passing}, and this model is at {opset_of(case.model)}."
-        return Cause("opset", text, older.failing, older.case, optimizers)
-    return Cause("optimizer", text, "once it is optimized", None, optimizers)
+        return Reason("opset", text, older.failing, older.case, optimizers)
+    return Reason("optimizer", text, "once it is optimized", None, optimizers)
 
 
-def _cause_in_the_node(is_taken: Callable[[Case], bool], case: Case, op_type: str, title: str) -> Cause:
+def _reason_in_the_node(is_taken: Callable[[Case], bool], case: Case, op_type: str, title: str) -> Reason:
     def first_taken(candidates: Iterable[Variation]) -> Variation | None:
         return next((each for each in candidates if is_taken(each.case)), None)
 
     opsets = list(_other_opsets(case, op_type))
     if other := first_taken(opsets):
         text = f"{title} takes {op_type} {other.passing}, and this model is at {opset_of(case.model)}."
-        return Cause("opset", text, other.failing, other.case)
+        return Reason("opset", text, other.failing, other.case)
     if single := first_taken(_other_forms(case)):
         text = f"{title} leaves {op_type} {single.failing}, and takes it {single.passing}."
-        return Cause(single.aspect, text, single.failing, single.case)
+        return Reason(single.aspect, text, single.failing, single.case)
     for opset in (None, *opsets):
         start = opset.case if opset else case
         if (steps := _towards_the_plainest(start)) and is_taken(steps[-1].case):
@@ -93,8 +93,8 @@ def _cause_in_the_node(is_taken: Callable[[Case], bool], case: Case, op_type: st
             changes = [*steps, *filter(None, [opset])]
             passing, failing = (listed([getattr(each, side) for each in changes]) for side in ("passing", "failing"))
             text = f"{title} leaves {op_type} {failing}, and takes it {passing}."
-            return Cause(steps[-1].aspect, text, failing, steps[-1].case)
-    return Cause("operator", f"{title} lacks {op_type}, in every form that was tried.")
+            return Reason(steps[-1].aspect, text, failing, steps[-1].case)
+    return Reason("operator", f"{title} lacks {op_type}, in every form that was tried.")
 
 
 def _up_to(last: Variation | None, steps: list[Variation]) -> list[Variation]:

@@ -1,4 +1,4 @@
-"""Sorts the nodes that a provider leaves into kinds, and cuts out a sample of each for the experiments."""
+"""Sorts the nodes that a provider leaves into groups, and cuts out a sample of each for the experiments."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -22,7 +22,7 @@ MOST_PATTERNS_TRIED = 12  # of the nodes that optimizers have merged
 
 
 @dataclass(frozen=True)
-class Kind:
+class NodeGroup:
     """Nodes that are left to the CPU provider, and that are alike in what a provider looks at."""
 
     op_type: str
@@ -44,33 +44,33 @@ class Sampler:
         self._scopes = {node.name: scope for scope, graph in graphs for node in graph.node if not is_constant(node)}
         self._slicer_at = slicers_by_scope(self._case, harness.reference.record, may_invent=True)
 
-    def kinds(self) -> list[Kind]:
+    def groups(self) -> list[NodeGroup]:
         """In the order of the model, and then those that optimizers make."""
         alike: dict[Hashable, list[LeftNode]] = defaultdict(list)
         for left in self._placed.left:
             alike[outline(left.node, self._types, self._stored) if left.node else left.op_type].append(left)
         self._record_for([node for same in alike.values() if (node := same[0].node)])
-        kinds = (self._own_kind(same) if same[0].node else self._made_kind(same) for same in alike.values())
-        return [kind for kind in kinds if not self._is_shape_arithmetic(kind)]
+        groups = (self._own_group(same) if same[0].node else self._made_group(same) for same in alike.values())
+        return [group for group in groups if not self._is_shape_arithmetic(group)]
 
-    def _is_shape_arithmetic(self, kind: Kind) -> bool:
+    def _is_shape_arithmetic(self, group: NodeGroup) -> bool:
         """ONNX Runtime expands an operator that no provider has. If nothing is then copied, only sizes are left."""
-        if not (kind.is_made and kind.sample) or self._target.facts.compiles_graphs:
+        if not (group.is_made and group.sample) or self._target.facts.compiles_graphs:
             return False
-        logged = self._harness.placement.of_nodes(kind.sample, self._target).logged
+        logged = self._harness.placement.of_nodes(group.sample, self._target).logged
         return not (logged.is_all_on_cpu or logged.copies)
 
-    def _own_kind(self, same: list[LeftNode]) -> Kind:
+    def _own_group(self, same: list[LeftNode]) -> NodeGroup:
         nodes = list({left.node.name: left.node for left in same if left.node}.values())
         op_type, alone = nodes[0].op_type, self._cut_out(nodes[:1])
         if alone is None or self._leaves(alone, op_type):
-            return Kind(op_type, same, nodes, alone)
+            return NodeGroup(op_type, same, nodes, alone)
         around = self._cut_out(nodes[:1], neighbours=LOCAL)
         sample = around if around and self._leaves(around, op_type) else None
         is_taken_alone = bool(self._harness.placement.of_nodes(alone, self._target).logged.node_counts)
-        return Kind(op_type, same, nodes, sample, needs_neighbours=is_taken_alone)
+        return NodeGroup(op_type, same, nodes, sample, needs_neighbours=is_taken_alone)
 
-    def _made_kind(self, same: list[LeftNode]) -> Kind:
+    def _made_group(self, same: list[LeftNode]) -> NodeGroup:
         """A log does not say what a node was made of. It was made of nodes that the log no longer has."""
         op_type, samples, patterns = same[0].op_type, [], list[list[NodeProto]]()
 
@@ -83,7 +83,7 @@ class Sampler:
                 samples.append(self._cut_out(needed))
                 patterns += [[place[places[0].index(node)] for node in needed] for place in places]
         last_nodes, merged = [each[-1] for each in patterns], [node for each in patterns for node in each]
-        return Kind(op_type, same, last_nodes, samples[0] if samples else None, is_made=True, merged=merged)
+        return NodeGroup(op_type, same, last_nodes, samples[0] if samples else None, is_made=True, merged=merged)
 
     @cached_property
     def _vanished_patterns(self) -> list[list[list[NodeProto]]]:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.diagnose import users_side
+from bisect_ort.diagnose import user_causes
 from bisect_ort.diagnose.cures import broad_cures, culpable_optimizers, fails_with_everything_off, single_optimizers
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.lost_precision import with_precision_tried
-from bisect_ort.diagnose.witnesses import hear_witnesses
+from bisect_ort.diagnose.voting import collect_votes
 from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.diagnosis import Evidence, Experiment
 from bisect_ort.facts.fault import Fault
@@ -36,39 +36,39 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
     experiments = Experiments(harness, repro.oracle, repro.case)
     evidence = Evidence(
         could_change_settings=harness.trials.can.settings,
-        unsupported_version=users_side.unsupported_version(experiments, repro),
-        newer_release_that_runs=users_side.newer_release_that_runs(harness, fault, repro),
+        unsupported_version=user_causes.unsupported_version(experiments, repro),
+        newer_release_that_runs=user_causes.newer_release_that_runs(harness, fault, repro),
         experiments=experiments.record,
     )
     if evidence.unsupported_version:
         return evidence
     evidence = replace(
         evidence,
-        harmful_settings=users_side.harmful_settings(harness, fault, experiments.record)
+        harmful_settings=user_causes.harmful_settings(harness, fault, experiments.record)
         if harness.trials.can.settings
         else None,
-        invalidity=users_side.invalidity(experiments, fault, repro),
-        false_declarations=users_side.false_declarations(harness, experiments, repro),
+        invalidity=user_causes.invalidity(experiments, fault, repro),
+        false_declarations=user_causes.false_declarations(harness, experiments, repro),
     )
     if (failure := repro.reference_failure) and not is_lack_of_support(failure):
         onnx_runs = harness.evaluators.has_second_opinion and experiments.runs_on_onnx_reference()
-        passes = users_side.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
+        passes = user_causes.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
     if fault.measured and harness.trials.can.settings:
         evidence = with_precision_tried(harness, experiments, evidence, fault.measured)
     if harness.trials.can.settings:
         evidence = _with_runtime_experiments(experiments, fault, repro, evidence)
-    return _with_witnesses(harness, fault, repro, evidence)
+    return _with_votes(harness, fault, repro, evidence)
 
 
-def _with_witnesses(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
-    """If the target gives the reference's answer without its optimizers, the reference needs no witness."""
+def _with_votes(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
+    """If the target gives the reference's answer without its optimizers, the reference needs no vote."""
     is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
     if not fault.measured or fault.open_result or is_explained:
         return evidence
-    witnesses = hear_witnesses(harness, repro)
-    said = [Experiment(each.witness, f"sides with {SIDE_WORDS[each.side]}") for each in witnesses]
-    return replace(evidence, witnesses=witnesses, experiments=[*evidence.experiments, *said])
+    votes = collect_votes(harness, repro)
+    said = [Experiment(each.voter, f"sides with {SIDE_WORDS[each.side]}") for each in votes]
+    return replace(evidence, votes=votes, experiments=[*evidence.experiments, *said])
 
 
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:

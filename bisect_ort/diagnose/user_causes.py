@@ -14,7 +14,6 @@ from bisect_ort.facts.diagnosis import Experiment, FalseDeclaration
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
-from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.validity import (
     checker_complaint,
@@ -143,16 +142,3 @@ def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
         yield "values", {name: Feed.of(value) for name, value in (values | ones).items()}
         values = generate_inputs(case.model, wanted, steering, {})
         yield "shapes", {name: Feed.of(value) for name, value in values.items()}
-
-
-def newer_release_that_passes(harness: Harness, repro: Repro) -> str | None:
-    """A flaky failure could pass there by chance, and a costly one is not worth meeting again."""
-    oracle = repro.oracle
-    if oracle.flakiness or oracle.is_costly:
-        return None
-    compares = oracle.has_expected_outputs and harness.trials.can_compare
-    trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, compare=compares, create_only=False, fresh=True)
-    for version, seen in harness.trials.on_newer_releases(repro.case, trial):
-        if oracle.verdict_on(repro.case, seen) is Verdict.PASS and not suspicious().worst(seen.differences):
-            return version
-    return None
