@@ -1,12 +1,15 @@
 """Proofs of small models, in real workers: sizes that an operator does not define can crash its kernel."""
 
 import contextlib
+import functools
 import os
 from dataclasses import replace
 
 import numpy as np
 
 from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.opsets import opset_of
+from bisect_ort.graph.walk import operator_of
 from bisect_ort.progress import Listener
 from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
@@ -38,12 +41,28 @@ def agree(got, want, inputs=()):
     return True
 
 
+def meets_a_bug_of_1_24(case, refusal):
+    node = case.model.graph.node[-1]
+    if operator_of(node) == "AveragePool":  # from opset 19, it divides a window at the end of an axis by too much
+        return opset_of(case.model) >= 19 and any(each.name == "count_include_pad" for each in node.attribute)
+    if operator_of(node) == "Attention":  # it reads past the end of a mask that is broadcast over the queries
+        return any(node.input[3:4]) and "on the shapes" in refusal
+    return operator_of(node) == "STFT" and refusal.endswith(", 2]")  # it reads past the end of a complex signal
+
+
 class Workshop:
     """Changes models, and proves the changes as `--fix` does."""
 
-    def __init__(self, backends, folder):
-        self.backends, self.folder = backends, folder
+    def __init__(self, backends, folder, release):
+        self.backends, self.folder, self.release = backends, folder, release
         self.harness = Harness(backends, Rules(), Journal(), Listener())
+
+    @functools.cached_property
+    def on_onnx_reference(self):
+        """A workshop with onnx.reference as its only evaluator."""
+        (evaluator,) = (each for each in self.backends.evaluators if each.is_onnx_reference)
+        backends = replace(self.backends, reference=evaluator.reference, evaluators=[evaluator])
+        return Workshop(backends, self.folder, self.release)
 
     def case(self, model, **feeds):
         return Case(model, [{name: Feed.of(array) for name, array in feeds.items()}], self.folder)
@@ -72,6 +91,13 @@ class Workshop:
         except NotProvedError as error:
             return str(error)
 
+    def proof_past_known_bugs(self, before, after):
+        """As `proof`. But if a known bug of the CPU provider refutes the change, onnx.reference must prove it."""
+        proof = self.proof(before, after)
+        if isinstance(proof, str) and self.release == "1.24.4" and meets_a_bug_of_1_24(before, proof):
+            return self.on_onnx_reference.proof(before, after)
+        return proof
+
     def outputs(self, case):
         """Those of the CPU provider. None if it fails."""
         outputs = self.harness.reference.record(replace(case, folder=self.folder))
@@ -91,4 +117,4 @@ def open_workshop(scratch):
         contextlib.closing(Launcher(scratch, 2 * 1024**3)) as launcher,
     ):
         backends = proven_backends(runtimes, launcher, Target(CPU), None, Listener())
-        yield Workshop(backends, launcher.folder)
+        yield Workshop(backends, launcher.folder, runtimes.target.info().version)

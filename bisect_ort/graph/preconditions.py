@@ -19,7 +19,7 @@ _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalizati
 _SLIDING = ("Conv", "ConvInteger", *POOLS)
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
-_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLinearConv", "DFT")
+_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLinearConv", "DFT", "Attention")
 
 
 def violations(case: Case) -> set[str]:
@@ -79,8 +79,15 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for each channel, or
     older runtimes read past its end. An image that is sampled needs pixels, and each box an index. A one-sided inverse
     DFT takes complex numbers, though older runtimes accept real ones. Of a global pool's input only the batch may be
-    empty, though runtimes check the other axes only if the batch is not.
+    empty, though runtimes check the other axes only if the batch is not. An Attention needs a value for each key and a
+    mask that is broadcast to its scores, or older runtimes read too far.
     """
+    if node.op_type == "Attention":
+        query, key, value, mask = (shapes.get(name, []) for name in [*node.input, "", "", ""][:4])
+        heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])
+        scores = [*query[:1], *heads, *query[-2:-1]] if query else []
+        is_paired = not (key and value) or key[:-1] == value[:-1]
+        return is_paired and all(own in (1, size) for own, size in zip(mask[-2::-1], scores[::-1], strict=False))
     if node.op_type in GLOBAL_POOLS:
         return all(shapes.get(node.input[0], [])[1:])
     if node.op_type == "DFT":

@@ -18,11 +18,13 @@ _ZEROS, _THE_MEAN = "zeros", "the mean of the values"
 _ZEROS_AT_THE_LOWEST = "zeros, also under a mask of the lowest float,"  # as ONNX Runtime's newer kernels do
 # Whether the window of grouped attention counts the current token. In older releases it does not.
 _WITH_ITSELF, _BESIDE_ITSELF = "counts", "does not count"
+# The penalty of a mask rounds the scores of a hidden row, so the order of the sum shows. Older releases mask the bias.
+_BIAS_FIRST, _MASK_FIRST = "", ", and adds the mask to the bias first"
 
 
-@rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")
-def attention_as_products(site: Site) -> Results:
-    """Computes fused attention with MatMul and Softmax."""
+@rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention", variants=(_BIAS_FIRST, _MASK_FIRST))
+def attention_as_products(site: Site, variant: str) -> Results:
+    """Computes fused attention with MatMul and Softmax{}."""
     require(not site.attribute("do_rotary"), "it has a rotary embedding")
     site.widen_halves()
     site.disregard("mask_filter_value")  # unless there is a mask
@@ -31,12 +33,16 @@ def attention_as_products(site: Site) -> Results:
     if past:
         cache = [site.op("Concat", *pair, axis=2) for pair in zip(past, cache, strict=True)]
     scores = _scores(site, query, cache[0], site.size(query, 3))
-    if site.input(5):
-        scores = site.op("Add", scores, site.input(5))
+    terms = [site.input(5)] if site.input(5) else []
     if mask := site.input(3 if is_packed else 4):
         penalty = np.array(site.attribute("mask_filter_value"), site.dtype(scores))
         is_hidden = _hidden_keys(site, mask, sizes.sizes_of(site, cache[0])[2])
-        scores = site.op("Add", scores, site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
+        terms.append(site.op("Where", is_hidden, penalty, np.zeros_like(penalty)))
+    if variant == _MASK_FIRST:
+        require(len(terms) == 2, "it lacks a mask or a bias")
+        terms = [site.op("Add", *terms)]
+    for term in terms:
+        scores = site.op("Add", scores, term)
     if site.attribute("unidirectional"):
         scores = _without(site, scores, _later_keys(site, query, cache[0], past))
     mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), cache[1])

@@ -72,8 +72,9 @@ def length_pool_as_average(site: Site) -> Results:
     else:
         window = window_of(site)
         require(not site.attribute("ceil_mode") and max(window.dilations) == 1, "it has ceil_mode or dilations")
-        settings = {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.before + window.after}
-        mean = site.op("AveragePool", powers, count_include_pad=1, **settings)
+        # Some releases of AveragePool miscount their own padding.
+        padded = site.op("Pad", powers, pads=window.pads_of_tensor) if any(window.pads_of_tensor) else powers
+        mean = site.op("AveragePool", padded, kernel_shape=window.kernel, strides=window.strides)
         total = site.op("Mul", mean, math.prod(window.kernel))
     return total if power == 1 else site.op("Sqrt", total)
 

@@ -27,3 +27,11 @@ def test_a_quantized_convolution_needs_a_bias_for_each_channel(channels, found):
 def test_a_one_sided_inverse_transform_needs_complex_numbers(inverse, parts, found):
     model = parse(f"g (float[1,3,N] x) => (float[1,?,?] y) {{ y = DFT<inverse={inverse}, onesided=1>(x) }}")
     assert violations(case_of(model, x=noise(1, 3, parts))) == found
+
+
+@pytest.mark.parametrize(("mask", "found"), [((3, 5), set()), ((2, 1, 5), set()), ((2, 5), {"y"}), ((3, 3, 5), {"y"})])
+def test_the_mask_of_an_attention_must_fit_its_heads_and_queries(mask, found):
+    text = f"""g (float[1,2,3,4] q, float[1,2,5,4] k, float{list(mask)} m) => (float[1,2,3,4] y) {{
+        y = Attention(q, k, k, m) }}"""
+    case = case_of(parse(text, 23), q=noise(1, 2, 3, 4), k=noise(1, 2, 5, 4), m=noise(*mask))
+    assert violations(case) == found

@@ -19,7 +19,6 @@ from bisect_ort.rewrites.registry import MENDS, REWRITES
 from bisect_ort.rewrites.site import Refusal
 from bisect_ort.units import release_of
 from build_samples import noise, parse
-from helpers import RELEASE
 from proving import agree
 from random_nodes import MAKERS, random_case
 
@@ -58,15 +57,19 @@ def test_another_version_computes_the_same(workshop, name, variant, opsets):
         pytest.skip("the mend does not use this converter")
     proved, wrong = 0, []
     for seed, operator in enumerate(MAKERS):
-        if operator == "AveragePool" and RELEASE == "1.24.4":
-            continue  # from opset 19, its kernel divides the last window of `ceil_mode` by too much
         case = random_case(operator, seed, opsets)
         if after := workshop.mended(name, case, variant):
-            proof = workshop.proof(case, after)
+            proof = workshop.proof_past_known_bugs(case, after)
             proved += not isinstance(proof, str)
             wrong += [f"seed {seed}: {proof}"] if isinstance(proof, str) and " gives " in proof else []
     assert not wrong, "\n".join(wrong)
     assert proved >= 30
+
+
+def test_an_average_pool_means_the_same_in_an_older_opset(workshop):
+    pool = "AveragePool<kernel_shape=[3], strides=[3], ceil_mode=1, count_include_pad=1>(X)"
+    case = workshop.case(parse(f"g (float[1,2,5] X) => (float[1,2,2] Y) {{ Y = {pool} }}", 19), X=noise(1, 2, 5))
+    assert workshop.proof_past_known_bugs(case, workshop.mended("lower_opset", case, 17)).comparisons
 
 
 @pytest.mark.parametrize(

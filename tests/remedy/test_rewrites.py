@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,17 +11,18 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.rewrites.registry import MENDS, REWRITES
 from build_samples import noise, parse
-from helpers import ROOT
+from helpers import IS_RIG, ROOT
 from proving import agree
 from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
-MANY = int(os.environ.get("RANDOM_NODES", 16))
+MANY = int(os.environ.get("RANDOM_NODES", 8 if IS_RIG else 30))
 # Releases differ in what these operators mean. Each meaning has a variant, and one of them must be proved.
-BY_RELEASE = ("standard_attention_as_products", "grouped_attention_as_products")
+BY_RELEASE = ("attention_as_products", "standard_attention_as_products", "grouped_attention_as_products")
 
 
 def with_constant_inputs(case):
@@ -44,11 +44,15 @@ def rewritten_nodes(workshop, rewrite, first_seed):
             yield seed, case, edited.case
 
 
-def has_an_older_causal_mask(case):
-    """The definition in onnx 1.19 leaves the cache out of the causal mask, unlike the kernel. The proof refuses it."""
+def is_defined_unlike_its_kernels(rewrite, case):
+    """Whether the proof may rightly refuse ONNX's definition, which is then compared with the same onnx's reference.
+
+    Definitions and kernels of Attention differ from release to release in which keys a mask or `is_causal` hides, and
+    in what a query gets that sees none.
+    """
     node = case.model.graph.node[0]
-    is_causal = any(each.name == "is_causal" and each.i for each in node.attribute)
-    return onnx.__version__.startswith("1.19.") and is_causal and any(node.input[4:5])
+    hides_keys = any(node.input[3:4]) or any(each.name == "is_causal" for each in node.attribute)
+    return rewrite.name == "by_definition" and operator_of(node) == "Attention" and hides_keys
 
 
 def is_beyond_the_evaluators(rewrite, case, reason):
@@ -65,9 +69,6 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         )  # it subtracts infinity from itself in 1.24
         # Only onnx.reference has PRelu in float64, and it also takes slopes that do not broadcast.
         or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
-        # Releases differ in what a query gets that sees no key, and so do ONNX's definitions.
-        or (operator == "Attention" and rewrite.name == "by_definition" and re.search(r"(gives|of) 0\.0 ", reason))
-        or (operator == "Attention" and rewrite.name == "by_definition" and has_an_older_causal_mask(case))
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
     )
 
@@ -75,7 +76,7 @@ def is_beyond_the_evaluators(rewrite, case, reason):
 def proved_variants(workshop, name, case):
     piece = workshop.workpiece(case)
     for edited in (piece.rewritten(piece.nodes.values(), [each]) for each in REWRITES if each.name == name):
-        if edited.nodes and not isinstance(proof := workshop.proof(case, edited.case), str):
+        if edited.nodes and not isinstance(proof := workshop.proof_past_known_bugs(case, edited.case), str):
             yield proof, edited.case
 
 
@@ -83,9 +84,17 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
     """Each is proved as in `--fix`, on hostile values and at other sizes, and compared once more without that code."""
     proved, wrong = 0, []
     for seed, case, after in rewritten_nodes(workshop, rewrite, first_seed):
-        proof, about = workshop.proof(case, after), f"seed {seed}, {onnx.printer.to_text(case.model.graph)[-400:]}"
+        proof, about = (
+            workshop.proof_past_known_bugs(case, after),
+            f"seed {seed}, {onnx.printer.to_text(case.model.graph)[-400:]}",
+        )
         if isinstance(proof, str) and rewrite.name in BY_RELEASE:
             proof, after = next(proved_variants(workshop, rewrite.name, case), (proof, after))
+        if isinstance(proof, str) and is_defined_unlike_its_kernels(rewrite, case):
+            feeds = {name: feed.load() for name, feed in case.runs[0].items()}
+            want, got = (ReferenceEvaluator(each.model).run(None, feeds) for each in (case, after))
+            wrong += [] if agree(got, want) else [f"{about}: gave {got}, not {want}"]
+            continue
         if isinstance(proof, str):
             wrong += [] if is_beyond_the_evaluators(rewrite, case, proof) else [f"{about}: {proof}"]
             continue
@@ -119,7 +128,7 @@ def one_node(node, like, opset=17, **weights):
 
 @every_rewrite
 def test_a_rewrite_computes_the_same(workshop, rewrite):
-    check_on_random_nodes(workshop, rewrite, 2)
+    check_on_random_nodes(workshop, rewrite, 3)
 
 
 @pytest.mark.slow
