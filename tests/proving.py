@@ -15,6 +15,7 @@ from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece
 from bisect_ort.rewrites.registry import MENDS, REWRITES
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.runtime.kinds import ONNX_REFERENCE, Runtime
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
@@ -79,8 +80,9 @@ class Workshop:
     def mended(self, name, case, variant=""):
         piece = self.workpiece(case)
         mend = next(each for each in MENDS if each.name == name and str(variant) in each.description)
-        edited = piece.mended(piece.nodes.values(), mend)
-        return edited and edited.case
+        with contextlib.suppress(Refusal):
+            return piece.mended(piece.nodes.values(), mend).case
+        return None
 
     def proof(self, before, after, **keywords):
         """The proof that two cases compute the same, or the text that says why there is none."""

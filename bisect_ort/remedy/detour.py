@@ -41,6 +41,7 @@ def _through_sequence(site: Site, value: str, zero: str) -> str:
 
 
 def _detour(site: Site, carry: Carrier, *, returns: bool) -> Results:
+    """Passes the inputs of a node through a carrier. With `returns`, its results go back to the provider."""
     varying = [name for name in site.inputs if name and _varies(site, name)]
     require(varying, "its result does not depend on the model's inputs")
     require(not is_op(site.node, "Shape", "Size", "CastLike"), "it reads only a shape or a type")
@@ -64,7 +65,7 @@ def _detour(site: Site, carry: Carrier, *, returns: bool) -> Results:
 
 
 def _varies(site: Site, value: str) -> bool:
-    """Whether the value depends on the elements of an input, so that no optimizer can work it out."""
+    """Returns whether the value depends on the elements of an input, so that no optimizer can work it out."""
     seen, pending = {value}, [value]
     while pending:
         name = pending.pop()
@@ -80,7 +81,7 @@ def _varies(site: Site, value: str) -> bool:
 
 
 def _zero_on_the_cpu(site: Site, varying: str) -> str:
-    """NonZero finds the first element of the value or nothing, and half of that count is always zero."""
+    """Makes a zero that comes from a Shape. NonZero finds the first element or nothing, and that count is halved."""
     first = sizes.cut(site, site.op("Reshape", varying, [-1]), 0, 0, 1)
     count = site.op("Shape", site.op("NonZero", site.op("Cast", first, to=TensorProto.FLOAT)))
     return site.op("Div", site.op("Gather", count, [1]), 2)
@@ -92,7 +93,7 @@ def _dtype_if_known(site: Site, value: str) -> np.dtype[np.generic] | None:
 
 
 def _stand_in(site: Site, position: int) -> str:
-    """What an optional input means when it is left out, since one that is does not count as being on the CPU."""
+    """Returns the default of an optional input, since one that is left out does not count as being on the CPU."""
     name, data = site.schema.inputs[position].name if site.schema else "", site.input(0)
     plain: dict[tuple[str, str], Callable[[], Array | str]] = {
         ("Resize", "roi"): lambda: np.zeros(0, np.float32),
@@ -115,7 +116,7 @@ def _lowest(dtype: np.dtype[Any]) -> Array:
 
 
 def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.dtype[np.generic] | None) -> str:
-    """`likely` is the type of a result that neither the file nor ONNX knows, as of ONNX Runtime's own operators."""
+    """Passes a result back to the provider. `likely` is its type if neither the file nor ONNX knows that."""
     dtype = _dtype_if_known(site, original) or (None if original in site.facts.types else likely)
     if dtype is None or not (is_float(dtype) or dtype.kind in "iub"):
         return result

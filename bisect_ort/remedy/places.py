@@ -13,7 +13,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.likeness import static_fingerprint, types_and_ranks
 from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.slices import with_only_outputs
-from bisect_ort.graph.walk import Scope, bodies_of, scopes_in
+from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.slicing.slicer import slicers_by_scope
@@ -98,7 +98,7 @@ class Places:
             node
             for other, node in self._whole.nodes.items()
             if other not in done and node.op_type == own.op_type
-            if has_attributes_of(node, own, self._aspects) and self._whole.replacement(node, rewrites)
+            if has_attributes_of(node, own, self._aspects) and self._whole.can_rewrite(node, rewrites)
         ]
         is_cured: dict[Hashable, bool] = {}
         places = []
@@ -111,7 +111,7 @@ class Places:
         return places
 
     def _neighbours(self, node: NodeProto) -> list[NodeProto]:
-        if (slicer := self._slicer(self._scopes[key_of(node)])) is None:
+        if (slicer := self._slicer(self._whole.scopes[key_of(node)])) is None:
             return []
         index, position = slicer.index, slicer.index.producer[key_of(node)]
         readers = [reader for name in index.writes[position] for reader in index.readers.get(name, ())]
@@ -119,7 +119,7 @@ class Places:
         return [
             each
             for each in near
-            if each.op_type != node.op_type and key_of(each) in self._scopes and not bodies_of(each)
+            if each.op_type != node.op_type and key_of(each) in self._whole.scopes and not bodies_of(each)
         ]
 
     def _passes_rewritten(self, group: Match, rewrites: Sequence[Rewrite]) -> bool:
@@ -164,7 +164,7 @@ class Places:
 
     def _slice(self, match: Match) -> Case | None:
         keys = list(map(key_of, match))
-        slicer = self._slicer(max((self._scopes[key] for key in keys), key=len))
+        slicer = self._slicer(max((self._whole.scopes[key] for key in keys), key=len))
         if slicer is None or any(key not in slicer.index.producer for key in keys):
             return None
         return slicer.build([slicer.index.producer[key] for key in keys])
@@ -177,7 +177,3 @@ class Places:
         if verdict is Verdict.PASS:
             return False
         return True if verdict is not Verdict.INVALID and oracle.reference_accepts(self._harness, case) else None
-
-    @cached_property
-    def _scopes(self) -> dict[str, Scope]:
-        return {key_of(node): scope for scope, graph in scopes_in(self._whole.flat.model.graph) for node in graph.node}

@@ -1,26 +1,31 @@
 """Tries rewrites on a repro, the most promising first, and keeps those that pass and compute the same."""
 
+import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose.experiments import Experiments
-from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
+from bisect_ort.remedy.attempts import Attempts
 from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.detour_placement import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
-from bisect_ort.rewrites.apply import reporting_errors
+from bisect_ort.rewrites.apply import Crash
 from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
+
+log = logging.getLogger(__name__)
 
 # Failed attempts of each sort: single rewrites, pairs, unlikely ones, detours and last resorts.
 # Few if each failure harms the machine.
@@ -38,7 +43,7 @@ _RESULTS = {
 
 @dataclass(frozen=True)
 class Repair:
-    """Rewrites for some of a repro's nodes, each working on what the one before has made. Or else a mend."""
+    """A mend, or rewrites for some of a repro's nodes, each of which works on what the one before has made."""
 
     steps: tuple[Rewrite, ...] | tuple[Mend]
     targets: tuple[str, ...] = ()  # the keys of those nodes
@@ -58,12 +63,12 @@ class Repair:
 
     @property
     def carrier(self) -> str | None:
-        """None unless it is a detour."""
+        """The operator that a detour passes values through, or None for any other repair."""
         return CARRIER_OF.get(self.steps[0].description)
 
     @property
     def kind(self) -> str:
-        """What is given up for the rest of the run if this repair resets the GPU: its carrier, or its last step."""
+        """The name that is ruled out for the rest of the run if this repair resets the GPU."""
         return self.carrier or self.steps[-1].name
 
     @property
@@ -72,7 +77,7 @@ class Repair:
 
 
 def why_no_rewrite_helps(diagnosed: Diagnosed) -> str | None:
-    """A rewrite computes the same, so it cannot help if what is computed is the problem."""
+    """Returns why no model that computes the same can help, or None if one might."""
     return {
         "inputs": "The inputs cause the failure, and a model that computes the same would fail on them too.",
         "size": "The failure depends on the size of the model, and on no one node.",
@@ -90,11 +95,13 @@ class _FailingCase:
         self._pieces = [Workpiece(harness, case, is_as_fed=fed) for fed in (False, True)]
 
     def repaired(self, repair: Repair, keys: Sequence[str]) -> tuple[Workpiece, Edited] | None:
+        """Returns the case before and after a repair of the nodes with these keys, or None if it does not apply."""
         for piece in self._pieces:
             nodes = [piece.nodes[key] for key in keys if key in piece.nodes]
             if repair.mend:
-                mended = piece.mended(nodes or piece.nodes.values(), repair.mend)
-                return (piece, mended) if mended else None
+                with contextlib.suppress(Refusal):
+                    return piece, piece.mended(nodes or piece.nodes.values(), repair.mend)
+                return None
             edited = piece.rewritten(nodes, repair.rewrites)
             if edited.nodes and len(edited.nodes) == len(keys):
                 return piece, edited
@@ -115,11 +122,11 @@ class _FailingCase:
 
 
 class RepairSearch:
-    """Only a repair whose guard holds in the whole model is worth a trial."""
+    """Tries on a fault's repro each repair whose guard holds in the whole model. `attempts` has what came of each."""
 
     def __init__(self, harness: Harness, diagnosed: Diagnosed, whole: Workpiece, *, was_asked_for: bool) -> None:
         fault, self._diagnosis = diagnosed.fault, diagnosed.cause.diagnosis
-        self.tried: list[Experiment] = []
+        self.attempts = Attempts()
         self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
         self._carriers_of_the_provider: set[str] = set()
@@ -131,20 +138,7 @@ class RepairSearch:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES
 
     def repairs(self) -> Iterator[Repair]:
-        """Each runs its trials only when it is asked for."""
-        repairs = self._repairs()
-        while True:
-            with reporting_errors(self._note_once):
-                repair = next(repairs, None)
-            if repair is None:
-                return
-            yield repair
-
-    def _note_once(self, name: str, result: str) -> None:
-        if (experiment := Experiment(name, result)) not in self.tried:
-            self.tried.append(experiment)
-
-    def _repairs(self) -> Iterator[Repair]:
+        """Yields each repair with which the repro passes and computes the same. Trials run only on demand."""
         singles = sorted(self._singles(), key=self._promise)
         last_resorts = [repair for repair in singles if any(step.is_last_resort for step in repair.steps)]
         usual = [repair for repair in singles if repair not in last_resorts and not self._is_unlikely(repair)]
@@ -154,30 +148,37 @@ class RepairSearch:
             for repair in group if failures_left else ():
                 if self._must_spare and self._losses.are_used_up:
                     return
-                if self._is_ruled_out(repair) or (repaired := self._repro.repaired(repair, repair.targets)) is None:
+                if self._is_ruled_out(repair):
+                    continue
+                if (repaired := self._repro.repaired(repair, repair.targets)) is None:
+                    self.attempts.skipped(repair.name, "nothing was run, since it does not apply to the repro")
                     continue
                 with self._losses.blamed_on(repair.kind):
                     not_run = self._why_no_detour(repair, self._repro, repaired[1])
                     complaint = not_run or self._complaint(repair, *repaired)
                 if complaint is None:
+                    log.info("With %s, the repro passes and computes the same.", repair.name)
                     losses = self._losses.count
                     yield repair
                     if self._losses.count > losses:  # in the whole model, which has then refused it
                         self._losses.harmful.add(repair.kind)
                     continue
-                self.tried.append(Experiment(repair.name, complaint))
+                is_telling = repair.carrier is not None or complaint not in _RESULTS.values()
+                self.attempts.failed(repair.name, complaint, is_telling=is_telling)
                 is_free = not_run and repair.kind not in self._losses.harmful
                 if not is_free and not (failures_left := failures_left - 1):
+                    log.info("Too many attempts of this sort have failed, so the rest are passed over.")
                     break
 
     def _is_ruled_out(self, repair: Repair) -> bool:
+        """Returns whether a repair like this has reset the GPU, or its carrier has proved useless."""
         kinds = {repair.kind, *(step.name for step in repair.steps)}
         if harmful := sorted(kinds & self._losses.harmful):
-            self._note_once(repair.name, f"nothing more was tried, since {harmful[0]} has reset the GPU")
+            self.attempts.failed(repair.name, f"nothing more was tried, since {harmful[0]} has reset the GPU")
         return bool(harmful) or repair.carrier in self._carriers_of_the_provider
 
     def _why_no_detour(self, repair: Repair, case: _FailingCase, edited: Edited) -> str | None:
-        """Creates a session and runs nothing, since a carrier that the provider has may have faults of its own."""
+        """Returns why a detour does not move its nodes. It runs nothing, since a carrier may have faults of its own."""
         if repair.carrier is None:
             return None
         logged = case.placement_of(edited)
@@ -191,7 +192,7 @@ class RepairSearch:
         return None
 
     def _complaint(self, repair: Repair, piece: Workpiece, edited: Edited) -> str | None:
-        """None if the repaired repro passes and computes the same.
+        """Returns what is wrong with a repair, or None if the repro then passes and computes the same.
 
         A repair may work only at the sizes to which the repro has shrunk, so the nodes as the model has them count too.
         """
@@ -207,12 +208,23 @@ class RepairSearch:
         return self._located.why_unproved(*located)
 
     def _singles(self) -> Iterator[Repair]:
+        """Yields the mends and the single rewrites whose guards hold."""
+        is_by_version = self._diagnosis.blame == "version"
         for mend in MENDS:
-            is_wanted = (VERSION in mend.helps_with) == (self._diagnosis.blame == "version")
-            is_wanted = is_wanted or self._fault.oracle.signature.stage == "create"
-            if is_wanted and self._whole.mended(self._counterparts.values(), mend):
+            if (VERSION in mend.helps_with) != is_by_version and self._fault.oracle.signature.stage != "create":
+                continue
+            if is_by_version and VERSION in mend.helps_with:
+                self.attempts.suits(mend.name)
+            try:
+                self._whole.mended(self._counterparts.values(), mend)
+            except Refusal as refusal:
+                self.attempts.refused(mend.name, "model", refusal)
+            else:
+                self.attempts.applies(mend.name)
                 yield Repair((mend,), size=len(self._counterparts) + 2)
-        for rewrite in REWRITES if self._diagnosis.blame != "version" else ():
+        for rewrite in () if is_by_version else REWRITES:
+            if rewrite.operators and any(map(rewrite.is_for, self._counterparts.values())):
+                self.attempts.suits(rewrite.name)
             yield from self._alone_and_together(rewrite)
 
     def _detours(self) -> Iterator[Repair]:
@@ -223,38 +235,47 @@ class RepairSearch:
             yield from reversed(repairs) if self._fault.oracle.is_costly else repairs
 
     def _alone_and_together(self, rewrite: Rewrite) -> Iterator[Repair]:
+        """Yields a rewrite for each node whose guard holds, and then for all of those at once."""
         keys = list(self._counterparts)
         keys = [key for key in keys if bodies_of(self._counterparts[key]) or key in keys[-MOST_NODES:]]
-        repairs = [repair for key in keys if (repair := self._if_proved(Repair((rewrite,), (key,))))]
+        suited = (key for key in keys if rewrite.is_for(self._counterparts[key]))
+        repairs = [repair for key in suited if (repair := self._if_guards_hold(key, rewrite))]
         yield from repairs
         if len(repairs) > 1 and FUSION not in rewrite.helps_with:
             targets = tuple(repair.targets[0] for repair in repairs)
             yield Repair((rewrite,), targets, sum(repair.size for repair in repairs))
 
     def _pairs(self, singles: Sequence[Repair]) -> Iterator[Repair]:
-        """What a rewrite makes may have a fault of its own, or the same one still."""
-        seconds = [each for each in REWRITES if not each.is_last_resort and FUSION not in each.helps_with]
+        """Yields pairs of rewrites, since what the first makes may have a fault of its own, or still the same one."""
+        usual = [each for each in REWRITES if not each.is_last_resort and FUSION not in each.helps_with]
         pairs = []
-        for first in singles:
-            if len(first.targets) == 1 and first.rewrites[0] in seconds:
-                made = self._whole.replacement(self._counterparts[first.targets[0]], first.rewrites) or []
-                fitting = (each for each in seconds if each != first.rewrites[0] and any(map(each.is_for, made)))
-                fitting = (each for each in fitting if not each.chains)
-                pairs += [self._if_proved(Repair((first.rewrites[0], each), first.targets)) for each in fitting]
+        for single in (each for each in singles if len(each.targets) == 1 and each.rewrites[0] in usual):
+            (first,), (key,) = single.rewrites, single.targets
+            made = self._whole.replacement(self._counterparts[key], [first])
+            seconds = (each for each in usual if each != first and not each.chains and any(map(each.is_for, made)))
+            pairs += [self._if_guards_hold(key, first, second) for second in seconds]
         yield from sorted(filter(None, pairs), key=self._promise)
 
-    def _if_proved(self, repair: Repair) -> Repair | None:
-        made = self._whole.replacement(self._counterparts[repair.targets[0]], repair.rewrites)
-        return replace(repair, size=sum(not is_constant(node) for node in made)) if made else None
+    def _if_guards_hold(self, key: str, *rewrites: Rewrite) -> Repair | None:
+        """Returns the repair of one node if its guards hold in the whole model, and else notes why they do not."""
+        repair, node = Repair(rewrites, (key,)), self._counterparts[key]
+        try:
+            made = self._whole.replacement(node, rewrites)
+        except Refusal as refusal:
+            if len(rewrites) == 1 or isinstance(refusal, Crash):  # most pairs do not fit, which is no news
+                self.attempts.refused(repair.name, node.op_type, refusal)
+            return None
+        self.attempts.applies(repair.name)
+        return replace(repair, size=sum(not is_constant(each) for each in made))
 
     def _is_unlikely(self, repair: Repair) -> bool:
-        """What is beside the point for this blame: a barrier for a kernel, or a new version for the whole file."""
+        """Returns whether a repair is beside the point for this blame, as a barrier is for a fault in a kernel."""
         blame = self._diagnosis.blame
         unlikely = {FUSION, VERSION} if blame == "kernel" else set() if blame == "version" else {VERSION}
         return any(unlikely.intersection(step.helps_with) for step in repair.steps)
 
     def _promise(self, repair: Repair) -> tuple[bool, int, int]:
-        """First what suits the blame, then what suits the trigger, and among those the smallest."""
+        """Sorts first what helps with the blame, then what helps with the trigger, and then the smallest."""
         blame, helps = self._diagnosis.blame, {each for step in repair.steps for each in step.helps_with}
         by_blame = FUSION if blame in _BLAMES_OF_FUSION else VERSION if blame == "version" else None
         return by_blame not in helps, -len(helps.intersection(self._diagnosis.aspects)), repair.size

@@ -1,7 +1,7 @@
 """A model that is to be repaired, as the rewrites see it."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.flatten import flattened, place_of
 from bisect_ort.graph.opsets import has_equal_in, opset_of
-from bisect_ort.graph.replace import with_nodes_replaced
+from bisect_ort.graph.replace import Replacements, with_nodes_replaced
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import Scope, graphs_in, is_constant, nodes_in, scopes_in, value_names
 from bisect_ort.graph.widening import join_widened_nodes
@@ -24,7 +24,7 @@ from bisect_ort.trials.harness import Harness
 
 
 def key_of(node: NodeProto) -> str:
-    """What tells a node of a flattened model from the others: its first output."""
+    """Returns the first output of a node, which tells it from all others in a flattened model."""
     return place_of(node).output
 
 
@@ -62,9 +62,9 @@ class Workpiece:
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)} or None
 
     def counterparts(self, part: Case, around: Case | None = None) -> dict[str, NodeProto]:
-        """For the nodes of a case that was cut from this model, by their keys, the nodes that they were here.
+        """Maps the key of each node of `part`, a case that was cut from this model, to the node that it was here.
 
-        An edit may have renamed a node's output. Then its name tells, or that `around` has one such operator.
+        If an edit has renamed its output, a node is found in `around` by its name, or as the only one of its type.
         """
         candidates = list(self.counterparts(around).values()) if around else []
         found = {}
@@ -78,21 +78,21 @@ class Workpiece:
                 found[key_of(node)] = same
         return found
 
-    def replacement(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> list[NodeProto] | None:
-        """What the rewrites would make of a node. None if their guards cannot be proved for it."""
-        try:
-            return (
-                replacement_for(node, self.facts.fork(), rewrites, self._home_of) if rewrites[0].is_for(node) else None
-            )
-        except Refusal:
-            return None
+    def replacement(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> list[NodeProto]:
+        """Returns what the rewrites would make of a node. Raises `Refusal` if a guard does not hold for it."""
+        return replacement_for(node, self.facts.fork(), rewrites, self._home_of)
+
+    def can_rewrite(self, node: NodeProto, rewrites: Sequence[Rewrite]) -> bool:
+        with contextlib.suppress(Refusal):
+            return rewrites[0].is_for(node) and bool(self.replacement(node, rewrites))
+        return False
 
     def has_equal_in(self, node: NodeProto, opset: int) -> bool:
-        """Whether a node of this model, or one that a rewrite has made for it, means the same in an older opset."""
+        """Returns whether a node of this model, or one that a rewrite has made, means the same in an older opset."""
         return has_equal_in(node, opset_of(self.case.model), opset, lambda: self.facts.types)
 
     def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
-        """With the rewrites applied to each of `nodes` that they can be."""
+        """Applies the rewrites to each of `nodes` whose guards hold, and leaves the others as they are."""
         facts, made = self.facts.fork(), dict[str, list[NodeProto]]()
         for node in nodes:
             with contextlib.suppress(Refusal):
@@ -111,17 +111,12 @@ class Workpiece:
         flat = case if self.flat.model is self.case.model else spliced(self.flat)
         return Edited(case, flat, [self.nodes[key] for key in made])
 
-    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited | None:
-        """None if the mend changes nothing."""
+    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited:
+        """Applies a mend for a fault at `nodes`. Raises `Refusal` if it does not apply or changes nothing."""
         values = {name for node in nodes for name in (*node.input, *node.output)}
-        try:
-            return Edited.of(self.case.with_model(mended_model(self.case, self.facts, values, mend)))
-        except Refusal:
-            return None
+        return Edited.of(self.case.with_model(mended_model(self.case, self.facts, values, mend)))
 
-    def _without_unread_links(
-        self, made: Mapping[str, list[NodeProto]], rewrite: Rewrite
-    ) -> dict[str, list[NodeProto]]:
+    def _without_unread_links(self, made: Replacements, rewrite: Rewrite) -> Replacements:
         """Adds an empty replacement for each earlier node of a rewritten chain that nothing reads any more."""
         links = {key_of(link) for key in made for link in chain_before(self.nodes[key], self.facts, rewrite)}
         after = {key: made.get(key, [node]) for key, node in self.nodes.items()}
@@ -142,4 +137,5 @@ class Workpiece:
         return {key_of(node): scope for scope, graph in scopes_in(self.flat.model.graph) for node in graph.node}
 
     def _home_of(self, node: NodeProto) -> Hashable:
+        """Returns the body and the call of a function that a node is in. A chain must lie within one."""
         return self.scopes.get(key_of(node)), self.origins.place_of(node).caller

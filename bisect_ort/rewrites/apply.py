@@ -4,7 +4,6 @@ import contextlib
 import logging
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
-from contextvars import ContextVar
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto, helper
@@ -22,7 +21,6 @@ from bisect_ort.units import one_line
 RAISED = "bisect-ort's own code raised"
 HomeOf = Callable[[NodeProto], Hashable]  # tells which body or call of a function a node of a flattened model is in
 _log = logging.getLogger(__name__)
-_on_error: ContextVar[Callable[[str, str], None] | None] = ContextVar("on_error", default=None)
 
 
 class Crash(Refusal):
@@ -56,7 +54,7 @@ def mended_model(case: Case, facts: Facts, suspects: Set[str], mend: Mend) -> Mo
     """Returns the model after a mend. Raises `Refusal` if the mend does not apply or changes nothing."""
     with _errors_as_crashes(mend.name, "the model"):
         model = mend.edit(case, facts, suspects)
-    require(model != case.model, "the model is that way already")
+    require(model != case.model, "it has that form already")
     return model
 
 
@@ -116,16 +114,4 @@ def _errors_as_crashes(name: str, subject: str) -> Iterator[None]:
         text = f"{RAISED} {type(error).__name__} on {subject}, at {Path(frame.filename).name}:{frame.lineno}"
         _log.warning("With the rewrite %s, %s: %s", name, text, one_line(str(error), 200))
         _log.debug("Where %s raised", name, exc_info=True)
-        if on_error := _on_error.get():
-            on_error(name, text)
         raise Crash(text) from error
-
-
-@contextlib.contextmanager
-def reporting_errors(on_error: Callable[[str, str], None]) -> Iterator[None]:
-    """Within the block, `on_error` gets the name of each rewrite that raises, and a text that says what it raised."""
-    token = _on_error.set(on_error)
-    try:
-        yield
-    finally:
-        _on_error.reset(token)

@@ -120,7 +120,7 @@ def fold_constants(site: Site) -> Results:
 @mend()
 def inline_functions(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Replaces the calls of local functions by their nodes."""
-    require(case.model.functions, "the model has no local functions")
+    require(case.model.functions, "it has no local functions")
     return with_functions_inlined(case.model)[0]
 
 
@@ -135,10 +135,10 @@ def lower_ir_version(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto
 @mend(helps_with=VERSION, variants=range(onnx.defs.onnx_opset_version() - 1, 16, -1))
 def lower_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto:
     """Declares opset {}, in which every node means the same."""
-    return require(at_older_opset(case.model, variant), f"the model cannot go down to opset {variant}")
+    return require(at_older_opset(case.model, variant), f"it cannot go down to opset {variant}")
 
 
 @mend(helps_with=VERSION, variants=(7, 13))
 def raise_opset(case: Case, facts: Facts, suspects: Set[str], variant: int) -> ModelProto:
     """Converts the model to opset {} with ONNX's own converter, since runtimes lack kernels for the oldest ones."""
-    return require(at_newer_opset(case.model, variant), f"the model cannot go up to opset {variant}")
+    return require(at_newer_opset(case.model, variant), f"it cannot go up to opset {variant}")

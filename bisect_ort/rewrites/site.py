@@ -140,7 +140,8 @@ class Site:
         for names in (self.inputs, list(self.node.input)):
             if value in names:
                 formal, position = self.schema.inputs if self.schema else [], names.index(value)
-                return f"{whose} input {formal[position].name if position < len(formal) else position}"
+                name = formal[position].name if position < len(formal) else f"number {position + 1}"
+                return f"{whose} input {name}".removesuffix(" input" * (name == "input"))
         return f"{whose} output" if value in self.node.output else "a value on the way"
 
     # New nodes

@@ -7,10 +7,12 @@ import onnx
 import pytest
 
 from bisect_ort.graph.walk import all_nodes
-from bisect_ort.rewrites.registry import REWRITES
+from bisect_ort.remedy import rewriting
+from bisect_ort.rewrites.registry import REWRITES, Rewrite
 from bisect_ort.rewrites.wiring import match_chain
 from build_samples import noise, parse
-from helpers import with_functions
+from helpers import RELU_CLIP, reduce, report_in, save, with_functions
+from in_memory import MemoryRunner, error, run_in_memory
 from proving import agree
 
 TWICE = "a = Transpose<perm=[1,2,0]>(x)\n y = Transpose<perm=[0,2,1]>(a)"
@@ -107,3 +109,34 @@ def test_the_proof_refutes_a_wrong_merge_whose_first_node_stays(workshop):
 )
 def test_a_chain_does_not_cross_the_edge_of(workshop, model):
     assert workshop.rewritten("merge_transposes", case_of(workshop, model)) is None
+
+
+def test_the_fix_search_merges_every_chain_and_keeps_what_other_nodes_read(monkeypatch):
+    def behave(case, trial):
+        negated = {node.output[0] for node in case.model.graph.node if node.op_type == "Neg"}
+        is_faulty = any(node.op_type == "Cos" and node.input[0] in negated for node in case.model.graph.node)
+        return error() if is_faulty else None
+
+    even = Rewrite("even", "", (), False, ("Cos",), lambda site, neg: site.again(neg.input(0)), ("Cos(Neg(x))",))
+    monkeypatch.setattr(rewriting, "REWRITES", [even])
+    nodes = "a = Neg(x)\n b = Cos(a)\n c = Add(a, b)\n d = Neg(c)\n y = Cos(d)"
+    result = run_in_memory(parse(f"g (float[4] x) => (float[4] y) {{ {nodes} }}"), MemoryRunner(behave), fix=True)
+    assert [node.op_type for node in onnx.load(result.fixed).graph.node] == ["Neg", "Cos", "Add", "Cos"]
+    assert [len(each["nodes"]) for each in report_in()["fix"]["changes"]] == [2]
+
+
+@pytest.mark.slow
+def test_a_real_bug_is_fixed_by_merging_its_chain_at_every_place(monkeypatch):
+    """FuseReluClip rejects a bound in float64."""
+    monkeypatch.setattr(rewriting, "REWRITES", [each for each in REWRITES if each.chains])
+    graph = """g (double[N,8] x, bool go) => (double[N,8] y) {
+        a = Relu(x)\n b = Clip(a, low, high)\n c = Sin(b)\n d = local.Bound(c, low, high)
+        y = If(go) <then_branch = t () => (double[N,8] g) { e = Relu(d)\n g = Clip(e, low, high) },
+                    else_branch = f () => (double[N,8] h) { h = Neg(d) }> }"""
+    model = with_functions(graph, "Bound (p, least, most) => (r) { q = Relu(p)\n r = Clip(q, least, most) }")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(v), name) for name, v in RELU_CLIP.items())
+    result = reduce(save(model), fix=True, inputs={"x": noise(4, 8).astype(np.float64), "go": np.array(True)})
+    changes = report_in()["fix"]["changes"]
+    assert {each["rewrite"] for each in changes} == {"merge_relu_into_clip"}
+    assert sum(len(each["nodes"]) for each in changes) == 3
+    assert "Relu" not in [node.op_type for node in all_nodes(onnx.load(result.fixed))]

@@ -66,7 +66,10 @@ def test_what_a_rewrite_makes_is_moved_in_turn(workshop):
 
 def test_a_form_that_the_provider_takes_and_fails_on_is_no_fix(workshop):
     assert fixed(workshop, around("c = Round(b)"), lacking("Round"), lacking("Floor")) is None
-    assert [each["change"] for each in report_in()["no_fix"]["tried"]] == ["round_by_floor for Round"]
+    first, *others = report_in()["no_fix"]["tried"]
+    assert first["change"] == "round_by_floor for Round"
+    assert first["result"] == "the whole model has an error at run beside those nodes"
+    assert [each["change"] for each in others] == ["as_vectors for Round", "with_a_spare_row for Round"]
 
 
 def test_a_move_that_fails_is_given_up_and_the_others_stay(workshop):

@@ -212,7 +212,7 @@ def test_a_rewrite_that_raises_is_passed_over(workshop, rewrite_errors):
         raise TypeError
 
     piece = workshop.workpiece(workshop.case(one_node("Neg(X)", noise(2)), X=noise(2)))
-    assert piece.replacement(piece.nodes["Y"], [replace(REWRITES[0], operators=(), build=build)]) is None
+    assert not piece.can_rewrite(piece.nodes["Y"], [replace(REWRITES[0], operators=(), build=build)])
     assert "TypeError on Neg" in rewrite_errors.pop()
 
 

@@ -58,7 +58,7 @@ class Moving(Proposer):
     def give_up(self) -> Stuck:
         operators = listed(list(dict.fromkeys(left.op_type for left in self._left_in(self._start.case))))
         reason = f"No node could be moved: no form of {operators} was found that {self._target.facts.title} runs."
-        return self._start.given_up(reason, self._planner.tried)
+        return self._start.given_up(reason, self._planner.attempts.listed())
 
     def _with(self, moves: Sequence[Move], *, is_complete: bool) -> Proposal:
         self._failure = None

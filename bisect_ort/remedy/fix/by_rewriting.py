@@ -9,7 +9,6 @@ from functools import partial
 from onnx import NodeProto
 
 from bisect_ort.examine.numerics.overflow import with_overflow_widened
-from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.walk import bodies_of
@@ -58,7 +57,7 @@ class Rewriting(Proposer):
         if isinstance(outcome, Stuck):
             self._stuck = outcome
         else:
-            self._repairs.tried.append(Experiment(self._latest, f"the repro passes, but the whole model {outcome.why}"))
+            self._repairs.attempts.failed(self._latest, f"the repro passes, but the whole model {outcome.why}")
 
     def give_up(self) -> Stuck:
         if self._stuck:
@@ -70,9 +69,9 @@ class Rewriting(Proposer):
             if self._number > 1 and fault.inputs != self._among[0].fault.inputs:
                 what += f", with {fault.inputs.description}"
         why = "No rewrite can be proved to hold for those nodes."
-        if self._repairs.tried:
+        if self._repairs.attempts.has_tried:
             why = "No rewrite that was tried repairs it and is proved right."
-        return self._start.given_up(f"This still fails: {what}. {why}", self._repairs.tried)
+        return self._start.given_up(f"This still fails: {what}. {why}", self._repairs.attempts.listed())
 
     def _proposals(self) -> Iterator[Proposal]:
         """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
@@ -83,8 +82,7 @@ class Rewriting(Proposer):
             try:
                 change = replace(prover.proved(unproved, self._whole, edited), fault=self._number)
             except NotProvedError as error:
-                log.info("%s is not used: %s.", unproved.rewrite, error)
-                self._repairs.tried.append(Experiment(unproved.rewrite, str(error)))
+                self._repairs.attempts.failed(unproved.rewrite, str(error))
                 continue
             proposal = self._proposal(replace(start, case=edited.case, changes=(*start.changes, change)), places)
             on_target = change.proof.on_target if change.proof else None
@@ -119,13 +117,12 @@ class Rewriting(Proposer):
                 if len(repair.targets) == 1:
                     found += places.also_cured(repair.targets[0], repair.rewrites, found)
                 edited = whole.rewritten(_targets(whole, repair, found), repair.rewrites)
-            assert edited
             nodes = list(map(whole.origins.place_of, edited.nodes))
             yield Change(repair.name, repair.description, nodes), edited, found
 
 
 def _guard_holds(whole: Workpiece, repair: Repair, place: PlaceNodes) -> bool:
-    return any(whole.replacement(place[key], repair.rewrites) for key in repair.targets)
+    return any(whole.can_rewrite(place[key], repair.rewrites) for key in repair.targets)
 
 
 def _targets(whole: Workpiece, repair: Repair, places: list[PlaceNodes]) -> list[NodeProto]:

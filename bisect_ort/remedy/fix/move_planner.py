@@ -1,6 +1,5 @@
 """Plans the changes that bring the nodes of a model from the CPU provider to the provider, and proves each."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,20 +7,19 @@ from onnx import NodeProto
 
 from bisect_ort.diagnose.placement.reasons import OLDEST_OPSET
 from bisect_ort.diagnose.placement.survey import Explained, explain
-from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, opset_of
+from bisect_ort.remedy.attempts import Attempts
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.proof.comparison import NotProvedError
-from bisect_ort.remedy.taken_forms import FormSearch, rewrites_for
+from bisect_ort.remedy.taken_forms import FormSearch, name_for, rewrites_for
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.registry import MENDS, REWRITES, Rewrite
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
-
-log = logging.getLogger(__name__)
 
 MOST_ROUNDS = 8
 LOWER, RAISE, CONSTANT_WEIGHTS = "lower_opset", "raise_opset", "defaults_as_constants"
@@ -38,7 +36,7 @@ class Move:
 
 def _name_of(idea: Idea) -> str:
     if isinstance(idea, tuple):
-        return f"{idea[1].name} for {idea[0]}"
+        return name_for(*idea)
     return f"{LOWER} to {idea}" if isinstance(idea, int) else idea
 
 
@@ -47,7 +45,7 @@ class Planner:
 
     def __init__(self, harness: Harness, fault: Fault) -> None:
         """`fault` says on which model and inputs a change is proved."""
-        self.tried: list[Experiment] = []
+        self.attempts = Attempts()
         self._harness, self._prover = harness, Prover(harness, fault)
         # Any failure of a sample counts, so the signature does not matter.
         seconds = harness.rules.full_seconds
@@ -56,9 +54,8 @@ class Planner:
         self._given_up: set[Idea] = set()
 
     def give_up(self, idea: Idea, why: str) -> None:
-        log.info("%s is not used: %s.", _name_of(idea), why)
         self._given_up.add(idea)
-        self.tried.append(Experiment(_name_of(idea), why))
+        self.attempts.failed(_name_of(idea), why)
 
     def plan(self, start: Case) -> list[Move]:
         """Returns the moves after which the fewest nodes are left. None has been run on the whole model."""
@@ -97,13 +94,16 @@ class Planner:
         if not nodes or mend.name in self._given_up:
             return []
         whole = Workpiece(self._harness, case)
-        edited = whole.mended(nodes, mend)
-        return self._if_proved(mend.name, Change(mend.name, mend.description, []), whole, edited) if edited else []
+        try:
+            edited = whole.mended(nodes, mend)
+        except Refusal as refusal:
+            self.attempts.refused(mend.name, "model", refusal)
+            return []
+        return self._if_proved(mend.name, Change(mend.name, mend.description, []), whole, edited)
 
     def _rewritten(self, case: Case, explained: Sequence[Explained], *, may_lower_opset: bool = True) -> list[Move]:
-        search = FormSearch(
-            self._harness, self._oracle, self._oldest_opset if may_lower_opset else opset_of(case.model)
-        )
+        oldest = self._oldest_opset if may_lower_opset else opset_of(case.model)
+        search = FormSearch(self._harness, self._oracle, oldest, self.attempts)
         whole, keys = Workpiece(self._harness, case), dict[tuple[str, Rewrite], list[str]]()
         for each in explained:
             given_up = [rewrite for rewrite in REWRITES if (each.group.op_type, rewrite) in self._given_up]
