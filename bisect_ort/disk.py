@@ -92,3 +92,14 @@ def empty_folder(path: Path) -> Path:
     discard(path)
     path.mkdir(exist_ok=True)
     return new_folder(path) if any(path.iterdir()) else path
+
+
+def cache_folder(*inner: str) -> Path:
+    """Returns the tool's folder in the user's cache, or a folder inside it, and makes it if need be."""
+    import platformdirs
+
+    folder = Path(
+        os.environ.get("BISECT_ORT_CACHE") or platformdirs.user_cache_dir("bisect-ort", appauthor=False), *inner
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -32,9 +32,9 @@ from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.run import run
 from bisect_ort.runtime.command import parse_command
-from bisect_ort.runtime.crowd import default_jobs
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.scheduler import default_jobs
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.command_line import command_to_resume
 from bisect_ort.settings.options import SETTINGS, Options
@@ -62,9 +62,9 @@ def prepare_and_run(
     options = workspace.with_earlier_aims(options)
     launcher = Launcher(
         workspace.scratch,
-        options.memory_bytes or runtimes.crowd.default_memory_limit,
+        options.memory_bytes or runtimes.scheduler.default_memory_limit,
         options.jobs or default_jobs(),
-        runtimes.crowd,
+        runtimes.scheduler,
     )
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, log)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bisect_ort.disk import cache_folder
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.runtime.kinds import OLDEST_RUNTIME, find_python
-from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.providers import Provider
 
 FIRST_FOR_NUMPY_2 = (1, 19)

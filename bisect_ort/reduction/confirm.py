@@ -124,13 +124,13 @@ def _with_least_metadata(
 
 def _stricter(harness: Harness, fault: Fault) -> Oracle:
     """Returns an oracle that takes only what a new process shows."""
-    doubts_reference = not is_expected_again(harness, fault.oracle, fault.best)
-    oracle = replace(fault.oracle, isolated=True, doubts_reference=doubts_reference)
+    rechecks_reference = not is_expected_again(harness, fault.oracle, fault.best)
+    oracle = replace(fault.oracle, isolated=True, rechecks_reference=rechecks_reference)
     return replace(oracle, seconds=harness.rules.full_seconds) if oracle.signature.kind == "hang" else oracle
 
 
 def _fails_now_and_then(harness: Harness, fault: Fault) -> bool:
-    if fault.oracle.flakiness or fault.oracle.doubts_reference or harness.budget.is_spent:
+    if fault.oracle.flakiness or fault.oracle.rechecks_reference or harness.budget.is_spent:
         return False
     return replace(fault.oracle, tries=FURTHER_ATTEMPTS).shows_in(harness, fault.best)
 

@@ -16,7 +16,7 @@ from bisect_ort.remedy.verify import Verification, as_workaround
 from bisect_ort.remedy.workaround import verify_settings
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.runtime.ort_log import LogFacts
-from bisect_ort.runtime.pinning_settings import can_pin, pinning_settings
+from bisect_ort.runtime.pinning import can_pin, pinning_settings
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted

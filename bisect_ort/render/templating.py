@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
+from bisect_ort.disk import cache_folder
 from bisect_ort.render import text
-from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.units import counted, format_size
 from bisect_ort.version import VERSION

@@ -13,7 +13,7 @@ from bisect_ort.render.text import Code
 from bisect_ort.report import wording
 from bisect_ort.report.schema import Report
 from bisect_ort.report.wording import relative_error, some_of
-from bisect_ort.runtime.pinning_settings import runtime_that_pins
+from bisect_ort.runtime.pinning import runtime_that_pins
 from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_duration, format_size, listed
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from bisect_ort.disk import cache_folder
 from bisect_ort.errors import BisectError
 from bisect_ort.runtime.kinds import PYTHON, find_python, find_runtime
-from bisect_ort.runtime.pacing import cache_folder
 
 _DEFAULT_BUILDS = ("onnxruntime", "onnxruntime-directml")  # one of these comes with bisect-ort
 

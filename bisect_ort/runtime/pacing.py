@@ -3,27 +3,15 @@
 import contextlib
 import json
 import math
-import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from bisect_ort.disk import move
+from bisect_ort.disk import cache_folder, move
 from bisect_ort.interrupts import pause
 from bisect_ort.progress import Listener
 
 MAX_LOSSES = 3
 WINDOW_SECONDS = 60.0
-
-
-def cache_folder(*inner: str) -> Path:
-    import platformdirs
-
-    folder = Path(
-        os.environ.get("BISECT_ORT_CACHE") or platformdirs.user_cache_dir("bisect-ort", appauthor=False), *inner
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 class Pacer:

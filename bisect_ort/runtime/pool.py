@@ -16,11 +16,11 @@ from bisect_ort.disk import discard
 from bisect_ort.errors import BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.confinement import confined
-from bisect_ort.runtime.crowd import CrowdedOutError
 from bisect_ort.runtime.kinds import KINDS, Runtime
 from bisect_ort.runtime.ort_log import complaints_in
 from bisect_ort.runtime.protocol import Ending, Job, RuntimeInfo, read_greeting
 from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox
+from bisect_ort.runtime.scheduler import PreemptedError
 from bisect_ort.units import release_of
 
 STARTUP_SECONDS = 120
@@ -80,14 +80,14 @@ class Worker:
         return self._sandbox.current_memory()
 
     def run(
-        self, job: Job, must_leave: Callable[[], bool] = lambda: False, meanwhile: Callable[[], None] = lambda: None
+        self, job: Job, must_yield: Callable[[], bool] = lambda: False, meanwhile: Callable[[], None] = lambda: None
     ) -> Ending:
-        """`meanwhile` is called once the worker has its job. Raises `CrowdedOutError` as soon as it must leave."""
+        """`meanwhile` is called once the worker has its job. Raises `PreemptedError` as soon as it must leave."""
 
         def is_done() -> bool:
-            if (has_replied := self._has_replied("outputs", "error")) or not must_leave():
+            if (has_replied := self._has_replied("outputs", "error")) or not must_yield():
                 return has_replied
-            raise CrowdedOutError
+            raise PreemptedError
 
         info, written = self.info(), self._folder / "written"
         target = confined(job.target, lambda name: str(written / name))
@@ -202,7 +202,7 @@ class Pool:
             with uninterrupted():
                 self._warm[role].pop().end()
 
-    def retire_the_tainted(self) -> None:
+    def retire_after_failures(self) -> None:
         for role in [role for role, own in self._warm.items() if any(worker.has_failed for worker in own)]:
             self.retire(role)
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.errors import RuntimeUnusableError
-from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.gpus import list_gpus
 from bisect_ort.runtime.installation import other_installations
 from bisect_ort.runtime.kinds import ONNX_REFERENCE, PYTHON, Runtime, find_runtime
 from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
+from bisect_ort.runtime.scheduler import Scheduler
 from bisect_ort.runtime.target import Target
 from bisect_ort.units import release_of
 
@@ -29,7 +29,7 @@ class Runtimes:
         self, scratch: Path, path: Location, reference: str, reference_path: Location, plugin: Sequence[str] = ()
     ) -> None:
         """`reference` is the value of --reference. `plugin` is as in `Runtime`."""
-        self.crowd = Crowd()
+        self.scheduler = Scheduler()
         # For each target that has run the known-good model: in how many seconds, and when.
         self.proofs: dict[str, tuple[float, float]] = {}
         self._scratch, self._reference, self._has_served = scratch, reference, False
@@ -118,7 +118,7 @@ class Runtimes:
         """Keeps for the next model only the workers in which nothing has failed."""
         self._has_served = True
         for pool in self._pools.values():
-            pool.retire_the_tainted()
+            pool.retire_after_failures()
 
     def close(self) -> None:
         for pool in self._pools.values():

@@ -8,11 +8,11 @@ from pathlib import Path
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.confinement import addresses_in, confined, without_addresses
-from bisect_ort.runtime.crowd import Crowd
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.protocol import Capabilities, RuntimeInfo
 from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
 from bisect_ort.runtime.runtimes import Runtimes
+from bisect_ort.runtime.scheduler import Scheduler
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options, PathLike
 
@@ -29,8 +29,8 @@ def runtimes_for(options: Options, scratch: Path) -> Runtimes:
 class KeptRuntimes:
     """Workers that serve one model after another, for as long as those need the same interpreters."""
 
-    def __init__(self, scratch: Path, crowd: Crowd) -> None:
-        self._scratch, self._crowd = scratch, crowd
+    def __init__(self, scratch: Path, scheduler: Scheduler) -> None:
+        self._scratch, self._scheduler = scratch, scheduler
         self._runtimes: Runtimes | None = None
         self._made_for: object = None
 
@@ -40,7 +40,7 @@ class KeptRuntimes:
         if self._runtimes is None or needs != self._made_for:
             self.close()
             self._runtimes, self._made_for = runtimes_for(options, self._scratch), needs
-            self._runtimes.crowd = self._crowd
+            self._runtimes.scheduler = self._scheduler
         try:
             yield self._runtimes
         finally:

@@ -2,7 +2,8 @@
 
 | What starts early | When |
 |---|---|
-| a spare worker, or two | a fault has shown, or trials use up their processes |
+| a spare worker | a fault has shown |
+| two spare workers | trials use up their processes |
 | the worker of onnx.reference, and that of the newest release | a fault has shown |
 | the reference's run of a large case | the target starts on that case |
 | the next candidates of a search | its trials are large and slow, and not on a GPU |
@@ -38,7 +39,7 @@ class RunAhead(Hints):
         self._start_reference, self._to_diagnose = start_reference, to_diagnose
         self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
         self._last_seconds: float | None = None  # of the last trial in a worker. A --test command has none.
-        self._was_fresh = self._has_fault = False
+        self._was_fresh = self._had_died = self._has_fault = False
 
     def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
         self._upcoming = upcoming
@@ -50,11 +51,11 @@ class RunAhead(Hints):
     def expect_diagnosis(self, *, with_second_opinion: bool) -> None:
         if with_second_opinion:
             self._runtimes.onnx.warm_up()
-        if self._has_fault or self._last_seconds is None:
+        if self._last_seconds is None:
             return
-        self._has_fault = True
         self._runtimes.target.start_spares()
-        if self._to_diagnose:
+        is_first, self._has_fault = not self._has_fault, True
+        if is_first and self._to_diagnose:
             for runtime in self._runtimes.later_releases(self._to_diagnose)[:1]:
                 with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
                     self._runtimes.pool(runtime).warm_up()
@@ -66,12 +67,18 @@ class RunAhead(Hints):
             while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
                 self._launcher.start_ahead(self._runtimes.pool(trial.target.runtime), "ahead", *pair)
 
-    def after_run(self, trial: Trial, seen: Observation) -> None:
-        """Keeps spare workers started: one once a fault has shown, and two while each trial uses up a process."""
+    def after_run(self, case: Case, trial: Trial, seen: Observation) -> None:
+        """Replaces the spare workers that trials use up.
+
+        One small trial in a new process gets no successor: it is usually the last, which confirms the twin.
+        """
         has_died = seen.failure is not None and seen.failure.kind != "error"
-        uses_up = has_died or (self._has_fault and trial.fresh and self._was_fresh)
-        self._runtimes.target.start_spares(2 if uses_up else int(self._has_fault))
-        self._last_seconds, self._was_fresh = seen.seconds, trial.fresh
+        took_a_spare = self._has_fault and trial.fresh
+        if has_died or self._had_died or (took_a_spare and self._was_fresh):
+            self._runtimes.target.start_spares(2)
+        elif took_a_spare and _is_large(case):
+            self._runtimes.target.start_spares()
+        self._last_seconds, self._was_fresh, self._had_died = seen.seconds, trial.fresh, has_died
 
 
 def _is_large(case: Case) -> bool:

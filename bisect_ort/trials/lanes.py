@@ -6,13 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from bisect_ort.interrupts import WAKE_SECONDS, pause
-from bisect_ort.runtime.crowd import SHARED_PART_OF_A_TIME_LIMIT, Seat
+from bisect_ort.runtime.scheduler import SHARED_PART_OF_A_TIME_LIMIT, Slot
 from bisect_ort.trials.runner import Run
 
 
 @dataclass(frozen=True)
 class _Started:
-    seat: Seat
+    slot: Slot
     result: Future[Run]
 
 
@@ -31,17 +31,17 @@ class Lanes:
     def has_free_lane(self) -> bool:
         return sum(not each.result.done() for each in self._started.values()) < self._lanes
 
-    def start(self, key: Hashable, seat: Seat, work: Callable[[], Run]) -> None:
+    def start(self, key: Hashable, slot: Slot, work: Callable[[], Run]) -> None:
         finished = [other for other, each in self._started.items() if each.result.done()]
         for other in finished[: -self._lanes]:  # their outputs take room on the disk
             del self._started[other]
-        self._started[key] = _Started(seat, self._threads.submit(work))
+        self._started[key] = _Started(slot, self._threads.submit(work))
 
     def collect(self, key: Hashable, seconds: float) -> Run | None:
         """Waits for a run and returns it. Returns None if there is none that equals a run under this time limit."""
-        if (started := self._started.get(key)) is None or started.seat.seconds != seconds:
+        if (started := self._started.get(key)) is None or started.slot.seconds != seconds:
             return None
-        started.seat.is_ahead, asked = False, time.monotonic()
+        started.slot.is_ahead, asked = False, time.monotonic()
         while not started.result.done():
             wait([started.result], WAKE_SECONDS)
             pause(0)
@@ -53,6 +53,6 @@ class Lanes:
 
     def close(self) -> None:
         for started in self._started.values():
-            started.seat.is_cancelled = True
+            started.slot.is_cancelled = True
         self._threads.shutdown()
         self._started.clear()

@@ -12,10 +12,10 @@ from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.contexts import copy_context_files
 from bisect_ort.graph.weights import inlined
 from bisect_ort.runtime.command import fill_in, run_once
-from bisect_ort.runtime.crowd import Crowd, CrowdedOutError, Seat
 from bisect_ort.runtime.ort_log import read_log
 from bisect_ort.runtime.pool import Pool, Worker
 from bisect_ort.runtime.protocol import Ending, Job
+from bisect_ort.runtime.scheduler import PreemptedError, Scheduler, Slot
 from bisect_ort.trials.lanes import Lanes
 from bisect_ort.trials.runner import Observation, Run, Trial
 from bisect_ort.trials.value_store import ValueStore
@@ -24,13 +24,13 @@ from bisect_ort.trials.value_store import ValueStore
 class Launcher:
     """The files that the target and the references share, so that a value is written only once."""
 
-    def __init__(self, scratch: Path, memory_limit: int, jobs: int = 1, crowd: Crowd | None = None) -> None:
+    def __init__(self, scratch: Path, memory_limit: int, jobs: int = 1, scheduler: Scheduler | None = None) -> None:
         self.folder = scratch / "candidate"  # each trial's model, beside the weights that all slices share
         self.folder.mkdir(exist_ok=True)
         self.memory_limit = memory_limit
         self._scratch = scratch
         self._values = ValueStore(scratch)
-        self._crowd = crowd or Crowd()
+        self._scheduler = scheduler or Scheduler()
         self._ahead = Lanes(jobs - 1)
 
     @property
@@ -44,29 +44,29 @@ class Launcher:
             if run := self._ahead.collect(_key(pool, case, asked), trial.seconds):
                 return run
         job = self._job(case, trial, case.file or _write_model(self._in_own_folder(case)))
-        seat = self._crowd.new_seat(trial.seconds, self.memory_limit)
+        slot = self._scheduler.new_slot(trial.seconds, self.memory_limit)
         while True:
-            with contextlib.suppress(CrowdedOutError):  # by another model of the same `check`
-                return self._run(pool, role, pool.take(role, fresh=trial.fresh), job, seat, meanwhile)
-            self._crowd.wait_for_room(seat)
+            with contextlib.suppress(PreemptedError):  # by another model of the same `check`
+                return self._run(pool, role, pool.take(role, fresh=trial.fresh), job, slot, meanwhile)
+            self._scheduler.wait_for_room(slot)
 
     def start_ahead(self, pool: Pool, role: str, case: Case, trial: Trial) -> None:
         """Starts what `in_worker` is likely to be asked for, if a lane is free."""
         key = _key(pool, case, trial)
         if key in self._ahead or not self.can_run_ahead or not (case.file or case.folder == self.folder):
             return
-        seat = self._crowd.new_seat(trial.seconds, self.memory_limit, is_ahead=True)
-        job = self._job(case, trial, case.file or _write_model(case, f"ahead-{seat.number}-model.onnx"))
+        slot = self._scheduler.new_slot(trial.seconds, self.memory_limit, is_ahead=True)
+        job = self._job(case, trial, case.file or _write_model(case, f"ahead-{slot.number}-model.onnx"))
         worker = pool.take(role)
 
         def work() -> Run:
             try:
-                return self._run(pool, role, worker, job, seat)
+                return self._run(pool, role, worker, job, slot)
             finally:
                 if not case.file:  # this also keeps the case alive, and with it the files of its values
                     discard(job.model)
 
-        self._ahead.start(key, seat, work)
+        self._ahead.start(key, slot, work)
 
     def close(self) -> None:
         self._ahead.close()
@@ -86,13 +86,13 @@ class Launcher:
         )
 
     def _run(
-        self, pool: Pool, role: str, worker: Worker, job: Job, seat: Seat, meanwhile: Callable[[], None] = lambda: None
+        self, pool: Pool, role: str, worker: Worker, job: Job, slot: Slot, meanwhile: Callable[[], None] = lambda: None
     ) -> Run:
         run = None
         try:
-            with self._crowd.seated(seat, worker.memory):
-                ending = worker.run(job, lambda: self._crowd.must_leave(seat), meanwhile)
-            text = ending.text.replace(f"ahead-{seat.number}-", "")  # a message must not depend on --jobs
+            with self._scheduler.running(slot, worker.memory):
+                ending = worker.run(job, lambda: self._scheduler.must_yield(slot), meanwhile)
+            text = ending.text.replace(f"ahead-{slot.number}-", "")  # a message must not depend on --jobs
             run = self._read(replace(ending, text=text), job.seconds)
             if run.seen.failure and run.seen.failure.kind != "error":
                 worker.end()

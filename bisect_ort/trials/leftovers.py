@@ -31,7 +31,7 @@ def steady_in_new_processes(harness: Harness, oracle: Oracle, case: Case) -> Ora
 
     A new process for each trial costs far less than the many tries of a flaky failure.
     """
-    if not may_be_leftovers(oracle) or oracle.doubts_reference or (afresh := in_new_processes(oracle)) == oracle:
+    if not may_be_leftovers(oracle) or oracle.rechecks_reference or (afresh := in_new_processes(oracle)) == oracle:
         return None
     return afresh if fails_steadily(harness, afresh, case, REPEATS_IN_NEW_PROCESSES) else None
 

@@ -42,7 +42,7 @@ class Oracle:
     pattern: str | None = None  # replaces the signature
     reference_reaches: Stage | None = None  # the last stage that the reference got through on the original
     reference_seconds: float | None = None  # a shorter limit for the reference, where that may hang too
-    doubts_reference: bool = False  # each expected output is recorded twice
+    rechecks_reference: bool = False  # each expected output is recorded twice
     tries: int = 1
     isolated: bool = False  # one process for each trial
     flakiness: Flakiness | None = None
@@ -127,7 +127,7 @@ class Oracle:
     def reference_accepts(self, harness: Harness, case: Case) -> bool:
         """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""
         if self.threshold:
-            return not self.doubts_reference or harness.reference.repeats_itself(case)
+            return not self.rechecks_reference or harness.reference.repeats_itself(case)
         if self.reference_reaches is None:
             return True
         create_only = self.reference_reaches == "create"

@@ -136,7 +136,7 @@ class WorkerRunner(DeviceRunner):
         if resets_gpu(trial.target, run.seen.failure):  # the workers of other runtimes have lost the device too
             self._runtimes.retire("target")
         if role == "target":
-            self._ahead.after_run(trial, run.seen)
+            self._ahead.after_run(case, trial, run.seen)
         return run
 
     def _in_borrowed_worker(self, pool: Pool, case: Case, trial: Trial) -> Run | None:

@@ -15,12 +15,12 @@ from typing import Any
 from filelock import FileLock
 
 from bisect_ort.commands.check.checked import Checked, Task, TimeShares, check_model, skipped
+from bisect_ort.disk import cache_folder
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.inputs.files import split_source
 from bisect_ort.progress import Listener
 from bisect_ort.report.workspace import LOCK, files_in, is_own_file
-from bisect_ort.runtime.pacing import cache_folder
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.settings.options import InputSource, Options
 

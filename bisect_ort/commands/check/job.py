@@ -21,7 +21,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.progress import Listener
 from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file
 from bisect_ort.report.writer import write_report
-from bisect_ort.runtime.crowd import default_jobs
+from bisect_ort.runtime.scheduler import default_jobs
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from bisect_ort.commands.check.checked import Checked, Task, TimeShares, check_model, skipped
 from bisect_ort.interrupts import WAKE_SECONDS, interrupting_threads
 from bisect_ort.progress import Listener
-from bisect_ort.runtime.crowd import Crowd
+from bisect_ort.runtime.scheduler import Scheduler
 from bisect_ort.settings.session import KeptRuntimes
 
 _ONE_AT_A_TIME = threading.Lock()
@@ -42,8 +42,8 @@ def check_here(
     tasks: Sequence[Task], jobs: int, scratch: Path, shares: TimeShares, listener: Listener
 ) -> Generator[Checked, None, None]:
     """Yields the results as they come. The jobs that no lane needs go to the models, for trials that run ahead."""
-    lanes, crowd = min(jobs, len(tasks)), Crowd()
-    all_kept = [KeptRuntimes(scratch, crowd) for _ in range(lanes)]
+    lanes, scheduler = min(jobs, len(tasks)), Scheduler()
+    all_kept = [KeptRuntimes(scratch, scheduler) for _ in range(lanes)]
     idle = queue.LifoQueue[KeptRuntimes]()
     for kept in all_kept:
         idle.put(kept)

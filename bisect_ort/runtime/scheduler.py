@@ -22,13 +22,13 @@ def default_jobs() -> int:
     return min(cores or 1, MOST_DEFAULT_JOBS)
 
 
-class CrowdedOutError(Exception):
+class PreemptedError(Exception):
     """A job was ended to make room. That says nothing about its model."""
 
 
 @dataclass(eq=False)
-class Seat:
-    """The place of one job in the crowd."""
+class Slot:
+    """The place of one job in the scheduler."""
 
     number: int
     seconds: float  # the job's limits
@@ -49,38 +49,38 @@ class Seat:
         return time.monotonic() - self.started > SHARED_PART_OF_A_TIME_LIMIT * self.seconds
 
 
-class Crowd:
+class Scheduler:
     """Each job may use the whole limit, so its verdict is the same as alone. If they do not all fit, some leave."""
 
     def __init__(self) -> None:
         self.default_memory_limit = default_memory_limit()  # measured before any of the jobs takes memory
         self._numbers = itertools.count()
-        self._seats: list[Seat] = []
+        self._slots: list[Slot] = []
 
-    def new_seat(self, seconds: float, memory_limit: int, *, is_ahead: bool = False) -> Seat:
-        return Seat(next(self._numbers), seconds, memory_limit, is_ahead)
+    def new_slot(self, seconds: float, memory_limit: int, *, is_ahead: bool = False) -> Slot:
+        return Slot(next(self._numbers), seconds, memory_limit, is_ahead)
 
     @contextlib.contextmanager
-    def seated(self, seat: Seat, memory: Callable[[], int]) -> Iterator[None]:
-        seat.memory, seat.started = memory, time.monotonic()
-        self._seats.append(seat)
+    def running(self, slot: Slot, memory: Callable[[], int]) -> Iterator[None]:
+        slot.memory, slot.started = memory, time.monotonic()
+        self._slots.append(slot)
         try:
             yield
         finally:
-            self._seats.remove(seat)
+            self._slots.remove(slot)
 
-    def must_leave(self, seat: Seat) -> bool:
+    def must_yield(self, slot: Slot) -> bool:
         """A job that runs ahead also leaves the cores to one that is on its way to its time limit."""
-        if seat.is_cancelled or time.monotonic() - seat.last_look < LOOK_EVERY_SECONDS:
-            return seat.is_cancelled
-        seat.last_look, seniors = time.monotonic(), self._seniors_of(seat)
-        if seat.is_ahead and any(other.is_slow and not other.is_ahead for other in seniors):
+        if slot.is_cancelled or time.monotonic() - slot.last_look < LOOK_EVERY_SECONDS:
+            return slot.is_cancelled
+        slot.last_look, above = time.monotonic(), self._ranked_above(slot)
+        if slot.is_ahead and any(other.is_slow and not other.is_ahead for other in above):
             return True
-        return bool(seniors) and sum(each.memory() for each in (seat, *seniors)) > seat.memory_limit
+        return bool(above) and sum(each.memory() for each in (slot, *above)) > slot.memory_limit
 
-    def wait_for_room(self, seat: Seat) -> None:
-        while self._seniors_of(seat):
+    def wait_for_room(self, slot: Slot) -> None:
+        while self._ranked_above(slot):
             pause(LOOK_EVERY_SECONDS)
 
-    def _seniors_of(self, seat: Seat) -> list[Seat]:
-        return [other for other in list(self._seats) if other.rank < seat.rank]
+    def _ranked_above(self, slot: Slot) -> list[Slot]:
+        return [other for other in list(self._slots) if other.rank < slot.rank]
