@@ -7,7 +7,8 @@ from bisect_ort.facts.measurements import LARGEST_HALF
 from bisect_ort.facts.repro import Repro
 from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
 from bisect_ort.failure.compare import Undefined
-from bisect_ort.graph.walk import all_nodes, opsets_of
+from bisect_ort.graph.opsets import opset_of
+from bisect_ort.graph.walk import all_nodes
 from bisect_ort.runtime.format_support import release_that_loads
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.verdict import Verdict
@@ -91,7 +92,7 @@ def _with_the_user(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion
     release = fault.subject.environment.onnxruntime
     if version := evidence.unsupported_version:
         model = repro.case.model
-        newer = release_that_loads(opsets_of(model).get("", 0), model.ir_version, release)
+        newer = release_that_loads(opset_of(model), model.ir_version, release)
         return "version", (
             f"No node is at fault: ONNX Runtime {release} does not take {version}, even in a known-good model. "
             f"{newer + ' ' if newer else ''}Use a runtime that does, or export the model for a version that this takes."

@@ -33,7 +33,7 @@ def broad_cures(target: Target) -> list[Cure]:
 def fails_with_everything_off(experiments: Experiments) -> bool:
     """One experiment in place of one for each switch, for a failure that resets the GPU each time."""
     cures = broad_cures(experiments.target)
-    return bool(cures) and experiments.run(str(cures[-1]), cures[-1].applied_to(experiments.target)) is Verdict.SAME
+    return bool(cures) and experiments.run_with(cures[-1]) is Verdict.SAME
 
 
 def removals(target: Target) -> list[Cure]:

@@ -8,7 +8,7 @@ from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.lost_precision import with_precision_tried
 from bisect_ort.diagnose.voting import collect_votes
 from bisect_ort.facts.changed_settings import Cure
-from bisect_ort.facts.diagnosis import Evidence, Experiment
+from bisect_ort.facts.diagnosis import Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import SIDE_WORDS
 from bisect_ort.facts.repro import Repro
@@ -38,15 +38,13 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
         could_change_settings=harness.trials.can.settings,
         unsupported_version=user_causes.unsupported_version(experiments, repro),
         newer_release_that_runs=user_causes.newer_release_that_runs(harness, fault, repro),
-        experiments=experiments.record,
+        experiments=experiments.record,  # the same list, so it grows with each experiment
     )
     if evidence.unsupported_version:
         return evidence
     evidence = replace(
         evidence,
-        harmful_settings=user_causes.harmful_settings(harness, fault, experiments.record)
-        if harness.trials.can.settings
-        else None,
+        harmful_settings=user_causes.harmful_settings(harness, fault, experiments.record),
         invalidity=user_causes.invalidity(experiments, fault, repro),
         false_declarations=user_causes.false_declarations(harness, experiments, repro),
     )
@@ -54,21 +52,22 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
         onnx_runs = harness.evaluators.has_second_opinion and experiments.runs_on_onnx_reference()
         passes = user_causes.other_inputs_that_pass(harness, experiments, fault) if failure.stage == "run" else None
         evidence = replace(evidence, onnx_reference_runs=onnx_runs, other_inputs_that_pass=passes)
-    if fault.measured and harness.trials.can.settings:
-        evidence = with_precision_tried(harness, experiments, evidence, fault.measured)
     if harness.trials.can.settings:
+        if fault.measured:
+            evidence = with_precision_tried(harness, experiments, evidence, fault.measured)
         evidence = _with_runtime_experiments(experiments, fault, repro, evidence)
-    return _with_votes(harness, fault, repro, evidence)
+    return _with_votes(harness, experiments, fault, repro, evidence)
 
 
-def _with_votes(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
+def _with_votes(harness: Harness, experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
     """If the target gives the reference's answer without its optimizers, the reference needs no vote."""
     is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
     if not fault.measured or fault.open_result or is_explained:
         return evidence
     votes = collect_votes(harness, repro)
-    said = [Experiment(each.voter, f"sides with {SIDE_WORDS[each.side]}") for each in votes]
-    return replace(evidence, votes=votes, experiments=[*evidence.experiments, *said])
+    for vote in votes:
+        experiments.note(vote.voter, f"sides with {SIDE_WORDS[vote.side]}")
+    return replace(evidence, votes=votes)
 
 
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
@@ -80,7 +79,7 @@ def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Rep
     def try_cure(cure: Cure) -> Verdict | None:
         if cure == Cure():  # as for a switch that this provider does not have
             return None
-        verdict = Verdict.SAME if is_incurable else experiments.run(str(cure), cure.applied_to(target))
+        verdict = Verdict.SAME if is_incurable else experiments.run_with(cure)
         if verdict is Verdict.PASS:
             cures.append(cure)
         return verdict

@@ -49,9 +49,7 @@ def with_precision_tried(
         switches = switches_to_float32(harness, target, case.folder)
     elif target.provider == CPU and is_quantized_model(case.model):
         switches = [WITHOUT_SATURATION, WITH_FLOAT_OPERANDS]
-    cure = next(
-        (each for each in switches if experiments.run(str(each), each.applied_to(target)) is Verdict.PASS), None
-    )
+    cure = next((each for each in switches if experiments.run_with(each) is Verdict.PASS), None)
     return replace(
         evidence,
         computes_in=lowered.name if lowered else None,

@@ -1,36 +1,42 @@
-"""Variations in what a node is given: operands that are broadcast, optional, a cache, or empty."""
+"""Variations in what a node is given: operands that are broadcast, optional, constant, a cache, or empty."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
-from bisect_ort.diagnose.variations import Variation, Variations, computed_on, reshaped, without_declared_shapes
-from bisect_ort.graph.case import Array, Case, Feeds
-from bisect_ort.graph.data import edit_data, read_data
-from bisect_ort.graph.edits import add_initializer, drop_unread
+from bisect_ort.diagnose.variations import (
+    MOST_TENSORS_TRIED,
+    Variation,
+    Variations,
+    computed_on,
+    formal_inputs,
+    reshaped,
+    without_declared_shapes,
+)
+from bisect_ort.graph.case import Array, Case, Feed, Feeds
+from bisect_ort.graph.data import data_tensors, edit_data, read_data
+from bisect_ort.graph.edits import add_initializer, drop_unread, without_overriding
 from bisect_ort.graph.operator_groups import BROADCASTING
-from bisect_ort.graph.operators import SELECTING_BY_VALUE
+from bisect_ort.graph.operators import SELECTING_BY_VALUE, shape_operands
+from bisect_ort.graph.opsets import schema_of
 from bisect_ort.graph.slices import with_outputs
-from bisect_ort.graph.walk import is_constant, is_op, keep_items, opsets_of, unused_name, value_names
+from bisect_ort.graph.walk import all_nodes, is_constant, is_op, keep_items, unused_name, value_names
+from bisect_ort.units import listed
 
 Shape = tuple[int, ...]
-_MOST_TRIED = 4
-_AXIS_OF_BIAS = {
-    "Conv": 0,
-    "ConvTranspose": 1,
-    "LayerNormalization": -1,
-}  # the weights' axis of the same length
+_AXIS_OF_BIAS = {"Conv": 0, "ConvTranspose": 1, "LayerNormalization": -1}  # the weights' axis of the same length
 _LARGE = 1000
 
 
 def with_expanded_operands(case: Case) -> Variations:
+    """Expands one broadcast operand at a time to its full shape."""
     shapes = {tensor.name: tensor.shape for tensor in computed_on(case)}
     for node in case.model.graph.node:
-        for name in [name for name in node.input if name in shapes][:_MOST_TRIED]:
+        for name in [name for name in node.input if name in shapes][:MOST_TENSORS_TRIED]:
             others = [shapes[other] for other in node.input if other in shapes and other != name]
             if others and (full := _expanded(node, shapes[name], others)) != shapes[name]:
                 varied = reshaped(case, {name: partial(np.broadcast_to, shape=full)})
@@ -39,7 +45,7 @@ def with_expanded_operands(case: Case) -> Variations:
 
 
 def _expanded(node: NodeProto, own: Shape, others: list[Shape]) -> Shape:
-    """Of an operator that does not broadcast as numpy does, only the batch is looked at."""
+    """Returns the shape that an operand is broadcast to. For attention, that changes only the batch."""
     if is_op(node, "MatMul") and len(own) > 1:
         others = [(*other[:-2], 1, 1) for other in others]
     if is_op(node, "MatMul", *BROADCASTING) and (len(own) > 1 or node.op_type != "MatMul"):
@@ -50,6 +56,7 @@ def _expanded(node: NodeProto, own: Shape, others: list[Shape]) -> Shape:
 
 
 def with_other_optional_values(case: Case) -> Variations:
+    """Drops a node's last optional output or input, and adds a bias of zeros where it has none."""
     tensors = {tensor.name: tensor for tensor in computed_on(case)}
     for position, node in enumerate(case.model.graph.node):
         for side in ("output", "input"):
@@ -68,18 +75,69 @@ def with_other_optional_values(case: Case) -> Variations:
 
 
 def _is_last_optional(node: NodeProto, side: str, case: Case) -> bool:
-    """ONNX has no schemas of ONNX Runtime's own operators, so for those the trial must tell."""
+    """Whether a node's last input or output may go. For ONNX Runtime's own operators, the trial must tell."""
     if not is_op(node, node.op_type):
         return True
-    opset = opsets_of(case.model).get("", 0)
-    if not onnx.defs.has(node.op_type, opset) or node.op_type == "Loop":
+    if (schema := schema_of(node, case.model)) is None or node.op_type == "Loop":
         return False
-    formal = getattr(onnx.defs.get_schema(node.op_type, opset), f"{side}s")[len(getattr(node, side)) - 1 :][:1]
+    formal = getattr(schema, f"{side}s")[len(getattr(node, side)) - 1 :][:1]
     return any(each.option == onnx.defs.OpSchema.FormalParameterOption.Optional for each in formal)
 
 
+def with_other_constants(case: Case) -> Variations:
+    """Turns the stored data into inputs, and then the inputs that hold sizes into constants.
+
+    Optimizers and some kernels read constants while the session is made.
+    """
+    main, shapes = case.model.graph, shape_operands(case.model)
+    stored = {tensor.name for tensor in main.initializer} | {node.output[0] for node in main.node if is_constant(node)}
+    if (arrays := _first_values(case, sorted(stored - shapes))) and case.runs:
+        model = case.draft()
+        for items in (model.graph.initializer, model.graph.input, model.graph.value_info):
+            keep_items(items, lambda item: item.name not in arrays)
+        keep_items(model.graph.node, lambda node: not is_constant(node) or node.output[0] not in arrays)
+        for name, array in arrays.items():
+            code = helper.np_dtype_to_tensor_dtype(array.dtype)
+            model.graph.input.append(helper.make_tensor_value_info(name, code, array.shape))
+        feeds = {name: [Feed.of(np.array(array))] * len(case.runs) for name, array in arrays.items()}
+        names = listed([repr(name) for name in arrays][:MOST_TENSORS_TRIED])
+        yield Variation("constant", case.with_model(model, feeds), f"with a constant for {names}", "with an input")
+    if fed := [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name in shapes]:
+        failing = f"with an input for {listed([repr(name) for name in fed])}"
+        yield Variation("constant", _with_constants(case, fed), failing, "with a constant")
+
+
+def with_constant_operands(case: Case) -> Variations:
+    """Makes constants of the weights that a caller could replace, of each input but the first, and of all those."""
+    nodes = [node for node in all_nodes(case.model) if not is_constant(node)]
+    given = {name for run in case.runs for name in run}
+    if stored := without_overriding(case.model, {value.name for value in case.model.graph.input} - given):
+        yield Variation("constant", case.with_model(stored), "with weights that are inputs too", "with constant ones")
+    formal, first_inputs = formal_inputs(nodes[-1], case.model), {name for node in nodes for name in node.input[:1]}
+    fed = _first_values(case, (t.name for t in data_tensors(case) if t.is_fed and t.name not in first_inputs))
+    for names in filter(None, dict.fromkeys([*((name,) for name in fed), tuple(fed)])):
+        roles = [f"its input {formal[name].name}" if name in formal else "an input" for name in names]
+        failing = f"with {listed(list(dict.fromkeys(roles)))} known only at run time"
+        yield Variation("constant", _with_constants(case, names), failing, "with a constant there")
+
+
+def _first_values(case: Case, names: Iterable[str]) -> dict[str, Array]:
+    return {name: found[0] for name, found in read_data(case, names).items() if found}
+
+
+def _with_constants(case: Case, inputs: Iterable[str]) -> Case:
+    """Returns the case with these inputs stored, at the values of its first run."""
+    model = case.draft()
+    for name, array in _first_values(case, inputs).items():
+        add_initializer(model, name, array)
+    return case.with_model(model)
+
+
 def with_other_caches(case: Case) -> Variations:
-    """A kernel may take the past and the present for one buffer, which has its full length and needs no copy."""
+    """Gives GroupQueryAttention a cache that has its full length already, and then one with no earlier tokens.
+
+    A kernel may take the past and the present for one buffer, which has its full length and needs no copy.
+    """
     shapes = {tensor.name: tensor.shape for tensor in computed_on(case)}
     for node in (node for node in case.model.graph.node if node.op_type == "GroupQueryAttention" and node.input[6:]):
         query, _, _, *caches, last, total = node.input[:7]
@@ -103,7 +161,10 @@ def _with_length(length: int, cache: Array) -> Array:
 
 
 def without_inner_empties(case: Case, record: Callable[[Case], list[Feeds] | None]) -> Variations:
-    """For a tensor that is empty because of the values above it, as when nothing is over a threshold."""
+    """Looks for inputs on which no computed tensor is empty, as one is when no score is over a threshold.
+
+    `record` runs a case on the reference.
+    """
     tensors = computed_on(case)
     inner = [name for node in case.model.graph.node if not is_constant(node) for name in node.output if name]
 
@@ -115,7 +176,7 @@ def without_inner_empties(case: Case, record: Callable[[Case], list[Feeds] | Non
         return
     if not all(tensor.size for tensor in tensors) or not (empty := empties_in(case)):
         return
-    fed = [tensor.name for tensor in tensors if tensor.is_fed and tensor.dtype != object][:_MOST_TRIED]
+    fed = [tensor.name for tensor in tensors if tensor.is_fed and tensor.dtype != object][:MOST_TENSORS_TRIED]
     for names, number in itertools.product([*([name] for name in fed), fed], (1, _LARGE, -_LARGE, 0)):
         varied = edit_data(case, set(names), partial(_filled, number))
         if varied and empties_in(varied := without_declared_shapes(varied)) == []:

@@ -47,7 +47,7 @@ def unsupported_version(experiments: Experiments, repro: Repro) -> str | None:
     else:
         opsets = (f"{each.domain} opset {each.version}".strip() for each in case.model.opset_import)
         what = " with ".join(opsets)
-    experiments.record.append(Experiment(f"a known-good model with {what}", "fails the same way"))
+    experiments.note(f"a known-good model with {what}", "fails the same way")
     return what
 
 
@@ -65,6 +65,8 @@ def newer_release_that_runs(harness: Harness, fault: Fault, repro: Repro) -> str
 
 def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -> Cure | None:
     """The removal of one of the user's own settings with which the repro passes, or else of all."""
+    if not harness.trials.can.settings:
+        return None
     experiments = Experiments(harness, fault.oracle, fault.best)
     experiments.record = record
     singles = removals(experiments.target)
@@ -72,7 +74,7 @@ def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -
     for cure in singles:
         together |= cure
     for cure in singles if len(singles) < 2 else [*singles, together]:
-        if experiments.run(str(cure), cure.applied_to(experiments.target)) is Verdict.PASS:
+        if experiments.run_with(cure) is Verdict.PASS:
             return cure
     return None
 
@@ -86,7 +88,7 @@ def invalidity(experiments: Experiments, fault: Fault, repro: Repro) -> str | No
         return None
     if not checker_complaint(_whole(fault)):
         return None
-    experiments.record.append(Experiment("onnx's full checker", "rejects it"))
+    experiments.note("onnx's full checker", "rejects it")
     return complaint
 
 
@@ -116,9 +118,9 @@ def other_inputs_that_pass(harness: Harness, experiments: Experiments, fault: Fa
         case = _whole(fault).with_runs([feeds])
         refusal = harness.reference.observe(case, fault.oracle.reference_seconds).failure
         if not (refusal and refusal.stage == "run") and harness.trials.observe(case, trial).ran_through:
-            experiments.record.append(Experiment(f"the whole model on inputs of other {what}", "passes"))
+            experiments.note(f"the whole model on inputs of other {what}", "passes")
             return what
-    experiments.record.append(Experiment("the whole model on other inputs", "fails"))
+    experiments.note("the whole model on other inputs", "fails")
     return None
 
 

@@ -1,4 +1,8 @@
-"""Copies of a repro that differ from it in one aspect and have the same operators. Nothing is run here."""
+"""Makes copies of a small case that differ from it in one aspect and have the same operators.
+
+Each function that returns `Variations` is one kind of change, and yields the closest copy first. Nothing is run here:
+`search.py` tries them.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -7,13 +11,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 
 from bisect_ort.graph.attributes import attribute_text
-from bisect_ort.graph.case import Array, Case, Feed
+from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data, read_data
-from bisect_ort.graph.edits import add_initializer
+from bisect_ort.graph.operator_groups import POOLS
 from bisect_ort.graph.operators import shape_operands
+from bisect_ort.graph.opsets import (
+    at_newer_opset,
+    at_older_opset,
+    last_opset_without,
+    opset_of,
+    opsets_before_revisions,
+    schema_of,
+)
 from bisect_ort.graph.types import (
     dynamic_inputs,
     frozen_inputs,
@@ -26,9 +38,10 @@ from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import all_nodes, declarations_in, graphs_in, is_constant, is_op, keep_items
 from bisect_ort.units import listed
 
+OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
 _TAME = 4  # values up to this size overflow nothing
 _EXACT_IN_FLOAT32 = 2**24
-_MOST_AXES_DROPPED, _MOST_TENSORS_TRIED = 3, 4
+MOST_TENSORS_TRIED, _MOST_AXES_DROPPED = 4, 3
 _USUAL_TYPES = {
     **dict.fromkeys(("float64", "float16", "bfloat16"), "float32"),
     **dict.fromkeys(("int64", "uint64", "uint32", "int16", "uint16"), "int32"),
@@ -37,17 +50,17 @@ _USUAL_TYPES = {
     "int8": "uint8",
     "uint8": "int8",
 }
-_WITH_WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
+_WITH_WINDOWS = ("Conv", "ConvTranspose", *POOLS)
 
 
 @dataclass(frozen=True)
 class Variation:
-    """`failing` and `passing` complete "It fails ..." and "It passes ...", should the variation pass."""
+    """A case with one aspect changed, and the words for that change."""
 
     aspect: str
     case: Case
-    failing: str
-    passing: str
+    failing: str  # completes "It fails ...", of the case as it was
+    passing: str  # completes "It passes ...", should this one pass
     operator: str | None = None  # if the change concerns one node
 
 
@@ -55,12 +68,19 @@ Variations = Iterator[Variation]
 
 
 def computed_on(case: Case) -> list[DataTensor]:
-    """The tensors that are computed on, as opposed to sizes and axes."""
+    """Returns the tensors that the nodes compute with, as opposed to sizes and axes."""
     shapes = shape_operands(case.model)
     return [tensor for tensor in data_tensors(case) if tensor.name not in shapes and not tensor.is_sparse]
 
 
+def formal_inputs(node: NodeProto, model: ModelProto) -> dict[str, Any]:
+    """Returns the definition of each input of a node, by its name in the model. It is empty outside ONNX's domain."""
+    formal = schema.inputs if is_op(node, node.op_type) and (schema := schema_of(node, model)) else []
+    return {name: formal[min(at, len(formal) - 1)] for at, name in enumerate(node.input) if name and formal}
+
+
 def without_declared_shapes(case: Case) -> Case:
+    """Returns the case with the shapes of its computed values inferred anew, for use after a change."""
     model = case.draft()
     for graph in graphs_in(model.graph):
         for value in (*graph.output, *graph.value_info):
@@ -71,7 +91,7 @@ def without_declared_shapes(case: Case) -> Case:
 def reshaped(
     case: Case, edits: Mapping[str, Callable[[Array], Array]], edit_node: Callable[[NodeProto], None] | None = None
 ) -> Case:
-    """The case with tensors of other shapes. An input stays static if it was."""
+    """Returns the case with the named tensors edited into other shapes. An input stays static if it was."""
     case = edit_data(case, set(edits), lambda name, array: np.asarray(edits[name](array))) or case
     model = case.draft()
     for value in (value for value in model.graph.input if value.name in edits and value.type.HasField("tensor_type")):
@@ -86,11 +106,13 @@ def reshaped(
 
 
 def tame_noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Returns values that are unlikely to cause trouble: floats from 0.25 to 1, or zeros of any other type."""
     random = np.random.default_rng(0)
     return np.asarray(random.uniform(0.25, 1, shape) if is_float(dtype) else np.zeros(shape)).astype(dtype)
 
 
 def without_empty_tensors(case: Case) -> Variations:
+    """Turns each size of 0 into 1."""
     empty = [tensor for tensor in computed_on(case) if not tensor.size and tensor.dtype != object]
     if empty:
         edits = {t.name: lambda array: tame_noise(tuple(size or 1 for size in array.shape), array.dtype) for t in empty}
@@ -99,16 +121,15 @@ def without_empty_tensors(case: Case) -> Variations:
 
 
 def _default_of(node: NodeProto, name: str, model: ModelProto) -> AttributeProto | None:
-    """None if the attribute cannot be left out. It has no type if the operator works its value out."""
-    version = next((each.version for each in model.opset_import if each.domain == node.domain), 1)
-    try:
-        attribute = onnx.defs.get_schema(node.op_type, version, node.domain).attributes.get(name)
-    except onnx.defs.SchemaError:
+    """Returns an attribute's default, or None if it is required. The default has no type if it is not known."""
+    if (schema := schema_of(node, model)) is None:
         return AttributeProto()
+    attribute = schema.attributes.get(name)
     return None if attribute is None or attribute.required else attribute.default_value
 
 
 def with_default_attributes(case: Case) -> Variations:
+    """Leaves out one attribute at a time."""
     for position, node in enumerate(all_nodes(case.model)):
         lists_last = sorted(node.attribute, key=lambda each: bool(each.ints))  # a switch or a mode tells more
         for attribute in [] if is_constant(node) else lists_last:
@@ -145,6 +166,7 @@ def _add_spatial_axis(node: NodeProto) -> None:
 
 
 def with_other_ranks(case: Case) -> Variations:
+    """Gives a window a second axis, turns vectors into matrices and back, and drops leading axes."""
     tensors = [tensor for tensor in computed_on(case) if tensor.size]
     rank = max((len(tensor.shape) for tensor in tensors), default=0)
     if any(is_op(node, *_WITH_WINDOWS) for node in all_nodes(case.model)):
@@ -154,7 +176,7 @@ def with_other_ranks(case: Case) -> Variations:
             yield Variation("rank", varied, "with one spatial axis", "with two")
         return
     ranks = {len(tensor.shape) for tensor in tensors}
-    for tensor in [tensor for tensor in tensors if len(tensor.shape) == 1][:_MOST_TENSORS_TRIED]:
+    for tensor in [tensor for tensor in tensors if len(tensor.shape) == 1][:MOST_TENSORS_TRIED]:
         if len(ranks) > 1 or "MatMul" in case.operators:
             varied = reshaped(case, {tensor.name: lambda array: array[:, None]})
             yield Variation("rank", varied, f"with a vector as {tensor.name!r}", "with a matrix of one column")
@@ -171,6 +193,7 @@ def with_other_ranks(case: Case) -> Variations:
 
 
 def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
+    """Returns the case with one element type replaced in its data, declarations and casts."""
     old_code, new_code = map(helper.np_dtype_to_tensor_dtype, (old, new))
     shapes, offset = shape_operands(case.model), {"int8uint8": 128, "uint8int8": -128}.get(old.name + new.name, 0)
     names = {tensor.name for tensor in computed_on(case) if tensor.dtype == old}
@@ -187,6 +210,7 @@ def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
 
 
 def with_usual_types(case: Case) -> Variations:
+    """Replaces one element type at a time by the nearest that kernels usually have."""
     dtypes = [tensor.dtype for tensor in computed_on(case)]
     targets = [a.i for node in all_nodes(case.model) for a in node.attribute if a.name == "to"]
     dtypes += [helper.tensor_dtype_to_np_dtype(code) for code in targets if code in helper.get_all_tensor_dtypes()]
@@ -195,7 +219,30 @@ def with_usual_types(case: Case) -> Variations:
             yield Variation("type", _retyped(case, dtype, np.dtype(usual)), f"in {dtype.name}", f"in {usual}")
 
 
+def with_float_data(case: Case) -> Variations:
+    """Makes the last node's first input float32, which every provider has, with the inputs that must match it.
+
+    Unlike in `with_usual_types`, indices of the same type stay as they are.
+    """
+    node = case.model.graph.node[-1]
+    if not node.input:
+        return
+    kinds = {name: formal.type_str for name, formal in formal_inputs(node, case.model).items()}
+    data = [tensor for tensor in data_tensors(case) if kinds.get(tensor.name, "") == kinds.get(node.input[0])]
+    if not data or data[0].dtype in (np.float32, object):
+        return
+    names = {tensor.name for tensor in data}
+    case = edit_data(case, names, lambda _, array: array.astype(np.float32)) or case
+    model = case.draft()
+    for value in (value for value in model.graph.input if value.name in names):
+        value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for value in model.graph.output:
+        value.ClearField("type")
+    yield Variation("type", case.with_model(model), f"in {data[0].dtype.name}", "in float32")
+
+
 def with_tame_values(case: Case) -> Variations:
+    """Replaces values that are not finite, large, negative or all zero by harmless ones."""
     floats = read_data(case, (tensor.name for tensor in computed_on(case) if is_float(tensor.dtype) and tensor.size))
     arrays = {name: np.concatenate([a.astype(float).ravel() for a in found]) for name, found in floats.items() if found}
 
@@ -221,7 +268,7 @@ def with_tame_values(case: Case) -> Variations:
 
 
 def without_negative_integers(case: Case) -> Variations:
-    """A negative size, index or margin is a shorthand, which takes code of its own in a kernel."""
+    """Replaces a negative size, index or margin. That is a shorthand, for which a kernel needs code of its own."""
     tensors = [tensor for tensor in data_tensors(case) if tensor.dtype in (np.int32, np.int64)]
     arrays = read_data(case, (tensor.name for tensor in tensors))
     for node in all_nodes(case.model):
@@ -241,33 +288,31 @@ def without_negative_integers(case: Case) -> Variations:
                 yield Variation("values", varied, failing, f"with {filler} there", node.op_type)
 
 
+def with_static_shapes(case: Case) -> Variations:
+    """Declares the inputs in the shapes that they are fed."""
+    if frozen := frozen_inputs(case):
+        yield Variation("dynamic_shape", without_declared_shapes(frozen), "with dynamic shapes", "with static ones")
+
+
 def with_other_dynamism(case: Case) -> Variations:
-    frozen = frozen_inputs(case)
-    if changed := frozen or dynamic_inputs(case):
-        words = ("with dynamic shapes", "with static ones") if frozen else ("with static shapes", "with dynamic ones")
-        yield Variation("dynamic_shape", without_declared_shapes(changed), *words)
+    """Makes dynamic shapes static, or static ones dynamic."""
+    if static := next(with_static_shapes(case), None):
+        yield static
+    elif dynamic := dynamic_inputs(case):
+        yield Variation("dynamic_shape", without_declared_shapes(dynamic), "with static shapes", "with dynamic ones")
 
 
-def with_other_constants(case: Case) -> Variations:
-    """Optimizers and some kernels read constants while the session is made."""
-    main, shapes = case.model.graph, shape_operands(case.model)
-    stored = {tensor.name for tensor in main.initializer} | {node.output[0] for node in main.node if is_constant(node)}
-    arrays = {name: found[0] for name, found in read_data(case, sorted(stored - shapes)).items() if found}
-    if arrays and case.runs:
-        model = case.draft()
-        for items in (model.graph.initializer, model.graph.input, model.graph.value_info):
-            keep_items(items, lambda item: item.name not in arrays)
-        keep_items(model.graph.node, lambda node: not is_constant(node) or node.output[0] not in arrays)
-        for name, array in arrays.items():
-            code = helper.np_dtype_to_tensor_dtype(array.dtype)
-            model.graph.input.append(helper.make_tensor_value_info(name, code, array.shape))
-        feeds = {name: [Feed.of(np.array(array))] * len(case.runs) for name, array in arrays.items()}
-        names = listed([repr(name) for name in arrays][:_MOST_TENSORS_TRIED])
-        yield Variation("constant", case.with_model(model, feeds), f"with a constant for {names}", "with an input")
-    fed = [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name in shapes]
-    if fed:
-        model = case.draft()
-        for name, found in read_data(case, fed).items():
-            add_initializer(model, name, found[0])
-        names = listed([repr(name) for name in fed])
-        yield Variation("constant", case.with_model(model), f"with an input for {names}", "with a constant")
+def at_other_opsets(case: Case, op_type: str, *, may_lack_it: bool = False) -> Variations:
+    """Declares the opset of each earlier revision of an operator, and then raises a very old one.
+
+    These only show where a node runs, since it may compute something else there. `may_lack_it` adds the last opset
+    without the operator, in which no optimizer can make one.
+    """
+    current = opset_of(case.model)
+    own_types = [op_type] if op_type in case.operators else [op_type, *case.operators]
+    older = {opset for each in own_types for opset in opsets_before_revisions(each, current)}
+    for opset in sorted(older | ({last_opset_without(op_type)} if may_lack_it else set()), reverse=True):
+        if opset >= OLDEST_OPSET and (model := at_older_opset(case.model, opset, is_for_placement=True)):
+            yield Variation("opset", case.with_model(model), f"at opset {current}", f"up to opset {opset}")
+    if model := at_newer_opset(case.model, USUAL_OPSET):
+        yield Variation("opset", case.with_model(model), f"at opset {current}", f"at opset {USUAL_OPSET}")

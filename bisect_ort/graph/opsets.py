@@ -39,6 +39,15 @@ def opset_of(model: ModelProto) -> int:
     return opsets_of(model).get("", 0)
 
 
+def schema_of(node: NodeProto, model: ModelProto) -> onnx.defs.OpSchema | None:
+    """Returns ONNX's definition of a node's operator at the model's opset, or None if it has none."""
+    domain = "" if is_op(node, node.op_type) else node.domain
+    try:
+        return onnx.defs.get_schema(node.op_type, opsets_of(model).get(domain, 0), domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
 def opsets_before_revisions(op_type: str, current: int) -> list[int]:
     """Returns the last opset of each earlier revision of an operator, the newest first.
 

@@ -94,7 +94,7 @@ class FallbackSteps(Steps[Fallback]):
         harness, target = self.harness, repro.oracle.target
         experiments = Experiments(harness, repro.oracle, repro.case)
         cures = [Cure(disabled_optimizers=[name]) for name in reason.optimizers]
-        cures = [cure for cure in cures if experiments.run(str(cure), cure.applied_to(target)) is Verdict.PASS]
+        cures = [cure for cure in cures if experiments.run_with(cure) is Verdict.PASS]
         logged = harness.placement.of_nodes(repro.case, target.keeping_names()).logged
         diagnosis = Diagnosis(
             blame="optimizer" if reason.optimizers else "kernel",

@@ -12,6 +12,7 @@ from bisect_ort.failure.scales import magnitudes_of
 from bisect_ort.graph.case import Case, arrays_in
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import is_quantizing, shape_operands, sums_products
+from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.slices import cut, slice_model
 from bisect_ort.graph.types import frozen_inputs, known_types, shape_of
 from bisect_ort.graph.walk import (
@@ -21,7 +22,6 @@ from bisect_ort.graph.walk import (
     graphs_in,
     is_op,
     nodes_in,
-    opsets_of,
     reads_of,
     replace_items,
     value_names,
@@ -99,7 +99,7 @@ class Nudger:
         """
         part = self.part_for(outputs)
         model = part.draft()
-        writer = NoiseWriter(draw, opsets_of(model).get("", 0), value_names(model), dict(self.elements))
+        writer = NoiseWriter(draw, opset_of(model), value_names(model), dict(self.elements))
         for graph in graphs_from_the_inside(model.graph):
             self._nudge_graph(graph, writer, draw)
         if not writer.made:

@@ -1,6 +1,7 @@
 """Where a whole model runs: the nodes that are left to the CPU provider, by cause, with what they cost."""
 
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
 
+_log = logging.getLogger(__name__)
+
 Timings = Mapping[str, Sequence[float]]  # as in `Observation`
 _ALL_COPIES = ""
 
@@ -31,7 +34,11 @@ class Explained:
 def explain(harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
     """Each group of node that is left, with its cause."""
     groups = Sampler(harness, placed, runs, target.keeping_names()).groups() if placed.left else []
-    return [Explained(group, _reason_for(harness, group, target)) for group in groups]
+    explained = []
+    for group in groups:
+        explained.append(Explained(group, reason := _reason_for(harness, group, target)))
+        _log.info("Left to the CPU provider, %d %s: %s", len(group.left), group.op_type, reason.text)
+    return explained
 
 
 def _reason_for(harness: Harness, group: NodeGroup, target: Target) -> Reason:

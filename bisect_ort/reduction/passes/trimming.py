@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-import onnx
-from onnx import ModelProto, NodeProto, defs
+from onnx import ModelProto, defs
 
 from bisect_ort.graph.annotations import strip_annotations
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.edits import drop_unread
+from bisect_ort.graph.opsets import schema_of
 from bisect_ort.graph.validity import contradictions
 from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in
 from bisect_ort.slicing.problem import Problem
@@ -58,21 +58,13 @@ def drop_outputs(problem: Problem) -> None:
     _drop_some(problem, names[::-1], lambda model, name: keep_items(model.graph.output, lambda v: v.name != name))
 
 
-def _schema(model: ModelProto, node: NodeProto) -> defs.OpSchema | None:
-    version = next((opset.version for opset in model.opset_import if opset.domain == node.domain), 0)
-    try:
-        return defs.get_schema(node.op_type, version, node.domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
 def drop_optional_inputs(problem: Problem) -> None:
     """Removes optional inputs of nodes. A Loop keeps its own, since it might never end without them."""
     model, optional = problem.best.model, defs.OpSchema.FormalParameterOption.Optional
     slots = [
         (number, slot)
         for number, node in enumerate(nodes_in(model.graph))
-        if not problem.traits.is_blind and node.op_type != "Loop" and (schema := _schema(model, node))
+        if not problem.traits.is_blind and node.op_type != "Loop" and (schema := schema_of(node, model))
         for slot, (name, parameter) in enumerate(zip(node.input, schema.inputs, strict=False))
         if name and parameter.option == optional
     ]
@@ -92,7 +84,7 @@ def drop_attributes(problem: Problem) -> None:
     attributes = [
         (number, attribute.name)
         for number, node in enumerate(nodes_in(model.graph))
-        if not problem.traits.is_blind and not is_constant(node) and (schema := _schema(model, node))
+        if not problem.traits.is_blind and not is_constant(node) and (schema := schema_of(node, model))
         for attribute in node.attribute
         if attribute.name in schema.attributes and not schema.attributes[attribute.name].required
     ]

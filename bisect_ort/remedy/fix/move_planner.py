@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from bisect_ort.diagnose.placement.reasons import OLDEST_OPSET
 from bisect_ort.diagnose.placement.survey import Explained, explain
+from bisect_ort.diagnose.variations import OLDEST_OPSET
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.fix import Change
 from bisect_ort.graph.case import Case

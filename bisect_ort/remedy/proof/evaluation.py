@@ -10,7 +10,8 @@ from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, REDEFINED_IN
-from bisect_ort.graph.walk import is_op, nodes_in, opsets_of
+from bisect_ort.graph.opsets import opset_of
+from bisect_ort.graph.walk import is_op, nodes_in
 from bisect_ort.graph.widening import with_halves_rounded, with_wider_floats, with_wider_integers
 from bisect_ort.trials.runner import Evaluator
 
@@ -80,7 +81,7 @@ def _with_wider_integers(model: ModelProto) -> ModelProto | None:
 
 
 def _trusted(evaluators: Sequence[Evaluator], model: ModelProto) -> Iterator[Evaluator]:
-    opset = opsets_of(model).get("", 0)
+    opset = opset_of(model)
     for evaluator in evaluators:
         if not evaluator.is_onnx_reference or all(_is_read_in_full(node, opset) for node in nodes_in(model.graph)):
             yield evaluator
