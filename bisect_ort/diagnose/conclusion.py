@@ -1,4 +1,4 @@
-"""Says in one sentence where the fault lies. Each clause stands on an experiment."""
+"""Says in one sentence where the fault lies. Each clause rests on an experiment."""
 
 from bisect_ort.diagnose.lost_precision import WITH_FLOAT_OPERANDS
 from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
@@ -43,8 +43,9 @@ _OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
 
 
 def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
+    """Returns the first explanation that the evidence supports. The provider is blamed only if no other fits."""
     blame, sentence = (
-        _with_the_user(evidence, fault, repro)
+        _in_the_users_setup(evidence, fault, repro)
         or _in_an_open_result(fault)
         or _in_the_precision(evidence, fault, repro)
         or _outside_the_provider(evidence, fault, repro)
@@ -66,13 +67,17 @@ def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
 
 
 def _writer(fault: Fault, repro: Repro) -> str:
+    """Describes the tool that wrote the model. An anonymized repro does not name it."""
     tool = "the exporter or converter that wrote the model"
     producer = fault.subject.producer if repro.names is None else None
     return f"{tool} (which names {producer} as its producer)" if producer else tool
 
 
 def _addressee(blame: Blame, evidence: Evidence, fault: Fault, repro: Repro) -> str | None:
-    """Who should get the bug report. A setting or an input may be refused, but should cause nothing worse."""
+    """Returns who should get the bug report, or None if there is no bug to report.
+
+    A runtime may refuse a setting or an input, but anything worse than an error is its own bug.
+    """
     if blame == "model":
         return _writer(fault, repro)
     if blame == "reference" and _is_judged_by_onnx(fault):
@@ -88,7 +93,8 @@ def _addressee(blame: Blame, evidence: Evidence, fault: Fault, repro: Repro) -> 
     return ONNX_RUNTIME
 
 
-def _with_the_user(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+def _in_the_users_setup(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+    """Blames the runtime's version, the user's settings, a missing operator or an invalid model."""
     release = fault.subject.environment.onnxruntime
     if version := evidence.unsupported_version:
         model = repro.case.model
@@ -127,6 +133,7 @@ def _with_the_user(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion
 
 
 def _in_an_open_result(fault: Fault) -> Conclusion | None:
+    """Explains a wrong result by a value that ONNX leaves open, such as a Cast out of range."""
     if not fault.open_result:
         return None
     blame, what, advice = _OPEN_RESULTS[fault.open_result]
@@ -134,6 +141,7 @@ def _in_an_open_result(fault: Fault) -> Conclusion | None:
 
 
 def _in_the_precision(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+    """Blames a long sum, saturation, or a provider that computes in a narrower type than the model's."""
     if evidence.long_sum:
         return "precision", f"{evidence.long_sum} That is honest arithmetic, but the answer is of no use."
     cure, facts = evidence.with_full_precision, repro.oracle.target.facts
@@ -170,7 +178,7 @@ def _is_judged_by_onnx(fault: Fault) -> bool:
 
 
 def _by_the_votes(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
-    """For a wrong result in which the reference has lost, or in which one evaluator's word stands against another's."""
+    """Blames the reference if it lost the vote, and nobody if the two evaluators disagree with no third opinion."""
     reference = fault.subject.environment.reference
     if evidence.has_reference_lost:
         voters = listed(evidence.voters_for("target"))
@@ -189,6 +197,7 @@ def _by_the_votes(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion 
 
 
 def _outside_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion | None:
+    """Blames the model's size, the reference, or, if the reference fails too, the inputs or the model."""
     if size := fault.search.size_dependence:
         return "size", (
             f"The failure depends on size, not on one node: a slice of {counted(size.failing_nodes, 'node')} fails, "
@@ -223,6 +232,7 @@ def _outside_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Con
 
 
 def _in_a_setting(evidence: Evidence, repro: Repro) -> Conclusion | None:
+    """Blames what a cure switches off: an optimizer, the driver's kernels, graph fusion, or one GPU."""
     names = list(evidence.optimizers)
     if len(names) > 1 and evidence.each_optimizer_cures:
         return "optimizer", (
@@ -255,6 +265,7 @@ def _in_a_setting(evidence: Evidence, repro: Repro) -> Conclusion | None:
 
 
 def _in_the_provider(evidence: Evidence, fault: Fault, repro: Repro) -> Conclusion:
+    """Blames the provider's kernel or compiler, unless the experiments were too few to show that."""
     provider, reference = repro.oracle.target.provider, fault.subject.environment.reference
     if is_lack_of_support(repro.failure):
         subject = _name_operators(repro.case.operators)

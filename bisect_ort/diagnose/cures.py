@@ -21,7 +21,7 @@ _APPLIES_RULES = "RuleBasedTransformer"
 
 
 def broad_cures(target: Target) -> list[Cure]:
-    """The last resorts: no optimizations, and then none of the provider's own either."""
+    """Returns the last resorts: no optimizations, and then none of the provider's own either."""
     no_optimizations = Cure(optimization_level="disable")
     switches = Cure(session_config=target.facts.graph_fusion_off, provider_options=target.facts.vendor_kernels_off)
     cures = [] if target.optimization_level == "disable" else [no_optimizations]
@@ -31,13 +31,13 @@ def broad_cures(target: Target) -> list[Cure]:
 
 
 def fails_with_everything_off(experiments: Experiments) -> bool:
-    """One experiment in place of one for each switch, for a failure that resets the GPU each time."""
+    """Whether the case fails with the broadest cure. That spares one reset of the GPU for each switch."""
     cures = broad_cures(experiments.target)
     return bool(cures) and experiments.run_with(cures[-1]) is Verdict.SAME
 
 
 def removals(target: Target) -> list[Cure]:
-    """A cure for each setting of the user's own that takes it back. Those that choose the device stay."""
+    """Returns a cure for each of the user's own settings, which undoes it. Those that choose the device stay."""
     chooses_device = ("device_id", target.facts.gpu_option)
     entries = [[name, entry] for name in REMOVABLE for entry in getattr(target, name) if entry not in chooses_device]
     cures = [Cure(removed_settings=[entry]) for entry in entries]
@@ -45,11 +45,12 @@ def removals(target: Target) -> list[Cure]:
 
 
 def is_cured(experiments: Experiments, cure: Cure) -> bool:
+    """Whether the case passes with a cure. The report does not list this experiment."""
     return experiments.outcome(cure.applied_to(experiments.target))[0] is Verdict.PASS
 
 
 def narrowest_cure(experiments: Experiments) -> Cure | None:
-    """The least that must be switched off for the case to pass, which identifies a bug better than its signature."""
+    """Finds the least that must be switched off for the case to pass. It tells bugs apart better than a signature."""
     target, no_optimizations = experiments.target, Cure(optimization_level="disable")
     if target.optimization_level != "disable" and is_cured(experiments, no_optimizations):
         names = culpable_optimizers(experiments)
@@ -62,7 +63,7 @@ def narrowest_cure(experiments: Experiments) -> Cure | None:
 
 
 def _suspects(experiments: Experiments) -> tuple[list[str], list[str]]:
-    """The optimizers that changed the graph or threw, the latest first, and then all that there are."""
+    """Returns the optimizers that changed the graph or threw, the latest first, and a list of all optimizers."""
     facts = experiments.log_of(experiments.case)
     usual = experiments.log_of(known_good(experiments.case.folder)).optimizers
     # A line is logged after its pass, so the one that threw is the first that is missing.
@@ -75,7 +76,7 @@ def _is_cured_without(experiments: Experiments, names: list[str]) -> bool:
 
 
 def culpable_optimizers(experiments: Experiments) -> list[str]:
-    """A set whose removal cures the failure, from which no name can go. Empty if there is none."""
+    """Returns optimizers without which the case passes, none of them needless, or an empty list."""
     suspects, everything = _suspects(experiments)
     cures = partial(_is_cured_without, experiments)
     # Disabling one pass can wake another that the log showed as idle, hence the wider sets.
@@ -86,7 +87,7 @@ def culpable_optimizers(experiments: Experiments) -> list[str]:
 
 
 def single_optimizers(experiments: Experiments, known: list[str]) -> list[str]:
-    """Every optimizer whose removal alone cures the failure, given one set that does."""
+    """Returns every optimizer whose removal alone cures the failure. `known` is a set whose removal does."""
     cures, suspects = partial(_is_cured_without, experiments), _by_rule(_suspects(experiments)[0])
     singles = list(known) if len(known) == 1 else []
     singles += [name for name in suspects if name not in (*known, *REWRITE_RULES) and cures([name])]
@@ -99,4 +100,5 @@ def single_optimizers(experiments: Experiments, known: list[str]) -> list[str]:
 
 
 def _by_rule(names: list[str]) -> list[str]:
+    """Replaces each rule-based transformer by the rules that it may apply."""
     return list(dict.fromkeys(part for name in names for part in (REWRITE_RULES if _APPLIES_RULES in name else [name])))

@@ -1,4 +1,4 @@
-"""The experiments that every confirmed repro goes through."""
+"""Runs the experiments that every confirmed repro goes through, and collects their results."""
 
 from dataclasses import dataclass, replace
 
@@ -27,12 +27,15 @@ FIRST_WITH_LAYOUT_LEVEL = (1, 23)
 
 @dataclass(frozen=True)
 class _Levels:
+    """What the repro does at the optimization levels up to the user's."""
+
     unoptimized: Verdict
     lowest_failing: str
     highest_passing: str | None
 
 
 def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
+    """Tests the causes in the user's own files and settings first, and then the switches of the runtime."""
     experiments = Experiments(harness, repro.oracle, repro.case)
     evidence = Evidence(
         could_change_settings=harness.trials.can.settings,
@@ -60,7 +63,7 @@ def gather_evidence(harness: Harness, fault: Fault, repro: Repro) -> Evidence:
 
 
 def _with_votes(harness: Harness, experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
-    """If the target gives the reference's answer without its optimizers, the reference needs no vote."""
+    """Adds the votes on which side of a wrong result is right, unless an experiment has explained it already."""
     is_explained = evidence.unoptimized is Verdict.PASS or evidence.long_sum or fault.is_drift
     if not fault.measured or fault.open_result or is_explained:
         return evidence
@@ -71,6 +74,7 @@ def _with_votes(harness: Harness, experiments: Experiments, fault: Fault, repro:
 
 
 def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Repro, evidence: Evidence) -> Evidence:
+    """Adds the results at each optimization level, without each switch, with other shapes and on other GPUs."""
     target = experiments.target
     cures = list(filter(None, [evidence.harmful_settings, evidence.with_full_precision]))
     resets = resets_gpu(target, repro.failure)
@@ -116,7 +120,7 @@ def _with_runtime_experiments(experiments: Experiments, fault: Fault, repro: Rep
 
 
 def _try_levels(experiments: Experiments, version: str) -> _Levels:
-    """Goes up from no optimization until the repro fails."""
+    """Raises the optimization level from none until the repro fails."""
     target, levels = experiments.target, list(OPTIMIZATION_LEVELS)
     lower = levels[: levels.index(target.optimization_level)]
     if "layout" in lower and release_of(version) < FIRST_WITH_LAYOUT_LEVEL:
@@ -143,7 +147,10 @@ def _fails_on_optimized_cpu(experiments: Experiments) -> bool:
 
 
 def _do_static_shapes_help(experiments: Experiments) -> bool:
-    """A repro whose shapes are static already is tried with dynamic ones, for the record."""
+    """Whether the repro passes with static shapes. One that has those is tried with dynamic ones, for the report.
+
+    Unlike the trigger's variation, this keeps the declared ranks, so that nothing but the sizes changes.
+    """
     frozen = frozen_inputs(experiments.case)
     if (changed := frozen or dynamic_inputs(experiments.case)) is None:
         return False
@@ -157,7 +164,10 @@ def _on_gpu(gpu: Gpu) -> Cure:
 
 
 def _passing_gpus(experiments: Experiments, gpus: list[Gpu]) -> list[Gpu]:
-    """Without a device id, DirectML picks by performance, so any of them may be the one that was used."""
+    """Returns the other GPUs on which the repro passes.
+
+    Without a device id all are tried, since DirectML picks one by performance and does not say which.
+    """
     target = experiments.target
     if target.facts.device_numbering == "CUDA":  # only NVIDIA's cards, and in an order of its own
         count = sum("nvidia" in gpu.name.lower() or gpu.name.startswith(("Tesla", "Quadro")) for gpu in gpus)

@@ -32,7 +32,7 @@ WITH_FLOAT_OPERANDS = Cure(session_config={"session.qdq_matmulnbits_accuracy_lev
 
 
 def switches_to_float32(harness: Harness, target: Target, folder: Path) -> Iterator[Cure]:
-    """The provider's switches with which it is no longer measured to compute in less."""
+    """Yields the provider's switches with which a test product shows that it really computes in float32."""
     for options in target.facts.full_precision:
         cure = Cure(provider_options=options)
         if not harness.trials.lowered_precision(cure.applied_to(target), folder):
@@ -42,6 +42,7 @@ def switches_to_float32(harness: Harness, target: Target, folder: Path) -> Itera
 def with_precision_tried(
     harness: Harness, experiments: Experiments, evidence: Evidence, mismatch: Mismatch
 ) -> Evidence:
+    """Adds the type that the provider really computes in, a switch that cures that, or a sum that is too long."""
     case, target = experiments.case, experiments.target
     lowered = harness.trials.lowered_precision(target, case.folder)
     switches: Iterable[Cure] = ()
@@ -60,10 +61,11 @@ def with_precision_tried(
 
 
 def _sum_that_is_too_long(experiments: Experiments, worst: Difference) -> str | None:
-    """Says so if the roundings of one sum can add up to the error, and the same nodes pass in a wider type.
+    """Returns a sentence if the roundings of one sum can add up to the error.
 
-    A float16 sum stalls once its terms are below half a step of the total. A fault that has nothing to do with the
-    length would have let the repro shrink to a short sum. No GPU has a type above float32 to try.
+    A float16 sum stalls once its terms are below half a step of the total, so such a repro must also pass in float32.
+    No GPU has a type above float32 to try. A fault that has nothing to do with the length would have let the repro
+    shrink to a short sum.
     """
     case = experiments.case
     sums = [(terms * rounding_of_a_sum(own), node, terms, own) for node, terms, own in Nudger(case, None).sums()]
@@ -81,7 +83,7 @@ def _sum_that_is_too_long(experiments: Experiments, worst: Difference) -> str | 
 
 
 def _largest_value(harness: Harness, case: Case) -> float:
-    """Of the floats that a repro is fed, stores or computes."""
+    """Returns the largest magnitude among the floats that a repro is fed, stores or computes."""
     inner = [name for node in case.model.graph.node for name in node.output if name]
     runs = [*case.runs, *(harness.reference.record(with_outputs(case, inner)) or ())]
     arrays = [array for run in runs for feed in run.values() for array in arrays_in(feed.load())]

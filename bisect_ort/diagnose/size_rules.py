@@ -16,7 +16,7 @@ _MOST_SMALL_SIZES = 3
 
 
 class _Sizes:
-    """The repro with one of its sizes changed, wherever that occurs."""
+    """Tries the repro with one of its sizes changed wherever that occurs, and remembers the verdicts."""
 
     def __init__(self, judge: Callable[[Case], Verdict], case: Case, size: int, where: str) -> None:
         self.verdicts, self._twins = {size: Verdict.SAME}, dict[int, Case]()
@@ -30,7 +30,7 @@ class _Sizes:
         return self.verdicts[size]
 
     def multiple_from(self, first: int) -> int | None:
-        """The number whose multiples, and no others, pass among the neighbours."""
+        """Returns the number whose multiples, and no other sizes, pass among the sizes from `first` up."""
         passing = {size: self.verdict(size) is Verdict.PASS for size in range(first, first + NEIGHBOURS)}
         if any(self.verdicts[size] not in (Verdict.PASS, Verdict.SAME) for size in passing):
             return None
@@ -47,6 +47,7 @@ class _Sizes:
 
 
 def size_rule(judge: Callable[[Case], Verdict], case: Case) -> Variation | None:
+    """Returns the nearest size that passes, as a variation whose text gives the rule, or None if none is found."""
     places = {
         size: f"along axis {axis} of {tensor.name!r}"
         for tensor in sorted(data_tensors(case), key=lambda tensor: tensor.name)
@@ -65,7 +66,7 @@ def size_rule(judge: Callable[[Case], Verdict], case: Case) -> Variation | None:
 
 
 def _around_a_bound(sizes: _Sizes, size: int) -> Variation | None:
-    """Bisects a size that the shrinking could not halve. What looks like a bound may be none, so more sizes follow."""
+    """Bisects a size that the shrinking could not halve, and then tries larger ones to see if that is a bound."""
     passing, failing = size // 2, size
     if sizes.verdict(passing) is not Verdict.PASS:
         return None

@@ -1,4 +1,4 @@
-"""The explanations that lie with the user's own files and settings. They are cheap, and are tested first."""
+"""Tests for the causes that lie in the user's own files, settings and runtime. They are cheap, so they come first."""
 
 import contextlib
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _UNKNOWN_TO_THE_CHECKER = ("No Op registered", "higher than the checker's")
 
 
 def unsupported_version(experiments: Experiments, repro: Repro) -> str | None:
-    """What the model declares that this runtime refuses even in a known-good model."""
+    """Returns the model's IR version or opsets, in words, if this runtime refuses even a known-good model with them."""
     case, failure = repro.case, repro.failure
 
     def is_refused(*, ir_version: bool, opsets: bool) -> bool:
@@ -52,7 +52,7 @@ def unsupported_version(experiments: Experiments, repro: Repro) -> str | None:
 
 
 def newer_release_that_runs(harness: Harness, fault: Fault, repro: Repro) -> str | None:
-    """For an operator or a kernel that this release lacks: the reference's, if that is newer and has it."""
+    """Returns the reference's release, if that is newer and has an operator or a kernel that the target's lacks."""
     environment = fault.subject.environment
     if not (is_lack_of_support(repro.failure) or is_unregistered_operator(repro.failure)) or repro.reference_failure:
         return None
@@ -64,7 +64,10 @@ def newer_release_that_runs(harness: Harness, fault: Fault, repro: Repro) -> str
 
 
 def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -> Cure | None:
-    """The removal of one of the user's own settings with which the repro passes, or else of all."""
+    """Returns the removal of one of the user's settings, or else of all, with which the best case passes.
+
+    The experiments are added to `record`.
+    """
     if not harness.trials.can.settings:
         return None
     experiments = Experiments(harness, fault.oracle, fault.best)
@@ -80,7 +83,7 @@ def harmful_settings(harness: Harness, fault: Fault, record: list[Experiment]) -
 
 
 def invalidity(experiments: Experiments, fault: Fault, repro: Repro) -> str | None:
-    """Why onnx's checker rejects the repro, if it rejects the user's model too and the cuts are thus not the cause."""
+    """Returns why onnx's checker rejects the repro, if it rejects the user's model too, so that no cut is the cause."""
     if not repro.case.may_infer or not (complaint := checker_complaint(repro.case)):
         return None
     loads_elsewhere = repro.reference_failure is None or repro.reference_failure.stage == "run"
@@ -93,7 +96,7 @@ def invalidity(experiments: Experiments, fault: Fault, repro: Repro) -> str | No
 
 
 def false_declarations(harness: Harness, experiments: Experiments, repro: Repro) -> list[FalseDeclaration]:
-    """The declared types that the real values contradict, if the repro passes without those declarations."""
+    """Returns the declared types that the real values contradict, if the repro passes without those declarations."""
     case = repro.case
     if repro.oracle.is_costly or not repro.case.may_infer:
         return []
@@ -108,10 +111,10 @@ def false_declarations(harness: Harness, experiments: Experiments, repro: Repro)
 
 
 def other_inputs_that_pass(harness: Harness, experiments: Experiments, fault: Fault) -> str | None:
-    """Whether other "values" or other "shapes" pass.
+    """Returns "values" or "shapes" if the model passes on inputs that differ in those, and else None.
 
     The whole model is tried, since the repro's inputs are often values that the model itself computed. The reference
-    goes first: it loads faster, and inputs that it fails on would clear nothing.
+    goes first: it loads faster, and inputs that it fails on would show nothing.
     """
     trial = Trial(fault.oracle.target, fault.oracle.seconds)
     for what, feeds in _other_inputs(fault):
@@ -129,7 +132,7 @@ def _whole(fault: Fault) -> Case:
 
 
 def _other_inputs(fault: Fault) -> Iterator[tuple[str, Feeds]]:
-    """Other values in the same shapes, all ones, and then other shapes."""
+    """Yields other values in the same shapes, then all ones, and then other shapes."""
     case = _whole(fault)
     shapes = {name: feed.shape for run in case.runs[:1] for name, feed in run.items() if feed.shape is not None}
     steering = Steering(seed=1, overrides=fault.oracle.target.free_dimensions)

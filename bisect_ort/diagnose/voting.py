@@ -1,4 +1,4 @@
-"""Asks who is right when the target and the reference differ, since no evaluator is an authority.
+"""Takes a vote on who is right when the target and the reference differ, since no evaluator is an authority.
 
 The CPU provider and onnx.reference each have faults of their own. A fix must never be made towards the side that is
 wrong, and a bug report must not go to the side that is right.
@@ -35,7 +35,7 @@ _ALWAYS_MATTER = (AttributeProto.FLOAT, AttributeProto.FLOATS, AttributeProto.ST
 
 @dataclass(frozen=True)
 class Disagreement:
-    """The two answers for one case."""
+    """The answers of the target and of the reference for one case."""
 
     harness: Harness
     oracle: Oracle
@@ -45,13 +45,13 @@ class Disagreement:
 
     @classmethod
     def over(cls, harness: Harness, oracle: Oracle, case: Case) -> "Disagreement | None":
-        """Runs the case on the target and on the reference. None if either gives no answer."""
+        """Runs the case on the target and on the reference. Returns None if either gives no answer."""
         with harness.budget.suspended():
             expected, got = harness.reference.record(case), harness.trials.record(case, oracle.target, oracle.seconds)
         return cls(harness, oracle, case, got, expected) if expected and got else None
 
     def side_of(self, answer: Sequence[Feeds] | None) -> Side | None:
-        """Which side a third answer agrees with. None for no answer, and for one that is close to both."""
+        """Returns the side that a third answer agrees with, or None if it is missing or close to both."""
         if not answer or not self.oracle.threshold:
             return None
         any_sort = replace(self.oracle.threshold, sort=None)
@@ -65,7 +65,7 @@ class Disagreement:
 
 
 def collect_votes(harness: Harness, repro: Repro) -> list[Vote]:
-    """What others make of a wrong result. All are asked, since the two evaluators can share a fault."""
+    """Asks other evaluators, a newer release and rewrites of the repro. All are asked, since two can share a fault."""
     disagreement = Disagreement.over(harness, repro.oracle, repro.case)
     return (
         [*_evaluators(disagreement), *_newer_releases(disagreement), *_other_forms(disagreement)]
@@ -107,7 +107,7 @@ def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSou
 
 
 def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | None:
-    """Whether both cases give the same bits. None if either cannot be run."""
+    """Returns whether both cases give the same bits, or None if either cannot be run."""
     digests = [[feed.digest for run in evaluate(case) or () for feed in run.values()] for case in (first, second)]
     return digests[0] == digests[1] if all(digests) else None
 
@@ -140,7 +140,7 @@ def _other_forms(disagreement: Disagreement) -> Iterator[Vote]:
 
 
 def _forms_of(case: Case) -> Iterator[tuple[str, Case]]:
-    """The case with one node in other operators, such as ONNX's own definition of it, or with other attributes."""
+    """Yields the case with one node rewritten, as into ONNX's own definition of it, after the rewrite's name."""
     index = Index(case.model.graph)
     if len(index.operators) > MOST_NODES or not (is_flat(case.model) and case.may_infer):
         return

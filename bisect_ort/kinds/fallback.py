@@ -1,4 +1,4 @@
-"""Fallbacks as faults: with `--no-cpu-fallback`, each cause for which the provider leaves nodes is one."""
+"""Fallbacks as faults: with `--no-cpu-fallback`, each reason for which the provider leaves nodes is one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -91,6 +91,7 @@ class FallbackSteps(Steps[Fallback]):
             yield replace(cause, twin=confirmed_twin(harness, repro.oracle, reason.taken, fault.subject.scratch))
 
     def _cause(self, repro: Repro, reason: Reason, op_type: str) -> Cause:
+        """Turns the reason into a diagnosis, after trying the repro without each optimizer that it names."""
         harness, target = self.harness, repro.oracle.target
         experiments = Experiments(harness, repro.oracle, repro.case)
         cures = [Cure(disabled_optimizers=[name]) for name in reason.optimizers]
@@ -111,6 +112,7 @@ class FallbackSteps(Steps[Fallback]):
 
 
 def _request(reason: Reason, title: str, op_type: str) -> str:
+    """Says what a feature request would ask for."""
     if reason.optimizers:
         return f"To keep that work, {title} would have to take {op_type}, or the optimizer to leave those nodes alone."
     return f"To keep that work, {title} would have to take {op_type} {reason.failing}".rstrip() + "."

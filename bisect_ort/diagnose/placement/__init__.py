@@ -1,1 +1,1 @@
-"""Says which nodes the provider leaves to the CPU provider, and finds the cause of each by experiment."""
+"""Says which nodes the provider leaves to the CPU provider, and finds the reason for each by experiment."""

@@ -23,19 +23,19 @@ MOST_PATTERNS_TRIED = 12  # of the nodes that optimizers have merged
 
 @dataclass(frozen=True)
 class NodeGroup:
-    """Nodes that are left to the CPU provider, and that are alike in what a provider looks at."""
+    """Nodes that are left to the CPU provider, and that have the same `outline`."""
 
     op_type: str
     left: Sequence[LeftNode]
     nodes: Sequence[NodeProto]  # the model's own. Where an optimizer merges several, the last of them.
     sample: Case | None  # has the first of `nodes`, and is left too. None if no small case is.
-    is_made: bool = False  # by an optimizer
-    merged: Sequence[NodeProto] = ()  # all that it makes them of
+    is_made: bool = False  # whether an optimizer makes these nodes
+    merged: Sequence[NodeProto] = ()  # all the nodes that the optimizer makes them of
     needs_neighbours: bool = False  # the provider takes such a node alone
 
 
 class Sampler:
-    """Cuts nodes out of any graph of a flattened case, with the values that they get."""
+    """Groups the nodes that a session has left, and cuts samples out of any graph with the values that they get."""
 
     def __init__(self, harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> None:
         self._harness, self._placed, self._target = harness, placed, target
@@ -45,7 +45,7 @@ class Sampler:
         self._slicer_at = slicers_by_scope(self._case, harness.reference.record, may_invent=True)
 
     def groups(self) -> list[NodeGroup]:
-        """In the order of the model, and then those that optimizers make."""
+        """Returns the groups in the order of the model, and then those of the nodes that optimizers make."""
         alike: dict[Hashable, list[LeftNode]] = defaultdict(list)
         for left in self._placed.left:
             alike[outline(left.node, self._types, self._stored) if left.node else left.op_type].append(left)
@@ -54,13 +54,17 @@ class Sampler:
         return [group for group in groups if not self._is_shape_arithmetic(group)]
 
     def _is_shape_arithmetic(self, group: NodeGroup) -> bool:
-        """ONNX Runtime expands an operator that no provider has. If nothing is then copied, only sizes are left."""
+        """Whether a group only works out sizes, for an operator that ONNX Runtime has expanded into others.
+
+        The sign of that is a sample which runs on the provider with no copy to or from the CPU.
+        """
         if not (group.is_made and group.sample) or self._target.facts.compiles_graphs:
             return False
         logged = self._harness.placement.of_nodes(group.sample, self._target).logged
         return not (logged.is_all_on_cpu or logged.copies)
 
     def _own_group(self, same: list[LeftNode]) -> NodeGroup:
+        """Returns the group of some of the model's own nodes. Its sample has neighbours only if it needs them."""
         nodes = list({left.node.name: left.node for left in same if left.node}.values())
         op_type, alone = nodes[0].op_type, self._cut_out(nodes[:1])
         if alone is None or self._leaves(alone, op_type):
@@ -71,7 +75,10 @@ class Sampler:
         return NodeGroup(op_type, same, nodes, sample, needs_neighbours=is_taken_alone)
 
     def _made_group(self, same: list[LeftNode]) -> NodeGroup:
-        """A log does not say what a node was made of. It was made of nodes that the log no longer has."""
+        """Returns the group of nodes that an optimizer has made.
+
+        The log does not say what they were made of, so the nodes that it no longer lists are tried.
+        """
         op_type, samples, patterns = same[0].op_type, [], list[list[NodeProto]]()
 
         def makes_it(nodes: list[NodeProto]) -> bool:
@@ -87,7 +94,7 @@ class Sampler:
 
     @cached_property
     def _vanished_patterns(self) -> list[list[list[NodeProto]]]:
-        """The places of each pattern of connected nodes, the largest patterns first."""
+        """The places of each pattern of connected nodes that optimizers have removed, the most nodes in all first."""
         places: dict[Hashable, list[list[NodeProto]]] = defaultdict(list)
         for nodes in _connected([node for node in self._placed.vanished if not self._is_folded(node)], self._scopes):
             if len(nodes) <= LOCAL:
@@ -105,13 +112,13 @@ class Sampler:
         return self._slicer_at(self._scopes[node.name])
 
     def _positions(self, slicer: Slicer, nodes: Sequence[NodeProto]) -> list[int]:
-        """With the nodes that work out their constants, which the provider never gets to see."""
+        """Returns the positions of some nodes, and of those that compute their constants, which ORT folds."""
         own = [slicer.index.producer[next(filter(None, node.output))] for node in nodes]
         constants = {name for position in own for name in slicer.index.reads[position]} & slicer.foldable
         return sorted({*own, *slicer.index.ancestors(constants)})
 
     def _record_for(self, nodes: Sequence[NodeProto]) -> None:
-        """One run of the reference then serves all the samples of a graph."""
+        """Records the inputs of all these nodes, in one run of the reference for each graph."""
         for scope in dict.fromkeys(self._scopes[node.name] for node in nodes):
             inside = [node for node in nodes if self._scopes[node.name] == scope]
             if slicer := self._slicer(inside[0]):
@@ -135,7 +142,7 @@ class Sampler:
 
 
 def _connected(nodes: Sequence[NodeProto], scopes: dict[str, Scope]) -> Iterator[list[NodeProto]]:
-    """The sets of nodes of one graph that read from each other, each in running order."""
+    """Yields the sets of nodes of one graph that read from each other, each in running order."""
     producers = {(scopes[node.name], name): position for position, node in enumerate(nodes) for name in node.output}
     neighbours: dict[int, set[int]] = defaultdict(set)
     for position, node in enumerate(nodes):

@@ -1,4 +1,4 @@
-"""Where a whole model runs: the nodes that are left to the CPU provider, by cause, with what they cost."""
+"""Finds where a whole model runs: the nodes that are left to the CPU provider, why, and what they cost."""
 
 import itertools
 import logging
@@ -27,12 +27,14 @@ _ALL_COPIES = ""
 
 @dataclass(frozen=True)
 class Explained:
+    """Nodes that are left to the CPU provider, with the reason."""
+
     group: NodeGroup
     reason: Reason
 
 
 def explain(harness: Harness, placed: Placed, runs: Sequence[Feeds], target: Target) -> list[Explained]:
-    """Each group of node that is left, with its cause."""
+    """Sorts the nodes that are left into groups, and finds the reason for each."""
     groups = Sampler(harness, placed, runs, target.keeping_names()).groups() if placed.left else []
     explained = []
     for group in groups:
@@ -65,10 +67,10 @@ def survey_despite(harness: Harness, subject: Subject, inputs: InputSet, faults:
 
 
 def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:
-    """None if there is no choice of providers, or if the model makes no session.
+    """Returns the placement of a model, or None if there is no choice of providers or it makes no session.
 
-    A model of which nothing is left takes one session, which a pass has made already. Only if it `may_run` are the
-    nodes timed. Past a limit they are still listed, without their causes.
+    A model of which nothing is left takes one session, which a pass has made already. The nodes are timed only if the
+    model `may_run`. Past a limit they are still listed, without their reasons.
     """
     target = subject.target
     with harness.budget.suspended():
@@ -93,7 +95,7 @@ def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run
 
 
 def _partitions(logged: LogFacts, provider: str) -> int:
-    """Each is one node of the session. So is each copy, and the log counts that as the provider's."""
+    """Counts the pieces that a compiling provider has made. The log lists each as a node, and each copy too."""
     copies = sum(type_and_name(node)[0] in COPIES for node in logged.nodes.get(provider, ()))
     return logged.node_counts.get(provider, 0) - copies
 
@@ -103,6 +105,7 @@ def _timings(harness: Harness, case: Case, target: Target) -> Timings:
 
 
 def _unexplained(placed: Placed) -> list[Explained]:
+    """Groups the nodes that are left by their operator alone, which takes no trial."""
     explained = []
     for op_type in dict.fromkeys(left.op_type for left in placed.left):
         same = [left for left in placed.left if left.op_type == op_type]
@@ -116,6 +119,7 @@ def _cut_short(op_type: str) -> Reason:
 
 
 def _grouped(subject: Subject, placed: Placed, explained: Sequence[Explained], timings: Timings) -> list[LeftToCpu]:
+    """Returns the rows of the report. Groups with the same operator and the same aspect share one."""
     by_reason: dict[tuple[str, str], list[Explained]] = {}
     for each in explained:
         by_reason.setdefault((each.group.op_type, each.reason.aspect), []).append(each)
@@ -136,7 +140,7 @@ def _places_of(subject: Subject, group: NodeGroup) -> list[Place]:
 
 
 def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
-    """For each node that was timed: its inputs if one comes from the provider, and its outputs if one goes there."""
+    """Returns the bytes that each timed node takes from the provider and gives back to it."""
     on_cpu = placed.shape_arithmetic | {left.node.name for left in placed.left if left.node}
     others = [node for node in operator_nodes(placed.case.model) if node.name not in on_cpu]
     from_provider = {name for node in others for name in node.output if name}
@@ -151,12 +155,13 @@ def _bytes_copied(placed: Placed, timings: Timings) -> dict[str, int]:
 
 
 def _cost(row: LeftToCpu, timings: Timings) -> float:
-    """Its own time, and its share of the time that all copies took."""
+    """Returns the seconds that a row's nodes took, plus their share of the time that all copies took."""
     seconds, _, copied = timings.get(_ALL_COPIES, (0, 0, 0))
     return (row.seconds or 0) + (row.bytes_copied or 0) * seconds / max(copied, 1)
 
 
 def _stretches(placed: Placed, explained: Sequence[Explained]) -> list[Stretch]:
+    """Splits the model, in file order, into runs of nodes that are on the provider and runs that are not."""
     left = {node.name: each.group.op_type for each in explained for node in each.group.merged or each.group.nodes}
     nodes = operator_nodes(placed.case.model)
     places = [left.get(node.name) for node in nodes if node.name not in placed.shape_arithmetic]
