@@ -54,7 +54,7 @@ def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
 
 
 def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
-    """For pytest: fails with the path of the minimal repro. Without `out`, that is in a new temporary folder."""
+    """Raises AssertionError with the path of a minimal repro if the model fails. Without `out`, that is temporary."""
     __tracebackhide__ = True
     own_folder = None if settings.get("out") else Path(tempfile.mkdtemp(prefix="bisect-ort-"))
     result = None

@@ -43,8 +43,8 @@ from bisect_ort.trials.aims import enter_aims
 from bisect_ort.trials.budget import Limits
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
-from bisect_ort.trials.keys import identity_of
 from bisect_ort.trials.launcher import Launcher
+from bisect_ort.trials.memo import identity_of
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import BYTES_PER_SECOND, Rules
 from bisect_ort.units import counted
@@ -162,6 +162,7 @@ def _load_original(given: str | ModelProto, subject: Subject) -> Original:
 
 
 def rules_for(case: Case, options: Options, memory_limit: int) -> Rules:
+    """Returns the rules for a model's trials. If only one of --rtol and --atol is given, the other suits its types."""
     tolerance = None
     if options.rtol is not None or options.atol is not None:
         usual = precision_of(case.model).tolerance
@@ -192,7 +193,7 @@ def _settings_of(target: Target, options: Options) -> dict[str, Any]:
 
 
 def _identity(subject: Subject, original: Original | None) -> dict[str, Any]:
-    """What verdicts depend on, beside the settings. The keys are part of the journal's format, and users see them."""
+    """Returns what verdicts depend on, beside the settings. The keys are stored in the journal, and users see them."""
     source = {"the original": _digest(original.case, ORIGINAL_WEIGHTS_FILE)} if original else {}
     feeds = [[(name, feed.digest) for name, feed in run.items()] for run in subject.case.runs]
     return {

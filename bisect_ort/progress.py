@@ -1,8 +1,8 @@
-"""How long work tells its caller what it is doing."""
+"""The interface through which a run tells its caller what it is doing."""
 
 
 class Listener:
-    """Ignores everything. The terminal overrides what it shows."""
+    """Receives the progress of a run. This class ignores it all, and the terminal and the log override it."""
 
     def phase(self, name: str) -> None:
         """A new step has begun."""
@@ -14,7 +14,7 @@ class Listener:
         """A scan has got this far through the parts of a model."""
 
     def hunting(self, text: str) -> None:
-        """The model has failed, and this is the failure that is being hunted."""
+        """The model has failed, and this is the failure that is being reduced."""
 
     def notice(self, text: str) -> None:
-        """Something that the user should read."""
+        """The user should read this sentence."""

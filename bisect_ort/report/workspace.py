@@ -39,11 +39,12 @@ _STEPPED_ASIDE = re.compile(r"(?<![^/])\.([a-z-]+)\.old/")  # a folder while a n
 
 
 def is_own_file(name: str) -> bool:
+    """Whether the tool writes a file of this name, which is relative to the output folder."""
     return bool(_OWN_FILE.fullmatch(_STEPPED_ASIDE.sub(r"\1/", name))) and ".." not in name
 
 
 def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
-    """Links to folders count as files, and are not followed."""
+    """Yields the relative name of every file under a folder. A link to a folder counts as a file."""
     for root, folders, files in os.walk(folder):
         links = [name for name in folders if Path(root, name).is_symlink()]
         folders[:] = [name for name in folders if name != skipped]
@@ -89,7 +90,7 @@ class Workspace:
         return self
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
-        """The marker stays for as long as anything else does, since the next run would take that for the user's."""
+        """Cleans up. The marker stays while anything else does, or the next run would take that for the user's."""
         discard(self.out / SCRATCH)
         self._lock.release()
         with contextlib.suppress(OSError):
@@ -119,7 +120,7 @@ class Workspace:
                 raise BadInputError(f"{source} lies in {self.out}, where it could be replaced. Give another --out.")
 
     def _refuse_earlier_result(self) -> None:
-        """A model that passed leaves only its reports, which are not worth protecting."""
+        """Refuses to replace a result unasked. The reports and the log of a model that passed need no protection."""
         if self._options.overwrite or not any(entry.name not in REPORTS for entry in self._results()):
             return
         if not self._options.resume:
@@ -131,7 +132,7 @@ class Workspace:
             raise BadInputError(f"Cannot resume: {self.journal} is missing. Start again with --overwrite.")
 
     def with_earlier_aims(self, options: Options) -> Options:
-        """A resumed run goes on to the fixed model or the stages that the earlier one wrote, and checks them again."""
+        """Adds --fix or --split to a resumed run if the earlier one wrote their results, so that those are checked."""
 
         def has(name: str) -> bool:
             return options.resume and ((self.out / name).exists() or (self.out / EARLIER / name).exists())
@@ -146,13 +147,14 @@ class Workspace:
         return replace(options, fix=True)
 
     def discard_earlier_result(self) -> None:
-        """Called once the new run is known to be possible, so that a typing error costs nothing."""
+        """Empties the folder, unless the run resumes. This is called late, so that a typing error costs no result."""
         if not self._options.resume:
             remove(self.journal)  # first, so that no half-removed result can be resumed
             for entry in self._results():
                 remove(entry)
 
     def holds_no_case(self) -> bool:
+        """Whether no model has been written yet."""
         return all(entry.name in (JOURNAL, *REPORTS) for entry in self._results())
 
     def free_reserve(self) -> None:

@@ -1,1 +1,1 @@
-"""Knows processes and ONNX Runtime, not graphs."""
+"""Starts and watches the processes that run models. It knows ONNX Runtime and its providers, but not graphs."""

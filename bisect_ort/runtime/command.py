@@ -1,4 +1,4 @@
-"""Runs the user's own program in place of the worker."""
+"""Runs the user's own program, which `--test` names, in place of a worker."""
 
 import os
 import shlex
@@ -16,7 +16,7 @@ PLACEHOLDERS = ("{model}", "{data}", "{folder}")
 
 
 def parse_command(command: str | Sequence[str]) -> list[str]:
-    """The program runs in a private folder, so the files that it names are made absolute here."""
+    """Splits a command into words. It will run in a private folder, so the files that it names are made absolute."""
     words = _split(command) if isinstance(command, str) else list(command)
     program = shutil.which(words[0]) if words else None
     if program is None:
@@ -39,6 +39,7 @@ def _split(command: str) -> list[str]:
 
 
 def run_once(command: Sequence[str], scratch: Path, seconds: float, memory_limit: int) -> Ending:
+    """Runs a command in a sandbox until it exits or exceeds a limit."""
     folder = Path(tempfile.mkdtemp(prefix="command-", dir=scratch))
     started = time.monotonic()
     try:
@@ -64,6 +65,7 @@ def run_once(command: Sequence[str], scratch: Path, seconds: float, memory_limit
 
 
 def fill_in(command: Sequence[str], model: Path) -> list[str]:
+    """Replaces the placeholders in a command with the paths of a model and its test data."""
     values = (model, model.parent / "test_data_set_0", model.parent)
     words = list(command)
     for placeholder, value in zip(PLACEHOLDERS, values, strict=True):

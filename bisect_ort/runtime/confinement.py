@@ -1,4 +1,4 @@
-"""The settings that reach outside a session: to files that it writes, to caches, and to the memory of another process.
+"""Removes or redirects the settings that reach outside a session: to files, caches or another process's memory.
 
 A trial must leave nothing in the user's folders, and take nothing from an earlier trial.
 """
@@ -36,7 +36,7 @@ def _ending_of(key: str) -> str:
 
 
 def addresses_in(settings: Mapping[str, str]) -> list[str]:
-    """The keys whose values point into the memory of the process that set them. ORT follows those unchecked."""
+    """Returns the keys whose values are pointers into the process that set them. ORT would follow those unchecked."""
     return [key for key in settings if _ADDRESSES.fullmatch(_ending_of(key))]
 
 
@@ -45,7 +45,7 @@ def without_addresses(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def confined(target: Target, path_for: Callable[[str], str]) -> Target:
-    """The target, with all that it writes in a folder that is empty for each session.
+    """Returns the target, changed so that all it writes goes to a folder that is empty for each session.
 
     `path_for` gives the path of a name in that folder, and for an empty name that of the folder itself.
     """
@@ -69,7 +69,7 @@ def _confined(settings: Mapping[str, str], path_for: Callable[[str], str]) -> di
 
 
 def _without_cache(properties: str) -> str:
-    """OpenVINO's own properties, as JSON by device, can name a cache too."""
+    """Removes the cache from OpenVINO's own properties, which are JSON with a table for each device."""
     if "CACHE_DIR" in properties:
         with contextlib.suppress(ValueError):  # then the provider says what is wrong with it
             return json.dumps(json.loads(properties, object_hook=lambda each: _without(each, "CACHE_DIR")))

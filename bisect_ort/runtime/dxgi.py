@@ -1,4 +1,4 @@
-"""The GPUs of a Windows machine, as DXGI numbers them."""
+"""Lists the GPUs of a Windows machine, as DXGI numbers them."""
 
 import ctypes
 import struct
@@ -19,6 +19,7 @@ def _call(interface: ctypes.c_void_p, slot: int, *arguments: Any) -> int:
 
 
 def adapters() -> list[Gpu]:
+    """Returns the hardware adapters with their drivers. A software adapter keeps its number, but is left out."""
     release, check_interface_support, get_desc1, enum_adapters1, software_flag = 2, 9, 10, 12, 2
     factory_id = uuid.UUID("770aae78-f26f-4dba-a829-253c83d1b387").bytes_le
     device_id = uuid.UUID("54ec77fa-1377-44e6-8c32-88fd5f44c84c").bytes_le

@@ -27,5 +27,5 @@ class Environment:
 
     @property
     def has_only_software_adapter(self) -> bool:
-        """For a provider that uses a GPU. Those of a Mac are not listed, and every Mac has one."""
+        """Whether a GPU provider had no real GPU to run on. A Mac always has one, though it is not listed."""
         return self.system != "Darwin" and all(_SOFTWARE.search(gpu.name) for gpu in self.gpus)

@@ -2,12 +2,12 @@
 
 from bisect_ort.units import release_of
 
-# (release, highest opset, highest IR version). Each is the first that goes so far, but for the last.
+# (release, highest opset, highest IR version). Each but the last is the first release to go that far.
 _LIMITS = (("1.17", 20, 9), ("1.18", 21, 10), ("1.21", 22, 10), ("1.23", 23, 11), ("1.24", 25, 13), ("1.32", 28, 14))
 
 
 def release_that_loads(opset: int, ir_version: int, current: str) -> str | None:
-    """A sentence on the first release after `current` that is known to, if there is one."""
+    """Returns a sentence that names the first release after `current` to load these versions, if one is known."""
     for release, most_opset, most_ir in _LIMITS:
         if opset <= most_opset and ir_version <= most_ir:
             if release_of(release) <= release_of(current):

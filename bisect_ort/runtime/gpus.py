@@ -1,4 +1,4 @@
-"""The machine's GPUs and their drivers."""
+"""Lists the machine's GPUs and their drivers."""
 
 import contextlib
 import shutil
@@ -12,7 +12,7 @@ _VENDORS = {"0x1002": "AMD", "0x10de": "NVIDIA", "0x8086": "Intel"}
 
 
 def list_gpus() -> list[Gpu]:
-    """On Windows the index is DXGI's, which is what DirectML's `device_id` means."""
+    """Returns the GPUs that can be found. On Windows their numbers are DXGI's, as DirectML's `device_id` is."""
     with contextlib.suppress(OSError, subprocess.SubprocessError, ValueError):
         if sys.platform == "win32":
             from bisect_ort.runtime import dxgi

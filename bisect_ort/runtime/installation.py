@@ -1,4 +1,4 @@
-"""Which builds of ONNX Runtime an environment holds. They all install into one folder, and overwrite each other.
+"""Finds the builds of ONNX Runtime in an environment. They all install into one folder, and overwrite each other.
 
 This reads only the packages' records, so it costs no process and loads no runtime.
 """
@@ -29,7 +29,7 @@ class Build:
 
 
 def builds_in(site_packages: Path) -> list[Build]:
-    """Plugins and add-ons have similar names, but a folder of their own."""
+    """Returns the packages that own the folder `onnxruntime`. Plugins have similar names, but folders of their own."""
     builds = []
     for record in site_packages.glob("onnxruntime*.dist-info/RECORD"):
         if re.search(rb"(?m)^onnxruntime[/\\]__init__\.py,", record.read_bytes()):
@@ -51,7 +51,7 @@ def _own_builds() -> list[Build]:
 
 
 def _clash(builds: list[Build], python: str) -> list[str]:
-    """Removing one build takes files of the other with it, so the repair removes both."""
+    """Returns a warning if there are several builds. Its advice removes them all, since they share files."""
     if len(builds) < 2:
         return []
     wanted = max(builds, key=lambda build: (build.package not in _DEFAULT_BUILDS, build.package))
@@ -67,12 +67,12 @@ def _clash(builds: list[Build], python: str) -> list[str]:
 
 
 def own_clash() -> list[str]:
-    """The warning, if any, for the environment that bisect-ort is installed in."""
+    """Returns a warning if builds overwrite each other in the environment that bisect-ort is installed in."""
     return _clash(_own_builds(), sys.executable)
 
 
 def remarks_on_choice(python: str | os.PathLike[str] | None) -> list[str]:
-    """A clash in the environment that --python names, or without one, an active environment that would be missed."""
+    """Warns of a clash in the environment that --python names, or without that flag, of an unused active one."""
     if python is not None:
         if (runtime := find_runtime(python)).kind != PYTHON:
             return []
@@ -89,7 +89,7 @@ def remarks_on_choice(python: str | os.PathLike[str] | None) -> list[str]:
 
 
 def other_installations() -> dict[str, str]:
-    """By interpreter, the release of ONNX Runtime in the tool's own environment and in those of `releases`."""
+    """Maps the tool's own interpreter, and those that `releases` has made, to their release of ONNX Runtime."""
     found = {sys.executable: builds[0].version} if (builds := _own_builds()) else {}
     for ready in sorted((cache_folder() / "releases").glob("*/ready")):
         with contextlib.suppress(BisectError):

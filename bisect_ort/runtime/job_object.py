@@ -40,7 +40,7 @@ def _checked(result: int) -> int:
 
 class JobObject:
     def __init__(self, suspended_pid: int) -> None:
-        """The process joins before it runs, so none of its children can start outside the job."""
+        """Puts a suspended process into a new job and resumes it, so that no child of it can start outside the job."""
         self._job = wintypes.HANDLE(_checked(_kernel32.CreateJobObjectW(None, None)))
         limits = _Limits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
         arguments = (_EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits))

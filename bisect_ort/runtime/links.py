@@ -1,4 +1,4 @@
-"""How each provider of a target gets into a session. The worker and every piece of printed code follow this."""
+"""Works out how each provider of a target is added to a session. The worker and all printed code follow this."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,6 +37,7 @@ class Link:
 
 
 def links_of(target: Target, plugins: Plugins) -> list[Link]:
+    """Returns a link for each provider of the target, in the order of its chain."""
     return [_link(target, provider, plugins) for provider in target.chain]
 
 

@@ -1,4 +1,4 @@
-"""What ONNX Runtime's verbose log says about a session."""
+"""Reads ONNX Runtime's verbose log of a session."""
 
 import re
 from collections import Counter
@@ -13,14 +13,16 @@ COPIES = ("MemcpyToHost", "MemcpyFromHost")
 
 @dataclass(frozen=True)
 class LogFacts:
+    """Which optimizers ran, and which provider has which nodes. The field names are part of the journal."""
+
     optimizers: list[str] = field(default_factory=list)  # in the order in which they finished
-    modifying: list[str] = field(default_factory=list)
+    modifying: list[str] = field(default_factory=list)  # those that changed the graph
     node_counts: dict[str, int] = field(default_factory=dict)  # by provider
     nodes: dict[str, list[str]] = field(default_factory=dict)  # by provider, each as `Type (name)`
     errors: list[str] = field(default_factory=list)  # the first that were logged
     copies: int = 0  # the nodes that copy a tensor between the provider and the CPU
-    kept_on_cpu: list[str] = field(default_factory=list)  # the names of those that a provider was not offered
-    compiled: list[str] = field(default_factory=list)  # those that only the record has, beside some on the CPU
+    kept_on_cpu: list[str] = field(default_factory=list)  # names of the nodes that a provider was not offered
+    compiled: list[str] = field(default_factory=list)  # nodes that a provider took, and the log does not name
 
     @property
     def is_all_on_cpu(self) -> bool:
@@ -28,7 +30,7 @@ class LogFacts:
 
     @property
     def nodes_on_providers(self) -> list[str]:
-        """Those that are known to be on another provider than the CPU's."""
+        """The nodes that are known to be on another provider than the CPU's."""
         return [*self.compiled, *(node for provider, own in self.nodes.items() if provider != CPU for node in own)]
 
     @property
@@ -37,19 +39,20 @@ class LogFacts:
 
 
 def type_and_name(logged_node: str) -> tuple[str, str]:
+    """Splits `Type (name)`."""
     op_type, _, rest = logged_node.partition(" (")
     return op_type, rest.removesuffix(")")
 
 
 def complaints_in(log: str, levels: str = "EW") -> list[str]:
-    """The first errors and warnings, without their time and their place in the source."""
+    """Returns the first errors and warnings, without their time and their place in the source."""
     lines = re.findall(rf"\[[{levels}]:onnxruntime:[^,\n]*, [^\]\n]*\] +(.+)", log)
     plain = (line.rpartition("[ONNXRuntimeError] : ")[2].strip()[:LONGEST_COMPLAINT] for line in lines)
     return list(dict.fromkeys(plain))[:MAX_COMPLAINTS]
 
 
 def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
-    """`assigned` is the session's own record of providers and nodes, for a log that does not tell them."""
+    """Reads a log. `assigned` is the session's own record of providers and nodes, and fills in what the log lacks."""
     passes = re.findall(r"GraphTransformer (\S+) modified: (\d)", log)
     counts: dict[str, int] = {}
     named: list[Sequence[str]] = []

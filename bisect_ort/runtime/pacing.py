@@ -15,7 +15,7 @@ WINDOW_SECONDS = 60.0
 
 
 class Pacer:
-    """Its lock and its record are files, so that they hold across invocations."""
+    """Lets one trial use the GPU at a time, and counts resets. It uses files, so that it holds across invocations."""
 
     def __init__(self, listener: Listener) -> None:
         from filelock import FileLock
@@ -35,11 +35,12 @@ class Pacer:
         return [moment for moment in self._losses() if abs(time.time() - moment) < WINDOW_SECONDS]
 
     def was_lost_since(self, moment: float) -> bool:
+        """Whether any invocation has recorded a reset after this time."""
         return any(moment < loss <= time.time() for loss in self._losses())
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Any trial may lose the device, so none starts while the allowance is used up."""
+        """Holds the GPU for the block. Any trial may reset it, so this first waits until another reset is allowed."""
         with self._lock:
             while len(losses := self._recent_losses()) >= MAX_LOSSES:
                 wait = max(0.01, losses[-MAX_LOSSES] + WINDOW_SECONDS - time.time())
@@ -49,7 +50,7 @@ class Pacer:
             yield
 
     def note_loss(self) -> None:
-        """Call within a turn."""
+        """Records a reset, and warns the user of the first. Call this within a turn."""
         draft = self._record.with_suffix(".new")
         draft.write_text(json.dumps({"version": 1, "losses": [*self._recent_losses(), time.time()]}))
         move(draft, self._record)

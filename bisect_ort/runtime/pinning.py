@@ -18,11 +18,12 @@ def _has_key(version: str) -> bool:
 
 
 def can_pin(provider: str, version: str) -> bool:
+    """Whether this provider and release have a setting that keeps named nodes on the CPU provider."""
     return provider != CPU and (_has_key(version) or provider_named(provider).cpu_nodes_option is not None)
 
 
 def runtime_that_pins(provider: str, version: str) -> str | None:
-    """What to move to, for a runtime that cannot pin nodes."""
+    """Names the release to upgrade to in order to pin nodes. Returns None if none is needed."""
     if provider == CPU or can_pin(provider, version):
         return None
     successor = provider_named(provider).successor
@@ -31,16 +32,14 @@ def runtime_that_pins(provider: str, version: str) -> str | None:
 
 
 def pinning_settings(target: Target, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]] | None:
-    """The session config and the provider options. None if a name cannot be written in them.
+    """Returns the session config and the provider options that pin the nodes, or None if a name cannot be written.
 
     A provider's own option goes first: it takes whole names, while the key also takes every name that holds one.
     """
     if option := target.facts.cpu_nodes_option:
         lines = [*filter(None, [target.provider_options.get(option)]), *names]
         return ({}, {option: "\n".join(lines)}) if all(name and "\n" not in name for name in names) else None
-    if any(not name or _SYNTAX.search(name) for name in names) or target.session_config.keys() & {
-        BY_NAME_KEY,
-        _BY_TAG_KEY,
-    }:
+    is_taken = BY_NAME_KEY in target.session_config or _BY_TAG_KEY in target.session_config
+    if is_taken or any(not name or _SYNTAX.search(name) for name in names):
         return None
     return {BY_NAME_KEY: f"cpu({', '.join(names)})"}, {}

@@ -1,4 +1,4 @@
-"""The parent's side of the worker: starts them, keeps them warm, and says how a job ended."""
+"""The tool's side of the protocol: starts workers, keeps them warm, and says how each job ended."""
 
 import errno
 import json
@@ -31,7 +31,7 @@ RETIRE_ABOVE = 1024**3
 
 
 def require_free_space(folder: Path) -> None:
-    """On a full disk a worker dies of its own reply, and a log is cut short. Neither may count as a result."""
+    """Raises if the disk is full. A worker then dies of its own reply or cuts its log short, which is no result."""
     if shutil.disk_usage(folder).free < LEAST_FREE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -64,7 +64,7 @@ class Worker:
         return any(key in self._state for key in keys)
 
     def info(self) -> RuntimeInfo:
-        """Waits for the imports, which no trial's time limit should pay for."""
+        """Waits for the greeting and returns it. No trial's time limit should pay for the worker's start."""
         if self._info is None:
             if self._sandbox.wait(lambda: self._has_replied("ready"), STARTUP_SECONDS, sys.maxsize) != "done":
                 last = self._sandbox.output().strip().rpartition("\n")[2] or "it printed nothing"
@@ -82,7 +82,10 @@ class Worker:
     def run(
         self, job: Job, must_yield: Callable[[], bool] = lambda: False, meanwhile: Callable[[], None] = lambda: None
     ) -> Ending:
-        """`meanwhile` is called once the worker has its job. Raises `PreemptedError` as soon as it must leave."""
+        """Sends a job and waits for its end. `meanwhile` is called once the worker has the job.
+
+        Raises `PreemptedError` as soon as `must_yield` is true. A worker that is unfit for another job is ended.
+        """
 
         def is_done() -> bool:
             if (has_replied := self._has_replied("outputs", "error")) or not must_yield():
@@ -132,7 +135,7 @@ class Worker:
         return ending
 
     def _error_text(self) -> str:
-        """A provider that cannot start often raises nothing itself, and only the log has its reason."""
+        """Returns the job's error. For a provider that cannot start it adds the log, often the only explanation."""
         error = str(self._state.get("error", ""))
         reasons = complaints_in(self._sandbox.output()) if error and self._state["activity"] == "setup" else []
         return "\n".join([f"{error}. ONNX Runtime logged:", *reasons]) if reasons else error
@@ -145,7 +148,11 @@ class Worker:
 
 
 class Pool:
-    """The workers of one runtime. Each role keeps its own warm workers, and spares start ahead of need."""
+    """The workers of one runtime.
+
+    A worker serves one role (target, reference or ahead) and stays warm for it, so that what a failing trial leaves in
+    a process cannot reach the reference. A spare has started and has had no job yet.
+    """
 
     def __init__(self, runtime: Runtime, scratch: Path) -> None:
         self.runtime = runtime
@@ -156,6 +163,7 @@ class Pool:
         self._info: RuntimeInfo | None = None
 
     def start_spares(self, count: int = 1) -> None:
+        """Starts workers until there are this many spares, without waiting for them."""
         while len(self._spares) < count:
             with uninterrupted():  # a worker that is not in the list would never be ended
                 self._spares.append(Worker(self.runtime, self._scratch))
@@ -180,7 +188,7 @@ class Pool:
         return bool(self._warm.get(role))
 
     def take(self, role: str, *, fresh: bool = False) -> Worker:
-        """A worker that is the caller's alone, until it is given back."""
+        """Lends a worker until it is given back. A `fresh` one has had no job, and replaces the role's warm ones."""
         self.info()
         if fresh:
             self.retire(role)
@@ -192,17 +200,19 @@ class Pool:
         return worker
 
     def give_back(self, role: str, worker: Worker) -> None:
-        """Any thread may call this."""
+        """Keeps the worker warm for its role, if it is alive. Any thread may call this."""
         if worker.alive:
             self._warm.setdefault(role, []).append(worker)
         self._taken.discard(worker)
 
     def retire(self, role: str) -> None:
+        """Ends the warm workers of a role."""
         while self.has_warm(role):
             with uninterrupted():
                 self._warm[role].pop().end()
 
     def retire_after_failures(self) -> None:
+        """Ends the warm workers of each role in which a job has failed."""
         for role in [role for role, own in self._warm.items() if any(worker.has_failed for worker in own)]:
             self.retire(role)
 

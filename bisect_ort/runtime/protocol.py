@@ -97,5 +97,5 @@ class Ending:
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
     fastest_run: float | None = None  # in seconds, without making the session
-    assigned: Sequence[Sequence[str]] = ()  # with a log: each node that the session names, after its provider
+    assigned: Sequence[Sequence[str]] = ()  # with a log: pairs of a provider and a node that it has
     timings: dict[str, list[float]] = field(default_factory=dict)  # with a profile, as the worker sums it up

@@ -70,7 +70,7 @@ class Provider:
 
     @property
     def name(self) -> str:
-        """As --ep takes it."""
+        """The short name, as --ep takes it."""
         return (self.stem + self.variant).lower()
 
     @property
@@ -230,7 +230,7 @@ INSTALLABLE = tuple(provider.name for provider in PROVIDERS if provider.packages
 
 
 def provider_named(spelling: str) -> Provider:
-    """The provider that a short name, an alias or a full name stands for, in any letter case."""
+    """Returns the provider that a short name, an alias or a full name stands for, in any letter case."""
     base, dot, variant = spelling.partition(".")
     if dot:
         return replace(provider_named(base), variant=dot + variant)
@@ -243,12 +243,12 @@ def provider_named(spelling: str) -> Provider:
 
 
 def first_provider_in(chain: str) -> Provider:
-    """For the value of --ep."""
+    """Returns the first provider in a value of --ep."""
     return provider_named(chain.partition(",")[0].strip())
 
 
 def plain_operator(op_type: str) -> str:
-    """The type of a node that a provider made, without what differs from one slice of a model to the next."""
+    """Returns the type of a node that a provider made, without what differs from one slice of a model to the next."""
     for provider in PROVIDERS:
         if provider.partition_type and (partition := re.match(provider.partition_type, op_type)):
             return partition[1]
@@ -257,7 +257,7 @@ def plain_operator(op_type: str) -> str:
 
 
 def choose_provider(wanted: str | None, available: Sequence[str], version: str, installed: Sequence[str] = ()) -> str:
-    """The full name of the provider that the user wants, among those that their runtime has.
+    """Returns the full name of the provider that the user wants, among those that their runtime has.
 
     `installed` holds the runtime's packages as their records spell them, such as onnxruntime_gpu-1.20.1.
     """

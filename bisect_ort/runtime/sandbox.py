@@ -1,4 +1,4 @@
-"""A child process whose whole tree ends when we say so, or when we die. It contains faults, not attackers."""
+"""Runs a child process whose whole tree ends when we say so, or when we die. This contains faults, not attackers."""
 
 import contextlib
 import functools
@@ -54,14 +54,14 @@ else:
 
 
 def readable(output: bytes) -> str:
-    """On Windows, ORT logs whole lines in UTF-16 with colour codes, between Python's UTF-8."""
+    """Decodes a process's output. On Windows, ORT logs lines in UTF-16 with colour codes, between Python's UTF-8."""
     pieces = _WIDE_LINES.split(output)
     text = "".join(piece.decode("utf-16-le" if at % 2 else "utf-8", "replace") for at, piece in enumerate(pieces))
     return re.sub(r"\x1b\[[0-9;]*m|[\r\0]", "", text)
 
 
 def default_memory_limit() -> int:
-    """Most of what is free now, so that a runaway trial does not push the machine into swap."""
+    """Returns most of the memory that is free now, so that a runaway trial does not push the machine into swap."""
     free = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):  # a container has less than its host
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -69,7 +69,7 @@ def default_memory_limit() -> int:
 
 
 def _peak_memory(process: psutil.Process) -> int:
-    """The high-water mark where the system keeps one, so that a short spike between two looks still counts."""
+    """Returns the high-water mark where the system keeps one, so that a spike between two checks still counts."""
     try:
         if sys.platform == "linux":
             peak = re.search(rb"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_bytes())
@@ -86,7 +86,7 @@ class Sandbox:
 
     @uninterrupted()
     def __init__(self, command: Sequence[str], folder: Path, *, is_foreign: bool = False) -> None:
-        """A foreign program has its core dumps turned off before it starts. Our own worker does that itself."""
+        """Starts the program. A foreign one has its core dumps turned off first, which our own worker does itself."""
         (folder / "own").mkdir(parents=True, exist_ok=True)
         # A file from the start: it is whole even if the process dies, and a library with a C runtime of its own,
         # as Windows ML has, would not follow a later redirection.
@@ -113,17 +113,18 @@ class Sandbox:
         self.peak_memory = 0
 
     def output(self, most_bytes: int = KEPT_OUTPUT) -> str:
-        """The end of stdout and stderr together, since the last `send`."""
+        """Returns the end of stdout and stderr together, since the last `send`."""
         with self._output_path.open("rb") as file:
             file.seek(max(0, self._output_path.stat().st_size - most_bytes))
             return readable(file.read(most_bytes))
 
     def _drop_output(self) -> None:
-        """The child shares this handle's position, so it too starts again."""
+        """Empties the output file. The child shares this handle's position, so it too writes from the start."""
         self._output.seek(0)
         self._output.truncate()
 
     def send(self, line: str) -> None:
+        """Writes a line to the program's stdin, and forgets its output so far."""
         assert self.process.stdin
         self._drop_output()
         unsent = memoryview(line.encode() + b"\n")
@@ -137,7 +138,7 @@ class Sandbox:
             self.process.stdin.close()
 
     def find_descendants(self) -> None:
-        """A Windows virtual environment's python.exe is only a launcher: the work happens in its child."""
+        """Lists the process tree anew. On Windows, a virtual environment's python.exe only launches the real one."""
         if self.process.returncode is None:
             with contextlib.suppress(psutil.Error):
                 root = psutil.Process(self.process.pid)
@@ -153,6 +154,7 @@ class Sandbox:
         return self.peak_memory > memory_limit
 
     def wait(self, is_done: Callable[[], bool], seconds: float, memory_limit: int) -> Stop:
+        """Waits until `is_done` is true, the program exits, or it exceeds a limit. Returns which of these it was."""
         started = last_look = last_census = time.monotonic()
         while True:
             with uninterrupted():  # Popen would keep its lock
@@ -178,7 +180,7 @@ class Sandbox:
 
     @uninterrupted()
     def end(self) -> None:
-        """Returns once the processes have let go of their files. Windows only starts to end them when asked."""
+        """Kills the whole tree, and waits until it has let go of its files, which takes a while on Windows."""
         if self._group is None:
             return
         self.find_descendants()

@@ -1,4 +1,4 @@
-"""The jobs that run at the same time. They share one memory limit, and none may change the result of another."""
+"""Decides which of the jobs that run at the same time must make room, so that none changes the result of another."""
 
 import contextlib
 import itertools
@@ -18,6 +18,7 @@ SHARED_PART_OF_A_TIME_LIMIT = 0.25
 
 
 def default_jobs() -> int:
+    """Returns the default of --jobs: one for each core that this process may use, up to a limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
     return min(cores or 1, MOST_DEFAULT_JOBS)
 
@@ -28,7 +29,7 @@ class PreemptedError(Exception):
 
 @dataclass(eq=False)
 class Slot:
-    """The place of one job in the scheduler."""
+    """What the scheduler knows of one job."""
 
     number: int
     seconds: float  # the job's limits
@@ -41,7 +42,7 @@ class Slot:
 
     @property
     def rank(self) -> tuple[bool, int]:
-        """The job with the lowest never makes room."""
+        """Jobs that were asked for come first, and then the older ones. The first never has to make room."""
         return self.is_ahead, self.number
 
     @property
@@ -50,7 +51,7 @@ class Slot:
 
 
 class Scheduler:
-    """Each job may use the whole limit, so its verdict is the same as alone. If they do not all fit, some leave."""
+    """Lets each job use the whole memory limit, as it could alone. If they do not all fit, the later ones are ended."""
 
     def __init__(self) -> None:
         self.default_memory_limit = default_memory_limit()  # measured before any of the jobs takes memory
@@ -62,6 +63,7 @@ class Scheduler:
 
     @contextlib.contextmanager
     def running(self, slot: Slot, memory: Callable[[], int]) -> Iterator[None]:
+        """Counts the job as running within the block. `memory` measures what it uses."""
         slot.memory, slot.started = memory, time.monotonic()
         self._slots.append(slot)
         try:
@@ -70,7 +72,10 @@ class Scheduler:
             self._slots.remove(slot)
 
     def must_yield(self, slot: Slot) -> bool:
-        """A job that runs ahead also leaves the cores to one that is on its way to its time limit."""
+        """Whether the job must end now, because it does not fit in memory beside those that rank above it.
+
+        A job that runs ahead also ends once another nears its time limit, so that shared cores cannot make a hang.
+        """
         if slot.is_cancelled or time.monotonic() - slot.last_look < LOOK_EVERY_SECONDS:
             return slot.is_cancelled
         slot.last_look, above = time.monotonic(), self._ranked_above(slot)

@@ -70,7 +70,7 @@ class Target:
         return [self.provider, *self.followers]
 
     def options_of(self, provider: str) -> dict[str, str]:
-        """An option belongs to the first provider, unless its key starts with another's name, as in `cuda:KEY`."""
+        """Returns one provider's options. A key belongs to the first unless it names another, as `cuda:KEY` does."""
         by_name = {provider_named(each).name: each for each in self.chain}
         options = {}
         for key, value in self.provider_options.items():
@@ -88,14 +88,14 @@ class Target:
         return any(map(self._is_on_gpu, self.chain))
 
     def _is_on_gpu(self, provider: str) -> bool:
-        """A plugin gets its device from a list and not from an option, so it may be on one."""
+        """Whether the provider may use a GPU. A plugin's options do not say, since it gets its device from a list."""
         facts = provider_named(provider)
         if facts.gpu_option is None or provider in self.plugins:
             return facts.is_gpu
         return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU"
 
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
-        """Disables these too. In ORT the list replaces the config entry, so that entry's names must move into it."""
+        """Disables these optimizers too. In ORT the list replaces the config entry, so that entry's names join it."""
         if not optimizers:
             return self
         in_config = filter(None, self.session_config.get(DISABLING_KEY, "").split(";"))
@@ -128,12 +128,12 @@ class Target:
         return changes
 
     def keeping_names(self) -> "Target":
-        """With the same placement, which is settled after the basic optimizers, and without what merges nodes later."""
+        """Returns a target that places nodes alike but merges none later. Placement follows the basic optimizers."""
         level = "disable" if self.optimization_level == "disable" else "basic"
         return replace(
             self, optimization_level=level, session_config={**self.session_config, **self.facts.graph_fusion_off}
         )
 
     def as_reference(self) -> "Target":
-        """The unoptimized CPU provider, with only what the model needs in order to load."""
+        """Returns the unoptimized CPU provider, with only what the model needs in order to load."""
         return Target(CPU, optimization_level="disable", custom_ops=self.custom_ops, runtime=self.runtime)

@@ -51,7 +51,7 @@ DEVICE_NAMES = {"DmlExecutionProvider": "dml", "CUDAExecutionProvider": "cuda", 
 
 
 def write_value(file: BinaryIO, value: Any, dtype: str | None = None) -> None:
-    """A JSON line, then the raw elements. A sequence is a count followed by its items."""
+    """Writes a JSON line and then the raw elements. A sequence is a count followed by its items."""
     if value is None or isinstance(value, list):
         file.write(json.dumps({"items": None if value is None else len(value)}).encode() + b"\n")
         for item in value or []:
@@ -68,6 +68,7 @@ def write_value(file: BinaryIO, value: Any, dtype: str | None = None) -> None:
 
 
 def read_value(file: BinaryIO, from_bits: Callable[[Any, str], Any] = lambda bits, dtype: bits.view(dtype)) -> Any:
+    """Reads what `write_value` wrote. `from_bits` makes a value of a type that numpy lacks."""
     header = json.loads(file.readline())
     if "items" in header:
         return None if header["items"] is None else [read_value(file, from_bits) for _ in range(header["items"])]
@@ -81,14 +82,14 @@ def read_value(file: BinaryIO, from_bits: Callable[[Any, str], Any] = lambda bit
 
 
 def message_of(error: BaseException) -> str:
-    """On localized Windows, ORT's message arrives as the bytes that Python failed to decode."""
+    """Returns an error's text. On localized Windows, ORT's text arrives as bytes that Python failed to decode."""
     if isinstance(error, UnicodeDecodeError):
         return bytes(error.object).decode("mbcs" if os.name == "nt" else "utf-8", "replace")
     return str(error) or (type(error).__name__ if isinstance(error, MemoryError) else "")
 
 
 class OnnxReference:
-    """Stands where ONNX Runtime would, for `--reference onnx`."""
+    """Runs models with onnx.reference in place of ONNX Runtime."""
 
     def __init__(self) -> None:
         self.onnx = importlib.import_module("onnx")
@@ -149,7 +150,7 @@ class OnnxRuntime:
         }
 
     def register_given_library(self) -> dict[str, Any]:
-        """A library names its own providers, which show only as the devices that it adds."""
+        """Registers the library of --ep-library. Its providers show only through the devices that it adds."""
         try:
             if not hasattr(self.ort, "get_ep_devices"):
                 raise ValueError("plugin providers need ONNX Runtime 1.23 or later")
@@ -161,6 +162,7 @@ class OnnxRuntime:
         return {"library_providers": list(dict.fromkeys(device.ep_name for device in added))}
 
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
+        """Does the setup, whose errors are not the model's, and returns the function that makes the session."""
         if job["script"]:
             return runpy.run_path(job["script"])["Stages"]  # type: ignore[no-any-return]
         links, options = job["links"], self.session_options(job)
@@ -276,7 +278,7 @@ class Replays:
 
 
 class FellBackError(Exception):
-    pass
+    """The session was made without a provider that the job asked for."""
 
 
 def providers_of(module_name: str) -> list[str]:
@@ -288,7 +290,7 @@ def providers_of(module_name: str) -> list[str]:
 
 
 def library_of(module_name: str, provider: str) -> str:
-    """The path of a plugin's library. A provider of the catalog that is not installed yet is never downloaded."""
+    """Returns the path of a plugin's library. A provider that Windows ML has not installed is never downloaded."""
     module = importlib.import_module(module_name)
     if module_name != CATALOG:
         return str(module.get_library_path())
@@ -308,7 +310,7 @@ def entries_of(folder: str) -> list[str]:
 
 
 def to_ort_value(ort: Any, bits: Any, dtype: str) -> Any:
-    """An input of a type that numpy lacks. Elements of less than a byte are packed, the first in the lowest bits."""
+    """Makes an input of a type that numpy lacks. Elements below a byte are packed, the first in the lowest bits."""
     element_type, _, width = BIT_TYPES[dtype]
     data = np.ascontiguousarray(bits).reshape(-1)
     if width < 8:
@@ -321,7 +323,7 @@ def to_ort_value(ort: Any, bits: Any, dtype: str) -> Any:
 
 
 def bits_of(value: Any) -> tuple[str, Any]:
-    """The name of the type and the bits of an output that numpy lacks the type of."""
+    """Returns the type's name and the bits of an output whose type numpy lacks."""
     dtype, width = next((name, row[2]) for name, row in BIT_TYPES.items() if row[1] == value.data_type())
     count = math.prod(value.shape())
     raw = ctypes.string_at(value.data_ptr(), math.ceil(count * width / 8)) if count else b""
@@ -333,7 +335,7 @@ def bits_of(value: Any) -> tuple[str, Any]:
 
 
 def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
-    """The outputs that Python can fetch, by name. One of a type that numpy lacks stays an OrtValue.
+    """Returns the outputs that Python can fetch, by name. One of a type that numpy lacks stays an OrtValue.
 
     Only `run_with_ort_values` returns those, and only `run` takes strings and sequences or returns sequences.
     """
@@ -363,7 +365,7 @@ def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]
 def serve(
     backend: OnnxRuntime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]
 ) -> list[dict[str, str]]:
-    """The activity `files` covers this script's own work, whose errors are no failure of the model."""
+    """Does one job and returns the files of its outputs. It announces each activity first, so that a crash has one."""
     reply(activity="setup")
     create = backend.prepare(job)
     reply(activity="create")
@@ -402,7 +404,7 @@ def serve(
 
 
 def timings_in(profile: Path) -> dict[str, list[float]]:
-    """The seconds, the bytes read and the bytes written of each node on the CPU provider. All copies count as ""."""
+    """Returns the seconds, bytes read and bytes written of each node on the CPU provider. All copies count as ""."""
     events = json.loads(profile.read_text(encoding="utf-8", errors="replace"), strict=False)
     with contextlib.suppress(OSError):  # a virus scanner may have it open
         profile.unlink()

@@ -1,4 +1,4 @@
-"""From the settings to the processes and the session that they describe."""
+"""Turns the settings into the runtimes and the target that they describe."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from bisect_ort.settings.options import Options, PathLike
 
 
 def runtimes_for(options: Options, scratch: Path) -> Runtimes:
+    """Finds the runtimes that the settings name. No process is started yet."""
     library = []
     if options.ep_library:
         path, wanted = _library(options.ep_library, "plugin"), _names_in(options.ep)
@@ -27,7 +28,7 @@ def runtimes_for(options: Options, scratch: Path) -> Runtimes:
 
 
 class KeptRuntimes:
-    """Workers that serve one model after another, for as long as those need the same interpreters."""
+    """Keeps workers from one model to the next, for as long as the models need the same runtimes."""
 
     def __init__(self, scratch: Path, scheduler: Scheduler) -> None:
         self._scratch, self._scheduler = scratch, scheduler
@@ -53,6 +54,7 @@ class KeptRuntimes:
 
 
 def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> Target:
+    """Returns the target that the settings describe, and refuses one that the runtime cannot run."""
     info = runtimes.target.info()
     provider, *followers = _choose_chain(options, info)
     for key in addresses_in({**options.provider_options, **options.session_config}):
@@ -139,7 +141,7 @@ def _provider_of_library(options: Options, wanted: str | None, info: RuntimeInfo
 
 
 def _device_option(options: Options, provider: str, info: RuntimeInfo, listener: Listener) -> dict[str, str]:
-    """A provider that has no such number would ignore it or fail on it, and the wrong device would be tested."""
+    """Returns --device-id as a provider option. A provider without one is refused, or it would test another device."""
     facts = provider_named(provider)
     if options.device_id is None:
         return {}

@@ -1,4 +1,4 @@
-"""What an earlier run was after, so that `--resume` goes on with that even if a flag is left out.
+"""Records what a run is looking for, so that `--resume` goes on with that even if a flag is left out.
 
 A setting that changes verdicts is part of the journal's identity, and another value is refused. An aim may be added on
 resuming, and is never dropped.
@@ -16,6 +16,7 @@ _NO_FALLBACK, _TEST_DATA = "aim: no CPU fallback", "aim: test data, with onnx.re
 
 
 def enter_aims(journal: Journal, options: Options, *, has_test_data: bool) -> None:
+    """Writes this run's aims into the journal."""
     aims = {_NO_FALLBACK: options.no_cpu_fallback, _TEST_DATA: has_test_data and options.reference == "onnx"}
     for key, is_wanted in aims.items():
         if is_wanted and not journal.get(key):

@@ -16,7 +16,7 @@ _FIRST_REPEAT = 100_000  # attempt numbers that no search uses
 
 
 def _repeat(harness: Harness, oracle: Oracle, case: Case, number: int) -> tuple[bool, float]:
-    """Whether the failure shows in this repeat, and the seconds that it took."""
+    """Returns whether the failure shows in this repeat, and the seconds that it took."""
     seen = harness.trials.observe(case, oracle.trial(_FIRST_REPEAT + number))
     return oracle.verdict_on(case, seen) is Verdict.SAME, seen.seconds
 
@@ -30,6 +30,7 @@ def _count_failures(harness: Harness, oracle: Oracle, case: Case) -> int:
 
 
 def ever_recurs(harness: Harness, oracle: Oracle, case: Case) -> bool:
+    """Whether the failure shows again in any of the repeats that a calibration would run."""
     return any(_repeat(harness, oracle, case, number)[0] for number in range(_attempts(oracle)))
 
 
@@ -47,7 +48,7 @@ def fails_steadily(harness: Harness, oracle: Oracle, case: Case, least: int) -> 
 
 
 def calibrated(harness: Harness, oracle: Oracle, case: Case) -> Oracle:
-    """An oracle with enough tries not to miss the failure of `case`, which is known to have shown once."""
+    """Returns an oracle with enough tries not to miss the failure of `case`, which has shown at least once."""
     attempts, failures = _attempts(oracle), _count_failures(harness, oracle, case)
     if failures == 0 and not oracle.isolated:  # some failures show only in a process's first session
         oracle = replace(oracle, isolated=True)

@@ -1,4 +1,4 @@
-"""Every verdict, on disk before the next trial. The search is deterministic, so replaying these resumes it."""
+"""Puts each result on disk before the next trial. The search is deterministic, so replaying them resumes it."""
 
 import json
 import os
@@ -19,7 +19,10 @@ def _line(record: Mapping[str, Any]) -> bytes:
 
 
 def intact_records(data: bytes) -> Iterator[dict[str, Any]]:
-    """A power cut can tear or blank a line. Its checksum shows that, and only that verdict is lost."""
+    """Yields the records of a journal that are whole.
+
+    A power cut can tear or blank a line. Its checksum shows that, and only that verdict is lost.
+    """
     for line in data.split(b"\n"):
         checksum, _, body = line.partition(b" ")
         if checksum == b"%08x" % zlib.crc32(body):
@@ -40,9 +43,9 @@ class Journal:
         identity: Mapping[str, Any] | None = None,
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        """`identity` is all that verdicts depend on. An existing journal must have the same.
+        """Opens or starts a journal. `identity` is all that verdicts depend on, and an existing one must have the same.
 
-        `defaults` stand for what that journal does not mention, as it may be older than a setting.
+        `defaults` stand for the settings that an existing journal does not mention, because it is older than they are.
         """
         self._entries: dict[str, Any] = {}
         self._path, self._file = path, None

@@ -14,6 +14,7 @@ KNOWN_GOOD_SECONDS = 120
 
 
 def known_good(folder: Path) -> Case:
+    """Returns `x @ x + x` on a matrix of two by two."""
     square = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, 2]) for name in "xy"]
     nodes = [helper.make_node("MatMul", ["x", "x"], ["square"]), helper.make_node("Add", ["square", "x"], ["y"])]
     graph = helper.make_graph(nodes, "known_good", square[:1], square[1:])
@@ -22,7 +23,7 @@ def known_good(folder: Path) -> Case:
 
 
 def with_versions_of(case: Case, *, ir_version: bool = True, opsets: bool = True) -> Case:
-    """The known-good model, declaring the IR version and the opsets of `case`."""
+    """Returns the known-good model, declaring the IR version and the opsets of `case`."""
     good = known_good(case.folder)
     model = good.draft()
     if ir_version:
@@ -34,7 +35,7 @@ def with_versions_of(case: Case, *, ir_version: bool = True, opsets: bool = True
 
 
 def problem_with(run: Run) -> str | None:
-    """What was wrong with a run of the known-good model, if anything."""
+    """Says what was wrong with a run of the known-good model, or returns None if nothing was."""
     if failure := run.seen.failure:
         meaning = codes.explain(failure.code)
         return f"{failure.message} ({meaning})" if meaning else failure.message or failure.phrase

@@ -32,6 +32,7 @@ class Lanes:
         return sum(not each.result.done() for each in self._started.values()) < self._lanes
 
     def start(self, key: Hashable, slot: Slot, work: Callable[[], Run]) -> None:
+        """Starts `work` in a lane, and drops the oldest runs that have ended without being collected."""
         finished = [other for other, each in self._started.items() if each.result.done()]
         for other in finished[: -self._lanes]:  # their outputs take room on the disk
             del self._started[other]
@@ -46,7 +47,7 @@ class Lanes:
             wait([started.result], WAKE_SECONDS)
             pause(0)
         del self._started[key]
-        if started.result.exception():  # it was crowded out, or met an error that the caller will meet too
+        if started.result.exception():  # it had to make room, or met an error that the caller will meet too
             return None
         run, had_the_cores = started.result.result(), time.monotonic() - asked
         return None if run.seen.hung and had_the_cores < (1 - SHARED_PART_OF_A_TIME_LIMIT) * seconds else run

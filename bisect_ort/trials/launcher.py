@@ -22,7 +22,7 @@ from bisect_ort.trials.value_store import ValueStore
 
 
 class Launcher:
-    """The files that the target and the references share, so that a value is written only once."""
+    """Runs cases for the target and for the references. They share its files, so that a value is written only once."""
 
     def __init__(self, scratch: Path, memory_limit: int, jobs: int = 1, scheduler: Scheduler | None = None) -> None:
         self.folder = scratch / "candidate"  # each trial's model, beside the weights that all slices share
@@ -40,6 +40,7 @@ class Launcher:
     def in_worker(
         self, pool: Pool, role: str, case: Case, trial: Trial, meanwhile: Callable[[], None] = lambda: None
     ) -> Run:
+        """Runs the case in a worker of the role, unless that run was started ahead. `meanwhile` is as in `Worker`."""
         for asked in (trial, replace(trial, compare=True)):  # outputs that are not needed do no harm
             if run := self._ahead.collect(_key(pool, case, asked), trial.seconds):
                 return run
@@ -103,11 +104,12 @@ class Launcher:
                 self._values.discard(job.outputs)
 
     def in_command(self, command: Sequence[str], case: Case, seconds: float) -> Run:
+        """Runs the case with the user's --test command."""
         words = fill_in(command, self._with_test_data(case))
         return self._read(run_once(words, self._scratch, seconds, self.memory_limit), seconds)
 
     def _with_test_data(self, case: Case) -> Path:
-        """A model file with its test data beside it. Nothing may be written outside the scratch folder."""
+        """Returns a model file that has the case's test data beside it, and writes both into scratch if need be."""
         if case.file and case.file.is_relative_to(self._scratch) and case.file.parent == case.folder:
             return case.file  # a repro that is being confirmed
         case = self._in_own_folder(case)
@@ -117,7 +119,7 @@ class Launcher:
         return _write_model(case)
 
     def _in_own_folder(self, case: Case) -> Case:
-        """For a case that was made from a written repro, whose own files must stay as they are."""
+        """Moves a case into the launcher's folder. One made from a written repro must not change that repro's files."""
         if case.folder == self.folder:
             return case
         copy_context_files(case.model, case.folder, self.folder)

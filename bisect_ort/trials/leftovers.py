@@ -1,7 +1,7 @@
-"""The rules for leftover memory, which an output holds that no kernel has written.
+"""Handles outputs that no kernel has written, and that hold leftover memory.
 
-In a warm worker it can be right, by what an earlier trial left there. In a new process it reads as NaN or as numbers,
-and both are the same fault. Outside an operator's domain the reference has such outputs too.
+In a warm worker such an output can be right, because an earlier trial left the answer there. In a new process it reads
+as NaN or as numbers, and both are the same fault. Outside an operator's domain the reference has such outputs too.
 """
 
 from dataclasses import replace
@@ -17,17 +17,18 @@ REPEATS_IN_NEW_PROCESSES = 8
 
 
 def may_be_leftovers(oracle: Oracle) -> bool:
+    """Whether the failure is one of wrong values, which leftover memory could cause."""
     return oracle.threshold is not None and oracle.threshold.sort != "shape"
 
 
 def in_new_processes(oracle: Oracle) -> Oracle:
-    """An oracle that leftovers neither hide a wrong result from, nor disguise it for."""
+    """Returns an oracle that starts a process for each trial, and takes wrong numbers and NaN for the same fault."""
     assert oracle.threshold
     return replace(oracle, isolated=True, threshold=replace(oracle.threshold, sort=None))
 
 
 def steady_in_new_processes(harness: Harness, oracle: Oracle, case: Case) -> Oracle | None:
-    """For a failure that has not shown every time: `in_new_processes`, if it always shows with that.
+    """Returns `in_new_processes(oracle)` if a failure that seemed flaky always shows with that, and else None.
 
     A new process for each trial costs far less than the many tries of a flaky failure.
     """
@@ -37,9 +38,9 @@ def steady_in_new_processes(harness: Harness, oracle: Oracle, case: Case) -> Ora
 
 
 def is_expected_again(harness: Harness, oracle: Oracle, case: Case) -> bool:
-    """Whether the outputs that a wrong result is judged by are no leftovers of the reference.
+    """Whether the expected outputs of a wrong result can be trusted, because the reference gives them again.
 
-    Randomness is a failure only by the user's own tolerance, and there no two runs agree.
+    A model that draws random numbers is not checked, since no two of its runs agree.
     """
     if not oracle.threshold or case.answers or random_nodes(Index(case.model.graph)):
         return True

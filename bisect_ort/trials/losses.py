@@ -10,11 +10,12 @@ MOST_FOR_A_FAULT = 8
 
 
 def resets_gpu(target: Target, failure: Failure | None) -> bool:
+    """Whether this failure on this target may have reset the GPU."""
     return bool(failure and failure.may_reset_a_gpu and (target.uses_gpu or failure.kind == "device_lost"))
 
 
 class Losses:
-    """The resets so far. A resumed run counts those in its journal too, so that it makes the same choices as before."""
+    """Counts the resets so far. A resumed run counts those in its journal too, so that it chooses as before."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -26,11 +27,12 @@ class Losses:
         self.count += resets_gpu(target, failure)
 
     def allow_for_a_fault(self) -> None:
+        """Raises the number of resets that are allowed, as the search for another fault begins."""
         self._faults += 1
 
     @property
     def are_used_up(self) -> bool:
-        """Whether optional work, which is the trigger and the suggestion of a fix, must risk no further reset."""
+        """Whether optional work (finding the trigger, or suggesting a fix) must risk no further reset."""
         return self.count >= MOST_FOR_A_FAULT * max(self._faults, 1)
 
     @contextlib.contextmanager

@@ -1,14 +1,46 @@
-"""Remembers what each trial showed, in the journal, so that no question is run twice."""
+"""Remembers what each trial showed, in the journal, so that no question is run twice.
 
-from dataclasses import asdict
+The keys must stay the same when a dataclass gains a field, or older journals could not be resumed.
+"""
+
+import hashlib
+import json
+from dataclasses import MISSING, Field, asdict, fields, is_dataclass
 from typing import Any
 
 import msgspec
 
 from bisect_ort.graph.case import Case
 from bisect_ort.trials.journal import Journal
-from bisect_ort.trials.keys import key_of_question
 from bisect_ort.trials.runner import Observation
+
+# Format version 1 spells these fields of `Trial` and `Target` out whatever their values are.
+_ALWAYS_SPELLED_OUT = (
+    *("compare", "create_only", "fresh", "log", "plot", "attempt"),
+    *("provider_options", "session_config", "optimization_level", "disabled_optimizers", "free_dimensions"),
+    "custom_ops",
+)
+
+
+def key_of_question(case: Case, how: object) -> str:
+    """Hashes a case with `how`, which is a trial as `identity_of` gives it, or other plain values."""
+    return hashlib.sha256((case.digest + json.dumps(how, sort_keys=True)).encode()).hexdigest()[:32]
+
+
+def identity_of(record: Any) -> Any:
+    """Returns a dataclass as plain values, without the fields that are at their defaults or are marked `not_in_key`."""
+    if not is_dataclass(record):
+        return record
+    return {
+        each.name: identity_of(getattr(record, each.name))
+        for each in fields(record)
+        if not each.metadata.get("not_in_key")
+        if each.name in _ALWAYS_SPELLED_OUT or getattr(record, each.name) != _default_of(each)
+    }
+
+
+def _default_of(declared: Field[Any]) -> object:
+    return declared.default if declared.default_factory is MISSING else declared.default_factory()
 
 
 class Memo:

@@ -39,7 +39,7 @@ class Oracle:
     signature: Signature
     seconds: float  # the time limit of each trial
     threshold: Threshold | None = None  # for a mismatch
-    pattern: str | None = None  # replaces the signature
+    pattern: str | None = None  # --match, which replaces the signature
     reference_reaches: Stage | None = None  # the last stage that the reference got through on the original
     reference_seconds: float | None = None  # a shorter limit for the reference, where that may hang too
     rechecks_reference: bool = False  # each expected output is recorded twice
@@ -58,6 +58,7 @@ class Oracle:
         return self.reference_reaches == "run" or self.threshold is not None
 
     def trial(self, attempt: int = 0) -> Trial:
+        """Returns the trial in which the failure shows."""
         return Trial(
             self.target,
             self.seconds,
@@ -70,14 +71,16 @@ class Oracle:
         )
 
     def weighing(self, how: Weighing) -> "Oracle":
-        """An oracle that runs cases in the same way, and takes any error beyond its allowance for its failure."""
+        """Returns an oracle that runs cases in the same way, and looks for any error that rounding cannot explain."""
         return replace(self, threshold=Threshold(weighing=how, counts_undefined=True))
 
     def failure_in(self, seen: Observation) -> Failure | None:
+        """Returns the failure of a run. A difference counts as one if it meets the threshold."""
         worst = self.threshold.worst(seen.differences) if self.threshold else None
         return as_failure(worst, self.compared_with) if worst else seen.failure
 
     def verdict_on(self, case: Case, seen: Observation) -> Verdict:
+        """Says whether a run of the case showed this failure, another one, or none."""
         failure = self.failure_in(seen)
         if failure is None:
             is_unjudged = seen.obstacle or (self.threshold and seen.differences is None)
@@ -104,15 +107,15 @@ class Oracle:
         if harness.progress.trial_count > before:  # a question that was asked before has its lines already
             _log.info("  Verdict: %s.", verdict.value)
         if verdict is Verdict.SAME:
-            is_in_doubt = self.threshold is not None or self.reference_reaches != "run"
-            harness.hints.expect_diagnosis(with_second_opinion=is_in_doubt and harness.reference.exists)
+            is_disputed = self.threshold is not None or self.reference_reaches != "run"
+            harness.hints.expect_diagnosis(with_second_opinion=is_disputed and harness.reference.exists)
         return verdict, seen
 
     def shows_in(self, harness: Harness, case: Case) -> bool:
         return self.try_case(harness, case)[0] is Verdict.SAME
 
     def judge(self, harness: Harness, case: Case) -> Verdict:
-        """The verdict on a slice or an edit, which must also be as sound as the original was."""
+        """Returns the verdict on a slice or an edit. Its failure counts only if the reference accepts it."""
         verdict, _ = self.try_case(harness, case)
         if verdict is Verdict.SAME and not self.reference_accepts(harness, case):
             _log.info("  That does not count: the reference cannot run the case, or does not repeat its outputs.")
@@ -120,12 +123,15 @@ class Oracle:
         return verdict
 
     def expect(self, harness: Harness, cases: Iterable[Case]) -> None:
-        """Lets the cases that may be judged after the next one run ahead, unless each failure takes its toll."""
+        """Lets the cases that may be judged after the next one run ahead, unless each failure is costly."""
         if not (self.is_costly or self.isolated or self.signature.left_operator):
             harness.trials.expect(cases, self.trial())
 
     def reference_accepts(self, harness: Harness, case: Case) -> bool:
-        """A badly cut slice can give the very message that is being hunted, but then the reference fails too."""
+        """Whether the reference gets as far with the case as it did with the original.
+
+        A badly cut slice can give the very message that is being looked for, but then the reference fails too.
+        """
         if self.threshold:
             return not self.rechecks_reference or harness.reference.repeats_itself(case)
         if self.reference_reaches is None:

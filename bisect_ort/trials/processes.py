@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 class DeviceRunner(ABC):
-    """What both runners do for a device: prove that it works, take turns on a GPU, and wait for it after a loss."""
+    """The base of both runners. It proves that the device works, takes turns on a GPU, and waits after a loss."""
 
     def __init__(self, launcher: Launcher, listener: Listener, can: Capabilities) -> None:
         self.can, self.runs = can, 0
@@ -56,7 +56,7 @@ class DeviceRunner(ABC):
             self._lost = trial.target
 
     def prove(self, target: Target) -> Observation:
-        """Runs the known-good model. Its worker then serves as the reference, which saves starting one."""
+        """Raises unless the known-good model runs. Its worker then serves as the reference, which saves a start."""
         run = self._run_known_good(target, "reference")
         if problem_with(run) and target.uses_gpu and self._pacer.was_lost_since(time.time() - RECOVERY_SECONDS):
             self._lost = target
@@ -104,7 +104,7 @@ class DeviceRunner(ABC):
         return self._pacer.turn() if target.uses_gpu else contextlib.nullcontext()
 
     def _was_lost_by_another(self, target: Target) -> bool:
-        """By another model of the same `check`, or another invocation. This model must not be blamed for that."""
+        """Whether another model or invocation has reset the GPU since our last trial. This model is not to blame."""
         return target.uses_gpu and self._pacer.was_lost_since(self.gpu_seen_at)
 
     def _run_now(self, case: Case, trial: Trial, role: str) -> Run:
@@ -193,7 +193,7 @@ class WorkerReference:
         self._launcher.start_ahead(self._pool, "reference", self._repacked(case), trial)
 
     def _repacked(self, case: Case) -> Case:
-        """Only the target needs the user's own file. The reference gets one form, which also loads faster."""
+        """Returns the case without the user's own file, which only the target needs. The repacked form loads faster."""
         return replace(case, file=None) if case.file and case.folder == self._launcher.folder else case
 
 

@@ -1,19 +1,54 @@
 """Asks the reference, and further evaluators, what a case should give."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from bisect_ort.failure.compare import differences_between
 from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.operators import draws_numbers
+from bisect_ort.graph.walk import RUNTIME_DOMAIN, all_nodes
 from bisect_ort.trials.memo import Memo
-from bisect_ort.trials.recordings import Recordings
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run
 from bisect_ort.trials.trial_log import describe_case, outcome_of
 
 SECONDS_FOR_ONE_NODE = 10  # on onnx.reference
+KEPT_MODELS = 2
 _log = logging.getLogger(__name__)
+
+
+def _key_of(run: Feeds) -> Hashable:
+    return tuple((name, feed.digest) for name, feed in run.items())
+
+
+class _Recordings:
+    """The reference's latest outputs. Each repeat of a trial needs them, as do the same inputs in another order."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str, Run] | None = None
+        self._by_model: dict[bytes, dict[Hashable, Feeds]] = {}  # the least recently used first
+
+    def add(self, case: Case, run: Run) -> None:
+        self._last = case.content_digest, run
+        known = self._by_model.pop(case.serialized, {})
+        self._by_model = dict(list(self._by_model.items())[1 - KEPT_MODELS :])
+        self._by_model[case.serialized] = known | dict(zip(map(_key_of, case.runs), run.outputs, strict=False))
+
+    def run_of(self, case: Case) -> Run | None:
+        """Returns the last run, if it was of this very case."""
+        return self._last[1] if self._last and self._last[0] == case.content_digest else None
+
+    def outputs_of(self, case: Case) -> list[Feeds] | None:
+        """Returns the outputs if each run's are known, and the model keeps no state from one run to the next."""
+        known = self._by_model.get(case.serialized, {})
+        if not case.runs or any(_key_of(run) not in known for run in case.runs):
+            return None
+        may_remember = any(
+            draws_numbers(node) or node.domain not in ("", "ai.onnx", "ai.onnx.ml", RUNTIME_DOMAIN)
+            for node in all_nodes(case.model)
+        )
+        return None if may_remember else [known[_key_of(run)] for run in case.runs]
 
 
 class CachedReference:
@@ -23,7 +58,7 @@ class CachedReference:
         self.exists = backends.reference is not None
         self.can_record = self.exists or backends.recorder is not None
         self._backends, self._rules, self._memo = backends, rules, memo
-        self._recordings = Recordings()
+        self._recordings = _Recordings()
 
     def observe(
         self, case: Case, seconds: float | None = None, *, create_only: bool = False, keep_outputs: bool = False

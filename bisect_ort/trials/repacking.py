@@ -1,4 +1,4 @@
-"""Slices are cut from a flattened model whose weights lie in one file. That must fail as the user's file does."""
+"""Finds a form of the model that fails as the user's file does, and that slices can be cut from."""
 
 from dataclasses import replace
 
@@ -12,13 +12,13 @@ from bisect_ort.trials.oracle import Oracle
 
 
 def flat_form(untouched: Case) -> Case:
-    """The form that is tried first. It is not known to fail."""
+    """Returns the model with its functions inlined and its weights in one file. It is not yet known to fail."""
     whole = replace(untouched, file=None)
     return whole if is_flat(whole.model) else whole.with_model(flattened(whole.model).model)
 
 
 def searchable_form(harness: Harness, oracle: Oracle, untouched: Case) -> tuple[Case, Oracle]:
-    """The form of `untouched` that a search can start from, and the oracle, calibrated if the failure is flaky."""
+    """Returns the form that a search can start from, and the oracle, which is calibrated if the failure is flaky."""
     whole = replace(untouched, file=None)
     forms = [whole] if is_flat(whole.model) else [flat_form(whole), whole]
     if len(forms) == 1 and untouched.file is None:

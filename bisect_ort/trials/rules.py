@@ -1,4 +1,4 @@
-"""The user's say in how trials are judged, and the time limits that follow from it."""
+"""The user's settings for judging trials, and the time limits that follow from it."""
 
 import sys
 from dataclasses import dataclass
@@ -30,13 +30,14 @@ class Rules:
 
     @property
     def reference_seconds(self) -> float:
+        """The reference's time limit, which a short --timeout does not lower."""
         return max(self.full_seconds, FIRST_LIMIT_SECONDS + self.loading_seconds)
 
     def seconds_for_slices(self, whole_took: float) -> float:
-        """The time limit of a search, once the whole model has been timed."""
+        """Returns the time limit of a search's trials, once the whole model has been timed."""
         return self.timeout or round(max(SHORTEST_LIMIT, 5 * whole_took + 5))
 
     def seconds_for_hangs(self, reference_took: float, whole: Case) -> float:
-        """A hang has no duration, so the reference's stands in."""
+        """Returns the time limit of the search for a hang. A hang has no duration, so the reference's stands in."""
         adapted = round(SHORTEST_LIMIT + 20 * reference_took + whole.weight_bytes / 1e7)
         return self.timeout or min(self.full_seconds, adapted)

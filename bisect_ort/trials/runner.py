@@ -1,4 +1,4 @@
-"""The two things that can run a case, what they are asked, and what they answer.
+"""Defines the runner and the reference, what they are asked, and what they answer.
 
 These are protocols so that the steps do not know about processes: `processes.py` has the real ones, and the tests
 have some that live in memory. The field names of `Trial` and `Observation` are the journal's format, so a new field
@@ -42,7 +42,7 @@ class Trial:
     plot: bool = False
     attempt: int = 0  # makes a repetition a trial of its own
     script: Script | None = None
-    weighing: Weighing | None = None  # suspicious differences then come with their allowances
+    weighing: Weighing | None = None  # measures how much of each suspicious difference rounding explains
     profile: bool = False
     must_take: str | None = None  # it is a failure if the provider leaves a node of this type to the CPU provider
 

@@ -1,4 +1,4 @@
-"""The one door through which the steps run the target."""
+"""Runs trials on the target. The steps have no other way to run it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,9 +14,8 @@ from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget
 from bisect_ort.trials.comparer import Comparer
-from bisect_ort.trials.keys import identity_of, key_of_question
 from bisect_ort.trials.losses import Losses
-from bisect_ort.trials.memo import Memo
+from bisect_ort.trials.memo import Memo, identity_of, key_of_question
 from bisect_ort.trials.progress import Progress
 from bisect_ort.trials.references import CachedReference
 from bisect_ort.trials.rules import Rules

@@ -1,4 +1,4 @@
-"""The files that values travel in. A file lives exactly as long as its `Feed`."""
+"""Holds the files in which values travel to and from workers. A file lives exactly as long as its `Feed`."""
 
 import contextlib
 import hashlib
@@ -36,6 +36,7 @@ class ValueStore:
         return self._folder / str(next(self._numbers))
 
     def file_of(self, feed: Feed) -> Path:
+        """Returns the feed's file, and writes it the first time."""
         if feed not in self._files:
             path = self.new_path()
             with path.open("wb") as file:
@@ -58,7 +59,7 @@ class ValueStore:
         return feed
 
     def discard(self, prefix: Path) -> None:
-        """What a failed job had written so far."""
+        """Deletes the outputs that a failed job had written so far."""
         for path in self._folder.glob(f"{prefix.name}-*"):
             _delete(path)
 

@@ -9,7 +9,7 @@ import pytest
 from bisect_ort import BadInputError
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.journal import Journal
-from bisect_ort.trials.keys import identity_of
+from bisect_ort.trials.memo import identity_of
 from bisect_ort.trials.runner import Trial
 
 TRIAL = Trial(Target("CPUExecutionProvider"), 10)
