@@ -1,5 +1,7 @@
 """Telling a wrong result from rounding."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,13 @@ def test_a_tensor_is_not_called_the_first_to_diverge_if_an_earlier_one_is_off_to
     wrong = {"Sin": lambda values: np.sin(values) * np.float32(1.005), "Cosh": np.sinh}
     assert run_in_memory(chain("Sin", "Cosh"), MemoryRunner(wrong=wrong)).faults[0].operators == ["Cosh"]
     assert report_in()["mismatch"]["first_divergence"] is None
+
+
+@pytest.mark.parametrize(
+    ("shift", "verdict"),
+    [(4e-4, "No part of the model is wrong, and the difference is rounding"), (0.1, "Sin is wrong on its own")],
+)
+def test_the_log_gives_each_verdict_with_its_allowances(shift, verdict, caplog):
+    caplog.set_level("INFO", "bisect_ort")
+    run_in_memory(chain("Sin"), MemoryRunner(wrong={"Sin": lambda x: np.sin(x) + np.float32(shift)}), diagnose=False)
+    assert re.search(rf"{verdict}\. Output .* That is \S+ allowances of \S+ in float32", caplog.text)
