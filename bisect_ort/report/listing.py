@@ -18,7 +18,7 @@ from bisect_ort.units import listed, shortened
 
 MOST_VALUES_SHOWN = 16
 MOST_LINES, MOST_CONSTANTS, LONGEST_LINE = 60, 20, 300
-LONGEST_DIMENSION = 24  # letters
+LONGEST_NAME, LONGEST_FORMULA = 24, 10  # of a symbolic dimension, in letters
 _LARGEST_READ = 1 << 20  # elements
 Side = list[tuple[str, bool]]  # the pieces of a line, each with whether the other side differs there
 
@@ -30,7 +30,7 @@ class ShortDimensions:
         graphs = (graph for case in cases if case for graph in graphs_in(case.model.graph))
         values = (value for graph in graphs for value in (*graph.input, *graph.value_info, *graph.output))
         sizes = (size for value in values for size in shape_of(value.type) or ())
-        long = dict.fromkeys(size for size in sizes if isinstance(size, str) and len(size) > LONGEST_DIMENSION)
+        long = dict.fromkeys(size for size in sizes if isinstance(size, str) and _is_long(size))
         self._names = {size: f"dim{number}" for number, size in enumerate(long, start=1)}
 
     def __call__(self, text: str) -> str:
@@ -41,6 +41,10 @@ class ShortDimensions:
     def legend(self) -> list[str]:
         names = listed(list(self._names.values()))
         return [f"The model has longer names for these symbolic dimensions: {names}."] if names else []
+
+
+def _is_long(dimension: str) -> bool:
+    return len(dimension) > (LONGEST_NAME if dimension.isidentifier() else LONGEST_FORMULA)
 
 
 def _values(array: Array) -> str:

@@ -36,9 +36,10 @@ def issue():
     return Path("out/issue.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("has_twin", [False, True])
-def test_the_node_is_shown_once_and_a_long_dimension_is_shortened(has_twin):
-    formula = "floor(floor(height/2 - 1/2)/2 + floor(width/2 - 1/2)/2) + 1"
+@pytest.mark.parametrize(
+    ("has_twin", "formula"), [(False, "floor(floor(height/2 - 1/2)/2 + 1/2) + 1"), (True, "floor(width/2) + 1")]
+)
+def test_the_node_is_shown_once_and_a_long_dimension_is_shortened(has_twin, formula):
     model = parse("g (float[N] x) => (float[N] y) { y = Cosh(x) }")
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = formula
