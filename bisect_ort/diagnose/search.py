@@ -38,9 +38,8 @@ class Search(ABC):
         found = set[str]()
         for variation in (each for each in variations if each.aspect not in found):
             if (verdict := self.judge(variation.case)) is not Verdict.INVALID:
-                _log.info(
-                    "Variation, %s instead of %s: %s.", variation.passing, variation.failing, self.results[verdict]
-                )
+                result = self.results[verdict]
+                _log.info('Variation from "%s" to "%s": %s.', variation.failing, variation.passing, result)
             if verdict is Verdict.PASS:
                 found.add(variation.aspect)
                 yield variation

@@ -1,13 +1,17 @@
 """Finds the rule in the sizes at which a repro fails: a bound, a multiple, or neither."""
 
+import logging
 from collections.abc import Callable
 
+from bisect_ort.diagnose.experiments import RESULTS
 from bisect_ort.diagnose.variations import Variation
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.resizing import Resizing, is_list_of_sizes, resized
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
+
+_log = logging.getLogger(__name__)
 
 LEAST_BOUND = 8  # a smaller size is what the shrinking happened to leave
 NEIGHBOURS = 8  # sizes that are tried above the one that fails
@@ -27,6 +31,8 @@ class _Sizes:
             varied = resized(self._case, Resizing({self._size: size}))
             self.verdicts[size] = self._judge(varied) if varied else Verdict.INVALID
             self._twins |= {size: varied} if varied else {}
+            if (verdict := self.verdicts[size]) is not Verdict.INVALID:
+                _log.info("Variation from a size of %d %s to %d: %s.", self._size, self._where, size, RESULTS[verdict])
         return self.verdicts[size]
 
     def multiple_from(self, first: int) -> int | None:

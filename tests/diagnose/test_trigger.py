@@ -56,6 +56,17 @@ def test_a_fault_that_nothing_changes_has_no_trigger_and_no_twin():
     assert not Path("out/twin").exists()
 
 
+def test_the_log_has_each_experiment_variation_and_condition(caplog):
+    caplog.set_level("INFO", "bisect_ort")
+    model = parse("g (float[2] x) => (float[2] y) { y = Atan(x) }")
+    trigger_of(model, lambda case, fed: "Atan" in case.operators and np.isinf(fed[0]).any(), np.float32([np.inf, 1]))
+    assert {
+        "Experiment, optimization level disable: fails the same way.",
+        'Variation from "on NaN or infinity" to "on finite values": passes.',
+        "Trigger: Atan fails on NaN or infinity, and passes on finite values.",
+    } <= set(caplog.messages)
+
+
 def trigger_of(model, is_faulty, values):
     def behave(case, trial):
         return error() if is_faulty(case, [feed.load() for feed in case.runs[-1].values()]) else None
