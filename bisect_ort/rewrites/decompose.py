@@ -176,6 +176,9 @@ def _definition_of(site: Site) -> FunctionProto:
     schema: Any = require(site.schema, _NO_DEFINITION)
     site.require_known_attributes()
     require(site.op_type not in _DEFINED_NAIVELY, "ONNX's definition of it overflows or loses digits")
+    if site.op_type == "RotaryEmbedding" and site.rank(site.input(0)) == 3:
+        is_filled = all(isinstance(size, int) and size for size in site.shape(site.input(0))[:2])
+        require(is_filled, "its input may be empty, which ONNX's definition cannot reshape")
     site.disregard(*schema.attributes)  # the definition is made from them
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     require(versions, _NO_DEFINITION)

@@ -99,7 +99,9 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
             wrong += [] if is_beyond_the_evaluators(rewrite, case, proof) else [f"{about}: {proof}"]
             continue
         is_whole = all(0 not in feed.shape and np.isfinite(feed.load()).all() for feed in case.runs[0].values())
-        want, got = (workshop.outputs(each) if is_whole else None for each in (case, after))
+        # The CPU provider computes a Shrink of float64 in float32.
+        evaluator = workshop.on_onnx_reference if case.operators == ["Shrink"] else workshop
+        want, got = (evaluator.outputs(each) if is_whole else None for each in (case, after))
         wrong += (
             [f"{about}: gave {got}, not {want}"] if got and want and not agree(got, want, case.runs[0].values()) else []
         )
