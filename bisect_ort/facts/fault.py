@@ -30,7 +30,7 @@ class SearchState:
     anchor: str | None = None  # an output of the node at which the failure starts
     anchor_op: str | None = None  # the operator that every smaller case must keep, if the signature is weak
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
-    weighs_edits: bool = False  # a smaller case counts only if rounding does not explain its own error
+    rechecks_rounding: bool = False  # a smaller case counts only if rounding does not explain its own error
     trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
     history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)
     size_dependence: SizeDependence | None = None  # if the size of a slice makes it fail, and no one node

@@ -82,7 +82,7 @@ class FaultSearch(Generic[AnyFault]):
         """Rules out a cut that makes an empty tensor an output, which is a bug of its own, and mere rounding."""
         if self._has_empty_output(case) and not self._has_empty_output(self.fault.located):
             return False
-        return not self.fault.search.weighs_edits or is_wrong_in_the_same_way(self._harness, self.fault, case)
+        return not self.fault.search.rechecks_rounding or is_wrong_in_the_same_way(self._harness, self.fault, case)
 
     def _has_empty_output(self, case: Case) -> bool:
         return any(not feed.size for run in self._harness.reference.record(case) or () for feed in run.values())

@@ -78,7 +78,9 @@ def _staying_with_the_bug(
         run_passes(search.problem)
     if isinstance(fault, WrongResult) and fault.is_beyond_rounding and not is_beyond_rounding(search.fault.best):
         log.info("An edit has left an error that rounding explains. Going back.")
-        search.go_back(last_that_holds(search.fault.trail_since(fault.best), is_beyond_rounding), weighs_edits=True)
+        search.go_back(
+            last_that_holds(search.fault.trail_since(fault.best), is_beyond_rounding), rechecks_rounding=True
+        )
         run_passes(search.problem)
     return search
 
