@@ -69,12 +69,12 @@ class _Run:
     def in_order(self) -> Result:
         """Does all the work. A limit can end it at any trial, and the reports then say what is left."""
         with self._publisher.saving_on_error():
-            has_all_faults = self._find_faults()
-            if has_all_faults:
+            is_within_limits = self._find_faults()
+            if is_within_limits:
                 self._find_remedies()
             self._list_what_a_limit_has_left()
             if self._found.faults and self._options.split:
-                self._split(has_all_faults=has_all_faults)
+                self._split(is_within_limits=is_within_limits)
         return self._publisher.write_result()
 
     def _find_faults(self) -> bool:
@@ -87,7 +87,7 @@ class _Run:
                     first = steps_for(self._harness, first).locate(first, self._keep_best)
                     if options.wants_fix and isinstance(first, NodeFault):
                         self._fix_early(first)
-                    diagnosed = self._report(first)
+                    diagnosed = self._make_repro(first)
                     if options.wants_every_place:
                         self._find_further_faults(diagnosed)
                 if options.wants_every_place or not self._found.faults:
@@ -98,11 +98,12 @@ class _Run:
             return False
         return True
 
-    def _report(self, fault: Fault) -> Diagnosed:
+    def _make_repro(self, fault: Fault) -> Diagnosed:
         """Minimizes, confirms and diagnoses a located fault, unless only its place is of interest."""
         found, steps = self._found, steps_for(self._harness, fault)
         if not found.number_of(fault):
             fault = steps.minimize(fault, self._keep_best)
+        # Minimizing can show that it repeats an earlier fault. And without --all, only --split asks for further ones.
         if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):
             return self._keep_place(fault)
         self._keep_fault(*steps.confirm(fault, self._keep_best))
@@ -119,7 +120,7 @@ class _Run:
             with self._left_at_a_limit(limits.WORKAROUND_NOT_BEGUN if options.diagnose else None):
                 if options.wants_fix and not (found.remedies.fix or found.remedies.no_fix):
                     self._fix([each.diagnosed for each in found.faults])
-                self._report_faults_met_by_the_fix()
+                self._make_repros_after_the_fix()
             self._find_workaround()
             self._suggest_fix()
             self._pin_nodes()
@@ -169,7 +170,7 @@ class _Run:
         harness, found = self._harness, self._found
         while True:
             for other in steps_for(harness, latest.fault).found_with(latest.fault):
-                self._locate_and_report(other)
+                self._locate_and_make_repro(other)
             rest = cut_out(harness, self._subject, latest)
             found.add_places(latest.fault, rest.other_places)
             found.culprits |= rest.other_culprits
@@ -180,10 +181,10 @@ class _Run:
             found.left_undone += examined.unfinished
             if not isinstance(examined.outcome, Fault):
                 return
-            latest = self._locate_and_report(examined.outcome)
+            latest = self._locate_and_make_repro(examined.outcome)
 
-    def _locate_and_report(self, fault: Fault) -> Diagnosed:
-        return self._report(steps_for(self._harness, fault).locate(fault, self._keep_best))
+    def _locate_and_make_repro(self, fault: Fault) -> Diagnosed:
+        return self._make_repro(steps_for(self._harness, fault).locate(fault, self._keep_best))
 
     def _find_fallbacks(self, examined: Examined) -> None:
         """Finds the nodes that are left to the CPU provider. With `--no-cpu-fallback`, each cause is a fault."""
@@ -195,7 +196,7 @@ class _Run:
         if are_faults and found.placement:
             for fault in fallbacks_in(self._harness, self._subject, examined.first_inputs, found.placement):
                 self._keep_first_failure(FirstFailure(fault.failure))
-                self._locate_and_report(fault)
+                self._locate_and_make_repro(fault)
                 if not self._options.wants_every_place:
                     break
         elif are_faults and found.faults:
@@ -278,7 +279,7 @@ class _Run:
         self._keep_remedy(fix=outcome.fix)
         self._publisher.move_in(outcome.folder)
 
-    def _report_faults_met_by_the_fix(self) -> None:
+    def _make_repros_after_the_fix(self) -> None:
         """Gives a repro to each fault that a repair uncovered. Some prove to be other places of an earlier one."""
         found, numbers = self._found, dict[int, int]()
         while self._met_by_the_fix:
@@ -294,6 +295,7 @@ class _Run:
             if repro:
                 self._keep_fault(fault, repro)
                 self._diagnose_latest()
+            # One without a repro is not reported, so its changes are listed under the first fault.
             numbers.setdefault(further.number, found.number_of(fault) or 1)
         found.remedies = found.remedies.with_fault_numbers(numbers)
 
@@ -326,13 +328,15 @@ class _Run:
             with self._left_at_a_limit(limits.WORKAROUND):
                 self._keep_workaround(raise_precision(self._harness, self._subject, passes.mismatch))
 
-    def _split(self, *, has_all_faults: bool) -> None:
+    def _split(self, *, is_within_limits: bool) -> None:
         """Makes stages for the faults that are known. This is finished even past a limit."""
         harness, found = self._harness, self._found
         harness.progress.begin("split")
         with harness.budget.suspended():
             first = found.faults[0].fault
-            split, folder = split_model(harness, self._subject, first, found.culprits, are_all_known=has_all_faults)
+            split, folder = split_model(
+                harness, self._subject, first, found.culprits, is_search_complete=is_within_limits
+            )
         self._keep_remedy(split=split)
         if folder:
             self._publisher.move_in(folder)
@@ -360,8 +364,8 @@ class _Run:
     def _stop_finding_faults(self) -> None:
         """Confirms the fault that was under way as it is, and says what the search has not got to."""
         found, options = self._found, self._options
-        if found.under_way:
-            self._report(found.under_way.stopped())
+        if found.under_way:  # a stopped fault is not minimized or diagnosed, and confirming runs past any limit
+            self._make_repro(found.under_way.stopped())
         if found.faults:
             found.left_undone += [limits.FURTHER_FAULTS] if options.wants_every_place else []
         elif found.ending:

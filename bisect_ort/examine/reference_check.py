@@ -67,7 +67,7 @@ class ReferenceCheck:
         return replace(outcome, not_compared=NotCompared(reason, False, nodes, outputs))
 
     def again(self, inputs: InputSet) -> Fault | None:
-        """Runs inputs that have passed apart in one session. Only a difference that is new becomes a suspicion."""
+        """Runs in one session the inputs that each passed in its own. Only a new difference becomes a suspicion."""
         case, attempts = (
             self._subject.untouched.with_runs(inputs.runs),
             Attempts(is_repeated=False, new_processes="none"),

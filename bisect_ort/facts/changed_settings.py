@@ -41,7 +41,7 @@ class Cure:
         return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
-        """Returns the target with these changes. Nothing else applies them, so what is printed was verified."""
+        """Returns the target with these changes. Trials and printed workarounds both use this, so they agree."""
         target = target.without(self.removed_settings)
         return replace(
             target.with_disabled(self.disabled_optimizers),

@@ -25,7 +25,7 @@ Work = Literal[
 
 @dataclass(frozen=True)
 class Unfinished:
-    """One piece of such work. The field names are part of `report.json`."""
+    """One piece of work that was not done or could not be measured. The field names are part of `report.json`."""
 
     work: Work
     text: str  # a sentence for the user

@@ -127,7 +127,7 @@ def _sources_of_condition(graph: GraphProto, owner: NodeProto) -> tuple[set[str]
 
 
 def _other_values(array: Array, thresholds: list[float]) -> Iterator[tuple[str, Value]]:
-    """Yields arrays filled with a number at or near a threshold, each after a description."""
+    """Yields (description, array) pairs, filled with numbers near those that a branch compares the input with."""
     if array.dtype == bool:
         numbers: list[float] = [True, False]
     else:

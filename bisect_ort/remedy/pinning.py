@@ -22,7 +22,7 @@ from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
 _NOT_THE_PROVIDER = ("version", "model")
-_CANNOT_NAME = "The failing nodes cannot be kept on the CPU provider by a setting: it could not name each of them."
+_CANNOT_NAME = "No setting can keep the failing nodes on the CPU provider, since some have no name that it accepts."
 
 
 def pin_nodes(harness: Harness, subject: Subject, faults: Sequence[Diagnosed]) -> WorkaroundSearch:

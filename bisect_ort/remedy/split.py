@@ -34,11 +34,11 @@ STAGES_VERSION = 1
 
 
 def split_model(
-    harness: Harness, subject: Subject, fault: Fault, culprits: frozenset[str], *, are_all_known: bool
+    harness: Harness, subject: Subject, fault: Fault, culprits: frozenset[str], *, is_search_complete: bool
 ) -> tuple[Split, Path | None]:
     """Makes stages with the nodes that compute `culprits` on the CPU provider, and verifies them as `fault` was run.
 
-    Returns their folder too, if they pass. `are_all_known` is False if a limit has ended the search for faults.
+    Returns their folder too, if they pass. `is_search_complete` is False if a limit has ended the search for faults.
     """
     # If the failure goes when functions are inlined, the culprits are their calls.
     case = fault.as_given.with_model(subject.case.model if fault.whole.model.functions else subject.origins.model)
@@ -58,7 +58,7 @@ def split_model(
     if verified.verdict is Verdict.PASS:
         agreement, unfinished = AGREEMENT_WORDS[verified.passes.agreement], list(verified.passes.unfinished)
         return Split(len(stages), places, True, agreement, unfinished=unfinished), folder
-    if not are_all_known:
+    if not is_search_complete:
         why = "a limit ended the work before that could be told"
         return Split(len(stages), places, False, why, is_cut_short=True), None
     why = f"in stages, the model {verified.result}"

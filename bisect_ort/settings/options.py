@@ -219,10 +219,12 @@ class Options:
 
     @property
     def wants_every_fault(self) -> bool:
+        """Whether each fault gets a repro, as with `--all` or a baseline."""
         return self.all or self.has_baseline
 
     @property
     def wants_every_place(self) -> bool:
+        """Whether the rest of the model is searched after a fault. `--split` needs that too, but no further repros."""
         return self.wants_every_fault or self.split
 
     @property

@@ -97,7 +97,10 @@ class TimeShares:
         self._deadline = time.monotonic() + (seconds or math.inf)
 
     def grant(self, task: Task, rounds_left: int) -> Task | None:
-        """Returns the task with its time limit, or None if no time is left."""
+        """Gives the task up to twice an even share of the time left, or returns None if there is none.
+
+        `rounds_left` is how many tasks must still run one after the other, this one included.
+        """
         left = self._deadline - time.monotonic()
         if left == math.inf:
             return task

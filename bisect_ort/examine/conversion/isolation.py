@@ -42,7 +42,10 @@ def original_values(pairing: Pairing, regions: Sequence[Region]) -> Recorded | N
 
 
 def _isolated(pairing: Pairing, region: Region, values: Recorded) -> Case:
-    """Returns the region as a case that is fed from `values`, even for a source that one of its own nodes gives too."""
+    """Returns the region as a case that is fed from `values`.
+
+    If one of its nodes also computes a source, that output is renamed, so that the recorded value is used.
+    """
     recorder = pairing.converted.recorder
     feeds = {name: [_as_converted(pairing, name, feed) for feed in values[name]] for name in region.sources}
     types = {name: fed for name in region.sources if (fed := type_of_feeds(feeds[name], static=True))}

@@ -49,7 +49,7 @@ def _is_usable(difference: Difference) -> bool:
 
 
 def only_magnifies_rounding(harness: Harness, wrong_slice: WrongSlice) -> bool:
-    """Whether the slice is as wrong with all its values exposed, and yet each node is right for what it was given.
+    """Whether the error stays when every inner value is made an output, though each node alone is right.
 
     Nudges assume that a result moves in proportion to them. Near a pole it does not: a quotient of two values that
     are both rounding noise can be anything. A fault in a fusion is gone once the values between its nodes are exposed,

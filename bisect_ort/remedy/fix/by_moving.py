@@ -9,7 +9,7 @@ from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.where_it_runs import Moved, Placement
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.placement import LeftNode
-from bisect_ort.remedy.fix.drafts import Draft, Proposal, Proposer, Refused, Stuck, Verified
+from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuck, Verified
 from bisect_ort.remedy.fix.move_planner import Move, Planner
 from bisect_ort.remedy.fix.shipping import fastest_run
 from bisect_ort.trials.harness import Harness
@@ -43,8 +43,8 @@ class Moving(Proposer):
             assert failure  # the search asks for nothing more after a complete proposal that has passed
             self._planner.give_up(culprit.idea, failure)
 
-    def take_back(self, outcome: Refused | Stuck) -> None:
-        if isinstance(outcome, Refused):
+    def take_back(self, outcome: Failed | Stuck) -> None:
+        if isinstance(outcome, Failed):
             self._failure = f"the whole model {outcome.why}"
         else:
             reason = outcome.no_fix.reason.removesuffix(".")
@@ -64,7 +64,7 @@ class Moving(Proposer):
         self._failure = None
         changes = (*self._start.changes, *(replace(move.change, fault=self._number) for move in moves))
         draft = replace(self._start.checked_against_itself(), case=moves[-1].case, changes=changes)
-        return Proposal(draft, self._number, cures=None, is_complete=is_complete)
+        return Proposal(draft, self._number, meant_for=None, is_complete=is_complete)
 
     def _left_in(self, case: Case) -> list[LeftNode]:
         return self._harness.placement.of_nodes(case, self._target.keeping_names()).left

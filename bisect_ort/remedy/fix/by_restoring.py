@@ -12,7 +12,7 @@ from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.fix import Change, Restoration
 from bisect_ort.remedy.fix.converter_argument import converter_argument
-from bisect_ort.remedy.fix.drafts import Draft, Proposal, Proposer, Refused, Stuck, Verified
+from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuck, Verified
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import format_share
 
@@ -38,8 +38,8 @@ class Restoring(Proposer):
             self._comparison, self._regions = again, regions
             yield self._proposal()
 
-    def take_back(self, outcome: Refused | Stuck) -> None:
-        if isinstance(outcome, Refused):
+    def take_back(self, outcome: Failed | Stuck) -> None:
+        if isinstance(outcome, Failed):
             outcome = self._draft.given_up(f"With those changes, the whole model {outcome.why}.")
         self._stuck = outcome
 

@@ -12,7 +12,7 @@ from bisect_ort.examine.numerics.overflow import with_overflow_widened
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.walk import bodies_of
-from bisect_ort.remedy.fix.drafts import Draft, Proposal, Proposer, Refused, Stuck
+from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuck
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.comparison import NotProvedError
@@ -52,7 +52,7 @@ class Rewriting(Proposer):
             yield proposal
             self._harness.progress.begin("fix")
 
-    def take_back(self, outcome: Refused | Stuck) -> None:
+    def take_back(self, outcome: Failed | Stuck) -> None:
         """Stops if the change has worked and a further fault is what is left: no other change here would help that."""
         if isinstance(outcome, Stuck):
             self._stuck = outcome

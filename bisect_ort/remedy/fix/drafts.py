@@ -73,7 +73,7 @@ class Proposal:
 
     draft: Draft
     number: int  # of the fault that the change is for
-    cures: Fault | None  # that fault, unless the change only moves nodes to the provider
+    meant_for: Fault | None  # that fault, unless the change only moves nodes to the provider
     touched: frozenset[str] = frozenset()  # the keys of the nodes at every place of that fault
     is_complete: bool = True  # False for a part of a plan: if that passes, the search still goes on
 
@@ -90,7 +90,7 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class Refused:
+class Failed:
     """The latest change has not worked, and another may."""
 
     why: str  # completes "The whole model ..."
@@ -112,7 +112,7 @@ class Proposer(ABC):
         """Yields drafts with one more proved change, the most promising first."""
 
     @abstractmethod
-    def take_back(self, outcome: Refused | Stuck) -> None:
+    def take_back(self, outcome: Failed | Stuck) -> None:
         """Learns that the latest proposal has failed, and how."""
 
     @abstractmethod

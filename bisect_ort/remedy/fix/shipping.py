@@ -16,7 +16,7 @@ from bisect_ort.graph.types import shape_of
 from bisect_ort.graph.weights import save_to_ship
 from bisect_ort.remedy.detour import DETOUR
 from bisect_ort.remedy.detour_placement import measure_detour
-from bisect_ort.remedy.fix.drafts import Draft, Refused
+from bisect_ort.remedy.fix.drafts import Draft, Failed
 from bisect_ort.remedy.verify import Candidate, Verification
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
@@ -43,14 +43,14 @@ def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
 
 def described_fix(
     harness: Harness, users: Subject, fixed: Subject, draft: Draft, verified: Verification, faults: Sequence[Diagnosed]
-) -> Fix | Refused:
+) -> Fix | Failed:
     """Measures what the report says of a verified model. It is refused if that shows a detour not to be one."""
     candidate = Candidate(replace(fixed, target=draft.goals[0].target), draft.goals[0].expected)
     detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
     with harness.budget.suspended():  # a verified model is not given up for the sake of its description
         detour = measure_detour(harness, users, candidate.subject, detoured) if detoured else None
         if detoured and not detour:
-            return Refused("passes with those nodes still on the provider, which is no detour")
+            return Failed("passes with those nodes still on the provider, which is no detour")
         checked = _as_checked(harness, candidate, verified)
         time = _measure_time(harness, candidate, draft.case.runs[-1])
     if any(each.fault.open_result and each.cause.diagnosis.blame == "model" for each in faults):
