@@ -303,7 +303,7 @@ class _Run:
 
     def _find_workaround(self) -> None:
         with self._left_at_a_limit(limits.WORKAROUND):
-            suggests_all = not self._options.wants_every_fault
+            suggests_all = not (self._options.wants_every_fault or self._found.faults[1:])
             self._keep_workaround(change_settings(self._harness, self._found.own_faults, suggests_all=suggests_all))
 
     def _suggest_fix(self) -> None:

@@ -62,7 +62,8 @@ class Explorer:
             if is_cut_short := self._harness.budget.is_spent:
                 break
         runs = [run for inputs in sets for run in inputs.runs]
-        yield replace(sets[0], description=listed([inputs.description for inputs in sets]), runs=runs)
+        description = listed([inputs.description for inputs in sets]) + (" in one session" if sets[1:] else "")
+        yield replace(sets[0], description=description, runs=runs)
         if is_cut_short:
             self._harness.budget.require()
 

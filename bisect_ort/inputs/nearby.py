@@ -11,6 +11,7 @@ from bisect_ort.graph.case import Array, Feed, Feeds
 from bisect_ort.graph.types import is_float
 from bisect_ort.inputs.axes import Axis, dynamic_axes
 
+LONGEST_NAME = 32  # of a dimension, in a message; exporters write whole formulas there
 MOST_DIMENSIONS = 3
 _LARGEST_SETTING = 8  # elements; a float tensor that small is often scales or bounds, which decide shapes
 
@@ -63,7 +64,12 @@ def _dimensions(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Itera
     for axes in groups.values():
         first = axes[0]
         size = (feeds[first.input].shape or ())[first.position]
-        yield first.name or f"axis {first.position} of {first.input}", size, axes
+        name = first.name or "?"
+        yield (
+            name if name != "?" and len(name) <= LONGEST_NAME else f"axis {first.position} of {first.input}",
+            size,
+            axes,
+        )
 
 
 def _resized_feeds(feeds: Feeds, axes: list[Axis], size: int) -> Feeds:

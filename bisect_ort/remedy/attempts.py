@@ -42,7 +42,9 @@ class Attempts:
         if isinstance(refusal, Crash):
             self.failed(name, str(refusal))
         else:
-            self._log(name, result := f"the {subject} stays as it is, since {refusal}")
+            result = f"the {subject} stays as it is, since {refusal}"
+            if name in self._suited or subject not in self._refusals.get(name, {}):  # a general one has many variants
+                self._log(name, result)
             self._refusals.setdefault(name, {}).setdefault(subject, result)
 
     def skipped(self, name: str, result: str) -> None:
@@ -71,7 +73,9 @@ class Attempts:
         listed += [Experiment(name, result) for name in refused for result in self._refusals[name].values()]
         listed += self._general
         if self._unhelpful:
-            listed.append(Experiment(counted(len(self._unhelpful), "general change"), "nothing gets better"))
+            listed.append(
+                Experiment(f"{counted(len(self._unhelpful), 'change')} meant for any operator", "nothing gets better")
+            )
         return list(dict.fromkeys(listed))
 
     def _log(self, name: str, result: str) -> None:

@@ -213,7 +213,7 @@ class RepairSearch:
         for mend in MENDS:
             if (VERSION in mend.helps_with) != is_by_version and self._fault.oracle.signature.stage != "create":
                 continue
-            if is_by_version and VERSION in mend.helps_with:
+            if (is_by_version and VERSION in mend.helps_with) or set(mend.helps_with) & set(self._diagnosis.aspects):
                 self.attempts.suits(mend.name)
             try:
                 self._whole.mended(self._counterparts.values(), mend)

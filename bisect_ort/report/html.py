@@ -43,6 +43,7 @@ def render_html(faults: Sequence[FaultPage], only: FaultPage | None = None) -> s
         no_workaround=remedy_wording.no_workaround(first),
         fix_rows=_fix_rows(first),
         faults=sections,
+        has_changes_by_fault=summary.has_changes_by_fault(reports),
         fault_count=len(faults),
         top=top,
     )

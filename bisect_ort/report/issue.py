@@ -35,7 +35,10 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     sentences = [*wording.code_meaning(report), *wording.effect(report), *wording.evidence(report)]
     sentences += [*wording.circumstances(report), *wording.cause(report)]
     if addressee and addressee != provider:
-        sentences.append(f"The CPU provider fails the same way, so this is no fault of {provider.title}.")
+        sentences.append(
+            f"The CPU provider fails the same way, so this is no fault of {provider.title}. repro.py still asks for "
+            f"{provider.title}. Without that, run repro/model.onnx on test_data_set_0 with the CPU provider."
+        )
     if report.not_compared:
         sentences.append(wording.not_compared(report.not_compared))
     plugins = [*dict.fromkeys(report.environment.plugins.values())]
@@ -65,10 +68,12 @@ def _provider_to_address(report: Report) -> Provider | None:
     diagnosis = report.diagnosis
     if report.target.provider == CPU or wording.is_fallback(report):
         return report.target.facts
-    if diagnosis and diagnosis.fails_on_optimized_cpu:
+    if diagnosis is None:  # only the diagnosis tries the CPU provider with its optimizers
+        return None
+    if diagnosis.fails_on_optimized_cpu:
         return provider_named(CPU)
     has_run_on_cpu = "CPU provider" in (report.environment.reference or "") and not report.conversion
-    is_cpu_wrong = report.reference_failure or (diagnosis and diagnosis.blame == "reference")
+    is_cpu_wrong = report.reference_failure or diagnosis.blame == "reference"
     return report.target.facts if has_run_on_cpu and not is_cpu_wrong else None
 
 
@@ -85,7 +90,7 @@ def _title(report: Report, addressee: Provider | None) -> str:
     if diagnosis and diagnosis.optimizers:
         through = f", through {listed(diagnosis.optimizers)}"
     tag = f"[{addressee.title}] " if addressee else ""
-    return f"{tag}{subject}{when}: {what[0].lower()}{what[1:]}{through}"
+    return f"{tag}{subject}{when.rstrip()}: {what[0].lower()}{what[1:]}{through}"
 
 
 def _as_text(case: Case) -> str:

@@ -187,12 +187,12 @@ def converter_argument(fix: Fix) -> list[str]:
     return [argument, _FOR_WHICH_CONVERTER] if restored.converter_option == "node_block_list" else [argument]
 
 
-def attempts(no_fix: NoFix) -> list[str]:
-    """Gives one sentence for each result of the search, with all the rewrites that led to it."""
+def attempts(no_fix: NoFix, most: int) -> list[str]:
+    """Gives one sentence for each result of the search, with the first `most` rewrites that led to it."""
     by_result: dict[str, list[str]] = {}
     for attempt in no_fix.tried:
         by_result.setdefault(attempt.result, []).append(attempt.change)
-    return [f"With {listed(list(dict.fromkeys(changes)))}, {result}." for result, changes in by_result.items()]
+    return [f"With {some_of(list(dict.fromkeys(changes)), most)}, {result}." for result, changes in by_result.items()]
 
 
 # Other ways to ship

@@ -20,7 +20,7 @@ from bisect_ort.units import counted, format_size, from_here, one_line, shortene
 
 MOST_LINES = 15  # for a fixed model with one fault
 _ROOM = WIDTH - LABEL_WIDTH
-_ATTEMPTS_LISTED, _NODES_LISTED, _REGIONS_LISTED, _INPUTS_LISTED = 6, 5, 3, 3
+_ATTEMPTS_LISTED, _NODES_LISTED, _REGIONS_LISTED, _INPUTS_LISTED, _REWRITES_NAMED = 6, 5, 3, 3, 3
 # The sentences of these blames have the form "The fault is in X: the experiments that show it."
 _BLAMES_WITH_EVIDENCE = ("kernel", "optimizer", "graph_compiler", "driver")
 
@@ -30,7 +30,7 @@ def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
     reports, top = [report for report, _ in faults], _prefix(out)
     folders = [_prefix(folder) for _, folder in faults]
     first, outcome = reports[0], headline(reports, folders, top)
-    rows = {**_remedies(reports, top), **(_fixed_model(first) if first.fix else _unfixed_model(first, top))}
+    rows = {**_remedies(reports, top), **(_fixed_model(reports) if first.fix else _unfixed_model(first, top))}
     blocks = [{"": [outcome]}, without_repeats({**rows, **caveats(reports)}, outcome)]
     for number, (report, folder) in enumerate(zip(reports, folders, strict=True), start=1):
         blocks.append(_fault(report, folder, number, reports))
@@ -159,7 +159,17 @@ def _remedies(reports: Sequence[Report], top: str) -> Rows:
     }
 
 
-def _fixed_model(report: Report) -> Rows:
+def has_changes_by_fault(reports: Sequence[Report]) -> bool:
+    """Whether each change of a fix is known to repair the listed fault whose number it has.
+
+    Moves serve all fallbacks together, and a limit can leave a fault that was repaired without a report.
+    """
+    fix = reports[0].fix
+    return not (fix and (fix.moved or any(change.fault > len(reports) for change in fix.changes)))
+
+
+def _fixed_model(reports: Sequence[Report]) -> Rows:
+    report = reports[0]
     assert report.fix
     fix, covered = report.fix, report.fix.verification.coverage
     verdict, *measurements = remedy_wording.agreement(fix)
@@ -179,6 +189,7 @@ def _fixed_model(report: Report) -> Rows:
     converter = remedy_wording.converter_argument(fix)
     return {
         "Checked": [*checked, *remedy_wording.slowdown(report)],
+        "Changes": [] if has_changes_by_fault(reports) else _changes(fix.changes),
         "Detour" if fix.detour else "Placement": placement,
         "Converter": [*converter[:1], *map(Extra, converter[1:])],
         "Untested": remedy_wording.untested(fix, most=1),
@@ -186,12 +197,17 @@ def _fixed_model(report: Report) -> Rows:
 
 
 def _unfixed_model(report: Report, top: str) -> Rows:
-    attempts = remedy_wording.attempts(report.no_fix) if report.no_fix else []
+    attempts = remedy_wording.attempts(report.no_fix, most=_REWRITES_NAMED) if report.no_fix else []
     tried = [Line(shortened(attempt, 3 * _ROOM)) for attempt in attempts[:_ATTEMPTS_LISTED]]
     if attempts:
         tried.append(Line(f"{top}{LOG} has every rewrite, and why it was not used."))
     has_fallbacks = report.placement and report.placement.left_to_cpu
-    return {"Tried": tried, "Placement": _placement(report, report.placement) if has_fallbacks else []}
+    repaired = _changes(report.no_fix.changes)[:1] if report.no_fix else []
+    return {
+        "Rewrites": tried,
+        "So far": [*repaired, "No file has that, since a fault is left."] if repaired else [],
+        "Placement": _placement(report, report.placement) if has_fallbacks else [],
+    }
 
 
 def _placement(report: Report, placement: Placement | None) -> list[str]:
@@ -236,9 +252,9 @@ def _not_compared(report: Report) -> list[str]:
 
 def _fault(report: Report, folder: str, number: int, reports: Sequence[Report]) -> Rows:
     assert report.repro
-    outcome = report.fix or report.no_fix
-    # A change belongs to the last fault if the one that it repairs got no report of its own.
-    changes = [each for each in (outcome.changes if outcome else ()) if min(each.fault, len(reports)) == number]
+    is_only_fixed_fault = report.fix and not reports[1:]
+    by_fault = report.fix.changes if report.fix and has_changes_by_fault(reports) else []
+    changes = [each for each in by_fault if each.fault == number]
     said = [text for earlier in reports[: number - 1] for text in _symptom(earlier)]
     symptoms = [*(text for text in _symptom(report) if text not in said), *wording.circumstances(report)]
     sources = [f"{each.name} comes from {each.producer}." for each in report.repro.inputs if each.producer]
@@ -256,7 +272,7 @@ def _fault(report: Report, folder: str, number: int, reports: Sequence[Report]) 
             **rows,
             "Files": [f"The last candidate is in {folder}best-so-far."] if reports[1:] or report.fix else [],
         }
-    data = [wording.data_notice(report.repro, most=1 if report.fix else 5)]
+    data = [wording.data_notice(report.repro, most=1 if is_only_fixed_fault else 5)]
     if report.repro.is_anonymized:
         data.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
     return {**rows, "Data": data, "Report": [what_to_report(report, folder)]}
@@ -273,11 +289,13 @@ def what_to_report(report: Report, folder: str) -> str:
 
 
 def _nodes(report: Report) -> list[str]:
-    """Names the repro's first nodes, on one line if the model is fixed. An anonymized repro has the user's own."""
+    """Names the repro's first nodes, on one line if the model is fixed. An anonymized one is found by its place."""
     assert report.repro
-    nodes = report.places[:1] if report.repro.is_anonymized and report.places else report.repro.nodes
-    names = [shortened(str(node), _ROOM - 15) for node in nodes]
+    names = [shortened(str(node), _ROOM - 15) for node in report.repro.nodes]
     places = f", in {len(report.places):,} places" if report.places[1:] else ""
+    if report.repro.is_anonymized and report.places:
+        more = f" and {len(names) - 1:,} more" if names[1:] else ""
+        return [f"{shortened(str(report.places[0]), _ROOM - 30)}{more}{places}"]
     choices = [wording.some_of(names, most) + places for most in range(_NODES_LISTED, 0, -1)]
     if report.fix or len(choices[0]) <= _ROOM:
         return [next((text for text in choices if len(text) <= _ROOM), choices[-1])] if names else []
@@ -297,7 +315,9 @@ def _symptom(report: Report) -> list[str]:
     if meaning and innermost.hresult:  # the rest of such a message is addresses
         return meaning
     text = innermost.sentence if report.failure.kind == "error" and innermost.sentence else report.failure.message
-    return [*meaning, one_line(text, 2 * _ROOM - 30) or "(an empty message)"]
+    message = one_line(text, 2 * _ROOM - 30) or "(an empty message)"
+    is_followed = wording.circumstances(report) and not message.endswith(".")
+    return [*meaning, f"{message}." if is_followed else message]
 
 
 def _cause(report: Report) -> list[str]:
@@ -310,12 +330,19 @@ def _cause(report: Report) -> list[str]:
     if diagnosis.blame not in _BLAMES_WITH_EVIDENCE:
         return [*trigger, blame]
     blame = blame.partition(": ")[0].removesuffix(".") + "."
-    return [*trigger, Extra(blame)] if trigger else [blame]
+    on_cpu = [Extra("The CPU provider fails the same way.")] if diagnosis.fails_on_optimized_cpu else []
+    return [*trigger, Extra(blame) if trigger else blame, *on_cpu]
 
 
 def _changes(changes: Sequence[Change]) -> list[str]:
-    """Names the rewrites that repair a fault, and describes one that does it alone."""
-    names = [each.rewrite + (f" at {counted(len(each.nodes), 'node')}" if each.nodes else "") for each in changes]
+    """Names the rewrites, and describes one that is alone."""
+    names = [each.rewrite + (f" at {_operators_of(each)}" if each.nodes else "") for each in changes]
     if len(changes) == 1:
         return [f"{names[0]}.", Extra(changes[0].description)]
     return [f"{wording.some_of(names, 4)}."] if names else []
+
+
+def _operators_of(change: Change) -> str:
+    """Counts the nodes of a change, as in "2 Relu nodes", or as in "3 nodes" if their operators differ."""
+    operators = {place.op_type for place in change.nodes}
+    return counted(len(change.nodes), f"{operators.pop()} node" if len(operators) == 1 else "node")

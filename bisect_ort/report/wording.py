@@ -1,5 +1,6 @@
 """The sentences on what was found: faults, differences, coverage and placement. Every report takes them from here."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from bisect_ort.facts.costs import Conversion, RegionCost
@@ -137,9 +138,20 @@ def data_notice(repro: ReproSummary, most: int | None = None) -> str:
     if not repro.real_values:
         return "None of the original weights or input values are in the repro."
     shown = repro.real_values[: most or (None if repro.is_anonymized else _VALUES_NAMED)]
-    more = f", and {len(repro.real_values) - len(shown):,} more" if shown != repro.real_values else ""
-    said = f"The repro still holds original values: {'; '.join(shown)}{more}."
+    said = f"The repro still holds original values: {'; '.join(shown)}."
+    if shown != repro.real_values:  # the reader must still learn whether weights are among them
+        kinds = Counter(_kind_of_value(each) for each in repro.real_values)
+        in_all = listed([counted(count, kind) for kind, count in kinds.items()])
+        said = f"The repro still holds original values, of {in_all}" + (
+            f": {'; '.join(shown)}, and more." if shown[1:] else "."
+        )
     return f"{said} These sizes and axes are original too: {sizes}." if sizes else said
+
+
+def _kind_of_value(description: str) -> str:
+    """Returns "input", "weight" or the like, with which `remaining_values` starts each description."""
+    words = description.split()
+    return " ".join(words[1:3]) if words[0] == "the" else words[0]
 
 
 # A difference from the reference

@@ -140,7 +140,7 @@ class Site:
         for names in (self.inputs, list(self.node.input)):
             if value in names:
                 formal, position = self.schema.inputs if self.schema else [], names.index(value)
-                name = formal[position].name if position < len(formal) else f"number {position + 1}"
+                name = formal[position].name if position < len(formal) else f"at index {position}"
                 return f"{whose} input {name}".removesuffix(" input" * (name == "input"))
         return f"{whose} output" if value in self.node.output else "a value on the way"
 
@@ -243,7 +243,9 @@ class Site:
         try:
             return dict(onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets))
         except Exception as error:  # ONNX raises several unrelated classes
-            raise Refusal(f"opset {self.opset} has no {node.op_type} for such types and shapes") from error
+            raise Refusal(
+                f"a new {node.op_type} would be invalid on such types and shapes in opset {self.opset}"
+            ) from error
 
     def _may_be_a_shape(self, name: str) -> bool:
         shape = shape_of(self.facts.types[name])

@@ -31,7 +31,7 @@ on_linux_x64 = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux"
 
 def links_for(**settings):
     info = RuntimeInfo("1.32.0", [TENSORRT, CUDA, OPENVINO, CPU, *PLUGINS], "3.11", plugins=PLUGINS)
-    runtimes = SimpleNamespace(target=SimpleNamespace(info=lambda: info))
+    runtimes = SimpleNamespace(target=SimpleNamespace(info=lambda: info, runtime=None))
     return links_of(choose_target(Options(**settings), runtimes, Listener()), PLUGINS)
 
 

@@ -43,7 +43,7 @@ def test_suited_rewrites_come_first_with_their_reasons_and_general_ones_are_coun
     assert wrong[0] == "wrong"
     assert " in place of " in wrong[1]
     assert unfit == ("unfit", "the Cosh stays as it is, since its input is not a constant")
-    assert general == ("1 general change", "nothing gets better")
+    assert general == ("1 change meant for any operator", "nothing gets better")
     assert "With general_and_unfit, the Cosh stays as it is, since it is odd." in caplog.messages
     assert "With general, the repro fails the same way." in caplog.messages
 

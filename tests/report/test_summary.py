@@ -152,3 +152,44 @@ def test_the_top_page_shows_and_links_every_fault(settings, first):
     own_page = Path("out/2/report.html").read_text("utf-8")
     assert re.findall('href="(.*?)"', own_page) == ["../report.html"]
     assert re.findall('id="(fault-.)"', own_page) == ["fault-2"]
+
+
+def two_faults(**settings):
+    return run_in_memory(chain("Tanh", "Cosh", "Sin", "Atan"), BadOptimizer(), fix=True, **settings)
+
+
+def summary_of(report):
+    return summarize([(report, Path("out").absolute())], Path("out").absolute())
+
+
+def test_a_change_stands_under_the_fault_that_it_repairs_and_under_no_other():
+    first, second = two_faults().summary.split("Fault 2")
+    assert (first.count("Change "), second.count("Change ")) == (1, 1)
+    # As when a limit has left the second fault without a report.
+    whole_model, fault = summary_of(read_report(Path("out"))).split("Fault ")
+    assert re.search(r"Changes     \w+ at 1 \w+ node and \w+ at 1 \w+ node", whole_model)
+    assert "Change" not in fault
+
+
+def test_no_fix_says_that_the_changes_so_far_are_in_no_file():
+    def behave(case, trial):
+        is_fused = trial.target.optimization_level != "disable" and reads(case, "Cosh", "Tanh")
+        return error("fused") if is_fused else failing_on("Atan")(case, trial)
+
+    summary = run_in_memory(chain("Tanh", "Cosh", "Neg", "Atan"), MemoryRunner(behave), fix=True).summary
+    assert re.search(r"So far      barrier_\w+ at 1 \w+ node\. No file has that", summary)
+    assert "Change " not in summary
+    assert "Use --all" not in summary
+
+
+def test_the_data_row_never_hides_that_weights_are_in_the_repro():
+    failure(None)
+    report = read_report(Path("out"))
+    values = ["input x (all 2 elements)", "weight a (all 4 elements)", "weight b (its one element)"]
+    summary = summary_of(replace(report, repro=replace(report.repro, real_values=values)))
+    assert "still holds original values, of 1 input and 2 weights." in summary
+
+
+def test_an_anonymized_repro_is_named_by_its_place_and_its_further_nodes_are_counted():
+    summary = run_in_memory(chain("Neg", "Tanh", "Cosh"), BadOptimizer(), anonymize=True).summary
+    assert "Nodes       Cosh '/net/Cosh_2' and 1 more" in summary

@@ -89,7 +89,8 @@ class ConversionJudge:
         if not isinstance(fault, Fault):
             return Inconclusive(f"{not_the_cause} {off}, though, and a fix keeps that. Check it with --original again.")
         return replace(
-            fault, notes=(f"{off}. With your settings it has {failure.phrase}: --all and --fix go on to that.",)
+            fault,
+            notes=(f"That is on the CPU provider. With your settings it has {failure.phrase}, another fault.",),
         )
 
     def _meets(self, aim: float, error: float, *, is_first: bool) -> bool:
