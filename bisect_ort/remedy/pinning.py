@@ -11,7 +11,7 @@ from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.flatten import Place
 from bisect_ort.remedy.places import Places
-from bisect_ort.remedy.rewriting import why_no_rewrite_helps
+from bisect_ort.remedy.repair_search import why_no_rewrite_helps
 from bisect_ort.remedy.verify import Verification, as_workaround
 from bisect_ort.remedy.workaround import verify_settings
 from bisect_ort.remedy.workpiece import Workpiece, key_of

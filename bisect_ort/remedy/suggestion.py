@@ -5,7 +5,7 @@ from bisect_ort.facts.fix import SuggestedFix
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.types import frozen_inputs
-from bisect_ort.remedy.rewriting import RepairSearch, why_no_rewrite_helps
+from bisect_ort.remedy.repair_search import RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.harness import Harness
 

@@ -2,6 +2,7 @@
 
 It offers DmlExecutionProvider, computes on the real CPU provider, and raises the texts of public bug reports.
 GPU_DOUBLE holds its behaviour as JSON:
+  state       an existing folder, in which the processes count their sessions; required
   ops         the operators that a model must all have in order to fail
   at_least    how many of the first one it takes
   file_size   how large the model's own file must be, which external data does not count towards

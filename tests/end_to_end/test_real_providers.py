@@ -15,7 +15,7 @@ from bisect_ort.progress import Listener
 from bisect_ort.render.snippets import python_code
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.links import links_of
-from bisect_ort.runtime.protocol import RuntimeInfo
+from bisect_ort.runtime.protocol import Capabilities, RuntimeInfo
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target
@@ -30,7 +30,13 @@ on_linux_x64 = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux"
 
 
 def links_for(**settings):
-    info = RuntimeInfo("1.32.0", [TENSORRT, CUDA, OPENVINO, CPU, *PLUGINS], "3.11", plugins=PLUGINS)
+    info = RuntimeInfo(
+        "1.32.0",
+        [TENSORRT, CUDA, OPENVINO, CPU, *PLUGINS],
+        "3.11",
+        plugins=PLUGINS,
+        capabilities=Capabilities(settings=True),
+    )
     runtimes = SimpleNamespace(target=SimpleNamespace(info=lambda: info, runtime=None))
     return links_of(choose_target(Options(**settings), runtimes, Listener()), PLUGINS)
 

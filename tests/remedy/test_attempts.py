@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from bisect_ort.remedy import rewriting
+from bisect_ort.remedy import repair_search
 from bisect_ort.rewrites.registry import REWRITES, Mend, Rewrite
 from bisect_ort.rewrites.site import Refusal, require
 from build_samples import noise, parse
@@ -17,8 +17,8 @@ def for_cosh(name, build, operators=("Cosh",)):
 
 
 def tried_with(monkeypatch, rewrites, mends=()):
-    monkeypatch.setattr(rewriting, "REWRITES", rewrites)
-    monkeypatch.setattr(rewriting, "MENDS", mends)
+    monkeypatch.setattr(repair_search, "REWRITES", rewrites)
+    monkeypatch.setattr(repair_search, "MENDS", mends)
     assert run_in_memory(chain("Neg", "Cosh"), MemoryRunner(failing_on("Cosh")), fix=True).fixed is None
     return [(each["change"], each["result"]) for each in report_in()["no_fix"]["tried"]]
 
@@ -37,7 +37,7 @@ def test_suited_rewrites_come_first_with_their_reasons_and_general_ones_are_coun
         for_cosh("useless", twice_negated),
         for_cosh("wrong", lambda site: site.op("Exp", site.input(0))),
     ]
-    monkeypatch.setattr(rewriting, "MOST_FAILURES", (30, 0, 0, 0, 0))
+    monkeypatch.setattr(repair_search, "MOST_FAILURES", (30, 0, 0, 0, 0))
     (useless, wrong, unfit, general) = tried_with(monkeypatch, rewrites)
     assert useless == ("useless", "the repro fails the same way")
     assert wrong[0] == "wrong"
@@ -49,7 +49,7 @@ def test_suited_rewrites_come_first_with_their_reasons_and_general_ones_are_coun
 
 
 def test_a_rewrite_that_the_search_never_reached_says_so(monkeypatch):
-    monkeypatch.setattr(rewriting, "MOST_FAILURES", (1, 0, 0, 0, 0))
+    monkeypatch.setattr(repair_search, "MOST_FAILURES", (1, 0, 0, 0, 0))
     first, second = tried_with(monkeypatch, [for_cosh(name, twice_negated) for name in ("first", "second")])
     assert first == ("first", "the repro fails the same way")
     assert second == ("second", "nothing was run, since the search had reached its limit on attempts")

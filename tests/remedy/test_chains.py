@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from bisect_ort.graph.walk import all_nodes
-from bisect_ort.remedy import rewriting
+from bisect_ort.remedy import repair_search
 from bisect_ort.rewrites.registry import REWRITES, Rewrite
 from bisect_ort.rewrites.wiring import match_chain
 from build_samples import noise, parse
@@ -118,7 +118,7 @@ def test_the_fix_search_merges_every_chain_and_keeps_what_other_nodes_read(monke
         return error() if is_faulty else None
 
     even = Rewrite("even", "", (), False, ("Cos",), lambda site, neg: site.again(neg.input(0)), ("Cos(Neg(x))",))
-    monkeypatch.setattr(rewriting, "REWRITES", [even])
+    monkeypatch.setattr(repair_search, "REWRITES", [even])
     nodes = "a = Neg(x)\n b = Cos(a)\n c = Add(a, b)\n d = Neg(c)\n y = Cos(d)"
     result = run_in_memory(parse(f"g (float[4] x) => (float[4] y) {{ {nodes} }}"), MemoryRunner(behave), fix=True)
     assert [node.op_type for node in onnx.load(result.fixed).graph.node] == ["Neg", "Cos", "Add", "Cos"]
@@ -128,7 +128,7 @@ def test_the_fix_search_merges_every_chain_and_keeps_what_other_nodes_read(monke
 @pytest.mark.slow
 def test_a_real_bug_is_fixed_by_merging_its_chain_at_every_place(monkeypatch):
     """FuseReluClip rejects a bound in float64."""
-    monkeypatch.setattr(rewriting, "REWRITES", [each for each in REWRITES if each.chains])
+    monkeypatch.setattr(repair_search, "REWRITES", [each for each in REWRITES if each.chains])
     graph = """g (double[N,8] x, bool go) => (double[N,8] y) {
         a = Relu(x)\n b = Clip(a, low, high)\n c = Sin(b)\n d = local.Bound(c, low, high)
         y = If(go) <then_branch = t () => (double[N,8] g) { e = Relu(d)\n g = Clip(e, low, high) },

@@ -11,7 +11,7 @@ import pytest
 from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.facts.fix import Proof
 from bisect_ort.progress import Listener
-from bisect_ort.remedy import rewriting as repairs
+from bisect_ort.remedy import repair_search as repairs
 from bisect_ort.remedy.fix import proving
 from bisect_ort.remedy.fix.by_rewriting import Rewriting
 from bisect_ort.remedy.fix.drafts import Stuck

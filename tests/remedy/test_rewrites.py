@@ -13,7 +13,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
-from bisect_ort.rewrites.registry import MENDS, REWRITES
+from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION
 from build_samples import noise, parse
 from helpers import IS_RIG, ROOT
 from proving import agree
@@ -36,6 +36,7 @@ def rewritten_nodes(workshop, rewrite, first_seed):
     """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
     operators = [name for name in rewrite.chains or rewrite.operators if name in MAKERS]
     operators = operators if rewrite.operators else [name for name in MAKERS if "(" not in name]
+    assert operators, f"Add a maker for {rewrite.name} to tests/random_nodes.py."
     for seed in range(first_seed, first_seed + ATTEMPTS):
         case = random_case(operators[seed * 37 % len(operators)], seed)
         case = with_constant_inputs(case) if rewrite.name == "fold_constants" else case
@@ -108,7 +109,7 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
         if (proved := proved + 1) == wanted:
             break
     assert not wrong, "\n".join(wrong)
-    assert proved >= min(wanted, 10)
+    assert proved >= min(wanted, 10), f"Only {proved} random nodes got past the guard and were proved."
 
 
 # The others need an invalid model, several nodes or a body, and have tests of their own.
@@ -235,6 +236,13 @@ def test_the_attributes_of_the_runtimes_own_operators_have_its_defaults():
 def test_every_operator_of_a_rewrite_exists():
     named = {operator for rewrite in REWRITES for operator in rewrite.operators}
     assert {each for each in named if each not in RUNTIME_OPERATORS and not onnx.defs.has(each)} == set()
+
+
+@pytest.mark.parametrize("rewrite", [*REWRITES, *MENDS], ids=lambda each: each.name)
+def test_a_rewrite_helps_with_aspects_that_exist(rewrite):
+    manual = (ROOT / "docs/results.md").read_text("utf-8")
+    for aspect in set(rewrite.helps_with) - {FUSION, VERSION, "opset"}:
+        assert f"`{'attribute:NAME' if aspect.startswith('attribute:') else aspect}`" in manual
 
 
 def test_the_manual_lists_every_rewrite():

@@ -6,7 +6,7 @@ import pytest
 
 import choosy
 from bisect_ort.failure.failure import Failure
-from bisect_ort.remedy import rewriting
+from bisect_ort.remedy import repair_search
 from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.trials.runner import Observation, Run
 from build_samples import noise, parse
@@ -28,7 +28,7 @@ def losses(monkeypatch):
         return run(self, case, trial)
 
     monkeypatch.setattr(choosy.ChoosyRunner, "run", losing)
-    monkeypatch.setattr(rewriting, "MENDS", [])
+    monkeypatch.setattr(repair_search, "MENDS", [])
     return lost
 
 
@@ -44,7 +44,7 @@ def is_detoured(offered):
 
 @pytest.mark.parametrize("moves_nodes", [False, True])
 def test_a_carrier_that_the_provider_has_is_never_run(workshop, losses, monkeypatch, moves_nodes):
-    monkeypatch.setattr(rewriting, "REWRITES", [])
+    monkeypatch.setattr(repair_search, "REWRITES", [])
     leaves = lambda offered: offered.op_type == "SequenceAt" or (moves_nodes and is_detoured(offered))  # noqa: E731
     result, asked = fix(workshop, "y = Sin(x)", leaves)
     assert not losses
@@ -60,7 +60,7 @@ def test_a_carrier_that_the_provider_has_only_in_the_whole_model_is_not_run_ther
     def leaves(offered):
         return is_detoured(offered) or (offered.op_type == "ReverseSequence" and "Neg" not in offered.case.operators)
 
-    monkeypatch.setattr(rewriting, "REWRITES", [])
+    monkeypatch.setattr(repair_search, "REWRITES", [])
     result, _ = fix(workshop, "a = Neg(x)\n y = Sin(a)", leaves)
     assert not result.fixed
     assert not losses
@@ -82,7 +82,7 @@ def test_a_rewrite_that_has_lost_the_device_is_not_tried_again_for_any_fault(wor
         replace(first, description="Its variant."),
         replace(first, name="helpful", description="Helps.", build=helpful),
     ]
-    monkeypatch.setattr(rewriting, "REWRITES", rewrites)
+    monkeypatch.setattr(repair_search, "REWRITES", rewrites)
     result, _ = fix(workshop, "a = Sin(x)\n y = Cos(a)", lambda offered: False)
     assert result.fixed
     assert len(losses) == 1

@@ -11,7 +11,7 @@ import pytest
 
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.flatten import Place
-from bisect_ort.remedy import rewriting
+from bisect_ort.remedy import repair_search
 from bisect_ort.report.records import read_report
 from bisect_ort.report.summary import summarize
 from bisect_ort.trials.runner import Observation
@@ -60,7 +60,7 @@ def fallback(request):
 
 def detour(request):
     workshop = request.getfixturevalue("workshop")
-    request.getfixturevalue("monkeypatch").setattr(rewriting, "REWRITES", [])
+    request.getfixturevalue("monkeypatch").setattr(repair_search, "REWRITES", [])
     leaves = lambda each: each.op_type == "Compress" or (each.op_type == "Sin" and each.case.node_count > 5)  # noqa: E731
     case = workshop.case(parse(SIN), x=noise(4))
     return run_on_choosy(workshop, case, leaves, lambda each: each.op_type == "Sin", fix=True)[0]

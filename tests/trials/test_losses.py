@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bisect_ort.failure.failure import Failure
-from bisect_ort.remedy import rewriting
+from bisect_ort.remedy import repair_search
 from bisect_ort.trials.losses import MOST_FOR_A_FAULT
 from bisect_ort.trials.runner import Observation
 from build_samples import parse
@@ -27,7 +27,7 @@ def is_dynamic(case):
 @pytest.mark.parametrize("needs_dynamic_shape", [False, True])
 @pytest.mark.parametrize(("length", "place"), [(3, 1), (40, 0), (90, 49), (120, 119)])
 def test_a_lost_device_is_reduced_and_explained_with_few_losses(length, place, needs_dynamic_shape, fix, monkeypatch):
-    monkeypatch.setattr(rewriting, "MENDS", [])  # their cases could not be told from the search's
+    monkeypatch.setattr(repair_search, "MENDS", [])  # their cases could not be told from the search's
     losses = []
 
     def behave(case, trial):

@@ -16,7 +16,7 @@ from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuc
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.comparison import NotProvedError
-from bisect_ort.remedy.rewriting import Repair, RepairSearch, why_no_rewrite_helps
+from bisect_ort.remedy.repair_search import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import listed
