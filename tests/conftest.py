@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 def own_folders(tmp_path, monkeypatch):
     """No test sees the user's cache, settings or CI summary."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("bisect_ort"), "propagate", True)  # for caplog, after an earlier run
     monkeypatch.setenv("BISECT_ORT_CACHE", str(tmp_path / ".cache"))
     for name in ("GITHUB_STEP_SUMMARY", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)

@@ -42,7 +42,8 @@ def test_changed_settings_are_named_and_long_lists_are_cut():
     ]
 
 
-def test_text_from_a_model_stays_on_its_line_and_is_inert():
+def test_text_from_a_model_stays_on_its_line_and_is_inert(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("bisect_ort"), "handlers", [])  # pytest's own cannot pass on a surrogate
     log = RunLog(Notices(), is_verbose=False)
     with log.collecting(), log.written_to(Path("log.txt")):
         LOGGER.info("Node %s", "größe\n::error::\x1b[2J ##vso[task.complete]\udc80")
