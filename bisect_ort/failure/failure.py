@@ -11,7 +11,7 @@ _HEADLINES = {
     "error": "An error",
     "crash": "A crash",
     "hang": "A hang",
-    "memory": "Running out of memory",
+    "memory": "A lack of memory",
     "device_lost": "A lost device",
 }
 _MISMATCH_HEADLINES = {"shape": "A wrong shape or type", "nan": "A wrong NaN", "values": "A wrong result"}

@@ -30,6 +30,7 @@ class Faulty:
 
     real: object
     fault: object
+    peak_memory: int = 0
     sessions: list = field(default_factory=list)  # the failure of each, or None
     can = CAN_DO_ALL
 
@@ -41,7 +42,7 @@ class Faulty:
         faults = [self.fault(case, run["X"].shape[-1]) for run in case.runs]
         self.sessions.append(failure := next((each for each in faults if isinstance(each, Failure)), None))
         if failure:
-            return Run(Observation(failure), [])
+            return Run(Observation(failure, peak_memory=self.peak_memory), [])
         seen, outputs = self.real.run(case, trial)
         scaled = [
             {name: Feed.of(feed.load() * np.float32(factor or 1)) for name, feed in run.items()}
@@ -50,9 +51,9 @@ class Faulty:
         return Run(seen, scaled)
 
 
-def prover(workshop, fault, operator=POOL, rest="Y = Neg(a)"):
+def prover(workshop, fault, operator=POOL, rest="Y = Neg(a)", peak_memory=0):
     """A function that proves a change of the model's first node, and the sessions that it has made on the target."""
-    runner = Faulty(workshop.backends.runner, fault)
+    runner = Faulty(workshop.backends.runner, fault, peak_memory)
     harness = Harness(replace(workshop.backends, runner=runner), Rules(), Journal(), Listener())
     found = SimpleNamespace(subject=SimpleNamespace(target=Target(CPU)), oracle=SimpleNamespace(is_costly=False))
     on_target = OnTarget(harness, found, set())
@@ -114,6 +115,22 @@ def test_probes_lose_the_device_only_once(workshop):
     assert "harmed the target" in proof()
     other = proof("Min")
     assert (other.probes, len(other.not_shown), sessions) == (0, 1, [LOST])
+
+
+def test_an_allocation_that_is_turned_down_is_left_to_the_repair_of_the_whole_model(workshop):
+    refused = Failure("memory", "run", "8007000E Not enough memory resources", code="8007000E")
+    proof, _ = prover(workshop, lambda case, length: refused if "Max" in case.operators else None)
+    (gap,) = proof().not_shown
+    assert "when it runs apart from the model" in gap.reason
+    assert proof("Min").probes > 5
+
+
+def test_probes_use_up_the_memory_only_once(workshop):
+    stopped = Failure("memory", "run", "The process went over the memory limit.")
+    proof, sessions = prover(workshop, lambda case, length: stopped, peak_memory=Rules().memory_limit)
+    assert "on the target" in proof()
+    assert "harmed the target" in proof()
+    assert sessions == [stopped]
 
 
 @pytest.mark.parametrize(("size", "gaps"), [(5, []), (2001, ["sizes past its size of 2,001"])])

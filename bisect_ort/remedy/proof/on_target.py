@@ -22,10 +22,9 @@ from bisect_ort.remedy.proof.changes import ChangedPlace, Side
 from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.probes import Probe
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.runner import Observation, Trial
 
 _EMPTY, _FILLED = "empty", "filled"  # the two sorts of probe, each of which gets a session of its own
-_HARMFUL = ("hang", "device_lost", "memory")
 
 
 @dataclass(frozen=True)
@@ -47,14 +46,14 @@ class _Result:
 
 
 class _HarmError(Exception):
-    """A session has lost the device, has hung, or has run out of memory."""
+    """A session has lost the device, has hung, or has used up the memory."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 class OnTarget:
-    """Runs changed places on the target. Nothing that has hung, lost the device or run out of memory is tried again.
+    """Runs changed places on the target. Nothing that has hung, lost the device or used up the memory is tried again.
 
     `harmful` lasts for the whole run. It collects the sort of probe that did so, and the operators of a change that was
     refused for it.
@@ -125,9 +124,20 @@ class OnTarget:
         if probe.whole is None or _EMPTY in self._harmful:
             return False
         seen = self._harness.trials.observe(probe.whole, Trial(self._target, self._harness.rules.full_seconds))
-        if seen.failure and seen.failure.kind in _HARMFUL:
+        if self._harm_in(seen):
             self._harmful.add(_EMPTY)
         return seen.ran_through
+
+    def _harm_in(self, seen: Observation) -> Failure | None:
+        """Returns the trial's failure if it is one that must not be risked again.
+
+        An allocation that the provider turns down at once is an ordinary error. DirectML reports a size that it has
+        miscalculated in that way, and another rewrite may repair it.
+        """
+        if seen.failure is None or seen.failure.kind not in ("hang", "device_lost", "memory"):
+            return None
+        has_used_little = seen.peak_memory <= self._harness.rules.memory_limit / 2
+        return None if seen.failure.kind == "memory" and has_used_little else seen.failure
 
     def _old_results(self, probed: ProbedPlace, failed: Sequence[tuple[Probe, Failure]], sort: str) -> list[_Result]:
         if not failed or self._is_costly:
@@ -144,8 +154,8 @@ class OnTarget:
         is_comparable = not draws_random_numbers(case)
         trial = Trial(self._target, self._harness.rules.full_seconds, compare=is_comparable, weighing="truth")
         seen = self._harness.trials.observe(case, trial)
-        if seen.failure and seen.failure.kind in _HARMFUL:
-            raise _HarmError(seen.failure)
+        if harm := self._harm_in(seen):
+            raise _HarmError(harm)
         if seen.failure and seen.failure.stage == "run" and len(probes) > 1:
             is_first = probes[0] is probed.real
             middle = 1 if is_first else len(probes) // 2
