@@ -20,6 +20,7 @@ from bisect_ort.settings.options import Options
 from bisect_ort.trials.budget import Limits
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.runner import Observation, Run
 from in_memory import CAN_DO_ALL, PROVIDER, error, subject_of
 
@@ -66,12 +67,15 @@ class ChoosyRunner:
 
     def run(self, case, trial):
         self.asked.append((case, trial))
-        offered = [Offered(node, case) for node in nodes_in(case.model.graph) if not is_constant(node)]
-        if trial.log:
-            return Run(Observation(facts=self._log_of(offered)), [])
+        flat = flat_form(case)
+        offered = [Offered(node, flat) for node in nodes_in(flat.model.graph) if not is_constant(node)]
+        facts = self._log_of(offered) if trial.log else LogFacts()
+        if trial.log and trial.create_only:
+            return Run(Observation(facts=facts), [])
         if any(not self.leaves(each) and self.fails_on(each) for each in offered):
-            return Run(error(), [])
-        return self.real.run(case, replace(trial, target=Target(CPU, optimization_level="disable")))
+            return Run(replace(error(), facts=facts, failed_run=0), [])
+        seen, outputs = self.real.run(case, replace(trial, target=Target(CPU, optimization_level="disable"), log=False))
+        return Run(replace(seen, facts=facts), outputs)
 
     def _log_of(self, offered):
         nodes = {}

@@ -1,7 +1,7 @@
 """A runner and a reference that compute a few operators with numpy, for quick tests of the steps' logic."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -129,11 +129,21 @@ class MemoryRunner:
 
     def run(self, case, trial):
         self.asked.append((case, trial))
-        if trial.log:
-            facts = LogFacts(list(self.optimizers), list(self.optimizers), {PROVIDER: case.node_count})
+        facts = LogFacts(list(self.optimizers), list(self.optimizers), {PROVIDER: case.node_count})
+        if trial.log and trial.create_only:
             return Run(Observation(facts=facts), [])
-        seen = self.behave(case, trial) or refusal(case) or Observation()
-        return Run(seen, compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else [])
+        seen = self._ending(case, trial) or refusal(case) or Observation()
+        outputs = compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else []
+        return Run(replace(seen, facts=facts) if trial.log else seen, outputs)
+
+    def _ending(self, case, trial):
+        """A shared session must say which of its runs has failed."""
+        if not trial.has_limit_per_run:
+            return self.behave(case, trial)
+        for count in range(1, len(case.runs) + 1):
+            if (seen := self.behave(case.with_runs(case.runs[:count]), trial)) and not seen.ran_through:
+                return replace(seen, failed_run=count - 1)
+        return seen
 
     def require_fair_limit(self, target, seconds):
         pass
@@ -145,11 +155,13 @@ class MemoryReference:
 
     lacks: tuple = ()
     in_new_process: object = lambda case: {}
+    run_seconds: float = 0
 
-    def run(self, case, seconds, *, keep_outputs, fresh=False):
+    def run(self, case, seconds, *, keep_outputs, fresh=False, skips_errors=False):
         if refused := refusal(case, self.lacks):
             return Run(refused, [])
-        return Run(Observation(), compute(case, OPERATORS | (self.in_new_process(case) if fresh else {})))
+        operators = OPERATORS | (self.in_new_process(case) if fresh else {})
+        return Run(Observation(fastest_run=self.run_seconds), compute(case, operators))
 
 
 def case_of(model, values=None):

@@ -56,7 +56,7 @@ class InProcess(MemoryReference):
 
     evaluate: object = record
 
-    def run(self, case, seconds, *, keep_outputs, fresh=False):
+    def run(self, case, seconds, *, keep_outputs, fresh=False, skips_errors=False):
         return run_by(self.evaluate, case)
 
 

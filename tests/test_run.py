@@ -134,7 +134,7 @@ def test_a_limit_at_any_trial_is_said_and_never_gives_a_pass(kind, settings):
 
 
 def test_a_limit_before_any_fault_is_inconclusive():
-    result = run_in_memory(EIGHT_NODES, MemoryRunner(), max_trials=1)
+    result = run_in_memory(EIGHT_NODES, MemoryRunner(), max_trials=1, tries=2)
     assert (result.status, [each.is_at_a_limit for each in result.unfinished]) == ("inconclusive", [True])
 
 

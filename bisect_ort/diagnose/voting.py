@@ -108,8 +108,8 @@ def _ignored_attribute(case: Case, onnx_reference: ValueSource, on_cpu: ValueSou
 
 def _is_unchanged(evaluate: ValueSource, first: Case, second: Case) -> bool | None:
     """Returns whether both cases give the same bits, or None if either cannot be run."""
-    digests = [[feed.digest for run in evaluate(case) or () for feed in run.values()] for case in (first, second)]
-    return digests[0] == digests[1] if all(digests) else None
+    checksums = [[feed.checksum for run in evaluate(case) or () for feed in run.values()] for case in (first, second)]
+    return checksums[0] == checksums[1] if all(checksums) else None
 
 
 def _newer_releases(disagreement: Disagreement) -> Iterator[Vote]:

@@ -14,14 +14,21 @@ from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.examine.reference_check import ReferenceCheck
 from bisect_ort.examine.reproduce import Attempts
 from bisect_ort.examine.sameness import compare_wholes
+from bisect_ort.examine.sessions import Sessions, Turn
 from bisect_ort.facts.covered import Coverage, InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes, weakest
 from bisect_ort.facts.fault import Fault, Outcome, Watcher
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.graph.case import Case
-from bisect_ort.graph.flatten import is_flat
 from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.shown import Shown
+
+_ONLY_IN_PARTS = Unfinished(
+    "inputs",
+    "Rounding or chance alone changes its output, and it is slow here. So it was run on one set of inputs, and is "
+    "verified by the proofs and by a check of each of its parts.",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ class Examined:
     first_inputs: InputSet
     on_each_set: Sequence[Passes] = ()  # for the sets of inputs that it has passed on
     unfinished: tuple[Unfinished, ...] = ()  # what a fault has kept it from looking into
+    session: Shown | None = None  # one that has run through, and began with the first set
 
 
 def examine(harness: Harness, subject: Subject, expected: Expectation, watcher: Watcher | None = None) -> Examined:
@@ -40,7 +48,8 @@ def examine(harness: Harness, subject: Subject, expected: Expectation, watcher: 
     A wrong result comes with the nodes that are wrong, since only those tell it from drift. Any other fault is still
     to be located. Raises `NotTestedError` if the model gets no fair run.
     """
-    return _Examination(harness, subject, expected, watcher or Watcher()).result()
+    with harness.reference.holding(filter(None, [subject.case, expected.same_as])):
+        return _Examination(harness, subject, expected, watcher or Watcher()).result()
 
 
 def examine_rest(harness: Harness, subject: Subject, rest: Case, inputs: InputSet, watcher: Watcher) -> Examined:
@@ -71,6 +80,7 @@ class _Examination:
             is_verdict_enough=expected.is_verdict_enough,
             has_proofs=expected.same_as is not None,
         )
+        self._sessions = Sessions(harness, subject, expected)
         self._passes: list[Passes] = []  # one for each set of inputs so far
 
     def result(self) -> Examined:
@@ -84,31 +94,31 @@ class _Examination:
             return self._ending(self._as_a_pass(above_outputs))
 
     def _ending(self, outcome: Outcome | NothingTakenError, unfinished: tuple[Unfinished, ...] = ()) -> Examined:
-        return Examined(outcome, self._explorer.first, self._passes, unfinished)
+        return Examined(outcome, self._explorer.first, self._passes, unfinished, self._sessions.first)
 
     def _on_each_set(self) -> Fault | Inconclusive | None:
-        """Runs each set of inputs in a session of its own, and returns what stops the examination, if anything."""
-        for inputs in self._explorer.sets_for(self._expected):
-            outcome = self._on(inputs)
+        """Judges each set of inputs, and returns what stops the examination, if anything."""
+        for turn in self._sessions.turns(self._explorer.sets_for(self._expected)):
+            outcome = self._on(turn)
             if not isinstance(outcome, Passes):
                 return outcome
             self._passes.append(outcome)
             if not self._check.suspicions.waiting:
                 self._watcher.on_failure(None)
-            if self._check.is_slow_and_unstable:  # further inputs would take long, and say nothing of its numbers
+            if self._check.is_slow_and_unstable and len(self._explorer.sets) == 1:
+                # Further inputs would take long, and say nothing of its numbers.
+                self._passes[-1] = outcome.leaving(_ONLY_IN_PARTS)
                 break
         return None
 
-    def _on(self, inputs: InputSet) -> Outcome:
+    def _on(self, turn: Turn) -> Outcome:
         """Compares the model with its original if there is one, with the reference, and with what it must equal."""
-        subject, expected, is_first = self._subject, self._expected, not self._passes
+        subject, expected, inputs, is_first = self._subject, self._expected, turn.inputs, not self._passes
         case = subject.untouched.with_runs(inputs.runs)
         as_conversion = self._conversion.judge(inputs, expected.aim, is_first=is_first) if self._conversion else None
         if isinstance(as_conversion, Fault) or (isinstance(as_conversion, Passes) and not expected.same_as):
             return as_conversion
-        attempts = Attempts.for_set(expected, is_first=is_first)
-        if self._check.suspicions.has_cleared_parts and is_flat(case.model) and not subject.script:
-            attempts = replace(attempts, weighing="nudges")
+        attempts = replace(Attempts.for_set(expected, is_first=is_first), shown=turn.shown)
         may_wait = not (expected.original or (expected.cured and is_first))
         outcome = self._check.on(case, inputs, attempts, may_wait=may_wait)
         if isinstance(as_conversion, Inconclusive):  # only a fault of another kind can still explain that
@@ -126,9 +136,9 @@ class _Examination:
 
     def _in_one_session(self) -> Fault | None:
         """Runs all sets in one session, as an application would: what one run leaves in it can spoil the next."""
-        if self._expected.original or len(self._passes) < 2:
+        if self._expected.original or (len(self._passes) < 2 and not self._sessions.of_all):
             return None
-        return self._check.again(self._explorer.together())
+        return self._check.again(self._explorer.together(), self._sessions.of_all)
 
     def _above_outputs(self) -> Coverage:
         """Compares the values that the outputs hide, and returns what that has covered."""

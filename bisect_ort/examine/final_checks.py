@@ -36,7 +36,7 @@ def nothing_taken(harness: Harness, subject: Subject) -> NothingTakenError | Non
     """Returns an error if the provider leaves every node to the CPU provider, so that a pass would mean nothing."""
     if subject.script:
         return None
-    logged = harness.placement.of_nodes(subject.untouched, subject.target).logged
+    logged = harness.placement.logged(subject.untouched.with_runs([]), subject.target)
     if not logged.is_all_on_cpu:
         return None
     reason = "The provider may lack these operators, this opset or these data types."

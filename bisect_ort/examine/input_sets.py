@@ -1,6 +1,6 @@
 """Makes the sets of inputs that a model is examined on, and says what they cover between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from bisect_ort.examine.input_search import (
 )
 from bisect_ort.facts.covered import GENERATED, Coverage, InputSet, Unreached
 from bisect_ort.facts.subject import Subject
-from bisect_ort.graph.case import Feeds
+from bisect_ort.graph.case import Feeds, key_of_run
 from bisect_ort.graph.coverage import Body, bodies_in, with_counters
 from bisect_ort.inputs import further, nearby
 from bisect_ort.inputs.complaints import what_to_give
@@ -30,8 +30,8 @@ from bisect_ort.units import counted, listed, one_line
 MOST_STEERING_ATTEMPTS, MOST_FOR_ONE_BODY = 24, 8
 
 
-def _digests(inputs: InputSet) -> list[dict[str, str]]:
-    return [{name: feed.digest for name, feed in run.items()} for run in inputs.runs]
+def _key_of(inputs: InputSet) -> list[dict[str, str]]:
+    return [dict(key_of_run(run)) for run in inputs.runs]
 
 
 class Explorer:
@@ -86,7 +86,7 @@ class Explorer:
 
     def _if_new(self, inputs: InputSet) -> Iterator[InputSet]:
         """Counts a set as tried and yields it, unless the same values have been tried already."""
-        if all(_digests(inputs) != _digests(earlier) for earlier in self.sets):
+        if all(_key_of(inputs) != _key_of(earlier) for earlier in self.sets):
             self.sets.append(inputs)
             yield inputs
 
@@ -116,10 +116,14 @@ class Explorer:
         if not self._harness.reference.exists:
             return
         feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
-        if moved := nearby.with_other_values(feeds):
-            yield from self._first_accepted("other values", [moved])
-        for name, candidates in nearby.with_other_sizes(self._case.model, feeds, fixed):
-            yield from self._first_accepted(f"another size of {name}", candidates)
+        kinds = {"other values": [moved]} if (moved := nearby.with_other_values(feeds)) else {}
+        kinds |= {
+            f"another size of {name}": own for name, own in nearby.with_other_sizes(self._case.model, feeds, fixed)
+        }
+        self._harness.budget.require()
+        self._harness.reference.record_ahead(self._case.with_runs([run for own in kinds.values() for run in own[:1]]))
+        for description, candidates in kinds.items():
+            yield from self._first_accepted(description, candidates)
 
     def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
         """Yields a set with the first of the candidates that the reference runs, if there is one."""
@@ -176,7 +180,7 @@ class Explorer:
     def _steered(self, maker: Maker) -> Iterator[tuple[str, Recipe]]:
         """Yields, for each body that has not run, the first change of inputs that makes it run."""
         attempts, graph = 0, self._subject.origins.model.graph
-        tried: set[tuple[str, ...]] = set()
+        tried: set[Hashable] = set()
         for number, body in enumerate(self._bodies):
             self._measure()
             if not self._is_measurable or not self._is_next_to_reach(number):
@@ -189,12 +193,12 @@ class Explorer:
             own_attempts = 0
             for words, recipe in changes:
                 feeds = maker.make(recipe)
-                if (digests := tuple(feed.digest for feed in feeds.values())) in tried:
+                if (key := key_of_run(feeds)) in tried:
                     continue
                 if own_attempts == MOST_FOR_ONE_BODY or attempts == MOST_STEERING_ATTEMPTS:
                     break
                 self._harness.budget.require()
-                tried.add(digests)
+                tried.add(key)
                 attempts, own_attempts = attempts + 1, own_attempts + 1
                 if number in (self._bodies_run([feeds]) or ()):
                     yield f"another branch ({words})", recipe

@@ -21,11 +21,7 @@ from bisect_ort.graph.slices import with_outputs
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.repacking import flat_form
 from bisect_ort.trials.runner import Trial
-
-_ONLY_IN_PARTS = (
-    "Rounding or chance alone changes its output, and it is slow here. So it was run on one set of inputs, and is "
-    "verified by the proofs and by a check of each of its parts."
-)
+from bisect_ort.trials.shown import Shown
 
 
 class ReferenceCheck:
@@ -59,19 +55,21 @@ class ReferenceCheck:
         reason, part = outcome.not_compared.reason, comparable_part(self._harness, case, subject.target)
         if part.case is None:
             return outcome
-        outcome = self._as_it_is(part.case, inputs, attempts, may_wait=False)
+        outcome = self._as_it_is(part.case, inputs, replace(attempts, shown=()), may_wait=False)
         if isinstance(outcome, Inconclusive) or (isinstance(outcome, Passes) and outcome.reference_fails):
             return outcome
         nodes = [subject.origins.place_of(node) for node in part.left_out]
         outputs = outcome.not_compared.outputs if outcome.not_compared else []
         return replace(outcome, not_compared=NotCompared(reason, False, nodes, outputs))
 
-    def again(self, inputs: InputSet) -> Fault | None:
-        """Runs in one session the inputs that each passed in its own. Only a new difference becomes a suspicion."""
-        case, attempts = (
-            self._subject.untouched.with_runs(inputs.runs),
-            Attempts(is_repeated=False, new_processes="none"),
-        )
+    def again(self, inputs: InputSet, shown: Shown | None) -> Fault | None:
+        """Judges a session with all the sets that have passed, and runs it unless it is `shown` already.
+
+        Only a new difference becomes a suspicion.
+        """
+        inputs = replace(inputs, runs=shown.case.runs) if shown else inputs
+        case = self._subject.untouched.with_runs(inputs.runs)
+        attempts = Attempts(is_repeated=False, new_processes="none", shown=[shown] if shown else [])
         for symptom in reproduce(self._harness, self._subject, case, inputs, attempts, self._tell_if_new):
             if isinstance(symptom, Suspicion):
                 self.suspicions.add_repeat(symptom)
@@ -90,15 +88,15 @@ class ReferenceCheck:
         if not hidden.values:
             return None, covered
         exposed = with_outputs(flat, hidden.values)
-        seen = harness.trials.observe(exposed, Trial(subject.target, harness.rules.full_seconds, compare=True))
-        if seen.differences is None:  # a failure that takes an added output is not the user's
+        shown = harness.trials.show(exposed, Trial(subject.target, harness.rules.full_seconds, compare=True))
+        if (seen := shown.seen).differences is None:  # a failure that takes an added output is not the user's
             note = "The outputs say little, and the values above them could not be fetched for a comparison."
             return None, replace(covered, notes=[note])
         covered = replace(covered, compared_above=hidden.values)
         if (worst := suspicious().worst(each for each in seen.differences if each.output in hidden.values)) is None:
             return None, covered
         self._tell_if_new(FirstFailure(as_failure(worst), Mismatch(worst)))
-        return Suspicion(subject, inputs, exposed, worst, seen, is_hidden=True), covered
+        return Suspicion(subject, inputs, worst, shown, is_hidden=True), covered
 
     def look_into(self, suspicion: Suspicion) -> Outcome:
         """Decides whether a difference is a fault, drift or randomness."""
@@ -138,7 +136,6 @@ class ReferenceCheck:
         is_slow_and_far = suspicion.seen.seconds > SLOW_SECONDS and suspicion.worst.relative > CLEARLY_WRONG
         if isinstance(outcome, Passes) and is_slow_and_far and self._has_proofs:
             self.is_slow_and_unstable = True
-            return outcome.leaving(Unfinished("inputs", _ONLY_IN_PARTS))
         return outcome
 
     def _tell_if_new(self, first: FirstFailure) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -18,11 +18,12 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
-from bisect_ort.failure.thresholds import Weighing, suspicious
+from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
+from bisect_ort.trials.shown import Shown
 from bisect_ort.units import one_line
 
 ATTEMPTS = 12
@@ -37,7 +38,7 @@ class Attempts:
     is_repeated: bool = True  # there are further ones, for as long as they are quick
     new_processes: Literal["none", "first", "each"] = "first"
     needs_second_run: bool = True  # even if it is slow, since no later set of inputs may bring one
-    weighing: Weighing | None = None  # saves a second run where a difference will only be weighed as a whole
+    shown: Sequence[Shown] = ()  # the first attempts, if a shared session has made them already
 
     @classmethod
     def for_set(cls, expected: Expectation, *, is_first: bool) -> "Attempts":
@@ -70,11 +71,16 @@ def reproduce(
     """
     rules, target, spent, largest_seen = harness.rules, subject.target, 0.0, 0.0
     twice = case.with_runs([*case.runs, *case.runs]) if len(case.runs) == 1 or attempts.required > 1 else case
-    for attempt in range(max(attempts.required, rules.tries or (ATTEMPTS if attempts.is_repeated else 1))):
-        tried, is_fresh = twice if attempt else case, attempts.is_in_new_process(attempt) or subject.script is not None
-        trial = Trial(target, rules.full_seconds, compare=True, fresh=is_fresh, attempt=attempt, script=subject.script)
-        seen = harness.trials.observe(tried, replace(trial, weighing=attempts.weighing))
-        require_fair_run(harness, trial, seen)
+    most = max(attempts.required, len(attempts.shown), rules.tries or (ATTEMPTS if attempts.is_repeated else 1))
+    for attempt in range(most):
+        if attempt < len(attempts.shown):
+            shown, spent = attempts.shown[attempt], 0
+        else:
+            is_fresh = attempts.is_in_new_process(attempt) or subject.script is not None
+            trial = Trial(target, rules.full_seconds, compare=True, fresh=is_fresh, attempt=attempt)
+            shown = harness.trials.show(twice if attempt else case, replace(trial, script=subject.script))
+        tried, seen = shown.case, shown.seen
+        require_fair_run(harness, shown.trial, seen)
         if seen.failure:
             on_failure(FirstFailure(seen.failure))
             fault = _as_fault(harness, subject, tried, inputs, seen)
@@ -84,10 +90,14 @@ def reproduce(
         if worst and worst.relative > WORTH_ANOTHER_LOOK * largest_seen:
             largest_seen = worst.relative
             on_failure(FirstFailure(as_failure(worst), Mismatch(worst)))
-            yield Suspicion(subject, inputs, tried, worst, seen)
+            yield Suspicion(subject, inputs, worst, shown)
         elif attempt == 0:
             yield _plain_pass(harness, tried, seen)
         spent += seen.seconds
+        if attempt + 1 < len(attempts.shown):
+            continue
+        if attempts.shown and not shown.is_quick:  # `Sessions` sees to its second run
+            return
         most_seconds = RETRY_SECONDS if attempt else math.inf if attempts.needs_second_run else SLOW_SECONDS
         is_long = not rules.tries and spent > most_seconds
         # A pass needs the second run, and every try that the user asked for. A limit there leaves the check unfinished.

@@ -132,14 +132,14 @@ def differences_between(
         (name, run, given[name], feed)
         for run, (given, expected) in enumerate(zip(got, want, strict=True))
         for name, feed in expected.items()
-        if name in given and given[name].digest != feed.digest
+        if name in given and given[name].checksum != feed.checksum
     ]
     if not unequal:
         return []
     quantized, scores = quantized_values(case.model), scores_over_classes(case.model)
     precisions, found = precisions_of_outputs(case.model), []
     for name, run, *feeds in unequal:
-        key = name, name in quantized, name in scores, *(feed.digest for feed in feeds)
+        key = name, name in quantized, name in scores, *(feed.checksum for feed in feeds)
         if (own := known.get(key)) is None:
             ours, theirs = (feed.load() for feed in feeds)
             top_class = _top_class(ours, theirs) if name in scores else None
@@ -198,14 +198,14 @@ def _compare_elements(
         gaps, sizes = _gaps(a, b, allowed_step), np.ones(b.shape) if b.dtype.kind == "O" else magnitudes_of(b)
         scale = scales.of(sizes) if scales else sizes
         with np.errstate(all="ignore"):
-            shares = np.where(scale > 0, gaps / scale, gaps)
+            shares = gaps / scale if scale.min() > 0 else np.where(scale > 0, gaps / scale, gaps)
         at_share, at_size = (
             _Error(start + int(at), float(gaps[at]), float(scale[at]), float(shares[at]))
             for at in (shares.argmax(), gaps.argmax())
         )
         by_share = max(by_share, at_share, key=lambda error: error.share)
         by_size = max(by_size, at_size, key=lambda error: error.size)
-        wrong += int(np.count_nonzero(gaps))
+        wrong += int(np.count_nonzero(gaps > 0))
         breaks = breaks or bool(tolerance and (gaps > tolerance.atol + tolerance.rtol * sizes).any())
         if scales and (one_nan := np.isnan(a) != np.isnan(b)).any():
             nans += int(one_nan.sum())
@@ -243,7 +243,8 @@ def _gaps(a: Array, b: Array, step: int) -> Array:
     wide = np.complex128 if b.dtype.kind == "c" else np.float64
     with np.errstate(all="ignore"):
         gaps: Array = np.abs(a.astype(wide) - b.astype(wide))
-    gaps[np.isnan(gaps) | (gaps <= step)] = 0
+    if step or np.isnan(gaps.max(initial=0)):
+        gaps[np.isnan(gaps) | (gaps <= step)] = 0
     if b.dtype.kind in "iu" and not step:  # float64 cannot tell neighbouring large integers apart
         gaps = np.maximum(gaps, a != b)
     return gaps

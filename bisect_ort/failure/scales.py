@@ -15,14 +15,21 @@ CHUNK = 1 << 15  # elements; the temporary arrays of one step then stay in the c
 SPREAD = 8  # how far above the usual value the large ones of a single group lie
 # Gaps in powers of two. In a smooth distribution, one gap in 4,000 is that wide by chance.
 GAP, GAP_ABOVE_ONE_VALUE = 6, 12
-_EXPONENT_OFFSET, _EXPONENTS = 1100, 2200  # room for every exponent of a float64
+_EXPONENT_OFFSET, _EXPONENTS = 1022, 2048  # as a float64 stores them
 
 
 def magnitudes_of(values: Array) -> Array:
     """Returns the absolute values as float64, with zero for infinity and NaN."""
     with np.errstate(all="ignore"):
         sizes: Array = np.abs(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64))
-    return np.where(np.isfinite(sizes), sizes, 0)
+    return sizes if math.isfinite(sizes.max(initial=0)) else np.where(np.isfinite(sizes), sizes, 0)
+
+
+def _exponents_of(sizes: Array) -> Array:
+    """Reads the stored exponents of finite float64 magnitudes. Only zero gets 0, so a denormal gets 1."""
+    bits = sizes.view(np.int64)
+    exponents: Array = np.maximum(bits >> 52, np.sign(bits))
+    return exponents
 
 
 class Scales:
@@ -34,17 +41,19 @@ class Scales:
         for start in range(0, flat.size, CHUNK):
             sizes = magnitudes_of(flat[start : start + CHUNK])
             self.largest = max(self.largest, float(sizes.max()))
-            counts += np.bincount(np.frexp(sizes[sizes > 0])[1] + _EXPONENT_OFFSET, minlength=_EXPONENTS)
-        self._usual = np.zeros(_EXPONENTS)
-        self._usual_for_zero = 0.0
-        for group in reversed(_groups(counts)):
+            counts += np.bincount(_exponents_of(sizes), minlength=_EXPONENTS)
+        counts[0] = 0
+        self._usual = np.zeros(_EXPONENTS)  # by exponent. Zero counts to the lowest group.
+        groups = _groups(counts)
+        self._has_one_group = len(groups) < 2
+        for group in reversed(groups):
             totals = np.cumsum(counts[group])
             lower_quartile = group[int(np.searchsorted(totals, totals[-1] / 4))]
-            self._usual[group] = self._usual_for_zero = math.ldexp(0.75, lower_quartile - _EXPONENT_OFFSET)
+            self._usual[group] = self._usual[0] = math.ldexp(0.75, lower_quartile - _EXPONENT_OFFSET)
 
     def of(self, sizes: Array) -> Array:
         """Returns the scale of the elements with these magnitudes. No scale is above the tensor's largest value."""
-        usual = np.where(sizes > 0, self._usual[np.frexp(sizes)[1] + _EXPONENT_OFFSET], self._usual_for_zero)
+        usual = self._usual[0] if self._has_one_group else self._usual[_exponents_of(sizes)]
         with np.errstate(over="ignore"):
             scales: Array = np.minimum(self.largest, SPREAD * np.maximum(sizes, usual))
         return scales

@@ -2,13 +2,14 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from onnx import ModelProto
 
@@ -31,11 +32,17 @@ class Feed:
     `shape` is None unless the value is a tensor. `dtype` is None for an empty sequence or optional.
     """
 
-    digest: str
+    checksum: str  # feeds with the same one have the same value
     dtype: np.dtype[Any] | None
     shape: tuple[int, ...] | None
     nbytes: int
     load: Callable[[], Value]
+    compute_digest: Callable[[], str]
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 by which the journal knows the value. It is slow, and most outputs never need one."""
+        return self.compute_digest()
 
     @property
     def size(self) -> int:
@@ -45,15 +52,26 @@ class Feed:
     @classmethod
     def of(cls, value: Value) -> "Feed":
         arrays = arrays_in(value)
-        digest = hashlib.sha256(repr([type(value).__name__, *((a.dtype.name, a.shape) for a in arrays)]).encode())
-        for array in arrays:
-            digest.update(ascii(array.tolist()).encode() if array.dtype == object else array.tobytes())
         shape = value.shape if isinstance(value, np.ndarray) else None
-        dtype = arrays[0].dtype if arrays else None
-        return cls(digest.hexdigest(), dtype, shape, sum(array.nbytes for array in arrays), lambda: value)
+        dtype, nbytes = arrays[0].dtype if arrays else None, sum(array.nbytes for array in arrays)
+        checksum = _hash_of(value, xxhash.xxh3_128)
+        return cls(checksum, dtype, shape, nbytes, lambda: value, lambda: _hash_of(value, hashlib.sha256))
+
+
+def _hash_of(value: Value, new_hash: Callable[[bytes], Any]) -> str:
+    arrays = arrays_in(value)
+    result = new_hash(repr([type(value).__name__, *((a.dtype.name, a.shape) for a in arrays)]).encode())
+    for array in arrays:
+        result.update(ascii(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return str(result.hexdigest())
 
 
 Feeds = Mapping[str, Feed]
+
+
+def key_of_run(feeds: Feeds) -> tuple[tuple[str, str], ...]:
+    """Returns a key that only runs with the same inputs share."""
+    return tuple((name, feed.checksum) for name, feed in feeds.items())
 
 
 @dataclass(frozen=True)
@@ -107,9 +125,9 @@ class Case:
         return hashlib.sha256(self.serialized + ascii([feeds, bool(self.file)]).encode()).hexdigest()
 
     @cached_property
-    def content_digest(self) -> str:
-        """Like `digest`, but the same whether the user's own file or `model` is run."""
-        return replace(self, file=None).digest if self.file else self.digest
+    def content_key(self) -> Hashable:
+        """Identifies the model and the inputs within this process, whether or not `file` is run."""
+        return self.serialized, tuple(map(key_of_run, self.runs))
 
     @cached_property
     def operators(self) -> list[str]:

@@ -61,7 +61,9 @@ class Facts:
         """
         model = (frozen_inputs(case) or case).draft()
         for tensor in data_tensors(case):
-            is_steady = tensor.is_fed and len({run[tensor.name].digest for run in case.runs if tensor.name in run}) == 1
+            is_steady = (
+                tensor.is_fed and len({run[tensor.name].checksum for run in case.runs if tensor.name in run}) == 1
+            )
             if is_steady and tensor.looks_like_shape and case.runs[-1][tensor.name].shape is not None:
                 keep_items(model.graph.initializer, lambda stored: stored.name != tensor.name)  # noqa: B023
                 add_initializer(model, tensor.name, np.asarray(case.runs[-1][tensor.name].load()))

@@ -33,7 +33,7 @@ def with_other_values(feeds: Feeds) -> Feeds | None:
         moved[name] = Feed.of(
             np.asarray(array.astype(np.float64) * random.uniform(0.5, 1, array.shape)).astype(array.dtype)
         )
-    return {**feeds, **moved} if any(feed.digest != feeds[name].digest for name, feed in moved.items()) else None
+    return {**feeds, **moved} if any(feed.checksum != feeds[name].checksum for name, feed in moved.items()) else None
 
 
 def with_other_sizes(model: ModelProto, feeds: Feeds, fixed: frozenset[str]) -> Iterator[tuple[str, list[Feeds]]]:

@@ -1,6 +1,6 @@
 """Finds every place in the whole model that has a known fault: by the repro's pattern, and then by its own slice."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from onnx import NodeProto
@@ -12,7 +12,7 @@ from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.likeness import static_fingerprint, types_and_ranks
 from bisect_ort.graph.patterns import Match, Pattern
-from bisect_ort.graph.slices import with_only_outputs
+from bisect_ort.graph.slices import cut, with_only_outputs
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import Rewrite
@@ -47,18 +47,35 @@ class Places:
         others = [match for match in self._other_matches(pattern) if is_wanted(self._as_place(match))]
         if others and not by_pattern_only:
             is_telling = not self._fault.oracle.is_costly and bool(self._slice_fails(own))
-            others = [match for match in others if self._has_fault(match, own, are_slices_telling=is_telling)]
+            matches = self._recording_ahead(others, are_alike_skipped=True) if is_telling else others
+            others = [match for match in matches if self._has_fault(match, own, are_slices_telling=is_telling)]
         return [self.known, *map(self._as_place, others)]
 
     def failing_alike(self) -> Iterator[PlaceNodes]:
         """Yields the other places whose slices fail the same way. At creation, nodes that are alike share a trial."""
         oracle, known = self._fault.oracle, dict[Hashable, bool]()
-        for number, match in enumerate(self._other_matches(self._pattern) if self._pattern else ()):
-            details = static_fingerprint(match, self._whole.facts) if oracle.signature.stage == "create" else number
+        others = list(self._other_matches(self._pattern)) if self._pattern else []
+        is_static = oracle.signature.stage == "create"
+        for number, match in enumerate(self._recording_ahead(others, are_alike_skipped=is_static)):
+            details = static_fingerprint(match, self._whole.facts) if is_static else number
             if details not in known:
                 known[details] = any(map(self._fails_alike, self._slices_of(match)))
             if known[details]:
                 yield self._as_place(match)
+
+    def _recording_ahead(self, matches: Sequence[Match], *, are_alike_skipped: bool) -> Iterable[Match]:
+        """Returns the matches. As they are gone through, the inputs of many slices are recorded in one run."""
+        if len(matches) < 2 or (slicer := self._slicer(())) is None:
+            return matches
+        index, firsts = slicer.index, dict[Hashable, Match]()
+
+        def inputs_of(match: Match) -> Sequence[str]:
+            keys = list(map(key_of, match))
+            details = static_fingerprint(match, self._whole.facts) if are_alike_skipped else tuple(keys)
+            is_tried = firsts.setdefault(details, match) is match and all(key in index.producer for key in keys)
+            return cut(index, [index.producer[key] for key in keys]).inputs if is_tried else []
+
+        return slicer.recorder.in_batches(matches, inputs_of)
 
     def _slices_of(self, match: Match) -> Iterator[Case]:
         """Yields the slice of a match, and then one without the outputs that it shares with the known place.

@@ -11,6 +11,7 @@ from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.shown import Shown
 from bisect_ort.trials.verdict import Verdict
 
 FAILED_ONCE = "failed once, and not again"
@@ -36,6 +37,7 @@ class Verification:
     fault: Fault | None = None  # the first that is left
     passes: Passes = field(default_factory=Passes)  # what can be said of all sets of inputs together
     on_each_set: Sequence[Passes] = ()
+    session: Shown | None = None  # as in `Examined`
 
 
 def verify(harness: Harness, candidate: Candidate) -> Verification:
@@ -57,7 +59,9 @@ def verify(harness: Harness, candidate: Candidate) -> Verification:
         return Verification(Verdict.INVALID, outcome.result)
     if outcome.agreement == "not_compared" and cured.oracle.threshold:
         return Verification(Verdict.INVALID, "runs, but cannot be compared with the reference")
-    return Verification(Verdict.PASS, "passes", passes=outcome, on_each_set=examined.on_each_set)
+    return Verification(
+        Verdict.PASS, "passes", passes=outcome, on_each_set=examined.on_each_set, session=examined.session
+    )
 
 
 def as_workaround(cure: Cure, passes: Passes) -> Workaround:

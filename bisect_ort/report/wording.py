@@ -244,7 +244,7 @@ def region(cost: RegionCost) -> str:
 
 def tried(covered: Coverage, *, in_full: bool = True) -> list[str]:
     """Names the inputs that were tried, and says so if every node ran. `in_full` adds how they were compared."""
-    in_turn = ", each in a session of its own and then in turn in one" * (in_full and covered.is_in_one_session_too)
+    in_turn = ", in turn in one session" * (in_full and covered.is_in_one_session_too)
     said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}."]
     if in_full and (hidden := some_of([repr(name) for name in covered.compared_above])):
         said.append(f"The outputs say little on these inputs, so the values above them were compared too: {hidden}.")

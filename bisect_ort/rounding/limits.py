@@ -67,5 +67,8 @@ def errors_between(got: Array, want: Array) -> Array:
     """Returns the distance of each pair of numbers. It is zero for two NaNs, and infinite for a NaN and a number."""
     with np.errstate(all="ignore"):
         got, want = (each.astype(np.complex128 if each.dtype.kind == "c" else np.float64) for each in (got, want))
-        errors = np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf)
-    return np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, errors)
+        errors: Array = np.abs(got - want)
+    if math.isfinite(errors.max(initial=0)):
+        return errors
+    is_equal = (got == want) | (np.isnan(got) & np.isnan(want))
+    return np.where(is_equal, 0, np.nan_to_num(errors, nan=np.inf, posinf=np.inf))

@@ -101,21 +101,24 @@ class SuspectOutput:
 
         It also notes the largest error.
         """
-        positions, times = np.zeros(0, np.int64), np.zeros(0)
+        found, count = [(np.zeros(0, np.int64), np.zeros(0))], 0  # positions, and how many times they exceed it
+        least_kept = 1.0
         for start in range(0, want.size, CHUNK):
             gaps = self._gaps(got[start : start + CHUNK], theirs := want[start : start + CHUNK])
             largest = self._scales.largest if self._scales else 0
-            if gaps.any():
-                self._largest_error = max(self._largest_error, min(1.0, float(gaps.max()) / largest) if largest else 1)
+            if not (largest_gap := float(gaps.max())):
+                continue
+            self._largest_error = max(self._largest_error, min(1.0, largest_gap / largest) if largest else 1)
             with np.errstate(all="ignore"):
                 own = gaps / self._least_allowance(self._scale_of(theirs))
             self._differing += int(np.count_nonzero(own > TIMES_FOR_A_FAULT))
-            over = np.flatnonzero(own > 1)
-            positions, times = np.concatenate([positions, start + over]), np.concatenate([times, own[over]])
-            if len(times) > 2 * MOST_FOLLOWED:
+            over = np.flatnonzero(own > least_kept)
+            found.append((start + over, own[over]))
+            if (count := count + len(over)) > 2 * MOST_FOLLOWED:
+                positions, times = map(np.concatenate, zip(*found, strict=True))
                 kept = np.argpartition(times, -MOST_FOLLOWED)[-MOST_FOLLOWED:]
-                positions, times = positions[kept], times[kept]
-        return positions
+                found, count, least_kept = [(positions[kept], times[kept])], MOST_FOLLOWED, float(times[kept].min())
+        return np.concatenate([positions for positions, _ in found])
 
     @property
     def _overall_error(self) -> float:

@@ -51,6 +51,11 @@ def complaints_in(log: str, levels: str = "EW") -> list[str]:
     return list(dict.fromkeys(plain))[:MAX_COMPLAINTS]
 
 
+def without_verbose_lines(output: str) -> str:
+    """Drops what only the verbose log has, so that the last words of a process are the same with and without that."""
+    return re.sub(r"(?m)^.*\[[VI]:onnxruntime:.*\n?", "", output)
+
+
 def read_log(log: str, assigned: Sequence[Sequence[str]] = ()) -> LogFacts:
     """Reads a log. `assigned` is the session's own record of providers and nodes, and fills in what the log lacks."""
     passes = re.findall(r"GraphTransformer (\S+) modified: (\d)", log)

@@ -17,17 +17,17 @@ from bisect_ort.errors import BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.confinement import confined
 from bisect_ort.runtime.kinds import KINDS, Runtime
-from bisect_ort.runtime.ort_log import complaints_in
+from bisect_ort.runtime.ort_log import complaints_in, without_verbose_lines
 from bisect_ort.runtime.protocol import Ending, Job, RuntimeInfo, read_greeting
-from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox
+from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox, Stop
 from bisect_ort.runtime.scheduler import PreemptedError
 from bisect_ort.units import release_of
 
 STARTUP_SECONDS = 120
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 LEAST_FREE_BYTES = 64 * 1024
-# What a worker keeps between trials counts against the later ones.
-RETIRE_ABOVE = 1024**3
+# What a worker keeps between trials counts against the later ones. A GPU's driver alone can take most of a gigabyte.
+KEPT_BYTES, KEPT_SHARE_OF_THE_LIMIT = 1024**3, 1 / 8
 
 
 def require_free_space(folder: Path) -> None:
@@ -86,12 +86,6 @@ class Worker:
 
         Raises `PreemptedError` as soon as `must_yield` is true. A worker that is unfit for another job is ended.
         """
-
-        def is_done() -> bool:
-            if (has_replied := self._has_replied("outputs", "error")) or not must_yield():
-                return has_replied
-            raise PreemptedError
-
         info, written = self.info(), self._folder / "written"
         target = confined(job.target, lambda name: str(written / name))
         if target != job.target:
@@ -103,7 +97,7 @@ class Worker:
         try:
             self._sandbox.send(json.dumps(request, default=str))
             meanwhile()
-            stop = self._sandbox.wait(is_done, job.seconds, job.memory_limit)
+            stop = self._wait_for(job, must_yield)
         except BaseException:  # it is in the middle of this job, and must not be given another
             self.end()
             raise
@@ -119,20 +113,39 @@ class Worker:
         ending = Ending(
             how=stop if stop != "done" else "error" if "error" in self._state else "pass",
             activity=self._state["activity"],
-            text=self._error_text() if stop == "done" else self._sandbox.output(),
+            text=self._error_text() if stop == "done" else without_verbose_lines(self._sandbox.output()),
             exit_code=self._sandbox.process.returncode if stop == "exited" else None,
             seconds=seconds,
             peak_memory=peak,
             outputs=self._state.get("outputs", ()),
             assigned=self._state.get("assigned", ()),
             timings=self._state.get("timings", {}),
-            fastest_run=self._state.get("fastest_run"),
+            run=self._state.get("run"),
+            run_seconds=self._state.get("run_seconds", ()),
             log=self._sandbox.output(MAX_OUTPUT) if request["log"] else "",
         )
         self.has_failed = self.has_failed or ending.how != "pass"
-        if stop != "done" or peak > job.memory_limit // 2 or self.memory() > RETIRE_ABOVE:
+        most_kept = max(KEPT_BYTES, KEPT_SHARE_OF_THE_LIMIT * job.memory_limit)
+        if stop != "done" or peak > job.memory_limit // 2 or self.memory() > most_kept:
             self.end()
         return ending
+
+    def _wait_for(self, job: Job, must_yield: Callable[[], bool]) -> Stop:
+        """Waits for the end of the job, or until it exceeds a limit."""
+        timed_run = 0
+
+        def has_ended_or_moved_on() -> bool:
+            if self._has_replied("outputs", "error"):
+                return True
+            if must_yield():
+                raise PreemptedError
+            return job.has_limit_per_run and self._state.get("run", 0) > timed_run
+
+        while True:
+            stop = self._sandbox.wait(has_ended_or_moved_on, job.seconds, job.memory_limit)
+            if stop != "done" or "outputs" in self._state or "error" in self._state:
+                return stop
+            timed_run = self._state["run"]
 
     def _error_text(self) -> str:
         """Returns the job's error. For a provider that cannot start it adds the log, often the only explanation."""

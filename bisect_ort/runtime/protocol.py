@@ -67,6 +67,8 @@ class Job:
     log: bool = False
     profile: bool = False
     script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
+    skips_errors: bool = False  # a run that raises an error has no outputs, and the next one follows
+    has_limit_per_run: bool = False  # `seconds` starts anew with each run after the first
 
     def as_request(self, plugins: Plugins, can: Capabilities) -> dict[str, Any]:
         """Returns the message for the worker, which asks for no result that the worker cannot give."""
@@ -79,6 +81,7 @@ class Job:
             "links": [asdict(link) for link in links_of(self.target, plugins)],
             "runs": self.runs,
             "outputs": self.outputs if can.outputs else None,
+            "skips_errors": self.skips_errors,
             "log": self.log and can.log,
             "profile": self.profile and can.profile,
         }
@@ -96,6 +99,7 @@ class Ending:
     peak_memory: int = 0
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
-    fastest_run: float | None = None  # in seconds, without making the session
+    run: int | None = None  # the number of the run that it was at, from 0, if the worker says
+    run_seconds: Sequence[float] = ()  # of each run, once all have ended
     assigned: Sequence[Sequence[str]] = ()  # with a log: pairs of a provider and a node that it has
     timings: dict[str, list[float]] = field(default_factory=dict)  # with a profile, as the worker sums it up

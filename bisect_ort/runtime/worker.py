@@ -101,6 +101,9 @@ class OnnxReference:
     def prepare(self, job: dict[str, Any]) -> Callable[[], Any]:
         return lambda: self.evaluator(self.onnx.load(job["model"]))
 
+    def end_log(self) -> None:
+        pass
+
     def from_bits(self, bits: Any, dtype: str) -> Any:
         return bits.view(dtype)
 
@@ -120,6 +123,8 @@ class OnnxRuntime:
         self.given_library = given_library
         self.registered: set[str] = set()
         self.has_cuda_libraries = False
+        self.run_options = onnxruntime.RunOptions()
+        self.run_options.log_severity_level = 3  # even in a session that was made with the verbose log
 
         class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             # Before 1.23 nothing else stops the constructor from quietly retrying on the CPU.
@@ -219,6 +224,10 @@ class OnnxRuntime:
             raise ValueError(f"{provider} has {len(devices)} devices here, so there is no device {link['device']}")
         options.add_provider_for_devices([devices[link["device"]]], link["options"])
 
+    def end_log(self) -> None:
+        """Turns the verbose log off once the session is made. Some providers would log every kernel that they run."""
+        self.ort.set_default_logger_severity(2)
+
     def from_bits(self, bits: Any, dtype: str) -> Any:
         try:
             return to_ort_value(self.ort, bits, dtype)
@@ -227,7 +236,7 @@ class OnnxRuntime:
 
     def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
         if isinstance(session, self.session_class):
-            outputs = {} if session.replays else run_session(self.ort, session, feeds)
+            outputs = {} if session.replays else run_session(self.ort, session, feeds, self.run_options)
             if not outputs and session.has_answered and session.get_providers()[0] in DEVICE_NAMES:
                 session.replays = session.replays or Replays(self.ort)
                 outputs = session.replays.run(session, feeds)
@@ -266,6 +275,7 @@ class Replays:
 
     def capture(self, session: Any, feeds: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         device, binding, options = DEVICE_NAMES[session.get_providers()[0]], session.io_binding(), self.ort.RunOptions()
+        options.log_severity_level = 3
         number = int(session.get_provider_options()[session.get_providers()[0]].get("device_id", 0))
         options.add_run_config_entry("gpu_graph_id", str(len(self.graphs) + 1))
         buffers = {name: self.ort.OrtValue.ortvalue_from_numpy(value, device, number) for name, value in feeds.items()}
@@ -334,7 +344,7 @@ def bits_of(value: Any) -> tuple[str, Any]:
     return dtype, data.reshape(value.shape())
 
 
-def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
+def run_session(ort: Any, session: Any, feeds: dict[str, Any], options: Any = None) -> dict[str, Any]:
     """Returns the outputs that Python can fetch, by name. One of a type that numpy lacks stays an OrtValue.
 
     Only `run_with_ort_values` returns those, and only `run` takes strings and sequences or returns sequences.
@@ -342,20 +352,20 @@ def run_session(ort: Any, session: Any, feeds: dict[str, Any]) -> dict[str, Any]
     types = {output.name: output.type for output in session.get_outputs()}
     plain = [name for name in types if not any(row[1] in types[name] for row in BIT_TYPES.values())]
     if len(plain) == len(types):
-        return dict(zip(plain, session.run(None, feeds)))
+        return dict(zip(plain, session.run(None, feeds, options)))
     results = {}
     tensors = [name for name in types if types[name].startswith("tensor(")]
     numbers = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.dtype != object}
     if tensors and all(name in numbers or isinstance(value, ort.OrtValue) for name, value in feeds.items()):
         wrapped = {**feeds, **{name: ort.OrtValue.ortvalue_from_numpy(value) for name, value in numbers.items()}}
-        for name, value in zip(tensors, session.run_with_ort_values(tensors, wrapped)):
+        for name, value in zip(tensors, session.run_with_ort_values(tensors, wrapped, options)):
             results[name] = value.numpy().copy() if name in plain else value
     missing = [name for name in plain if name not in results]
     if missing:
-        results.update(zip(missing, session.run(missing, feeds)))
+        results.update(zip(missing, session.run(missing, feeds, options)))
     elif not results:
         try:
-            session.run(None, feeds)
+            session.run(None, feeds, options)
         except RuntimeError as error:  # the run itself has ended by then
             if "No corresponding Numpy type" not in str(error):
                 raise
@@ -373,34 +383,42 @@ def serve(
     if job["log"] and hasattr(session, "get_provider_graph_assignment_info"):  # from 1.24
         parts = session.get_provider_graph_assignment_info()
         reply(assigned=[[part.ep_name, f"{node.op_type} ({node.name})"] for part in parts for node in part.get_nodes()])
+    backend.end_log()
     saved: list[dict[str, str]] = []
-    fastest = math.inf
+    run_seconds = []
     for number, files in enumerate(job["runs"]):
-        reply(activity="files")
-        feeds = {}
-        for name, path in files.items():
-            with Path(path).open("rb") as file:
-                feeds[name] = read_value(file, backend.from_bits)
-            if isinstance(feeds[name], list) and not all(isinstance(item, np.ndarray) for item in feeds[name]):
-                raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
+        reply(activity="files", run=number)
+        feeds = {name: read_input(backend, name, path) for name, path in files.items()}
         reply(activity="run")
-        outputs = value = None  # those of the last run would double the memory of this one
+        outputs = []  # those of the last run would double the memory of this one
         started = time.perf_counter()
-        outputs = backend.run(session, feeds)
-        fastest = min(fastest, time.perf_counter() - started)
+        with contextlib.suppress(Exception) if job["skips_errors"] else contextlib.nullcontext():
+            outputs = backend.run(session, feeds)
+        run_seconds.append(time.perf_counter() - started)
         if job["outputs"]:
             reply(activity="files")
-            saved.append({})
-            for position, (name, value, dtype) in enumerate(outputs):
-                saved[-1][name] = f"{job['outputs']}-{number}-{position}"
-                with Path(saved[-1][name]).open("wb") as file:
-                    write_value(file, value, dtype)
-            reply(activity="run")  # the session is released next, and that can crash too
+            saved.append(write_outputs(outputs, f"{job['outputs']}-{number}"))
     if job["runs"]:
-        reply(fastest_run=fastest)
+        reply(activity="run", run=len(run_seconds), run_seconds=run_seconds)  # releasing the session can crash too
     if job["profile"]:
         reply(timings=timings_in(Path(session.end_profiling())))
     return saved
+
+
+def read_input(backend: OnnxRuntime | OnnxReference, name: str, path: str) -> Any:
+    with Path(path).open("rb") as file:
+        value = read_value(file, backend.from_bits)
+    if isinstance(value, list) and not all(isinstance(item, np.ndarray) for item in value):
+        raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
+    return value
+
+
+def write_outputs(outputs: list[tuple[str, Any, str | None]], prefix: str) -> dict[str, str]:
+    """Saves the outputs of one run, and returns the file of each."""
+    for position, (_, value, dtype) in enumerate(outputs):
+        with Path(f"{prefix}-{position}").open("wb") as file:
+            write_value(file, value, dtype)
+    return {name: f"{prefix}-{position}" for position, (name, _, _) in enumerate(outputs)}
 
 
 def timings_in(profile: Path) -> dict[str, list[float]]:

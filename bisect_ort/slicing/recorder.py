@@ -1,8 +1,9 @@
 """Computes the values that the whole model has at a cut, running only the nodes that this takes."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
+from typing import TypeVar
 
 from onnx import TypeProto
 
@@ -14,6 +15,8 @@ from bisect_ort.graph.types import known_types, type_of_feeds, types_in
 from bisect_ort.slicing.problem import Record
 
 KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
+FIRST_BATCH, BATCH_GROWTH = 16, 4
+Item = TypeVar("Item")
 Recorded = dict[str, Sequence[Feed]]  # one feed for each run
 
 
@@ -62,6 +65,21 @@ class Recorder:
         self._forget_oldest()
         self._known |= found
         return found
+
+    def in_batches(self, items: Sequence[Item], needs: Callable[[Item], Sequence[str]]) -> Iterator[Item]:
+        """Yields the items, each once the values that it `needs` are recorded, or have proved not to be had.
+
+        One run records them for as many items as the cache has room for. Each alone would run all the nodes above it.
+        """
+        done, count = 0, FIRST_BATCH
+        while batch := items[done : done + count]:
+            values = self.values(list(dict.fromkeys(name for item in batch for name in needs(item))))
+            if values is None and len(batch) > 1:
+                count = len(batch) // 2
+                continue
+            size = sum(feed.nbytes for feeds in (values or {}).values() for feed in feeds)
+            done, count = done + len(batch), max(1, min(BATCH_GROWTH * count, count * KEPT_BYTES // (2 * size + 1)))
+            yield from batch
 
     def _compute(self, names: list[str]) -> bool:
         needed = self.index.ancestors(names, self._known.__contains__)

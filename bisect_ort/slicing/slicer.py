@@ -81,7 +81,7 @@ class Slicer:
     def _is_constant(self, name: str, feeds: Sequence[Feed]) -> bool:
         """Whether a value at a cut becomes an initializer, and not an input."""
         first = feeds[0]
-        if first.dtype is None or first.shape is None or any(feed.digest != first.digest for feed in feeds):
+        if first.dtype is None or first.shape is None or any(feed.checksum != first.checksum for feed in feeds):
             return False
         if first.nbytes > LARGEST_FOLDED:
             return False

@@ -84,6 +84,8 @@ class Launcher:
             log=trial.log,
             profile=trial.profile,
             script=trial.script.path if trial.script else None,
+            skips_errors=trial.skips_errors,
+            has_limit_per_run=trial.has_limit_per_run,
         )
 
     def _run(
@@ -95,7 +97,7 @@ class Launcher:
                 ending = worker.run(job, lambda: self._scheduler.must_yield(slot), meanwhile)
             text = ending.text.replace(f"ahead-{slot.number}-", "")  # a message must not depend on --jobs
             run = self._read(replace(ending, text=text), job.seconds)
-            if run.seen.failure and run.seen.failure.kind != "error":
+            if run.seen.has_spoiled_its_process:
                 worker.end()
             return run
         finally:
@@ -140,14 +142,17 @@ class Launcher:
             ending.seconds,
             ending.peak_memory,
             facts=read_log(ending.log, ending.assigned),
-            fastest_run=ending.fastest_run,
+            fastest_run=min(ending.run_seconds, default=None),
+            run_seconds=list(ending.run_seconds),
+            failed_run=ending.run if failure else None,
             timings=ending.timings,
+            is_orderly=ending.how == "error",
         )
         return Run(seen, outputs)
 
 
 def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
-    return pool, case.digest, repr(replace(trial, seconds=0))
+    return pool, case.content_key, bool(case.file), repr(replace(trial, seconds=0))
 
 
 def _write_model(case: Case, name: str = "model.onnx") -> Path:

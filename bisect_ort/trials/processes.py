@@ -183,8 +183,10 @@ class WorkerReference:
         no_spinning = {"session.intra_op.allow_spinning": "0"}
         self._target = replace(target.as_reference(), session_config=no_spinning, runtime=pool.runtime)
 
-    def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run:
-        trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh)
+    def run(
+        self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False, skips_errors: bool = False
+    ) -> Run:
+        trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh, skips_errors=skips_errors)
         return self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
 
     def start(self, case: Case, seconds: float) -> None:

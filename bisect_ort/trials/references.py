@@ -1,11 +1,12 @@
 """Asks the reference, and further evaluators, what a case should give."""
 
+import contextlib
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from bisect_ort.failure.compare import differences_between
 from bisect_ort.failure.thresholds import suspicious
-from bisect_ort.graph.case import Case, Feeds
+from bisect_ort.graph.case import Case, Feeds, key_of_run
 from bisect_ort.graph.operators import draws_numbers
 from bisect_ort.graph.walk import RUNTIME_DOMAIN, all_nodes
 from bisect_ort.trials.memo import Memo
@@ -18,37 +19,55 @@ KEPT_MODELS = 2
 _log = logging.getLogger(__name__)
 
 
-def _key_of(run: Feeds) -> Hashable:
-    return tuple((name, feed.digest) for name, feed in run.items())
+def _may_remember(case: Case) -> bool:
+    """Whether a session of the model may keep state from one run to the next."""
+    return any(
+        draws_numbers(node) or node.domain not in ("", "ai.onnx", "ai.onnx.ml", RUNTIME_DOMAIN)
+        for node in all_nodes(case.model)
+    )
 
 
 class _Recordings:
     """The reference's latest outputs. Each repeat of a trial needs them, as do the same inputs in another order."""
 
     def __init__(self) -> None:
-        self._last: tuple[str, Run] | None = None
-        self._by_model: dict[bytes, dict[Hashable, Feeds]] = {}  # the least recently used first
+        self.held: Collection[bytes] = ()  # models whose outputs stay, however many others follow
+        self._last: tuple[Hashable, Run] | None = None
+        self._by_model: dict[bytes, dict[Hashable, Run]] = {}  # the least recently used first; one run in each
 
-    def add(self, case: Case, run: Run) -> None:
-        self._last = case.content_digest, run
+    def add(self, case: Case, run: Run, *, is_in_full: bool = True) -> None:
+        """Keeps the outputs of each run. Unless the run `is_in_full`, it has skipped errors, which give none."""
+        self._last = (case.content_key, run) if is_in_full else None
         known = self._by_model.pop(case.serialized, {})
-        self._by_model = dict(list(self._by_model.items())[1 - KEPT_MODELS :])
-        self._by_model[case.serialized] = known | dict(zip(map(_key_of, case.runs), run.outputs, strict=False))
+        for model in [model for model in self._by_model if model not in self.held][: 1 - KEPT_MODELS]:
+            del self._by_model[model]
+        own = zip(case.runs, run.outputs, strict=False)
+        self._by_model[case.serialized] = known | {
+            key_of_run(feeds): Run(run.seen, [outputs]) for feeds, outputs in own if outputs or is_in_full
+        }
 
     def run_of(self, case: Case) -> Run | None:
         """Returns the last run, if it was of this very case."""
-        return self._last[1] if self._last and self._last[0] == case.content_digest else None
+        return self._last[1] if self._last and self._last[0] == case.content_key else None
+
+    def passing_session_of(self, case: Case) -> Observation | None:
+        """Returns a session that has got through the only inputs of this case, perhaps among others."""
+        known = self._by_model.get(case.serialized, {}).get(key_of_run(case.runs[0])) if len(case.runs) == 1 else None
+        return known.seen if known else None
 
     def outputs_of(self, case: Case) -> list[Feeds] | None:
         """Returns the outputs if each run's are known, and the model keeps no state from one run to the next."""
         known = self._by_model.get(case.serialized, {})
-        if not case.runs or any(_key_of(run) not in known for run in case.runs):
+        if not case.runs or any(key_of_run(run) not in known for run in case.runs) or _may_remember(case):
             return None
-        may_remember = any(
-            draws_numbers(node) or node.domain not in ("", "ai.onnx", "ai.onnx.ml", RUNTIME_DOMAIN)
-            for node in all_nodes(case.model)
-        )
-        return None if may_remember else [known[_key_of(run)] for run in case.runs]
+        return [known[key_of_run(run)].outputs[0] for run in case.runs]
+
+    def missing_of(self, case: Case) -> Case:
+        """Returns the case with only those runs whose outputs are not known, each once, if that gives the same."""
+        known = self._by_model.get(case.serialized, {})
+        missing = {key: run for run in case.runs if (key := key_of_run(run)) not in known}
+        is_shorter = 0 < len(missing) < len(case.runs) and not _may_remember(case)
+        return case.with_runs(list(missing.values())) if is_shorter else case
 
 
 class CachedReference:
@@ -69,8 +88,9 @@ class CachedReference:
         key, seen = self._memo.look_up(case, ["reference", create_only], seconds)
         if seen is None:
             tried = case.with_runs([]) if create_only else case
-            run = self._run(self._backends.reference, tried, seconds, keep_outputs=keep_outputs)
-            seen = self._memo.store(key, run.seen)
+            seen = self._recordings.passing_session_of(tried)
+            seen = seen or self._run(self._backends.reference, tried, seconds, keep_outputs=keep_outputs).seen
+            self._memo.store(key, seen)
             if not seen.ran_through:
                 _log.info("  On the reference: %s -> %s", describe_case(case), outcome_of(seen))
         return seen
@@ -83,10 +103,34 @@ class CachedReference:
             return None
         if known := self._recordings.outputs_of(case):
             return known
-        return self._run(reference, case, seconds or self._rules.reference_seconds, keep_outputs=True).outputs or None
+        missing, seconds = self._recordings.missing_of(case), seconds or self._rules.reference_seconds
+        outputs = self._run(reference, missing, seconds, keep_outputs=True).outputs or None
+        return outputs if missing is case or outputs is None else self._recordings.outputs_of(case)
 
-    def has_recorded(self, case: Case) -> bool:
-        return bool(self._recordings.run_of(case) or self._recordings.outputs_of(case))
+    def record_ahead(self, case: Case) -> None:
+        """Runs in one session inputs that will be asked about one by one. Those that fail are left for then."""
+        missing = self.not_recorded(case)
+        if self._backends.reference and missing and missing.runs[1:]:
+            seconds = self._rules.reference_seconds
+            run = self._backends.reference.run(missing, seconds, keep_outputs=True, skips_errors=True)
+            self._recordings.add(missing, run, is_in_full=False)
+
+    def not_recorded(self, case: Case) -> Case | None:
+        """Returns what `record` would have to run for this case, or None if nothing."""
+        if case.answers or self._recordings.outputs_of(case):
+            return None
+        missing = self._recordings.missing_of(case)
+        return None if self._recordings.run_of(missing) else missing
+
+    @contextlib.contextmanager
+    def holding(self, cases: Iterable[Case]) -> Iterator[None]:
+        """Keeps the outputs of these whole models within the block, in which any number of their parts may be run."""
+        before = self._recordings.held
+        self._recordings.held = {*before, *(case.serialized for case in cases)}
+        try:
+            yield
+        finally:
+            self._recordings.held = before
 
     def repeats_itself(self, case: Case) -> bool:
         """Whether a new process gives the same outputs. Outside an operator's domain they can be leftover memory."""

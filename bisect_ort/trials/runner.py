@@ -45,6 +45,8 @@ class Trial:
     weighing: Weighing | None = None  # measures how much of each suspicious difference rounding explains
     profile: bool = False
     must_take: str | None = None  # it is a failure if the provider leaves a node of this type to the CPU provider
+    skips_errors: bool = False  # a run that raises an error has no outputs, and is no failure
+    has_limit_per_run: bool = False  # each run gets `seconds`, and the first shares them with making the session
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,16 @@ class Observation:
     fastest_run: float | None = None  # in seconds, without making the session
     # With a profile: the seconds, the bytes read and the bytes written of each node on the CPU. All copies count as "".
     timings: dict[str, list[float]] = field(default_factory=dict)
+    run_seconds: list[float] = field(default_factory=list)  # of each run
+    failed_run: int | None = None  # from 0, if the runtime says. Releasing the session comes after the last run.
+    is_orderly: bool = False  # the failure is an error that the runtime raised, and the process lived on
+
+    @property
+    def has_spoiled_its_process(self) -> bool:
+        """Whether the next trial needs another process. An allocation that was turned down leaves nothing behind."""
+        if self.failure is None or self.failure.kind == "error":
+            return False
+        return not (self.failure.kind == "memory" and self.is_orderly)
 
     @property
     def ran_through(self) -> bool:
@@ -105,7 +117,10 @@ class Runner(Protocol):
 class Reference(Protocol):
     """Says what a case should give: the unoptimized CPU provider, that of another release, or onnx.reference."""
 
-    def run(self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False) -> Run: ...
+    def run(
+        self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False, skips_errors: bool = False
+    ) -> Run:
+        """Runs the case once. `fresh` and `skips_errors` are as in `Trial`, and a runtime may ignore the latter."""
 
 
 class Hints:

@@ -10,6 +10,7 @@ from bisect_ort.failure.precision import BY_NAME, Precision
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.placement import read_placement, with_loggable_names
 from bisect_ort.rounding.precision_probe import precision_probe, read_precision_probe
+from bisect_ort.runtime.ort_log import LogFacts
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.budget import Budget
@@ -20,6 +21,7 @@ from bisect_ort.trials.progress import Progress
 from bisect_ort.trials.references import CachedReference
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Run, Trial
+from bisect_ort.trials.shown import Shown
 from bisect_ort.trials.trial_log import TrialLog
 
 
@@ -48,37 +50,58 @@ class Trials:
         self._backends, self._runner, self._hints = backends, backends.runner, backends.hints
         self._rules, self._memo, self._reference, self._comparer = rules, memo, reference, comparer
         self._budget, self._progress = budget, progress
+        self._logs: dict[tuple[str, str], LogFacts] = {}
 
     def observe(self, case: Case, trial: Trial) -> Observation:
         """Returns what the trial shows on the case, from the journal if it has been run before."""
-        if trial.must_take:
-            return self._unless_left(case, trial)
-        trial = self._as_it_runs(trial)
+        return self._unless_left(case, trial) if trial.must_take else self.show(case, trial).seen
+
+    def show(self, case: Case, trial: Trial) -> Shown:
+        """Does the same, and also returns the outputs if the trial compares them and is run now."""
+        trial, outputs = self._as_it_runs(trial), list[Feeds]()
         key, seen = self._look_up(case, trial)
         if seen is None:
-            if trial.compare and not case.answers and not self._reference.has_recorded(case):
-                self._hints.expect_reference(case, self._rules.reference_seconds)
+            if trial.compare and (needed := self._reference.not_recorded(case)):
+                self._hints.expect_reference(needed, self._rules.reference_seconds)
             run, number = self._run(case, trial), self._progress.trial_count
-            seen = self._memo.store(key, self._compared(case, trial, run))
+            seen, outputs = self._memo.store(key, self._compared(case, trial, run)), run.outputs
             self._log.add(number, case, trial, seen)
         elif key not in self._memo.asked:
             self._memo.replayed += 1
             self.losses.note(trial.target, seen.failure)
             self._log.add(self._progress.trial_count, case, trial, seen, is_replayed=True)
+        if trial.log and not trial.create_only and seen.facts.node_counts:
+            self._logs[_session_key(case, trial.target)] = seen.facts
         self._memo.asked.add(key)
         self._hints.expect_trials(iter(()))
         self._progress.show()
+        return Shown(case, trial, seen, outputs)
+
+    def weighed(self, shown: Shown, flat: Case) -> Observation | None:
+        """Returns what a session showed, with the allowances of its differences. The target is not run again.
+
+        `flat` is the case with its functions inlined. Returns None if the outputs are gone, as after a resume.
+        """
+        trial = replace(shown.trial, weighing="nudges")
+        key, seen = self._memo.look_up(shown.case, ["weighed", identity_of(trial)], trial.seconds)
+        if seen is None and shown.outputs:
+            self._budget.require()
+            seen = self._memo.store(key, self._compared(flat, trial, Run(shown.seen, list(shown.outputs))))
         return seen
+
+    def is_left_from_before(self, case: Case, trial: Trial) -> bool:
+        """Whether the journal answers this trial, and this run has not asked for it yet."""
+        key, seen = self._look_up(case, self._as_it_runs(trial))
+        return seen is not None and key not in self._memo.asked
+
+    def earlier_log(self, case: Case, target: Target) -> LogFacts | None:
+        """Returns the log of a session that has run this model on this target, if there was one."""
+        return self._logs.get(_session_key(case, target))
 
     def expect(self, cases: Iterable[Case], trial: Trial) -> None:
         """Says that these cases get this trial if the next one passes, so that they can start early."""
         trial = self._as_it_runs(trial)
         self._hints.expect_trials((case, trial) for case in cases if self._look_up(case, trial)[1] is None)
-
-    def seen_before(self, case: Case, trial: Trial) -> Observation | None:
-        """Returns what `observe` has answered already, or None if it was not asked. Nothing is run."""
-        key, seen = self._memo.look_up(case, identity_of(trial), trial.seconds)
-        return seen if key in self._memo.asked else None
 
     def record(self, case: Case, target: Target, seconds: float) -> list[Feeds] | None:
         """Returns the target's outputs for each run, or None if it fails. They are too large for the journal."""
@@ -147,3 +170,7 @@ class Trials:
         if node := next((each for each in left if each.op_type == op_type), None):
             return replace(seen, failure=Failure.of_fallback(node.op_type, str(node)))
         return seen if trial.create_only or not seen.ran_through else self.observe(case, trial)
+
+
+def _session_key(case: Case, target: Target) -> tuple[str, str]:
+    return case.with_runs([]).digest, repr(target)

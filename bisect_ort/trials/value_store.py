@@ -9,6 +9,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from bisect_ort.graph.case import Feed, Value, arrays_in
 from bisect_ort.runtime.worker import read_value, write_value
@@ -18,6 +19,11 @@ def _load(path: Path) -> Value:
     with path.open("rb") as file:
         value: Value = read_value(file)
     return value
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _delete(path: Path) -> None:
@@ -49,12 +55,12 @@ class ValueStore:
         with path.open("rb") as file:
             header = json.loads(file.readline())
             file.seek(0)
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            checksum, size = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest(), file.tell()
         if "items" in header:
             dtype, shape = next((array.dtype for array in arrays_in(_load(path))), None), None
         else:
             dtype, shape = np.dtype(header["dtype"]), tuple(header["shape"])
-        feed = Feed(digest, dtype, shape, path.stat().st_size, lambda: _load(path))
+        feed = Feed(checksum, dtype, shape, size, lambda: _load(path), lambda: _digest_of(path))
         self._own(feed, path)
         return feed
 

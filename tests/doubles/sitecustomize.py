@@ -95,7 +95,7 @@ def install(behaviour):
         def get_providers(self):
             return [gpu] * self.on_gpu + ["CPUExecutionProvider"]
 
-        def run(self, names, feeds):
+        def run(self, names, feeds, options=None):
             self.shapes.append([value.shape for value in feeds.values()])
             is_due = {
                 None: len(self.shapes) == 1,

@@ -24,7 +24,7 @@ from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_o
 def journal_of(folder):
     """Without what is measured: times and memory."""
     records = list(intact_records(Path(folder, "journal.jsonl").read_bytes()))[1:]
-    measured = {"seconds": 0, "peak_memory": 0, "fastest_run": 0}
+    measured = {"seconds": 0, "peak_memory": 0, "fastest_run": 0, "run_seconds": 0}
     return json.dumps([(record["key"], record["value"] | measured) for record in records]).replace(folder, "")
 
 

@@ -1,6 +1,7 @@
 """What release 0.1.0 stored still opens, and what it wrote for other programs is still written."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -35,9 +36,11 @@ def field_types(value, path=""):
 def test_a_stored_journal_is_replayed_and_the_search_goes_on_from_its_end():
     restore("lost_edge-stopped")
     assert reduce(SAMPLES / "lost_edge.onnx", resume=True).faults[0].operators == ["Cast", "Div", "Mul"]
+    stored, resumed = map(journal_keys, (STORED / "lost_edge-stopped", "out"))
+    (of_the_whole,) = re.findall(r"Trial \d+ \(reproduce, (.*?)\)", Path("out/log.txt").read_text(encoding="utf-8"))[:1]
+    assert of_the_whole == "from the journal"
     reduce(SAMPLES / "lost_edge.onnx", out="afresh")
-    stored, resumed, afresh = map(journal_keys, (STORED / "lost_edge-stopped", "out", "afresh"))
-    assert set(stored[:2]) <= set(afresh)  # the whole model, on the target and on the reference
+    assert stored[1] in journal_keys("afresh")  # the whole model on the reference
     assert resumed[: len(stored)] == stored
     assert len(resumed) == len(set(resumed))
 

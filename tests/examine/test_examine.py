@@ -125,4 +125,6 @@ def test_a_slow_fix_that_magnifies_rounding_is_checked_on_one_set(seconds, sets)
     wrong = {"Mul": lambda a, b: np.nextafter(a * b, np.float32(np.inf))}
     runner = MemoryRunner(lambda case, trial: Observation(seconds=seconds), wrong)
     expected = Expectation(same_as=case_of(model), cured=fault, on_nearby_inputs=True)
-    assert len(ending_of(model, runner, expected=expected).coverage.inputs) == sets
+    ending = ending_of(model, runner, reference=MemoryReference(run_seconds=2), expected=expected)
+    assert len(ending.coverage.inputs) == sets
+    assert any("one set of inputs" in each.text for each in ending.unfinished) == (sets == 1)

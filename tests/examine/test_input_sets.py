@@ -20,7 +20,7 @@ from in_process import record
 class InProcessReference:
     """The real CPU provider, for speed without its sandbox."""
 
-    def run(self, case, seconds, *, keep_outputs, fresh=False):
+    def run(self, case, seconds, *, keep_outputs, fresh=False, skips_errors=False):
         try:
             return Run(Observation(), record(case))
         except Exception as error:

@@ -57,17 +57,18 @@ def test_a_rewrite_that_helps_only_the_repro_is_taken_back_and_named():
     assert any(each["change"] == "barrier_after" and "whole model" in each["result"] for each in no_fix["tried"])
 
 
-@pytest.mark.parametrize(("seconds", "is_timed_apart"), [(0.5, True), (2, False)])
+@pytest.mark.parametrize(("seconds", "is_timed_apart"), [(0.01, True), (2, False)])
 def test_a_slow_fixed_model_is_timed_by_the_runs_that_verified_it(seconds, is_timed_apart):
     def behave(case, trial):
         is_faulty = fused(case) and trial.target.optimization_level != "disable"
-        return error() if is_faulty else Observation(fastest_run=seconds)
+        each = [seconds] * len(case.runs)
+        return error() if is_faulty else Observation(seconds=sum(each), fastest_run=seconds, run_seconds=each)
 
     runner = MemoryRunner(behave)
     assert run_in_memory(chain("Neg", "Tanh", "Cosh"), runner, fix=True).fixed
     assert report_in()["fix"]["time"]["fixed_seconds"] == seconds
-    whole = [case for case, _ in runner.asked if {"Neg", "Max"} <= set(case.operators)]
-    assert any(len(case.runs) == 3 for case in whole) == is_timed_apart
+    whole = [(case, trial) for case, trial in runner.asked if {"Neg", "Max"} <= set(case.operators)]
+    assert any(len(case.runs) == 3 and not trial.compare for case, trial in whole) == is_timed_apart
 
 
 def test_a_fixed_model_that_drifts_is_run_once_on_each_further_set_of_inputs():

@@ -34,8 +34,11 @@ def test_a_workaround_is_not_said_to_pass_beyond_what_was_shown(workaround, said
     assert "passes" not in workaround_check(workaround)
 
 
-@pytest.mark.parametrize(("settings", "status"), [({"max_trials": 1}, "inconclusive"), ({"max_trials": 3}, "passes")])
+@pytest.mark.parametrize(
+    ("settings", "status"), [({"max_trials": 1, "tries": 2}, "inconclusive"), ({"max_trials": 1}, "passes")]
+)
 def test_a_limit_before_the_second_run_is_no_pass(settings, status):
-    result = run_in_memory(chain("Neg"), MemoryRunner(), **settings)
+    result = run_in_memory(chain("Neg"), runner := MemoryRunner(), **settings)
+    assert (sum(len(case.runs) for case, _ in runner.asked) > 1) == (status == "passes")
     assert result.status == status
     assert ("--resume goes on" in result.summary) == result.failed

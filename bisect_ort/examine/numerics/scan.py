@@ -27,24 +27,30 @@ from bisect_ort.trials.runner import Observation
 
 PACKS_FOR_A_LARGE_MODEL = 8
 NODES_OF_A_SMALL_PACK = 512
+# A provider may compile each slice into a graph with memory of its own, which no count of bytes shows beforehand.
+NODES_OF_A_SLOW_MODELS_PACK = 192
 FEWEST_BYTES_OF_A_PACK, MOST_BYTES_OF_A_PACK = 8 * 1024**2, 256 * 1024**2
 SHARE_OF_MEMORY = 4  # a pack's weights and inputs leave room for its outputs, and for what lies between
 MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
 ASKED_AHEAD = 7
 Nodes = tuple[int, ...]
+_Shown = dict[Nodes, list[Difference] | None]  # the differences of each slice so far, or None if it was not compared
+_Known = dict[bool, _Shown]  # by whether the slices were cut with static shapes
 
 
 @dataclass
 class _Window:
-    """Some neighbouring nodes, and the differences of their slices so far.
-
-    None stands for one that was not compared.
-    """
+    """Some neighbouring nodes, and the slices of them that their examination is waiting for."""
 
     nodes: Nodes
     slicer: Slicer
-    shown: dict[Nodes, list[Difference] | None] = field(default_factory=dict)
+    known: _Known  # which all windows share, since they overlap
+    asked_ahead: int
     wanted: list[Nodes] = field(default_factory=list)  # the slices to try in the next round
+
+    @property
+    def shown(self) -> _Shown:
+        return self.known[self.slicer.frozen]
 
     def differences(self, nodes: Sequence[int]) -> list[Difference] | None:
         if tuple(nodes) not in self.shown:
@@ -53,7 +59,7 @@ class _Window:
         return self.shown[tuple(nodes)]
 
     def expect(self, upcoming: Iterator[list[int]]) -> None:
-        self.wanted = [tuple(nodes) for nodes in itertools.islice(upcoming, ASKED_AHEAD)]
+        self.wanted = [tuple(nodes) for nodes in itertools.islice(upcoming, self.asked_ahead)]
 
 
 class _NotYetKnownError(Exception):
@@ -63,10 +69,27 @@ class _NotYetKnownError(Exception):
 _Question = tuple[_Window, Nodes, Case]
 
 
+@dataclass
+class _Pack:
+    """Slices that will share a trial."""
+
+    questions: list[_Question] = field(default_factory=list)
+    positions: set[int] = field(default_factory=set)
+    nodes: int = 0
+    data_bytes: int = 0
+
+    def add(self, question: _Question) -> None:
+        _, positions, case = question
+        self.questions.append(question)
+        self.positions.update(positions)
+        self.nodes, self.data_bytes = self.nodes + case.node_count, self.data_bytes + case.data_bytes
+
+
 class Scan:
     """Checks a model in windows of neighbouring nodes, which overlap by half, and narrows down those that are off.
 
-    In each round, the slices that all open windows ask for are tried in a few packs.
+    In each round, the slices that all open windows ask for are tried in a few packs. If the model is slow, one node may
+    be what takes its time and its memory. No pack then has a node twice, and no slice is tried before it is needed.
     """
 
     def __init__(
@@ -81,16 +104,20 @@ class Scan:
         self._learned = learned
         self.parts: list[PartChecked] = []
         self._harness, self._oracle, self._slicer, self._judge_case = harness, oracle.weighing("nudges"), slicer, judge
-        self._pack_nodes = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
+        of_a_quick_model = max(NODES_OF_A_SMALL_PACK, 2 * len(slicer.index.operators) // PACKS_FOR_A_LARGE_MODEL)
+        self._pack_nodes = of_a_quick_model if learned.is_quick else NODES_OF_A_SLOW_MODELS_PACK
         self._pack_bytes = min(max(learned.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
+        self._known: _Known = {False: {}, True: {}}
         self._judged: set[Nodes] = set()
         self._lost: set[str] = set()  # values that the provider cannot give as outputs
 
     def run(self, order: Sequence[int]) -> WrongSlice | None:
         """Checks the nodes in this order, and returns the first wrong slice, or None."""
         starts = range(0, max(1, len(order) - LOCAL // 2), LOCAL // 2)
-        windows = filter(None, (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts))
+        all_windows = (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts)
+        recorder = self._slicer.recorder
+        windows = recorder.in_batches(list(filter(None, all_windows)), lambda nodes: cut(recorder.index, nodes).inputs)
         still_open, held_bytes, done = list[_Window](), 0, 0
         places = {position: place for place, position in enumerate(order)}
         self._harness.progress.show_parts(done, len(starts))
@@ -109,6 +136,7 @@ class Scan:
                     return wrong_slice
                 still_open[:], held_bytes = [], 0
         self._harness.progress.show_parts(len(starts), len(starts))
+        self.parts.sort(key=lambda part: part.position)
         return self._settle(still_open)
 
     def _take_note(self, place: int, case: Case, differences: list[Difference]) -> None:
@@ -127,7 +155,8 @@ class Scan:
     def _first_question(self, nodes: Nodes, still_open: list[_Window]) -> _Question | None:
         """Opens a window. It keeps its own inputs, so its slices never need the model above it to run again."""
         case, recorder = self._slicer.build(nodes), self._slicer.recorder
-        window = _Window(nodes, replace(self._slicer, recorder=recorder.knowing(cut(recorder.index, nodes).inputs)))
+        slicer = replace(self._slicer, recorder=recorder.knowing(cut(recorder.index, nodes).inputs))
+        window = _Window(nodes, slicer, self._known, ASKED_AHEAD if self._learned.is_quick else 0)
         if case is None:
             window.shown[nodes] = None
             still_open.append(window)
@@ -144,29 +173,36 @@ class Scan:
                         return wrong_slice
                 except _NotYetKnownError:
                     waiting.append(window)
-            for pack in self._packs_of(question for window in waiting for question in self._questions_of(window)):
+            for pack in self._packs_of(self._questions_of(waiting)):
                 self._try(pack)
             windows = waiting
         return None
 
-    def _questions_of(self, window: _Window) -> Iterator[_Question]:
-        wanted, window.wanted = window.wanted, []
-        for nodes in dict.fromkeys(nodes for nodes in wanted if nodes not in window.shown):
-            if case := window.slicer.build(nodes):
-                yield window, nodes, case
-            else:
-                window.shown[nodes] = None
+    def _questions_of(self, windows: Sequence[_Window]) -> Iterator[_Question]:
+        asked = set[tuple[bool, Nodes]]()
+        for window in windows:
+            wanted, window.wanted = window.wanted, []
+            for nodes in wanted:
+                if nodes in window.shown or (window.slicer.frozen, nodes) in asked:
+                    continue
+                asked.add((window.slicer.frozen, nodes))
+                if case := window.slicer.build(nodes):
+                    yield window, nodes, case
+                else:
+                    window.shown[nodes] = None
 
     def _packs_of(self, questions: Iterable[_Question | None]) -> Iterator[list[_Question]]:
-        pack, nodes, size = list[_Question](), 0, 0
+        """Yields each pack as soon as it is full."""
+        packs: list[_Pack] = []
         for question in filter(None, questions):
-            pack.append(question)
-            nodes, size = nodes + question[2].node_count, size + question[2].data_bytes
-            if nodes >= self._pack_nodes or size >= self._pack_bytes:
-                yield pack
-                pack, nodes, size = [], 0, 0
-        if pack:
-            yield pack
+            fitting = (each for each in packs if self._learned.is_quick or each.positions.isdisjoint(question[1]))
+            if (pack := next(fitting, None)) is None:
+                packs.append(pack := _Pack())
+            pack.add(question)
+            if pack.nodes >= self._pack_nodes or pack.data_bytes >= self._pack_bytes:
+                packs = [other for other in packs if other is not pack]
+                yield pack.questions
+        yield from (pack.questions for pack in packs)
 
     def _try(self, pack: Sequence[_Question]) -> None:
         shown = run_parts([case for _, _, case in pack], self._differences_in, self._oracle.target.free_dimensions)
@@ -216,16 +252,25 @@ class Scan:
         """
         while nodes := [position for position in nodes if position not in cleared]:
             if window.differences(nodes) is None and not window.slicer.frozen:
-                window.slicer, window.shown = replace(window.slicer, frozen=True), {}
+                window.slicer = replace(window.slicer, frozen=True)
             if (differences := window.differences(nodes)) is None:
                 return self._examine_halves(window, nodes, cleared)
             if (sign := _sign_of_trouble(differences)) is None:
                 return None
-            wrong = minimize(nodes, partial(_shows, sign, window), allow_empty=False, expect=window.expect)
+            shows, above = partial(_shows, sign, window), self._above_the_first(nodes, differences, sign)
+            wrong = minimize(above if above and shows(above) else nodes, shows, allow_empty=False, expect=window.expect)
             if wrong_slice := self._judge(window, tuple(wrong)):
                 return wrong_slice
             cleared.add(wrong[-1])
         return None
+
+    def _above_the_first(self, nodes: Sequence[int], differences: list[Difference], sign: "_Sign") -> list[int]:
+        """Returns those of the nodes that compute the first output with this sign of trouble. They usually suffice."""
+        index, own = self._slicer.index, set(nodes)
+        troubled = [each.output for each in differences if sign([each]) and index.producer.get(each.output) in own]
+        first = sorted(troubled, key=lambda name: nodes.index(index.producer[name]))[:1]
+        above = index.ancestors(first, lambda name: index.producer.get(name) not in own)
+        return [position for position in nodes if position in above]
 
     def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
         """Examines each half of some nodes that cannot be built, run or compared together."""

@@ -14,6 +14,7 @@ class SearchNotes:
     """What the report needs to know of a search, apart from the wrong slice itself."""
 
     memory: int  # that the whole model takes
+    is_quick: bool  # a session of the whole model
     on_smaller: Callable[[Case], None]
     exposed: Collection[str] = ()  # outputs that the user's model does not have
     largest_seen: Difference | None = None  # in the model's own outputs, as a share of the largest value

@@ -8,6 +8,7 @@ from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.fault import Outcome
 from bisect_ort.failure.compare import Difference
 from bisect_ort.failure.thresholds import severity, share_of_the_largest, suspicious
+from bisect_ort.graph.case import key_of_run
 from bisect_ort.trials.harness import Harness
 
 WORTH_ANOTHER_LOOK = 10  # times the error that the same run had before
@@ -15,7 +16,7 @@ WORTH_ANOTHER_LOOK = 10  # times the error that the same run had before
 
 def _key_of(suspicion: Suspicion, difference: Difference) -> Hashable:
     run = suspicion.whole.runs[difference.run]
-    return difference.output, difference.sort, tuple(feed.digest for feed in run.values())
+    return difference.output, difference.sort, key_of_run(run)
 
 
 def _rank(suspicion: Suspicion) -> tuple[int, float]:
@@ -32,10 +33,6 @@ class Suspicions:
         self._repeats: list[Suspicion] = []  # those of `waiting` that show what the same runs did not show before
         self._checked: list[InputSet] = []  # on which the parts have been cleared
         self._errors: dict[Hashable, float] = {}  # the largest so far, by run and output
-
-    @property
-    def has_cleared_parts(self) -> bool:
-        return bool(self._checked)
 
     def add(self, suspicion: Suspicion) -> None:
         self._worse_than_before(suspicion)
@@ -77,7 +74,7 @@ class Suspicions:
 
         for suspicion in sorted(self.waiting, key=lambda each: (not each.is_hidden, _rank(each)), reverse=True):
             is_checked = (
-                self.has_cleared_parts
+                bool(self._checked)
                 and not (is_repeat(suspicion) or self._harness.rules.tolerance)
                 and bodies_run(suspicion.inputs) <= set().union(*map(bodies_run, self._checked))
             )

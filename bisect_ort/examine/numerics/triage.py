@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Set
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from bisect_ort.examine.numerics.search import SliceSearch
 from bisect_ort.examine.numerics.search_notes import SearchNotes
@@ -27,6 +28,7 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.repacking import flat_form, searchable_form
 from bisect_ort.trials.runner import Observation
+from bisect_ort.trials.shown import Shown
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted, listed
 
@@ -42,10 +44,17 @@ class Suspicion:
 
     subject: Subject
     inputs: InputSet
-    whole: Case
     worst: Difference
-    seen: Observation
+    shown: Shown
     is_hidden: bool = False  # it is in a value above the outputs, to which the user's tolerance does not apply
+
+    @property
+    def whole(self) -> Case:
+        return self.shown.case
+
+    @property
+    def seen(self) -> Observation:
+        return self.shown.seen
 
 
 def triage(harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> Outcome:
@@ -85,7 +94,8 @@ class _Triage:
     """The search for the cause of one suspicion: first in the model's parts, and then in the whole."""
 
     def __init__(self, harness: Harness, suspicion: Suspicion, keep: Keep, *, is_verdict_enough: bool) -> None:
-        suspicion = replace(suspicion, whole=replace(suspicion.whole, may_infer=True))  # the reference has run it
+        inferable = replace(suspicion.whole, may_infer=True)  # the reference has run it
+        suspicion = replace(suspicion, shown=replace(suspicion.shown, case=inferable))
         self._harness, self._suspicion, self._keep = harness, suspicion, keep
         self._is_verdict_enough = is_verdict_enough
         subject, worst, self._whole = suspicion.subject, suspicion.worst, flat_form(suspicion.whole)
@@ -102,11 +112,17 @@ class _Triage:
         exposed = outputs - own if suspicion.is_hidden else set()
         shown = (each for each in suspicion.seen.differences or () if each.output not in exposed)
         largest = max(shown, key=share_of_the_largest, default=None)
-        self._learned = SearchNotes(suspicion.seen.peak_memory, self._note_if_smaller, exposed, largest)
-        self._search = SliceSearch(harness, self._oracle, self._whole, self._learned)
+        self._learned = SearchNotes(
+            suspicion.seen.peak_memory, suspicion.shown.is_quick, self._note_if_smaller, exposed, largest
+        )
         self._is_gone = False  # a plain error has not shown again
         self._worst = worst  # with its allowance, once that has been measured
         self._measured: list[Difference] = []  # of every output, then
+
+    @cached_property
+    def _search(self) -> SliceSearch:
+        """Preparing it can take a run of the whole model, and a difference that is only weighed needs none."""
+        return SliceSearch(self._harness, self._oracle, self._whole, self._learned)
 
     def outcome(self) -> Outcome:
         wrong_slice = self._in_parts() or (None if self._is_by_chance or self._off_target else self._as_a_whole())
@@ -119,10 +135,9 @@ class _Triage:
         return self._without_a_wrong_slice()
 
     def drift_of_the_whole(self) -> Passes | None:
-        if not self._is_by_chance:
-            self._take_allowance_from(self._suspicion.seen)
-            if not (self._worst.allowance or self._measure_whole()) or self._beyond_allowance():
-                return None
+        is_settled = self._is_by_chance or self._is_explained_as_shown()
+        if not is_settled and (not self._measure_whole() or self._beyond_allowance()):
+            return None
         self._log_no_fault()
         return Passes("random" if self._is_by_chance else "drift", self._mismatch(self._worst, is_drift=True))
 
@@ -140,14 +155,14 @@ class _Triage:
 
     def _as_a_whole(self) -> WrongSlice | None:
         """Looks for a fault that no part shows: it may be flaky, need distant nodes, or need the model as stored."""
+        if not self._suspicion.shown.is_quick and self._is_explained_as_shown():
+            return None
         if not self._measure_whole() and self._shows_in_another_way():
             self._search = SliceSearch(self._harness, self._oracle, self._whole, self._learned)
             if wrong_slice := self._in_parts():
                 return wrong_slice
             self._is_gone = not self._measure_whole()
-        if (
-            self._is_unexplained
-        ):  # a part counts as wrong only after more draws and float64, so the whole gets those too
+        if self._is_unexplained:  # a part counts as wrong only after more draws and float64, so the whole does too
             self._measure_whole("truth")
         if not self._is_unexplained:
             return None
@@ -162,6 +177,17 @@ class _Triage:
         self._oracle = calibrated(self._harness, self._oracle, self._whole)
         self._search = SliceSearch(self._harness, self._oracle, self._whole, self._learned)
         return self._in_parts() or self._search.among_distant_nodes()
+
+    def _is_explained_as_shown(self) -> bool:
+        """Whether rounding explains the very outputs that raised the suspicion. That takes no further session."""
+        if (seen := self._harness.trials.weighed(self._suspicion.shown, self._whole)) is None:
+            return False
+        before = self._worst, self._measured
+        self._take_allowance_from(seen)
+        if self._worst.allowance and not self._beyond_allowance():
+            return True
+        self._worst, self._measured = before
+        return False
 
     def _measure_whole(self, how: Weighing = "nudges") -> bool:
         """Runs the whole model again to measure its allowances, and returns whether the difference showed again."""

@@ -21,11 +21,11 @@ from bisect_ort.remedy.verify import Candidate, Verification
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.runner import Observation, Trial
+from bisect_ort.trials.runner import Trial
+from bisect_ort.trials.shown import Shown
 
 TIMED_RUNS = 3
-# A model that takes longer is not run again just to describe it. A first run may include compiling.
-SLOW_RUN_SECONDS, SLOW_FIRST_RUN_SECONDS = 1, 5
+SLOW_FIRST_RUN_SECONDS = 5  # a first run may include compiling, so only such a long one stands for the others
 _STILL_OPEN = (
     "It gives the reference's choice of a result that ONNX leaves open. Another device or release may choose "
     "otherwise, so mend the model too, as the cause says."
@@ -52,7 +52,7 @@ def described_fix(
         if detoured and not detour:
             return Failed("passes with those nodes still on the provider, which is no detour")
         checked = _as_checked(harness, candidate, verified)
-        time = _measure_time(harness, candidate, draft.case.runs[-1])
+        time = _measure_time(harness, candidate, verified, draft.case.runs[-1])
     if any(each.fault.open_result and each.cause.diagnosis.blame == "model" for each in faults):
         checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
     pairs = zip(users.case.model.graph.input, draft.case.model.graph.input, strict=False)
@@ -73,11 +73,9 @@ def _as_checked(harness: Harness, candidate: Candidate, verified: Verification) 
     assert expected.cured
     assert passes.coverage
     case, difference = fixed.untouched.with_runs(expected.cured.inputs.runs), first.from_original
-    if slow := _run_if_slow(harness, candidate):
-        difference = difference or (Threshold().worst(slow.differences) if passes.agreement != "random" else None)
-    elif expected.same_as and passes.agreement not in ("random", "original") and harness.trials.can_compare:
+    if expected.same_as and passes.agreement not in ("random", "original") and harness.trials.can_compare:
         want = answers_if_any(harness, case if first.sameness == "no answer" else expected.same_as.with_runs(case.runs))
-        got = harness.trials.record(case, fixed.target, harness.rules.full_seconds) if want else None
+        got = _outputs_of(harness, case, fixed.target, verified.session) if want else None
         difference = Threshold().worst(harness.comparer.differences(case, got, want)) if got and want else None
     is_equal = not expected.original and all(each.sameness in ("same", "no answer") for each in verified.on_each_set)
     on_cpu = harness.placement.of_nodes(case, fixed.target).logged.nodes.get(CPU, [])
@@ -85,27 +83,27 @@ def _as_checked(harness: Harness, candidate: Candidate, verified: Verification) 
     return FixVerification(passes.agreement, passes.coverage, is_equal, difference, on_cpu, notes, unfinished)
 
 
-def _run_if_slow(harness: Harness, candidate: Candidate) -> Observation | None:
-    """Returns a trial of the verification if it was slow, so that the model need not run again to be described."""
-    fixed, expected = candidate.subject, candidate.expected
-    if expected.original or not expected.cured:
-        return None
-    runs, trial = expected.cured.inputs.runs, Trial(fixed.target, harness.rules.full_seconds, compare=True)
-    if twice := harness.trials.seen_before(fixed.untouched.with_runs([*runs, *runs]), replace(trial, attempt=1)):
-        return twice if (twice.fastest_run or 0) > SLOW_RUN_SECONDS else None
-    once = harness.trials.observe(fixed.untouched.with_runs(runs), replace(trial, fresh=True))
-    return once if (once.fastest_run or 0) > SLOW_FIRST_RUN_SECONDS else None
+def _outputs_of(harness: Harness, case: Case, target: Target, session: Shown | None) -> Sequence[Feeds] | None:
+    """Returns the target's outputs on the first set of inputs, from the verification if it still has them."""
+    known = session.outputs[: len(case.runs)] if session else ()
+    return known or harness.trials.record(case, target, harness.rules.full_seconds)
 
 
-def _measure_time(harness: Harness, candidate: Candidate, feeds: Feeds) -> RunTime:
+def _seconds_in(session: Shown | None, feeds: Feeds) -> float | None:
+    """Returns the time of a run in the verification, unless another session is quick and would tell it better."""
+    times = session.seconds_of(feeds) if session and not session.is_quick else []
+    return min(times) if times[1:] or sum(times) > SLOW_FIRST_RUN_SECONDS else None
+
+
+def _measure_time(harness: Harness, candidate: Candidate, verified: Verification, feeds: Feeds) -> RunTime:
     """Times the fix, and the user's other way to ship: the CPU provider, optimized unless that is what fails."""
     fixed, original = candidate.subject, candidate.expected.original
     before = original.case if original else candidate.expected.same_as
     if not (harness.trials.can.outputs and harness.trials.can.settings) or before is None:
         return RunTime()
 
-    slow, unoptimized = _run_if_slow(harness, candidate), fixed.target.as_reference()
-    seconds = slow.fastest_run if slow else fastest_run(harness, fixed.untouched, fixed.target, feeds)
+    unoptimized = fixed.target.as_reference()
+    seconds = _seconds_in(verified.session, feeds) or fastest_run(harness, fixed.untouched, fixed.target, feeds)
     may_optimize = fixed.target.provider != CPU or original is not None
     optimized = replace(unoptimized, optimization_level="all")
     if may_optimize and (on_cpu := fastest_run(harness, before, optimized, feeds)):

@@ -58,7 +58,8 @@ class PlaceComparison:
         self._all_of_old = list(evaluations_of_old(old, self._old.folder, evaluators))
         self._all_of_new = list(evaluations_of_new(new, self._old.folder, evaluators))
         self._settled: set[tuple[str, ...]] = set()
-        self._seconds_on_real: dict[Evaluation, float | None] = {}
+        self._on_real: dict[Evaluation, Feeds | None] = {}
+        self._seconds_on_real: dict[Evaluation, float] = {}  # of those that can run them
         self._of_old = next((each for each in self._all_of_old if any(map(self._takes_real, each))), [])
 
     @property
@@ -125,11 +126,12 @@ class PlaceComparison:
         return evaluation
 
     def _takes_real(self, evaluation: Evaluation) -> bool:
-        if evaluation not in self._seconds_on_real:
+        if evaluation not in self._on_real:
             started = time.monotonic()
-            (results,) = evaluation.results([self._real], self._seconds)
-            self._seconds_on_real[evaluation] = None if results is None else time.monotonic() - started
-        return self._seconds_on_real[evaluation] is not None
+            (self._on_real[evaluation],) = evaluation.results([self._real], self._seconds)
+            if self._on_real[evaluation] is not None:
+                self._seconds_on_real[evaluation] = time.monotonic() - started
+        return self._on_real[evaluation] is not None
 
     def _limit_for(self, evaluation: Evaluation) -> float:
         """Returns the time limit for a batch of probes. A size that a kernel does not expect can make it hang."""
@@ -141,12 +143,15 @@ class PlaceComparison:
         found: list[Evaluated | None] = [None] * len(runs)
         for evaluation in evaluations:
             missing = [number for number, result in enumerate(found) if result is None]
-            results = (
-                evaluation.results([runs[number] for number in missing], self._limit_for(evaluation)) if missing else []
-            )
+            results = self._results(evaluation, [runs[number] for number in missing]) if missing else []
             for number, result in zip(missing, results, strict=True):
                 found[number] = None if result is None else (evaluation, result)
         return found
+
+    def _results(self, evaluation: Evaluation, runs: Sequence[Feeds]) -> list[Feeds | None]:
+        if len(runs) == 1 and runs[0] is self._real and evaluation in self._on_real:
+            return [self._on_real[evaluation]]
+        return evaluation.results(runs, self._limit_for(evaluation))
 
     def _is_left_open(self, feeds: Feeds, got: Evaluated | None, want: Evaluated) -> bool:
         """Whether a difference comes from the evaluator's kernel and not from the change.
@@ -199,7 +204,7 @@ class PlaceComparison:
         def nudged_values(name: str) -> list[Value]:
             return [each[name].load() for each in nudged()]
 
-        for name in (name for name in want if got[name].digest != want[name].digest):
+        for name in (name for name in want if got[name].checksum != want[name].checksum):
             rounding, moved = self._rounding(feeds, want, least_rounding), functools.partial(nudged_values, name)
             if wrong := disagreement(got[name].load(), want[name].load(), rounding, moved):
                 return wrong

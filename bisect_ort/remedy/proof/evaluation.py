@@ -33,9 +33,9 @@ class Evaluation:
         return f"{self.evaluator.title} with wider types" if self.is_wider else self.evaluator.title
 
     def results(self, runs: Sequence[Feeds], seconds: float) -> list[Feeds | None]:
-        """Returns the outputs of each run, or None for one that fails. The runs share a session unless one fails."""
+        """Returns the outputs of each run, or None for one that fails. The runs share a session unless one crashes."""
         case = Case(self.model, runs, self.folder)
-        seen, outputs = self.evaluator.reference.run(case, seconds, keep_outputs=True)
+        seen, outputs = self.evaluator.reference.run(case, seconds, keep_outputs=True, skips_errors=True)
         if seen.ran_through:
             return [each if len(each) == len(self.model.graph.output) else None for each in outputs]
         if len(runs) == 1 or (seen.failure and seen.failure.stage == "create"):

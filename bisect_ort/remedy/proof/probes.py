@@ -57,7 +57,7 @@ class Probe:
     @property
     def key(self) -> tuple[str, ...]:
         """A key that is equal for probes with the same values."""
-        return tuple(feed.digest for feed in self.feeds.values())
+        return tuple(feed.checksum for feed in self.feeds.values())
 
     @property
     def nbytes(self) -> int:

@@ -140,9 +140,10 @@ class _Prover:
     def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
         """Yields each place that these inputs of the model reach, with the values that it gets."""
         values = RealValues(feeds, self._harness.evaluators.by_trust, self._seconds)
-        for place in places:
+        self._harness.budget.require()
+        for place, real in values.at_each(places):
             self._harness.budget.require()
-            if (real := values.at(place)) is not None:
+            if real is not None:
                 yield place, within_definition(place, real)
 
     def _probe_around(self, place: ChangedPlace, start: Probe) -> None:

@@ -1,7 +1,8 @@
 """Finds the values that reach the changed places when the model runs."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 from bisect_ort.errors import BadInputError
@@ -11,9 +12,9 @@ from bisect_ort.graph.likeness import fingerprint
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.inputs.generate import stand_in
-from bisect_ort.remedy.proof.changes import ChangedPlace, Version
+from bisect_ort.remedy.proof.changes import ChangedPlace, Side, Version
 from bisect_ort.slicing.recorder import Recorder
-from bisect_ort.slicing.slicer import SlicerAt, slicers_by_scope
+from bisect_ort.slicing.slicer import Slicer, SlicerAt, slicers_by_scope
 from bisect_ort.trials.runner import Evaluator
 
 
@@ -28,8 +29,19 @@ class RealValues:
         self._feeds, self._evaluators, self._seconds = feeds, evaluators, seconds
         self._slicers: dict[Version, SlicerAt] = {}
 
-    def at(self, place: ChangedPlace) -> Feeds | None:
-        """Returns the inputs of a place, or None if the model does not get there with these inputs."""
+    def at_each(self, places: Sequence[ChangedPlace]) -> Iterator[tuple[ChangedPlace, Feeds | None]]:
+        """Yields each place with its inputs, or with None if the model does not get there with these inputs."""
+        for _, neighbours in itertools.groupby(places, key=lambda place: place.old.scope):
+            for place in self._recording_ahead(list(neighbours)):
+                yield place, self._at(place)
+
+    def _recording_ahead(self, places: Sequence[ChangedPlace]) -> Iterable[ChangedPlace]:
+        slicer = self._slicer_for(places[0].old, self._evaluators[:1]) if places[1:] else None
+        if slicer is None:
+            return places
+        return slicer.recorder.in_batches(places, lambda place: list(filter(slicer.index.is_computed, place.inputs)))
+
+    def _at(self, place: ChangedPlace) -> Feeds | None:
         given = {name: self._feeds[name] for name in place.inputs if name in self._feeds}
         if not (computed := [name for name in place.inputs if name not in given]):
             return given
@@ -40,11 +52,14 @@ class RealValues:
 
     def _recorders_for(self, place: ChangedPlace) -> Iterator[Recorder]:
         for side, evaluators in ((place.old, self._evaluators[:1]), (place.new, self._evaluators)):
-            if side.version not in self._slicers:
-                whole, record = side.version.case.with_runs([self._feeds]), partial(self._record, evaluators)
-                self._slicers[side.version] = slicers_by_scope(whole, record, may_invent=False, is_for_values_only=True)
-            if slicer := self._slicers[side.version](side.scope):
+            if slicer := self._slicer_for(side, evaluators):
                 yield slicer.recorder
+
+    def _slicer_for(self, side: Side, evaluators: Sequence[Evaluator]) -> Slicer | None:
+        if side.version not in self._slicers:
+            whole, record = side.version.case.with_runs([self._feeds]), partial(self._record, evaluators)
+            self._slicers[side.version] = slicers_by_scope(whole, record, may_invent=False, is_for_values_only=True)
+        return self._slicers[side.version](side.scope)
 
     def _record(self, evaluators: Sequence[Evaluator], case: Case) -> list[Feeds] | None:
         """Runs a slice on the first evaluator that can load it. The order matters, since onnx.reference is slow."""
@@ -74,7 +89,7 @@ def fingerprint_on(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable
 
     def known_of(feed: Feed) -> Hashable:
         is_short = feed.shape is not None and math.prod(feed.shape) <= LONGEST_SHAPE and len(feed.shape) <= 1
-        return feed.digest if is_short else (feed.dtype, feed.shape)
+        return feed.checksum if is_short else (feed.dtype, feed.shape)
 
     inputs = {name: (known_of(feed), describe_type(facts.types.get(name))) for name, feed in values.items()}
     return tuple(fingerprint(side.as_model({}).graph, inputs) for side in (place.old, place.new))
