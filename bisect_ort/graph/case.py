@@ -94,6 +94,7 @@ class Case:
     # Whether ONNX's shape inference may run on it in this process. ORT runs the same code, so if the reference crashed
     # while loading the model, inference could crash this process too. Slices and edits inherit this.
     may_infer: bool = True
+    is_for_values: bool = False  # the tool has built it to compute values, and no verdict is passed on it
     answers: Answers | None = None  # dropped when the model or the runs change
 
     def draft(self) -> ModelProto:

@@ -108,7 +108,7 @@ class Nudger:
         halves = {name for name, element in writer.elements.items() if element == TensorProto.FLOAT16}
         if halves:
             model = widened(model, halves, lambda node: node.output[0] in writer.made or not is_op(node, "Cast"))[0]
-        return part.with_model(model)
+        return replace(part.with_model(model), is_for_values=True)
 
     def spare_sizes(self) -> bool:
         """Stops nudging the floats that sizes are computed from, and returns whether there are any.

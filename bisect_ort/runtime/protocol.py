@@ -68,6 +68,7 @@ class Job:
     profile: bool = False
     script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
     skips_errors: bool = False  # a run that raises an error has no outputs, and the next one follows
+    reuses_memory: bool = True
     has_limit_per_run: bool = False  # `seconds` starts anew with each run after the first
 
     def as_request(self, plugins: Plugins, can: Capabilities) -> dict[str, Any]:
@@ -77,6 +78,7 @@ class Job:
             "script": self.script,
             "level": OPTIMIZATION_LEVELS[self.target.optimization_level],
             "memory_pattern": self.target.facts.takes_memory_pattern,
+            "memory_reuse": self.reuses_memory,
             "target": self.target.settings,
             "links": [asdict(link) for link in links_of(self.target, plugins)],
             "runs": self.runs,

@@ -194,7 +194,7 @@ class OnnxRuntime:
     def session_options(self, job: dict[str, Any]) -> Any:
         target, level, options = job["target"], job["level"], self.ort.SessionOptions()
         options.log_severity_level = 0 if job["log"] else 3
-        options.enable_mem_pattern = job["memory_pattern"]
+        options.enable_mem_pattern, options.enable_mem_reuse = job["memory_pattern"], job["memory_reuse"]
         if not hasattr(self.ort.GraphOptimizationLevel, level):
             raise ValueError(f"ONNX Runtime {self.ort.__version__} has no optimization level {level}")
         options.graph_optimization_level = getattr(self.ort.GraphOptimizationLevel, level)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
@@ -91,8 +92,8 @@ class Recorder:
         # Plain types, because a declared shape may be stale, and only the values matter here.
         types = {n: self._plain_type(n) for n in piece.inputs} | {n: self.types[n] for n in wanted if n in self.types}
         model = slice_model(self.case.model, self.index, piece, types)
-        outputs = self._record(self.case.with_model(model, {name: self._known[name] for name in piece.inputs}))
-        if outputs is None:
+        case = self.case.with_model(model, {name: self._known[name] for name in piece.inputs})
+        if (outputs := self._record(replace(case, is_for_values=True))) is None:
             self._unrunnable.append(needed)
             return False
         if any(name not in run for run in outputs for name in wanted):  # Python cannot fetch every type

@@ -84,6 +84,7 @@ class Launcher:
             log=trial.log,
             profile=trial.profile,
             script=trial.script.path if trial.script else None,
+            reuses_memory=trial.reuses_memory,
             skips_errors=trial.skips_errors,
             has_limit_per_run=trial.has_limit_per_run,
         )

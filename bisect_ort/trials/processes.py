@@ -187,6 +187,9 @@ class WorkerReference:
         self, case: Case, seconds: float, *, keep_outputs: bool, fresh: bool = False, skips_errors: bool = False
     ) -> Run:
         trial = Trial(self._target, seconds, compare=keep_outputs, fresh=fresh, skips_errors=skips_errors)
+        # Planning the reuse can take time with the square of the nodes, and a nudged copy has many. But a false
+        # declaration shows through it, so a case that is judged keeps it.
+        trial = replace(trial, reuses_memory=not case.is_for_values)
         return self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
 
     def start(self, case: Case, seconds: float) -> None:

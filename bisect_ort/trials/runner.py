@@ -46,6 +46,7 @@ class Trial:
     profile: bool = False
     must_take: str | None = None  # it is a failure if the provider leaves a node of this type to the CPU provider
     skips_errors: bool = False  # a run that raises an error has no outputs, and is no failure
+    reuses_memory: bool = True  # the session plans which values can share a buffer, as it does by default
     has_limit_per_run: bool = False  # each run gets `seconds`, and the first shares them with making the session
 
 

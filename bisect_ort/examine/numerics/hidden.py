@@ -5,7 +5,7 @@ An empty list of detections, a label or a saturated Sigmoid can be right, howeve
 
 from collections import deque
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -125,6 +125,6 @@ def _sizes_below_selections(harness: Harness, flat: Case, index: Index) -> dict[
         )
         counts.append(vector)
     model.graph.node.append(helper.make_node("Concat", counts, [_SIZES], axis=0))
-    runs = harness.reference.record(with_outputs(flat.with_model(model), [_SIZES])) or []
+    runs = harness.reference.record(replace(with_outputs(flat.with_model(model), [_SIZES]), is_for_values=True)) or []
     by_run = [np.asarray(run[_SIZES].load()).tolist() for run in runs]
     return {name: [run[number] for run in by_run] for number, name in enumerate(names)} if by_run else {}
