@@ -1,4 +1,4 @@
-"""Changes two habits of typer: it keeps the last of a repeated option, and its help shows Python's types."""
+"""Changes habits of typer: it keeps the last of a repeated option, checks absent ones, and shows Python's types."""
 
 from typing import Any
 
@@ -24,6 +24,8 @@ class Command(TyperCommand):
             for option, values in self._values_of_single_options(ctx, args):
                 if len(distinct := list(dict.fromkeys(values))) > 1:
                     ctx.fail(_complaint(option, distinct))
+                if not values and option.default is None:  # typer would build a validator, at a millisecond each
+                    vars(option)["process_value"] = lambda ctx, value: None
         return super().parse_args(ctx, args)
 
     def _values_of_single_options(self, ctx: Any, args: list[str]) -> list[tuple[TyperOption, list[object]]]:

@@ -1,8 +1,10 @@
 """Walks the nested graphs of a model, and their nodes, names and tensors."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+import onnx
 from google.protobuf.message import Message
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
@@ -54,7 +56,16 @@ def is_constant(node: NodeProto) -> bool:
 
 
 def bodies_of(node: NodeProto) -> list[GraphProto]:
+    if _never_has_a_body(node.op_type) and not node.domain:  # quicker than a look at the attributes
+        return []
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+@functools.cache
+def _never_has_a_body(op_type: str) -> bool:
+    if not onnx.defs.has(op_type):
+        return False
+    return all(each.type.name != "GRAPH" for each in onnx.defs.get_schema(op_type).attributes.values())
 
 
 def scopes_in(graph: GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, GraphProto]]:

@@ -24,6 +24,7 @@ from bisect_ort.runtime.scheduler import PreemptedError
 from bisect_ort.units import release_of
 
 STARTUP_SECONDS = 120
+_LAST_REPLIES = ("outputs", "error", "child_exit_code")
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 LEAST_FREE_BYTES = 64 * 1024
 # What a worker keeps between trials counts against the later ones. A GPU's driver alone can take most of a gigabyte.
@@ -55,7 +56,7 @@ class Worker:
         self._state: dict[str, Any] = {}
         self._info: RuntimeInfo | None = None
         self.alive = True
-        self.has_failed = False
+        self.has_failed = self._has_child = False
 
     def _has_replied(self, *keys: str) -> bool:
         *lines, self._unread = (self._unread + self._replies.read()).split(b"\n")
@@ -95,6 +96,9 @@ class Worker:
         self._state = {"activity": "setup"}
         started = time.monotonic()
         try:
+            if job.in_child and not self._has_child:
+                self._has_child = True
+                self._sandbox.forget_descendants()
             self._sandbox.send(json.dumps(request, default=str))
             meanwhile()
             stop = self._wait_for(job, must_yield)
@@ -102,8 +106,12 @@ class Worker:
             self.end()
             raise
         seconds, peak = time.monotonic() - started, self._sandbox.peak_memory
-        if stop != "done":
+        has_survived, exit_code = stop == "done", self._sandbox.process.returncode
+        if not has_survived:
             self._sandbox.end()
+        elif "child_exit_code" in self._state:
+            stop, exit_code, self._has_child = "exited", self._state["child_exit_code"], False
+            has_survived = self._state["activity"] != "setup"  # else the child had died before, and the job still runs
         if self._state.get("errno") in DISK_FULL:
             raise OSError(self._state["errno"], os.strerror(self._state["errno"]))
         if stop == "exited" or job.log:
@@ -114,7 +122,7 @@ class Worker:
             how=stop if stop != "done" else "error" if "error" in self._state else "pass",
             activity=self._state["activity"],
             text=self._error_text() if stop == "done" else without_verbose_lines(self._sandbox.output()),
-            exit_code=self._sandbox.process.returncode if stop == "exited" else None,
+            exit_code=exit_code if stop == "exited" else None,
             seconds=seconds,
             peak_memory=peak,
             outputs=self._state.get("outputs", ()),
@@ -126,7 +134,7 @@ class Worker:
         )
         self.has_failed = self.has_failed or ending.how != "pass"
         most_kept = max(KEPT_BYTES, KEPT_SHARE_OF_THE_LIMIT * job.memory_limit)
-        if stop != "done" or peak > job.memory_limit // 2 or self.memory() > most_kept:
+        if not has_survived or peak > job.memory_limit // 2 or self.memory() > most_kept:
             self.end()
         return ending
 
@@ -135,7 +143,7 @@ class Worker:
         timed_run = 0
 
         def has_ended_or_moved_on() -> bool:
-            if self._has_replied("outputs", "error"):
+            if self._has_replied(*_LAST_REPLIES):
                 return True
             if must_yield():
                 raise PreemptedError
@@ -143,7 +151,7 @@ class Worker:
 
         while True:
             stop = self._sandbox.wait(has_ended_or_moved_on, job.seconds, job.memory_limit)
-            if stop != "done" or "outputs" in self._state or "error" in self._state:
+            if stop != "done" or not self._state.keys().isdisjoint(_LAST_REPLIES):
                 return stop
             timed_run = self._state["run"]
 
@@ -152,6 +160,9 @@ class Worker:
         error = str(self._state.get("error", ""))
         reasons = complaints_in(self._sandbox.output()) if error and self._state["activity"] == "setup" else []
         return "\n".join([f"{error}. ONNX Runtime logged:", *reasons]) if reasons else error
+
+    def kill(self) -> None:
+        self._sandbox.kill()
 
     def end(self) -> None:
         self.alive = False
@@ -229,7 +240,16 @@ class Pool:
         for role in [role for role, own in self._warm.items() if any(worker.has_failed for worker in own)]:
             self.retire(role)
 
+    @property
+    def _workers(self) -> list[Worker]:
+        return [*self._spares, *self._taken, *(worker for own in self._warm.values() for worker in own)]
+
+    def kill(self) -> None:
+        """Kills all workers without waiting, so that they die side by side. `close` must follow."""
+        for worker in self._workers:
+            worker.kill()
+
     def close(self) -> None:
-        for worker in [*self._spares, *self._taken, *(worker for own in self._warm.values() for worker in own)]:
+        for worker in self._workers:
             worker.end()
         self._spares, self._warm, self._taken = [], {}, set()

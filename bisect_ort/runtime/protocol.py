@@ -69,6 +69,7 @@ class Job:
     script: Path | None = None  # a written `run_stages.py`, whose `Stages` takes the place of the session
     skips_errors: bool = False  # a run that raises an error has no outputs, and the next one follows
     reuses_memory: bool = True
+    in_child: bool = False  # it may well crash, so the worker may do it in a copy of itself
     has_limit_per_run: bool = False  # `seconds` starts anew with each run after the first
 
     def as_request(self, plugins: Plugins, can: Capabilities) -> dict[str, Any]:
@@ -84,6 +85,7 @@ class Job:
             "runs": self.runs,
             "outputs": self.outputs if can.outputs else None,
             "skips_errors": self.skips_errors,
+            "in_child": self.in_child,
             "log": self.log and can.log,
             "profile": self.profile and can.profile,
         }

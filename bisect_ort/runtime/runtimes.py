@@ -122,6 +122,8 @@ class Runtimes:
 
     def close(self) -> None:
         for pool in self._pools.values():
+            pool.kill()
+        for pool in self._pools.values():
             pool.close()
 
 

@@ -110,6 +110,7 @@ class Sandbox:
             self.process.kill()
             raise
         self._tree: list[psutil.Process] = []
+        self._dying: list[psutil.Process] = []
         self.peak_memory = 0
 
     def output(self, most_bytes: int = KEPT_OUTPUT) -> str:
@@ -144,6 +145,10 @@ class Sandbox:
                 root = psutil.Process(self.process.pid)
                 self._tree = [root, *root.children(recursive=True)]
 
+    def forget_descendants(self) -> None:
+        """Makes the next look at the memory list the tree anew, since the program is about to start a child."""
+        self._tree = []
+
     def current_memory(self) -> int:
         with contextlib.suppress(psutil.Error):
             return sum(process.memory_info().rss for process in self._tree)
@@ -176,24 +181,31 @@ class Sandbox:
                     return "memory"
             if now - started > seconds:
                 return "hang"
-            pause(min(0.005, 0.0002 + (now - started) / 20))
+            pause(min(MEMORY_CHECK_SECONDS, 0.0002 + (now - started) / 20))
 
     @uninterrupted()
-    def end(self) -> None:
-        """Kills the whole tree, and waits until it has let go of its files, which takes a while on Windows."""
+    def kill(self) -> None:
+        """Kills the whole tree, and does not wait for it."""
         if self._group is None:
             return
         self.find_descendants()
         group, self._group = self._group, None
-        descendants = [process for process in self._tree[1:] if process.is_running()]
+        self._dying = [process for process in self._tree[1:] if process.is_running()]
         group.end()
-        for descendant in descendants:  # one may have left the group
+        for descendant in self._dying:  # one may have left the group
             with contextlib.suppress(psutil.Error):
                 descendant.kill()
+
+    @uninterrupted()
+    def end(self) -> None:
+        """Kills the whole tree, and waits until it has let go of its files, which takes a while on Windows."""
+        if self._output.closed:
+            return
+        self.kill()
         self.close_input()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(DYING_SECONDS)
         if sys.platform == "win32":  # elsewhere an open file is in nobody's way, and an orphan may stay a zombie
             with contextlib.suppress(psutil.Error):
-                psutil.wait_procs(descendants, DYING_SECONDS)
+                psutil.wait_procs(self._dying, DYING_SECONDS)
         self._output.close()

@@ -437,6 +437,23 @@ def timings_in(profile: Path) -> dict[str, list[float]]:
     return timings
 
 
+def answer(backend: OnnxRuntime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]) -> None:
+    """Does one job, and ends it with its outputs or its error."""
+    try:
+        reply(outputs=serve(backend, job, reply))
+    except FellBackError as error:
+        reply(activity="setup", error=str(error))
+    except OSError as error:
+        reply(error=message_of(error), errno=error.errno)
+    except Exception as error:
+        reply(error=message_of(error))
+
+
+def has_one_thread() -> bool:
+    """Whether a copy of this Linux process would be whole, since it would lack any other thread."""
+    return len(entries_of("/proc/self/task")) == 1
+
+
 def silence_crashes() -> None:
     if sys.platform == "win32":
         ctypes.windll.kernel32.SetErrorMode(0x8003)  # no dialog for faults, critical errors or missing files
@@ -457,15 +474,17 @@ def main() -> None:
         gc.freeze()
         gc.enable()
         reply(ready=dict(backend.describe(), protocol=PROTOCOL_VERSION, python=sys.version.split()[0]))
+        is_child = False
         for line in sys.stdin.buffer:
-            try:
-                reply(outputs=serve(backend, json.loads(line), reply))
-            except FellBackError as error:
-                reply(activity="setup", error=str(error))
-            except OSError as error:
-                reply(error=message_of(error), errno=error.errno)
-            except Exception as error:
-                reply(error=message_of(error))
+            job = json.loads(line)
+            if sys.platform == "linux" and job["in_child"] and not is_child and has_one_thread():
+                # A copy of this process does the jobs until it crashes. It starts ten times as fast as a new one.
+                if child := os.fork():
+                    status = os.waitpid(child, 0)[1]
+                    reply(child_exit_code=-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
+                    continue
+                is_child = True
+            answer(backend, job, reply)
 
 
 if __name__ == "__main__":

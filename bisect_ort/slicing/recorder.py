@@ -68,17 +68,15 @@ class Recorder:
         return found
 
     def in_batches(self, items: Sequence[Item], needs: Callable[[Item], Sequence[str]]) -> Iterator[Item]:
-        """Yields the items, each once the values that it `needs` are recorded, or have proved not to be had.
+        """Yields the items, and records ahead the values that each `needs`.
 
         One run records them for as many items as the cache has room for. Each alone would run all the nodes above it.
         """
         done, count = 0, FIRST_BATCH
         while batch := items[done : done + count]:
-            values = self.values(list(dict.fromkeys(name for item in batch for name in needs(item))))
-            if values is None and len(batch) > 1:
-                count = len(batch) // 2
-                continue
-            size = sum(feed.nbytes for feeds in (values or {}).values() for feed in feeds)
+            # If this fails, the caller asks for each on its own. Halving could repeat a crash or a hang many times.
+            values = self.values(list(dict.fromkeys(name for item in batch for name in needs(item)))) or {}
+            size = sum(feed.nbytes for feeds in values.values() for feed in feeds)
             done, count = done + len(batch), max(1, min(BATCH_GROWTH * count, count * KEPT_BYTES // (2 * size + 1)))
             yield from batch
 

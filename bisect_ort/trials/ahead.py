@@ -72,7 +72,7 @@ class RunAhead(Hints):
 
         One small trial in a new process gets no successor: it is usually the last, which confirms the twin.
         """
-        has_died = seen.has_spoiled_its_process
+        has_died = seen.failure is not None and not self._runtimes.pool(trial.target.runtime).has_warm("target")
         took_a_spare = self._has_fault and trial.fresh
         if has_died or self._had_died or (took_a_spare and self._was_fresh):
             self._runtimes.target.start_spares(2)

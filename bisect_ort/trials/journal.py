@@ -1,7 +1,8 @@
-"""Puts each result on disk before the next trial. The search is deterministic, so replaying them resumes it."""
+"""Writes each result down before the next trial. The search is deterministic, so replaying them resumes it."""
 
 import json
 import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
 
 JOURNAL_VERSION = 1
+SYNC_SECONDS = 1  # of work that a power cut may cost. Waiting for the disk takes longer than a small trial.
 
 
 def _line(record: Mapping[str, Any]) -> bytes:
@@ -48,7 +50,7 @@ class Journal:
         `defaults` stand for the settings that an existing journal does not mention, because it is older than they are.
         """
         self._entries: dict[str, Any] = {}
-        self._path, self._file = path, None
+        self._path, self._file, self._synced_at = path, None, time.monotonic()
         if path is None:
             return
         identity = json.loads(json.dumps(identity or {}))
@@ -73,7 +75,14 @@ class Journal:
         if self._file:
             while data:
                 data = data[self._file.write(data) :]
+            if time.monotonic() - self._synced_at > SYNC_SECONDS:
+                self.sync()
+
+    def sync(self) -> None:
+        """Waits until the disk has every record, so that they outlast the machine too, and not only this process."""
+        if self._file:
             os.fsync(self._file.fileno())
+            self._synced_at = time.monotonic()
 
     def close(self) -> None:
         if self._file:

@@ -15,6 +15,7 @@ from bisect_ort.runtime.command import fill_in, run_once
 from bisect_ort.runtime.ort_log import read_log
 from bisect_ort.runtime.pool import Pool, Worker
 from bisect_ort.runtime.protocol import Ending, Job
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.scheduler import PreemptedError, Scheduler, Slot
 from bisect_ort.trials.lanes import Lanes
 from bisect_ort.trials.runner import Observation, Run, Trial
@@ -32,6 +33,7 @@ class Launcher:
         self._values = ValueStore(scratch)
         self._scheduler = scheduler or Scheduler()
         self._ahead = Lanes(jobs - 1)
+        self._crashed: set[str] = set()  # the roles in which a worker has
 
     @property
     def can_run_ahead(self) -> bool:
@@ -44,7 +46,7 @@ class Launcher:
         for asked in (trial, replace(trial, compare=True)):  # outputs that are not needed do no harm
             if run := self._ahead.collect(_key(pool, case, asked), trial.seconds):
                 return run
-        job = self._job(case, trial, case.file or _write_model(self._in_own_folder(case)))
+        job = self._job(role, case, trial, case.file or _write_model(self._in_own_folder(case)))
         slot = self._scheduler.new_slot(trial.seconds, self.memory_limit)
         while True:
             with contextlib.suppress(PreemptedError):  # by another model of the same `check`
@@ -57,7 +59,7 @@ class Launcher:
         if key in self._ahead or not self.can_run_ahead or not (case.file or case.folder == self.folder):
             return
         slot = self._scheduler.new_slot(trial.seconds, self.memory_limit, is_ahead=True)
-        job = self._job(case, trial, case.file or _write_model(case, f"ahead-{slot.number}-model.onnx"))
+        job = self._job(role, case, trial, case.file or _write_model(case, f"ahead-{slot.number}-model.onnx"))
         worker = pool.take(role)
 
         def work() -> Run:
@@ -72,7 +74,7 @@ class Launcher:
     def close(self) -> None:
         self._ahead.close()
 
-    def _job(self, case: Case, trial: Trial, model: Path) -> Job:
+    def _job(self, role: str, case: Case, trial: Trial, model: Path) -> Job:
         runs = [] if trial.create_only else case.runs
         return Job(
             model=model,
@@ -85,6 +87,7 @@ class Launcher:
             profile=trial.profile,
             script=trial.script.path if trial.script else None,
             reuses_memory=trial.reuses_memory,
+            in_child=role in self._crashed and _may_run_in_a_copy(trial),
             skips_errors=trial.skips_errors,
             has_limit_per_run=trial.has_limit_per_run,
         )
@@ -98,7 +101,9 @@ class Launcher:
                 ending = worker.run(job, lambda: self._scheduler.must_yield(slot), meanwhile)
             text = ending.text.replace(f"ahead-{slot.number}-", "")  # a message must not depend on --jobs
             run = self._read(replace(ending, text=text), job.seconds)
-            if run.seen.has_spoiled_its_process:
+            if ending.how == "exited":
+                self._crashed.add(role)
+            if run.seen.failure and run.seen.failure.kind == "device_lost":
                 worker.end()
             return run
         finally:
@@ -147,9 +152,14 @@ class Launcher:
             run_seconds=list(ending.run_seconds),
             failed_run=ending.run if failure else None,
             timings=ending.timings,
-            is_orderly=ending.how == "error",
         )
         return Run(seen, outputs)
+
+
+def _may_run_in_a_copy(trial: Trial) -> bool:
+    """Whether a forked worker can stand in for a warm one. A driver or the user's own library may not survive that."""
+    target = trial.target
+    return not (trial.fresh or trial.script or target.custom_ops) and set(target.chain) == {CPU}
 
 
 def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
@@ -158,5 +168,6 @@ def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
 
 def _write_model(case: Case, name: str = "model.onnx") -> Path:
     path = case.folder / name
+    discard(path)  # Linux waits for the disk when a file is written over
     patiently(lambda: path.write_bytes(case.serialized))
     return path

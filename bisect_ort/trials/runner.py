@@ -68,14 +68,6 @@ class Observation:
     timings: dict[str, list[float]] = field(default_factory=dict)
     run_seconds: list[float] = field(default_factory=list)  # of each run
     failed_run: int | None = None  # from 0, if the runtime says. Releasing the session comes after the last run.
-    is_orderly: bool = False  # the failure is an error that the runtime raised, and the process lived on
-
-    @property
-    def has_spoiled_its_process(self) -> bool:
-        """Whether the next trial needs another process. An allocation that was turned down leaves nothing behind."""
-        if self.failure is None or self.failure.kind == "error":
-            return False
-        return not (self.failure.kind == "memory" and self.is_orderly)
 
     @property
     def ran_through(self) -> bool:

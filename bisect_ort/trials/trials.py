@@ -150,6 +150,8 @@ class Trials:
     def _run(self, case: Case, trial: Trial) -> Run:
         if self._memo.asked:  # the first trial runs whatever the limits are
             self._budget.require()
+        if trial.target.uses_gpu:  # its driver can take the whole machine down
+            self._memo.journal.sync()
         self._progress.note_run(case.node_count)
         run = self._runner.run(case, trial)
         self.losses.note(trial.target, run.seen.failure)

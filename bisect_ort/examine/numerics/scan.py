@@ -19,7 +19,7 @@ from bisect_ort.graph.packs import origin_in_pack
 from bisect_ort.graph.slices import cut
 from bisect_ort.graph.walk import keep_items, reads_of
 from bisect_ort.slicing.search import LOCAL
-from bisect_ort.slicing.sequences import minimize
+from bisect_ort.slicing.sequences import minimize, shortest_stretch
 from bisect_ort.slicing.slicer import Slicer
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
@@ -35,6 +35,7 @@ MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
 ASKED_AHEAD = 7
 Nodes = tuple[int, ...]
 _Shown = dict[Nodes, list[Difference] | None]  # the differences of each slice so far, or None if it was not compared
+_Sign = Callable[[list[Difference] | None], bool]
 _Known = dict[bool, _Shown]  # by whether the slices were cut with static shapes
 
 
@@ -53,10 +54,14 @@ class _Window:
         return self.known[self.slicer.frozen]
 
     def differences(self, nodes: Sequence[int]) -> list[Difference] | None:
-        if tuple(nodes) not in self.shown:
-            self.wanted.insert(0, tuple(nodes))
-            raise _NotYetKnownError
+        self.require([tuple(nodes)])
         return self.shown[tuple(nodes)]
+
+    def require(self, slices: Sequence[Nodes]) -> None:
+        """Ends the examination until the next round, unless all these slices have been tried."""
+        if missing := [nodes for nodes in slices if nodes not in self.shown]:
+            self.wanted[:0] = missing
+            raise _NotYetKnownError
 
     def expect(self, upcoming: Iterator[list[int]]) -> None:
         self.wanted = [tuple(nodes) for nodes in itertools.islice(upcoming, self.asked_ahead)]
@@ -257,14 +262,29 @@ class Scan:
                 return self._examine_halves(window, nodes, cleared)
             if (sign := _sign_of_trouble(differences)) is None:
                 return None
-            shows, above = partial(_shows, sign, window), self._above_the_first(nodes, differences, sign)
-            wrong = minimize(above if above and shows(above) else nodes, shows, allow_empty=False, expect=window.expect)
-            if wrong_slice := self._judge(window, tuple(wrong)):
+            wrong = self._narrowed(window, nodes, differences, sign)
+            alone = [] if self._learned.is_quick else [(position,) for position in wrong]
+            window.require(alone)
+            if wrong_slice := next(filter(None, (self._judge(window, each) for each in (tuple(wrong), *alone))), None):
                 return wrong_slice
             cleared.add(wrong[-1])
         return None
 
-    def _above_the_first(self, nodes: Sequence[int], differences: list[Difference], sign: "_Sign") -> list[int]:
+    def _narrowed(self, window: _Window, nodes: Sequence[int], differences: list[Difference], sign: _Sign) -> list[int]:
+        """Returns a few of the nodes that show the same sign of trouble.
+
+        Delta debugging takes dozens of trials for a chain of which every node is needed. In a slow model, a chain that
+        rounding explains is only cut at both ends, and the caller then tries each of its nodes alone.
+        """
+        shows, above = partial(_shows, sign, window), self._above_the_first(nodes, differences, sign)
+        nodes = above if above and shows(above) else list(nodes)
+        if not self._learned.is_quick:
+            nodes = shortest_stretch(nodes, shows)
+            if not _is_unexplained(window.differences(nodes)):
+                return nodes
+        return minimize(nodes, shows, allow_empty=False, expect=window.expect)
+
+    def _above_the_first(self, nodes: Sequence[int], differences: list[Difference], sign: _Sign) -> list[int]:
         """Returns those of the nodes that compute the first output with this sign of trouble. They usually suffice."""
         index, own = self._slicer.index, set(nodes)
         troubled = [each.output for each in differences if sign([each]) and index.producer.get(each.output) in own]
@@ -297,9 +317,6 @@ def _has_plain_error(differences: list[Difference] | None) -> bool:
     """Whether an error is large, even if rounding explains it. A node that magnifies rounding may hide a fault."""
     measured = filter(None, (each.allowance for each in differences or ()))
     return any(allowance.is_error_plain and not allowance.is_reference_off for allowance in measured)
-
-
-_Sign = Callable[[list[Difference] | None], bool]
 
 
 def _sign_of_trouble(differences: list[Difference] | None) -> _Sign | None:
