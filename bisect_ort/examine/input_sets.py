@@ -1,6 +1,7 @@
 """Makes the sets of inputs that a model is examined on, and says what they cover between them."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -117,22 +118,26 @@ class Explorer:
             return
         feeds, fixed = inputs.runs[-1], frozenset(self._subject.target.free_dimensions)
         kinds = {"other values": [moved]} if (moved := nearby.with_other_values(feeds)) else {}
-        kinds |= {
-            f"another size of {name}": own for name, own in nearby.with_other_sizes(self._case.model, feeds, fixed)
-        }
-        self._harness.budget.require()
-        self._harness.reference.record_ahead(self._case.with_runs([run for own in kinds.values() for run in own[:1]]))
-        for description, candidates in kinds.items():
-            yield from self._first_accepted(description, candidates)
+        for name, candidates in nearby.with_other_sizes(self._case.model, feeds, fixed):
+            kinds[f"another size of {name}"] = candidates
+        accepted = self._first_accepted(kinds)
+        for description in kinds:
+            if description in accepted:
+                yield from self._if_new(InputSet(description, [accepted[description]]))
+            else:
+                self._notes.append(f"The reference does not accept {description}.")
 
-    def _first_accepted(self, description: str, candidates: Sequence[Feeds]) -> Iterator[InputSet]:
-        """Yields a set with the first of the candidates that the reference runs, if there is one."""
-        for feeds in candidates:
+    def _first_accepted(self, kinds: Mapping[str, Sequence[Feeds]]) -> dict[str, Feeds]:
+        """Returns for each kind the first of its candidates that the reference runs. Each round takes one session."""
+        accepted: dict[str, Feeds] = {}
+        for number in itertools.count():
+            asked = {name: own[number] for name, own in kinds.items() if name not in accepted and own[number:]}
+            if not asked:
+                break
             self._harness.budget.require()
-            if ask_reference(self._harness, self._case, [feeds]).ran_through:
-                yield from self._if_new(InputSet(description, [feeds]))
-                return
-        self._notes.append(f"The reference does not accept {description}.")
+            answers = self._harness.reference.accepts_each(self._case.with_runs(list(asked.values())))
+            accepted |= dict(itertools.compress(asked.items(), answers))
+        return accepted
 
     def _first_set(self) -> InputSet:
         """Returns the user's inputs, or the first generated ones that the reference accepts."""

@@ -44,7 +44,7 @@ class Sessions:
         if not self._can_share or self._has_had_its_own(first):
             yield from map(Turn, itertools.chain([first], sets))
             return
-        is_slow = self._expected.on_nearby_inputs and self._is_slow_to_run(first)
+        is_slow = self._is_slow_to_run(first)
         may_repeat = self._attempts.is_repeated and len(first.runs) == 1
         if self._expected.cured and not is_slow:  # a remedy is expected to pass, so it gets all sets at once
             yield from self._together([first, *sets], repeats_first=may_repeat)
@@ -72,10 +72,13 @@ class Sessions:
         return self._harness.trials.is_left_from_before(self._subject.untouched.with_runs(inputs.runs), trial)
 
     def _is_slow_to_run(self, inputs: InputSet) -> bool:
-        """Whether further runs would cost more than the session that they save, to judge by the reference."""
-        if not self._harness.reference.exists:
+        """Whether more runs of a fixed model would cost more than the session that they save, by the reference."""
+        users_model = self._expected.same_as  # which has most likely been run on these inputs already
+        if users_model is None or not self._harness.reference.exists:
             return False
-        seen = self._harness.reference.observe(self._subject.case.with_runs(inputs.runs), keep_outputs=True)
+        seen = self._harness.reference.observe(
+            replace(users_model, file=None).with_runs(inputs.runs), keep_outputs=True
+        )
         return (seen.fastest_run or 0) > SLOW_RUN_SECONDS
 
     def _together(self, sets: Sequence[InputSet], *, repeats_first: bool) -> Iterator[Turn]:
@@ -127,7 +130,7 @@ class Sessions:
             harness.progress.show(case.node_count)
         has_no_answer = expected.cured is not None and expected.cured.reference_failure is not None
         if expected.same_as and sets[1:] and not (draws_random_numbers(case) or has_no_answer):
-            harness.reference.record_ahead(expected.same_as.with_runs(runs))
+            harness.reference.record(expected.same_as.with_runs(runs))  # in one session, for the comparisons to come
         trial = Trial(subject.target, harness.rules.full_seconds, compare=True, has_limit_per_run=True)
         if is_first:
             can_log = harness.trials.can_tell_placement(subject.target)

@@ -65,7 +65,8 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
 def _never_has_a_body(op_type: str) -> bool:
     if not onnx.defs.has(op_type):
         return False
-    return all(each.type.name != "GRAPH" for each in onnx.defs.get_schema(op_type).attributes.values())
+    graph = onnx.defs.OpSchema.AttrType.GRAPH
+    return all(each.type != graph for each in onnx.defs.get_schema(op_type).attributes.values())
 
 
 def scopes_in(graph: GraphProto, scope: Scope = ()) -> Iterator[tuple[Scope, GraphProto]]:

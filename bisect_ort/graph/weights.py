@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +21,6 @@ INLINE_BELOW = 1024
 ALIGNMENT = 4096
 PROTOBUF_LIMIT = 2**31 - 2**24
 _CHUNK = 8 * 1024**2
-_GRAPH_TAG = ModelProto.GRAPH_FIELD_NUMBER << 3 | 2  # protobuf's wire type 2: a length, then the bytes
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -172,24 +170,39 @@ def is_too_large(model: ModelProto) -> bool:
 
 
 def _write_piece_by_piece(model: ModelProto, folder: Path, path: Path) -> None:
-    """Writes a model as one file with one weight in memory at a time. Serializing it whole takes three copies.
+    """Writes a model as one file, and copies its weights from file to file. Serializing it whole takes three copies.
 
-    A protobuf message is its fields one after the other, so only the graph's length must be known beforehand.
+    A protobuf message is its fields one after the other, so only the lengths must be known beforehand.
     """
     rest = copy_of(model)
     rest.graph.ClearField("initializer")
     rest = inlined(rest, folder)
-    graph = copy_of(rest.graph)
+    graph = rest.graph.SerializeToString(deterministic=True)
     rest.ClearField("graph")
-
-    def pieces() -> Iterator[GraphProto]:
-        yield graph
-        for tensor in model.graph.initializer:
-            yield inlined(ModelProto(graph=GraphProto(initializer=[tensor])), folder).graph
-
-    length = sum(piece.ByteSize() for piece in pieces())
-    groups = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]  # of a varint
+    starts = [(tensor, *_start_of_initializer(tensor)) for tensor in model.graph.initializer]
     with path.open("wb") as file:
         file.write(rest.SerializeToString(deterministic=True))
-        file.write(bytes([_GRAPH_TAG, *(group | 0x80 for group in groups[:-1]), groups[-1]]))
-        file.writelines(piece.SerializeToString(deterministic=True) for piece in pieces())
+        length = len(graph) + sum(len(start) + missing for _, start, missing in starts)
+        file.write(_field_header(ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
+        for tensor, start, _ in starts:
+            file.write(start)
+            if is_external(tensor):
+                _copy_bytes(tensor, folder, file)
+
+
+def _start_of_initializer(tensor: TensorProto) -> tuple[bytes, int]:
+    """Serializes an initializer up to its external data. Also returns the length of that, which must follow."""
+    length, data_header = 0, b""
+    if is_external(tensor):
+        length, tensor = extent_of(tensor)[2], copy_of(tensor)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+        data_header = _field_header(TensorProto.RAW_DATA_FIELD_NUMBER, length)
+    start = tensor.SerializeToString(deterministic=True) + data_header
+    return _field_header(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + length) + start, length
+
+
+def _field_header(number: int, length: int) -> bytes:
+    """Returns what comes before the bytes of a field: a tag with protobuf's wire type 2, and the length as a varint."""
+    groups = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])

@@ -129,6 +129,7 @@ class Worker:
             assigned=self._state.get("assigned", ()),
             timings=self._state.get("timings", {}),
             run=self._state.get("run"),
+            skipped_runs=self._state.get("skipped_runs", ()),
             run_seconds=self._state.get("run_seconds", ()),
             log=self._sandbox.output(MAX_OUTPUT) if request["log"] else "",
         )

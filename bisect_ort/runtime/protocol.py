@@ -104,6 +104,7 @@ class Ending:
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
     run: int | None = None  # the number of the run that it was at, from 0, if the worker says
+    skipped_runs: Sequence[int] = ()
     run_seconds: Sequence[float] = ()  # of each run, once all have ended
     assigned: Sequence[Sequence[str]] = ()  # with a log: pairs of a provider and a node that it has
     timings: dict[str, list[float]] = field(default_factory=dict)  # with a profile, as the worker sums it up

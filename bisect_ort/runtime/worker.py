@@ -385,15 +385,20 @@ def serve(
         reply(assigned=[[part.ep_name, f"{node.op_type} ({node.name})"] for part in parts for node in part.get_nodes()])
     backend.end_log()
     saved: list[dict[str, str]] = []
-    run_seconds = []
+    run_seconds, skipped_runs = [], []
     for number, files in enumerate(job["runs"]):
         reply(activity="files", run=number)
         feeds = {name: read_input(backend, name, path) for name, path in files.items()}
         reply(activity="run")
         outputs = []  # those of the last run would double the memory of this one
         started = time.perf_counter()
-        with contextlib.suppress(Exception) if job["skips_errors"] else contextlib.nullcontext():
+        try:
             outputs = backend.run(session, feeds)
+        except Exception:
+            if not job["skips_errors"]:
+                raise
+            skipped_runs.append(number)
+            reply(skipped_runs=skipped_runs)
         run_seconds.append(time.perf_counter() - started)
         if job["outputs"]:
             reply(activity="files")

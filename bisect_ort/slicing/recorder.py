@@ -16,7 +16,7 @@ from bisect_ort.graph.types import known_types, type_of_feeds, types_in
 from bisect_ort.slicing.problem import Record
 
 KEPT_BYTES, KEPT_VALUES = 256 * 1024**2, 2000
-FIRST_BATCH, BATCH_GROWTH = 16, 4
+BATCH_GROWTH = 16
 Item = TypeVar("Item")
 Recorded = dict[str, Sequence[Feed]]  # one feed for each run
 
@@ -72,7 +72,7 @@ class Recorder:
 
         One run records them for as many items as the cache has room for. Each alone would run all the nodes above it.
         """
-        done, count = 0, FIRST_BATCH
+        done, count = 0, 1
         while batch := items[done : done + count]:
             # If this fails, the caller asks for each on its own. Halving could repeat a crash or a hang many times.
             values = self.values(list(dict.fromkeys(name for item in batch for name in needs(item)))) or {}

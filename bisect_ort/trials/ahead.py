@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 
 from bisect_ort.errors import RuntimeUnusableError
 from bisect_ort.graph.case import Case
+from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.launcher import Launcher
@@ -61,11 +62,17 @@ class RunAhead(Hints):
                     self._runtimes.pool(runtime).warm_up()
 
     def while_running(self, case: Case, trial: Trial) -> None:
-        """Starts the upcoming trials in the free lanes, while a worker is busy with this one."""
+        """Starts the upcoming trials in the free lanes, or the next spare, while a worker is busy with this trial."""
         upcoming, self._upcoming = self._upcoming, iter(())
+        if self._has_fault and trial.fresh and _is_large(case):
+            self._runtimes.target.start_spares()
         if (self._last_seconds or 0) >= WORTH_ANOTHER_WORKER_SECONDS and _is_large(case) and not trial.target.uses_gpu:
             while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
                 self._launcher.start_ahead(self._runtimes.pool(trial.target.runtime), "ahead", *pair)
+
+    def after_death_of_a_reference(self, pool: Pool) -> None:
+        """Starts its successor, which would otherwise take the spare that the next new process is meant to be."""
+        pool.start_spares(1 + (self._has_fault and pool is self._runtimes.target))
 
     def after_run(self, case: Case, trial: Trial, seen: Observation) -> None:
         """Replaces the spare workers that trials use up.
@@ -76,8 +83,6 @@ class RunAhead(Hints):
         took_a_spare = self._has_fault and trial.fresh
         if has_died or self._had_died or (took_a_spare and self._was_fresh):
             self._runtimes.target.start_spares(2)
-        elif took_a_spare and _is_large(case):
-            self._runtimes.target.start_spares()
         self._last_seconds, self._was_fresh, self._had_died = seen.seconds, trial.fresh, has_died
 
 

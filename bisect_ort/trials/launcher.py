@@ -150,6 +150,7 @@ class Launcher:
             facts=read_log(ending.log, ending.assigned),
             fastest_run=min(ending.run_seconds, default=None),
             run_seconds=list(ending.run_seconds),
+            skipped_runs=list(ending.skipped_runs),
             failed_run=ending.run if failure else None,
             timings=ending.timings,
         )

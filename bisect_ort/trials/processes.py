@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -176,7 +176,10 @@ class CommandRunner(DeviceRunner):
 class WorkerReference:
     """A reference that runs in a worker of its own."""
 
-    def __init__(self, pool: Pool, launcher: Launcher, target: Target) -> None:
+    def __init__(
+        self, pool: Pool, launcher: Launcher, target: Target, on_death: Callable[[Pool], None] = lambda pool: None
+    ) -> None:
+        self._on_death = on_death
         self._pool = pool
         self._launcher = launcher
         # Its idle threads would otherwise spin, on the cores that the target needs beside it.
@@ -190,7 +193,10 @@ class WorkerReference:
         # Planning the reuse can take time with the square of the nodes, and a nudged copy has many. But a false
         # declaration shows through it, so a case that is judged keeps it.
         trial = replace(trial, reuses_memory=not case.is_for_values)
-        return self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
+        run = self._launcher.in_worker(self._pool, "reference", self._repacked(case), trial)
+        if run.seen.failure and not self._pool.has_warm("reference"):
+            self._on_death(self._pool)
+        return run
 
     def start(self, case: Case, seconds: float) -> None:
         """Starts a run in a free lane, if there is one. A `run` of the same case then collects it."""
@@ -214,7 +220,7 @@ def proven_backends(
     """Returns the runner and the references of one call, once the runner has passed the known-good model."""
 
     def reference_in(pool: Pool) -> WorkerReference:
-        return WorkerReference(pool, launcher, target)
+        return WorkerReference(pool, launcher, target, lambda own: ahead.after_death_of_a_reference(own))
 
     def newer_references() -> Iterator[tuple[str, Reference]]:
         for pool in map(runtimes.pool, runtimes.newer(target.as_reference())):

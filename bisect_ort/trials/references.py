@@ -9,7 +9,7 @@ from bisect_ort.failure.thresholds import suspicious
 from bisect_ort.graph.case import Case, Feeds, key_of_run
 from bisect_ort.graph.operators import draws_numbers
 from bisect_ort.graph.walk import RUNTIME_DOMAIN, all_nodes
-from bisect_ort.trials.memo import Memo
+from bisect_ort.trials.memo import Memo, key_of_question
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Backends, Observation, Reference, Run
 from bisect_ort.trials.trial_log import describe_case, outcome_of
@@ -35,15 +35,15 @@ class _Recordings:
         self._last: tuple[Hashable, Run] | None = None
         self._by_model: dict[bytes, dict[Hashable, Run]] = {}  # the least recently used first; one run in each
 
-    def add(self, case: Case, run: Run, *, is_in_full: bool = True) -> None:
-        """Keeps the outputs of each run. Unless the run `is_in_full`, it has skipped errors, which give none."""
-        self._last = (case.content_key, run) if is_in_full else None
+    def add(self, case: Case, run: Run) -> None:
+        self._last = None if run.seen.skipped_runs else (case.content_key, run)
         known = self._by_model.pop(case.serialized, {})
         for model in [model for model in self._by_model if model not in self.held][: 1 - KEPT_MODELS]:
             del self._by_model[model]
-        own = zip(case.runs, run.outputs, strict=False)
         self._by_model[case.serialized] = known | {
-            key_of_run(feeds): Run(run.seen, [outputs]) for feeds, outputs in own if outputs or is_in_full
+            key_of_run(case.runs[number]): Run(run.seen, [outputs])
+            for number, outputs in enumerate(run.outputs)
+            if number not in run.seen.skipped_runs
         }
 
     def run_of(self, case: Case) -> Run | None:
@@ -107,13 +107,23 @@ class CachedReference:
         outputs = self._run(reference, missing, seconds, keep_outputs=True).outputs or None
         return outputs if missing is case or outputs is None else self._recordings.outputs_of(case)
 
-    def record_ahead(self, case: Case) -> None:
-        """Runs in one session inputs that will be asked about one by one. Those that fail are left for then."""
-        missing = self.not_recorded(case)
-        if self._backends.reference and missing and missing.runs[1:]:
-            seconds = self._rules.reference_seconds
-            run = self._backends.reference.run(missing, seconds, keep_outputs=True, skips_errors=True)
-            self._recordings.add(missing, run, is_in_full=False)
+    def accepts_each(self, case: Case) -> list[bool]:
+        """Returns for each run whether the reference gets through it, and keeps the outputs of those that it does.
+
+        They share one session. Only if that crashes or hangs does each get its own.
+        """
+        assert self._backends.reference
+        key, seconds = key_of_question(case, "accepts each"), self._rules.full_seconds
+        if (accepted := self._memo.journal.get(key)) is None:
+            run = self._backends.reference.run(case, seconds, keep_outputs=True, skips_errors=True)
+            self._recordings.add(case, run)
+            if run.seen.ran_through:
+                accepted = [number not in run.seen.skipped_runs for number in range(len(case.runs))]
+            else:
+                alone = (case.with_runs([feeds]) for feeds in case.runs)
+                accepted = [self.observe(each, seconds, keep_outputs=True).ran_through for each in alone]
+            self._memo.journal.put(key, accepted)
+        return list(accepted)
 
     def not_recorded(self, case: Case) -> Case | None:
         """Returns what `record` would have to run for this case, or None if nothing."""

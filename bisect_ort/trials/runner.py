@@ -67,6 +67,7 @@ class Observation:
     # With a profile: the seconds, the bytes read and the bytes written of each node on the CPU. All copies count as "".
     timings: dict[str, list[float]] = field(default_factory=dict)
     run_seconds: list[float] = field(default_factory=list)  # of each run
+    skipped_runs: list[int] = field(default_factory=list)  # with `skips_errors`, those that have raised one
     failed_run: int | None = None  # from 0, if the runtime says. Releasing the session comes after the last run.
 
     @property

@@ -28,6 +28,7 @@ class RealValues:
     def __init__(self, feeds: Feeds, evaluators: Sequence[Evaluator], seconds: float) -> None:
         self._feeds, self._evaluators, self._seconds = feeds, evaluators, seconds
         self._slicers: dict[Version, SlicerAt] = {}
+        self._failed_at_run: set[Hashable] = set()  # above the first change, both models give the same slices
 
     def at_each(self, places: Sequence[ChangedPlace]) -> Iterator[tuple[ChangedPlace, Feeds | None]]:
         """Yields each place with its inputs, or with None if the model does not get there with these inputs."""
@@ -63,9 +64,10 @@ class RealValues:
 
     def _record(self, evaluators: Sequence[Evaluator], case: Case) -> list[Feeds] | None:
         """Runs a slice on the first evaluator that can load it. The order matters, since onnx.reference is slow."""
-        for evaluator in evaluators:
+        for evaluator in () if case.content_key in self._failed_at_run else evaluators:
             seen, outputs = evaluator.reference.run(case, self._seconds, keep_outputs=True)
             if not (seen.failure and seen.failure.stage == "create"):
+                self._failed_at_run.update([case.content_key] if seen.failure else [])
                 return outputs or None
         return None
 
