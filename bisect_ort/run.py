@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.diagnose.placement.survey import survey_despite
 from bisect_ort.errors import NothingTakenError, UnconfirmedError
@@ -19,6 +21,7 @@ from bisect_ort.facts.fault import Fallback, Fault, FirstFailure, NodeFault, Wat
 from bisect_ort.facts.findings import Finding, Findings
 from bisect_ort.facts.fix import WorkaroundSearch
 from bisect_ort.facts.repro import Diagnosed, Repro
+from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.further_faults import cut_out
@@ -38,6 +41,7 @@ from bisect_ort.report.publish import Publisher
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
+from bisect_ort.stored_faults import FROM_THE_BASELINE, place_to_store, recognised, stored_cause
 from bisect_ort.trials.budget import BudgetSpentError
 from bisect_ort.trials.harness import Harness
 
@@ -62,6 +66,7 @@ class _Run:
         self._found = Findings(subject)
         self._publisher = Publisher(harness, self._found, options, workspace)
         self._watcher = Watcher(self._keep_first_failure, self._keep_best)
+        self._stored_faults = msgspec.convert(options.stored_faults, list[StoredFault])
         self._met_by_the_fix: list[FurtherFault] = []  # those that have no repro yet
 
     # The order
@@ -84,7 +89,7 @@ class _Run:
             with self._tolerating_a_further_fault_that_vanishes():
                 examined = self._examine()
                 if isinstance(first := examined.outcome, Fault):
-                    first = steps_for(self._harness, first).locate(first, self._keep_best)
+                    first = self._locate(first)
                     if options.wants_fix and isinstance(first, NodeFault):
                         self._fix_early(first)
                     diagnosed = self._make_repro(first)
@@ -138,7 +143,8 @@ class _Run:
 
     def _keep_fault(self, fault: Fault, repro: Repro | None) -> None:
         found, cause = self._found, steps_for(self._harness, fault).evident_cause(fault, repro)
-        found.faults.append(Finding(fault, fault.places_in(self._subject), repro, cause))
+        place = place_to_store(self._harness, fault) if repro and self._options.has_baseline else None
+        found.faults.append(Finding(fault, fault.places_in(self._subject), repro, cause, place))
         found.culprits, found.under_way = found.culprits | fault.culprits, None
         self._publisher.write_repro()
 
@@ -148,7 +154,10 @@ class _Run:
         steps = steps_for(self._harness, latest.fault)
         if not (self._options.diagnose and steps.needs_diagnosis):
             return
-        if latest.fault.search.is_stopped:
+        if latest.repro and (stored := stored_cause(latest.fault)):
+            noted = replace(latest.fault, notes=(*latest.fault.notes, FROM_THE_BASELINE))
+            found.faults[-1] = replace(latest, fault=noted, cause=stored)
+        elif latest.fault.search.is_stopped:
             found.left_undone.append(limits.DIAGNOSIS)
         elif latest.repro:
             with self._left_at_a_limit(limits.DIAGNOSIS):
@@ -184,7 +193,11 @@ class _Run:
             latest = self._locate_and_make_repro(examined.outcome)
 
     def _locate_and_make_repro(self, fault: Fault) -> Diagnosed:
-        return self._make_repro(steps_for(self._harness, fault).locate(fault, self._keep_best))
+        return self._make_repro(self._locate(fault))
+
+    def _locate(self, fault: Fault) -> Fault:
+        known = recognised(self._harness, fault, self._stored_faults)
+        return known or steps_for(self._harness, fault).locate(fault, self._keep_best)
 
     def _find_fallbacks(self, examined: Examined) -> None:
         """Finds the nodes that are left to the CPU provider. With `--no-cpu-fallback`, each cause is a fault."""

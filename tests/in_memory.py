@@ -121,6 +121,8 @@ class MemoryRunner:
     wrong: dict = field(default_factory=dict)
     optimizers: tuple = ()
     asked: list = field(default_factory=list)
+    session_seconds: float = 0  # that making a session is said to take
+    run_seconds: float = 0
     can = CAN_DO_ALL
 
     @property
@@ -132,7 +134,13 @@ class MemoryRunner:
         facts = LogFacts(list(self.optimizers), list(self.optimizers), {PROVIDER: case.node_count})
         if trial.log and trial.create_only:
             return Run(Observation(facts=facts), [])
+        if self.run_seconds > (trial.stop_if_slower_than or np.inf):
+            case = case.with_runs(case.runs[:1])
         seen = self._ending(case, trial) or refusal(case) or Observation()
+        if self.session_seconds or self.run_seconds:
+            each = [self.run_seconds] * len(case.runs) * seen.ran_through
+            seconds = self.session_seconds + sum(each)
+            seen = replace(seen, seconds=seconds, run_seconds=each, fastest_run=min(each, default=None))
         outputs = compute(case, OPERATORS | self.wrong) if seen.ran_through and trial.compare else []
         return Run(replace(seen, facts=facts) if trial.log else seen, outputs)
 
@@ -155,13 +163,12 @@ class MemoryReference:
 
     lacks: tuple = ()
     in_new_process: object = lambda case: {}
-    run_seconds: float = 0
 
     def run(self, case, seconds, *, keep_outputs, fresh=False, skips_errors=False):
         if refused := refusal(case, self.lacks):
             return Run(refused, [])
         operators = OPERATORS | (self.in_new_process(case) if fresh else {})
-        return Run(Observation(fastest_run=self.run_seconds), compute(case, operators))
+        return Run(Observation(), compute(case, operators))
 
 
 def case_of(model, values=None):

@@ -55,7 +55,8 @@ def examine(harness: Harness, subject: Subject, expected: Expectation, watcher: 
 def examine_rest(harness: Harness, subject: Subject, rest: Case, inputs: InputSet, watcher: Watcher) -> Examined:
     """Looks for a further fault in `rest`: what is left of a model without the faults that these inputs have shown."""
     check = ReferenceCheck(harness, subject, inputs_may_be_refused=False, watcher=watcher)
-    outcome = check.on(rest, inputs, Attempts())
+    turn = next(Sessions(harness, subject, Expectation(), rest).turns(iter([replace(inputs, runs=rest.runs)])))
+    outcome = check.on(rest, inputs, Attempts(shown=turn.shown))
     if isinstance(outcome, Passes) and (hidden := check.above_outputs(rest, inputs)[0]):
         outcome = check.look_into(hidden)
     if isinstance(outcome, Inconclusive):
@@ -105,8 +106,9 @@ class _Examination:
             self._passes.append(outcome)
             if not self._check.suspicions.waiting:
                 self._watcher.on_failure(None)
-            if self._check.is_slow_and_unstable and len(self._explorer.sets) == 1:
+            if self._check.is_slow_and_unstable and len(self._passes) == 1 and not self._sessions.of_all:
                 # Further inputs would take long, and say nothing of its numbers.
+                self._explorer.forget_all_but_the_first()
                 self._passes[-1] = outcome.leaving(_ONLY_IN_PARTS)
                 break
         return None

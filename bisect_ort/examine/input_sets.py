@@ -95,6 +95,10 @@ class Explorer:
     def first(self) -> InputSet:
         return self.sets[0]
 
+    def forget_all_but_the_first(self) -> None:
+        """Takes back the sets that were made ahead and will not be run, so that the coverage does not claim them."""
+        del self.sets[1:], self._reached_by[1:], self._notes[:]
+
     def together(self) -> InputSet:
         """Returns every set so far as one, whose runs share a session."""
         if len(self.sets) == 1:

@@ -1,8 +1,10 @@
 """Compares a fixed model with the user's own, as wholes. Each change has been proved at its place already."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
+from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.numerics.overflow import in_float32
 from bisect_ort.facts.endings import Inconclusive, Passes, Sameness
 from bisect_ort.facts.fault import Fault
@@ -35,6 +37,16 @@ def compare_wholes(
     return replace(passes, sameness=sameness, notes=(*passes.notes, *filter(None, [_NOTES.get(sameness)])))
 
 
+def record_original(harness: Harness, expected: Expectation, runs: Sequence[Feeds]) -> None:
+    """Runs the user's model on the reference in one session, for the comparisons that follow set by set."""
+    if expected.same_as and expected.cured and _may_have_answers(harness, expected.same_as, expected.cured):
+        harness.reference.record(expected.same_as.with_runs(runs))
+
+
+def _may_have_answers(harness: Harness, original: Case, cured: Fault) -> bool:
+    return harness.reference.exists and not (cured.reference_failure or draws_random_numbers(original))
+
+
 def answers_if_any(harness: Harness, original: Case) -> list[Feeds] | None:
     """Returns the original's outputs on the reference, or None if that cannot run it."""
     if not harness.reference.exists or not harness.reference.observe(original, keep_outputs=True).ran_through:
@@ -47,7 +59,7 @@ def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sa
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """
-    if cured.reference_failure or draws_random_numbers(original) or not harness.reference.exists:
+    if not _may_have_answers(harness, original, cured):
         return "no answer"
     got, want = harness.reference.record(fixed), answers_if_any(harness, original)
     if want is None:

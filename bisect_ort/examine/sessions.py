@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.numerics.suspicions import WORTH_ANOTHER_LOOK
 from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts
+from bisect_ort.examine.sameness import record_original
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.thresholds import suspicious
-from bisect_ort.graph.operators import draws_random_numbers
+from bisect_ort.graph.case import Case
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.shown import Shown
-
-SLOW_RUN_SECONDS = 1  # on the reference
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,9 @@ class Turn:
 class Sessions:
     """Runs the sets of inputs of one examination in shared sessions, and gives each set its part of the result."""
 
-    def __init__(self, harness: Harness, subject: Subject, expected: Expectation) -> None:
+    def __init__(self, harness: Harness, subject: Subject, expected: Expectation, whole: Case | None = None) -> None:
+        """`whole` is run in place of the subject's own model, if it is given."""
+        self._whole = whole or subject.untouched
         self._harness, self._subject, self._expected = harness, subject, expected
         self._attempts = Attempts.for_set(expected, is_first=True)
         self.first: Shown | None = None  # the latest session that began with the first set and ran through
@@ -44,20 +45,19 @@ class Sessions:
         if not self._can_share or self._has_had_its_own(first):
             yield from map(Turn, itertools.chain([first], sets))
             return
-        is_slow = self._is_slow_to_run(first)
         may_repeat = self._attempts.is_repeated and len(first.runs) == 1
-        if self._expected.cured and not is_slow:  # a remedy is expected to pass, so it gets all sets at once
+        if self._expected.cured:  # a remedy is expected to pass, so it gets all sets at once
             yield from self._together([first, *sets], repeats_first=may_repeat)
             return
-        (turn,) = self._together([first], repeats_first=may_repeat and not is_slow)
-        yield turn
-        if self.first is None or self.first.is_quick:
-            yield from map(Turn, sets)
-            return
-        later, lacks_second_run = list(sets), may_repeat and is_slow
-        if later or (lacks_second_run and self.first.seen.seconds <= SLOW_SECONDS):
-            session = self.of_all = self._run([first, *later], repeats_first=lacks_second_run, is_first=False)
-            yield from self._later_turns(session, later)
+        yield from self._together([first], repeats_first=may_repeat)
+        is_quick = self.first is None or self.first.is_quick
+        yield from map(Turn, sets) if is_quick else self._after_the_first(first, list(sets))
+
+    def _after_the_first(self, first: InputSet, later: Sequence[InputSet]) -> Iterator[Turn]:
+        """Runs the later sets in a second session. The first is run again, so that all have run in turn."""
+        if later:
+            self.of_all = self._run([first, *later], is_first=False)
+            yield from self._later_turns(self.of_all, later)
 
     @property
     def _can_share(self) -> bool:
@@ -69,23 +69,17 @@ class Sessions:
     def _has_had_its_own(self, inputs: InputSet) -> bool:
         """Whether the journal has a first session with only these inputs. Earlier releases have written such ones."""
         trial = Trial(self._subject.target, self._harness.rules.full_seconds, compare=True, fresh=True)
-        return self._harness.trials.is_left_from_before(self._subject.untouched.with_runs(inputs.runs), trial)
-
-    def _is_slow_to_run(self, inputs: InputSet) -> bool:
-        """Whether more runs of a fixed model would cost more than the session that they save, by the reference."""
-        users_model = self._expected.same_as  # which has most likely been run on these inputs already
-        if users_model is None or not self._harness.reference.exists:
-            return False
-        seen = self._harness.reference.observe(
-            replace(users_model, file=None).with_runs(inputs.runs), keep_outputs=True
-        )
-        return (seen.fastest_run or 0) > SLOW_RUN_SECONDS
+        return self._harness.trials.is_left_from_before(self._whole.with_runs(inputs.runs), trial)
 
     def _together(self, sets: Sequence[InputSet], *, repeats_first: bool) -> Iterator[Turn]:
         """Runs the sets in one session. If a later one fails, those before it get another, which has their outputs."""
         first, later = sets[0], sets[1:]
         session = self._run(sets, repeats_first=repeats_first)
         seen, once, own = session.seen, len(first.runs), len(first.runs) * (1 + repeats_first)
+        if len(session.case.runs) < own + len(later):  # it is so slow that the caller may well do without the rest
+            yield Turn(first, [session])
+            yield from self._after_the_first(first, later)
+            return
         self.of_all = self.of_all or (session if later else None)
         if seen.failure:
             at = 0 if seen.failure.stage == "create" else seen.failed_run
@@ -120,21 +114,22 @@ class Sessions:
         worst = suspicious(self._harness.rules.tolerance).worst(shown.seen.differences)
         return worst.relative if worst else 0
 
-    def _run(self, sets: Sequence[InputSet], *, repeats_first: bool, is_first: bool = True) -> Shown:
+    def _run(self, sets: Sequence[InputSet], *, repeats_first: bool = False, is_first: bool = True) -> Shown:
         """Makes one session. The first also has ONNX Runtime's log, so that the placement needs none of its own."""
         harness, subject, expected = self._harness, self._subject, self._expected
         runs = [run for inputs in [*sets[:repeats_first], *sets] for run in inputs.runs]
-        case = subject.untouched.with_runs(runs)
+        case = self._whole.with_runs(runs)
         if not expected.is_verdict_enough:
             harness.progress.begin("reproduce")
             harness.progress.show(case.node_count)
-        has_no_answer = expected.cured is not None and expected.cured.reference_failure is not None
-        if expected.same_as and sets[1:] and not (draws_random_numbers(case) or has_no_answer):
-            harness.reference.record(expected.same_as.with_runs(runs))  # in one session, for the comparisons to come
         trial = Trial(subject.target, harness.rules.full_seconds, compare=True, has_limit_per_run=True)
         if is_first:
             can_log = harness.trials.can_tell_placement(subject.target)
             trial = replace(trial, fresh=self._attempts.is_in_new_process(0), log=can_log)
+            if len(sets[0].runs) == 1 and not self._attempts.needs_second_run:
+                trial = replace(trial, stop_if_slower_than=SLOW_SECONDS)
         shown = harness.trials.show(case, trial)
         self.first = shown if shown.seen.ran_through else self.first
+        if shown.seen.differences is not None and sets[1:]:
+            record_original(harness, expected, shown.case.runs)
         return shown

@@ -12,6 +12,7 @@ from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.facts.covered import InputSet, NotCompared
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.where_it_runs import LeftToCpu
 from bisect_ort.failure.compare import Undefined
@@ -36,6 +37,8 @@ class SearchState:
     size_dependence: SizeDependence | None = None  # if the size of a slice makes it fail, and no one node
     largest_passing: Case | None = None  # the slice that shows that
     unconfirmed: Case | None = None  # a small case that failed during the search, and not in a new process
+    stored: StoredFault | None = None  # what a baseline has of this very fault
+    stored_repro: Case | None = None  # from there, which needs no minimizing
     is_one_minimal: bool = False
     is_stopped: bool = False  # by a limit
 

@@ -9,6 +9,7 @@ from bisect_ort.facts.endings import Inconclusive, Passes, PassStatus
 from bisect_ort.facts.fault import Fault, FirstFailure
 from bisect_ort.facts.fix import Remedies
 from bisect_ort.facts.repro import Cause, Diagnosed, Repro
+from bisect_ort.facts.stored_fault import StoredPlace
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished, blocking, merged
 from bisect_ort.facts.where_it_runs import Placement
@@ -23,6 +24,7 @@ class Finding:
     places: tuple[Place, ...]  # in the user's model
     repro: Repro | None = None  # None if no case has failed in a new process
     cause: Cause | None = None  # None if it has not been diagnosed
+    stored_place: StoredPlace | None = None  # for a baseline
 
     @property
     def diagnosed(self) -> Diagnosed:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def minimize(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> AnyFault:
     """Makes a located fault as small and plain as it can be."""
-    if _must_stay_as_it_is(fault):
+    if _must_stay_as_it_is(fault) or fault.best is fault.search.stored_repro:
         return fault
     harness.progress.begin("simplify")
     search = _staying_with_the_bug(harness, fault, keep, driver.simplify)

@@ -145,6 +145,7 @@ def report_of_fault(
         size_dependence=fault.search.size_dependence,
         repro=_describe_repro(subject, finding, archive_bytes),
         places=list(finding.places),
+        stored_place=finding.stored_place,
         placement=findings.placement,
         diagnosis=diagnosis,
         workaround=remedies.workaround if repro else None,

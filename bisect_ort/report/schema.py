@@ -8,6 +8,7 @@ from bisect_ort.facts.covered import Coverage, InputsTried, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fix import Fix, NoFix, Split, SuggestedFix
 from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.stored_fault import StoredPlace
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Placement
 from bisect_ort.failure.failure import Failure
@@ -80,6 +81,7 @@ class Report:
     repro: ReproSummary | None = None
     unconfirmed_nodes: list[Place] = field(default_factory=list)  # of a smaller case, in unconfirmed/
     places: list[Place] = field(default_factory=list)
+    stored_place: StoredPlace | None = None  # for a baseline
     diagnosis: Diagnosis | None = None
     workaround: Workaround | None = None
     split: Split | None = None

@@ -70,6 +70,7 @@ class Job:
     skips_errors: bool = False  # a run that raises an error has no outputs, and the next one follows
     reuses_memory: bool = True
     in_child: bool = False  # it may well crash, so the worker may do it in a copy of itself
+    stop_if_slower_than: float | None = None  # seconds of the first run, past which the others are left out
     has_limit_per_run: bool = False  # `seconds` starts anew with each run after the first
 
     def as_request(self, plugins: Plugins, can: Capabilities) -> dict[str, Any]:
@@ -85,6 +86,7 @@ class Job:
             "runs": self.runs,
             "outputs": self.outputs if can.outputs else None,
             "skips_errors": self.skips_errors,
+            "stop_if_slower_than": self.stop_if_slower_than,
             "in_child": self.in_child,
             "log": self.log and can.log,
             "profile": self.profile and can.profile,

@@ -403,6 +403,8 @@ def serve(
         if job["outputs"]:
             reply(activity="files")
             saved.append(write_outputs(outputs, f"{job['outputs']}-{number}"))
+        if run_seconds[0] > (job["stop_if_slower_than"] or math.inf):
+            break
     if job["runs"]:
         reply(activity="run", run=len(run_seconds), run_seconds=run_seconds)  # releasing the session can crash too
     if job["profile"]:

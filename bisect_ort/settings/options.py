@@ -185,6 +185,7 @@ class Options:
 
     # Set by `check --baseline`, not by users. It finds every fault as --all does, but keeps the usual folder layout.
     has_baseline: bool = False
+    stored_faults: Sequence[Mapping[str, Any]] = ()  # this model's, each a `StoredFault` in plain values
 
     def __post_init__(self) -> None:
         for name, setting in SETTINGS.items():

@@ -89,6 +89,7 @@ class Launcher:
             reuses_memory=trial.reuses_memory,
             in_child=role in self._crashed and _may_run_in_a_copy(trial),
             skips_errors=trial.skips_errors,
+            stop_if_slower_than=trial.stop_if_slower_than,
             has_limit_per_run=trial.has_limit_per_run,
         )
 

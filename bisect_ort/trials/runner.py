@@ -47,6 +47,7 @@ class Trial:
     must_take: str | None = None  # it is a failure if the provider leaves a node of this type to the CPU provider
     skips_errors: bool = False  # a run that raises an error has no outputs, and is no failure
     reuses_memory: bool = True  # the session plans which values can share a buffer, as it does by default
+    stop_if_slower_than: float | None = None  # seconds of the first run, past which the others are left out
     has_limit_per_run: bool = False  # each run gets `seconds`, and the first shares them with making the session
 
 

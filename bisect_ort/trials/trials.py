@@ -64,8 +64,9 @@ class Trials:
             if trial.compare and (needed := self._reference.not_recorded(case)):
                 self._hints.expect_reference(needed, self._rules.reference_seconds)
             run, number = self._run(case, trial), self._progress.trial_count
-            seen, outputs = self._memo.store(key, self._compared(case, trial, run)), run.outputs
-            self._log.add(number, case, trial, seen)
+            ran = _as_far_as_run(case, run.seen)
+            seen, outputs = self._memo.store(key, self._compared(ran, trial, run)), run.outputs
+            self._log.add(number, ran, trial, seen)
         elif key not in self._memo.asked:
             self._memo.replayed += 1
             self.losses.note(trial.target, seen.failure)
@@ -75,7 +76,7 @@ class Trials:
         self._memo.asked.add(key)
         self._hints.expect_trials(iter(()))
         self._progress.show()
-        return Shown(case, trial, seen, outputs)
+        return Shown(_as_far_as_run(case, seen), trial, seen, outputs)
 
     def weighed(self, shown: Shown, flat: Case) -> Observation | None:
         """Returns what a session showed, with the allowances of its differences. The target is not run again.
@@ -172,6 +173,12 @@ class Trials:
         if node := next((each for each in left if each.op_type == op_type), None):
             return replace(seen, failure=Failure.of_fallback(node.op_type, str(node)))
         return seen if trial.create_only or not seen.ran_through else self.observe(case, trial)
+
+
+def _as_far_as_run(case: Case, seen: Observation) -> Case:
+    """Returns the case without the runs that were left out because the first was slow."""
+    is_cut_short = seen.ran_through and 0 < len(seen.run_seconds) < len(case.runs)
+    return case.with_runs(case.runs[: len(seen.run_seconds)]) if is_cut_short else case
 
 
 def _session_key(case: Case, target: Target) -> tuple[str, str]:

@@ -27,7 +27,7 @@ def hiding(count):
 
 
 def update(result):
-    Baseline(FILE, may_be_new=True).update([result])
+    Baseline(FILE, may_be_new=True).update([result], Path("out"))
     return [(entry["operators"][0], entry["places"]) for entry in json.loads(FILE.read_bytes())["failures"]]
 
 

@@ -52,7 +52,7 @@ def test_a_baseline_without_a_trigger_matches_any_and_one_with_a_trigger_only_it
         Baseline(Path("known.json"), may_be_new=False).excuse(result)
         return result.status
 
-    Baseline(Path("known.json"), may_be_new=True).update([checked("a", "attribute:antialias")])
+    Baseline(Path("known.json"), may_be_new=True).update([checked("a", "attribute:antialias")], Path("out"))
     assert [status_of(checked("a", aspect)) for aspect in ("attribute:antialias", "rank")] == ["known", "failed"]
     stored = json.loads(Path("known.json").read_bytes())
     del stored["failures"][0]["trigger"]

@@ -123,8 +123,8 @@ def test_a_slow_fix_that_magnifies_rounding_is_checked_on_one_set(seconds, sets)
     model = parse("g (float[4] x) => (float[4] y) { a = Mul(x, big)\n y = Sin(a) }", big=np.float32(1e6))
     fault = first_fault(model, MemoryRunner(failing_on("Sin")))[1]
     wrong = {"Mul": lambda a, b: np.nextafter(a * b, np.float32(np.inf))}
-    runner = MemoryRunner(lambda case, trial: Observation(seconds=seconds), wrong)
+    runner = MemoryRunner(wrong=wrong, run_seconds=seconds)
     expected = Expectation(same_as=case_of(model), cured=fault, on_nearby_inputs=True)
-    ending = ending_of(model, runner, reference=MemoryReference(run_seconds=2), expected=expected)
+    ending = ending_of(model, runner, expected=expected)
     assert len(ending.coverage.inputs) == sets
     assert any("one set of inputs" in each.text for each in ending.unfinished) == (sets == 1)

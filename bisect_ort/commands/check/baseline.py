@@ -1,20 +1,24 @@
 """The failures that a project already knows of, so that its CI fails only on new ones."""
 
+import base64
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.errors import BadInputError
+from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.facts.unfinished import Unfinished, blocking
 from bisect_ort.failure.signature import Signature
-from bisect_ort.report.records import read_record
+from bisect_ort.report.records import read_record, read_report
 from bisect_ort.report.writer import to_json, write_report
 from bisect_ort.units import counted
 
 BASELINE_VERSION = 1
+LARGEST_STORED_REPRO = 16 * 1024  # bytes
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Known:
     trigger: list[str] = field(default_factory=list)  # an entry without one stands for any
     places: int | None = None  # how many it excuses; an entry without a number excuses any
     hides: list[str] = field(default_factory=list)  # what the model's faults keep from being examined
+    stored: StoredFault | None = None  # by which a later check confirms the fault quickly
 
     def is_shown_by(self, fault: FaultRecord) -> bool:
         return fault.is_same_as(self.signature, self.operators, self.trigger)
@@ -58,6 +63,10 @@ class Baseline:
         key = self._key(model)
         return [known for known in self._known if Path(known.model.replace("\\", "/")) == Path(key)]
 
+    def stored_faults_of(self, model: str) -> list[dict[str, Any]]:
+        """Returns what is stored of a model's faults, as plain values, which can also travel to a cluster."""
+        return [asdict(known.stored) for known in self.entries_of(model) if known.stored]
+
     def excuse(self, checked: Checked) -> None:
         """Marks a model as known if all its faults are, in no more places, and the search for others was finished."""
         entries = self.entries_of(checked.model)
@@ -80,24 +89,41 @@ class Baseline:
         entries = self.entries_of(checked.model)
         return checked.status == "passed" and bool(entries) and all(_would_show(known, checked) for known in entries)
 
-    def update(self, results: Sequence[Checked]) -> None:
+    def update(self, results: Sequence[Checked], out: Path) -> None:
         """Writes the baseline with these results. A model whose check is unfinished keeps its entries as they are."""
         for checked in (each for each in results if each.status == "passed" or each.faults):
             if all(each.work == "hidden_nodes" for each in blocking(checked.unfinished)):
-                self._replace_entries(checked)
+                self._replace_entries(checked, out / checked.folder)
             else:
                 checked.remark("The baseline was not updated for this model, since its check is unfinished.")
         write_report(self._path, to_json(_Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: known.model))))
 
-    def _replace_entries(self, checked: Checked) -> None:
+    def _replace_entries(self, checked: Checked, results: Path) -> None:
         """Enters a model's faults, each with any note it had. An entry that this check could not have shown stays."""
         old, hides = self.entries_of(checked.model), [each.text for each in blocking(checked.unfinished)]
         self._known = [known for known in self._known if known not in old]
         for fault in checked.faults:
             fresh = Known(self._key(checked.model), fault.signature, fault.operators, fault.headline, fault.trigger)
-            self._known.append(replace(next(iter(_entries_for(fault, old)), fresh), places=fault.places, hides=hides))
+            stored = _stored_from((results / fault.repro).parent) if fault.repro else None
+            entry = next(iter(_entries_for(fault, old)), fresh)
+            self._known.append(replace(entry, places=fault.places, hides=hides, stored=stored))
         unseen = (known for known in old if not any(map(known.is_shown_by, checked.faults)))
         self._known += [known for known in unseen if not _would_show(known, checked)]
+
+
+def _stored_from(folder: Path) -> StoredFault | None:
+    """Returns what to store of the fault in this folder. A baseline is committed, so it gets no user's values."""
+    report, repro = read_report(folder), folder / "repro"
+    if report.stored_place is None or report.repro is None:
+        return None
+    paths = [repro / "model.onnx", *sorted(repro.glob("test_data_set_*/input_*.pb"))]
+    size = sum(path.stat().st_size for path in paths)
+    is_fit = not report.repro.real_values and max(size, report.repro.data_bytes) <= LARGEST_STORED_REPRO
+    files = {
+        path.relative_to(repro).as_posix(): base64.b64encode(path.read_bytes()).decode() for path in paths if is_fit
+    }
+    diagnosis = report.diagnosis and replace(report.diagnosis, experiments=[], placed_nodes={}, passes_on_release=None)
+    return StoredFault(report.stored_place, report.repro.operators, diagnosis, files, report.repro.is_one_minimal)
 
 
 def _entries_for(fault: FaultRecord, entries: Sequence[Known]) -> list[Known]:

@@ -58,13 +58,7 @@ def check(
     tasks = [
         _task(model, out / name, settings, flags) for model, name in zip(models, folder_names(models), strict=True)
     ]
-    if baseline:  # a known fault must not hide a new one
-        tasks = [
-            replace(task, options=replace(task.options, has_baseline=True))
-            if outputs.update_baseline or baseline.entries_of(task.name)
-            else task
-            for task in tasks
-        ]
+    tasks = [_with_baseline(task, baseline, outputs) for task in tasks] if baseline else tasks
     results = {task.name: skipped(task, "The job ended before it was finished.") for task in tasks}
     with contextlib.ExitStack() as stack:
         if scheduler:
@@ -91,11 +85,22 @@ def _task(model: Path, out: Path, settings: SettingsFile, flags: Mapping[str, An
     return Task(model.as_posix(), model, replace(options, out=out, inputs=options.inputs or inputs_beside(model)))
 
 
+def _with_baseline(task: Task, baseline: Baseline, outputs: Outputs) -> Task:
+    """Searches a model with entries for every fault, since a known one must not hide a new one.
+
+    An update, and a fix, need the whole diagnosis, so they get nothing that is stored.
+    """
+    if not (outputs.update_baseline or baseline.entries_of(task.name)):
+        return task
+    stored = [] if outputs.update_baseline or task.options.wants_fix else baseline.stored_faults_of(task.name)
+    return replace(task, options=replace(task.options, has_baseline=True, stored_faults=stored))
+
+
 def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs, out: Path) -> str:
     """Applies the baseline, writes every report, and returns the table."""
     fixed = [checked.model for checked in results if baseline and baseline.is_fixed(checked)]
     if baseline and outputs.update_baseline:
-        baseline.update(results)
+        baseline.update(results, out)
     if baseline:
         for checked in results:
             baseline.excuse(checked)
