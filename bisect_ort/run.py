@@ -186,7 +186,8 @@ class _Run:
             found.left_undone += rest.unfinished
             if rest.case is None:
                 return
-            examined = examine_rest(harness, rest.subject, rest.case, latest.fault.inputs, self._watcher)
+            inputs, has_more = latest.fault.inputs, len(found.faults) < len(self._stored_faults)
+            examined = examine_rest(harness, rest.subject, rest.case, inputs, self._watcher, is_known_to_fail=has_more)
             found.left_undone += examined.unfinished
             if not isinstance(examined.outcome, Fault):
                 return

@@ -136,6 +136,7 @@ class MemoryRunner:
             return Run(Observation(facts=facts), [])
         if self.run_seconds > (trial.stop_if_slower_than or np.inf):
             case = case.with_runs(case.runs[:1])
+            self.asked[-1] = case, trial
         seen = self._ending(case, trial) or refusal(case) or Observation()
         if self.session_seconds or self.run_seconds:
             each = [self.run_seconds] * len(case.runs) * seen.ran_through

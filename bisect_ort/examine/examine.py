@@ -52,11 +52,25 @@ def examine(harness: Harness, subject: Subject, expected: Expectation, watcher: 
         return _Examination(harness, subject, expected, watcher or Watcher()).result()
 
 
-def examine_rest(harness: Harness, subject: Subject, rest: Case, inputs: InputSet, watcher: Watcher) -> Examined:
-    """Looks for a further fault in `rest`: what is left of a model without the faults that these inputs have shown."""
+def examine_rest(
+    harness: Harness,
+    subject: Subject,
+    rest: Case,
+    inputs: InputSet,
+    watcher: Watcher,
+    *,
+    is_known_to_fail: bool = False,
+) -> Examined:
+    """Looks for a further fault in `rest`: what is left of a model without the faults that these inputs have shown.
+
+    If it `is_known_to_fail`, it gets a new process only if a warm one shows no fault.
+    """
     check = ReferenceCheck(harness, subject, inputs_may_be_refused=False, watcher=watcher)
-    turn = next(Sessions(harness, subject, Expectation(), rest).turns(iter([replace(inputs, runs=rest.runs)])))
-    outcome = check.on(rest, inputs, Attempts(shown=turn.shown))
+    in_a_warm_one = Attempts(is_repeated=False, new_processes="none")
+    outcome = check.on(rest, inputs, in_a_warm_one) if is_known_to_fail else None
+    if not isinstance(outcome, Fault):
+        turn = next(Sessions(harness, subject, Expectation(), rest).turns(iter([replace(inputs, runs=rest.runs)])))
+        outcome = check.on(rest, inputs, Attempts(shown=turn.shown))
     if isinstance(outcome, Passes) and (hidden := check.above_outputs(rest, inputs)[0]):
         outcome = check.look_into(hidden)
     if isinstance(outcome, Inconclusive):

@@ -13,7 +13,7 @@ from bisect_ort.examine.reproduce import SLOW_SECONDS, Attempts
 from bisect_ort.examine.sameness import record_original
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.subject import Subject
-from bisect_ort.failure.thresholds import suspicious
+from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
@@ -104,7 +104,8 @@ class Sessions:
         That tells a fault on these inputs from one that the runs before them have caused.
         """
         start = len(session.case.runs) - sum(len(each.runs) for each in later)
-        usual = self._error_of(session.of_runs(range(start))) if later else 0
+        of_the_first = Threshold().worst(session.of_runs(range(start)).seen.differences)
+        usual = of_the_first.relative if of_the_first else 0
         is_usable = session.seen.differences is not None and not session.is_quick
         for inputs in later:
             own = session.of_runs(range(start, start := start + len(inputs.runs)))
@@ -124,7 +125,7 @@ class Sessions:
             harness.progress.show(case.node_count)
         trial = Trial(subject.target, harness.rules.full_seconds, compare=True, has_limit_per_run=True)
         if is_first:
-            can_log = harness.trials.can_tell_placement(subject.target)
+            can_log = harness.trials.can_tell_placement(subject.target) and self._whole is subject.untouched
             trial = replace(trial, fresh=self._attempts.is_in_new_process(0), log=can_log)
             if len(sets[0].runs) == 1 and not self._attempts.needs_second_run:
                 trial = replace(trial, stop_if_slower_than=SLOW_SECONDS)

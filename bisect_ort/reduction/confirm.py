@@ -10,6 +10,7 @@ from bisect_ort.disk import empty_folder
 from bisect_ort.facts.fault import AnyFault, Fault, Keep, ignore
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.repro import Repro
+from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.annotations import with_more_and_more_annotations, without_annotations
 from bisect_ort.graph.anonymize import NameMap, anonymized
@@ -65,11 +66,11 @@ def write_and_run(harness: Harness, fault: Fault) -> Repro | None:
             oracle = _without_names(harness, fault, names)
         harness.progress.begin("confirm")
         trial = replace(oracle.trial(), seconds=harness.rules.full_seconds, fresh=True, plot=True, create_only=False)
-        case, verdict, seen = _with_least_metadata(harness, oracle, case, trial, folder)
+        case, verdict, seen = _with_least_metadata(harness, oracle, case, trial, folder, fault.search.stored)
     failure = oracle.failure_in(seen)
     if verdict is not Verdict.SAME or failure is None or not is_expected_again(harness, oracle, case):
         return None
-    log.info("The written repro fails the same way in a new process.")
+    log.info("The written repro fails the same way.")
     expected, reference_failure = reference_on_repro(harness, oracle, case)
     return Repro(
         case=case,
@@ -98,7 +99,7 @@ def _attempt(harness: Harness, fault: AnyFault, keep: Keep) -> tuple[AnyFault, R
 
 
 def _with_least_metadata(
-    harness: Harness, oracle: Oracle, case: Case, trial: Trial, folder: Path
+    harness: Harness, oracle: Oracle, case: Case, trial: Trial, folder: Path, stored: StoredFault | None
 ) -> tuple[Case, Verdict, Observation]:
     """Writes the case into `folder` and runs the files. Returns the case that they then hold, and what it showed.
 
@@ -109,7 +110,9 @@ def _with_least_metadata(
     def attempt(candidate: Case, tries: int = oracle.tries) -> tuple[Case, Verdict, Observation]:
         write_case(folder, candidate)
         written = replace(read_case(folder), answers=case.answers)
-        return candidate, *replace(oracle, tries=tries).try_case(harness, written, trial)
+        # The baseline's own files have had their new process, on this very runtime.
+        is_new = stored is None or stored.digest != written.digest or oracle.isolated
+        return candidate, *replace(oracle, tries=tries).try_case(harness, written, replace(trial, fresh=is_new))
 
     bare = without_annotations(case)
     outcome = attempt(bare)

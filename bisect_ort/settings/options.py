@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.runtime.providers import INSTALLABLE
@@ -245,7 +245,9 @@ class Options:
         return parse_size(self.memory_limit) if isinstance(self.memory_limit, str) else self.memory_limit
 
 
-SETTINGS: dict[str, Setting] = {each.name: get_args(each.type)[1] for each in fields(Options) if get_args(each.type)}
+SETTINGS: dict[str, Setting] = {
+    each.name: get_args(each.type)[1] for each in fields(Options) if get_origin(each.type) is Annotated
+}
 
 
 def options_from(given: Mapping[str, Any]) -> Options:

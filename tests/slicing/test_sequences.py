@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisect_ort.slicing.sequences import last_that_holds, minimize, shortest_failing_prefix
+from bisect_ort.slicing.sequences import last_that_holds, minimize, shortest_failing_prefix, shortest_stretch
 from bisect_ort.trials.verdict import Verdict
 
 
@@ -65,3 +65,16 @@ def test_a_small_share_makes_fewer_probes_fail():
         return total
 
     assert failures(1 / 8) < 0.6 * failures(1 / 2)
+
+
+@given(st.sets(st.integers(0, 39), min_size=1, max_size=4))
+def test_a_stretch_runs_from_the_first_needed_item_to_the_last(needed):
+    assert shortest_stretch(range(40), needed.issubset) == list(range(min(needed), max(needed) + 1))
+
+
+@given(st.integers(0, 10**6))
+def test_a_stretch_is_accepted_even_if_that_is_not_monotone(seed):
+    def accept(items):
+        return len(items) == 40 or hash((seed, *items)) % 3 == 0
+
+    assert accept(shortest_stretch(range(40), accept))

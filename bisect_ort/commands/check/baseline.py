@@ -13,6 +13,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.facts.unfinished import Unfinished, blocking
 from bisect_ort.failure.signature import Signature
+from bisect_ort.graph.test_data import read_case
 from bisect_ort.report.records import read_record, read_report
 from bisect_ort.report.writer import to_json, write_report
 from bisect_ort.units import counted
@@ -123,7 +124,8 @@ def _stored_from(folder: Path) -> StoredFault | None:
         path.relative_to(repro).as_posix(): base64.b64encode(path.read_bytes()).decode() for path in paths if is_fit
     }
     diagnosis = report.diagnosis and replace(report.diagnosis, experiments=[], placed_nodes={}, passes_on_release=None)
-    return StoredFault(report.stored_place, report.repro.operators, diagnosis, files, report.repro.is_one_minimal)
+    digest, is_one_minimal = read_case(repro).digest, report.repro.is_one_minimal
+    return StoredFault(report.stored_place, report.repro.operators, digest, diagnosis, files, is_one_minimal)
 
 
 def _entries_for(fault: FaultRecord, entries: Sequence[Known]) -> list[Known]:

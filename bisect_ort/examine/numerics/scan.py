@@ -28,7 +28,7 @@ from bisect_ort.trials.runner import Observation
 PACKS_FOR_A_LARGE_MODEL = 8
 NODES_OF_A_SMALL_PACK = 512
 # A provider may compile each slice into a graph with memory of its own, which no count of bytes shows beforehand.
-NODES_OF_A_SLOW_MODELS_PACK = 192
+NODES_OF_A_SLOW_MODELS_PACK = 128
 FEWEST_BYTES_OF_A_PACK, MOST_BYTES_OF_A_PACK = 8 * 1024**2, 256 * 1024**2
 SHARE_OF_MEMORY = 4  # a pack's weights and inputs leave room for its outputs, and for what lies between
 MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
