@@ -24,6 +24,7 @@ from bisect_ort.runtime.scheduler import PreemptedError
 from bisect_ort.units import release_of
 
 STARTUP_SECONDS = 120
+REPLY_BYTES = 64 * 1024
 _LAST_REPLIES = ("outputs", "error", "child_exit_code")
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 LEAST_FREE_BYTES = 64 * 1024
@@ -59,7 +60,9 @@ class Worker:
         self.has_failed = self._has_child = False
 
     def _has_replied(self, *keys: str) -> bool:
-        *lines, self._unread = (self._unread + self._replies.read()).split(b"\n")
+        while more := self._replies.read(REPLY_BYTES):  # reading all at once takes several calls of the system
+            self._unread += more
+        *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
             self._state.update(json.loads(line))
         return any(key in self._state for key in keys)

@@ -32,6 +32,7 @@ class Recorder:
         self._record = record
         self._known: Recorded = {}  # the least recently used first
         self._unrunnable: list[set[int]] = []  # sets of nodes that could not be run
+        self._failing_nodes: set[int] = set()
         # Drawn once and never forgotten, so that all later values belong to one run.
         self._random = {name for position in random_nodes(self.index) for name in self.index.writes[position]}
 
@@ -42,7 +43,7 @@ class Recorder:
     def using(self, record: Record) -> "Recorder":
         """Returns a copy that computes its values with another `record`, and starts with none."""
         other = copy.copy(self)
-        other._record, other._known, other._unrunnable = record, {}, []
+        other._record, other._known, other._unrunnable, other._failing_nodes = record, {}, [], set()
         return other
 
     def knowing(self, names: Collection[str]) -> "Recorder":
@@ -74,15 +75,30 @@ class Recorder:
         """
         done, count = 0, 1
         while batch := items[done : done + count]:
-            # If this fails, the caller asks for each on its own. Halving could repeat a crash or a hang many times.
-            values = self.values(list(dict.fromkeys(name for item in batch for name in needs(item)))) or {}
+            values = self._values_for([needs(item) for item in batch])
             size = sum(feed.nbytes for feeds in values.values() for feed in feeds)
             done, count = done + len(batch), max(1, min(BATCH_GROWTH * count, count * KEPT_BYTES // (2 * size + 1)))
             yield from batch
 
+    def _values_for(self, needs: Sequence[Sequence[str]]) -> Recorded:
+        """Records all these lists of names in one run. If that fails at a known node, it records those that avoid it.
+
+        After any other failure the caller asks for each on its own. Halving could repeat a crash or a hang many times.
+        """
+        while True:
+            failing = set(self._failing_nodes)
+            clear = (names for names in needs if not failing or failing.isdisjoint(self.index.ancestors(names)))
+            values = self.values(list(dict.fromkeys(name for names in clear for name in names)))
+            if values is not None or failing == self._failing_nodes:
+                return values or {}
+
+    def note_failing_node(self, position: int) -> None:
+        """Takes note of the node at which a run has failed, so that nothing below it is tried again."""
+        self._failing_nodes.add(position)
+
     def _compute(self, names: list[str]) -> bool:
         needed = self.index.ancestors(names, self._known.__contains__)
-        if any(failed <= needed for failed in self._unrunnable):
+        if not needed.isdisjoint(self._failing_nodes) or any(failed <= needed for failed in self._unrunnable):
             return False
         drawn = [name for position in sorted(needed) for name in self.index.writes[position] if name in self._random]
         wanted = list(dict.fromkeys([*names, *drawn]))

@@ -50,7 +50,7 @@ def _without_a_piece(items: list[T], last_end: int, size: int) -> Iterator[list[
 
 def shortest_stretch(items: Sequence[T], accept: Callable[[list[T]], bool]) -> list[T]:
     """Cuts the end and then the start off items that `accept` takes, by binary search. The middle stays as it is."""
-    end = bisect.bisect_left(range(len(items)), True, 1, key=lambda end: accept(list(items[:end])))
+    end = 1 + last_that_holds(range(len(items) + 1), lambda end: not accept(list(items[:end])))
     start = bisect.bisect_left(range(end), True, 1, key=lambda start: not accept(list(items[start:end]))) - 1
     return list(items[start:end])
 

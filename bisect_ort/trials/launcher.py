@@ -1,6 +1,7 @@
 """Puts a case on disk, hands it to another process, and reads back what happened."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -170,6 +171,7 @@ def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:
 
 def _write_model(case: Case, name: str = "model.onnx") -> Path:
     path = case.folder / name
-    discard(path)  # Linux waits for the disk when a file is written over
+    if sys.platform == "linux":  # which waits for the disk when a file is written over
+        path.unlink(missing_ok=True)
     patiently(lambda: path.write_bytes(case.serialized))
     return path

@@ -4,9 +4,12 @@ import contextlib
 import hashlib
 import itertools
 import json
+import os
 import tempfile
 import weakref
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -14,11 +17,17 @@ import xxhash
 from bisect_ort.graph.case import Feed, Value, arrays_in
 from bisect_ort.runtime.worker import read_value, write_value
 
+FEWEST_BYTES_MAPPED = 8 * 1024**2
+
 
 def _load(path: Path) -> Value:
     with path.open("rb") as file:
         value: Value = read_value(file)
     return value
+
+
+def _mapped(path: Path, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
+    return np.asarray(np.memmap(path, dtype, "c", offset, shape))
 
 
 def _digest_of(path: Path) -> str:
@@ -53,14 +62,18 @@ class ValueStore:
     def adopt(self, path: Path) -> Feed:
         """Takes over a file that a worker wrote, without holding its elements in memory."""
         with path.open("rb") as file:
-            header = json.loads(file.readline())
+            header, start = json.loads(file.readline()), file.tell()
             file.seek(0)
             checksum, size = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest(), file.tell()
         if "items" in header:
             dtype, shape = next((array.dtype for array in arrays_in(_load(path))), None), None
         else:
             dtype, shape = np.dtype(header["dtype"]), tuple(header["shape"])
-        feed = Feed(checksum, dtype, shape, size, lambda: _load(path), lambda: _digest_of(path))
+        load = partial(_load, path)
+        # Mapping saves a copy. But Windows would not delete the file for as long as an array shows it.
+        if dtype is not None and dtype.kind == "f" and shape and size >= FEWEST_BYTES_MAPPED and os.name != "nt":
+            load = partial(_mapped, path, start, dtype, shape)
+        feed = Feed(checksum, dtype, shape, size, load, partial(_digest_of, path))
         self._own(feed, path)
         return feed
 

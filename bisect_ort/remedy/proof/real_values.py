@@ -5,7 +5,10 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
+from onnx import NodeProto
+
 from bisect_ort.errors import BadInputError
+from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.data import LONGEST_SHAPE
 from bisect_ort.graph.likeness import fingerprint
@@ -13,6 +16,7 @@ from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.inputs.generate import stand_in
 from bisect_ort.remedy.proof.changes import ChangedPlace, Side, Version
+from bisect_ort.remedy.workpiece import key_of
 from bisect_ort.slicing.recorder import Recorder
 from bisect_ort.slicing.slicer import Slicer, SlicerAt, slicers_by_scope
 from bisect_ort.trials.runner import Evaluator
@@ -29,6 +33,8 @@ class RealValues:
         self._feeds, self._evaluators, self._seconds = feeds, evaluators, seconds
         self._slicers: dict[Version, SlicerAt] = {}
         self._failed_at_run: set[Hashable] = set()  # above the first change, both models give the same slices
+        self._in_use: list[Slicer] = []
+        self._failing_nodes: list[NodeProto] = []  # as the errors name them
 
     def at_each(self, places: Sequence[ChangedPlace]) -> Iterator[tuple[ChangedPlace, Feeds | None]]:
         """Yields each place with its inputs, or with None if the model does not get there with these inputs."""
@@ -60,16 +66,33 @@ class RealValues:
         if side.version not in self._slicers:
             whole, record = side.version.case.with_runs([self._feeds]), partial(self._record, evaluators)
             self._slicers[side.version] = slicers_by_scope(whole, record, may_invent=False, is_for_values_only=True)
-        return self._slicers[side.version](side.scope)
+        if (slicer := self._slicers[side.version](side.scope)) and all(slicer is not each for each in self._in_use):
+            self._in_use.append(slicer)
+            self._rule_out_failing_nodes()
+        return slicer
+
+    def _rule_out_failing_nodes(self) -> None:
+        """Tells each recorder of them. One that no change has touched fails in both models, on the same values."""
+        for recorder, node in itertools.product((each.recorder for each in self._in_use), self._failing_nodes):
+            if (at := recorder.index.producer.get(key_of(node))) is not None and recorder.index.nodes[at] == node:
+                recorder.note_failing_node(at)
 
     def _record(self, evaluators: Sequence[Evaluator], case: Case) -> list[Feeds] | None:
         """Runs a slice on the first evaluator that can load it. The order matters, since onnx.reference is slow."""
         for evaluator in () if case.content_key in self._failed_at_run else evaluators:
             seen, outputs = evaluator.reference.run(case, self._seconds, keep_outputs=True)
             if not (seen.failure and seen.failure.stage == "create"):
-                self._failed_at_run.update([case.content_key] if seen.failure else [])
+                if seen.failure:
+                    self._note_failure(case, seen.failure)
                 return outputs or None
         return None
+
+    def _note_failure(self, case: Case, failure: Failure) -> None:
+        self._failed_at_run.add(case.content_key)
+        named = [node for node in case.model.graph.node if node.name and f"Name:'{node.name}' " in failure.message]
+        if failure.kind == "error" and len(named) == 1:
+            self._failing_nodes += named
+            self._rule_out_failing_nodes()
 
 
 def made_up_values(place: ChangedPlace, facts: Facts) -> Feeds | None:
