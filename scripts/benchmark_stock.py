@@ -6,6 +6,7 @@ python scripts/benchmark_stock.py dml [COMMAND...]    COMMAND starts bisect-ort,
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,7 +24,7 @@ MODELS = {
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "Kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
-ON_PROVIDER = {"cpu": list(MODELS), "dml": ["Whisper tiny merged decoder", "Kokoro"]}
+ON_PROVIDER = {"cpu": list(MODELS), "dml": ["Whisper tiny merged decoder", "Piper", "Kokoro"]}
 
 
 def measure(name: str, provider: str, command: list[str]) -> str:
@@ -43,18 +44,25 @@ def measure(name: str, provider: str, command: list[str]) -> str:
         if done.returncode not in (0, 1):
             sys.exit(done.stderr.decode(errors="replace"))
         report = json.loads(Path(folder, "out/report.json").read_bytes())
+        journal = Path(folder, "out/journal.jsonl")  # a model that passes leaves none
+        peaks = re.findall(rb'"peak_memory": (\d+)', journal.read_bytes()) if journal.exists() else []
     result = report["status"]
     if repro := report["repro"]:
         result = f"{report['failure']['kind']}: {' + '.join(node['op_type'] for node in repro['nodes'])}"
     large = sum(phase["large_trials"] for phase in report["phases"].values())
     cells = (name, f"{report['original_nodes']:,}", f"`{provider}`", result, report["trials"], large, round(seconds))
+    cells += (f"{max(map(int, peaks)) / 1024**3:.1f}" if peaks else "",)
     return f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] not in ON_PROVIDER:
         sys.exit(__doc__)
-    print("| Model | Nodes | Provider | Result | Trials | Large ones | Seconds |\n" + "|---" * 7 + "|")
+    print(
+        "| Model | Nodes | Provider | Result | Trials | Large ones | Seconds | Largest worker, GiB |\n"
+        + "|---" * 8
+        + "|"
+    )
     for name in ON_PROVIDER[sys.argv[1]]:
         print(measure(name, sys.argv[1], sys.argv[2:] or [sys.executable, "-m", "bisect_ort"]), flush=True)
 
