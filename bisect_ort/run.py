@@ -154,7 +154,7 @@ class _Run:
         steps = steps_for(self._harness, latest.fault)
         if not (self._options.diagnose and steps.needs_diagnosis):
             return
-        if latest.repro and (stored := stored_cause(latest.fault)):
+        if latest.repro and (stored := stored_cause(latest.fault, latest.repro)):
             noted = replace(latest.fault, notes=(*latest.fault.notes, FROM_THE_BASELINE))
             found.faults[-1] = replace(latest, fault=noted, cause=stored)
         elif latest.fault.search.is_stopped:

@@ -14,13 +14,13 @@ from dataclasses import replace
 from bisect_ort.disk import new_folder
 from bisect_ort.errors import BadInputError
 from bisect_ort.facts.fault import Fault, NodeFault
-from bisect_ort.facts.repro import Cause
+from bisect_ort.facts.repro import Cause, Repro
 from bisect_ort.facts.stored_fault import StoredFault, StoredPlace
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.likeness import static_fingerprint
 from bisect_ort.graph.test_data import read_case
-from bisect_ort.graph.walk import is_constant
+from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.reduction.fault_search import FaultSearch
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.slicing.slicer import slicers_for
@@ -50,8 +50,16 @@ def place_to_store(harness: Harness, fault: Fault) -> StoredPlace | None:
 
 
 def recognised(harness: Harness, fault: Fault, stored: Sequence[StoredFault]) -> Fault | None:
-    """Returns the fault as located, if the nodes of a stored one show it. Its best case is then the stored repro."""
-    if not (stored and isinstance(fault, NodeFault)) or fault.oracle.flakiness or fault.is_drift:
+    """Returns the fault as located, if the nodes of a stored one show it. Its best case is then the stored repro.
+
+    With `--anonymize` nothing that is stored is used, since its cause has the user's names.
+    """
+    if (
+        not (stored and isinstance(fault, NodeFault))
+        or fault.oracle.flakiness
+        or fault.is_drift
+        or harness.rules.anonymize
+    ):
         return None
     harness.progress.begin("search")
     whole = flat_form(fault.whole)
@@ -74,17 +82,20 @@ def recognised(harness: Harness, fault: Fault, stored: Sequence[StoredFault]) ->
     return None
 
 
-def stored_cause(fault: Fault) -> Cause | None:
-    """Returns the baseline's cause, if the fault was recognised and its confirmed repro is like the stored one."""
+def stored_cause(fault: Fault, repro: Repro) -> Cause | None:
+    """Returns the baseline's cause, if the repro is the very one that it was found for."""
     stored = fault.search.stored
     if stored is None or stored.diagnosis is None or fault.search.unconfirmed:
         return None
-    return Cause(stored.diagnosis) if sorted(fault.best.operators) == sorted(stored.operators) else None
+    return Cause(stored.diagnosis) if repro.digest == stored.digest else None
 
 
 def _fingerprint(whole: Workpiece, fault: Fault, keys: Sequence[str]) -> str | None:
-    """Hashes all that must be the same for these nodes to have the same fault, or returns None if one is gone."""
-    if not keys or not all(key in whole.nodes for key in keys):
+    """Hashes all that must be the same for these nodes to have the same fault.
+
+    Returns None if one is gone, or has a body: any fault in there would show in that node.
+    """
+    if not keys or not all(key in whole.nodes and not bodies_of(whole.nodes[key]) for key in keys):
         return None
     nodes, subject = static_fingerprint([whole.nodes[key] for key in keys], whole.facts), fault.subject
     setup = identity_of(subject.target), subject.environment.onnxruntime, subject.environment.reference

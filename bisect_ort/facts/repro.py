@@ -25,6 +25,7 @@ class Repro:
     reference_failure: Failure | None
     names: NameMap | None  # if anonymized
     seen: Observation  # what the files showed
+    digest: str = ""  # of the files, if a baseline has some to compare them with
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ class StoredPlace:
 @dataclass(frozen=True)
 class StoredFault:
     place: StoredPlace
-    operators: list[str]  # of the repro
     digest: str  # of the repro's files, which have failed in a new process
     diagnosis: Diagnosis | None = None
     # The repro's files in Base64, by their paths. There are none if it is large or holds any of the user's values.

@@ -81,6 +81,7 @@ def write_and_run(harness: Harness, fault: Fault) -> Repro | None:
         reference_failure=reference_failure,
         names=names,
         seen=seen,
+        digest=read_case(folder).digest if fault.search.stored else "",
     )
 
 

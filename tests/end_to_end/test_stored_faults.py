@@ -108,3 +108,28 @@ def test_the_baseline_gets_no_value_of_the_users_and_with_anonymize_no_name():
     assert (stored["repro"], check(), was_searched()) == ({}, (0, "known"), False)
     check("--update-baseline", "--anonymize")
     assert json.loads(BASELINE.read_bytes())["failures"][0]["stored"] is None
+
+
+def test_with_anonymize_no_stored_name_reaches_the_issue():
+    save(parse("g (float[4,6] X) => (float[6] Y) { t = Transpose(X)  Y = MatMul(t, secret) }", secret=noise(4)))
+    check("--update-baseline")
+    assert "secret" in BASELINE.read_text()
+    assert check("--anonymize") == (0, "known")
+    assert "secret" not in Path(results(), "issue.md").read_text(encoding="utf-8")
+
+
+def test_a_stored_cause_is_not_repeated_for_other_values():
+    save(build_samples.division_crash(2))
+    np.savez("model.npz", **build_samples.CRASH_INPUTS)
+    check("--update-baseline")
+    edit_stored(lambda entry: entry["stored"].update(digest="that of other values"))
+    assert (check(), was_searched()) == ((0, "known"), True)
+
+
+def test_a_fault_in_a_branch_is_not_stored_since_the_other_may_have_one_too():
+    branches = """then_branch = a () => (float[6] p) { t = Transpose(h)  p = MatMul(t, v) },
+        else_branch = b () => (float[6] q) { q = ReduceSum<keepdims=0>(h, first) }"""
+    text = f"g (float[4,6] X, bool go) => (float[6] Y) {{ h = Tanh(X)  Y = If<{branches}>(go) }}"
+    save(parse(text, v=noise(4), first=np.zeros(1, np.int64)))
+    assert check("--update-baseline") == (0, "known")
+    assert [entry["stored"] for entry in json.loads(BASELINE.read_bytes())["failures"]] == [None]

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import in_memory
 from bisect_ort.graph.case import arrays_in
 from bisect_ort.graph.index import Index, sort_nodes
 from bisect_ort.graph.operators import random_nodes
@@ -170,3 +171,13 @@ def test_a_long_model_is_loaded_only_a_few_times_over():
     left, sizes = search_chain({1700, 1701}, 2000)
     assert left == {1700, 1701}
     assert sum(sizes) < 4 * 2000
+
+
+def test_the_values_for_many_slices_are_recorded_in_few_runs():
+    asked = []
+    recorder = Recorder(
+        in_memory.case_of(in_memory.chain(*["Sin"] * 200)), lambda case: asked.append(case) or record(case)
+    )
+    names = [f"v{number}" for number in range(1, 201)]
+    assert all(recorder.values([name]) for name in recorder.in_batches(names, lambda name: [name]))
+    assert len(asked) == 3

@@ -1,6 +1,8 @@
 import gc
 import shutil
 
+import pytest
+
 from bisect_ort.failure.signature import signature_of
 from bisect_ort.graph.case import Feed
 from bisect_ort.runtime.target import Target
@@ -10,7 +12,7 @@ from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Trial
 from bisect_ort.trials.value_store import ValueStore
 from build_samples import noise
-from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, error, harness_for, taking
+from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, chain, error, harness_for, taking
 
 TARGET = Target(PROVIDER)
 ORACLE = Oracle(TARGET, signature_of(error().failure), seconds=10)
@@ -42,3 +44,11 @@ def test_calibrating_gives_a_new_oracle():
     runner = MemoryRunner(lambda case, trial: error() if trial.attempt % 2 else None)
     oracle = calibrated(harness_for(runner, case_of(EIGHT_NODES)), ORACLE, case_of(EIGHT_NODES))
     assert (oracle.flakiness.failures, oracle.flakiness.attempts, oracle.tries, ORACLE.tries) == (10, 20, 15, 1)
+
+
+@pytest.mark.parametrize(("provider", "syncs"), [("DmlExecutionProvider", 1), ("CPUExecutionProvider", 0)])
+def test_the_journal_is_on_the_disk_before_a_trial_that_could_take_the_machine_down(monkeypatch, provider, syncs):
+    synced, case = [], case_of(chain("Neg"))
+    monkeypatch.setattr(Journal, "sync", lambda journal: synced.append(journal))
+    harness_for(MemoryRunner(), case).trials.observe(case, Trial(Target(provider), 1))
+    assert len(synced) == syncs

@@ -125,7 +125,7 @@ def _stored_from(folder: Path) -> StoredFault | None:
     }
     diagnosis = report.diagnosis and replace(report.diagnosis, experiments=[], placed_nodes={}, passes_on_release=None)
     digest, is_one_minimal = read_case(repro).digest, report.repro.is_one_minimal
-    return StoredFault(report.stored_place, report.repro.operators, digest, diagnosis, files, is_one_minimal)
+    return StoredFault(report.stored_place, digest, diagnosis, files, is_one_minimal)
 
 
 def _entries_for(fault: FaultRecord, entries: Sequence[Known]) -> list[Known]:

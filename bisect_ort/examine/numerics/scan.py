@@ -1,12 +1,12 @@
 """Tries every part of a model on its own, fed the reference's values. Many parts share one trial."""
 
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from bisect_ort.examine.numerics.search_notes import SearchNotes
+from bisect_ort.examine.numerics.windows import Known, Nodes, NotYetKnownError, Pack, Question, Window
 from bisect_ort.examine.numerics.wrong_slice import WrongSlice
 from bisect_ort.examine.parts import ByOutput, run_parts
 from bisect_ort.facts.measurements import PartChecked
@@ -33,61 +33,7 @@ FEWEST_BYTES_OF_A_PACK, MOST_BYTES_OF_A_PACK = 8 * 1024**2, 256 * 1024**2
 SHARE_OF_MEMORY = 4  # a pack's weights and inputs leave room for its outputs, and for what lies between
 MOST_BYTES_OF_OPEN_WINDOWS = 1024**3  # of their inputs, which wait on the disk
 ASKED_AHEAD = 7
-Nodes = tuple[int, ...]
-_Shown = dict[Nodes, list[Difference] | None]  # the differences of each slice so far, or None if it was not compared
 _Sign = Callable[[list[Difference] | None], bool]
-_Known = dict[bool, _Shown]  # by whether the slices were cut with static shapes
-
-
-@dataclass
-class _Window:
-    """Some neighbouring nodes, and the slices of them that their examination is waiting for."""
-
-    nodes: Nodes
-    slicer: Slicer
-    known: _Known  # which all windows share, since they overlap
-    asked_ahead: int
-    wanted: list[Nodes] = field(default_factory=list)  # the slices to try in the next round
-
-    @property
-    def shown(self) -> _Shown:
-        return self.known[self.slicer.frozen]
-
-    def differences(self, nodes: Sequence[int]) -> list[Difference] | None:
-        self.require([tuple(nodes)])
-        return self.shown[tuple(nodes)]
-
-    def require(self, slices: Sequence[Nodes]) -> None:
-        """Ends the examination until the next round, unless all these slices have been tried."""
-        if missing := [nodes for nodes in slices if nodes not in self.shown]:
-            self.wanted[:0] = missing
-            raise _NotYetKnownError
-
-    def expect(self, upcoming: Iterator[list[int]]) -> None:
-        self.wanted = [tuple(nodes) for nodes in itertools.islice(upcoming, self.asked_ahead)]
-
-
-class _NotYetKnownError(Exception):
-    """The examination of a window needs a slice that has not been tried. It starts again after the next round."""
-
-
-_Question = tuple[_Window, Nodes, Case]
-
-
-@dataclass
-class _Pack:
-    """Slices that will share a trial."""
-
-    questions: list[_Question] = field(default_factory=list)
-    positions: set[int] = field(default_factory=set)
-    nodes: int = 0
-    data_bytes: int = 0
-
-    def add(self, question: _Question) -> None:
-        _, positions, case = question
-        self.questions.append(question)
-        self.positions.update(positions)
-        self.nodes, self.data_bytes = self.nodes + case.node_count, self.data_bytes + case.data_bytes
 
 
 class Scan:
@@ -113,7 +59,7 @@ class Scan:
         self._pack_nodes = of_a_quick_model if learned.is_quick else NODES_OF_A_SLOW_MODELS_PACK
         self._pack_bytes = min(max(learned.memory // SHARE_OF_MEMORY, FEWEST_BYTES_OF_A_PACK), MOST_BYTES_OF_A_PACK)
         self._random = random_nodes(slicer.index)
-        self._known: _Known = {False: {}, True: {}}
+        self._known: Known = {False: {}, True: {}}
         self._judged: set[Nodes] = set()
         self._lost: set[str] = set()  # values that the provider cannot give as outputs
 
@@ -123,7 +69,7 @@ class Scan:
         all_windows = (tuple(p for p in order[at : at + LOCAL] if p not in self._random) for at in starts)
         recorder = self._slicer.recorder
         windows = recorder.in_batches(list(filter(None, all_windows)), lambda nodes: cut(recorder.index, nodes).inputs)
-        still_open, held_bytes, done = list[_Window](), 0, 0
+        still_open, held_bytes, done = list[Window](), 0, 0
         places = {position: place for place, position in enumerate(order)}
         self._harness.progress.show_parts(done, len(starts))
         for pack in self._packs_of(self._first_question(nodes, still_open) for nodes in windows):
@@ -157,18 +103,18 @@ class Scan:
         least = (BY_NAME[worst.precision] if worst else precision_of(case.model)).least_allowance
         self.parts.append(PartChecked(place, worst.relative if worst else 0, allowance or least))
 
-    def _first_question(self, nodes: Nodes, still_open: list[_Window]) -> _Question | None:
+    def _first_question(self, nodes: Nodes, still_open: list[Window]) -> Question | None:
         """Opens a window. It keeps its own inputs, so its slices never need the model above it to run again."""
         case, recorder = self._slicer.build(nodes), self._slicer.recorder
         slicer = replace(self._slicer, recorder=recorder.knowing(cut(recorder.index, nodes).inputs))
-        window = _Window(nodes, slicer, self._known, ASKED_AHEAD if self._learned.is_quick else 0)
+        window = Window(nodes, slicer, self._known, ASKED_AHEAD if self._learned.is_quick else 0)
         if case is None:
             window.shown[nodes] = None
             still_open.append(window)
             return None
         return window, nodes, case
 
-    def _settle(self, windows: Sequence[_Window]) -> WrongSlice | None:
+    def _settle(self, windows: Sequence[Window]) -> WrongSlice | None:
         """Narrows down the open windows, round by round, until one gives a wrong slice or none is left."""
         while windows:
             waiting = []
@@ -176,14 +122,14 @@ class Scan:
                 try:
                     if wrong_slice := self._examine(window, window.nodes, set()):
                         return wrong_slice
-                except _NotYetKnownError:
+                except NotYetKnownError:
                     waiting.append(window)
             for pack in self._packs_of(self._questions_of(waiting)):
                 self._try(pack)
             windows = waiting
         return None
 
-    def _questions_of(self, windows: Sequence[_Window]) -> Iterator[_Question]:
+    def _questions_of(self, windows: Sequence[Window]) -> Iterator[Question]:
         asked = set[tuple[bool, Nodes]]()
         for window in windows:
             wanted, window.wanted = window.wanted, []
@@ -196,20 +142,20 @@ class Scan:
                 else:
                     window.shown[nodes] = None
 
-    def _packs_of(self, questions: Iterable[_Question | None]) -> Iterator[list[_Question]]:
+    def _packs_of(self, questions: Iterable[Question | None]) -> Iterator[list[Question]]:
         """Yields each pack as soon as it is full."""
-        packs: list[_Pack] = []
+        packs: list[Pack] = []
         for question in filter(None, questions):
             fitting = (each for each in packs if self._learned.is_quick or each.positions.isdisjoint(question[1]))
             if (pack := next(fitting, None)) is None:
-                packs.append(pack := _Pack())
+                packs.append(pack := Pack())
             pack.add(question)
             if pack.nodes >= self._pack_nodes or pack.data_bytes >= self._pack_bytes:
                 packs = [other for other in packs if other is not pack]
                 yield pack.questions
         yield from (pack.questions for pack in packs)
 
-    def _try(self, pack: Sequence[_Question]) -> None:
+    def _try(self, pack: Sequence[Question]) -> None:
         shown = run_parts([case for _, _, case in pack], self._differences_in, self._oracle.target.free_dimensions)
         for (window, nodes, _), own in zip(pack, shown, strict=True):
             window.shown[nodes] = None if own is None else [replace(each, output=name) for name, each in own]
@@ -250,7 +196,7 @@ class Scan:
         self._learned.untried.update(origin_in_pack(name)[1] for name in lost - read)
         return pack.with_model(model)
 
-    def _examine(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
+    def _examine(self, window: Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
         """Minimizes the nodes that are off, and judges the result.
 
         A slice that only magnifies rounding could hide a fault beside it, so the search goes on without its last node.
@@ -270,7 +216,7 @@ class Scan:
             cleared.add(wrong[-1])
         return None
 
-    def _narrowed(self, window: _Window, nodes: Sequence[int], differences: list[Difference], sign: _Sign) -> list[int]:
+    def _narrowed(self, window: Window, nodes: Sequence[int], differences: list[Difference], sign: _Sign) -> list[int]:
         """Returns a few of the nodes that show the same sign of trouble.
 
         Delta debugging takes dozens of trials for a chain of which every node is needed. In a slow model, a chain that
@@ -292,7 +238,7 @@ class Scan:
         above = index.ancestors(first, lambda name: index.producer.get(name) not in own)
         return [position for position in nodes if position in above]
 
-    def _examine_halves(self, window: _Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
+    def _examine_halves(self, window: Window, nodes: Sequence[int], cleared: set[int]) -> WrongSlice | None:
         """Examines each half of some nodes that cannot be built, run or compared together."""
         if len(nodes) == 1:
             self._learned.untried.update(self._slicer.index.writes[nodes[0]][:1])
@@ -300,7 +246,7 @@ class Scan:
         first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
         return self._examine(window, first, cleared) or self._examine(window, second, cleared)
 
-    def _judge(self, window: _Window, nodes: Nodes) -> WrongSlice | None:
+    def _judge(self, window: Window, nodes: Nodes) -> WrongSlice | None:
         """Judges a slice once, in a trial of its own, since a pack is not enough to show a fault."""
         if nodes in self._judged or not _is_unexplained(window.shown[nodes]):
             return None
@@ -323,5 +269,5 @@ def _sign_of_trouble(differences: list[Difference] | None) -> _Sign | None:
     return next((sign for sign in (_is_unexplained, _has_plain_error) if sign(differences)), None)
 
 
-def _shows(sign: _Sign, window: _Window, nodes: Sequence[int]) -> bool:
+def _shows(sign: _Sign, window: Window, nodes: Sequence[int]) -> bool:
     return sign(window.differences(nodes))
