@@ -36,7 +36,7 @@ def collected(monkeypatch):
 
     def noting(self, key, seconds):
         if run := collect(self, key, seconds):
-            used.append(key[2])
+            used.append(key[-1])
         return run
 
     monkeypatch.setattr(lanes.Lanes, "collect", noting)
