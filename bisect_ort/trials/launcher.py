@@ -34,7 +34,7 @@ class Launcher:
         self._values = ValueStore(scratch)
         self._scheduler = scheduler or Scheduler()
         self._ahead = Lanes(jobs - 1)
-        self._crashed: set[str] = set()  # the roles in which a worker has
+        self._crashed: set[str] = set()  # the roles whose worker has crashed at least once
 
     @property
     def can_run_ahead(self) -> bool:

@@ -57,7 +57,7 @@ class Trials:
         return self._unless_left(case, trial) if trial.must_take else self.show(case, trial).seen
 
     def show(self, case: Case, trial: Trial) -> Shown:
-        """Does the same, and also returns the outputs if the trial compares them and is run now."""
+        """Runs a trial or looks it up. It also returns the outputs if the trial compares them and is run now."""
         trial, outputs = self._as_it_runs(trial), list[Feeds]()
         key, seen = self._look_up(case, trial)
         if seen is None:

@@ -86,7 +86,7 @@ def _task(model: Path, out: Path, settings: SettingsFile, flags: Mapping[str, An
 
 
 def _with_baseline(task: Task, baseline: Baseline, outputs: Outputs) -> Task:
-    """Searches a model with entries for every fault, since a known one must not hide a new one.
+    """Returns the task, set to search for every fault if the model has entries: a known one may hide a new one.
 
     An update, and a fix, need the whole diagnosis, so they get nothing that is stored.
     """
