@@ -1,15 +1,19 @@
 """A Windows Job Object: the system ends every process in it when its last handle closes."""
 
+import contextlib
 import ctypes
 import sys
 from ctypes import wintypes
+
+import psutil
 
 assert sys.platform == "win32"
 
 CREATE_SUSPENDED = 0x4
 _KILL_ON_JOB_CLOSE = 0x2000
 _DIE_ON_UNHANDLED_EXCEPTION = 0x400  # suppresses the crash dialog for every process in the job
-_EXTENDED_LIMIT_INFORMATION = 9
+_PROCESS_ID_LIST, _EXTENDED_LIMIT_INFORMATION = 3, 9
+_MOST_LISTED = 1024
 _ASSIGN_AND_RESUME_ACCESS = 0x0001 | 0x0100 | 0x0800
 
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -32,6 +36,12 @@ class _Limits(ctypes.Structure):
     )
 
 
+class _ProcessList(ctypes.Structure):
+    """JOBOBJECT_BASIC_PROCESS_ID_LIST."""
+
+    _fields_ = (("assigned", wintypes.DWORD), ("listed", wintypes.DWORD), ("ids", ctypes.c_size_t * _MOST_LISTED))
+
+
 def _checked(result: int) -> int:
     if not result:
         raise ctypes.WinError(ctypes.get_last_error())
@@ -51,6 +61,20 @@ class JobObject:
             ctypes.WinDLL("ntdll").NtResumeProcess(process)
         finally:
             _kernel32.CloseHandle(process)
+
+    def members(self) -> list[psutil.Process]:
+        """Returns the processes of the job.
+
+        Following parents' ids could take in a stranger, since Windows soon gives the id of a dead process to a new one.
+        """
+        found, members = _ProcessList(), []
+        _kernel32.QueryInformationJobObject(
+            self._job, _PROCESS_ID_LIST, ctypes.byref(found), ctypes.sizeof(found), None
+        )
+        for pid in found.ids[: found.listed]:
+            with contextlib.suppress(psutil.Error):
+                members.append(psutil.Process(pid))
+        return members
 
     def end(self) -> None:
         _kernel32.TerminateJobObject(self._job, 1)

@@ -46,6 +46,12 @@ else:
                 start_new_session=True,
             )  # fmt: skip
 
+        def members(self) -> list[psutil.Process]:
+            with contextlib.suppress(psutil.Error):
+                leader = psutil.Process(self._leader)
+                return [leader, *leader.children(recursive=True)]
+            return []
+
         def end(self) -> None:
             with contextlib.suppress(OSError):
                 os.killpg(self._leader, signal.SIGKILL)
@@ -140,10 +146,8 @@ class Sandbox:
 
     def find_descendants(self) -> None:
         """Lists the process tree anew. On Windows, a virtual environment's python.exe only launches the real one."""
-        if self.process.returncode is None:
-            with contextlib.suppress(psutil.Error):
-                root = psutil.Process(self.process.pid)
-                self._tree = [root, *root.children(recursive=True)]
+        if self._group and self.process.returncode is None:
+            self._tree = self._group.members() or self._tree
 
     def forget_descendants(self) -> None:
         """Makes the next look at the memory list the tree anew, since the program is about to start a child."""
@@ -155,7 +159,11 @@ class Sandbox:
         return 0
 
     def _exceeds(self, memory_limit: int) -> bool:
-        self.peak_memory = max(self.peak_memory, sum(map(_peak_memory, self._tree)))
+        peak = sum(map(_peak_memory, self._tree))
+        if peak > self.peak_memory:  # one that has died since the tree was listed may have left its id to a stranger
+            self.peak_memory = max(
+                self.peak_memory, sum(_peak_memory(each) for each in self._tree if each.is_running())
+            )
         return self.peak_memory > memory_limit
 
     def wait(self, is_done: Callable[[], bool], seconds: float, memory_limit: int) -> Stop:
@@ -190,7 +198,7 @@ class Sandbox:
             return
         self.find_descendants()
         group, self._group = self._group, None
-        self._dying = [process for process in self._tree[1:] if process.is_running()]
+        self._dying = [each for each in self._tree if each.pid != self.process.pid and each.is_running()]
         group.end()
         for descendant in self._dying:  # one may have left the group
             with contextlib.suppress(psutil.Error):

@@ -36,7 +36,10 @@ def searchable_form(harness: Harness, oracle: Oracle, untouched: Case) -> tuple[
             return whole, oracle
     rate = oracle.flakiness
     if rate and not rate.failures:
-        raise UnconfirmedError(f"The model failed once, and not in {rate.attempts} further attempts. Raise --tries.")
+        how = " ".join(filter(None, [oracle.signature.kind.replace("_", " "), oracle.signature.code]))
+        raise UnconfirmedError(
+            f"The model failed once ({how}), and not in {rate.attempts} further attempts. Raise --tries."
+        )
     raise UnconfirmedError(
         "The model fails only as it is stored: saved again, it does not. Try saving it with onnx.save."
     )

@@ -46,6 +46,18 @@ def test_the_process_behind_a_launcher_has_let_go_of_its_files_when_the_sandbox_
         held.unlink()
 
 
+def test_a_process_that_has_taken_the_id_of_a_dead_member_does_not_count(tmp_path, monkeypatch):
+    sandbox = Sandbox([sys.executable, "-c", "import time; time.sleep(600)"], tmp_path)
+    stranger, ballast = psutil.Process(), b"x" * 2**28
+    monkeypatch.setattr(stranger, "is_running", lambda: False)  # as psutil answers for an id that was given out again
+    sandbox.find_descendants()
+    assert sandbox.process.pid in [each.pid for each in sandbox._tree]
+    sandbox._tree.append(stranger)
+    stop = sandbox.wait(lambda: True, 60, len(ballast))
+    sandbox.end()
+    assert stop == "done"
+
+
 def test_a_real_crash_is_named(run):
     code = "import faulthandler as f; getattr(f, '_read_null', f._sigsegv)()"
     failure = failure_of(run(code), 60, GIGABYTE)
