@@ -50,7 +50,7 @@ def reduce(model: "PathLike | ModelProto", **settings: Any) -> Result:
     for warning in own_clash():
         warnings.warn(warning, stacklevel=2)
     options = options_from(settings)
-    return run(model, options, _OnStderr() if options.verbose else Listener())
+    return run(model, options, _OnStderr() if options.verbose or options.browser == "none" else Listener())
 
 
 def assert_passes(model: "PathLike | ModelProto", **settings: Any) -> None:
@@ -119,7 +119,9 @@ def _run_once(
     try:
         with (
             Workspace(out, options, path) as workspace,
-            kept.lent(options) if kept else contextlib.closing(runtimes_for(options, workspace.scratch)) as runtimes,
+            kept.lent(options, log)
+            if kept
+            else contextlib.closing(runtimes_for(options, workspace.scratch, log)) as runtimes,
         ):
             runtimes.start()
             with while_importing(), uninterrupted():

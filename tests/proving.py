@@ -16,7 +16,7 @@ from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece
 from bisect_ort.rewrites.registry import MENDS, REWRITES
 from bisect_ort.rewrites.site import Refusal
-from bisect_ort.runtime.kinds import ONNX_REFERENCE, Runtime
+from bisect_ort.runtime.kinds import ONNX_REFERENCE, Runtime, find_runtime
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.target import Target
@@ -112,7 +112,7 @@ def open_workshop(scratch):
 
     With that, what the oldest onnx builds is not judged by the oldest kernels, whose own faults would refute it.
     """
-    runtimes = Runtimes(scratch, os.environ.get("EVALUATING_PYTHON"), "cpu", None)
+    runtimes = Runtimes(scratch, find_runtime(os.environ.get("EVALUATING_PYTHON")), "cpu", None)
     runtimes.onnx = runtimes.pool(Runtime(ONNX_REFERENCE, runtimes.target.runtime.path))
     with (
         contextlib.closing(runtimes),

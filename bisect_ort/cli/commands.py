@@ -135,7 +135,7 @@ def reduce(
         options = _settings(config, no_config, listener).options_for(
             only_model_in(model) if model.is_dir() else model, flags
         )
-        _remark_on(options.python)
+        _remark_on(options.runtime)
         result = api.run(model, options, listener, _importing_quickly)
     show_result(result.summary)
     if result.status == "reduced" and options.wants_fix and not result.fixed:
@@ -174,7 +174,7 @@ def check(
 
     with progress(shows_phases=False) as listener:
         settings, outputs = _settings(config, no_config, listener), job.Outputs(junit, baseline, update_baseline)
-        _remark_on(settings.options_for(None, flags).python)
+        _remark_on(settings.options_for(None, flags).runtime)
         code, table = job.check(paths, settings, flags, outputs, scheduler, listener)
     show_result(table)
     return code
@@ -186,13 +186,13 @@ def replay(repro: Repro, flags: Flags) -> int:
 
     It runs with the recorded provider and settings, unless flags say otherwise. The script in the repro is never run.
 
-    Example: bisect-ort replay model-repro/repro.zip --python new/.venv
+    Example: bisect-ort replay model-repro/repro.zip --runtime new/.venv
 
     Exit codes: 0 fixed, 1 fails.
     """
     from bisect_ort.commands import replay as replaying
 
-    _remark_on(flags.get("python"))
+    _remark_on(flags.get("runtime"))
     with progress() as listener, replaying.stored_repro(repro) as stored:
         replayed = replaying.replay(stored, replaying.replay_options(stored.manifest, flags, listener), listener)
     show_result(str(replayed))
@@ -208,7 +208,7 @@ def releases(
 ) -> int:
     """Finds the ONNX Runtime release in which REPRO starts to fail, and the one that fixes it.
 
-    Downloads releases into cached environments, made from --python.
+    Downloads releases into cached environments, made from --runtime.
 
     Example: bisect-ort releases model-repro/repro.zip
 
@@ -253,7 +253,7 @@ def doctor(flags: Flags) -> int:
     """
     from bisect_ort.commands.doctor import examine_machine
 
-    _remark_on(flags.get("python"))
+    _remark_on(flags.get("runtime"))
     for line in examine_machine(options_from(flags), PlainLines(shows_phases=False)):
         say(line)
     return 0

@@ -40,7 +40,7 @@ def _parameter(name: str, setting: Setting) -> inspect.Parameter:
     """Declares the flag of a setting. Its default is None, so that without it the settings file stays in force."""
     option = typer.Option(
         setting.spelling,
-        *filter(None, [setting.short]),
+        *filter(None, [setting.short, setting.other_name and f"--{setting.other_name}"]),
         metavar=setting.placeholder,
         help=setting.help,
         rich_help_panel=setting.heading.value,

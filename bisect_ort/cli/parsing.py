@@ -42,7 +42,7 @@ class Command(TyperCommand):
 
 
 def _complaint(option: TyperOption, values: list[object]) -> str:
-    name = option.opts[0]
+    name = " or ".join(each for each in option.opts if each.startswith("--"))
     if option.secondary_opts:
         return f"{name} cannot go with {option.secondary_opts[0]}. Give one of them."
     return f"{name} takes one value, and is given {' and '.join(map(repr, values))}. {_ADVICE.get(name, 'Give one.')}"

@@ -29,12 +29,12 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
     packages = [package] if package else list(provider.packages)
     if not packages:
         raise BadInputError(f"Name the package that brings {options.ep} with --package.")
-    own = Releases(packages[0], packages[1:], find_python(options.python), provider)
+    own = Releases(packages[0], packages[1:], find_python(options.runtime), provider)
     listener.phase("list releases")
     sources = {version: (own, version) for version in own.versions()}  # by the name that the user reads
     successor = None if package else provider.successor
     if successor:
-        sources |= _later_releases(successor, max(map(version_key, sources)), find_python(options.python), listener)
+        sources |= _later_releases(successor, max(map(version_key, sources)), find_python(options.runtime), listener)
     versions = list(sources)
 
     @functools.cache
@@ -43,7 +43,7 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
         listener.phase(f"try {releases.package} {number}")
         python = releases.python_of(number)
         try:
-            replayed = replay(stored, replace(options, python=python), Listener())
+            replayed = replay(stored, replace(options, runtime=python), Listener())
         except RuntimeUnusableError as error:
             listener.notice(f"{version}: not applicable: {error}")
             return "not applicable"

@@ -27,7 +27,7 @@ from bisect_ort.rounding.allowances import Results
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
-from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from
+from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from, under_own_names
 from bisect_ort.settings.session import choose_target, runtimes_for
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
@@ -109,7 +109,7 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         listener.notice("The repro was recorded with a plugin provider's library. Give it with --ep-library.")
     if manifest.needs_command and not flags.get("test"):
         listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")
-    for name, value in flags.items():
+    for name, value in under_own_names(flags).items():
         settings[name] = {**settings[name], **value} if isinstance(value, Mapping) else value
     return options_from(settings)
 
@@ -118,7 +118,7 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
     """Runs a repro until it fails or its tries are used up, and compares the failure with the recorded one."""
     with (
         tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(runtimes_for(options, Path(scratch))) as runtimes,
+        contextlib.closing(runtimes_for(options, Path(scratch), listener)) as runtimes,
     ):
         runtimes.start()
         command = parse_command(options.test) if options.test else None

@@ -27,6 +27,7 @@ PATTERNS = {
     "device_lost": "|".join([f"(?i){_DEVICE_LOST.pattern}", *sorted(codes.DEVICE_LOST)]),
     "memory": "|".join([f"(?i){_MEMORY.pattern}", *sorted(codes.OUT_OF_MEMORY)]),
 }
+TAB_CRASH = "tab crash"  # stands for the exit code, which a browser does not tell
 _LACKS_A_KERNEL = re.compile(r"NOT_IMPLEMENTED|not implemented|No implementation for", re.I)
 _AT_CREATION = re.compile(r"during initialization|Load model from|invalid model|ShapeInferenceError", re.I)
 _UNCAUGHT = re.compile(r"^(Unhandled [Ee]xception|terminate called|libc\+\+abi: terminating)", re.M)
@@ -76,7 +77,7 @@ def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | N
         return Failure("hang", stage, f"No answer within {seconds:g} s.")
     if ending.how == "memory":
         return Failure("memory", stage, f"The process went over the memory limit of {format_size(memory_limit)}.")
-    name, is_crash = codes.name_exit(ending.exit_code or 0)
+    name, is_crash = (TAB_CRASH, True) if ending.exit_code is None else codes.name_exit(ending.exit_code)
     if ending.activity == "command" and not is_crash:
         message = _error_lines(ending.text)
         return classify(message or name, _stage_of(message), name)

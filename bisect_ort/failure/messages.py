@@ -4,7 +4,11 @@ import re
 from dataclasses import dataclass
 
 MAX_MESSAGE = 16 * 1024
-_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[ErrorCode:\w+\] |Exception during initialization:")
+_STATUS = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[ErrorCode:\w+\] |Exception during initialization:"
+    r"|(?:failed to call \w+\(\)|Can't create a session)\. ERROR_CODE: \d+, ERROR_MESSAGE: "  # onnxruntime-web
+)
+_WEB_KERNEL = re.compile(r'\[WebGPU\] Kernel "\[(\w+)\] (.{0,2000}?)" failed\.(?: \w*Error:)?', re.S)
 _CRASH_PREFIX = re.compile(r"\AThe process died: [^\n]+\.\n.*?(?=\[ErrorCode:\w+\] |what\(\): )(?:what\(\): )?", re.S)
 _LOADING = re.compile(r"Load model from .{1,1000}? failed:")
 _RUNNING = re.compile(r"while running ([^\n]{1,500}?) node\. Name:'(.{0,2000}?)' Status Message:", re.S)
@@ -34,7 +38,7 @@ def parse_message(message: str) -> Cause:
     """Strips the wrappers that ORT puts around an error, and returns its innermost cause."""
     text = _LOADING.sub(" ", _STATUS.sub(" ", _CRASH_PREFIX.sub("", message[-MAX_MESSAGE:])))
     op_type = node_name = source = None
-    if running := list(_RUNNING.finditer(text)):
+    if running := list(_WEB_KERNEL.finditer(text)) or list(_RUNNING.finditer(text)):
         op_type, node_name, text = running[-1][1], running[-1][2], text[running[-1].end() :]
     elif checking := list(_CHECKING.finditer(text)):
         op_type, node_name = checking[-1][2] or checking[-1][3], checking[-1][1] or checking[-1][4]

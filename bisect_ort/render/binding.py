@@ -1,7 +1,6 @@
 """The code with which a script feeds and fetches the types that numpy lacks, and replays a captured graph."""
 
 import inspect
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +8,6 @@ import numpy as np
 
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.target import Target
-
-_CAPTURING = re.compile("graph_capture|cuda_graph")
 
 
 def binding_source() -> str:
@@ -25,8 +22,7 @@ def binding_source() -> str:
 
 def replay_source(target: Target) -> str:
     """Returns the worker's own code for the later runs of a session that captures its graph, or else nothing."""
-    settings = {**target.provider_options, **target.session_config}
-    if not any(_CAPTURING.search(key) and value.lower() in ("1", "true") for key, value in settings.items()):
+    if not target.captures_graph:
         return ""
     return f"DEVICE_NAMES = {worker.DEVICE_NAMES!r}\n\n\n{inspect.getsource(worker.Replays).rstrip()}"
 

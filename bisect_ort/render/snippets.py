@@ -58,18 +58,9 @@ def snippets_for(target: Target, plugins: Plugins, onnxruntime: str) -> list[Sni
     ]
 
 
-def _config_of(target: Target) -> dict[str, str]:
-    """Returns the session config with the disabled optimizers in it, since only Python has an argument for them.
-
-    They are joined by semicolons. Commas would silently disable nothing.
-    """
-    disabling = {DISABLING_KEY: ";".join(target.disabled_optimizers)} if target.disabled_optimizers else {}
-    return {**target.session_config, **disabling}
-
-
 def _needed_in_any_language(target: Target) -> list[Release]:
     return [
-        _FIRST_WITH_DISABLING_KEY if DISABLING_KEY in _config_of(target) else (),
+        _FIRST_WITH_DISABLING_KEY if DISABLING_KEY in target.config_with_disabled_optimizers else (),
         _FIRST_WITH_LAYOUT_LEVEL if target.optimization_level == "layout" else (),
     ]
 
@@ -90,7 +81,12 @@ def _native(language: str, suffix: str, target: Target, links: list[Link], teste
         if link not in by_number
     ]
     needed = max([*_needed_in_any_language(target), *firsts])
-    settings = {"target": target, "links": links, "config": _config_of(target), "by_number": by_number}
+    settings = {
+        "target": target,
+        "links": links,
+        "config": target.config_with_disabled_optimizers,
+        "by_number": by_number,
+    }
     code = render(f"workaround.{suffix}", needed=needed, **settings)
     takes_first_gpu = any("device_id" not in link.options for link in by_number)
     return Snippet(language, code.strip(), _remark(needed, takes_first_gpu=takes_first_gpu))
@@ -106,7 +102,7 @@ def _is_added_by_number(link: Link, language: str, tested: Release) -> bool:
 def _javascript(target: Target, links: list[Link]) -> Snippet:
     if lacking := _lacking_in_node(target, links):
         return Snippet("JavaScript", None, f"onnxruntime-node has no way to set {lacking}")
-    providers, config = list(map(_for_node, links)), _config_of(target)
+    providers, config = list(map(_for_node, links)), target.config_with_disabled_optimizers
     used = [*(key for provider in providers for key in provider), *["extra"] * bool(config)]
     needed = max([*_needed_in_any_language(target), *(_FIRST_IN_NODE.get(key, ()) for key in used)])
     code = render("workaround.js", target=target, providers=providers, config=config, needed=needed)

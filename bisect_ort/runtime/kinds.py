@@ -7,11 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bisect_ort.errors import BadInputError
+from bisect_ort.errors import BadInputError, RuntimeUnusableError
+from bisect_ort.runtime.native.libraries import library_below, library_file
+from bisect_ort.runtime.web.bundles import bundle_at
 
 WORKER = Path(__file__).with_name("worker.py")
 OLDEST_RUNTIME = (1, 17)
-PYTHON, ONNX_REFERENCE = "python", "onnx.reference"
+LIBRARY_WORKER = Path(__file__).parent / "native" / "worker.py"
+PYTHON, LIBRARY, WEB, ONNX_REFERENCE = "python", "library", "web", "onnx.reference"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Runtime:
     kind: str  # its key in `KINDS`
     path: str
     plugin: tuple[str, ...] = ()  # for --ep-library: the name to register a provider under, and its library
+    browser: str | None = None  # for onnxruntime-web, the value of --browser
     # The release of any runtime but the user's own. The journal tells their trials apart by it.
     label: str | None = field(default=None, compare=False)
 
@@ -34,9 +38,10 @@ class Kind:
     """How to find a kind of runtime, and how to start its worker."""
 
     locate: Callable[[str], str | None]  # the runtime's own path, if what the user has named is of this kind
-    command: Callable[[Runtime, str], list[str]]
+    command: Callable[[Runtime, str], list[str]] = lambda runtime, replies: []  # `Pool` starts a browser's workers
     advice: str  # for a worker that does not start
     oldest: tuple[int, ...] = OLDEST_RUNTIME
+    can_be_reference: bool = True  # its CPU provider takes every type, and values of any size
 
 
 def _interpreter_at(path: str) -> str | None:
@@ -46,13 +51,28 @@ def _interpreter_at(path: str) -> str | None:
     return found and str(Path(found).absolute())  # links are not followed: a virtual environment's interpreter is one
 
 
+def _library_at(path: str) -> str | None:
+    """An environment has a library deep inside its package, and stands for its interpreter all the same."""
+    return library_file(path) or (None if _interpreter_at(path) else library_below(path))
+
+
 # The first row that locates a path gets it. Any program passes for Python, so other kinds go above that.
 KINDS = {
+    WEB: Kind(
+        locate=bundle_at,
+        advice="The bundle needs its .wasm and .mjs files beside it, as they are in the package's dist folder.",
+        can_be_reference=False,
+    ),
+    LIBRARY: Kind(
+        locate=_library_at,
+        command=lambda runtime, replies: [sys.executable, str(LIBRARY_WORKER), replies, runtime.path, *runtime.plugin],
+        advice="Give the onnxruntime.dll or libonnxruntime.so that the application loads, in its own folder.",
+    ),
     PYTHON: Kind(
         locate=_interpreter_at,
         command=lambda runtime, replies: [runtime.path, str(WORKER), replies, *runtime.plugin],
         advice="Install onnxruntime there (onnxruntime-directml for DirectML), "
-        "or name another interpreter with --python.",
+        "or name another interpreter with --runtime.",
     ),
     ONNX_REFERENCE: Kind(
         locate=lambda path: None,  # it is never the target
@@ -70,7 +90,13 @@ def find_runtime(path: str | os.PathLike[str] | None) -> Runtime:
     for name, kind in KINDS.items():
         if found := kind.locate(os.fspath(path)):
             return Runtime(name, found)
-    raise BadInputError(f"No Python interpreter at {path}. Give the path of python or python.exe.")
+    wanted = (
+        "a Python interpreter or environment, ONNX Runtime's library or its folder, or the folder of onnxruntime-web"
+    )
+    if Path(path).is_file():
+        unpack = " Unpack it first." if Path(path).suffix in (".nupkg", ".tgz", ".zip", ".whl") else ""
+        raise RuntimeUnusableError(f"{path} is no ONNX Runtime.{unpack} Give {wanted}.")
+    raise BadInputError(f"No Python interpreter and no ONNX Runtime at {path}. Give {wanted}.")
 
 
 def find_python(path: str | os.PathLike[str] | None) -> str:

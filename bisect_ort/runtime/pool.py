@@ -4,24 +4,27 @@ import errno
 import json
 import os
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bisect_ort.disk import discard
 from bisect_ort.errors import BisectError, RuntimeUnusableError
 from bisect_ort.interrupts import uninterrupted
 from bisect_ort.runtime.confinement import confined
-from bisect_ort.runtime.kinds import KINDS, Runtime
+from bisect_ort.runtime.hosts import Host, WorkerProcess
+from bisect_ort.runtime.kinds import KINDS, WEB, Runtime
 from bisect_ort.runtime.ort_log import complaints_in, without_verbose_lines
 from bisect_ort.runtime.protocol import Ending, Job, RuntimeInfo, read_greeting
-from bisect_ort.runtime.sandbox import MAX_OUTPUT, Sandbox, Stop
+from bisect_ort.runtime.sandbox import MAX_OUTPUT, Stop
 from bisect_ort.runtime.scheduler import PreemptedError
 from bisect_ort.units import release_of
+
+if TYPE_CHECKING:
+    from bisect_ort.runtime.web.bridge import Bridge
 
 STARTUP_SECONDS = 120
 REPLY_BYTES = 64 * 1024
@@ -39,15 +42,17 @@ def require_free_space(folder: Path) -> None:
 
 
 class Worker:
-    """One sandboxed process that follows the protocol."""
+    """One sandboxed process, or one Web Worker of `bridge`, that follows the protocol."""
 
-    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+    def __init__(self, runtime: Runtime, scratch: Path, bridge: "Bridge | None" = None) -> None:
         self._runtime = runtime
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         replies = self._folder / "replies"
         replies.touch()
         try:
-            self._sandbox = Sandbox(runtime.command(replies), self._folder)
+            self._host: Host = (
+                bridge.start(replies) if bridge else WorkerProcess(runtime.command(replies), self._folder)
+            )
         except OSError as error:
             if error.errno in DISK_FULL:
                 raise
@@ -57,7 +62,7 @@ class Worker:
         self._state: dict[str, Any] = {}
         self._info: RuntimeInfo | None = None
         self.alive = True
-        self.has_failed = self._has_child = False
+        self.has_failed = False
 
     def _has_replied(self, *keys: str) -> bool:
         while more := self._replies.read(REPLY_BYTES):  # reading all at once takes several calls of the system
@@ -70,18 +75,21 @@ class Worker:
     def info(self) -> RuntimeInfo:
         """Waits for the greeting and returns it. No trial's time limit should pay for the worker's start."""
         if self._info is None:
-            if self._sandbox.wait(lambda: self._has_replied("ready"), STARTUP_SECONDS, sys.maxsize) != "done":
-                last = self._sandbox.output().strip().rpartition("\n")[2] or "it printed nothing"
+            if self._host.wait_until_started(lambda: self._has_replied("ready"), STARTUP_SECONDS) != "done":
+                last = self._host.output().strip().rpartition("\n")[2] or "it printed nothing"
                 self.end()
                 require_free_space(self._folder.parent)
                 advice = KINDS[self._runtime.kind].advice
                 raise RuntimeUnusableError(f"ONNX Runtime does not load in {self._runtime.path}: {last}. {advice}")
-            self._sandbox.find_descendants()
             self._info = read_greeting(self._state["ready"], self._runtime.path)
         return self._info
 
+    @property
+    def is_lost(self) -> bool:
+        return self._host.is_lost
+
     def memory(self) -> int:
-        return self._sandbox.current_memory()
+        return self._host.current_memory()
 
     def run(
         self, job: Job, must_yield: Callable[[], bool] = lambda: False, meanwhile: Callable[[], None] = lambda: None
@@ -99,21 +107,18 @@ class Worker:
         self._state = {"activity": "setup"}
         started = time.monotonic()
         try:
-            if job.in_child and not self._has_child:
-                self._has_child = True
-                self._sandbox.forget_descendants()
-            self._sandbox.send(json.dumps(request, default=str))
+            self._host.send_job(job, request)
             meanwhile()
             stop = self._wait_for(job, must_yield)
         except BaseException:  # it is in the middle of this job, and must not be given another
             self.end()
             raise
-        seconds, peak = time.monotonic() - started, self._sandbox.peak_memory
-        has_survived, exit_code = stop == "done", self._sandbox.process.returncode
+        seconds, peak = time.monotonic() - started, self._host.peak_memory
+        has_survived, exit_code = stop == "done", self._host.exit_code
         if not has_survived:
-            self._sandbox.end()
+            self._host.end()
         elif "child_exit_code" in self._state:
-            stop, exit_code, self._has_child = "exited", self._state["child_exit_code"], False
+            stop, exit_code = "exited", self._state["child_exit_code"]
             has_survived = self._state["activity"] != "setup"  # else the child had died before, and the job still runs
         if self._state.get("errno") in DISK_FULL:
             raise OSError(self._state["errno"], os.strerror(self._state["errno"]))
@@ -124,7 +129,7 @@ class Worker:
         ending = Ending(
             how=stop if stop != "done" else "error" if "error" in self._state else "pass",
             activity=self._state["activity"],
-            text=self._error_text() if stop == "done" else without_verbose_lines(self._sandbox.output()),
+            text=self._error_text() if stop == "done" else without_verbose_lines(self._host.output()),
             exit_code=exit_code if stop == "exited" else None,
             seconds=seconds,
             peak_memory=peak,
@@ -134,11 +139,16 @@ class Worker:
             run=self._state.get("run"),
             skipped_runs=self._state.get("skipped_runs", ()),
             run_seconds=self._state.get("run_seconds", ()),
-            log=self._sandbox.output(MAX_OUTPUT) if request["log"] else "",
+            log=self._host.output(MAX_OUTPUT) if request["log"] else "",
         )
         self.has_failed = self.has_failed or ending.how != "pass"
         most_kept = max(KEPT_BYTES, KEPT_SHARE_OF_THE_LIMIT * job.memory_limit)
-        if not has_survived or peak > job.memory_limit // 2 or self.memory() > most_kept:
+        if (
+            not has_survived
+            or self._state.get("is_spoiled")
+            or peak > job.memory_limit // 2
+            or self.memory() > most_kept
+        ):
             self.end()
         return ending
 
@@ -154,7 +164,7 @@ class Worker:
             return job.has_limit_per_run and self._state.get("run", 0) > timed_run
 
         while True:
-            stop = self._sandbox.wait(has_ended_or_moved_on, job.seconds, job.memory_limit)
+            stop = self._host.wait(has_ended_or_moved_on, job.seconds, job.memory_limit)
             if stop != "done" or not self._state.keys().isdisjoint(_LAST_REPLIES):
                 return stop
             timed_run = self._state["run"]
@@ -162,15 +172,15 @@ class Worker:
     def _error_text(self) -> str:
         """Returns the job's error. For a provider that cannot start it adds the log, often the only explanation."""
         error = str(self._state.get("error", ""))
-        reasons = complaints_in(self._sandbox.output()) if error and self._state["activity"] == "setup" else []
+        reasons = complaints_in(self._host.output()) if error and self._state["activity"] == "setup" else []
         return "\n".join([f"{error}. ONNX Runtime logged:", *reasons]) if reasons else error
 
     def kill(self) -> None:
-        self._sandbox.kill()
+        self._host.kill()
 
     def end(self) -> None:
         self.alive = False
-        self._sandbox.end()
+        self._host.end()
         self._replies.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -182,9 +192,11 @@ class Pool:
     a process cannot reach the reference. A spare has started and has had no job yet.
     """
 
-    def __init__(self, runtime: Runtime, scratch: Path) -> None:
+    def __init__(self, runtime: Runtime, scratch: Path, notice: Callable[[str], None] = lambda text: None) -> None:
+        """`notice` tells the user what to do, if the workers need their own browser."""
         self.runtime = runtime
-        self._scratch = scratch
+        self._scratch, self._notice = scratch, notice
+        self._bridge: Bridge | None = None
         self._spares: list[Worker] = []
         self._warm: dict[str, list[Worker]] = {}
         self._taken: set[Worker] = set()
@@ -192,9 +204,26 @@ class Pool:
 
     def start_spares(self, count: int = 1) -> None:
         """Starts workers until there are this many spares, without waiting for them."""
+        self._drop_lost_workers()
         while len(self._spares) < count:
             with uninterrupted():  # a worker that is not in the list would never be ended
-                self._spares.append(Worker(self.runtime, self._scratch))
+                if self.runtime.kind == WEB and not self._bridge:
+                    from bisect_ort.runtime.web.bridge import Bridge  # other runtimes need no HTTP server
+
+                    self._bridge = Bridge(Path(self.runtime.path), self.runtime.browser, self._scratch, self._notice)
+                self._spares.append(Worker(self.runtime, self._scratch, self._bridge))
+
+    def _drop_lost_workers(self) -> None:
+        """Forgets the idle workers that have gone with their browser's tab."""
+        for idle in (self._spares, *self._warm.values()):
+            for worker in [each for each in idle if each.is_lost]:
+                idle.remove(worker)
+                worker.end()
+
+    @property
+    def has_independent_workers(self) -> bool:
+        """Whether one job can crash or hang and leave the others alone. In a browser they share a tab."""
+        return self.runtime.kind != WEB
 
     def warm_up(self) -> None:
         """Starts a worker without waiting for it, unless the pool has one."""
@@ -218,6 +247,7 @@ class Pool:
     def take(self, role: str, *, fresh: bool = False) -> Worker:
         """Lends a worker until it is given back. A `fresh` one has had no job, and replaces the role's warm ones."""
         self.info()
+        self._drop_lost_workers()
         if fresh:
             self.retire(role)
         if not self.has_warm(role):
@@ -256,4 +286,6 @@ class Pool:
     def close(self) -> None:
         for worker in self._workers:
             worker.end()
-        self._spares, self._warm, self._taken = [], {}, set()
+        if self._bridge:
+            self._bridge.close()
+        self._spares, self._warm, self._taken, self._bridge = [], {}, set(), None

@@ -1,11 +1,12 @@
 """What a worker says of itself, what it is asked, and how a job ends. `docs/protocol.md` describes the messages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from bisect_ort.errors import RuntimeUnusableError
+from bisect_ort.runtime.environment import Gpu
 from bisect_ort.runtime.links import Plugins, links_of
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS, Target
 
@@ -21,6 +22,8 @@ class Capabilities:
     log: bool = False  # shows which optimizers ran, and which provider has each node
     profile: bool = False  # times each node
     stages: bool = False  # runs a written `run_stages.py` in place of a session
+    native_code: bool = False  # loads the user's libraries of operators and providers
+    replays: bool = False  # binds buffers on the device, as a session that captures its graph needs
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class RuntimeInfo:
     library_providers: list[str] = field(default_factory=list)  # those that --ep-library brings, and has a device for
     library_problem: str | None = None
     capabilities: Capabilities = Capabilities()
+    file: str = ""  # the name of the library or of the bundle
+    directml: str | None = None  # the version of the DirectML.dll beside a library
+    browser: str = ""
+    gpus: list[Gpu] | None = None  # if the worker knows them better than the machine's own list does
+    default_provider: str | None = None
 
 
 def read_greeting(greeting: Any, path: str) -> RuntimeInfo:
@@ -72,6 +80,7 @@ class Job:
     in_child: bool = False  # it may well crash, so the worker may do it in a copy of itself
     stop_if_slower_than: float | None = None  # seconds of the first run, past which the others are left out
     has_limit_per_run: bool = False  # `seconds` starts anew with each run after the first
+    data_files: Callable[[], Sequence[str]] = tuple  # the model's external data, for a worker that cannot open files
 
     def as_request(self, plugins: Plugins, can: Capabilities) -> dict[str, Any]:
         """Returns the message for the worker, which asks for no result that the worker cannot give."""

@@ -99,7 +99,13 @@ PROVIDERS = (
         node_options={"device_id": "deviceId"},
     ),
     Provider(
-        stem="CPU", title="CPU", in_issue_form="Default CPU", packages=("onnxruntime",), is_gpu=False, node_options={}
+        stem="CPU",
+        title="CPU",
+        in_issue_form="Default CPU",
+        aliases=("wasm",),
+        packages=("onnxruntime",),
+        is_gpu=False,
+        node_options={},
     ),
     Provider(
         stem="CUDA",
@@ -166,6 +172,7 @@ PROVIDERS = (
         stem="WebGpu",
         title="WebGPU",
         packages=("onnxruntime", "onnxruntime-ep-webgpu"),
+        advice="WebGPU needs a GPU and its driver, and in a browser one that has WebGPU switched on.",
         device_advice="Use --provider-option powerPreference=low-power or high-performance.",
         cpu_nodes_option="forceCpuNodeNames",
         cause_marks=(r'Invalid ShaderModule "(\w+)"',),
@@ -290,6 +297,6 @@ def _how_to_get(provider: Provider, installed: Sequence[str]) -> str:
         what += f" ({provider.only_on} only)"
     return (
         f"Install {what} in an environment of its own, since the ONNX Runtime "
-        "packages overwrite each other, and pass that environment's interpreter with --python. "
+        "packages overwrite each other, and pass that environment's interpreter with --runtime. "
         "A plugin provider's library can be given with --ep-library."
     )

@@ -4,15 +4,15 @@ import contextlib
 import os
 import platform
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.errors import RuntimeUnusableError
-from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.environment import Environment, Gpu
 from bisect_ort.runtime.gpus import list_gpus
 from bisect_ort.runtime.installation import other_installations
-from bisect_ort.runtime.kinds import ONNX_REFERENCE, PYTHON, Runtime, find_runtime
+from bisect_ort.runtime.kinds import KINDS, ONNX_REFERENCE, PYTHON, Runtime, find_runtime
 from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.scheduler import Scheduler
@@ -26,15 +26,20 @@ class Runtimes:
     """Has the user's runtime, the references, and any newer releases. One runtime can serve as several of these."""
 
     def __init__(
-        self, scratch: Path, path: Location, reference: str, reference_path: Location, plugin: Sequence[str] = ()
+        self,
+        scratch: Path,
+        runtime: Runtime,
+        reference: str,
+        reference_path: Location,
+        notice: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """`reference` is the value of --reference. `plugin` is as in `Runtime`."""
+        """`reference` is the value of --reference. `notice` is as in `Pool`."""
         self.scheduler = Scheduler()
         # For each target that has run the known-good model: in how many seconds, and when.
         self.proofs: dict[str, tuple[float, float]] = {}
         self._scratch, self._reference, self._has_served = scratch, reference, False
-        self._pools: dict[Runtime, Pool] = {}
-        self.target = self.pool(replace(find_runtime(path), plugin=tuple(plugin)))
+        self.target = Pool(runtime, scratch, notice)
+        self._pools = {runtime: self.target}
         self.onnx = self.pool(Runtime(ONNX_REFERENCE, sys.executable))
         self._chosen_cpu = self.pool(find_runtime(reference_path)) if reference_path else None
 
@@ -47,6 +52,8 @@ class Runtimes:
         """The pool for the unoptimized CPU provider. It is the tool's own if the user's runtime cannot serve so."""
         if self._chosen_cpu:
             return self._chosen_cpu
+        if not KINDS[self.target.runtime.kind].can_be_reference:
+            return self.pool(find_runtime(None))
         info = self.target.info()
         can_serve = info.capabilities.settings and info.capabilities.outputs and CPU in info.providers
         return self.target if can_serve else self.pool(find_runtime(None))
@@ -62,6 +69,8 @@ class Runtimes:
             self.target.start_spares(2)
             if other := self.onnx if self._reference == "onnx" else self._chosen_cpu:
                 other.start_spares()
+            elif not KINDS[self.target.runtime.kind].can_be_reference:
+                self.cpu.start_spares()
 
     def newer(self, target: Target) -> Iterator[Runtime]:
         """Yields the runtimes that have a later release and the target's providers, the newest first."""
@@ -97,9 +106,18 @@ class Runtimes:
             system=platform.system(),
             system_version=_system_version(),
             architecture=platform.machine(),
-            gpus=list_gpus() if target.uses_gpu else [],
+            gpus=self.gpus() if target.uses_gpu else [],
+            runtime=self.target.runtime.kind,
+            file=info.file,
+            directml=info.directml if target.facts.name == "dml" else None,
+            browser=info.browser,
             reference=self._describe_reference(),
         )
+
+    def gpus(self) -> list[Gpu]:
+        """Returns the GPUs that the user's runtime can see. A browser may be on another machine."""
+        own = self.target.info().gpus
+        return list_gpus() if own is None else own
 
     def _describe_reference(self) -> str | None:
         if self.reference is None:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -91,7 +91,9 @@ class Sandbox:
     """A running program with a private folder, watched for time and memory."""
 
     @uninterrupted()
-    def __init__(self, command: Sequence[str], folder: Path, *, is_foreign: bool = False) -> None:
+    def __init__(
+        self, command: Sequence[str], folder: Path, *, is_foreign: bool = False, environment: Mapping[str, str] = {}
+    ) -> None:
         """Starts the program. A foreign one has its core dumps turned off first, which our own worker does itself."""
         (folder / "own").mkdir(parents=True, exist_ok=True)
         # A file from the start: it is whole even if the process dies, and a library with a C runtime of its own,
@@ -101,7 +103,7 @@ class Sandbox:
         self.process = subprocess.Popen(
             command,
             cwd=folder / "own",
-            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8:replace"},
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8:replace", **environment},
             stdin=subprocess.PIPE,
             stdout=self._output,
             stderr=subprocess.STDOUT,
@@ -148,10 +150,6 @@ class Sandbox:
         """Lists the process tree anew. On Windows, a virtual environment's python.exe only launches the real one."""
         if self._group and self.process.returncode is None:
             self._tree = self._group.members() or self._tree
-
-    def forget_descendants(self) -> None:
-        """Makes the next look at the memory list the tree anew, since the program is about to start a child."""
-        self._tree = []
 
     def current_memory(self) -> int:
         with contextlib.suppress(psutil.Error):

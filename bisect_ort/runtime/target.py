@@ -1,5 +1,6 @@
 """The runtime, the provider and the session settings that a trial runs with."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
@@ -16,6 +17,7 @@ OPTIMIZATION_LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 DISABLING_KEY = "optimization.disable_specified_optimizers"  # its names are separated by semicolons
+_CAPTURING = re.compile("graph_capture|cuda_graph")
 REMOVABLE = {
     "session_config": "session config entry",
     "provider_options": "provider option",
@@ -93,6 +95,20 @@ class Target:
         if facts.gpu_option is None or provider in self.plugins:
             return facts.is_gpu
         return self.options_of(provider).get(facts.gpu_option, "CPU") != "CPU"
+
+    @property
+    def config_with_disabled_optimizers(self) -> dict[str, str]:
+        """The session config with the disabled optimizers in it, since only Python has an argument for them.
+
+        They are joined by semicolons. Commas would silently disable nothing.
+        """
+        disabling = {DISABLING_KEY: ";".join(self.disabled_optimizers)} if self.disabled_optimizers else {}
+        return {**self.session_config, **disabling}
+
+    @property
+    def captures_graph(self) -> bool:
+        settings = {**self.provider_options, **self.session_config}
+        return any(_CAPTURING.search(key) and value.lower() in ("1", "true") for key, value in settings.items())
 
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
         """Disables these optimizers too. In ORT the list replaces the config entry, so that entry's names join it."""

@@ -44,6 +44,7 @@ BIT_TYPES = {
     "uint2": (25, "tensor(uint2)", 2),
     "int2": (26, "tensor(int2)", 2),
 }
+CAPABILITIES = ("settings", "outputs", "log", "profile", "stages", "native_code", "replays")
 PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
 CATALOG = "windowsml"
 # Of the providers that can capture a graph, what an OrtValue calls their memory.
@@ -104,8 +105,9 @@ class OnnxReference:
     def end_log(self) -> None:
         pass
 
-    def from_bits(self, bits: Any, dtype: str) -> Any:
-        return bits.view(dtype)
+    def read_input(self, name: str, path: str) -> Any:
+        with Path(path).open("rb") as file:
+            return read_value(file)
 
     def run(self, session: Any, feeds: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
         with np.errstate(all="ignore"):
@@ -115,9 +117,7 @@ class OnnxReference:
 class OnnxRuntime:
     """Makes and runs sessions of the onnxruntime package."""
 
-    def __init__(self, given_library: list[str]) -> None:
-        import onnxruntime
-
+    def __init__(self, onnxruntime: Any, given_library: list[str]) -> None:
         self.ort = onnxruntime
         onnxruntime.disable_telemetry_events()
         self.given_library = given_library
@@ -147,7 +147,7 @@ class OnnxRuntime:
         return {
             "version": self.ort.__version__,
             "providers": [*built_in, *plugins],
-            "capabilities": dict.fromkeys(("settings", "outputs", "log", "profile", "stages"), True),
+            "capabilities": dict.fromkeys(CAPABILITIES, True),
             "packages": sorted(packages),
             "plugins": plugins,
             "broken_plugins": broken,
@@ -227,6 +227,13 @@ class OnnxRuntime:
     def end_log(self) -> None:
         """Turns the verbose log off once the session is made. Some providers would log every kernel that they run."""
         self.ort.set_default_logger_severity(2)
+
+    def read_input(self, name: str, path: str) -> Any:
+        with Path(path).open("rb") as file:
+            value = read_value(file, self.from_bits)
+        if isinstance(value, list) and not all(isinstance(item, np.ndarray) for item in value):
+            raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
+        return value
 
     def from_bits(self, bits: Any, dtype: str) -> Any:
         try:
@@ -388,7 +395,7 @@ def serve(
     run_seconds, skipped_runs = [], []
     for number, files in enumerate(job["runs"]):
         reply(activity="files", run=number)
-        feeds = {name: read_input(backend, name, path) for name, path in files.items()}
+        feeds = {name: backend.read_input(name, path) for name, path in files.items()}
         reply(activity="run")
         outputs = []  # those of the last run would double the memory of this one
         started = time.perf_counter()
@@ -410,14 +417,6 @@ def serve(
     if job["profile"]:
         reply(timings=timings_in(Path(session.end_profiling())))
     return saved
-
-
-def read_input(backend: OnnxRuntime | OnnxReference, name: str, path: str) -> Any:
-    with Path(path).open("rb") as file:
-        value = read_value(file, backend.from_bits)
-    if isinstance(value, list) and not all(isinstance(item, np.ndarray) for item in value):
-        raise ValueError(f"Python cannot give ONNX Runtime a sequence of the type that {name!r} has")
-    return value
 
 
 def write_outputs(outputs: list[tuple[str, Any, str | None]], prefix: str) -> dict[str, str]:
@@ -470,14 +469,22 @@ def silence_crashes() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def main() -> None:
+def backend_of_arguments() -> OnnxRuntime | OnnxReference:
+    if sys.argv[2:] == ["onnx"]:
+        return OnnxReference()
+    import onnxruntime
+
+    return OnnxRuntime(onnxruntime, sys.argv[2:])
+
+
+def main(make_backend: Callable[[], OnnxRuntime | OnnxReference] = backend_of_arguments) -> None:
     silence_crashes()
     with Path(sys.argv[1]).open("ab", buffering=0) as replies:
 
         def reply(**fields: Any) -> None:
             replies.write(json.dumps(fields).encode() + b"\n")
 
-        backend = OnnxReference() if sys.argv[2:] == ["onnx"] else OnnxRuntime(sys.argv[2:])
+        backend = make_backend()
         gc.freeze()
         gc.enable()
         reply(ready=dict(backend.describe(), protocol=PROTOCOL_VERSION, python=sys.version.split()[0]))

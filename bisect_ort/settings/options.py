@@ -31,7 +31,7 @@ class Options:
     ep: Annotated[str | None, Setting(
         kinds.TEXT, EVERYDAY, "--ep NAME",
         f"{', '.join(INSTALLABLE)} or a full provider name, or a chain such as tensorrt,cuda. "
-        "Default: dml if the runtime has it, else cpu.",
+        "Default: dml if the runtime has it, webgpu in a browser, else cpu, which a browser calls wasm.",
         also_for=_RUN_ANY_MODEL,
     )] = None
     inputs: Annotated[Sequence[InputSource], Setting(
@@ -39,9 +39,11 @@ class Options:
         ".npz, NAME=file.npy, .pb, .json, or a folder of test data or .npy files. "
         "Repeat it for several runs of one session. Default: generated.",
     )] = ()
-    python: Annotated[PathLike | None, Setting(
-        kinds.PROGRAM, EVERYDAY, "--python EXE", "Use this interpreter's ONNX Runtime (1.17 or later).",
-        also_for=_RUN_ANY_MODEL,
+    runtime: Annotated[PathLike | None, Setting(
+        kinds.PROGRAM, EVERYDAY, "--runtime PATH",
+        "The ONNX Runtime that your application has (1.17 or later): a Python interpreter or environment, "
+        "onnxruntime.dll or libonnxruntime.so or a folder that holds it, or onnxruntime-web's folder or a bundle.",
+        other_name="python", also_for=_RUN_ANY_MODEL,
     )] = None
     out: Annotated[PathLike | None, Setting(
         kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-check.",
@@ -81,6 +83,11 @@ class Options:
         changes_verdicts=True,
     )] = False
 
+    browser: Annotated[PathLike | None, Setting(
+        kinds.PROGRAM, APPLICATION, "--browser EXE",
+        "For onnxruntime-web: Chrome, Edge or Chromium, or none to get an address that you open in any browser.",
+        also_for=("replay", "doctor"),
+    )] = None
     device_id: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, APPLICATION, "--device-id N", "The device to use, as the provider numbers them.",
         between=(0, 1024), also_for=_RUN_ANY_MODEL,
@@ -249,12 +256,22 @@ SETTINGS: dict[str, Setting] = {
     each.name: get_args(each.type)[1] for each in fields(Options) if get_origin(each.type) is Annotated
 }
 
+_BY_OTHER_NAME = {setting.other_name: name for name, setting in SETTINGS.items() if setting.other_name}
+
+
+def under_own_names(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that have a value, each under the name of its field, as `python` is under `runtime`."""
+    values = {name: value for name, value in given.items() if value is not None}
+    for other, own in _BY_OTHER_NAME.items():
+        if other in values and values.setdefault(own, values[other]) != values.pop(other):
+            raise BadInputError(f"{other} is another name for {own}, and they are given two values. Give one.")
+    return values
+
 
 def options_from(given: Mapping[str, Any]) -> Options:
     """Returns the `Options` for settings that a user wrote, checking names and types. None means the default."""
     values = {}
-    for name, value in given.items():
-        if value is not None:
-            require_known(name, SETTINGS, "There is no setting")
-            values[name] = SETTINGS[name].read(name, value)
+    for name, value in under_own_names(given).items():
+        require_known(name, SETTINGS, "There is no setting")
+        values[name] = SETTINGS[name].read(name, value)
     return Options(**values)

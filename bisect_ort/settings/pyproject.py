@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bisect_ort.errors import BadInputError, require_known
-from bisect_ort.settings.options import SETTINGS, Options, options_from
+from bisect_ort.settings.options import SETTINGS, Options, options_from, under_own_names
 
 MAX_TOML_BYTES = 4 * 1024**2
 _KEYS = {name for name, setting in SETTINGS.items() if not setting.is_flag_only}
@@ -31,7 +31,7 @@ class SettingsFile:
         """
         own = [values for pattern, values in self.models.items() if model and self._matches(pattern, model)]
         merged: Values = {}
-        for layer in (self.common, *own, flags):
+        for layer in (self.common, *own, under_own_names(flags)):
             for name, value in layer.items():
                 merged[name] = {**merged.get(name, {}), **value} if isinstance(value, Mapping) else value
         return options_from(merged)
@@ -101,7 +101,7 @@ def _table(value: Any, name: str) -> Values:
 def _values(table: Values, folder: Path) -> Values:
     """Checks and returns the settings of one table. Paths are resolved against `folder`, which holds the file."""
     values: Values = {}
-    for key, value in table.items():
+    for key, value in under_own_names(table).items():
         name = key.replace("-", "_")
         if name not in _KEYS:
             require_known(key, {known.replace("_", "-") for known in (*_KEYS, "models")} - {key}, "Unknown key")

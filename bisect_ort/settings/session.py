@@ -1,13 +1,15 @@
 """Turns the settings into the runtimes and the target that they describe."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
 from bisect_ort.runtime.confinement import addresses_in, confined, without_addresses
+from bisect_ort.runtime.kinds import WEB, find_runtime
 from bisect_ort.runtime.links import links_of
 from bisect_ort.runtime.protocol import Capabilities, RuntimeInfo
 from bisect_ort.runtime.providers import CPU, choose_provider, provider_named
@@ -17,40 +19,48 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options, PathLike
 
 
-def runtimes_for(options: Options, scratch: Path) -> Runtimes:
+def runtimes_for(options: Options, scratch: Path, listener: Listener) -> Runtimes:
     """Finds the runtimes that the settings name. No process is started yet."""
     library = []
     if options.ep_library:
         path, wanted = _library(options.ep_library, "plugin"), _names_in(options.ep)
         # Some libraries call their provider by the name that they are registered under.
         library = [provider_named(wanted[0] if wanted else Path(path).stem.rpartition("_")[2]).full_name, path]
-    return Runtimes(scratch, options.python, options.reference, options.reference_python, library)
+    runtime = replace(find_runtime(options.runtime), plugin=tuple(library))
+    if runtime.kind == WEB and options.browser:
+        runtime = replace(runtime, browser=os.fspath(options.browser))
+    return Runtimes(scratch, runtime, options.reference, options.reference_python, listener.notice)
 
 
 class KeptRuntimes:
-    """Keeps workers from one model to the next, for as long as the models need the same runtimes."""
+    """Keeps workers from one model or target to the next, for as long as those need the same runtimes."""
 
     def __init__(self, scratch: Path, scheduler: Scheduler) -> None:
         self._scratch, self._scheduler = scratch, scheduler
-        self._runtimes: Runtimes | None = None
-        self._made_for: object = None
+        self._kept: dict[object, Runtimes] = {}
 
     @contextlib.contextmanager
-    def lent(self, options: Options) -> Iterator[Runtimes]:
-        needs = (options.python, options.reference, options.reference_python, options.ep, options.ep_library)
-        if self._runtimes is None or needs != self._made_for:
-            self.close()
-            self._runtimes, self._made_for = runtimes_for(options, self._scratch), needs
-            self._runtimes.scheduler = self._scheduler
+    def lent(self, options: Options, listener: Listener) -> Iterator[Runtimes]:
+        if (needs := _needs_of(options)) not in self._kept:
+            self._kept[needs] = runtimes_for(options, self._scratch, listener)
+            self._kept[needs].scheduler = self._scheduler
         try:
-            yield self._runtimes
+            yield self._kept[needs]
         finally:
-            self._runtimes.end_model()
+            self._kept[needs].end_model()
+
+    def keep_only(self, wanted: Iterable[Options]) -> None:
+        """Ends the workers that none of these settings needs."""
+        for needs in self._kept.keys() - set(map(_needs_of, wanted)):
+            self._kept.pop(needs).close()
 
     def close(self) -> None:
-        if self._runtimes:
-            self._runtimes.close()
-        self._runtimes = None
+        self.keep_only([])
+
+
+def _needs_of(options: Options) -> object:
+    plugin = options.ep_library and (options.ep_library, options.ep)
+    return options.runtime, options.browser, options.reference, options.reference_python, plugin
 
 
 def choose_target(options: Options, runtimes: Runtimes, listener: Listener) -> Target:
@@ -96,6 +106,8 @@ def _require_capabilities(options: Options, target: Target, can: Capabilities) -
         ("--original", options.original is not None and not can.outputs, "returns no outputs"),
         ("--original", options.original is not None and not can.settings, "cannot switch its optimizers off"),
         ("--no-cpu-fallback", options.no_cpu_fallback and not can.log, "does not show where it puts nodes"),
+        ("--custom-ops", bool(target.custom_ops) and not can.native_code, "loads no native library"),
+        ("Graph capture", target.captures_graph and not can.replays, "is not given buffers on the device"),
         ("--split", options.split and not can.stages, "cannot run a model in stages"),
     ):
         if is_lacking:
@@ -124,13 +136,20 @@ def _choose_chain(options: Options, info: RuntimeInfo) -> list[str]:
 
 def _choose(wanted: str | None, info: RuntimeInfo) -> str:
     try:
-        return choose_provider(wanted, info.providers, info.version, info.packages)
+        return choose_provider(wanted or info.default_provider, info.providers, info.version, info.packages)
     except RuntimeUnusableError as error:
+        if info.file:  # the advice on packages is for Python
+            raise RuntimeUnusableError(
+                f"{info.file} of ONNX Runtime {info.version} has no provider {wanted!r}; "
+                f"it has {', '.join(info.providers)}."
+            ) from None
         broken = "".join(f"\nA plugin that is installed does not load: {each}" for each in info.broken_plugins)
         raise RuntimeUnusableError(f"{error}{broken}") from None
 
 
 def _provider_of_library(options: Options, wanted: str | None, info: RuntimeInfo) -> str:
+    if not info.capabilities.native_code:
+        raise BadInputError("--ep-library cannot be used here, since this runtime loads no native library.")
     if not info.library_providers:
         problem = info.library_problem or "it finds no device here"
         raise RuntimeUnusableError(f"The plugin library {options.ep_library} cannot be used: {problem}")

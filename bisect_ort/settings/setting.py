@@ -29,6 +29,7 @@ class Setting:
     flag: str  # as --help shows it, with the placeholder of its value
     help: str
     short: str | None = None  # a second flag, of one letter
+    other_name: str | None = None  # a second name, for the flag, the key and the keyword alike
     choices: tuple[str, ...] = ()
     between: tuple[float, float] | None = None
     also_for: tuple[str, ...] = ()  # the commands that take it, besides the main one and `check`

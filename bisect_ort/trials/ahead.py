@@ -67,7 +67,11 @@ class RunAhead(Hints):
         if self._has_fault and trial.fresh and _is_large(case):
             self._runtimes.target.start_spares()
         if (self._last_seconds or 0) >= WORTH_ANOTHER_WORKER_SECONDS and _is_large(case) and not trial.target.uses_gpu:
-            while self._launcher.can_run_ahead and (pair := next(upcoming, None)):
+            while (
+                self._launcher.can_run_ahead
+                and self._runtimes.target.has_independent_workers
+                and (pair := next(upcoming, None))
+            ):
                 self._launcher.start_ahead(self._runtimes.pool(trial.target.runtime), "ahead", *pair)
 
     def after_death_of_a_reference(self, pool: Pool) -> None:

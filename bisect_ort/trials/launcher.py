@@ -11,7 +11,9 @@ from bisect_ort.failure.classify import failure_of
 from bisect_ort.graph import test_data
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.contexts import copy_context_files
-from bisect_ort.graph.weights import inlined
+from bisect_ort.graph.load import external_files, read_model
+from bisect_ort.graph.walk import tensors_in
+from bisect_ort.graph.weights import extent_of, inlined, is_external
 from bisect_ort.runtime.command import fill_in, run_once
 from bisect_ort.runtime.ort_log import read_log
 from bisect_ort.runtime.pool import Pool, Worker
@@ -35,6 +37,7 @@ class Launcher:
         self._scheduler = scheduler or Scheduler()
         self._ahead = Lanes(jobs - 1)
         self._crashed: set[str] = set()  # the roles whose worker has crashed at least once
+        self._data_files: dict[tuple[Path, int], list[str]] = {}  # by a model's file and the time of its last change
 
     @property
     def can_run_ahead(self) -> bool:
@@ -57,7 +60,8 @@ class Launcher:
     def start_ahead(self, pool: Pool, role: str, case: Case, trial: Trial) -> None:
         """Starts what `in_worker` is likely to be asked for, if a lane is free."""
         key = _key(pool, case, trial)
-        if key in self._ahead or not self.can_run_ahead or not (case.file or case.folder == self.folder):
+        can_start = self.can_run_ahead and (case.file or case.folder == self.folder)
+        if key in self._ahead or not can_start:
             return
         slot = self._scheduler.new_slot(trial.seconds, self.memory_limit, is_ahead=True)
         job = self._job(role, case, trial, case.file or _write_model(case, f"ahead-{slot.number}-model.onnx"))
@@ -92,7 +96,17 @@ class Launcher:
             skips_errors=trial.skips_errors,
             stop_if_slower_than=trial.stop_if_slower_than,
             has_limit_per_run=trial.has_limit_per_run,
+            data_files=lambda: self._data_files_of(case),
         )
+
+    def _data_files_of(self, case: Case) -> list[str]:
+        """Names the external data of the file that a job runs. A file of its own has other data than the case has."""
+        if not case.file:
+            return sorted({extent_of(tensor)[0] for tensor in tensors_in(case.model) if is_external(tensor)})
+        version = case.file, case.file.stat().st_mtime_ns
+        if version not in self._data_files:
+            self._data_files[version] = sorted(external_files(read_model(case.file), case.file))
+        return self._data_files[version]
 
     def _run(
         self, pool: Pool, role: str, worker: Worker, job: Job, slot: Slot, meanwhile: Callable[[], None] = lambda: None

@@ -42,7 +42,9 @@ def test_releases_go_on_from_directml_into_windows_ml(monkeypatch):
 
     def replay(stored, options, listener):
         return (
-            Replayed("fixed", "") if options.python == "1.30.0.9" else Replayed("same", "", Failure("error", "run", ""))
+            Replayed("fixed", "")
+            if options.runtime == "1.30.0.9"
+            else Replayed("same", "", Failure("error", "run", ""))
         )
 
     monkeypatch.setattr(releases, "Releases", releases_of)
