@@ -195,12 +195,13 @@ def _settings_of(target: Target, options: Options) -> dict[str, Any]:
 def _identity(subject: Subject, original: Original | None) -> dict[str, Any]:
     """Returns what verdicts depend on, beside the settings. The keys are stored in the journal, and users see them."""
     source = {"the original": _digest(original.case, ORIGINAL_WEIGHTS_FILE)} if original else {}
+    environment = subject.environment
     feeds = [[(name, feed.digest) for name, feed in run.items()] for run in subject.case.runs]
     return {
         "the model": _digest(subject.case, WEIGHTS_FILE),
         **source,
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
-        "ONNX Runtime": subject.environment.onnxruntime,
+        "ONNX Runtime": " ".join(filter(None, [environment.onnxruntime, environment.file and environment.build])),
         "the reference": subject.environment.reference,
     }
 

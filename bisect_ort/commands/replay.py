@@ -25,6 +25,7 @@ from bisect_ort.report.privacy import is_path
 from bisect_ort.report.records import read_record
 from bisect_ort.rounding.allowances import Results
 from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.kinds import PYTHON
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
 from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from, under_own_names
@@ -107,6 +108,11 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         listener.notice("The repro was recorded with a custom-op library. If it needs one, give it with --custom-ops.")
     if manifest.target.ep_library and not flags.get("ep_library"):
         listener.notice("The repro was recorded with a plugin provider's library. Give it with --ep-library.")
+    if manifest.runtime != PYTHON and not (under_own_names(flags).get("runtime") or flags.get("test")):
+        raise BadInputError(
+            f"The repro was recorded with {manifest.runtime_file!r} of ONNX Runtime {manifest.onnxruntime}, and the "
+            "Python package may not have its fault. Say where to replay it with --runtime."
+        )
     if manifest.needs_command and not flags.get("test"):
         listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")
     for name, value in under_own_names(flags).items():
@@ -125,8 +131,9 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         launcher = Launcher(Path(scratch), min(options.memory_bytes or 2**62, default_memory_limit()))
         target, manifest = choose_target(options, runtimes, listener), stored.manifest
         backends = proven_backends(runtimes, launcher, target, command, listener)
-        version = runtimes.target.info().version
-        where = "the --test command" if command else f"{target.provider} of ONNX Runtime {version}"
+        info = runtimes.target.info()
+        where = "the --test command" if command else f"{target.provider} of ONNX Runtime {info.version}"
+        where += f" ({info.file})" if info.file and not command else ""
         trial = Trial(
             target,
             options.timeout_seconds or manifest.timeout,

@@ -116,7 +116,7 @@ def require_fair_run(harness: Harness, trial: Trial, seen: Observation) -> None:
 
 def _plain_pass(harness: Harness, case: Case, seen: Observation) -> Passes:
     if seen.differences is not None and seen.unfetched:
-        reason = "Python cannot fetch that type from a session with such inputs."
+        reason = "this runtime cannot return that type from a session with such inputs."
         is_everything = len(seen.unfetched) == len(case.model.graph.output)
         return Passes(not_compared=NotCompared(reason, is_everything, outputs=seen.unfetched))
     if seen.differences is not None:

@@ -1,19 +1,25 @@
 """The code that makes the session of a workaround, in each language. It holds the user's own settings too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bisect_ort.render.templating import render
 from bisect_ort.runtime.confinement import confined
+from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.kinds import LIBRARY, WEB
 from bisect_ort.runtime.links import Link, Plugins, links_of
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import DISABLING_KEY, Target
+from bisect_ort.runtime.web.bundles import module_of
+from bisect_ort.runtime.web.options import session_options
 from bisect_ort.units import release_of
 
 Release = tuple[int, ...]  # empty for any
 _FIRST_WITH_DISABLING_KEY, _FIRST_WITH_LAYOUT_LEVEL, _FIRST_WITH_PLUGINS = (1, 18), (1, 23), (1, 23)
 # onnxruntime-node passes over an option that it does not know yet, without a word.
 _FIRST_IN_NODE = {"extra": (1, 21), "backendPath": (1, 21), "backendType": (1, 22), "forceCpuNodeNames": (1, 24)}
+FENCES = {"python": "python", LIBRARY: "cpp", WEB: "js"}  # the language of a runtime's first snippet, in Markdown
+_NOT_RUN = "not run"
 _TAKES_FIRST_GPU = "it takes GPU 0, and Python the fastest"
 
 
@@ -47,15 +53,23 @@ def for_a_script(target: Target, plugins: Plugins) -> dict[str, Any]:
     return {"target": own, "links": links_of(own, plugins), "needs_scratch": needs_scratch}
 
 
-def snippets_for(target: Target, plugins: Plugins, onnxruntime: str) -> list[Snippet]:
-    """Returns the code in each language, written for `onnxruntime`, the release that was tested."""
-    links = links_of(target, plugins)
-    return [
-        Snippet("Python", python_code(target, plugins), "these settings were run on the whole model"),
-        _native("C++", "cpp", target, links, release_of(onnxruntime)),
-        _native("C#", "cs", target, links, release_of(onnxruntime)),
+def snippets_for(target: Target, environment: Environment) -> list[Snippet]:
+    """Returns the code in each language, for the release that was tested. The first is that of the tested runtime."""
+    links, release = links_of(target, environment.plugins), release_of(environment.onnxruntime)
+    if environment.runtime == WEB:
+        code = render("workaround.web.js", module=module_of(environment.file), options=session_options(target))
+        return [Snippet("JavaScript", code.strip(), "these options were run on the whole model, in the browser")]
+    was_run = "these settings were run on the whole model"
+    python = Snippet("Python", python_code(target, environment.plugins), was_run)
+    cpp, *others = (
+        _native("C++", "cpp", target, links, release),
+        _native("C#", "cs", target, links, release),
         _javascript(target, links),
-    ]
+    )
+    if environment.runtime == LIBRARY and cpp.code:
+        remark = cpp.remark.replace(_NOT_RUN, f"{was_run}, through the C API")
+        return [replace(cpp, remark=remark), *others, replace(python, remark=_NOT_RUN)]
+    return [python, cpp, *others]
 
 
 def _needed_in_any_language(target: Target) -> list[Release]:
@@ -67,7 +81,7 @@ def _needed_in_any_language(target: Target) -> list[Release]:
 
 def _remark(needed: Release, *, takes_first_gpu: bool) -> str:
     release = f"needs {'.'.join(map(str, needed))} or later" if needed else None
-    return "; ".join(filter(None, ["not run", release, _TAKES_FIRST_GPU if takes_first_gpu else None]))
+    return "; ".join(filter(None, [_NOT_RUN, release, _TAKES_FIRST_GPU if takes_first_gpu else None]))
 
 
 def _native(language: str, suffix: str, target: Target, links: list[Link], tested: Release) -> Snippet:

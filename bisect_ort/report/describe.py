@@ -250,4 +250,6 @@ def manifest_of(subject: Subject, fault: Fault, repro: Repro | None, rules: Rule
         tries=oracle.tries,
         is_isolated=oracle.isolated,
         needs_command=subject.command is not None,
+        runtime=subject.environment.runtime,
+        runtime_file=subject.environment.file,
     )

@@ -11,11 +11,13 @@ from bisect_ort.graph.test_data import write_case, write_expected
 from bisect_ort.report.html import FaultPage, render_html, render_html_without_repro
 from bisect_ort.report.issue import render_issue
 from bisect_ort.report.manifest import Manifest
+from bisect_ort.report.repro_page import write_repro_page
 from bisect_ort.report.repro_script import write_repro_script
 from bisect_ort.report.schema import Report
 from bisect_ort.report.summary import has_page
 from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT
 from bisect_ort.report.writer import Writer, to_json
+from bisect_ort.runtime.kinds import WEB
 
 NAMES_VERSION = 1
 
@@ -116,7 +118,8 @@ class OutputFolder:
 
 
 def _write_script(folder: Path, case: Case, expected: Sequence[Feeds] | None, manifest: Manifest) -> None:
-    """Adds the expected outputs, `repro.py` and `repro.json` to a written case."""
+    """Adds the expected outputs, `repro.py` or `repro.html`, and `repro.json` to a written case."""
     write_expected(folder, expected)
-    write_repro_script(folder, case, expected or (), manifest)
+    write = write_repro_page if manifest.runtime == WEB else write_repro_script
+    write(folder, case, expected or (), manifest)
     (folder / "repro.json").write_bytes(to_json(manifest).encode())

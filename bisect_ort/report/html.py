@@ -58,10 +58,8 @@ def render_html_without_repro(report: Report) -> str:
 
 
 def _page(report: Report, headline: str, **values: Any) -> str:
-    environment, workaround = report.environment, report.workaround
-    code = workaround and snippets.snippets_for(
-        workaround.applied_to(report.target), environment.plugins, environment.onnxruntime
-    )
+    workaround = report.workaround
+    code = workaround and snippets.snippets_for(workaround.applied_to(report.target), report.environment)
     return render(
         "report.html",
         report=report,

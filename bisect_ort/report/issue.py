@@ -8,10 +8,13 @@ from onnx import TensorProto
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import tensors_in
 from bisect_ort.graph.weights import byte_size
+from bisect_ort.render import snippets
 from bisect_ort.render.templating import render
 from bisect_ort.report import listing, remedy_wording, wording
 from bisect_ort.report.privacy import publishable
 from bisect_ort.report.schema import Report
+from bisect_ort.runtime.environment import Environment
+from bisect_ort.runtime.kinds import WEB
 from bisect_ort.runtime.providers import CPU, Provider, provider_named
 from bisect_ort.units import listed, shortened
 
@@ -28,16 +31,18 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     addressee, report = _provider_to_address(report), publishable(report)
     assert report.failure
     assert report.repro
+    environment = report.environment
     provider, short = report.target.facts, listing.ShortDimensions(case, twin)
     # The form has one line for this. It also names the provider that was run, if the form's own field does not.
     library = [provider.title] * (addressee != provider or provider.in_issue_form is None)
+    library += [f"DirectML {environment.directml}"] * bool(environment.directml)
     library += [f"GPU {gpu.index}: {gpu.name}, driver {gpu.driver}" for gpu in report.environment.gpus]
     sentences = [*wording.code_meaning(report), *wording.effect(report), *wording.evidence(report)]
     sentences += [*wording.circumstances(report), *wording.cause(report)]
     if addressee and addressee != provider:
         sentences.append(
-            f"The CPU provider fails the same way, so this is no fault of {provider.title}. repro.py still asks for "
-            f"{provider.title}. Without that, run repro/model.onnx on test_data_set_0 with the CPU provider."
+            f"The CPU provider fails the same way, so this is no fault of {provider.title}. {environment.repro_file} "
+            f"still asks for {provider.title}. Without that, run repro/model.onnx on test_data_set_0 with the CPU provider."
         )
     if report.not_compared:
         sentences.append(wording.not_compared(report.not_compared))
@@ -53,11 +58,26 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
         model_text=None if twin else shortened(short(_as_text(case)), LONGEST_TEXT),
         remarks=[*([] if twin else listing.small_constants(case)), *short.legend()],
         workaround=remedy_wording.workaround(report),
-        needs=listed(["onnxruntime", "numpy", *plugins, *["the provider's library"] * bool(report.target.ep_library)]),
-        provider_in_form=(addressee and addressee.in_issue_form) or _OTHER,
+        needs=listed(
+            [
+                "that library" if environment.file else "onnxruntime",
+                "numpy",
+                *plugins,
+                *["the provider's library"] * bool(report.target.ep_library),
+            ]
+        ),
+        workaround_language=snippets.FENCES[environment.runtime],
+        provider_in_form=_in_the_form(addressee, environment),
         library_version="; ".join(library),
         architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), _OTHER),
     )
+
+
+def _in_the_form(provider: Provider | None, environment: Environment) -> str:
+    """Returns the provider as the list in the form spells it. The web has a form of its own."""
+    if provider and environment.runtime == WEB:
+        return "'wasm'/'cpu' (WebAssembly CPU)" if provider.full_name == CPU else "'webgpu' (WebGPU)"
+    return (provider and provider.in_issue_form) or _OTHER
 
 
 def _provider_to_address(report: Report) -> Provider | None:
@@ -89,7 +109,7 @@ def _title(report: Report, addressee: Provider | None) -> str:
         when = " " + _NAMES.sub(lambda names: (names[1] or "an operand").strip(), diagnosis.trigger[0].failing)
     if diagnosis and diagnosis.optimizers:
         through = f", through {listed(diagnosis.optimizers)}"
-    tag = f"[{addressee.title}] " if addressee else ""
+    tag = "[Web] " * (report.environment.runtime == WEB) + (f"[{addressee.title}] " if addressee else "")
     return f"{tag}{subject}{when.rstrip()}: {what[0].lower()}{what[1:]}{through}"
 
 

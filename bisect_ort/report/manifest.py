@@ -37,3 +37,10 @@ class Manifest:
     tries: int
     is_isolated: bool
     needs_command: bool
+    runtime: str = "python"  # its kind, as in `Environment`
+    runtime_file: str = ""  # the name of the library or of the bundle
+
+    @property
+    def target_of_the_repro(self) -> Target:
+        """The settings that a repro's own script or page uses. To see a node left to the CPU, it must keep its name."""
+        return self.target.keeping_names() if self.signature.left_operator else self.target

@@ -13,6 +13,7 @@ from bisect_ort.render.text import Code
 from bisect_ort.report import wording
 from bisect_ort.report.schema import Report
 from bisect_ort.report.wording import relative_error, some_of
+from bisect_ort.runtime.kinds import PYTHON
 from bisect_ort.runtime.pinning import runtime_that_pins
 from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_duration, format_size, listed
@@ -243,10 +244,10 @@ def workaround_check(workaround: Workaround) -> str:
 
 
 def workaround(report: Report) -> list[str]:
-    """Gives the verified workaround, if there is one: a sentence, and then its code in Python."""
+    """Gives the verified workaround, if there is one: a sentence, and then its code for the tested runtime."""
     if not report.workaround:
         return []
-    code = snippets.python_code(report.workaround.applied_to(report.target), report.environment.plugins)
+    code = snippets.snippets_for(report.workaround.applied_to(report.target), report.environment)[0].code or ""
     return [workaround_check(report.workaround), Code(code)]
 
 
@@ -260,7 +261,8 @@ def no_workaround(report: Report) -> list[str]:
     said = ["No setting that was tried makes the whole model pass."]
     is_cpu_kernel = report.target.facts.title == "CPU" and report.diagnosis.lowest_failing_level == "disable"
     if not (report.reference_failure or is_cpu_kernel):
-        said.append("--split moves only the failing nodes to the CPU provider.")
+        if report.environment.runtime == PYTHON:
+            said.append("--split moves only the failing nodes to the CPU provider.")
         if newer := runtime_that_pins(report.target.provider, report.environment.onnxruntime):
             said.append(f"A newer runtime, {newer}, can keep them there within one session.")
     return said

@@ -1,35 +1,24 @@
-"""`repro.py` and the arrays that it reads. It needs only numpy and onnxruntime."""
+"""`repro.py` and the arrays that it reads. It needs only numpy, and onnxruntime or the native library."""
 
-import re
+import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bisect_ort.failure import codes
-from bisect_ort.failure.classify import PATTERNS
-from bisect_ort.failure.compare import MOST_TIES, quantization_step
-from bisect_ort.failure.scales import Scales, magnitudes_of
+from bisect_ort.failure.compare import MOST_TIES
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values
-from bisect_ort.graph.types import dtype_of, is_float
+from bisect_ort.graph.types import dtype_of
 from bisect_ort.render.binding import binding_source, is_foreign, replay_source
 from bisect_ort.render.snippets import for_a_script
 from bisect_ort.render.templating import render
-from bisect_ort.report.manifest import Manifest, StoredThreshold
+from bisect_ort.report.manifest import Manifest
+from bisect_ort.report.recorded import allowed_errors, has_codes, recorded_failure
 from bisect_ort.runtime import worker
-from bisect_ort.runtime.providers import plain_operator
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """How the script tells the recorded failure from another."""
-
-    stages: list[str]  # in which an error counts
-    patterns: list[str]  # that its text must all match
-    endings: list[str]  # of the process
+from bisect_ort.runtime.kinds import LIBRARY
+from bisect_ort.runtime.native import onnxruntime_library
 
 
 def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], manifest: Manifest) -> None:
@@ -40,7 +29,7 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     if threshold := manifest.threshold:
         for number, run in enumerate(expected):
             values = {name: feed.load() for name, feed in run.items()}
-            allowed = {name: _allowed(value, threshold, name in quantized) for name, value in values.items()}
+            allowed = {name: allowed_errors(value, threshold, name in quantized) for name, value in values.items()}
             _save_arrays(folder / f"expected_{number}.npz", values)
             _save_arrays(folder / f"allowed_{number}.npz", allowed)
 
@@ -51,15 +40,12 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
     }
     output_types = [*(feed.dtype for feed in results), *(dtype_of(value.type) for value in case.model.graph.output)]
     foreign_outputs = sorted({dtype.name for dtype in output_types if dtype is not None and is_foreign(dtype)})
-    has_codes = any(
-        quantization_step(np.zeros(0, feed.dtype), name in quantized) for run in expected for name, feed in run.items()
-    )
-    target = manifest.target.keeping_names() if manifest.signature.left_operator else manifest.target
+    target = manifest.target_of_the_repro
     script = render(
         "repro.py",
         manifest=manifest,
         **for_a_script(target, manifest.plugins),
-        recorded=_recorded(manifest),
+        recorded=recorded_failure(manifest),
         left_operator=manifest.signature.left_operator,
         input_names=[list(run) for run in case.runs],
         output_names=list(expected[0]) if expected else [],
@@ -67,42 +53,14 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
         has_odd_values=any(feed.shape is None for feed in (*feeds.values(), *results)),
         has_strings=any(feed.dtype == object for feed in (*feeds.values(), *results)),
         bit_types=bit_types,
-        most_ties=MOST_TIES if has_codes else None,
+        most_ties=MOST_TIES if has_codes(expected, quantized) else None,
         binding=binding_source() if bit_types or foreign_outputs else "",
         replays=replay_source(target) if len(case.runs) > 1 else "",
         decoding={name: _numbers_of(name) for name in foreign_outputs},
     )
     (folder / "repro.py").write_bytes(script.encode())
-
-
-def _recorded(manifest: Manifest) -> Recorded:
-    signature, code = manifest.signature, manifest.failure.code
-    endings = [signature.kind, *([code, *codes.counterparts_of(code)] if code else [])]
-    if signature.kind in PATTERNS:
-        return Recorded(["create", "run"], [PATTERNS[signature.kind]], endings)
-    if signature.kind != "error":
-        return Recorded([], [], endings)
-    hresult = None if code is None or code.startswith("exit") else code  # an exit code is that of a --test command
-    words = [word for word in signature.words if word not in signature.names]
-    parts = filter(
-        None, [hresult, plain_operator(signature.op_type or ""), signature.source, *words, *(signature.marks or ())]
-    )
-    return Recorded([signature.stage], [re.escape(part) for part in dict.fromkeys(parts)], [])
-
-
-def _allowed(want: Value, threshold: StoredThreshold, is_quantized: bool) -> Value:
-    """Returns how far each element may be from the expected one."""
-    if not isinstance(want, np.ndarray):
-        return [np.asarray(_allowed(item, threshold, is_quantized)) for item in arrays_in(want)]
-    step = quantization_step(want, is_quantized)
-    if not (is_float(want.dtype) or step) or not want.size:
-        return np.zeros(want.shape)
-    sizes = magnitudes_of(want)
-    if threshold.rtol is not None and threshold.atol is not None:
-        allowed = threshold.atol + threshold.rtol * sizes
-    else:
-        allowed = threshold.absolute + threshold.relative * Scales(want).of(sizes)
-    return np.asarray(np.maximum(allowed, step / 2))  # not zero, by which the script knows labels
+    if manifest.runtime == LIBRARY:
+        shutil.copyfile(onnxruntime_library.__file__, folder / "onnxruntime_library.py")
 
 
 def _numbers_of(dtype: str) -> str:

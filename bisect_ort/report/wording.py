@@ -27,7 +27,9 @@ def some_of(items: Sequence[object], most: int = _ITEMS_NAMED) -> str:
 
 def where(report: Report) -> str:
     """Says what ran the model, as in "on the DirectML provider"."""
-    return "in the --test command" if report.test_command else f"on the {report.target.facts.title} provider"
+    if report.test_command:
+        return "in the --test command"
+    return f"on the {report.target.facts.title} provider{' of onnxruntime-web' * bool(report.environment.browser)}"
 
 
 def is_fallback(report: Report) -> bool:
@@ -86,7 +88,7 @@ def circumstances(report: Report) -> list[str]:
         said.append("The provider compiles the model then, which may only be slow. A longer --timeout would tell.")
     if rate := report.flakiness:
         attempts = f"it failed in {rate.failures} of {rate.attempts} attempts"
-        said.append(f"It is flaky: {attempts}, so repro.py tries {rate.tries} times.")
+        said.append(f"It is flaky: {attempts}, so {report.environment.repro_file} tries {rate.tries} times.")
     if report.repro.runs > 1 and report.failure.stage == "run":
         said.append(f"It takes {report.repro.runs} runs of one session.")
     inputs = None if report.conversion else report.failing_inputs  # a conversion is run on all sets at once

@@ -23,8 +23,8 @@ RESERVE_BYTES = 1024**2
 CONTEXT_FILE = r"context\.[0-9a-f]{8}\.[a-z]{1,8}"  # of a compiled model
 _MODEL_FOLDER = (
     r"(repro|best-so-far|largest-passing|unconfirmed|twin)/"
-    rf"(model\.onnx(\.data)?|{CONTEXT_FILE}|repro\.(py|json)|(inputs|expected|allowed)_\d+\.npz"
-    r"|test_data_set_\d+/(in|out)put_\d+\.pb)"
+    rf"(model\.onnx(\.data)?|{CONTEXT_FILE}|repro\.(py|json|html)|(inputs|expected|allowed)_\d+\.npz"
+    r"|onnxruntime_library\.py|test_data_set_\d+/(in|out)put_\d+\.pb)"
 )
 _RESULT = (
     rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"

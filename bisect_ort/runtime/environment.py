@@ -30,6 +30,10 @@ class Environment:
     browser: str = ""
 
     @property
+    def repro_file(self) -> str:
+        return "repro.html" if self.runtime == "web" else "repro.py"
+
+    @property
     def build(self) -> str:
         """Says which build of ONNX Runtime this is, beside its release."""
         if self.browser:
