@@ -5,6 +5,7 @@ import hashlib
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from bisect_ort.graph.weights import WEIGHTS_FILE
 from bisect_ort.inputs.gather import Inputs, gather_inputs
 from bisect_ort.inputs.generate import CannotGenerateError, Steering
 from bisect_ort.progress import Listener
+from bisect_ort.remedy.fix.drafts import OtherTarget
 from bisect_ort.report.log import RunLog
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
@@ -42,7 +44,7 @@ from bisect_ort.settings.session import choose_target
 from bisect_ort.trials.aims import enter_aims
 from bisect_ort.trials.budget import Limits
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.journal import Journal, JournalSection
 from bisect_ort.trials.launcher import Launcher
 from bisect_ort.trials.memo import identity_of
 from bisect_ort.trials.processes import proven_backends
@@ -53,19 +55,30 @@ ORIGINAL_WEIGHTS_FILE = "original-weights.bin"
 _log = logging.getLogger(__name__)
 
 
+def prove_target(options: Options, runtimes: Runtimes, scratch: Path) -> None:
+    """Raises unless the target that the settings describe runs a known-good model. A run then need not prove that."""
+    with contextlib.closing(_launcher_for(options, runtimes, scratch)) as launcher:
+        proven_backends(runtimes, launcher, choose_target(options, runtimes, Listener()), None, Listener())
+
+
+def _launcher_for(options: Options, runtimes: Runtimes, scratch: Path) -> Launcher:
+    memory_limit = options.memory_bytes or runtimes.scheduler.default_memory_limit
+    return Launcher(scratch, memory_limit, options.jobs or default_jobs(), runtimes.scheduler)
+
+
 def prepare_and_run(
-    model: Path | ModelProto, options: Options, workspace: Workspace, runtimes: Runtimes, log: RunLog
+    model: Path | ModelProto,
+    options: Options,
+    workspace: Workspace,
+    runtimes: Runtimes,
+    log: RunLog,
+    other_targets: Sequence[tuple[Options, Runtimes]] = (),
 ) -> Result:
-    """Loads the model, proves that the runtime works, and runs the steps."""
+    """Loads the model, proves that the runtime works, and runs the steps. A fix must pass on the other targets too."""
     started = time.monotonic()
     log.phase("load")
     options = workspace.with_earlier_aims(options)
-    launcher = Launcher(
-        workspace.scratch,
-        options.memory_bytes or runtimes.scheduler.default_memory_limit,
-        options.jobs or default_jobs(),
-        runtimes.scheduler,
-    )
+    launcher = _launcher_for(options, runtimes, workspace.scratch)
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
     subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, log)
     original = None if options.original is None else _load_original(options.original, subject)
@@ -73,7 +86,8 @@ def prepare_and_run(
     expected = Expectation(original=original, in_one_session=in_one_session, takes_any_gain=options.wants_fix)
     if isinstance(model, Path):
         subject = replace(subject, resume_command=command_to_resume(model, options, workspace.out))
-    if options.has_baseline:  # a known fault that needs a new process must not seem to be fixed
+    # A known fault that needs a new process must not seem to be fixed, and targets can share a runtime.
+    if options.has_baseline or options.target_name:
         runtimes.target.retire("target")
     backends = proven_backends(runtimes, launcher, subject.target, subject.command, log, will_diagnose=options.diagnose)
     subject = replace(subject, is_in_a_used_process=backends.has_used_worker)
@@ -88,11 +102,21 @@ def prepare_and_run(
         enter_aims(journal, options, has_test_data=any(subject.inputs.expected))
         limits = Limits(started + (options.max_seconds or math.inf), options.max_trials or math.inf)
         rules = rules_for(subject.case, options, launcher.memory_limit)
+
+        def as_further_goal(settings: Options, own: Runtimes) -> OtherTarget:
+            target = choose_target(settings, own, Listener())
+            there = replace(subject, target=target, target_name=settings.target_name, environment=own.describe(target))
+            section = JournalSection(journal, _runtime_identity(there) | _settings_of(target, settings))
+            backends = proven_backends(own, launcher, target, None, log)
+            return OtherTarget(Harness(backends, rules, section, log, limits, started), there)
+
         try:
             with log.written_to(workspace.log):
                 _log.info("%s has %s. %s", subject.name, counted(subject.case.node_count, "node"), _setup_of(subject))
                 harness = Harness(backends, rules, journal, log, limits, started)
-                result = run(harness, subject, expected, options, workspace)
+                result = run(
+                    harness, subject, expected, options, workspace, [as_further_goal(*each) for each in other_targets]
+                )
                 _log.info("Result: %s, after %s.", result.status, counted(result.trials, "trial"))
         except BisectError:
             if not options.resume and workspace.holds_no_case():
@@ -133,7 +157,7 @@ def _load_subject(
         inputs, input_problem = Inputs([], [], []), error
     case = Case(loaded.model, inputs.runs * options.runs, folder)
     target = choose_target(options, runtimes, listener)
-    if options.no_cpu_fallback and target.provider == CPU:
+    if options.no_cpu_fallback and target.provider == CPU and not options.target_name:
         raise BadInputError("--no-cpu-fallback needs another provider than the CPU provider. Choose one with --ep.")
     environment = runtimes.describe(target)
     if options.ep is None and not command:
@@ -145,6 +169,7 @@ def _load_subject(
         inputs=inputs,
         input_problem=input_problem,
         target=target,
+        target_name=options.target_name,
         command=command,
         environment=environment,
         scratch=scratch,
@@ -195,14 +220,20 @@ def _settings_of(target: Target, options: Options) -> dict[str, Any]:
 def _identity(subject: Subject, original: Original | None) -> dict[str, Any]:
     """Returns what verdicts depend on, beside the settings. The keys are stored in the journal, and users see them."""
     source = {"the original": _digest(original.case, ORIGINAL_WEIGHTS_FILE)} if original else {}
-    environment = subject.environment
     feeds = [[(name, feed.digest) for name, feed in run.items()] for run in subject.case.runs]
     return {
         "the model": _digest(subject.case, WEIGHTS_FILE),
         **source,
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
+        **_runtime_identity(subject),
+    }
+
+
+def _runtime_identity(subject: Subject) -> dict[str, Any]:
+    environment = subject.environment
+    return {
         "ONNX Runtime": " ".join(filter(None, [environment.onnxruntime, environment.file and environment.build])),
-        "the reference": subject.environment.reference,
+        "the reference": environment.reference,
     }
 
 

@@ -40,6 +40,8 @@ class Result:
     fixed: Path | None = None  # with `fix`, the repaired model, if one was verified
     placement: str | None = None  # how much of the model the provider takes, and why it leaves the rest
     unfinished: list[Unfinished] = field(default_factory=list)  # what was not done, or could not be measured
+    partly_fixed: Path | None = None  # with `fix`, the model with the repairs so far, if a fault remains
+    targets: dict[str, "Result"] = field(default_factory=dict)  # with several `targets`, the result on each
 
     @property
     def failed(self) -> bool:

@@ -29,8 +29,9 @@ from bisect_ort.kinds import steps_for
 from bisect_ort.kinds.fallback import fallbacks_in, hidden_fallbacks, with_causes
 from bisect_ort.reduction.minimize import narrow
 from bisect_ort.remedy.fix.by_moving import with_placements
-from bisect_ort.remedy.fix.drafts import FurtherFault, Stuck, Verified
+from bisect_ort.remedy.fix.drafts import FurtherFault, OtherTarget, Stuck, Verified
 from bisect_ort.remedy.fix.search import FixSearch
+from bisect_ort.remedy.fix.shipping import written_in_part
 from bisect_ort.remedy.fix.start import find_fix, move_nodes
 from bisect_ort.remedy.full_precision import lowered_precision_as_cause, raise_precision
 from bisect_ort.remedy.pinning import pin_nodes
@@ -40,6 +41,7 @@ from bisect_ort.remedy.workaround import change_settings
 from bisect_ort.report.publish import Publisher
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.settings.options import Options
 from bisect_ort.stored_faults import FROM_THE_BASELINE, place_to_store, recognised, stored_cause
 from bisect_ort.trials.budget import BudgetSpentError
@@ -51,17 +53,31 @@ SHARE_BEFORE_A_FIX = 1 / 3  # of what is left of the limits once a fault is loca
 _FAILED_ONCE = "The rest of the model failed once, and not again, so there may be further faults."
 
 
-def run(harness: Harness, subject: Subject, expected: Expectation, options: Options, workspace: Workspace) -> Result:
-    """Examines one model, and writes all that the options ask for into the workspace."""
-    return _Run(harness, subject, expected, options, workspace).in_order()
+def run(
+    harness: Harness,
+    subject: Subject,
+    expected: Expectation,
+    options: Options,
+    workspace: Workspace,
+    other_targets: Sequence[OtherTarget] = (),
+) -> Result:
+    """Examines one model, and writes all that the options ask for. A fixed model must pass on `other_targets` too."""
+    return _Run(harness, subject, expected, options, workspace, other_targets).in_order()
 
 
 class _Run:
     """One run. The first four methods are the order; the others each call one step, and keep what it returns."""
 
     def __init__(
-        self, harness: Harness, subject: Subject, expected: Expectation, options: Options, workspace: Workspace
+        self,
+        harness: Harness,
+        subject: Subject,
+        expected: Expectation,
+        options: Options,
+        workspace: Workspace,
+        other_targets: Sequence[OtherTarget],
     ) -> None:
+        self._other_targets = other_targets
         self._harness, self._subject, self._expected, self._options = harness, subject, expected, options
         self._found = Findings(subject)
         self._publisher = Publisher(harness, self._found, options, workspace)
@@ -202,7 +218,7 @@ class _Run:
 
     def _find_fallbacks(self, examined: Examined) -> None:
         """Finds the nodes that are left to the CPU provider. With `--no-cpu-fallback`, each cause is a fault."""
-        found, are_faults = self._found, self._options.no_cpu_fallback
+        found, are_faults = self._found, self._options.no_cpu_fallback and self._subject.target.provider != CPU
         self._survey_placement(examined.first_inputs)
         has_faults = are_faults and found.placement and found.placement.left_to_cpu
         if isinstance(examined.outcome, NothingTakenError) and not has_faults:
@@ -268,16 +284,19 @@ class _Run:
         harness, options, first = self._harness, self._options, known[0].fault
         search = FixSearch(harness, self._subject, known)
         try:
-            outcome = find_fix(harness, search, may_fix_shapes=options.fix_for_shapes)
+            outcome = find_fix(harness, search, self._other_targets, may_fix_shapes=options.fix_for_shapes)
             if isinstance(outcome, Verified) or is_last_try:
                 self._keep_fix(outcome, first)
             if isinstance(outcome, Verified) and options.no_cpu_fallback and not isinstance(first, Fallback):
                 with self._left_at_a_limit(limits.MOVES):
-                    if isinstance(moved := move_nodes(harness, search, outcome), Verified):
+                    if isinstance(moved := move_nodes(harness, search, outcome.draft), Verified):
                         self._keep_fix(moved, first)
         except BudgetSpentError:
             met = enumerate(search.faults[len(known) :], start=len(known) + 1)
-            self._met_by_the_fix = [FurtherFault(number, each.fault) for number, each in met]
+            own = self._subject.target_name
+            self._met_by_the_fix = [
+                FurtherFault(at, each.fault) for at, each in met if each.fault.subject.target_name == own
+            ]
             raise
 
     def _keep_fix(self, outcome: Verified | Stuck, first: Fault) -> None:
@@ -286,7 +305,10 @@ class _Run:
         self._met_by_the_fix = list(outcome.draft.further_faults)
         self._keep_remedy(conversion=outcome.draft.conversion)
         if isinstance(outcome, Stuck):
-            self._keep_remedy(no_fix=outcome.no_fix)
+            folder = written_in_part(self._subject, outcome)
+            self._keep_remedy(no_fix=replace(outcome.no_fix, is_partly_fixed=folder is not None))
+            if folder:
+                self._publisher.move_in(folder)
             return
         if self._options.no_cpu_fallback:
             outcome = with_placements(self._harness, outcome, first, found.placement)
@@ -322,7 +344,7 @@ class _Run:
 
     def _suggest_fix(self) -> None:
         found, options = self._found, self._options
-        if not (found.remedies.fix or options.fix_for_shapes):
+        if not (found.remedies.fix or options.fix_for_shapes or options.is_fixed_elsewhere):
             with self._left_at_a_limit(limits.SUGGESTION):
                 suggested = suggest_fix(self._harness, found.faults[0].diagnosed, has_tried_fix=options.fix)
             self._keep_remedy(suggested_fix=suggested)

@@ -122,6 +122,11 @@ def dml_fallback() -> onnx.ModelProto:
     return model
 
 
+def web_pool(blocks: int = 20) -> onnx.ModelProto:
+    """The default bundle of onnxruntime-web refuses a MaxPool that rounds its size up. No Python package does."""
+    return bury("Y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(X)", "1,3,7,7", "1,3,4,4", blocks)
+
+
 def with_an_outlier(layers: int = 4) -> onnx.ModelProto:
     """Healthy. One unit of its second layer is huge, as in large transformers, which ruins 8-bit activations."""
     weights = {f"w{n}": noise(32, 32, seed=n) / 4 for n in range(layers)}
@@ -141,6 +146,7 @@ SAMPLES = (
     skip_layer_norm_rank,
     wrong_matvec,
     dml_fallback,
+    web_pool,
 )
 CRASH_INPUTS = {"input": np.float32([8, 9, -(2.0**31)])}
 

@@ -3,12 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
 from bisect_ort.errors import BadInputError
-from bisect_ort.settings.options import SETTINGS
+from bisect_ort.settings.options import SETTINGS, under_own_names
 from bisect_ort.settings.setting import Setting
 
 Command = Callable[..., int]
@@ -22,12 +23,17 @@ def with_flags(command: Command) -> Command:
         for name, setting in SETTINGS.items()
         if command.__name__ in (*_TAKE_EVERY_SETTING, *setting.also_for)
     }
+    settings |= {
+        each.other_name: replace(each, flag=f"--{each.other_name} {each.placeholder}", help="")
+        for each in settings.values()
+        if each.other_name
+    }
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> int:
         given = {name: arguments.pop(name) for name in settings}
         flags = {name: _read(settings[name], value) for name, value in given.items() if value not in (None, [])}
-        return command(**arguments, flags=flags)
+        return command(**arguments, flags=under_own_names(flags))
 
     # typer reads a command's options from its signature.
     own = [each for name, each in inspect.signature(command).parameters.items() if name != "flags"]
@@ -40,10 +46,11 @@ def _parameter(name: str, setting: Setting) -> inspect.Parameter:
     """Declares the flag of a setting. Its default is None, so that without it the settings file stays in force."""
     option = typer.Option(
         setting.spelling,
-        *filter(None, [setting.short, setting.other_name and f"--{setting.other_name}"]),
+        *filter(None, [setting.short]),
         metavar=setting.placeholder,
         help=setting.help,
         rich_help_panel=setting.heading.value,
+        hidden=not setting.help,
         show_default=False,
         autocompletion=(lambda: list(setting.choices)) if setting.choices else None,
     )

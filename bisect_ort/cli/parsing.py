@@ -6,7 +6,7 @@ from typer.core import TyperCommand, TyperOption
 
 _ADVICE = {
     "--ep": "For one session with several providers, give a chain such as --ep tensorrt,cuda. "
-    "To test each on its own, run once for each.",
+    "To test each on its own, give a --target for each.",
 }
 
 
@@ -42,7 +42,7 @@ class Command(TyperCommand):
 
 
 def _complaint(option: TyperOption, values: list[object]) -> str:
-    name = " or ".join(each for each in option.opts if each.startswith("--"))
+    name = option.opts[0]
     if option.secondary_opts:
         return f"{name} cannot go with {option.secondary_opts[0]}. Give one of them."
     return f"{name} takes one value, and is given {' and '.join(map(repr, values))}. {_ADVICE.get(name, 'Give one.')}"

@@ -62,8 +62,8 @@ class PlainLines(Listener):
         return f"{self._phase}: {counts}{self._parts}{time.monotonic() - self._started:.1f} s"
 
     def phase(self, name: str) -> None:
-        self._phase, self._parts = name, ""
-        if self._shows_phases:
+        is_new, self._phase, self._parts = name != self._phase, name, ""
+        if self._shows_phases and is_new:
             self.notice(self.status())
 
     def advance(self, nodes: int, trials: int) -> None:

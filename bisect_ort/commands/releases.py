@@ -11,7 +11,7 @@ from bisect_ort.commands.environments import Releases, version_key
 from bisect_ort.commands.replay import Stored, replay
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.progress import Listener
-from bisect_ort.runtime.kinds import find_python
+from bisect_ort.runtime.kinds import LIBRARY, WEB, find_python
 from bisect_ort.runtime.providers import Successor, first_provider_in
 from bisect_ort.settings.options import Options
 
@@ -25,6 +25,13 @@ def search_releases(stored: Stored, options: Options, package: str | None, liste
 
     The code is 0 if the newest release passes, 1 if it fails, and 3 if it cannot run the repro.
     """
+    if stored.manifest.runtime == WEB:
+        raise BadInputError(
+            "The repro is for onnxruntime-web, and `releases` tries Python packages. Install another release with npm, "
+            "and give its folder to `bisect-ort replay --runtime`."
+        )
+    if stored.manifest.runtime == LIBRARY:
+        listener.notice("The repro was recorded with a native library. These are the releases of a Python package.")
     provider = first_provider_in(options.ep or "")
     packages = [package] if package else list(provider.packages)
     if not packages:

@@ -28,7 +28,7 @@ from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.kinds import PYTHON
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.runtime.sandbox import default_memory_limit
-from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from, under_own_names
+from bisect_ort.settings.options import MAX_REPEATS, SETTINGS, Options, options_from
 from bisect_ort.settings.session import choose_target, runtimes_for
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
@@ -108,20 +108,25 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         listener.notice("The repro was recorded with a custom-op library. If it needs one, give it with --custom-ops.")
     if manifest.target.ep_library and not flags.get("ep_library"):
         listener.notice("The repro was recorded with a plugin provider's library. Give it with --ep-library.")
-    if manifest.runtime != PYTHON and not (under_own_names(flags).get("runtime") or flags.get("test")):
-        raise BadInputError(
-            f"The repro was recorded with {manifest.runtime_file!r} of ONNX Runtime {manifest.onnxruntime}, and the "
-            "Python package may not have its fault. Say where to replay it with --runtime."
-        )
     if manifest.needs_command and not flags.get("test"):
         listener.notice("The repro was recorded with --test. Without that, it runs from Python and may pass.")
-    for name, value in under_own_names(flags).items():
+    for name, value in flags.items():
         settings[name] = {**settings[name], **value} if isinstance(value, Mapping) else value
     return options_from(settings)
 
 
+def require_a_runtime(manifest: Manifest, options: Options) -> None:
+    """Refuses to replay a fault of a library or of a browser on the tool's own package, where it would seem fixed."""
+    if manifest.runtime != PYTHON and not (options.runtime or options.test):
+        raise BadInputError(
+            f"The repro was recorded with {manifest.runtime_file!r} of ONNX Runtime {manifest.onnxruntime}, and the "
+            "Python package may not have its fault. Say where to replay it with --runtime."
+        )
+
+
 def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
     """Runs a repro until it fails or its tries are used up, and compares the failure with the recorded one."""
+    require_a_runtime(stored.manifest, options)
     with (
         tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
         contextlib.closing(runtimes_for(options, Path(scratch), listener)) as runtimes,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.costs import Conversion
@@ -11,6 +12,8 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Moved
 from bisect_ort.failure.compare import Difference
 from bisect_ort.graph.flatten import Place
+
+OnCpu = Literal["passes", "fails_as_the_original"]  # on the optimized CPU provider
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Change:
     nodes: list[Place]
     fault: int = 1  # the number of the fault that it repairs
     proof: Proof | None = None  # None for nodes from the original, which are meant to compute something else
+    target: str | None = None  # the name of the target whose fault that is, if it is not the report's own
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,16 @@ class Detour:
 
 
 @dataclass(frozen=True)
+class CheckOnTarget:
+    """How a fixed model has passed on one of several targets."""
+
+    name: str
+    agreement: Agreement
+    copies: int | None  # between the provider and the CPU; None if the target has only the CPU provider
+    copies_before: int | None  # None too if the user's model makes no session there
+
+
+@dataclass(frozen=True)
 class Fix:
     """What `fixed/model.onnx` is."""
 
@@ -144,6 +158,8 @@ class Fix:
     detour: Detour | None = None
     moved: Moved | None = None  # with --no-cpu-fallback
     interface_changes: list[str] = field(default_factory=list)  # each completes "The fixed model ..."
+    on_cpu: OnCpu | None = None  # None if it has no other provider to fall back from, or that cannot be chosen
+    targets: list[CheckOnTarget] = field(default_factory=list)  # if there are several
 
 
 @dataclass(frozen=True)
@@ -163,6 +179,7 @@ class NoFix:
     reason: str
     tried: list[Experiment] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)  # those that repaired the faults before the one that remains
+    is_partly_fixed: bool = False  # the model with those changes is in partly-fixed/
 
 
 @dataclass(frozen=True)

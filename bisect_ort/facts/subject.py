@@ -32,6 +32,7 @@ class Subject:
     inputs: Inputs
     input_problem: BadInputError | None = None  # why there are no inputs
     target: Target
+    target_name: str | None = None  # with --target
     command: list[str] | None = None  # of --test
     script: Script | None = None  # runs it in stages
     environment: Environment
@@ -46,6 +47,9 @@ class Subject:
         """Returns a subject with another model and the same inputs. `file` holds that, if it has been written."""
         case = case.with_runs(self.case.runs)
         return replace(self, case=case, untouched=replace(case, file=file), is_users_own=False)
+
+    def on_the_target_of(self, other: "Subject") -> "Subject":
+        return replace(self, target=other.target, target_name=other.target_name, environment=other.environment)
 
     def command_with(self, flag: str) -> str | None:
         """Returns the command that resumes this run with one more flag."""

@@ -15,6 +15,7 @@ Work = Literal[
     "further_faults",  # a fault was found, and some of the rest of the model was not cleared
     "hidden_nodes",  # a fault keeps some nodes from being examined, whatever the limits are
     "first_session",  # the model did not get a new process
+    "target",  # one of several targets has no verdict
     "repro",  # a repro is missing, or may not be minimal
     "diagnosis",
     "workaround",

@@ -15,7 +15,7 @@ from bisect_ort.report.repro_page import write_repro_page
 from bisect_ort.report.repro_script import write_repro_script
 from bisect_ort.report.schema import Report
 from bisect_ort.report.summary import has_page
-from bisect_ort.report.workspace import EARLIER, FIXED, SPLIT
+from bisect_ort.report.workspace import EARLIER, FIXED, PARTLY_FIXED, SPLIT
 from bisect_ort.report.writer import Writer, to_json
 from bisect_ort.runtime.kinds import WEB
 
@@ -75,7 +75,7 @@ class OutputFolder:
 
     def keep_only(self, names: Collection[str]) -> list[str]:
         """Sets aside the other remedies and faults, and drops the earlier form of these. Returns what is left aside."""
-        for name in (FIXED, SPLIT, *(entry.name for entry in self.path.glob("[0-9]*"))):
+        for name in (FIXED, PARTLY_FIXED, SPLIT, *(entry.name for entry in self.path.glob("[0-9]*"))):
             if name not in names:
                 self.set_aside(name)
         for name in names:

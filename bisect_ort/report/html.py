@@ -77,7 +77,8 @@ def _fix_rows(report: Report) -> Rows:
     if not (fix := report.fix):
         return {}
     return {
-        "Results": remedy_wording.agreement(fix),
+        "Results": [*remedy_wording.agreement(fix), *remedy_wording.on_the_cpu(fix)],
+        "Targets": [f"{each.name}: {remedy_wording.on_a_target(each)}." for each in fix.targets],
         "Inputs": wording.tried(fix.verification.coverage),
         "Proof": remedy_wording.proof(fix),
         "Untested": remedy_wording.untested(fix),

@@ -41,8 +41,9 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
     sentences += [*wording.circumstances(report), *wording.cause(report)]
     if addressee and addressee != provider:
         sentences.append(
-            f"The CPU provider fails the same way, so this is no fault of {provider.title}. {environment.repro_file} "
-            f"still asks for {provider.title}. Without that, run repro/model.onnx on test_data_set_0 with the CPU provider."
+            f"The CPU provider fails the same way, so this is no fault of {provider.title}. "
+            f"{environment.repro_file} still asks for {provider.title}. Without that, run repro/model.onnx "
+            "on test_data_set_0 with the CPU provider."
         )
     if report.not_compared:
         sentences.append(wording.not_compared(report.not_compared))

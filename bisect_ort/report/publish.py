@@ -22,7 +22,7 @@ from bisect_ort.report.schema import Report
 from bisect_ort.report.sketch import sketch_of
 from bisect_ort.report.summary import summarize, summarize_without_repro
 from bisect_ort.report.wording import coverage, not_compared, placement
-from bisect_ort.report.workspace import EARLIER, FIXED, Workspace
+from bisect_ort.report.workspace import EARLIER, FIXED, PARTLY_FIXED, Workspace
 from bisect_ort.result import Fault as PublicFault
 from bisect_ort.result import Result, Status
 from bisect_ort.settings.options import Options
@@ -129,7 +129,7 @@ class Publisher:
         """Publishes the verified folder of a remedy. If the repro is still to come, the user is told of the fix now."""
         self._top.move_in(staging, staging.name)
         self._remedy_folders.append(staging.name)
-        if under_way := self._findings.under_way:
+        if (under_way := self._findings.under_way) and staging.name == FIXED:
             is_quick = under_way.best.data_bytes * WAIT_PER_BYTE < SAVE_EVERY_SECONDS
             self._write_best(under_way, "in_progress", with_its_case=is_quick)
             path = from_here(self._top.path / FIXED / "model.onnx")
@@ -198,6 +198,7 @@ class Publisher:
             out=self._top.path,
             summary=summarize(written, self._top.path),
             fixed=self._top.path / FIXED / "model.onnx" if remedies.fix else None,
+            partly_fixed=self._top.path / PARTLY_FIXED / "model.onnx" if PARTLY_FIXED in self._remedy_folders else None,
             placement=_placement_in_words(written[0][0]),
             unfinished=list(merged(*(report.unfinished for report, _ in written))),
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.facts.covered import AGREEMENT_WORDS
-from bisect_ort.facts.fix import Fix, NoFix, NotShown, Proof
+from bisect_ort.facts.fix import CheckOnTarget, Fix, NoFix, NotShown, Proof
 from bisect_ort.facts.unfinished import Unfinished, blocking, is_contradiction
 from bisect_ort.failure.compare import format_difference
 from bisect_ort.render import snippets
@@ -35,9 +35,10 @@ def claim(report: Report) -> str:
     caveats = []
     if any(map(is_contradiction, report.unfinished)):
         caveats.append("its results differ from the test data, as the reference's do")
-    if report.fix.verification.agreement == "unstable":
+    if "unstable" in (report.fix.verification.agreement, *(each.agreement for each in report.fix.targets)):
         caveats.append(f"is {UNSTABLE}, so that could not be checked")
-    does = f"{'runs' if caveats or report.fix.restoration else 'passes'} {wording.where(report)}"
+    where = f"on all {len(report.fix.targets)} targets" if report.fix.targets else wording.where(report)
+    does = f"{'runs' if caveats or report.fix.restoration else 'passes'} {where}"
     interface = _interface(report.fix, report.model)
     if not caveats:
         return f"{does}, {interface}."
@@ -71,6 +72,22 @@ def agreement(fix: Fix) -> list[str]:
         largest = f"The largest difference, in {worst.output!r}, is {format_difference(worst)}."
         return [verdict, largest, *wording.top_class(worst)]
     return [verdict, "There is no difference."] if checked.agreement == "agrees" else [verdict]
+
+
+def on_the_cpu(fix: Fix) -> list[str]:
+    """Says what the fixed model does on the optimized CPU provider, which applications fall back to."""
+    if fix.on_cpu == "fails_as_the_original":
+        return ["It does not pass on the optimized CPU provider, and neither does the original."]
+    return ["It passes on the optimized CPU provider too."] if fix.on_cpu else []
+
+
+def on_a_target(check: CheckOnTarget) -> str:
+    """Says in a few words how a fixed model has passed on one of several targets, and what that costs in copies."""
+    said = "passes" if check.agreement == "agrees" else f"runs: {AGREEMENT_WORDS[check.agreement]}"
+    if check.copies is not None and (check.copies or check.copies_before):
+        had = "" if check.copies_before in (None, check.copies) else f", and had {check.copies_before:,}"
+        said += f"; makes {wording.copies(check.copies)} to and from the CPU{had}"
+    return said
 
 
 def _proof_of(fix: Fix) -> Proof | None:

@@ -52,6 +52,12 @@ def as_text(blocks: Sequence[Rows], folder: str = "", most_lines: float = math.i
     return inert(text.replace(_FOLDER, printable(folder)))
 
 
+def in_columns(cells: Sequence[Sequence[str]]) -> list[str]:
+    """Returns the lines of a table, in which each column is as wide as its widest cell."""
+    widths = [max(len(printable(cell)) for cell in column) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, map(printable, row), widths)).rstrip() for row in cells]
+
+
 def without_repeats(rows: Rows, said: str) -> Rows:
     """Returns the rows without the texts that `said` or an earlier row holds already."""
     kept: dict[str, list[str]] = {label: [] for label in rows}

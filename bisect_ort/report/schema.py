@@ -8,6 +8,7 @@ from bisect_ort.facts.covered import Coverage, InputsTried, NotCompared
 from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.fix import Fix, NoFix, Split, SuggestedFix
 from bisect_ort.facts.measurements import Mismatch, SizeDependence
+from bisect_ort.facts.on_targets import OnTarget
 from bisect_ort.facts.stored_fault import StoredPlace
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.facts.where_it_runs import Placement
@@ -92,4 +93,5 @@ class Report:
     unfinished: list[Unfinished] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # with --all or several faults, their folders
+    targets: list[OnTarget] = field(default_factory=list)  # if there are several
     history: list[tuple[int, int]] = field(default_factory=list)  # (trials, nodes left)

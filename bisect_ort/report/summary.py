@@ -15,7 +15,7 @@ from bisect_ort.failure.messages import parse_message
 from bisect_ort.report import remedy_wording, wording
 from bisect_ort.report.rows import LABEL_WIDTH, WIDTH, Extra, Line, Rows, as_text, without_repeats
 from bisect_ort.report.schema import Report
-from bisect_ort.report.workspace import FIXED, LOG
+from bisect_ort.report.workspace import FIXED, LOG, PARTLY_FIXED
 from bisect_ort.units import counted, format_size, from_here, one_line, shortened
 
 MOST_LINES = 15  # for a fixed model with one fault
@@ -165,7 +165,7 @@ def has_changes_by_fault(reports: Sequence[Report]) -> bool:
     Moves serve all fallbacks together, and a limit can leave a fault that was repaired without a report.
     """
     fix = reports[0].fix
-    return not (fix and (fix.moved or any(change.fault > len(reports) for change in fix.changes)))
+    return not (fix and (fix.moved or any(change.target or change.fault > len(reports) for change in fix.changes)))
 
 
 def _fixed_model(reports: Sequence[Report]) -> Rows:
@@ -188,8 +188,12 @@ def _fixed_model(reports: Sequence[Report]) -> Rows:
         placement = [Extra(f"Before the fix, {' '.join(_placement(report, report.placement))}")]
     converter = remedy_wording.converter_argument(fix)
     return {
-        "Checked": [*checked, *remedy_wording.slowdown(report)],
-        "Changes": [] if has_changes_by_fault(reports) else _changes(fix.changes),
+        "Checked": [
+            *checked,
+            *map(Extra if fix.on_cpu == "passes" else str, remedy_wording.on_the_cpu(fix)),
+            *remedy_wording.slowdown(report),
+        ],
+        "Changes": [] if has_changes_by_fault(reports) else changes_in_brief(fix.changes),
         "Detour" if fix.detour else "Placement": placement,
         "Converter": [*converter[:1], *map(Extra, converter[1:])],
         "Untested": remedy_wording.untested(fix, most=1),
@@ -202,12 +206,20 @@ def _unfixed_model(report: Report, top: str) -> Rows:
     if attempts:
         tried.append(Line(f"{top}{LOG} has every rewrite, and why it was not used."))
     has_fallbacks = report.placement and report.placement.left_to_cpu
-    repaired = _changes(report.no_fix.changes)[:1] if report.no_fix else []
     return {
         "Rewrites": tried,
-        "So far": [*repaired, "No file has that, since a fault is left."] if repaired else [],
+        "So far": repairs_so_far(report, top),
         "Placement": _placement(report, report.placement) if has_fallbacks else [],
     }
+
+
+def repairs_so_far(report: Report, top: str) -> list[str]:
+    if not (report.no_fix and report.no_fix.is_partly_fixed):
+        return []
+    return [
+        *changes_in_brief(report.no_fix.changes)[:1],
+        f"{top}{PARTLY_FIXED}{os.sep}model.onnx has that, and still fails.",
+    ]
 
 
 def _placement(report: Report, placement: Placement | None) -> list[str]:
@@ -264,8 +276,8 @@ def _fault(report: Report, folder: str, number: int, reports: Sequence[Report]) 
         "Nodes": _nodes(report),
         "Symptom": [*map(Extra, symptoms)],
         "Inputs": [*map(Extra, sources[:_INPUTS_LISTED])] if is_fed_wrongly else [],
-        "Cause": _cause(report),
-        "Change": _changes(changes),
+        "Cause": cause_in_brief(report),
+        "Change": changes_in_brief(changes),
     }
     if report.status != "reduced":
         return {
@@ -320,7 +332,7 @@ def _symptom(report: Report) -> list[str]:
     return [*meaning, f"{message}." if is_followed else message]
 
 
-def _cause(report: Report) -> list[str]:
+def cause_in_brief(report: Report) -> list[str]:
     """Gives the most telling trigger and the blame, without the experiments behind that."""
     if not (diagnosis := report.diagnosis):
         return []
@@ -334,7 +346,7 @@ def _cause(report: Report) -> list[str]:
     return [*trigger, Extra(blame) if trigger else blame, *on_cpu]
 
 
-def _changes(changes: Sequence[Change]) -> list[str]:
+def changes_in_brief(changes: Sequence[Change]) -> list[str]:
     """Names the rewrites, and describes one that is alone."""
     names = [each.rewrite + (f" at {_operators_of(each)}" if each.nodes else "") for each in changes]
     if len(changes) == 1:

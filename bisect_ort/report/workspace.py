@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,7 @@ from bisect_ort.settings.options import Options
 
 MARKER, LOCK, SCRATCH, JOURNAL = ".bisect-ort", ".lock", ".scratch", "journal.jsonl"
 FIXED, SPLIT, EARLIER = "fixed", "split", "earlier"  # the last has what a resumed run has not made again
+PARTLY_FIXED, STILL_FAILS = "partly-fixed", "still-fails.txt"
 LOG = "log.txt"
 REPORTS = ("report.json", "report.html", LOG)  # all that a model which passes leaves
 RESERVE_BYTES = 1024**2
@@ -28,7 +29,7 @@ _MODEL_FOLDER = (
 )
 _RESULT = (
     rf"(\d+/)?({_MODEL_FOLDER}|repro\.zip|issue\.md|report\.(json|html)|names\.json)"
-    rf"|{FIXED}/(model\.onnx(\.data)?|[\w.-]*\.[0-9a-f]{{8}}\.data|{CONTEXT_FILE})"
+    rf"|{PARTLY_FIXED}/{STILL_FAILS}|({FIXED}|{PARTLY_FIXED})/(model\.onnx(\.data)?|[\w.-]*\.[0-9a-f]{{8}}\.data|{CONTEXT_FILE})"
     rf"|{SPLIT}/(stage_\d+\.onnx(\.data)?|{CONTEXT_FILE}|stages\.json|run_stages\.py)"
 )
 _OWN_FILE = re.compile(
@@ -43,6 +44,32 @@ def is_own_file(name: str) -> bool:
     return bool(_OWN_FILE.fullmatch(_STEPPED_ASIDE.sub(r"\1/", name))) and ".." not in name
 
 
+def is_result_in(out: Path, name: str) -> bool:
+    """Whether a file is the tool's own in `out`, or in the folder that it has made there for a model or a target."""
+    folder, _, inner = name.partition("/")
+    return is_own_file(name) or (bool(inner) and (out / folder / MARKER).exists() and is_result_in(out / folder, inner))
+
+
+def folder_names(wanted: Iterable[str]) -> list[str]:
+    """Returns a readable folder name for each text. They differ even where letter case does not count."""
+    names, taken = [], set()
+    for text in wanted:
+        name = base = re.sub(r"[^\w-]+", "_", text)[-60:] or "model"
+        number = 1
+        while name.lower() in taken or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name.lower()):
+            number += 1
+            name = f"{base}-{number}"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def target_folders(targets: Collection[str]) -> dict[str, str]:
+    """Returns the folder of each target. None is called like a folder of results."""
+    own = (FIXED, PARTLY_FIXED, SPLIT, EARLIER, "repro")
+    return dict(zip(targets, folder_names([*own, *targets])[len(own) :], strict=True))
+
+
 def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
     """Yields the relative name of every file under a folder. A link to a folder counts as a file."""
     for root, folders, files in os.walk(folder):
@@ -54,8 +81,10 @@ def files_in(folder: Path, skipped: str = "") -> Iterator[str]:
 class Workspace:
     """The output folder while a run holds its lock, with the scratch folder and the journal inside it."""
 
-    def __init__(self, out: Path, options: Options, model: Path | None) -> None:
-        self.out = out
+    def __init__(
+        self, out: Path, options: Options, model: Path | None, *, is_for_several_targets: bool = False
+    ) -> None:
+        self.out, self._is_for_several_targets = out, is_for_several_targets
         self.scratch = out / SCRATCH
         self.journal = out / JOURNAL
         self.log = out / LOG
@@ -113,7 +142,7 @@ class Workspace:
             raise BadInputError(f"--out {self.out} is a file. Give a new or empty folder.")
         is_ours = (self.out / MARKER).exists()
         for name in files_in(self.out, SCRATCH if is_ours else ""):
-            if not (is_ours and is_own_file(name)):
+            if not (is_ours and is_result_in(self.out, name)):
                 raise BadInputError(f"{self.out} holds {name!r}, which is no result of bisect-ort. Give another --out.")
         for source in self._sources:
             if source.exists() and source.resolve().is_relative_to(self.out.resolve()):
@@ -121,14 +150,17 @@ class Workspace:
 
     def _refuse_earlier_result(self) -> None:
         """Refuses to replace a result unasked. The reports and the log of a model that passed need no protection."""
-        if self._options.overwrite or not any(entry.name not in REPORTS for entry in self._results()):
+        names = (name.rpartition("/")[2] for name in files_in(self.out, SCRATCH))
+        if self._options.overwrite or all(name in (*REPORTS, MARKER, LOCK) for name in names):
             return
         if not self._options.resume:
             raise BadInputError(
                 f"{self.out} holds an earlier result. Use --resume to go on with it, --overwrite to replace it, "
                 "or another --out."
             )
-        if not self.journal.exists():
+        if self._is_for_several_targets and self.journal.exists():
+            raise BadInputError("Cannot resume: the earlier run had one target. Start again with --overwrite.")
+        if not (self._is_for_several_targets or self.journal.exists()):
             raise BadInputError(f"Cannot resume: {self.journal} is missing. Start again with --overwrite.")
 
     def with_earlier_aims(self, options: Options) -> Options:
@@ -139,19 +171,20 @@ class Workspace:
 
         if has(SPLIT) and not (options.test or options.original is not None):
             options = replace(options, split=True)
-        if not has(FIXED) or options.wants_fix or not options.diagnose:
+        if not (has(FIXED) or has(PARTLY_FIXED)) or options.wants_fix or not options.diagnose:
             return options
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             if json.loads((self.out / "report.json").read_bytes())["fix"]["only_for_shapes"]:
                 return replace(options, fix_for_shapes=True)
         return replace(options, fix=True)
 
-    def discard_earlier_result(self) -> None:
+    def discard_earlier_result(self, but_for: Collection[str] = ()) -> None:
         """Empties the folder, unless the run resumes. This is called late, so that a typing error costs no result."""
         if not self._options.resume:
             remove(self.journal)  # first, so that no half-removed result can be resumed
             for entry in self._results():
-                remove(entry)
+                if entry.name not in but_for:
+                    remove(entry)
 
     def holds_no_case(self) -> bool:
         """Whether no model has been written yet."""

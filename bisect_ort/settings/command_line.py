@@ -11,11 +11,12 @@ from pathlib import Path
 from bisect_ort.errors import BadInputError
 from bisect_ort.settings.options import SETTINGS, Options
 from bisect_ort.settings.pyproject import load_settings
+from bisect_ort.settings.targets import word_for
 from bisect_ort.units import from_here
 
 # A limit counts the trials that a resumed run replays, so it would end that run at the same point.
 # --no-diagnose is left out because the resumed run goes on to a fix, which needs the diagnosis.
-_NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials", "diagnose")
+_NOT_REPEATED = ("overwrite", "resume", "fix", "fix_for_shapes", "max_time", "max_trials", "diagnose", "targets")
 _READ_BY_A_SHELL = re.compile(r"[&|<>^();{}'@#]")  # by cmd or PowerShell, outside quotation marks
 
 
@@ -40,13 +41,19 @@ def command_to_resume(model: Path, options: Options, out: Path) -> str | None:
     """Returns the command that resumes this run, or None if inputs or the original were given in memory.
 
     It spells out every setting. So it must not read `pyproject.toml`, which could bring back one that a flag undid.
+    The exception is a target that only its table there can state.
     """
+    if all_targets := options.of_all_targets:
+        options, out = all_targets, out.parent if len(all_targets.targets) > 1 else out
     if hasattr(options.original, "SerializeToString") or any(isinstance(source, Mapping) for source in options.inputs):
         return None
     is_default_folder = out == Path(f"{model.stem}-repro").absolute()
     test = options.test if options.test is None or isinstance(options.test, str) else as_typed(options.test)
     options = replace(options, out=None if is_default_folder else _as_argument(out), test=test)
-    flags = [*flags_for(options, _NOT_REPEATED), *["--no-config"] * _would_read_settings()]
+    options = replace(options, ep=None) if options.targets else options
+    words = {name: word_for(name, settings) for name, settings in options.targets.items()}
+    flags = [*flags_for(options, _NOT_REPEATED), *(x for name in words for x in ("--target", words[name] or name))]
+    flags += ["--no-config"] * (all(words.values()) and _would_read_settings())
     return as_typed(["bisect-ort", _as_argument(model), *flags, "--resume"])
 
 

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from bisect_ort.settings.targets import Targets, targets_named
 from bisect_ort.units import parse_shape
 
 
@@ -59,6 +60,10 @@ class _ModelKind(Kind):
 
     def read(self, value: Any) -> Any:
         return value if hasattr(value, "SerializeToString") else PATH.read(value)
+
+
+def _as_targets(given: str | list[str] | dict[str, dict[str, Any]]) -> Targets:
+    return given if isinstance(given, dict) else targets_named(_as_tuple(given), {})
 
 
 def _as_tuple(value: str | list[str]) -> tuple[str, ...]:
@@ -118,6 +123,12 @@ SIZE = Kind("bytes, or text such as '2GB'", int | str)
 SWITCH = Kind("true or false", bool, flag_type=bool)
 NAMES = Kind("a list of names", str | list[str], _as_tuple, list[str])
 PATHS = Kind("a list of paths", str | list[str], _as_tuple, list[str], anchored=_anchored_paths)
+TARGETS = Kind(
+    "a list such as ['dml', 'webgpu@PATH'], or a table of settings for each name",
+    str | list[str] | dict[str, dict[str, Any]],
+    _as_targets,
+    list[str],
+)
 COMMAND = Kind("a command", str | tuple[str, ...])
 INPUTS = _InputsKind("a list of paths, or of tables of arrays", Any, flag_type=list[str], anchored=_anchored_inputs)
 PROVIDER_OPTIONS = Kind(

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, get_args, get_origin
 
 from bisect_ort.errors import BadInputError, require_known
@@ -12,6 +12,7 @@ from bisect_ort.runtime.providers import INSTALLABLE
 from bisect_ort.runtime.target import OPTIMIZATION_LEVELS
 from bisect_ort.settings import kinds
 from bisect_ort.settings.setting import Heading, Setting
+from bisect_ort.settings.targets import MOST_TARGETS, OWN_SETTINGS, Targets
 from bisect_ort.units import MAX_RANK, parse_duration, parse_size
 
 PathLike = str | os.PathLike[str]
@@ -42,9 +43,15 @@ class Options:
     runtime: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, EVERYDAY, "--runtime PATH",
         "The ONNX Runtime that your application has (1.17 or later): a Python interpreter or environment, "
-        "onnxruntime.dll or libonnxruntime.so or a folder that holds it, or onnxruntime-web's folder or a bundle.",
+        "onnxruntime.dll or libonnxruntime.so or a folder that holds it, or onnxruntime-web's folder or a bundle. "
+        "--python is another name for this.",
         other_name="python", also_for=_RUN_ANY_MODEL,
     )] = None
+    targets: Annotated[Targets, Setting(
+        kinds.TARGETS, EVERYDAY, "--target EP[@RUNTIME]",
+        "A provider and its runtime, or the name of a table in the settings. Repeat it to examine the model on each. "
+        "--fix then writes one model for all.",
+    )] = field(default_factory=dict)
     out: Annotated[PathLike | None, Setting(
         kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-check.",
         is_flag_only=True,
@@ -193,6 +200,11 @@ class Options:
     # Set by `check --baseline`, not by users. It finds every fault as --all does, but keeps the usual folder layout.
     has_baseline: bool = False
     stored_faults: Sequence[Mapping[str, Any]] = ()  # this model's, each a `StoredFault` in plain values
+    baseline_by_target: Targets = field(default_factory=dict)  # those two fields for each of `targets`
+    # Set for one of several targets
+    target_name: str | None = None
+    of_all_targets: "Options | None" = None  # from which these were made
+    is_fixed_elsewhere: bool = False  # another target has searched for the fix, and each fault here needs its repro
 
     def __post_init__(self) -> None:
         for name, setting in SETTINGS.items():
@@ -220,6 +232,30 @@ class Options:
         except (re.error, RecursionError, OverflowError) as error:
             raise BadInputError(f"--match {self.match!r} is not a regular expression: {error}.") from error
         _ = self.timeout_seconds, self.max_seconds, self.memory_bytes  # each refuses a text that it cannot read
+        if len(self.targets) > MOST_TARGETS:
+            raise BadInputError(f"There are {len(self.targets)} targets, and the limit is {MOST_TARGETS}.")
+        if self.targets and self.test:
+            raise BadInputError("--test runs your own program with its own runtime, so it cannot go with --target.")
+        self.on_each_target()  # each checks its own settings
+
+    def for_target(self, name: str) -> "Options":
+        """Returns the settings on one of `targets`. Its own win over the common ones, and tables are merged by key."""
+        try:
+            own = _read(self.targets[name])
+            for key in own:
+                require_known(key, OWN_SETTINGS, "A target cannot have its own")
+            own |= {key: {**getattr(self, key), **value} for key, value in own.items() if isinstance(value, Mapping)}
+            own |= self.baseline_by_target.get(name, {})
+            return replace(self, **own, targets={}, target_name=name, of_all_targets=self)
+        except BadInputError as error:
+            raise BadInputError(f"Target {name}: {error}") from error
+
+    def on_each_target(self) -> list["Options"]:
+        return [self.for_target(name) for name in self.targets] or [self]
+
+    @property
+    def needs_the_users_browser(self) -> bool:
+        return any(each.browser == "none" for each in self.on_each_target())
 
     @property
     def wants_fix(self) -> bool:
@@ -228,7 +264,7 @@ class Options:
     @property
     def wants_every_fault(self) -> bool:
         """Whether each fault gets a repro, as with `--all` or a baseline."""
-        return self.all or self.has_baseline
+        return self.all or self.has_baseline or self.is_fixed_elsewhere
 
     @property
     def wants_every_place(self) -> bool:
@@ -268,10 +304,20 @@ def under_own_names(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def options_from(given: Mapping[str, Any]) -> Options:
-    """Returns the `Options` for settings that a user wrote, checking names and types. None means the default."""
+def refuse_ep_beside_targets(given: Mapping[str, Any]) -> None:
+    """One of the two would be ignored. In a settings file, `ep` is only the default of the targets."""
+    if given.get("ep") and given.get("targets"):
+        raise BadInputError("--target names the provider, so it cannot go with --ep. Give a --target for each.")
+
+
+def _read(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for name, value in under_own_names(given).items():
         require_known(name, SETTINGS, "There is no setting")
         values[name] = SETTINGS[name].read(name, value)
-    return Options(**values)
+    return values
+
+
+def options_from(given: Mapping[str, Any]) -> Options:
+    """Returns the `Options` for settings that a user wrote, checking names and types. None means the default."""
+    return Options(**_read(given))

@@ -3,13 +3,15 @@
 import fnmatch
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bisect_ort.errors import BadInputError, require_known
-from bisect_ort.settings.options import SETTINGS, Options, options_from, under_own_names
+from bisect_ort.settings import kinds
+from bisect_ort.settings.options import SETTINGS, Options, options_from, refuse_ep_beside_targets, under_own_names
+from bisect_ort.settings.targets import Targets, targets_named
 
 MAX_TOML_BYTES = 4 * 1024**2
 _KEYS = {name for name, setting in SETTINGS.items() if not setting.is_flag_only}
@@ -33,14 +35,36 @@ class SettingsFile:
         merged: Values = {}
         for layer in (self.common, *own, under_own_names(flags)):
             for name, value in layer.items():
-                merged[name] = {**merged.get(name, {}), **value} if isinstance(value, Mapping) else value
-        return options_from(merged)
+                if name != "targets":
+                    merged[name] = _overridden(merged.get(name), value)
+        return options_from(merged | {"targets": self._targets([*own, flags], under_own_names(flags))})
+
+    def _targets(self, layers: Sequence[Mapping[str, Any]], flags: Values) -> Targets:
+        """Returns the targets that the last layer to have any names, or else all of the file's.
+
+        --ep or --runtime alone asks for one target of its own. Other flags win over what a target's table says.
+        """
+        refuse_ep_beside_targets(flags)
+        tables = {
+            name: {key: _overridden(value, flags.get(key)) for key, value in table.items()}
+            for name, table in self.common.get("targets", {}).items()
+        }
+        if "targets" not in flags and ("ep" in flags or "runtime" in flags or "test" in flags):
+            return {}
+        chosen = next((layer["targets"] for layer in reversed(layers) if layer.get("targets")), tables)
+        return chosen if isinstance(chosen, Mapping) else targets_named(chosen, tables)
 
     def _matches(self, pattern: str, model: Path) -> bool:
         assert self.path
         wanted, actual = (os.path.abspath(path) for path in (self.path.parent / pattern, model))  # noqa: PTH100
         folder = os.path.join(os.path.abspath(self.path.parent), "")  # noqa: PTH100, PTH118
         return wanted == actual or fnmatch.fnmatch(actual.removeprefix(folder), wanted.removeprefix(folder))
+
+
+def _overridden(value: Any, by: Any) -> Any:
+    if isinstance(value, Mapping) and isinstance(by, Mapping):
+        return {**value, **by}
+    return value if by is None else by
 
 
 def load_settings(file: Path | None) -> SettingsFile:
@@ -62,9 +86,10 @@ def load_settings(file: Path | None) -> SettingsFile:
     try:
         common = dict(_table(tools["bisect-ort"], "tool.bisect-ort"))
         models = _table(common.pop("models", {}), "models")
+        targets = _target_tables(common.pop("targets", {}), path.parent)
         settings = SettingsFile(
             path,
-            _values(common, path.parent),
+            _values(common, path.parent) | {"targets": targets},
             {
                 key.replace("\\", "/"): _values(_table(table, f"models.{key}"), path.parent)
                 for key, table in models.items()
@@ -98,6 +123,20 @@ def _table(value: Any, name: str) -> Values:
     return value
 
 
+def _target_tables(given: Any, folder: Path) -> Targets:
+    """Reads `[tool.bisect-ort.targets.NAME]`, or a list of what --target takes."""
+    if not isinstance(given, dict):
+        return targets_named(_target_words(given, folder), {})
+    return {name: _values(_table(table, f"targets.{name}"), folder) for name, table in given.items()}
+
+
+def _target_words(given: Any, folder: Path) -> list[str]:
+    if not isinstance(given, list) or not all(isinstance(word, str) for word in given):
+        raise BadInputError('targets must be a list such as ["dml", "cpu"], or at the top a table for each name.')
+    split = (word.partition("@") for word in given)
+    return [f"{ep}@{kinds.PROGRAM.anchored(runtime, folder)}" if runtime else ep + at for ep, at, runtime in split]
+
+
 def _values(table: Values, folder: Path) -> Values:
     """Checks and returns the settings of one table. Paths are resolved against `folder`, which holds the file."""
     values: Values = {}
@@ -107,5 +146,8 @@ def _values(table: Values, folder: Path) -> Values:
             require_known(key, {known.replace("_", "-") for known in (*_KEYS, "models")} - {key}, "Unknown key")
         if name in values:
             raise BadInputError(f"{key!r} is given twice, with dashes and with underscores.")
-        values[name] = SETTINGS[name].kind.anchored(SETTINGS[name].read(name, value), folder)
+        if name == "targets":  # in a model's table, which chooses among them
+            values[name] = _target_words(value, folder)
+        else:
+            values[name] = SETTINGS[name].kind.anchored(SETTINGS[name].read(name, value), folder)
     return values

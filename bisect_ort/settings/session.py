@@ -39,15 +39,20 @@ class KeptRuntimes:
         self._scratch, self._scheduler = scratch, scheduler
         self._kept: dict[object, Runtimes] = {}
 
-    @contextlib.contextmanager
-    def lent(self, options: Options, listener: Listener) -> Iterator[Runtimes]:
+    def runtimes_for(self, options: Options, listener: Listener) -> Runtimes:
         if (needs := _needs_of(options)) not in self._kept:
             self._kept[needs] = runtimes_for(options, self._scratch, listener)
             self._kept[needs].scheduler = self._scheduler
+        return self._kept[needs]
+
+    @contextlib.contextmanager
+    def lent(self, options: Options, listener: Listener) -> Iterator[Runtimes]:
+        """Gives the runtimes for one model's run, and then ends the workers in which something has failed."""
+        runtimes = self.runtimes_for(options, listener)
         try:
-            yield self._kept[needs]
+            yield runtimes
         finally:
-            self._kept[needs].end_model()
+            runtimes.end_model()
 
     def keep_only(self, wanted: Iterable[Options]) -> None:
         """Ends the workers that none of these settings needs."""
@@ -136,7 +141,9 @@ def _choose_chain(options: Options, info: RuntimeInfo) -> list[str]:
 
 def _choose(wanted: str | None, info: RuntimeInfo) -> str:
     try:
-        return choose_provider(wanted or info.default_provider, info.providers, info.version, info.packages)
+        return choose_provider(
+            info.default_provider if wanted is None else wanted, info.providers, info.version, info.packages
+        )
     except RuntimeUnusableError as error:
         if info.file:  # the advice on packages is for Python
             raise RuntimeUnusableError(

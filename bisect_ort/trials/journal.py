@@ -1,5 +1,6 @@
 """Writes each result down before the next trial. The search is deterministic, so replaying them resumes it."""
 
+import hashlib
 import json
 import os
 import time
@@ -93,6 +94,23 @@ class Journal:
         self.close()
         if self._path:
             remove(self._path)
+
+
+class JournalSection(Journal):
+    """A part of a journal with keys of its own, since a trial's key does not say which runtime has run it."""
+
+    def __init__(self, whole: Journal, identity: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._whole, self._prefix = whole, hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
+
+    def get(self, key: str) -> Any:
+        return self._whole.get(f"{self._prefix} {key}")
+
+    def put(self, key: str, value: Any) -> None:
+        self._whole.put(f"{self._prefix} {key}", value)
+
+    def sync(self) -> None:
+        self._whole.sync()
 
 
 def _require_same(header: dict[str, Any], identity: Mapping[str, Any], defaults: dict[str, Any]) -> None:

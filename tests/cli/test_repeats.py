@@ -24,7 +24,7 @@ def test_a_flag_that_takes_one_value_refuses_two(flag):
         ("model.onnx --ep dml --ep cpu", "such as --ep tensorrt,cuda"),
         ("model.onnx --diagnose --no-diagnose", "--diagnose cannot go with --no-diagnose"),
         ("check models --baseline a --baseline b", "--baseline takes one value"),
-        ("replay repro.zip --python a --python b", "--runtime or --python takes one value"),
+        ("replay repro.zip --python a --python b", "--python takes one value"),
         ("capture --out a --out b -- python app.py", "--out takes one value"),
         ("doctor --provider-option key=1 --provider-option key=2", "gives 'key' two values"),
         ("replay missing.zip --ep cpu --ep cpu --free-dim n=1 --free-dim n=1 --free-dim m=2", "missing.zip"),

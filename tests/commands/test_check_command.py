@@ -4,7 +4,7 @@ from pathlib import Path
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
 from bisect_ort.commands.check.checked import Checked, FaultRecord
-from bisect_ort.commands.check.models import find_models, folder_names
+from bisect_ort.commands.check.models import find_models, folders_for
 from bisect_ort.commands.check.reports import groups_of
 from bisect_ort.failure.signature import Signature
 
@@ -26,7 +26,7 @@ def test_results_and_environments_are_not_searched_and_folders_stay_distinct():
     ):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
-    assert folder_names(find_models([Path(), Path("*.ONNX")])) == ["X_v2", "x", "a-model", "b-model"]
+    assert folders_for(find_models([Path(), Path("*.ONNX")])) == ["X_v2", "x", "a-model", "b-model"]
 
 
 def test_the_step_summary_stays_under_its_limit_and_keeps_the_failures():

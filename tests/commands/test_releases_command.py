@@ -49,7 +49,7 @@ def test_releases_go_on_from_directml_into_windows_ml(monkeypatch):
 
     monkeypatch.setattr(releases, "Releases", releases_of)
     monkeypatch.setattr(releases, "replay", replay)
-    stored = SimpleNamespace(manifest=SimpleNamespace(onnxruntime="1.24.4"))
+    stored = SimpleNamespace(manifest=SimpleNamespace(onnxruntime="1.24.4", runtime="python"))
     code, findings = releases.search_releases(stored, Options(ep="dml"), None, Listener())
     assert code == 0
     assert "this way is Windows ML 1.28.3.\nIt is fixed in Windows ML 1.30.0.\nThat is a cure" in findings

@@ -12,6 +12,7 @@ import pytest
 
 from bisect_ort.facts.changed_settings import Workaround
 from bisect_ort.render.snippets import snippets_for
+from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from helpers import ROOT, SAMPLES, reduce
@@ -34,7 +35,8 @@ TARGETS = [
 
 
 def snippet_in(language, target, release="1.32.0"):
-    return next(snippet for snippet in snippets_for(target, QNN_PLUGIN, release) if snippet.language == language)
+    environment = Environment(release, [], "", "", "", "", [], None, QNN_PLUGIN)
+    return next(snippet for snippet in snippets_for(target, environment) if snippet.language == language)
 
 
 def code_in(language, target, release="1.32.0"):

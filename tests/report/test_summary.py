@@ -171,13 +171,15 @@ def test_a_change_stands_under_the_fault_that_it_repairs_and_under_no_other():
     assert "Change" not in fault
 
 
-def test_no_fix_says_that_the_changes_so_far_are_in_no_file():
+def test_no_fix_says_that_the_changes_so_far_are_in_a_model_that_still_fails():
     def behave(case, trial):
         is_fused = trial.target.optimization_level != "disable" and reads(case, "Cosh", "Tanh")
         return error("fused") if is_fused else failing_on("Atan")(case, trial)
 
     summary = run_in_memory(chain("Tanh", "Cosh", "Neg", "Atan"), MemoryRunner(behave), fix=True).summary
-    assert re.search(r"So far      barrier_\w+ at 1 \w+ node\. No file has that", summary)
+    assert re.search(
+        r"So far      barrier_\w+ at 1 \w+ node\. out.partly-fixed.model.onnx has that, and still", summary
+    )
     assert "Change " not in summary
     assert "Use --all" not in summary
 

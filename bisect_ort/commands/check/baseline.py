@@ -34,6 +34,7 @@ class Known:
     places: int | None = None  # how many it excuses; an entry without a number excuses any
     hides: list[str] = field(default_factory=list)  # what the model's faults keep from being examined
     stored: StoredFault | None = None  # by which a later check confirms the fault quickly
+    target: str | None = None  # its name, with --target
 
     def is_shown_by(self, fault: FaultRecord) -> bool:
         return fault.is_same_as(self.signature, self.operators, self.trigger)
@@ -60,17 +61,18 @@ class Baseline:
         except ValueError:  # on another drive
             return Path(model).absolute().as_posix()
 
-    def entries_of(self, model: str) -> list[Known]:
+    def entries_of(self, model: str, target: str | None) -> list[Known]:
         key = self._key(model)
-        return [known for known in self._known if Path(known.model.replace("\\", "/")) == Path(key)]
+        own = (known for known in self._known if known.target == target)
+        return [known for known in own if Path(known.model.replace("\\", "/")) == Path(key)]
 
-    def stored_faults_of(self, model: str) -> list[dict[str, Any]]:
+    def stored_faults_of(self, model: str, target: str | None) -> list[dict[str, Any]]:
         """Returns what is stored of a model's faults, as plain values, which can also travel to a cluster."""
-        return [asdict(known.stored) for known in self.entries_of(model) if known.stored]
+        return [asdict(known.stored) for known in self.entries_of(model, target) if known.stored]
 
     def excuse(self, checked: Checked) -> None:
         """Marks a model as known if all its faults are, in no more places, and the search for others was finished."""
-        entries = self.entries_of(checked.model)
+        entries = self.entries_of(checked.model, checked.target)
         if not checked.faults or not all(_entries_for(fault, entries) for fault in checked.faults):
             return
         if spread := _in_further_places(checked.faults, entries):
@@ -87,7 +89,7 @@ class Baseline:
 
     def is_fixed(self, checked: Checked) -> bool:
         """Whether a model with entries now passes a check that would have shown each of them."""
-        entries = self.entries_of(checked.model)
+        entries = self.entries_of(checked.model, checked.target)
         return checked.status == "passed" and bool(entries) and all(_would_show(known, checked) for known in entries)
 
     def update(self, results: Sequence[Checked], out: Path) -> None:
@@ -97,17 +99,25 @@ class Baseline:
                 self._replace_entries(checked, out / checked.folder)
             else:
                 checked.remark("The baseline was not updated for this model, since its check is unfinished.")
-        write_report(self._path, to_json(_Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: known.model))))
+        write_report(
+            self._path,
+            to_json(
+                _Stored(BASELINE_VERSION, sorted(self._known, key=lambda known: (known.model, known.target or "")))
+            ),
+        )
 
     def _replace_entries(self, checked: Checked, results: Path) -> None:
         """Enters a model's faults, each with any note it had. An entry that this check could not have shown stays."""
-        old, hides = self.entries_of(checked.model), [each.text for each in blocking(checked.unfinished)]
+        old, hides = (
+            self.entries_of(checked.model, checked.target),
+            [each.text for each in blocking(checked.unfinished)],
+        )
         self._known = [known for known in self._known if known not in old]
         for fault in checked.faults:
             fresh = Known(self._key(checked.model), fault.signature, fault.operators, fault.headline, fault.trigger)
             stored = _stored_from((results / fault.repro).parent) if fault.repro else None
             entry = next(iter(_entries_for(fault, old)), fresh)
-            self._known.append(replace(entry, places=fault.places, hides=hides, stored=stored))
+            self._known.append(replace(entry, places=fault.places, hides=hides, stored=stored, target=checked.target))
         unseen = (known for known in old if not any(map(known.is_shown_by, checked.faults)))
         self._known += [known for known in unseen if not _would_show(known, checked)]
 

@@ -1,6 +1,6 @@
 """Checks one model of many. Whatever happens to it becomes a record, so that the rest go on."""
 
-import math
+import os
 import time
 import traceback
 from collections import Counter
@@ -12,6 +12,7 @@ from bisect_ort import api
 from bisect_ort.errors import NOT_FIXED, BisectError, UnconfirmedError
 from bisect_ort.facts.unfinished import Unfinished, blocking, is_contradiction
 from bisect_ort.failure.signature import Signature
+from bisect_ort.one_target import Call
 from bisect_ort.progress import Listener
 from bisect_ort.report import summary, wording
 from bisect_ort.report.records import read_report
@@ -19,6 +20,7 @@ from bisect_ort.report.schema import Report
 from bisect_ort.result import Result
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
+from bisect_ort.several_targets import run_on_several_targets
 
 Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive"]
 
@@ -59,7 +61,7 @@ def _triggers_agree(ours: list[str], theirs: list[str]) -> bool:
 
 @dataclass
 class Checked:
-    """The result for one model, as `summary.json` has it."""
+    """The result for one model on one target, as `summary.json` has it."""
 
     model: str
     folder: str  # of its results, relative to --out
@@ -73,6 +75,11 @@ class Checked:
     fixed_model: str | None = None  # with --fix; relative to the model's folder of results
     unfinished: list[Unfinished] = field(default_factory=list)
     refuses_fallback: bool = False  # it was checked with --no-cpu-fallback
+    target: str | None = None  # its name, with --target
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.target}" if self.target else self.model
 
     def remark(self, sentence: str) -> None:
         self.message = f"{self.message} {sentence}".lstrip()
@@ -86,55 +93,64 @@ class Task:
     model: Path
     options: Options  # `out` is the model's own folder
 
+    @property
+    def folder(self) -> str:
+        return Path(self.options.out or "").name
+
     def record(self, status: Status, exit_code: int, message: str = "") -> Checked:
-        return Checked(self.name, Path(self.options.out or "").name, status, exit_code, message=message)
+        return Checked(self.name, self.folder, status, exit_code, message=message)
+
+    def records(self, status: Status, exit_code: int, message: str) -> list[Checked]:
+        """Returns the same record for each of the model's targets."""
+        return [
+            replace(self.record(status, exit_code, message), target=name) for name in self.options.targets or [None]
+        ]
 
 
-class TimeShares:
-    """Shares a job's time among its models. Most pass quickly, so each may take twice its share."""
-
-    def __init__(self, seconds: float | None) -> None:
-        self._deadline = time.monotonic() + (seconds or math.inf)
-
-    def grant(self, task: Task, rounds_left: int) -> Task | None:
-        """Gives the task up to twice an even share of the time left, or returns None if there is none.
-
-        `rounds_left` is how many tasks must still run one after the other, this one included.
-        """
-        left = self._deadline - time.monotonic()
-        if left == math.inf:
-            return task
-        share = min(left, 2 * left / rounds_left, task.options.max_seconds or left)
-        return replace(task, options=replace(task.options, max_time=share)) if share > 0.01 else None
+def skipped(task: Task, why: str = "The time budget was spent before its turn.") -> list[Checked]:
+    return task.records("skipped", 1, why)
 
 
-def skipped(task: Task, why: str = "The time budget was spent before its turn.") -> Checked:
-    return task.record("skipped", 1, why)
-
-
-def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None) -> Checked:
-    """Examines one model, and returns its record even if that raises an error."""
+def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None) -> list[Checked]:
+    """Examines one model, and returns its record for each target, even if that raises an error."""
     started = time.monotonic()
     try:
-        checked = _check(task, listener, kept)
-    except UnconfirmedError as error:
-        checked = task.record("failed", 1, str(error))
+        if len(task.options.targets) > 1:
+            return _on_several_targets(task, listener, kept)
+        checked = _of_result(task, api.run(task.model, task.options, listener, kept=kept))
+        records = [replace(checked, target=next(iter(task.options.targets), None))]
     except BisectError as error:
-        checked = task.record("error", error.exit_code, str(error))
+        records = task.records(*_of_error(error))
     except Exception:
-        checked = task.record("error", 4, f"A bug in bisect-ort. Please report it.\n{traceback.format_exc()}")
-    checked.seconds = round(time.monotonic() - started, 2)
-    return checked
+        records = task.records("error", 4, f"A bug in bisect-ort. Please report it.\n{traceback.format_exc()}")
+    return [replace(each, seconds=round(time.monotonic() - started, 2)) for each in records]
 
 
-def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked:
-    result = api.run(task.model, task.options, listener, kept=kept)
+def _on_several_targets(task: Task, listener: Listener, kept: KeptRuntimes | None) -> list[Checked]:
+    """The targets that fail share the one fixed model, or the reason why there is none."""
+    call = Call(task.model.absolute(), Path(task.options.out or ""), kept=kept)
+    several, records = run_on_several_targets(call, task.options, listener, tolerates_unusable=True), []
+    for name, outcome in several.by_name.items():
+        if isinstance(outcome, Result):
+            checked = _of_result(task, outcome, several.whole)
+            checked.seconds = round(read_report(outcome.out).seconds, 2)
+        else:
+            checked = task.record(*_of_error(outcome))
+        records.append(replace(checked, target=name, folder=f"{task.folder}/{several.folders[name]}"))
+    return records
+
+
+def _of_error(error: BisectError) -> tuple[Status, int, str]:
+    return ("failed", 1, str(error)) if isinstance(error, UnconfirmedError) else ("error", error.exit_code, str(error))
+
+
+def _of_result(task: Task, result: Result, on_all_targets: Result | None = None) -> Checked:
     report = read_report(result.out)
     faults = _faults_of(result) if result.status in ("reduced", "unconfirmed") else []
     faults += [_of_test_data(report, each) for each in result.unfinished if is_contradiction(each)]
     unfinished = [each for each in result.unfinished if not is_contradiction(each)]
     if faults:
-        checked = _failed(task, result, report)
+        checked = _failed(task, result, on_all_targets or result)
         for each in blocking(unfinished):
             checked.remark(each.text)
     elif result.failed:
@@ -151,11 +167,12 @@ def _check(task: Task, listener: Listener, kept: KeptRuntimes | None) -> Checked
     )
 
 
-def _failed(task: Task, result: Result, report: Report) -> Checked:
-    if result.fixed:
-        return replace(task.record("failed", 1), fixed_model=result.fixed.relative_to(result.out).as_posix())
-    if result.status == "reduced" and task.options.wants_fix and report.no_fix:
-        return task.record("failed", NOT_FIXED, f"No fix. {report.no_fix.reason}")
+def _failed(task: Task, result: Result, whole: Result) -> Checked:
+    if whole.fixed:
+        return replace(task.record("failed", 1), fixed_model=Path(os.path.relpath(whole.fixed, result.out)).as_posix())
+    if result.status == "reduced" and task.options.wants_fix and (no_fix := read_report(whole.out).no_fix):
+        partly = f" The repairs so far are in {whole.partly_fixed}." if whole.partly_fixed else ""
+        return task.record("failed", NOT_FIXED, f"No fix. {no_fix.reason}{partly}")
     return task.record("failed", 1)
 
 

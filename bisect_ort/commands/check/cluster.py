@@ -14,15 +14,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from bisect_ort.commands.check.checked import Checked, Task, TimeShares, check_model, skipped
+from bisect_ort.commands.check.checked import Checked, Task, check_model, skipped
 from bisect_ort.disk import cache_folder
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.inputs.files import split_source
 from bisect_ort.progress import Listener
-from bisect_ort.report.workspace import LOCK, files_in, is_own_file
+from bisect_ort.report.workspace import LOCK, files_in, is_own_file, target_folders
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.settings.options import InputSource, Options
+from bisect_ort.settings.time_shares import TimeShares
 
 MAX_ATTEMPTS = 3
 POLL_SECONDS = 0.2
@@ -65,29 +66,35 @@ def check_on_cluster(
         workers = _workers_of(client)
         while waiting and len(running) < len(workers):
             task = waiting.popleft()
-            if (granted := shares.grant(task, 1 + len(waiting) // len(workers))) is None:
-                yield skipped(task)
+            if (granted := shares.grant(task.options, 1 + len(waiting) // len(workers))) is None:
+                yield from skipped(task)
                 continue
             try:
-                running[_submit(client, pack(granted), workers)] = task
+                running[_submit(client, pack(replace(task, options=granted)), workers)] = task
             except BisectError as error:
-                yield task.record("error", error.exit_code, str(error))
+                yield from task.records("error", error.exit_code, str(error))
         time.sleep(POLL_SECONDS)
         for future in [future for future in running if future.done()]:
             task = running.pop(future)
             attempts[task.name] += 1
             try:
-                checked, files = future.result()
+                results, files = future.result()
             except (Exception, CancelledError) as error:
                 listener.notice(f"{task.name} was lost on the cluster: {error!r}")
                 if attempts[task.name] < MAX_ATTEMPTS:
                     waiting.append(task)
                 else:
-                    yield task.record("error", 3, f"It failed on the cluster {MAX_ATTEMPTS} times: {error!r}")
+                    yield from task.records("error", 3, f"It failed on the cluster {MAX_ATTEMPTS} times: {error!r}")
                 continue
-            _write(Path(task.options.out or ""), {name: data for name, data in files.items() if is_own_file(name)})
-            listener.notice(f"{task.name}: {checked.status}")
-            yield replace(checked, folder=Path(task.options.out or "").name)
+            _write(Path(task.options.out or ""), {name: data for name, data in files.items() if _is_result(task, name)})
+            for checked in results:
+                listener.notice(f"{checked.title}: {checked.status}")
+                yield replace(checked, folder=Path(task.folder, *Path(checked.folder).parts[1:]).as_posix())
+
+
+def _is_result(task: Task, name: str) -> bool:
+    folder, _, inner = name.partition("/")
+    return is_own_file(name) or (folder in target_folders(task.options.targets).values() and is_own_file(inner))
 
 
 def _workers_of(client: Any) -> dict[str, Any]:
@@ -141,7 +148,7 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
         (folder / name).write_bytes(data)
 
 
-def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
+def check_parcel(parcel: Parcel) -> tuple[list[Checked], dict[str, bytes]]:
     """Checks a parcel on a Dask worker, and returns the record and the files of its result.
 
     It works in the worker's own folder, which Dask clears even after the worker was killed.
@@ -159,7 +166,7 @@ def check_parcel(parcel: Parcel) -> tuple[Checked, dict[str, bytes]]:
         options = replace(options, original=options.original and str(folder / options.original))
         if device := os.environ.get("BISECT_ORT_DEVICE_ID"):
             options = replace(options, device_id=int(device))
-        needs_gpu = first_provider_in(options.ep or "").is_gpu
+        needs_gpu = any(first_provider_in(each.ep or "").is_gpu for each in options.on_each_target())
         with (
             FileLock(cache_folder() / f"device-{options.device_id or 0}.lock")
             if needs_gpu

@@ -12,18 +12,19 @@ from filelock import FileLock, Timeout
 
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
-from bisect_ort.commands.check.checked import Checked, Task, TimeShares, skipped
+from bisect_ort.commands.check.checked import Checked, Task, skipped
 from bisect_ort.commands.check.local import check_here
-from bisect_ort.commands.check.models import find_models, folder_names
+from bisect_ort.commands.check.models import find_models, folders_for
 from bisect_ort.discovery import CHECK_MARKER, inputs_beside
 from bisect_ort.disk import remove
 from bisect_ort.errors import BadInputError
 from bisect_ort.progress import Listener
-from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_own_file
+from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_result_in
 from bisect_ort.report.writer import write_report
 from bisect_ort.runtime.scheduler import default_jobs
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
+from bisect_ort.settings.time_shares import TimeShares
 
 SUMMARY = "summary.json"
 MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 MiB
@@ -55,11 +56,10 @@ def check(
     baseline = Baseline(outputs.baseline, may_be_new=outputs.update_baseline) if outputs.baseline else None
     out = Path(common.out or "bisect-ort-check").absolute()
     models, shares = find_models(paths), TimeShares(common.max_seconds)
-    tasks = [
-        _task(model, out / name, settings, flags) for model, name in zip(models, folder_names(models), strict=True)
-    ]
+    tasks = [_task(model, out / name, settings, flags) for model, name in zip(models, folders_for(models), strict=True)]
     tasks = [_with_baseline(task, baseline, outputs) for task in tasks] if baseline else tasks
-    results = {task.name: skipped(task, "The job ended before it was finished.") for task in tasks}
+    unreached = (each for task in tasks for each in skipped(task, "The job ended before it was finished."))
+    results = {each.title: each for each in unreached}
     with contextlib.ExitStack() as stack:
         if scheduler:
             from bisect_ort.commands.check.cluster import check_on_cluster, connect
@@ -74,7 +74,7 @@ def check(
         try:
             with contextlib.closing(checks):
                 for checked in checks:
-                    results[checked.model] = checked
+                    results[checked.title] = checked
         finally:
             table = _report(list(results.values()), baseline, outputs, out)
     return max(checked.exit_code for checked in results.values()), table
@@ -90,15 +90,23 @@ def _with_baseline(task: Task, baseline: Baseline, outputs: Outputs) -> Task:
 
     An update, and a fix, need the whole diagnosis, so they get nothing that is stored.
     """
-    if not (outputs.update_baseline or baseline.entries_of(task.name)):
-        return task
-    stored = [] if outputs.update_baseline or task.options.wants_fix else baseline.stored_faults_of(task.name)
-    return replace(task, options=replace(task.options, has_baseline=True, stored_faults=stored))
+
+    def additions(target: str | None) -> dict[str, Any]:
+        if not (outputs.update_baseline or baseline.entries_of(task.name, target)):
+            return {}
+        is_diagnosed_anew = outputs.update_baseline or task.options.wants_fix
+        stored = [] if is_diagnosed_anew else baseline.stored_faults_of(task.name, target)
+        return {"has_baseline": True, "stored_faults": stored}
+
+    if task.options.targets:
+        from_baseline = {name: additions(name) for name in task.options.targets}
+        return replace(task, options=replace(task.options, baseline_by_target=from_baseline))
+    return replace(task, options=replace(task.options, **additions(None)))
 
 
 def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs, out: Path) -> str:
     """Applies the baseline, writes every report, and returns the table."""
-    fixed = [checked.model for checked in results if baseline and baseline.is_fixed(checked)]
+    fixed = [checked.title for checked in results if baseline and baseline.is_fixed(checked)]
     if baseline and outputs.update_baseline:
         baseline.update(results, out)
     if baseline:
@@ -120,7 +128,9 @@ def _claimed(out: Path, options: Options, sources: Sequence[Path], junit: Path |
     found = [name for name in files_in(out, SCRATCH) if not (junit and (out / name) == junit.absolute())]
     for name in found:
         folder, _, inner = name.partition("/")
-        is_result = name in (CHECK_MARKER, LOCK, SUMMARY) or ((out / folder / MARKER).exists() and is_own_file(inner))
+        is_result = name in (CHECK_MARKER, LOCK, SUMMARY) or (
+            (out / folder / MARKER).exists() and is_result_in(out / folder, inner)
+        )
         if not (is_ours and is_result):
             raise BadInputError(f"{out} holds {name!r}, which is no result of `bisect-ort check`. Give another --out.")
     if inside := [path for path in sources if path.resolve().is_relative_to(out.resolve())]:

@@ -2,13 +2,13 @@
 
 import glob
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from bisect_ort.discovery import models_in
 from bisect_ort.errors import BadInputError
+from bisect_ort.report.workspace import folder_names
 
 
 def find_models(paths: Sequence[Path]) -> list[Path]:
@@ -25,17 +25,9 @@ def find_models(paths: Sequence[Path]) -> list[Path]:
     return list(found.values())
 
 
-def folder_names(models: Sequence[Path]) -> list[str]:
-    """Returns a readable folder name for each model. They differ even where letter case does not count."""
-    names, taken = [], set()
+def folders_for(models: Sequence[Path]) -> list[str]:
+    """Returns a folder name for each model. One that is called like another gets the name of its own folder too."""
     is_common = {stem for stem, count in Counter(model.stem for model in models).items() if count > 1} | {"model"}
-    for model in models:
-        wanted = f"{model.absolute().parent.name}-{model.stem}" if model.stem in is_common else model.stem
-        name = base = re.sub(r"[^\w-]+", "_", wanted)[-60:] or "model"
-        number = 1
-        while name.lower() in taken or re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", name.lower()):
-            number += 1
-            name = f"{base}-{number}"
-        taken.add(name.lower())
-        names.append(name)
-    return names
+    return folder_names(
+        f"{model.absolute().parent.name}-{model.stem}" if model.stem in is_common else model.stem for model in models
+    )

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from xml.etree import ElementTree
 
 from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.render.text import inert, markdown, printable, printable_lines
+from bisect_ort.report.rows import in_columns
 from bisect_ort.report.writer import to_json
 from bisect_ort.units import counted, one_line
 
@@ -25,7 +27,7 @@ class Group:
 def groups_of(results: Sequence[Checked]) -> list[Group]:
     """Groups the models that fail for the same reason."""
     groups: list[Group] = []
-    faults = [(fault, checked.model) for checked in results for fault in checked.faults]
+    faults = [(fault, checked.title) for checked in results for fault in checked.faults]
     for fault, model in sorted(faults, key=lambda pair: not pair[0].is_one_minimal):
         alike = (
             g
@@ -56,13 +58,26 @@ def _archives(checked: Checked, out: Path) -> list[Path]:
 
 
 def _fixed_models(checked: Checked, out: Path) -> list[str]:
-    return [f"Repaired: {out / checked.folder / checked.fixed_model}"] if checked.fixed_model else []
+    return [f"Repaired: {os.path.normpath(out / checked.folder / checked.fixed_model)}"] if checked.fixed_model else []
+
+
+def _models_and_targets(results: Sequence[Checked]) -> tuple[list[str], list[str | None]]:
+    return [*dict.fromkeys(each.model for each in results)], [*dict.fromkeys(each.target for each in results)]
+
+
+def _grid(results: Sequence[Checked]) -> list[list[str]]:
+    """Returns the cells of a table with a row for each model and a column for each target, if there are several."""
+    (models, targets), statuses = _models_and_targets(results), {(x.model, x.target): x.status for x in results}
+    rows = [[model, *(statuses.get((model, target), "-") for target in targets)] for model in models]
+    return [["Model", *(target or "no target" for target in targets)], *rows] if targets[1:] else []
 
 
 def _totals(results: Sequence[Checked]) -> str:
     counts = Counter(checked.status for checked in results)
     parts = [f"{count} {status}" for status, count in counts.items()]
-    totals = f"{counted(len(results), 'model')}: {', '.join(parts)}"
+    models, targets = _models_and_targets(results)
+    on_targets = f" on {counted(len(targets), 'target')}" if targets[1:] else ""
+    totals = f"{counted(len(models), 'model')}{on_targets}: {', '.join(parts)}"
     uncompared = sum(checked.not_compared is not None for checked in results)
     return f"{totals}; {uncompared} not compared, in whole or in part" if uncompared else totals
 
@@ -80,13 +95,16 @@ def _remarks(results: Sequence[Checked], fixed: Sequence[str]) -> list[str]:
 
 
 def as_table(results: Sequence[Checked], fixed: Sequence[str], out: Path) -> str:
-    width = min(60, max(len(printable(checked.model)) for checked in results))
+    width = min(60, max(len(printable(checked.title)) for checked in results))
     status_width, lines = max(8, *(len(checked.status) + 1 for checked in results)), []
     for checked in results:
-        row = f"{checked.status:{status_width}}{printable(checked.model):{width}}  {checked.seconds:6.1f} s"
+        row = f"{checked.status:{status_width}}{printable(checked.title):{width}}  {checked.seconds:6.1f} s"
         lines.append(f"{row}  {_what(checked)}".rstrip())
         lines += [f"{'':{status_width}}{file}" for file in (*_archives(checked, out), *_fixed_models(checked, out))]
-    return inert("\n".join(map(printable, [_totals(results), "", *lines, *_remarks(results, fixed)])))
+    grid = in_columns(_grid(results))
+    return inert(
+        "\n".join(map(printable, [_totals(results), "", *grid, *[""] * bool(grid), *lines, *_remarks(results, fixed)]))
+    )
 
 
 def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
@@ -101,7 +119,9 @@ def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: in
     """Returns the table for a GitHub step summary. If it does not all fit, the models that need attention stay."""
     head = [f"### bisect-ort, {_totals(results)}", "", "| Result | Model | Failure | Repro |", "|---|---|---|---|"]
     remarks = ["", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""]
-    whole = "\n".join([*head, *map(_markdown_row, results), *remarks])
+    grid = [f"| {' | '.join(map(markdown, row))} |" for row in _grid(results)]
+    grid = [grid[0], "|---" * len(_grid(results)[0]) + "|", *grid[1:], ""] if grid else []
+    whole = "\n".join([*head[:2], *grid, *head[2:], *map(_markdown_row, results), *remarks])
     if _bytes_in(whole) <= most_bytes:
         return whole
     rows = [_markdown_row(checked) for checked in sorted(results, key=lambda checked: not checked.exit_code)]
@@ -118,7 +138,7 @@ def _bytes_in(text: str) -> int:
 
 def _markdown_row(checked: Checked) -> str:
     files = [*(path.as_posix() for path in _archives(checked, Path())), *_fixed_models(checked, Path())]
-    return f"| {' | '.join(map(markdown, (checked.status, checked.model, _what(checked), ', '.join(files))))} |"
+    return f"| {' | '.join(map(markdown, (checked.status, checked.title, _what(checked), ', '.join(files))))} |"
 
 
 def _extent(checked: Checked) -> list[str | None]:
@@ -139,7 +159,8 @@ def as_junit(results: Sequence[Checked], out: Path) -> str:
     }
     suite.set("time", f"{sum(checked.seconds for checked in results):.2f}")
     for checked in results:
-        case = ElementTree.SubElement(suite, "testcase", classname="bisect-ort", name=printable(checked.model))
+        case = ElementTree.SubElement(suite, "testcase", name=printable(checked.model))
+        case.set("classname", printable(".".join(filter(None, ["bisect-ort", checked.target]))))
         case.set("time", str(checked.seconds))
         if tag := tags.get(checked.status):
             what = f"Known. {_what(checked)}" if checked.status == "known" else _what(checked)

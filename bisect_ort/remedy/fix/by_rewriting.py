@@ -64,7 +64,9 @@ class Rewriting(Proposer):
             return self._stuck
         fault = self._fault
         what = f"{fault.failure.phrase} in {listed(list(dict.fromkeys(fault.best.operators))[:5]) or 'the model'}"
-        if len(self._among) > 1:
+        if self._start.other_targets:  # each numbers its faults by itself
+            what += self._start.where(fault)
+        elif len(self._among) > 1:
             what = f"fault {self._number}, {what}"
             if self._number > 1 and fault.inputs != self._among[0].fault.inputs:
                 what += f", with {fault.inputs.description}"
@@ -76,11 +78,12 @@ class Rewriting(Proposer):
     def _proposals(self) -> Iterator[Proposal]:
         """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
         start, prover, reserves = self._start, Prover(self._harness, self._fault), []
+        other_target = self._fault.subject.target_name if start.other_target_of(self._fault) else None
         if start.is_for_shapes and self._cause.needs_dynamic_shapes and len(start.changes) == 1:
             yield self._proposal(start, [self._places.known])  # the fixed shapes alone may be the cure
         for unproved, edited, places in self._changes():
             try:
-                change = replace(prover.proved(unproved, self._whole, edited), fault=self._number)
+                change = replace(prover.proved(unproved, self._whole, edited), fault=self._number, target=other_target)
             except NotProvedError as error:
                 self._repairs.attempts.failed(unproved.rewrite, str(error))
                 continue

@@ -14,6 +14,15 @@ from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Case
 from bisect_ort.remedy.verify import Verification
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.harness import Harness
+
+
+@dataclass(frozen=True)
+class OtherTarget:
+    """A further target on which a fixed model must pass. It may have another runtime, so it has its own harness."""
+
+    harness: Harness
+    subject: Subject  # the user's model on that target
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class Goal:
 
     target: Target
     expected: Expectation
+    other: OtherTarget | None = None  # None for the run's own harness
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,20 @@ class Draft:
             return goal if goal.expected.same_as else replace(goal, expected=expected)
 
         return replace(self, goals=tuple(map(with_same_as, self.goals)))
+
+    @property
+    def other_targets(self) -> list[OtherTarget]:
+        return [goal.other for goal in self.goals if goal.other]
+
+    def other_target_of(self, fault: Fault) -> OtherTarget | None:
+        """Returns the further target on which a fault has shown, or None if that was the run's own."""
+        return next(
+            (each for each in self.other_targets if each.subject.target_name == fault.subject.target_name), None
+        )
+
+    def where(self, fault: Fault) -> str:
+        """Returns " on NAME" if there are several targets, and else nothing."""
+        return f" on {fault.subject.target_name}" if self.other_targets else ""
 
     def given_up(self, reason: str, tried: Sequence[Experiment] = ()) -> "Stuck":
         return Stuck(NoFix(reason, list(tried), self.merged_changes()), self)

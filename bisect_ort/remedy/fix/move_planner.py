@@ -74,6 +74,14 @@ class Planner:
         # Rewrites may have been chosen for an older opset, which the rest of the model has proved not to allow.
         return self.plan(start) if self._oldest_opset > oldest else moves[:best]
 
+    def plan_without(self, idea: Idea, start: Case) -> list[Move]:
+        """Returns the plan that is left if an idea is given up, without giving it up."""
+        self._given_up.add(idea)
+        try:
+            return self.plan(start)
+        finally:
+            self._given_up.discard(idea)
+
     @property
     def _oldest_opset(self) -> int:
         return max((idea + 1 for idea in self._given_up if isinstance(idea, int)), default=OLDEST_OPSET)

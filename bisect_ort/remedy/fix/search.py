@@ -10,6 +10,7 @@ from onnx import NodeProto
 from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.errors import UnconfirmedError
 from bisect_ort.facts.fault import Fault
+from bisect_ort.facts.fix import OnCpu
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.flatten import flattened
@@ -18,10 +19,12 @@ from bisect_ort.kinds import steps_for
 from bisect_ort.reduction.minimize import narrow
 from bisect_ort.remedy.detour_placement import is_false_detour
 from bisect_ort.remedy.fix.by_rewriting import Rewriting
-from bisect_ort.remedy.fix.drafts import Draft, Failed, FurtherFault, Proposal, Proposer, Stuck, Verified
+from bisect_ort.remedy.fix.drafts import Draft, Failed, FurtherFault, OtherTarget, Proposal, Proposer, Stuck, Verified
+from bisect_ort.remedy.fix.fallback_check import check_on_cpu
 from bisect_ort.remedy.fix.shipping import described_fix, written
 from bisect_ort.remedy.verify import FAILED_ONCE, Candidate, Verification, verify
 from bisect_ort.remedy.workpiece import Workpiece, key_of
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.verdict import Verdict
 
@@ -76,43 +79,73 @@ class FixSearch:
             self._attempts_left -= 1
         fixed, folder = written(self._subject, draft.case)
         outcome = self._verify(fixed, draft)
-        if isinstance(outcome, Verification):
+        if isinstance(outcome, list):
+            on_cpu = self._on_cpu(fixed, draft)
+            if isinstance(on_cpu, Failed):
+                shutil.rmtree(folder, ignore_errors=True)
+                return on_cpu
             log.info("The whole model passes with %s.", ", ".join(each.rewrite for each in draft.changes))
             fix = described_fix(harness, self._subject, fixed, draft, outcome, self.faults)
-            return fix if isinstance(fix, Failed) else Verified(fix, draft, fixed, folder, outcome)
+            if isinstance(fix, Failed):
+                return fix
+            return Verified(replace(fix, on_cpu=on_cpu), draft, fixed, folder, outcome[0])
         try:
-            left = outcome if isinstance(outcome, Failed) else steps_for(harness, outcome).locate(outcome)
+            left = (
+                outcome
+                if isinstance(outcome, Failed)
+                else steps_for(self._harness_of(draft, outcome), outcome).locate(outcome)
+            )
         except UnconfirmedError:
             left = Failed(FAILED_ONCE)
         finally:
             shutil.rmtree(folder, ignore_errors=True)  # on Windows, a worker that hangs may still hold the file
         return left if isinstance(left, Failed) else self._go_on(proposal, left)
 
-    def _verify(self, fixed: Subject, draft: Draft) -> Verification | Fault | Failed:
-        """Returns the first goal's verification if the file meets every goal, and else what stands in the way."""
+    def _harness_of(self, draft: Draft, fault: Fault) -> Harness:
+        return other.harness if (other := draft.other_target_of(fault)) else self._harness
+
+    def _verify(self, fixed: Subject, draft: Draft) -> list[Verification] | Fault | Failed:
+        """Returns the verification on each goal if the file meets them all, and else what stands in the way."""
         passed: list[Verification] = []
         for goal in draft.goals:
-            on_target = replace(fixed, target=goal.target)
-            if not passed and is_false_detour(self._harness, on_target, draft.changes[-1]):
+            harness, name = (
+                (goal.other.harness, goal.other.subject.target_name) if goal.other else (self._harness, None)
+            )
+            on_target = fixed.on_the_target_of(goal.other.subject) if goal.other else replace(fixed, target=goal.target)
+            if draft.changes[-1].target == name and is_false_detour(harness, on_target, draft.changes[-1]):
                 return Failed("was not run, since those nodes or their carrier stay on the provider")
-            verification = verify(self._harness, Candidate(on_target, goal.expected))
+            if name:
+                harness.progress.notice(f"Checking the changed model on {name}.")
+            verification = verify(harness, Candidate(on_target, goal.expected))
             if verification.verdict is not Verdict.PASS:
-                return verification.fault or Failed(verification.result)
+                return verification.fault or Failed(verification.result + (f" on {name}" if name else ""))
             passed.append(verification)
-        return passed[0]
+        return passed
+
+    def _on_cpu(self, fixed: Subject, draft: Draft) -> OnCpu | Failed | None:
+        """Checks the file on the optimized CPU provider of each target's runtime, and returns the worst result."""
+        cured, results = self.faults[0].fault, []
+        everywhere = [OtherTarget(self._harness, self._subject), *draft.other_targets]
+        on_a_provider = (each for each in everywhere if each.subject.target.provider != CPU)
+        for each in {each.subject.target.runtime: each for each in on_a_provider}.values():
+            result = check_on_cpu(each.harness, each.subject, fixed.on_the_target_of(each.subject), cured)
+            if isinstance(result, Failed):
+                return result
+            results += [result] if result else []
+        return min(results, key=lambda result: result == "passes", default=None)
 
     def _go_on(self, proposal: Proposal, left: Fault) -> Verified | Failed | Stuck:
         """Decides by where the fault `left` lies whether the change has failed, has caused it, or has uncovered it."""
-        harness = self._harness
+        harness, there = self._harness_of(proposal.draft, left), proposal.draft.where(left)
         draft = replace(proposal.draft, case=replace(left.as_given, file=None)).checked_against_itself()
         changed = _ChangedModel(harness, draft, proposal)
         if not changed.fails_at_the_change(left):
             left = narrow(harness, left)  # without the nodes that it does not need, it may lie there after all
         if changed.fails_at_the_change(left):
-            return Failed(f"has {left.failure.phrase} at those nodes")
+            return Failed(f"has {left.failure.phrase}{there} at those nodes")
         if not changed.has_caused(left):
             return self._repair_further_fault(draft, left)
-        failed = Failed(f"has {left.failure.phrase} beside those nodes")
+        failed = Failed(f"has {left.failure.phrase}{there} beside those nodes")
         if left.failure.kind == "device_lost":  # to repair the repair would cost more resets than another change
             return failed
         log.info("The change has led to %s, which is repaired in turn.", left.failure.phrase)
@@ -121,14 +154,17 @@ class FixSearch:
 
     def _repair_further_fault(self, draft: Draft, fault: Fault) -> Verified | Stuck:
         """Goes on with a fault of the user's own. Another place of an earlier fault needs no diagnosis."""
-        number = next((at for at, known in enumerate(self.faults, start=1) if known.is_repeated_by(fault)), None)
+        harness, name = self._harness_of(draft, fault), fault.subject.target_name
+        earlier = (at for at, known in enumerate(self.faults, start=1) if known.fault.subject.target_name == name)
+        number = next((at for at in earlier if self.faults[at - 1].is_repeated_by(fault)), None)
         if number is None:
-            self._harness.progress.notice(f"There is a further fault: {fault.failure.phrase}.")
-            self.faults.append(diagnose_for_a_fix(self._harness, fault))
+            harness.progress.notice(f"There is a further fault{draft.where(fault)}: {fault.failure.phrase}.")
+            self.faults.append(diagnose_for_a_fix(harness, fault))
             number = len(self.faults)
-        draft = replace(draft, further_faults=(*draft.further_faults, FurtherFault(number, fault)))
+        if not draft.other_target_of(fault):  # another target's fault gets its repro from that target's own run
+            draft = replace(draft, further_faults=(*draft.further_faults, FurtherFault(number, fault)))
         diagnosed = Diagnosed(fault, self.faults[number - 1].cause)
-        return self._search(Rewriting(self._harness, draft, diagnosed, number, among=self.faults))
+        return self._search(Rewriting(harness, draft, diagnosed, number, among=self.faults))
 
 
 class _ChangedModel:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bisect_ort.disk import new_folder
 from bisect_ort.examine.sameness import answers_if_any
-from bisect_ort.facts.fix import Fix, FixVerification, RunTime
+from bisect_ort.facts.fix import CheckOnTarget, Fix, FixVerification, RunTime
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.subject import Subject
 from bisect_ort.failure.thresholds import Threshold
@@ -16,8 +16,9 @@ from bisect_ort.graph.types import shape_of
 from bisect_ort.graph.weights import save_to_ship
 from bisect_ort.remedy.detour import DETOUR
 from bisect_ort.remedy.detour_placement import measure_detour
-from bisect_ort.remedy.fix.drafts import Draft, Failed
+from bisect_ort.remedy.fix.drafts import Draft, Failed, OtherTarget, Stuck
 from bisect_ort.remedy.verify import Candidate, Verification
+from bisect_ort.render.text import printable
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.harness import Harness
@@ -32,27 +33,50 @@ _STILL_OPEN = (
 )
 
 
-def written(subject: Subject, case: Case) -> tuple[Subject, Path]:
+def written(subject: Subject, case: Case, name: str = "fixed") -> tuple[Subject, Path]:
     """Writes the case. Returns a subject that runs the file as the user's own is run, and its new folder."""
-    folder = new_folder(subject.scratch) / "fixed"
+    folder = new_folder(subject.scratch) / name
     folder.mkdir()
     path = folder / "model.onnx"
     save_to_ship(case.model, case.folder, path, subject.name, has_external_data=subject.has_external_data)
     return subject.with_case(case, None if subject.command else path), folder
 
 
+def written_in_part(subject: Subject, stuck: Stuck) -> Path | None:
+    """Writes the model with the repairs so far, and beside it what still fails. Returns None if there are none."""
+    draft = stuck.draft
+    if not draft.changes[draft.is_for_shapes :]:  # fixing the shapes is no repair by itself
+        return None
+    folder = written(subject, draft.case, "partly-fixed")[1]
+    rewrites = ", ".join(dict.fromkeys(change.rewrite for change in draft.changes))
+    lines = [f"model.onnx is not fixed. {stuck.no_fix.reason}", f"It has these changes: {rewrites}."]
+    (folder / "still-fails.txt").write_text("".join(f"{printable(line)}\n" for line in lines), "utf-8")
+    return folder
+
+
 def described_fix(
-    harness: Harness, users: Subject, fixed: Subject, draft: Draft, verified: Verification, faults: Sequence[Diagnosed]
+    harness: Harness,
+    users: Subject,
+    fixed: Subject,
+    draft: Draft,
+    on_each_goal: Sequence[Verification],
+    faults: Sequence[Diagnosed],
 ) -> Fix | Failed:
     """Measures what the report says of a verified model. It is refused if that shows a detour not to be one."""
     candidate = Candidate(replace(fixed, target=draft.goals[0].target), draft.goals[0].expected)
-    detoured = [place for change in draft.changes if change.rewrite == DETOUR for place in change.nodes]
+    verified, own_changes = on_each_goal[0], [change for change in draft.changes if change.target is None]
+    detoured = [place for change in own_changes if change.rewrite == DETOUR for place in change.nodes]
     with harness.budget.suspended():  # a verified model is not given up for the sake of its description
         detour = measure_detour(harness, users, candidate.subject, detoured) if detoured else None
         if detoured and not detour:
             return Failed("passes with those nodes still on the provider, which is no detour")
         checked = _as_checked(harness, candidate, verified)
         time = _measure_time(harness, candidate, verified, draft.case.runs[-1])
+        everywhere = [OtherTarget(harness, users), *draft.other_targets] if draft.other_targets else []
+        targets = [_on_a_target(each, fixed, check) for each, check in zip(everywhere, on_each_goal, strict=False)]
+    for other, check in zip(draft.other_targets, on_each_goal[1:], strict=False):
+        gaps = (replace(each, text=f"On {other.subject.target_name}: {each.text}") for each in check.passes.unfinished)
+        checked = replace(checked, unfinished=[*checked.unfinished, *gaps])
     if any(each.fault.open_result and each.cause.diagnosis.blame == "model" for each in faults):
         checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
     pairs = zip(users.case.model.graph.input, draft.case.model.graph.input, strict=False)
@@ -64,7 +88,18 @@ def described_fix(
         only_for_shapes=shapes if draft.is_for_shapes else None,
         detour=detour,
         interface_changes=interface_changes(users.case.model, draft.case.model),
+        targets=targets,
     )
+
+
+def _on_a_target(where: OtherTarget, fixed: Subject, verified: Verification) -> CheckOnTarget:
+    def copies_in(subject: Subject) -> int | None:
+        with where.harness.budget.suspended():
+            logged = where.harness.placement.logged(subject.untouched, where.subject.target)
+        return logged.copies if logged.node_counts else None
+
+    name = where.subject.target_name or ""
+    return CheckOnTarget(name, verified.passes.agreement, copies_in(fixed), copies_in(where.subject))
 
 
 def _as_checked(harness: Harness, candidate: Candidate, verified: Verification) -> FixVerification:
