@@ -11,6 +11,7 @@ from bisect_ort.graph.types import dtype_of, known_types
 from bisect_ort.graph.walk import is_constant, nodes_in
 from bisect_ort.prepare import rules_for
 from bisect_ort.progress import Listener
+from bisect_ort.remedy.fix.drafts import OtherTarget
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.run import run
 from bisect_ort.runtime.ort_log import LogFacts
@@ -70,6 +71,8 @@ class ChoosyRunner:
         flat = flat_form(case)
         offered = [Offered(node, flat) for node in nodes_in(flat.model.graph) if not is_constant(node)]
         facts = self._log_of(offered) if trial.log else LogFacts()
+        if trial.target.provider == CPU:
+            return self.real.run(case, trial)
         if trial.log and trial.create_only:
             return Run(Observation(facts=facts), [])
         if any(not self.leaves(each) and self.fails_on(each) for each in offered):
@@ -81,17 +84,30 @@ class ChoosyRunner:
         nodes = {}
         for each in offered:
             nodes.setdefault(CPU if self.leaves(each) else PROVIDER, []).append(f"{each.op_type} ({each.node.name})")
-        return LogFacts(node_counts={provider: len(own) for provider, own in nodes.items()}, nodes=nodes)
+        is_left = {name: bool(self.leaves(each)) for each in offered for name in each.node.output}
+        read = {(name, bool(self.leaves(each))) for each in offered for name in each.node.input if name in is_left}
+        copies = sum(is_left[name] != is_read_on_cpu for name, is_read_on_cpu in read)
+        return LogFacts(node_counts={provider: len(own) for provider, own in nodes.items()}, nodes=nodes, copies=copies)
 
 
-def run_on_choosy(workshop, case, leaves, fails_on=lambda offered: False, **settings):
-    """The result of the whole of `run`, in `out`, and the trials that were asked for."""
+def run_on_choosy(workshop, case, leaves, fails_on=lambda offered: False, second_leaves=None, **settings):
+    """The result of the whole of `run`, in `out`, and the trials that were asked for. There may be a second target."""
     options = Options(overwrite=True, **settings)
-    runner = ChoosyRunner(workshop.backends.runner, leaves, fails_on)
-    backends = replace(workshop.backends, runner=runner, newer_releases=tuple)
-    limits = Limits(max_trials=options.max_trials or float("inf"))
-    harness = Harness(backends, rules_for(case, options, 2**40), Journal(), Listener(), limits)
+    runner, subject = ChoosyRunner(workshop.backends.runner, leaves, fails_on), subject_of(case)
+
+    def harness_of(runner):
+        backends = replace(workshop.backends, runner=runner, newer_releases=tuple)
+        limits = Limits(max_trials=options.max_trials or float("inf"))
+        return Harness(backends, rules_for(case, options, 2**40), Journal(), Listener(), limits)
+
+    others = []
+    if second_leaves:
+        second = harness_of(ChoosyRunner(workshop.backends.runner, second_leaves))
+        subject, others = (
+            replace(subject, target_name="first"),
+            [OtherTarget(second, replace(subject, target_name="second"))],
+        )
     with Workspace(Path("out").absolute(), options, None) as workspace:
         workspace.discard_earlier_result()
         expected = Expectation(in_one_session=options.wants_every_place)
-        return run(harness, subject_of(case), expected, options, workspace), runner.asked
+        return run(harness_of(runner), subject, expected, options, workspace, others), runner.asked

@@ -90,7 +90,7 @@ def _row(name: str, folder: str, outcome: Result | BisectError) -> OnTarget:
     runtime = f"{report.target.facts.title}, {environment.onnxruntime} ({environment.build or 'no package'})"
     if report.repro is None:
         said = summary.rows_without_repro(report)
-        left = wording.placement(report) if report.placement and report.placement.left_to_cpu else []
+        left = wording.placement(report)[:1] if report.placement and report.placement.left_to_cpu else []
         remarks = [summary.outcome_without_repro(report), *said["Checked"], *said["Untested"], *left]
         return OnTarget(name, folder, report.status, runtime, remarks=remarks)
     faults = [_fault(read_report(outcome.out / inner), Path(folder, inner)) for inner in report.faults or [""]]

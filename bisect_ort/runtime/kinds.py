@@ -61,6 +61,7 @@ KINDS = {
     WEB: Kind(
         locate=bundle_at,
         advice="The bundle needs its .wasm and .mjs files beside it, as they are in the package's dist folder.",
+        oldest=(1, 19),  # before that, some bundles cannot read external data, which slices share
         can_be_reference=False,
     ),
     LIBRARY: Kind(

@@ -113,6 +113,9 @@ class Worker:
         except BaseException:  # it is in the middle of this job, and must not be given another
             self.end()
             raise
+        if stop == "exited" and self.is_lost and self._state["activity"] == "setup":  # it had gone before the job came
+            self.end()
+            raise PreemptedError
         seconds, peak = time.monotonic() - started, self._host.peak_memory
         has_survived, exit_code = stop == "done", self._host.exit_code
         if not has_survived:

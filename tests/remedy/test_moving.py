@@ -118,3 +118,22 @@ def test_a_weight_that_is_an_input_too_becomes_a_constant(workshop):
     model = around("c = Tile(b, repeats)", repeats=np.int64([1, 2, 1]))
     model.graph.input.append(helper.make_tensor_value_info("repeats", onnx.TensorProto.INT64, [3]))
     assert [value.name for value in fixed(workshop, model, takes_only_constant_repeats).graph.input] == ["X"]
+
+
+def copies_after_moving(workshop, nodes, leaves, second_leaves):
+    case = workshop.case(around(nodes), X=noise(2, 2, 3))
+    result, _ = run_on_choosy(workshop, case, leaves, second_leaves=second_leaves, no_cpu_fallback=True, fix=True)
+    return result.fixed and [(each["copies_before"], each["copies"]) for each in report_in()["fix"]["targets"]]
+
+
+def test_a_move_that_costs_another_target_more_copies_than_it_saves_is_left_out(workshop):
+    """The second target takes a Softsign, and none of the nodes that it could be written with."""
+    nodes = "s = Sum(b, b)\n t = Sin(s)\n c = Softsign(t)"
+    second_leaves = lambda each: each.op_type not in ("Tanh", "Neg", "Sum", "Add", "Sin", "Softsign")  # noqa: E731
+    assert copies_after_moving(workshop, nodes, lacking("Sum", "Softsign"), lacking()) == [(4, 0), (0, 0)]
+    assert copies_after_moving(workshop, nodes, lacking("Sum", "Softsign"), second_leaves) == [(4, 2), (0, 0)]
+
+
+def test_the_nodes_that_only_another_target_leaves_are_moved_too(workshop):
+    nodes = "s = Sum(b, b)\n t = Sin(s)\n c = Softsign(t)"
+    assert copies_after_moving(workshop, nodes, lacking("Sum"), lacking("Softsign")) == [(2, 0), (2, 0)]

@@ -17,6 +17,7 @@ from bisect_ort.remedy.fix.by_rewriting import Rewriting
 from bisect_ort.remedy.fix.drafts import Stuck
 from bisect_ort.remedy.fix.search import FixSearch
 from bisect_ort.remedy.fix.start import first_draft
+from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.runner import Observation
@@ -25,7 +26,7 @@ from helpers import (
     page_text,
     report_in,
 )
-from in_memory import OPERATORS, MemoryRunner, chain, error, first_fault, locate, run_in_memory
+from in_memory import OPERATORS, MemoryRunner, case_of, chain, error, first_fault, locate, run_in_memory
 
 FIXED = "out/fixed/model.onnx"
 
@@ -218,3 +219,34 @@ def test_a_fault_that_only_a_second_goal_has_is_repaired_in_the_same_model():
     assert not fused(fixed.draft.case)
     assert not reads_atan(fixed.draft.case)
     assert [each.fault.subject.target.provider for each in fixed.draft.further_faults] == ["SecondExecutionProvider"]
+
+
+def with_a_cpu_that_fails_on(is_faulty):
+    def behave(case, trial):
+        has_fault = is_faulty if trial.target.provider == CPU else fused
+        return error() if trial.target.optimization_level != "disable" and has_fault(case) else None
+
+    run_in_memory(chain("Neg", "Tanh", "Cosh"), MemoryRunner(behave), fix=True)
+    return report_in()["fix"]
+
+
+def test_a_fix_must_pass_on_the_optimized_cpu_provider_unless_the_original_fails_there():
+    assert with_a_cpu_that_fails_on(lambda case: False)["on_cpu"] == "passes"
+    assert with_a_cpu_that_fails_on(lambda case: True)["on_cpu"] == "fails_as_the_original"
+    assert "Max" in [node.op_type for node in onnx.load(FIXED).graph.node]
+    fix = with_a_cpu_that_fails_on(lambda case: "Max" in case.operators)
+    assert not fix or "Max" not in [node.op_type for node in onnx.load(FIXED).graph.node]
+    assert "on the optimized CPU provider, where the original passes" in page_text() or fix
+
+
+def test_the_repairs_so_far_are_written_apart_with_what_still_fails():
+    def behave(case, trial):
+        is_fused = trial.target.optimization_level != "disable" and fused(case)
+        return error("fused") if is_fused else error() if "Atan" in case.operators else None
+
+    result = run_in_memory(chain("Tanh", "Cosh", "Neg", "Atan"), MemoryRunner(behave), fix=True)
+    assert (result.fixed, Path(FIXED).exists()) == (None, False)
+    assert not fused(case_of(onnx.load(result.partly_fixed)))
+    assert "an error at run in Atan" in result.partly_fixed.with_name("still-fails.txt").read_text()
+    assert run_in_memory(chain("Neg", "Atan"), MemoryRunner(behave), fix=True).partly_fixed is None
+    assert not Path("out/partly-fixed").exists()

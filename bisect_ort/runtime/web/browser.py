@@ -31,6 +31,9 @@ _FLAGS = (
     "--disable-breakpad",
     "--password-store=basic",
     "--use-mock-keychain",
+    # V8 takes minutes to optimize some of the module's largest functions, and trials would wait behind that.
+    # So it gets one thread, and only for the functions that are as hot as a kernel's inner loop.
+    "--js-flags=--wasm-num-compilation-tasks=1 --wasm-tiering-budget=2000000000",
     # Trials lose the GPU on purpose, and Chromium would then keep it from the page.
     "--disable-domain-blocking-for-3d-apis",
     "--disable-gpu-process-crash-limit",

@@ -6,7 +6,7 @@ from pathlib import Path
 from bisect_ort.errors import RuntimeUnusableError
 
 PACKAGE = "onnxruntime-web"
-# What `import "onnxruntime-web"` loads. Before 1.19 there was no such module, and the plain script stood for it.
+# What `import "onnxruntime-web"` loads. A release that has only the last is found so as to be refused.
 _DEFAULT_BUNDLES = ("ort.bundle.min.mjs", "ort.min.mjs", "ort.min.js")
 _SCRIPT_SUFFIXES = (".mjs", ".js")
 _BUNDLE_NAME = re.compile(r"ort(?:\.(all|wasm|webgpu|jspi))?(?:\.bundle)?(?:\.min)?\.m?js")

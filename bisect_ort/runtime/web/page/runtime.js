@@ -2,7 +2,7 @@
 
 const ARRAYS = {
   float32: Float32Array, float64: Float64Array, float16: Uint16Array, bool: Uint8Array,
-  int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array, int4: Int8Array,
+  int8: Int8Array, int16: Int16Array, int32: Int32Array, int64: BigInt64Array, int4: Uint8Array,
   uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, uint64: BigUint64Array, uint4: Uint8Array,
 };
 const devices = new Set();
@@ -65,8 +65,9 @@ export async function load(address) {
 
 // Returns the outputs that JavaScript can hold, or null if the release does not tell their types.
 export function fetchableOutputs(session) {
+  const canBeHeld = ({ isTensor, type }) => isTensor && (type === "string" || (type in ARRAYS && !type.endsWith("int4")));
   try {
-    return session.outputMetadata.filter((each) => each.isTensor && (each.type in ARRAYS || each.type === "string")).map((each) => each.name);
+    return session.outputMetadata.filter(canBeHeld).map((each) => each.name);
   } catch {
     return null;
   }
@@ -84,10 +85,4 @@ export function decode(ort, buffer) {
     data = ARRAYS[dtype].from(pairs, (_, at) => (data[2 * at] & 15) | ((data[2 * at + 1] ?? 0) << 4));
   }
   return new ort.Tensor(dtype, data, shape);
-}
-
-// Returns the elements of a tensor, with a whole byte for one of four bits.
-export function elementsOf({ type, data, size }) {
-  if (!type.endsWith("int4")) return data;
-  return Uint8Array.from({ length: size }, (_, at) => (data[at >> 1] >> (4 * (at & 1))) & 15);
 }

@@ -1,6 +1,6 @@
 // One worker of the protocol (docs/protocol.md): it makes a session of onnxruntime-web for each job, and runs it.
 
-import { decode, elementsOf, fetchableOutputs, load, messageOf, watchForTrouble, watched } from "./runtime.js";
+import { decode, fetchableOutputs, load, messageOf, watchForTrouble, watched } from "./runtime.js";
 
 const PROTOCOL_VERSION = 1;
 const NEGATION = "CAc6LgoLCgF4EgF5IgNOZWcSAWdaDQoBeBIICgYIARICCgBiDQoBeRIICgYIARICCgBCAhAN"; // the model y = Neg(x)
@@ -38,14 +38,15 @@ async function greet(bundle) {
   ort = await load(new URL(`../package/${bundle}`, import.meta.url).href);
   const model = Uint8Array.from(atob(NEGATION), (letter) => letter.charCodeAt(0));
   await (await watched(() => ort.InferenceSession.create(model, { executionProviders: ["wasm"] }))).release();
-  const adapter = await navigator.gpu?.requestAdapter().catch(() => null);
+  const hasWebGpu = !bundle.startsWith("ort.wasm.");
+  const adapter = hasWebGpu ? await navigator.gpu?.requestAdapter().catch(() => null) : null;
   const { vendor, architecture, description, isFallbackAdapter } = adapter?.info ?? {};
   const gpu = [vendor, architecture, description, isFallbackAdapter && "(software)"].filter(Boolean).join(" ");
   const ready = {
     protocol: PROTOCOL_VERSION,
     version: ort.env.versions.web,
-    providers: ["WebGpuExecutionProvider", "CPUExecutionProvider"],
-    default_provider: adapter ? "WebGpuExecutionProvider" : null,
+    providers: [...(hasWebGpu ? ["WebGpuExecutionProvider"] : []), "CPUExecutionProvider"],
+    default_provider: hasWebGpu ? "WebGpuExecutionProvider" : null,
     capabilities: { settings: true, outputs: true, log: true },
     browser: `${browserName()} on ${navigator.userAgent.match(/\(([^)]*)\)/)?.[1] ?? "an unknown system"}`,
     gpus: adapter ? [{ index: 0, name: gpu || "unnamed", driver: "unknown" }] : [],
@@ -57,7 +58,7 @@ async function saveOutputs(run, results) {
   const upload = async (tensor, position) => {
     const isText = tensor.type === "string";
     const header = { dtype: isText ? "object" : tensor.type, shape: tensor.dims, ...(isText && { strings: tensor.data }) };
-    const body = new Blob([JSON.stringify(header), "\n", isText ? "" : elementsOf(tensor)]);
+    const body = new Blob([JSON.stringify(header), "\n", isText ? "" : tensor.data]);
     const response = await fetch(`../output/${name}/${run}-${position}`, { method: "PUT", body });
     if (!response.ok) throw new Error(`the server answered ${response.status}`);
   };
@@ -72,7 +73,7 @@ async function runOnce(session, feeds) {
   try {
     return await watched(() => session.run(feeds));
   } catch (error) {
-    if (!/non-tensor typed value|unsupported data type/.test(messageOf(error))) throw error;
+    if (!/non-tensor typed value|unsupported (data )?type: \w+$/.test(messageOf(error))) throw error;
     return {}; // the run itself has ended by then
   }
 }
