@@ -38,11 +38,15 @@ def pin_nodes(harness: Harness, subject: Subject, faults: Sequence[Diagnosed]) -
     nodes = {key_of(node): node for place in found for node in place.values()}
     if not (places := [whole.origins.place_of(node) for node in nodes.values()]):
         return WorkaroundSearch()
-    if (settings := pinning_settings(subject.target, list(dict.fromkeys(place.name for place in places)))) is None:
+    names = list(dict.fromkeys(place.name for place in places))
+    if not (ways := pinning_settings(subject.target, subject.environment.onnxruntime, names)):
         return WorkaroundSearch(notes=(_CANNOT_NAME,))
-    cure = Cure(session_config=settings[0], provider_options=settings[1])
-    logged = harness.placement.logged(whole.case, cure.applied_to(subject.target))
-    if logged.is_all_on_cpu or logged.names_on_cpu.issuperset(place.name for place in places):
+    for config, options in ways:
+        cure = Cure(session_config=config, provider_options=options)
+        logged = harness.placement.logged(whole.case, cure.applied_to(subject.target))
+        if is_obeyed := logged.is_all_on_cpu or logged.names_on_cpu.issuperset(names):
+            break
+    if is_obeyed:
         verified = verify_settings(harness, first, cure)
     else:  # a provider may do that without a word
         verified = Verification(Verdict.INVALID, "runs them on the provider anyway, which ignores that setting")

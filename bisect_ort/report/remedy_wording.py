@@ -38,7 +38,8 @@ def claim(report: Report) -> str:
         caveats.append("its results differ from the test data, as the reference's do")
     if "unstable" in (report.fix.verification.agreement, *(each.agreement for each in report.fix.targets)):
         caveats.append(f"is {UNSTABLE}, so that could not be checked")
-    where = f"on all {len(report.fix.targets)} targets" if report.fix.targets else wording.where(report)
+    count = len(report.fix.targets)
+    where = wording.where(report) if not count else "on both targets" if count == 2 else f"on all {count} targets"
     does = f"{'runs' if caveats or report.fix.restoration else 'passes'} {where}"
     interface = _interface(report.fix, report.model)
     if not caveats:

@@ -31,15 +31,16 @@ def runtime_that_pins(provider: str, version: str) -> str | None:
     return f"{package} {'.'.join(map(str, FIRST_WITH_KEY))} or later"
 
 
-def pinning_settings(target: Target, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]] | None:
-    """Returns the session config and the provider options that pin the nodes, or None if a name cannot be written.
+def pinning_settings(target: Target, version: str, names: Sequence[str]) -> list[tuple[dict[str, str], dict[str, str]]]:
+    """Returns each session config with provider options that may pin the nodes. None can if a name cannot be written.
 
-    A provider's own option goes first: it takes whole names, while the key also takes every name that holds one.
+    A provider's own option goes first: it takes whole names, while the key also takes every name that holds one. But
+    WebGPU's kernels in TypeScript ignore it.
     """
-    if option := target.facts.cpu_nodes_option:
-        lines = [*filter(None, [target.provider_options.get(option)]), *names]
-        return ({}, {option: "\n".join(lines)}) if all(name and "\n" not in name for name in names) else None
+    ways: list[tuple[dict[str, str], dict[str, str]]] = []
+    if (option := target.facts.cpu_nodes_option) and all(name and "\n" not in name for name in names):
+        ways.append(({}, {option: "\n".join([*filter(None, [target.provider_options.get(option)]), *names])}))
     is_taken = BY_NAME_KEY in target.session_config or _BY_TAG_KEY in target.session_config
-    if is_taken or any(not name or _SYNTAX.search(name) for name in names):
-        return None
-    return {BY_NAME_KEY: f"cpu({', '.join(names)})"}, {}
+    if _has_key(version) and not is_taken and all(name and not _SYNTAX.search(name) for name in names):
+        ways.append(({BY_NAME_KEY: f"cpu({', '.join(names)})"}, {}))
+    return ways

@@ -47,6 +47,11 @@ def test_a_wrong_result_shows_on_the_page_and_its_workaround_is_javascript():
     assert verdict_of_attachment() == "Fails as recorded."
 
 
+def test_a_node_is_kept_off_the_kernels_in_typescript_though_they_ignore_the_providers_option():
+    (fault,) = reduce(web_pool(1), runtime=WEB, ep="webgpu").faults
+    assert fault.workaround["session_config"] == {"session.name_based_layer_assignment": "cpu(/net/MaxPool_4)"}
+
+
 def test_a_fallback_is_a_fault_that_the_page_shows():
     result = reduce(bury("Y = Softsign(X)", "4", "4", 1), runtime=WEB, ep="webgpu", no_cpu_fallback=True)
     assert (result.faults[0].kind, result.faults[0].operators) == ("fallback", ["Softsign"])

@@ -6,7 +6,7 @@ import pytest
 
 from bisect_ort import BadInputError
 from bisect_ort.report.workspace import target_folders
-from bisect_ort.settings.command_line import command_to_resume
+from bisect_ort.settings.command_line import as_typed, command_to_resume
 from bisect_ort.settings.pyproject import load_settings
 from bisect_ort.settings.targets import targets_named
 
@@ -92,6 +92,6 @@ def test_the_command_to_resume_one_target_is_that_for_all():
     def command_for(name, *words):
         return command_to_resume(Path("m.onnx"), options_with(targets=words).for_target(name), Path("o/x").absolute())
 
-    assert command_for("cpu", "cpu", "dml@app").endswith("--target cpu --target dml@app --no-config --resume")
+    assert command_for("cpu", "cpu", "dml@app").endswith(f"--target {as_typed(['dml@app'])} --no-config --resume")
     assert command_for("cpu", "cpu", "windows").endswith("--target cpu --target windows --resume")
     assert " --out o " in command_for("cpu", "cpu", "windows")

@@ -51,6 +51,7 @@ async function handOver(name, job) {
   const held = worker.heldVersions ?? new Set();
   const files = [job.model, ...[...job.data, ...job.runs.flat()].map(([, file]) => file)];
   const needed = new Map(files.filter(({ version }) => !held.has(version)).map((file) => [file.version, file]));
+  await tell(name, { reply: { activity: "files" } });
   try {
     const contents = await Promise.all([...needed].map(async ([version, file]) => [version, await contentOf(file)]));
     worker.heldVersions = new Set(job.data.map(([, { version }]) => version));
