@@ -135,7 +135,8 @@ def reduce(
         options = _settings(config, no_config, listener).options_for(
             only_model_in(model) if model.is_dir() else model, flags
         )
-        _remark_on(options.runtime)
+        if not options.targets:
+            _remark_on(options.runtime)
         result = api.run(model, options, listener, _importing_quickly)
     show_result(result.summary)
     if result.status == "reduced" and options.wants_fix and not result.fixed:
@@ -174,7 +175,8 @@ def check(
 
     with progress(shows_phases=False) as listener:
         settings, outputs = _settings(config, no_config, listener), job.Outputs(junit, baseline, update_baseline)
-        _remark_on(settings.options_for(None, flags).runtime)
+        if not (common := settings.options_for(None, flags)).targets:
+            _remark_on(common.runtime)
         code, table = job.check(paths, settings, flags, outputs, scheduler, listener)
     show_result(table)
     return code

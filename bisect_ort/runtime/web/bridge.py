@@ -23,6 +23,7 @@ from bisect_ort.runtime.web.options import session_options
 from bisect_ort.runtime.web.server import Server, Tab
 
 BROWSER_START_SECONDS, USER_SECONDS = 60, 1800
+LEAST_KEPT_MODEL = 4 * 1024**2  # a larger one holds its own weights, and is run many times
 MEMORY_CHECK_SECONDS, CENSUS_SECONDS = 0.1, 2
 # The default bundle has WebGPU kernels of its own, and logs its provider under another name.
 _JSEP, _WEBGPU = "[JsExecutionProvider]", "[WebGpuExecutionProvider]"
@@ -153,19 +154,19 @@ class WebWorker:
             **{key: request[key] for key in ("log", "skips_errors", "stop_if_slower_than")},
             "options": session_options(job.target),
             "wants_outputs": self._outputs is not None,
-            "model": self._offer(job.model),
-            "data": [[name, self._offer(job.model.parent / name)] for name in job.data_files()],
+            "model": self._offer(job.model, is_kept=job.model.stat().st_size > LEAST_KEPT_MODEL),
+            "data": [[name, self._offer(job.model.parent / name, is_kept=True)] for name in job.data_files()],
             "runs": [[[name, self._offer(path)] for name, path in run.items()] for run in job.runs],
         }
         self._tab.orders.put({"job": order, "worker": self._name})
 
-    def _offer(self, path: Path) -> dict[str, Any]:
-        """Makes a file available. The page keeps a large one by its version, so that weights are sent only once."""
+    def _offer(self, path: Path, *, is_kept: bool = False) -> dict[str, Any]:
+        """Makes a file available. The page can keep one by its version, so that weights are sent only once."""
         token, status = secrets.token_urlsafe(9), path.stat()
         self._bridge.server.files[token] = path
         self._tokens.append(token)
-        version = ascii((path, status.st_ino, status.st_mtime_ns, status.st_size))
-        return {"token": token, "bytes": status.st_size, "version": hashlib.sha256(version.encode()).hexdigest()}
+        version = hashlib.sha256(ascii((path, status.st_ino, status.st_mtime_ns, status.st_size)).encode()).hexdigest()
+        return {"token": token, "is_kept": is_kept, "version": version if is_kept else token}
 
     def _withdraw_files(self) -> None:
         while self._tokens:

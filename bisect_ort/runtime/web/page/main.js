@@ -1,10 +1,9 @@
 // Takes the tool's orders: starts and ends Web Workers, and hands each job to its worker with the files that it needs.
 // No model runs in this thread, so it can always end a worker that hangs.
 
-const LEAST_KEPT_BYTES = 64 * 1024;
 const MOST_KEPT_BYTES = 2 * 1024 ** 3;
 const workers = new Map();
-const kept = new Map(); // large files by their version, the least recently used first
+const kept = new Map(); // weights by their version, the least recently used first
 let trials = 0;
 
 function show(text) {
@@ -29,9 +28,9 @@ async function download(token) {
   return response.arrayBuffer();
 }
 
-// Returns a copy of a file's content for a worker. A large file is fetched once.
-async function contentOf({ token, bytes, version }) {
-  if (bytes < LEAST_KEPT_BYTES) return download(token);
+// Returns a copy of a file's content for a worker. One that is kept is fetched once.
+async function contentOf({ token, is_kept, version }) {
+  if (!is_kept) return download(token);
   const content = kept.get(version) ?? (await download(token));
   kept.delete(version);
   kept.set(version, content);
