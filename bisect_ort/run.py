@@ -51,6 +51,9 @@ log = logging.getLogger(__name__)
 
 SHARE_BEFORE_A_FIX = 1 / 3  # of what is left of the limits once a fault is located
 _FAILED_ONCE = "The rest of the model failed once, and not again, so there may be further faults."
+_NOT_TIMED = Unfinished(
+    "timing", "This runtime cannot time the nodes that are on the CPU provider.", blocks_a_pass=False
+)
 
 
 def run(
@@ -235,6 +238,8 @@ class _Run:
     def _survey_placement(self, inputs: InputSet) -> None:
         found, faults = self._found, [each.fault for each in self._found.faults]
         found.placement = found.placement or survey_despite(self._harness, self._subject, inputs, faults)
+        if found.placement and found.placement.left_to_cpu and not self._harness.trials.can.profile:
+            found.left_undone.append(_NOT_TIMED)
 
     def _check_despite_faults(self, inputs: InputSet) -> None:
         """Makes the checks that come at the end of an examination, if a fault has ended it before them."""

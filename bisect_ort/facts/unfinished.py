@@ -16,6 +16,7 @@ Work = Literal[
     "hidden_nodes",  # a fault keeps some nodes from being examined, whatever the limits are
     "first_session",  # the model did not get a new process
     "target",  # one of several targets has no verdict
+    "timing",  # the nodes on the CPU provider were not timed
     "repro",  # a repro is missing, or may not be minimal
     "diagnosis",
     "workaround",

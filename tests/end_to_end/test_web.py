@@ -55,6 +55,7 @@ def test_a_node_is_kept_off_the_kernels_in_typescript_though_they_ignore_the_pro
 def test_a_fallback_is_a_fault_that_the_page_shows():
     result = reduce(bury("Y = Softsign(X)", "4", "4", 1), runtime=WEB, ep="webgpu", no_cpu_fallback=True)
     assert (result.faults[0].kind, result.faults[0].operators) == ("fallback", ["Softsign"])
+    assert [each.work for each in result.unfinished] == ["timing"]
     assert verdict_of_attachment() == "Fails as recorded."
 
 

@@ -101,6 +101,8 @@ def _partitions(logged: LogFacts, provider: str) -> int:
 
 
 def _timings(harness: Harness, case: Case, target: Target) -> Timings:
+    if not harness.trials.can.profile:
+        return {}
     return harness.trials.observe(case, Trial(target.keeping_names(), harness.rules.full_seconds, profile=True)).timings
 
 
