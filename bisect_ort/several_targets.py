@@ -5,7 +5,6 @@ are then examined for all their faults, so that each has a repro.
 """
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,8 +33,8 @@ def run_on_several_targets(
     """Raises before any work if a target cannot be used, unless that is tolerated. There is then no fix."""
     folders = target_folders(options.targets)
     with (
-        _with_kept_runtimes(call) as call,
-        Workspace(call.out, options, call.path, is_for_several_targets=True) as workspace,
+        Workspace(call.out, options, call.path, target_folders=folders.values()) as workspace,
+        _with_kept_runtimes(call, workspace.scratch) as call,
     ):
         options = workspace.with_earlier_aims(options)
         each = {name: replace(options.for_target(name), out=call.out / folders[name]) for name in folders}
@@ -46,6 +45,7 @@ def run_on_several_targets(
                 f"Target {name}: {error}"
             )
         outcomes: dict[str, Result | BisectError] = {}
+        begun: list[str] = []  # the folders that this run has written
         shares, seeks_fix = TimeShares(options.max_seconds), options.wants_fix and not unusable
         for number, (name, own) in enumerate(each.items()):
             if name in unusable:
@@ -54,17 +54,19 @@ def run_on_several_targets(
             if not seeks_fix:
                 own = replace(own, fix=False, fix_for_shapes=False, is_fixed_elsewhere=options.wants_fix)
             others = [other for other in each.values() if other.target_name != name] if seeks_fix else []
+            if (granted := shares.grant(own, len(each) - number)) is None:
+                outcomes[name] = BisectError("The time was spent before its turn.")
+                continue
             try:
-                if (granted := shares.grant(own, len(each) - number)) is None:
-                    raise BisectError("The time was spent before its turn.")
-                outcomes[name] = run_on_one_target(
-                    replace(call, out=call.out / folders[name]), granted, Labelled(listener, f"{name}:"), others
-                )
+                there = replace(call, out=call.out / folders[name])
+                outcomes[name] = run_on_one_target(there, granted, Labelled(listener, f"{name}:"), others)
             except BisectError as error:
-                if isinstance(error, BadInputError) and not any(isinstance(x, Result) for x in outcomes.values()):
-                    raise  # it is about the model or its inputs, and would be the same on every target
+                # At first that is about the model or its inputs. A resumed run must not mix the results of two.
+                if isinstance(error, BadInputError) and (options.resume or not begun):
+                    raise
                 outcomes[name] = error
-            workspace.discard_earlier_result(but_for=folders.values())
+            begun.append(folders[name])
+            workspace.discard_earlier_result(but_for=begun)
             seeks_fix = seeks_fix and not _has_settled_the_fix(outcomes[name])
 
         from bisect_ort.report.targets import publish_targets  # it needs onnx, which loads late
@@ -73,16 +75,10 @@ def run_on_several_targets(
 
 
 @contextlib.contextmanager
-def _with_kept_runtimes(call: Call) -> Iterator[Call]:
+def _with_kept_runtimes(call: Call, scratch: Path) -> Iterator[Call]:
     """Keeps each runtime's workers, and its browser, for the whole call."""
-    if call.kept:
-        yield call
-        return
-    with (
-        tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(KeptRuntimes(Path(scratch), Scheduler())) as kept,
-    ):
-        yield replace(call, kept=kept)
+    with contextlib.closing(KeptRuntimes(scratch, Scheduler())) as own:
+        yield replace(call, kept=call.kept or own)
 
 
 def _unusable(call: Call, each: dict[str, Options], workspace: Workspace, listener: Listener) -> dict[str, BisectError]:

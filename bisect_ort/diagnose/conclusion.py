@@ -40,6 +40,7 @@ _OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
         "Scale such values up, or keep them away from zero.",
     ),
 }
+_NO_SHADER_F16 = "'f16' type used without 'f16' extension"  # from the compiler of shaders
 
 
 def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
@@ -108,6 +109,11 @@ def _in_the_users_setup(evidence: Evidence, fault: Fault, repro: Repro) -> Concl
         return "version", (
             f"The runtime is too old for the model: ONNX Runtime {release} lacks {operators} in this form, "
             f"and the CPU provider of {newer} runs the repro."
+        )
+    if _NO_SHADER_F16 in repro.failure.message:
+        return "version", (
+            "This GPU or browser lacks the WebGPU feature shader-f16, which float16 needs. "
+            "Ship a float32 model where `adapter.features` does not have it."
         )
     if cure := evidence.harmful_settings:
         return "settings", f"Your own settings cause this: the repro passes with {cure}. Change them if you can."

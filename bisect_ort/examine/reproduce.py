@@ -15,6 +15,7 @@ from bisect_ort.facts.endings import Passes
 from bisect_ort.facts.fault import FirstFailure, RunFailure
 from bisect_ort.facts.measurements import Mismatch
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure, Stage
 from bisect_ort.failure.signature import signature_in
@@ -24,7 +25,7 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.shown import Shown
-from bisect_ort.units import one_line
+from bisect_ort.units import abridged, one_line
 
 ATTEMPTS = 12
 RETRY_SECONDS, SLOW_SECONDS = 1, 10
@@ -92,7 +93,7 @@ def reproduce(
             on_failure(FirstFailure(as_failure(worst), Mismatch(worst)))
             yield Suspicion(subject, inputs, worst, shown)
         elif attempt == 0:
-            yield _plain_pass(harness, tried, seen)
+            yield _plain_pass(harness, tried, seen).leaving(*_out_of_javascripts_reach(subject, seen))
         spent += seen.seconds
         if attempt + 1 < len(attempts.shown):
             continue
@@ -112,6 +113,18 @@ def require_fair_run(harness: Harness, trial: Trial, seen: Observation) -> None:
         harness.trials.require_fair_limit(trial.target)
     if seen.obstacle:
         raise NotTestedError(f"The model could not be run: {seen.obstacle}", f"cannot be run: {seen.obstacle}")
+
+
+def _out_of_javascripts_reach(subject: Subject, seen: Observation) -> list[Unfinished]:
+    """A worker fetches only the outputs that it can hold, and a page that asks for all of them gets an error."""
+    names = [each.name for each in subject.case.model.graph.output if each.name in seen.unfetched]
+    if not (names and subject.environment.browser):
+        return []
+    text = (
+        f"onnxruntime-web cannot return the type of {abridged([*map(repr, names)])}, so `session.run(feeds)` throws. "
+        "Take such outputs out of the model, or make them plain tensors."
+    )
+    return [Unfinished("outputs", text)]
 
 
 def _plain_pass(harness: Harness, case: Case, seen: Observation) -> Passes:

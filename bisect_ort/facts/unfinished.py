@@ -9,6 +9,7 @@ Work = Literal[
     "parts",  # some nodes, or some iterations of a loop, were not compared on their own
     "inputs",  # some sets of inputs were not tried
     "comparison",  # some results were not compared with the reference
+    "outputs",  # the runtime cannot return some of the model's outputs
     "test_data",  # the results were not shown to be those in the test data
     "overflow",  # the model was not shown to stay within float16's range
     "cause",  # the model fails or differs, and no nodes were found that explain it

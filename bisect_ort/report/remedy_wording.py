@@ -19,7 +19,15 @@ from bisect_ort.runtime.target import describe_setting
 from bisect_ort.units import counted, format_duration, format_size, listed
 
 UNSTABLE = "numerically unstable: rounding alone changes its output grossly"
-_PASSES_IN_BRIEF = {"agrees": "passes", "drift": "passes, up to drift"}
+_IN_BRIEF = {
+    "agrees": "passes",
+    "drift": "passes, up to drift",
+    "random": "passes, part by part",
+    "partly": "passes, as far as compared",
+    "original": "is close to the original",
+    "unstable": "runs, numerically unstable",
+    "not_compared": "runs, not compared",
+}
 _NOTABLY_SLOWER, _TIMING_NOISE_SECONDS = 1.2, 0.001
 _FOR_WHICH_CONVERTER = (
     "That is for convert_float_to_float16 of onnxconverter-common, or of ONNX Runtime's OnnxModel. "
@@ -85,7 +93,7 @@ def on_the_cpu(fix: Fix) -> list[str]:
 
 def on_a_target(check: CheckOnTarget) -> str:
     """Says in a few words how a fixed model has passed on one of several targets, and what that costs in copies."""
-    said = _PASSES_IN_BRIEF.get(check.agreement) or f"runs: {AGREEMENT_WORDS[check.agreement]}"
+    said = _IN_BRIEF[check.agreement]
     if check.copies is not None and (check.copies or check.copies_before):
         had = "" if check.copies_before in (None, check.copies) else f", and had {check.copies_before:,}"
         said += f"; makes {wording.copies(check.copies)} to and from the CPU{had}"

@@ -23,7 +23,13 @@ from bisect_ort.settings.options import Options
 from bisect_ort.units import counted, from_here, listed
 
 _WORST_FIRST: Sequence[Status] = ("reduced", "unconfirmed", "inconclusive", "random", "drift", "passes")
-_IN_A_WORD = {"reduced": "fails", "unconfirmed": "fails, unconfirmed", "drift": "drifts", "random": "passes, random"}
+_IN_A_WORD = {
+    "error": "no verdict",
+    "reduced": "fails",
+    "unconfirmed": "fails, unconfirmed",
+    "drift": "drifts",
+    "random": "passes, random",
+}
 
 
 def publish_targets(

@@ -82,9 +82,10 @@ class Workspace:
     """The output folder while a run holds its lock, with the scratch folder and the journal inside it."""
 
     def __init__(
-        self, out: Path, options: Options, model: Path | None, *, is_for_several_targets: bool = False
+        self, out: Path, options: Options, model: Path | None, *, target_folders: Collection[str] = ()
     ) -> None:
-        self.out, self._is_for_several_targets = out, is_for_several_targets
+        """With `target_folders`, each target has a workspace of its own in this one."""
+        self.out, self._target_folders = out, target_folders
         self.scratch = out / SCRATCH
         self.journal = out / JOURNAL
         self.log = out / LOG
@@ -158,9 +159,10 @@ class Workspace:
                 f"{self.out} holds an earlier result. Use --resume to go on with it, --overwrite to replace it, "
                 "or another --out."
             )
-        if self._is_for_several_targets and self.journal.exists():
-            raise BadInputError("Cannot resume: the earlier run had one target. Start again with --overwrite.")
-        if not (self._is_for_several_targets or self.journal.exists()):
+        earlier = {marker.parent.name for marker in self.out.glob(f"*/{MARKER}")}
+        if self._target_folders and (self.journal.exists() or not earlier <= set(self._target_folders)):
+            raise BadInputError("Cannot resume: the earlier run had other targets. Start again with --overwrite.")
+        if not (self._target_folders or self.journal.exists()):
             raise BadInputError(f"Cannot resume: {self.journal} is missing. Start again with --overwrite.")
 
     def with_earlier_aims(self, options: Options) -> Options:

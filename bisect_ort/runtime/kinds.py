@@ -51,6 +51,14 @@ def _interpreter_at(path: str) -> str | None:
     return found and str(Path(found).absolute())  # links are not followed: a virtual environment's interpreter is one
 
 
+def _bundle_at(path: str) -> str | None:
+    """An application may have both onnxruntime-web and a library, and the same provider is another in each."""
+    bundle = bundle_at(path)
+    if bundle and Path(bundle).parents[1] != Path(path).absolute() and (library := library_below(path)):
+        raise BadInputError(f"{path} holds two runtimes. Give one: {Path(bundle).parents[1]} or {library}.")
+    return bundle
+
+
 def _library_at(path: str) -> str | None:
     """An environment has a library deep inside its package, and stands for its interpreter all the same."""
     return library_file(path) or (None if _interpreter_at(path) else library_below(path))
@@ -59,7 +67,7 @@ def _library_at(path: str) -> str | None:
 # The first row that locates a path gets it. Any program passes for Python, so other kinds go above that.
 KINDS = {
     WEB: Kind(
-        locate=bundle_at,
+        locate=_bundle_at,
         advice="The bundle needs its .wasm and .mjs files beside it, as they are in the package's dist folder.",
         oldest=(1, 19),  # before that, some bundles cannot read external data, which slices share
         can_be_reference=False,

@@ -29,6 +29,8 @@ def runtimes_for(options: Options, scratch: Path, listener: Listener) -> Runtime
     runtime = replace(find_runtime(options.runtime), plugin=tuple(library))
     if runtime.kind == WEB and options.browser:
         runtime = replace(runtime, browser=os.fspath(options.browser))
+    elif options.browser and not options.target_name:
+        listener.notice("--browser is left out, since --runtime does not name onnxruntime-web.")
     return Runtimes(scratch, runtime, options.reference, options.reference_python, listener.notice)
 
 
@@ -131,6 +133,8 @@ def _names_in(chain: str | None) -> list[str]:
 
 def _choose_chain(options: Options, info: RuntimeInfo) -> list[str]:
     names = _names_in(options.ep)
+    if "wasm" in map(str.lower, names) and not info.browser:
+        raise BadInputError("wasm is the CPU provider of onnxruntime-web. Give that package's folder as the runtime.")
     first, others = names[0] if names else None, names[1:]
     chain = [_provider_of_library(options, first, info) if options.ep_library else _choose(first, info)]
     chain += [_choose(name, info) for name in others]

@@ -8,10 +8,10 @@ from typing import Any
 
 from bisect_ort.errors import BadInputError
 
-# What a target may set for itself. Everything else is about the model or the search, and holds for all targets.
+# What a target may set for itself. The rest is about the model, its inputs or the search, and holds for all.
 OWN_SETTINGS = (
     *("ep", "runtime", "browser", "device_id", "provider_options", "ep_library", "session_config"),
-    *("optimization_level", "disabled_optimizers", "free_dimensions", "custom_ops"),
+    *("optimization_level", "disabled_optimizers", "custom_ops"),
 )
 MOST_TARGETS = 32
 # The parts of a runtime's path that say nothing about which one it is.

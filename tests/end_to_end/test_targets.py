@@ -11,6 +11,7 @@ from build_samples import bury, noise
 from helpers import (
     DIV_MUL,
     RELU_CLIP,
+    SAMPLES,
     cli,
     div_mul,
     healthy,
@@ -79,6 +80,23 @@ def test_a_baseline_and_junit_tell_the_targets_apart():
         ("bisect-ort.dividing", "models/a.onnx")
     ]
     assert Path("bisect-ort-check/a/dividing/repro.zip").exists()
+
+
+@on_release("1.32.0")
+def test_the_results_of_two_models_are_never_mixed():
+    assert cli(two_faults(), "--out", "out").returncode == 0
+    for chosen in (["--target", "plain", "--target", "cpu"], []):
+        done = cli(save(healthy(), "other.onnx"), "--out", "out", "--resume", *chosen)
+        assert (done.returncode, "Cannot resume" in done.stderr, report_in()["model"]) == (2, True, "model.onnx")
+    assert cli("other.onnx", "--out", "out", "--overwrite", "--max-time", "0.05s").returncode == 4
+    assert not list(Path("out").rglob("repro.zip"))
+
+
+def test_a_conversion_is_restored_for_all_targets():
+    targets = {"a": {"ep": "cpu"}, "b": {"ep": "cpu", "optimization_level": "basic"}}
+    folder = SAMPLES / "conversion"
+    result = reduce(folder / "int8.onnx", original=folder / "original.onnx", ep=None, targets=targets, fix=True)
+    assert (bool(result.fixed), result.summary.count("is close to the original")) == (True, 2)
 
 
 def test_a_target_that_cannot_be_used_is_named_before_any_work():

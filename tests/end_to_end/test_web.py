@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from browsing import NATIVE_BUNDLE, OLD_WEB, WEB, in_a_browser, opened, verdict_of_attachment
-from build_samples import bury, noise, web_pool, wrong_matvec
+from build_samples import bury, noise, parse, web_pool, wrong_matvec
 from helpers import COMMAND, ROOT, SAMPLES, cli, healthy, reduce, report_in, save, with_cosh
 
 pytestmark = in_a_browser
@@ -50,6 +50,17 @@ def test_a_wrong_result_shows_on_the_page_and_its_workaround_is_javascript():
 def test_a_node_is_kept_off_the_kernels_in_typescript_though_they_ignore_the_providers_option():
     (fault,) = reduce(web_pool(1), runtime=WEB, ep="webgpu").faults
     assert fault.workaround["session_config"] == {"session.name_based_layer_assignment": "cpu(/net/MaxPool_4)"}
+
+
+def test_an_output_that_a_page_cannot_fetch_is_no_pass():
+    result = reduce(parse("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"), runtime=WEB, ep="wasm")
+    assert (result.status, "`session.run(feeds)` throws" in result.summary) == ("inconclusive", True)
+
+
+def test_an_adapter_without_float16_is_no_bug_of_a_kernel():
+    reduce(parse("g (float16[2] x) => (float16[2] y) { y = Sin(x) }"), runtime=WEB, ep="webgpu")
+    diagnosis = report_in()["diagnosis"]
+    assert (diagnosis["report_to"], "shader-f16" in diagnosis["sentence"]) == (None, True)
 
 
 def test_a_fallback_is_a_fault_that_the_page_shows():

@@ -202,6 +202,12 @@ def test_a_hang_is_reduced():
     assert result.faults[0].kind == "hang"
 
 
+def test_a_name_that_the_application_has_given_the_library_is_not_reported():
+    own = shutil.copy(LIBRARY, "secret.dll" if os.name == "nt" else "libsecret.so")
+    reduce(healthy(), runtime=own)
+    assert report_in()["environment"]["file"] in ("onnxruntime.dll", "libonnxruntime.so")
+
+
 def test_what_a_library_cannot_do_is_refused():
     with pytest.raises(BadInputError, match="cannot run a model in stages"):
         reduce(healthy(), runtime=LIBRARY, split=True)

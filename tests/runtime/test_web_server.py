@@ -5,6 +5,7 @@ import http.client
 from pathlib import Path
 from types import SimpleNamespace
 
+import onnxruntime
 import pytest
 
 from bisect_ort import BadInputError, RuntimeUnusableError
@@ -15,6 +16,7 @@ from bisect_ort.runtime.target import Target
 from bisect_ort.runtime.web.browser import find_browser
 from bisect_ort.runtime.web.options import session_options
 from bisect_ort.runtime.web.server import Server
+from helpers import healthy, reduce
 
 
 @pytest.fixture
@@ -69,6 +71,20 @@ def test_a_folder_stands_for_the_default_bundle_and_a_file_for_itself(package):
     assert find_runtime(package / "dist/ort.webgpu.min.mjs").kind == "web"
     with pytest.raises(RuntimeUnusableError, match="no bundle of onnxruntime-web for WebGPU or WebAssembly"):
         find_runtime(package / "dist/ort.node.min.mjs")
+
+
+def test_a_folder_with_a_bundle_and_a_library_is_an_ambiguity(package):
+    library = Path(find_runtime(Path(onnxruntime.__file__).with_name("capi")).path)
+    Path("node_modules/other").mkdir()
+    Path("node_modules/other", library.name).write_bytes(library.read_bytes()[:4096])
+    for folder in (".", "node_modules"):
+        with pytest.raises(BadInputError, match="two runtimes"):
+            find_runtime(folder)
+
+
+def test_wasm_is_never_taken_for_the_cpu_provider_of_another_runtime():
+    with pytest.raises(BadInputError, match="wasm is the CPU provider of onnxruntime-web"):
+        reduce(healthy(), ep="wasm")
 
 
 def test_a_browser_that_is_not_there_is_named():

@@ -76,6 +76,7 @@ def test_a_targets_settings_go_over_the_common_ones_and_flags_over_both():
     ("text", "flags", "complaint"),
     [
         ("[tool.bisect-ort.targets.a]\nfix = true", {}, "Target a: A target cannot have its own 'fix'"),
+        ("[tool.bisect-ort.targets.a]\nfree-dimensions = {N = 3}", {}, "cannot have its own 'free_dimensions'"),
         ("[tool.bisect-ort.targets.a]\nruntim = 'x'", {}, "Did you mean 'runtime'"),
         ("[tool.bisect-ort.targets]\na = 'dml'", {}, "targets.a must be a table"),
         ("[tool.bisect-ort]\ntargets = 3", {}, "targets must be a list"),

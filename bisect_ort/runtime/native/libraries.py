@@ -45,6 +45,12 @@ def own_platform() -> str:
     return f"{system} {names.get(machine.lower(), machine)}"
 
 
+def usual_name(library: Path) -> str:
+    """Returns the name for reports, which are published. An application may have given the file a name of its own."""
+    usual = {"win32": "onnxruntime.dll", "darwin": "libonnxruntime.dylib"}.get(sys.platform, "libonnxruntime.so")
+    return library.name if _NAME.fullmatch(library.name) else usual
+
+
 def library_file(path: str) -> str | None:
     """Returns the library that `path` is, or that lies right in that folder."""
     given = Path(path).absolute()

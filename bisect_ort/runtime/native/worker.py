@@ -16,6 +16,7 @@ if __name__ == "__main__":
 
 from bisect_ort.runtime import worker
 from bisect_ort.runtime.native import onnxruntime_library
+from bisect_ort.runtime.native.libraries import usual_name
 
 FIRST_TO_DISABLE_OPTIMIZERS = 18
 
@@ -33,7 +34,7 @@ class NativeLibrary(worker.OnnxRuntime):
             "version": self.ort.__version__,
             "providers": self.ort.get_available_providers(),
             "capabilities": dict.fromkeys(("settings", "outputs", "log", "profile", "native_code"), True),
-            "file": self.ort.library.path.name,
+            "file": usual_name(self.ort.library.path),
             "directml": self.ort.directml_version(),
             **(self.register_given_library() if self.given_library else {}),
         }

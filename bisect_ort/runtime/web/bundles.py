@@ -22,7 +22,9 @@ def bundle_at(path: str) -> str | None:
                 "Give the package's folder, or a file in its dist folder such as ort.webgpu.min.mjs."
             )
         return str(given)
-    folders = (given / inner for inner in ("dist", "", "package/dist", f"node_modules/{PACKAGE}/dist"))
+    folders = (
+        given / inner for inner in ("dist", "", "package/dist", f"{PACKAGE}/dist", f"node_modules/{PACKAGE}/dist")
+    )
     return next(
         (str(folder / name) for folder in folders for name in _DEFAULT_BUNDLES if (folder / name).is_file()), None
     )
