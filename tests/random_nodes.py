@@ -216,10 +216,20 @@ def _(draw):
 @makes("Pow")
 def _(draw):
     dtype = draw.choice(FLOATS)
-    return [
-        draw.values(draw.shape(), dtype),
-        Stored(np.full([1] * draw.flag(), draw.choice([1, 2, 3, 0.5]), dtype)),
-    ], {}
+    base = draw.values(draw.shape(), dtype)
+    exponent = np.full([1] * draw.flag(), draw.choice([1, 2, 3, 0.5]), dtype)
+    if draw.opset < 12 or draw.flag():
+        return [base, Stored(exponent)], {}
+    base = draw.choice([base, draw.finite(base.shape, draw.choice(["int32", "int64"]), 1, 6)])
+    exponent = draw.finite(draw.broadcastable(base.shape), draw.choice([*FLOATS, "int32", "int64"]), 0, 4)
+    return [base, draw.choice([exponent, Stored(exponent)])], {}
+
+
+@makes("BitShift")
+def _(draw):
+    shape, dtype = draw.shape(), draw.choice(["uint8", "uint16", "uint32"])
+    inputs = [draw.finite(shape, dtype, 0, 255), draw.finite(draw.broadcastable(shape), dtype, 0, 8)]
+    return inputs, {"direction": draw.choice(["LEFT", "RIGHT"])}
 
 
 @makes("Clip")
@@ -318,6 +328,8 @@ def _(draw):
     if draw.op_type == "GatherND":
         return [data, draw.numpy.integers(-1, 1, [draw.size(), draw.randint(1, len(shape))])], {}
     wanted = draw.shape(0, 2) if draw.op_type == "Gather" else shape
+    if draw.op_type == "GatherElements" and draw.flag():
+        wanted = [draw.randint(1, size) for size in shape]
     indices = np.asarray(draw.numpy.integers(-shape[axis], shape[axis], wanted), draw.choice(["int32", "int64"]))
     return [data, draw.choice([indices, Stored(indices)])], {"axis": axis}
 
@@ -421,6 +433,8 @@ def _(draw):
     if draw.op_type in groups.POOLS:
         settings |= draw.perhaps(ceil_mode=1) if padding != "auto_pad" else {}
         settings |= draw.perhaps(count_include_pad=1) if draw.op_type == "AveragePool" else {}
+        if draw.op_type == "MaxPool" and draw.random() < 0.3:  # rounded, so that windows have ties
+            data, settings = data.round(), settings | {"outputs": ["y", "indices"]} | draw.perhaps(storage_order=1)
         return [data], settings | {"kernel_shape": kernel}
     strides = settings.get("strides", [1] * count)
     if draw.op_type == "ConvTranspose" and padding == "none" and draw.flag():
@@ -456,8 +470,21 @@ def _(draw):
     if draw.op_type == "MeanVarianceNormalization":
         return [draw.finite(data.shape)], {"axes": [0, *range(2, data.ndim)]}
     weights = [draw.finite([4], data.dtype, low=0.5) for _ in range(4 if draw.op_type == "BatchNormalization" else 2)]
+    if draw.op_type == "BatchNormalization" and draw.opset >= 14 and len(data) and draw.flag():
+        settings = {"training_mode": 1, "outputs": ["y", "mean", "variance"]}
+        return [data, *weights], settings | draw.perhaps(momentum=0.6, epsilon=0.1)
     draw.since(21 if draw.op_type == "GroupNormalization" else 0)
     return [data, *weights], {"num_groups": 2} if draw.op_type == "GroupNormalization" else {}
+
+
+@makes("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def _(draw):
+    draw.since(13)
+    batch, *others = (size + 1 for size in draw.shape(1, 4))
+    labels = draw.numpy.integers(0, 3, [batch, *others]).astype(draw.choice(["int32", "int64"]))
+    settings = draw.perhaps(reduction=draw.choice(["none", "sum"]), ignore_index=1)
+    settings |= draw.perhaps(outputs=["y", "logarithms"]) if draw.op_type == "SoftmaxCrossEntropyLoss" else {}
+    return [draw.finite([batch, 3, *others]), labels, *[draw.finite([3], low=0.5)] * draw.flag()], settings
 
 
 @makes(*groups.GLOBAL_POOLS)
@@ -529,6 +556,12 @@ def _(draw):
     rows = np.int64([row - 4 * draw.flag() for row in draw.sample(range(4), draw.size())]).reshape(-1, 1)
     width = 3 if draw.op_type == "ScatterND" else 1
     settings = draw.perhaps(reduction="add") if draw.opset >= 16 else {}
+    if draw.op_type == "ScatterElements" and draw.flag():
+        others = [size + 1 for size in draw.shape(2, 4)]
+        axis = draw.randint(0, len(others))
+        data, updates = (draw.values([*others[:axis], length, *others[axis:]]) for length in (4, len(rows)))
+        indices = draw.numpy.random(data.shape).argsort(axis).take(range(len(rows)), axis)
+        return [data, indices - 4 * draw.flag(), updates], settings | {"axis": axis}
     return [draw.values([4, width]), rows, draw.values([len(rows), width])], settings
 
 

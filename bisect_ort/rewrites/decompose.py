@@ -8,7 +8,7 @@ import numpy as np
 from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 
 from bisect_ort.graph.operator_groups import POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES
-from bisect_ort.graph.types import is_float
+from bisect_ort.graph.types import is_float, shape_of
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
@@ -16,6 +16,7 @@ from bisect_ort.rewrites.site import Refusal, Site, require
 from bisect_ort.rewrites.sizes import product, reshape, sizes_of
 
 _MOST_INPUTS = 4
+_FIRST_WITH_NEGATIVE_AXES = 11
 _NO_DEFINITION = "ONNX does not define it by other operators"
 # ONNX's definitions of these overflow, or lose their digits, where a kernel does not.
 _DEFINED_NAIVELY = (
@@ -29,13 +30,16 @@ _DEFINED_NAIVELY = (
 def split_as_slices(site: Site) -> Results:
     """Takes each part of a Split with a Slice."""
     data, count = site.input(0), len(site.node.output)
-    axis = site.axis(data, site.attribute("axis"))
+    is_ranked = shape_of(site.facts.types.get(data, TypeProto())) is not None
+    axis = site.axis(data, site.attribute("axis")) if is_ranked else site.attribute("axis")
+    require(axis >= 0 or site.opset >= _FIRST_WITH_NEGATIVE_AXES, "the rank of its input is not known")
+    total = sizes_of(site, data)[axis] if is_ranked else site.op("Gather", site.op("Shape", data), [axis])
     require(site.attribute("num_outputs", count) == count, "its num_outputs is not the number of its outputs")
     if site.input(1) and site.facts.constant(site.input(1)) is None:
         lengths: list[Any] = [site.op("Gather", site.input(1), [part]) for part in range(count)]
     elif given := site.setting("split"):
         lengths = given
-    elif isinstance(total := sizes_of(site, data)[axis], int):
+    elif isinstance(total, int):
         lengths = [-(-total // count)] * count
     else:
         lengths = [site.op("Div", site.op("Add", total, count - 1), count)] * count

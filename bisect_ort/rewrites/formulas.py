@@ -11,7 +11,7 @@ from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.plain import reduced_axes
 from bisect_ort.rewrites.registry import Results, rewrite
-from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.site import HALVES, Site, require
 from bisect_ort.rewrites.windows import window_of
 
 _NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}
@@ -37,18 +37,28 @@ def reduce_with_neutral_element(site: Site) -> Results:
     data, neutral = site.input(0), _NEUTRAL.get(site.op_type, 0)
     if math.isinf(neutral) and not is_float(dtype := site.dtype(data)):
         neutral = neutral > 0 if dtype.kind == "b" else np.iinfo(dtype).max if neutral > 0 else np.iinfo(dtype).min
-    is_known = not site.input(1) or site.facts.constant(site.input(1)) is not None
-    for axis in reduced_axes(site) if is_known else ():
+    for axis, count in _spares_of(site).items():
         shape = sizes.sizes_of(site, data)
         if shape[axis] == 0 or isinstance(shape[axis], str):
-            extra = sizes.filled(site, [*shape[:axis], 1, *shape[axis + 1 :]], neutral, like=data)
+            extra = sizes.filled(site, [*shape[:axis], count, *shape[axis + 1 :]], neutral, like=data)
             data = extra if shape[axis] == 0 else site.op("Concat", data, extra, axis=axis)
-    if not is_known and 0 in site.shape(data):  # whichever the axes are, each result is that of the neutral element
-        wanted = site.op("Shape", site.again()[0])
-        one = site.again(sizes.filled(site, [1], neutral, like=data), axes=[0], keepdims=0)[0]
-        return site.op("Expand", one, wanted)
-    require(data != site.input(0), "its axes are never empty, or are not a constant")
+    require(data != site.input(0), "its axes are never empty")
     return site.again(data)
+
+
+def _spares_of(site: Site) -> dict[int, sizes.Size]:
+    """Returns how many elements to append to each axis of a reduction: one if it is reduced, and otherwise none.
+
+    Where the axes are known only at run time, the node itself shows them, on a tensor whose sizes are all two.
+    """
+    if not site.input(1) or site.facts.constant(site.input(1)) is not None:
+        return dict.fromkeys(reduced_axes(site), 1)
+    rank = site.rank(site.input(0))
+    twos = sizes.filled(site, [2] * rank, 1, like=site.input(0))
+    is_noop = site.attribute("noop_with_empty_axes")
+    reduced = site.op(site.op_type, twos, site.input(1), keepdims=1, noop_with_empty_axes=is_noop)
+    counts = site.op("Sub", 2, site.op("Shape", reduced))
+    return {axis: site.op("Gather", counts, [axis]) for axis in range(rank)}
 
 
 @rewrite("GlobalAveragePool", "GlobalMaxPool")
@@ -177,6 +187,23 @@ def power_as_product(site: Site) -> Results:
     return functools.reduce(functools.partial(site.op, "Mul"), [base] * int(exponent.item()))
 
 
+@rewrite("Pow", helps_with="type")
+def whole_power_in_floats(site: Site) -> Results:
+    """Casts an integer exponent to a float, and takes the sign of the power from the integer.
+
+    The cast rounds a large exponent to an even number. Kernels do that only where float64 does.
+    """
+    require(is_float(site.dtype(site.input(0))), "its base holds no floats")
+    require(site.dtype(site.input(1)).kind in "iu", "its exponent holds no integers")
+    site.widen_halves()
+    base, exponent = site.inputs
+    rounded, remainder = (site.cast(each, site.dtype(base)) for each in (exponent, site.op("Mod", exponent, 2)))
+    size = site.op("Pow", site.op("Abs", base), rounded)
+    is_odd = site.op("And", site.op("Greater", remainder, 0), site.op("Less", site.op("Abs", rounded), 2.0**53))
+    is_negative = site.op("Less", site.op("Add", base, site.op("Reciprocal", base)), 0)  # minus zero too
+    return site.op("Where", site.op("And", is_odd, is_negative), site.op("Neg", size), size)
+
+
 @rewrite("Cast", helps_with="type attribute:to")
 def cast_as_comparison(site: Site) -> Results:
     """Compares with zero in place of a cast to bool, and selects in place of a cast from it."""
@@ -197,6 +224,14 @@ def cast_in_two_steps(site: Site) -> Results:
     require(wanted.kind != "O" and wanted != np.float32, "it casts to strings or to float32")
     require(is_float(source) or is_float(wanted), "it casts between integers, which wrap around")
     return site.again(site.cast(site.input(0), np.float32))
+
+
+@rewrite("Cast", is_last_resort=True)
+def cast_through_float64(site: Site) -> Results:
+    """Casts between floats by way of float64, which most GPU providers leave to the CPU provider."""
+    types = site.dtype(site.input(0)), site.dtype(site.node.output[0])
+    require(all(each.name in (*HALVES, "float32") for each in types), "it does not cast between narrower floats")
+    return site.again(site.cast(site.input(0), np.float64))
 
 
 @rewrite("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))

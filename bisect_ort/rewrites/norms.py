@@ -92,6 +92,23 @@ def batch_norm_as_arithmetic(site: Site) -> Results:
     return _scaled(site, site.op("Sub", data, mean), factor, bias, like=site.input(0))
 
 
+@rewrite("BatchNormalization", helps_with="attribute:training_mode")
+def training_norm_as_arithmetic(site: Site) -> Results:
+    """Computes a batch norm that is training, from the statistics of its input."""
+    require(site.attribute("training_mode"), "it is not training")
+    data, rank, momentum = site.input(0), site.rank(site.input(0)), site.attribute("momentum")
+    axes, wide = [0, *range(2, rank)], _wide(site, data)
+    result, mean, _ = _standardized(site, wide, axes, site.attribute("epsilon"), is_centred=True)
+    scale, bias = (sizes.along(site, each, 1, rank) for each in site.inputs[1:3])
+    results, centred = [_scaled(site, result, scale, bias, like=data)], site.op("Sub", wide, mean)
+    variance = site.op("ReduceMean", site.op("Mul", centred, centred), axes=axes)
+    for stored, own in zip(site.inputs[3:], (mean, variance), strict=True):
+        kept = site.op("Mul", site.cast(stored, site.dtype(wide)), momentum)
+        running = site.op("Add", kept, site.op("Mul", sizes.squeeze(site, own, axes), 1 - momentum))
+        results.append(site.cast(running, site.dtype(stored)))
+    return results
+
+
 @rewrite("MeanVarianceNormalization", helps_with="values")
 def variance_norm_as_arithmetic(site: Site) -> Results:
     """Computes a mean-variance norm from means."""

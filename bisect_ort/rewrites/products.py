@@ -10,7 +10,7 @@ from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 from bisect_ort.rewrites.sizes import product, reshape, sizes_of
-from bisect_ort.rewrites.windows import padded_input, window_of, with_transposed_margins
+from bisect_ort.rewrites.windows import padded_input, positions_along, window_of, with_transposed_margins
 
 _MOST_PIECES = 64
 
@@ -138,9 +138,34 @@ def transposed_as_convolution(site: Site) -> Results:
     swapped = sizes.transpose(site, reshape(site, weight, [groups, channels, features, taps]), [0, 2, 1, 3])
     mirrored = site.op("Gather", swapped, list(reversed(range(taps))), axis=3)
     weight = reshape(site, mirrored, [groups * features, channels, *window.kernel])
-    pads = [span - 1 for span in window.spans] * 2
-    full = site.op("Conv", data, weight, group=groups, dilations=window.dilations, pads=pads)
+    pads, strides = [span - 1 for span in window.spans] * 2, [1] * len(window.kernel)
+    full = site.op("Conv", data, weight, group=groups, dilations=window.dilations, pads=pads, strides=strides)
     return with_transposed_margins(site, full, window)
+
+
+@rewrite("Conv", helps_with="rank")
+def depth_as_channels(site: Site) -> Results:
+    """Runs a 3-D convolution as a 2-D one, which has the planes under each window as further channels."""
+    data, weight, window = site.input(0), site.input(1), window_of(site)
+    require(site.rank(data) == 5, "it is not 3-D")
+    batch, channels, _, *plane = sizes_of(site, data)
+    features, group_channels, taps, *kernel = sizes_of(site, weight)
+    positions, margins = positions_along(site, window, 2), [window.before[0], window.after[0]]
+    if any(margins):
+        data = site.op("Pad", data, pads=[0, 0, margins[0], 0, 0, 0, 0, margins[1], 0, 0])
+    depth = sizes_of(site, positions)[0]
+    stacks = sizes.transpose(site, site.op("Gather", data, positions, axis=2), [0, 2, 1, 3, 4, 5])
+    result = site.again(
+        reshape(site, stacks, [product(site, [batch, depth]), product(site, [channels, taps]), *plane]),
+        reshape(site, weight, [features, product(site, [group_channels, taps]), *kernel]),
+        auto_pad=None,
+        kernel_shape=window.kernel[1:],
+        strides=window.strides[1:],
+        dilations=window.dilations[1:],
+        pads=window.before[1:] + window.after[1:],
+    )[0]
+    planes = reshape(site, result, [batch, depth, features, *sizes_of(site, result)[2:]])
+    return sizes.transpose(site, planes, [0, 2, 1, 3, 4])
 
 
 @rewrite("MaxPool", "AveragePool", helps_with="attribute:dilations")

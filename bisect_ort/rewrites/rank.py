@@ -115,6 +115,30 @@ def fold_copied_axes(site: Site) -> Results:
     return reshape(site, result, [*before, sizes_of(site, result)[1], *after])
 
 
+def _cut_to(site: Site, value: str, wanted: dict[int, Size]) -> str:
+    """Cuts these axes of a value to these sizes. Returns the value itself if it is proved to have them."""
+    if not (unsure := {axis: size for axis, size in wanted.items() if size != site.shape(value)[axis]}):
+        return value
+    ends = sizes.as_tensor(site, list(unsure.values()))
+    return site.op("Slice", value, starts=[0] * len(unsure), ends=ends, axes=list(unsure))
+
+
+@rewrite("GatherElements", "ScatterElements", helps_with="rank attribute:axis")
+def fold_around_elements(site: Site) -> Results:
+    """Folds the axes before and after the one along which elements are gathered or scattered.
+
+    The indices may be shorter than the data along those axes. A gather then drops the rest of the data first.
+    """
+    axis, (shape, wanted) = site.running_axis(), (sizes_of(site, each) for each in site.inputs[:2])
+    require(len(shape) > 3, "it has few axes already")
+    data = _cut_to(site, site.input(0), {number: size for number, size in enumerate(wanted) if number != axis})
+    require(site.op_type == "GatherElements" or data == site.input(0), "its indices may not span its data")
+    before, after = product(site, wanted[:axis]), product(site, wanted[axis + 1 :])
+    others = [reshape(site, each, [before, wanted[axis], after]) for each in site.inputs[1:]]
+    result = site.again(reshape(site, data, [before, shape[axis], after]), *others, axis=1)[0]
+    return reshape(site, result, wanted if site.op_type == "GatherElements" else shape)
+
+
 @rewrite("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", helps_with="rank attribute:axis")
 def fold_normalized_axes(site: Site) -> Results:
     """Normalizes the rows of a matrix, with vectors for the scale and the bias."""
@@ -129,6 +153,22 @@ def fold_normalized_axes(site: Site) -> Results:
         weights.append(reshape(site, sizes.expand(site, weight, [1] * leading + shape[axis:]), [width]))
     result = site.again(reshape(site, data, [product(site, shape[:axis]), width]), *weights, axis=1)[0]
     return reshape(site, result, shape)
+
+
+@rewrite("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", helps_with="rank")
+def fold_sample_axes(site: Site) -> Results:
+    """Folds the axes that follow the classes of a loss into one.
+
+    Kernels also take labels that are shorter than the scores, and ignore the other scores.
+    """
+    require(site.rank(site.input(1)) > 2, "it has at most one axis after its classes")
+    (batch, classes, *_), (labelled, *others) = (sizes_of(site, each) for each in site.inputs[:2])
+    scores, count = _cut_to(site, site.input(0), dict(enumerate(others, start=2))), product(site, others)
+    require(scores == site.input(0) or not any(site.node.output[1:]), "its labels may not span its scores")
+    folded = reshape(site, scores, [batch, classes, count]), reshape(site, site.input(1), [labelled, count])
+    loss, *logarithms = site.again(*folded)
+    loss = reshape(site, loss, [labelled, *others]) if site.attribute("reduction") == "none" else loss
+    return [loss, *(each and reshape(site, each, [batch, classes, *others]) for each in logarithms)]
 
 
 @rewrite("InstanceNormalization", "BatchNormalization", "GroupNormalization", *GLOBAL_POOLS, helps_with="rank")

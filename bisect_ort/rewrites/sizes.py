@@ -49,7 +49,8 @@ def reshape(site: Site, value: str, sizes: Sequence[Size]) -> str:
 def reshape_through_ones(site: Site, value: str, target: str, rank: int) -> str:
     """Reshapes with the least size left to be inferred and every other zero as a one, then expands those to zero."""
     is_zero = site.op("Equal", target, 0)
-    is_least = site.op("Equal", site.op("ArgMin", site.cast(target, np.float32), axis=0), list(range(rank)))
+    row = unsqueeze(site, site.cast(target, np.float32), [0])  # some kernels of ArgMin fail on a vector
+    is_least = site.op("Equal", site.op("ArgMin", row, axis=1, keepdims=0), list(range(rank)))
     ones = site.op("Where", is_least, [-1], site.op("Where", is_zero, 1, target))
     return site.op("Expand", site.op("Reshape", value, ones), site.cast(site.op("Not", is_zero), np.int64))
 

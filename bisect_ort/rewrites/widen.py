@@ -63,6 +63,29 @@ def integers_in(site: Site, variant: str) -> Results:
     return _computed_in(site, wide, [p for p, kind in enumerate(kinds) if kind == kinds[first] and site.input(p)])
 
 
+@rewrite("Pow", helps_with="type")
+def power_in_one_type(site: Site) -> Results:
+    """Gives the base and the exponent of a Pow one type.
+
+    That is the base's if it holds the exponent, and otherwise float64, in which kernels compute such a power.
+    """
+    base, exponent = map(site.dtype, site.inputs)
+    require(base != exponent, "its inputs have one type already")
+    known = site.facts.constant(site.input(1))
+    with np.errstate(all="ignore"):
+        fits = np.can_cast(exponent, base) if known is None else known.astype(base).tolist() == known.tolist()
+    return _computed_in(site, base if fits else np.float64, (0, 1))
+
+
+@rewrite("BitShift", helps_with="type", variants=("uint32", "uint64"))
+def shift_in(site: Site, variant: str) -> Results:
+    """Shifts narrower integers in {}."""
+    narrow = site.dtype(site.input(0))
+    require(narrow.kind == "u", "its integers have a sign")
+    require(narrow.itemsize < np.dtype(variant).itemsize, f"its integers are no narrower than {variant}")
+    return _computed_in(site, variant, (0, 1))
+
+
 @rewrite(is_last_resort=True)
 def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""

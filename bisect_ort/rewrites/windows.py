@@ -1,6 +1,6 @@
 """Spell it plainly, for convolutions and pools: explicit padding in place of the attributes that imply it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -76,17 +76,33 @@ def explicit_pads(site: Site) -> Results:
     return site.again(auto_pad=None, output_shape=None, pads=window.before + window.after)
 
 
-@rewrite(*POOLS, helps_with="attribute:ceil_mode attribute:count_include_pad opset")
-def pad_for_ceil_mode(site: Site) -> Results:
-    """Pads the end of each axis in place of `ceil_mode`.
+@rewrite("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", *POOLS, helps_with="rank")
+def name_the_window(site: Site) -> Results:
+    """Names the strides, dilations, pads and kernel shape that were left to the default."""
+    require(not _is_implicit(site), "it has auto_pad or output_shape")
+    window, known = window_of(site), site.schema.attributes if site.schema else {}
+    whole = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+    whole["pads"] = window.before + window.after
+    missing = {name: items for name, items in whole.items() if name in known and not site.has(name)}
+    return site.again(**require(missing, "it names them already"))
+
+
+def with_overhang(site: Site, window: Window) -> Window:
+    """Returns the window of a pool that has `ceil_mode`, with the further padding that stands for it.
 
     That adds the last, partial window, but none that would start past the input.
     """
-    require(site.attribute("ceil_mode"), "its ceil_mode is off")
     require(not _is_implicit(site), "it has auto_pad")
-    window = window_of(site)
     axes = zip(window.after, window.strides, window.spans, strict=True)
-    after = [min(pad + stride - 1, span - 1) for pad, stride, span in axes]
+    return replace(window, after=[min(pad + stride - 1, span - 1) for pad, stride, span in axes])
+
+
+@rewrite(*POOLS, helps_with="attribute:ceil_mode attribute:count_include_pad opset")
+def pad_for_ceil_mode(site: Site) -> Results:
+    """Pads the end of each axis in place of `ceil_mode`."""
+    require(site.attribute("ceil_mode"), "its ceil_mode is off")
+    window = window_of(site)
+    after = with_overhang(site, window).after
     fits = all(old <= new < size for old, new, size in zip(window.after, after, window.kernel, strict=True))
     require(fits, "the padding would not fit its window")
     if not site.attribute("count_include_pad"):
@@ -106,6 +122,19 @@ def padded_input(site: Site, window: Window) -> str:
     dtype = site.dtype(data)
     least = np.array(np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf, dtype)
     return site.op("Pad", data, pads=window.pads_of_tensor, constant_value=least)
+
+
+def positions_along(site: Site, window: Window, axis: int) -> str:
+    """Makes a matrix with a row for each window along this axis of the input: where it lies after the padding."""
+    length, number = sizes.sizes_of(site, site.input(0))[axis], axis - 2
+    stride, span = window.strides[number], window.spans[number]
+    spare = window.before[number] + window.after[number] - span + stride
+    if isinstance(length, int):
+        starts = sizes.count_to(site, (length + spare) // stride)
+    else:
+        starts = sizes.count_to(site, site.op("Div", site.op("Add", length, spare), stride))
+    starts = sizes.unsqueeze(site, site.op("Mul", starts, stride), [1])
+    return site.op("Add", starts, list(range(0, span, window.dilations[number])))
 
 
 @rewrite("Conv", *POOLS, helps_with="attribute:pads attribute:auto_pad attribute:count_include_pad")

@@ -20,6 +20,7 @@ from proving import agree
 from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
+VOLUME = noise(1, 1, 2, 2, 3)
 MANY = int(os.environ.get("RANDOM_NODES", 8 if IS_RIG else 30))
 # Releases differ in what these operators mean. Each meaning has a variant, and one of them must be proved.
 BY_RELEASE = ("attention_as_products", "standard_attention_as_products", "grouped_attention_as_products")
@@ -161,11 +162,12 @@ def test_resize_by_gathering_takes_the_same_element_at_every_tie(workshop, posit
         ("stable_softplus", "Softplus(X)", np.float64([-40, 800]), [np.exp(-40), 800]),
         ("clip_as_comparisons", "Clip(X)", np.float32([-np.inf, np.inf]), [-3.4028235e38, 3.4028235e38]),
         ("pool_as_slices", "AveragePool<kernel_shape=[2]>(X)", np.float16([[[60000, 60000]]]), [[[60000]]]),
+        ("whole_power_in_floats", "Pow(X, odd)", np.float32([-1, 1]), [-1, 1]),
         ("triangle_as_mask", "com.microsoft.Trilu(X)", np.int32([[1, 2], [3, 4]]), [[1, 2], [0, 4]]),
     ],
 )
 def test_the_right_value_where_that_is_easily_missed(workshop, name, node, values, right):
-    after = workshop.rewritten(name, workshop.case(one_node(node, values), X=values))
+    after = workshop.rewritten(name, workshop.case(one_node(node, values, odd=np.int64(2**24 + 1)), X=values))
     with np.errstate(all="ignore"):
         (got,) = ReferenceEvaluator(after.model).run(None, {"X": values})  # float16 overflows there
     np.testing.assert_allclose(got, right, rtol=1e-6)
@@ -184,6 +186,22 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("gelu_as_arithmetic", "ours.Gelu(X)", noise(2)),
         ("gelu_as_arithmetic", "FastGelu(X)", noise(2)),
         ("in_float32", "ours.Neg(X)", np.float16([1])),
+        ("name_the_window", 'MaxPool<kernel_shape=[2], auto_pad="SAME_UPPER">(X)', noise(1, 1, 4)),
+        ("name_the_window", "MaxPool<kernel_shape=[2], strides=[1], dilations=[1], pads=[0,0]>(X)", noise(1, 1, 4)),
+        ("pool_in_two_dimensions", "MaxPool<kernel_shape=[2,2]>(X)", noise(1, 1, 4, 4)),
+        ("pool_in_two_dimensions", 'MaxPool<kernel_shape=[1,1,2], auto_pad="VALID", ceil_mode=1>(X)', VOLUME),
+        ("pool_by_gathering", 'MaxPool<kernel_shape=[1,1,2], auto_pad="VALID", ceil_mode=1>(X)', VOLUME),
+        ("pool_by_gathering", "MaxPool<kernel_shape=[65]>(X)", noise(1, 1, 70)),
+        ("depth_as_channels", "Conv(X, X)", noise(1, 1, 2, 2)),
+        ("fold_around_elements", "GatherElements(X, X)", np.zeros((1, 2, 3), np.int64)),
+        ("fold_sample_axes", "NegativeLogLikelihoodLoss(X, labels)", noise(1, 2, 1)),
+        ("power_in_one_type", "Pow(X, scale)", noise(2)),
+        ("whole_power_in_floats", "Pow(X, scale)", noise(2)),
+        ("whole_power_in_floats", "Pow(X, X)", np.int32([1, 2])),
+        ("shift_in", 'BitShift<direction="LEFT">(X, X)', np.uint64([1])),
+        ("shift_in", 'BitShift<direction="RIGHT">(X, X)', np.int8([1])),
+        ("cast_through_float64", "Cast<to=1>(X)", np.int64([1])),
+        ("training_norm_as_arithmetic", "BatchNormalization(X, scale, scale, scale, scale)", noise(2, 1)),
     ],
     ids=[
         "a definition that calculates in float32",
@@ -196,10 +214,48 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a custom domain",
         "ONNX's domain for ONNX Runtime's operator",
         "a custom operator in another type",
+        "a window that auto_pad places",
+        "a window that is named",
+        "a pool in two dimensions",
+        "planes with ceil_mode and auto_pad",
+        "windows with ceil_mode and auto_pad",
+        "a window too long to gather",
+        "a convolution in two dimensions",
+        "elements along three axes",
+        "a loss with one axis of samples",
+        "a power in one type",
+        "an exponent that may be a fraction",
+        "a power of integers",
+        "a shift of the widest integers",
+        "a shift that copies a sign",
+        "integers that would be rounded twice",
+        "a norm that is not training",
     ],
 )
 def test_a_rewrite_refuses_what_it_does_not_know(workshop, name, node, like):
-    assert workshop.rewritten(name, workshop.case(one_node(node, like, 23, scale=np.float32(2)), X=like)) is None
+    model = one_node(node, like, 23, scale=np.float32(2), labels=np.int64([[0]]))
+    assert workshop.rewritten(name, workshop.case(model, X=like)) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "node"),
+    [
+        ("fold_around_elements", "Y = ScatterElements(X, short, part)"),
+        ("fold_sample_axes", "loss, Y = SoftmaxCrossEntropyLoss(X, labels)"),
+    ],
+)
+def test_no_axes_are_folded_where_a_result_would_lose_elements(workshop, name, node):
+    weights = {"short": np.int64([[[[0]]]]), "part": noise(1, 1, 1, 1), "labels": np.int64([[[0]]])}
+    model = parse(f"g (float[1,2,1,W] X) => (float[1,2,1,W] Y) {{ {node} }}", **weights)
+    assert workshop.rewritten(name, workshop.case(model, X=noise(1, 2, 1, 3))) is None
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_split_is_sliced_whatever_its_rank(workshop, axis):
+    text = f"""g (float[N] X, int64[R] shape) => (float[?,?] A, float[?,?] B) {{
+        shaped = Reshape(X, shape)  A, B = Split<axis={axis}, num_outputs=2>(shaped) }}"""
+    case = workshop.case(parse(text, 18), X=noise(15), shape=np.int64([3, 5]))
+    assert agree(workshop.outputs(workshop.rewritten("split_as_slices", case)), workshop.outputs(case))
 
 
 def test_sizes_that_are_used_twice_at_every_step_are_followed_once(workshop):
