@@ -44,6 +44,10 @@ def reshape_then_expand(site: Site) -> Results:
 def positive_axes(site: Site) -> Results:
     """Counts axes from the front."""
     name = "axis" if site.op_type in _WITH_AN_AXIS else "axes"
+    if (source := site.input_named(name)) and site.facts.constant(source) is None:
+        rank = site.rank(site.input(0)) + (site.size(source, 0) if site.op_type == "Unsqueeze" else 0)
+        is_negative = site.op("Less", source, 0)
+        return site.again(**{name: site.op("Where", is_negative, site.op("Add", source, rank), source)})
     given = np.array(site.setting(name, 0), np.int64)
     require((given < 0).any(), "it has no negative axis")
     rank = site.rank(site.input(0)) + (given.size if site.op_type == "Unsqueeze" else 0)

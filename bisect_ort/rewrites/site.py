@@ -56,6 +56,11 @@ class Site:
         """Returns the name of an input, or "" if that optional input is left out."""
         return self.inputs[position] if position < len(self.inputs) else ""
 
+    def input_named(self, name: str) -> str:
+        """Returns the value of the input that ONNX calls `name`, or "" if the node has none."""
+        names = [each.name for each in self.schema.inputs] if self.schema else []
+        return self.input(names.index(name)) if name in names else ""
+
     def require_one_output(self) -> None:
         require(not any(self.node.output[1:]), "it has more than one output")
 
@@ -87,8 +92,7 @@ class Site:
 
     def setting(self, name: str, default: Any = None) -> Any:
         """Returns an attribute, or the constant input that it has become in a later opset, such as `axes`."""
-        names = [each.name for each in self.schema.inputs] if self.schema else []
-        if name in names and (source := self.input(names.index(name))):
+        if source := self.input_named(name):
             return self.constant(source).tolist()
         return self.attribute(name, default)
 

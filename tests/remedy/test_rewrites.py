@@ -250,6 +250,16 @@ def test_no_axes_are_folded_where_a_result_would_lose_elements(workshop, name, n
     assert workshop.rewritten(name, workshop.case(model, X=noise(1, 2, 1, 3))) is None
 
 
+@pytest.mark.parametrize("node", ["Pad(X, pads, , axes)", "Unsqueeze(X, axes)", "ReduceSum(X, axes)"])
+def test_axes_that_come_at_run_time_are_counted_from_the_front(workshop, node):
+    model = parse(
+        f"g (float[2,3,4] X, int64[2] axes) => (float[1] Y) {{ Y = {node} }}", 18, pads=np.int64([1, 0, 2, 3])
+    )
+    model.graph.output[0].ClearField("type")
+    case = workshop.case(model, X=noise(2, 3, 4), axes=np.int64([-1, 1]))
+    assert agree(workshop.outputs(workshop.rewritten("positive_axes", case)), workshop.outputs(case))
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 def test_a_split_is_sliced_whatever_its_rank(workshop, axis):
     text = f"""g (float[N] X, int64[R] shape) => (float[?,?] A, float[?,?] B) {{
