@@ -130,6 +130,7 @@ class RepairSearch:
         self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
         self._carriers_of_the_provider: set[str] = set()
+        self._leads_elsewhere: set[str] = set()  # the names of the rewrites after which the repro fails in another way
         self._repro, self._located = (_FailingCase(harness, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
         self._may_detour = harness.trials.can.log and fault.oracle.target.provider != CPU
@@ -163,6 +164,8 @@ class RepairSearch:
                     if self._losses.count > losses:  # in the whole model, which has then refused it
                         self._losses.harmful.add(repair.kind)
                     continue
+                if complaint == _RESULTS[Verdict.OTHER]:
+                    self._leads_elsewhere.add(repair.name)
                 is_telling = repair.carrier is not None or complaint not in _RESULTS.values()
                 self.attempts.failed(repair.name, complaint, is_telling=is_telling)
                 is_free = not_run and repair.kind not in self._losses.harmful
@@ -254,7 +257,10 @@ class RepairSearch:
             made = self._whole.replacement(self._counterparts[key], [first])
             seconds = (each for each in usual if each != first and not each.chains and any(map(each.is_for, made)))
             pairs += [self._if_guards_hold(key, first, second) for second in seconds]
-        yield from sorted(filter(None, pairs), key=self._promise)
+        # A first step that has changed the failure has got past the fault, so its pairs are the likeliest.
+        yield from sorted(
+            filter(None, pairs), key=lambda pair: (pair.steps[0].name not in self._leads_elsewhere, self._promise(pair))
+        )
 
     def _if_guards_hold(self, key: str, *rewrites: Rewrite) -> Repair | None:
         """Returns the repair of one node if its guards hold in the whole model, and else notes why they do not."""

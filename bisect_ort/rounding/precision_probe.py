@@ -4,6 +4,7 @@ Row k holds 1 + 2**-k, and is multiplied by the identity. The last row that surv
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -14,6 +15,8 @@ from bisect_ort.graph.case import Array, Case, Feed, Feeds
 ROWS, COLUMNS = 32, 64  # sizes for which hardware uses its matrix units
 BITS_OF_FLOAT32, BEYOND_FLOAT16 = 23, 2.0**20
 _FEWEST_BITS = ((20, None), (10, TF32), (7, BFLOAT16))
+# These are the defaults, which the default bundle of onnxruntime-web does not work out by itself.
+_WINDOW: dict[str, Any] = {"kernel_shape": [1, 1], "strides": [1, 1], "dilations": [1, 1], "pads": [0, 0, 0, 0]}
 
 
 def precision_probe(folder: Path) -> Case:
@@ -26,7 +29,7 @@ def precision_probe(folder: Path) -> Case:
     graph = helper.make_graph(
         [
             helper.make_node("MatMul", ["matrix", "identity"], ["matrix again"]),
-            helper.make_node("Conv", ["image", "kernel"], ["image again"]),
+            helper.make_node("Conv", ["image", "kernel"], ["image again"], **_WINDOW),
         ],
         "gauge",
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, each.shape) for name, each in feeds.items()],

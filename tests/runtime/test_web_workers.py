@@ -11,6 +11,7 @@ from onnx import helper
 
 from bisect_ort.graph.case import Case, Feed
 from bisect_ort.graph.load import load_model
+from bisect_ort.rounding.precision_probe import precision_probe, read_precision_probe
 from bisect_ort.runtime.kinds import find_runtime
 from bisect_ort.runtime.pool import Pool
 from bisect_ort.runtime.providers import CPU
@@ -108,6 +109,12 @@ def test_the_log_shows_where_each_node_runs(page):
     model = parse("g (float[2] x) => (float[2] y) { a = Sin(x)\n b = Softsign(a)\n y = Cos(b) }")
     facts = page(model, {"x": noise(2)}, WEBGPU, log=True).seen.facts
     assert (facts.nodes[CPU], set(facts.node_counts)) == (["Softsign (/net/Softsign_1)"], {CPU, WEBGPU})
+
+
+def test_the_probe_of_precision_runs_on_the_kernels_in_typescript(page):
+    probe = precision_probe(page.folder)
+    (outputs,) = page(probe.model, {name: feed.load() for name, feed in probe.runs[0].items()}, WEBGPU).outputs
+    assert read_precision_probe(outputs) is None  # which stands for float32
 
 
 def test_a_hang_is_ended_and_the_next_trial_runs(page):
