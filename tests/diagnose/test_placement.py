@@ -130,7 +130,9 @@ def test_a_model_that_fails_also_says_where_it_runs(workshop):
     case = workshop.case(around("c = Sin(b)"), X=noise(1, 2, 3, 3))
     result, _ = run_on_choosy(workshop, case, lambda each: each.op_type == "Sin", lambda each: each.op_type == "Neg")
     assert [fault.kind for fault in result.faults] == ["error"]
-    assert "leaves 1 to the CPU provider. On the CPU: Sin." in result.summary
+    assert "leaves 1 to the CPU provider, which makes 2 copies between the two. On the CPU: Sin." in " ".join(
+        result.summary.split()
+    )
     assert "1 Sin: Imaginary lacks Sin" in result.placement
     assert "Imaginary lacks Sin" in page_text()
 

@@ -92,6 +92,19 @@ def test_the_results_of_two_models_are_never_mixed():
     assert not list(Path("out").rglob("repro.zip"))
 
 
+@on_release("1.32.0")
+def test_a_cluster_brings_back_the_results_of_each_target():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        done = cli("check", two_faults("a.onnx"), "--fix", "--scheduler", cluster.scheduler_address, "--out", "out")
+    assert done.stdout.startswith("1 model on 3 targets: 1 passed, 2 failed")
+    assert all(
+        Path("out/a", name).exists() for name in ("clipping/repro.zip", "dividing/repro.zip", "fixed/model.onnx")
+    )
+    assert f"Repaired: {Path('out/a/fixed/model.onnx').absolute()}" in done.stdout
+
+
 def test_a_conversion_is_restored_for_all_targets():
     targets = {"a": {"ep": "cpu"}, "b": {"ep": "cpu", "optimization_level": "basic"}}
     folder = SAMPLES / "conversion"
