@@ -27,6 +27,7 @@ from bisect_ort.graph.walk import (
 from bisect_ort.units import release_of
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 9, 10
+_FIRST_WITH_CLIP_BOUNDS_AS_INPUTS = 11
 _FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
 # The last element type that each IR version knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
@@ -139,6 +140,9 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
         return None
     if current < REDEFINED_IN["PRelu"] and any(is_op(node, "PRelu") for node in all_nodes(original)):
         return None  # the converter keeps its slopes as they are, which then belong to the last axis
+    is_unbounded = (is_op(node, "Clip") and not node.attribute for node in all_nodes(original))
+    if current < _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS <= wanted and any(is_unbounded):
+        return None  # its bounds were those of float32, and would become those of its own type
     try:
         converted = onnx.version_converter.convert_version(enforced_only(original), wanted)
     except Exception:  # ONNX raises several unrelated classes for a node that it cannot convert

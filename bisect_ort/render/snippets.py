@@ -18,7 +18,7 @@ Release = tuple[int, ...]  # empty for any
 _FIRST_WITH_DISABLING_KEY, _FIRST_WITH_LAYOUT_LEVEL, _FIRST_WITH_PLUGINS = (1, 18), (1, 23), (1, 23)
 # onnxruntime-node passes over an option that it does not know yet, without a word.
 _FIRST_IN_NODE = {"extra": (1, 21), "backendPath": (1, 21), "backendType": (1, 22), "forceCpuNodeNames": (1, 24)}
-FENCES = {"python": "python", LIBRARY: "cpp", WEB: "js"}  # the language of a runtime's first snippet, in Markdown
+FENCES = {LIBRARY: "cpp", WEB: "js"}  # the language of a runtime's first snippet in Markdown, if that is not Python
 _NOT_RUN = "not run"
 _TAKES_FIRST_GPU = "it takes GPU 0, and Python the fastest"
 

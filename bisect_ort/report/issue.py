@@ -67,7 +67,7 @@ def render_issue(report: Report, case: Case, twin: Case | None = None) -> str:
                 *["the provider's library"] * bool(report.target.ep_library),
             ]
         ),
-        workaround_language=snippets.FENCES[environment.runtime],
+        workaround_language=snippets.FENCES.get(environment.runtime, "python"),
         provider_in_form=_in_the_form(addressee, environment),
         library_version="; ".join(library),
         architecture=_ARCHITECTURES.get(report.environment.architecture.lower(), _OTHER),
