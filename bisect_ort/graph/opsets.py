@@ -140,9 +140,8 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
         return None
     if current < REDEFINED_IN["PRelu"] and any(is_op(node, "PRelu") for node in all_nodes(original)):
         return None  # the converter keeps its slopes as they are, which then belong to the last axis
-    is_unbounded = (is_op(node, "Clip") and not node.attribute for node in all_nodes(original))
-    if current < _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS <= wanted and any(is_unbounded):
-        return None  # its bounds were those of float32, and would become those of its own type
+    if current < _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS <= wanted and _clips_float64(original):
+        return None  # the converter keeps the given bounds in float32, and widens those that are left out
     try:
         converted = onnx.version_converter.convert_version(enforced_only(original), wanted)
     except Exception:  # ONNX raises several unrelated classes for a node that it cannot convert
@@ -153,6 +152,12 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
     model.graph.input.extend(each for each in converted.graph.input if each.name not in known)
     replace_items(model.opset_import, converted.opset_import)
     return model
+
+
+def _clips_float64(model: ModelProto) -> bool:
+    clipped = [node.input[0] for node in all_nodes(model) if is_op(node, "Clip")]
+    types = provable_types(model) if clipped else {}
+    return any(name in types and types[name].tensor_type.elem_type == TensorProto.DOUBLE for name in clipped)
 
 
 def _means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:

@@ -160,3 +160,9 @@ def test_no_narrow_value_is_left_between_two_widened_nodes():
     join_widened_nodes(wide.graph, {"X", "square", "Y"})
     assert [node.op_type for node in wide.graph.node if node.input[0] != "X"] == ["Mul", "Sqrt", "Cast"]
     assert agree(ReferenceEvaluator(wide).run(None, {"X": np.float16([900])}), [np.float16([900])])
+
+
+@pytest.mark.parametrize("bounds", ["", "<min=0.0>"])
+def test_the_opset_is_not_raised_past_a_clip_of_float64(workshop, bounds):
+    case = workshop.case(parse(f"g (double[3] X) => (double[3] Y) {{ Y = Clip{bounds}(X) }}", 9), X=np.ones(3))
+    assert not workshop.mended("raise_opset", case, 13)
