@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 
 from bisect_ort.graph.operator_groups import POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES
@@ -14,9 +15,11 @@ from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Refusal, Site, require
 from bisect_ort.rewrites.sizes import product, reshape, sizes_of
+from bisect_ort.units import release_of
 
 _MOST_INPUTS = 4
 _FIRST_WITH_NEGATIVE_AXES = 11
+_FIRST_SURE_OF_A_CAUSAL_CACHE = (1, 20)
 _NO_DEFINITION = "ONNX does not define it by other operators"
 # ONNX's definitions of these overflow, or lose their digits, where a kernel does not.
 _DEFINED_NAIVELY = (
@@ -203,6 +206,9 @@ def by_definition(site: Site) -> Results:
     dtypes = [site.dtype(name) for name in site.inputs if name]
     is_exact = site.op_type not in REDUCTIONS or is_float(dtypes[0])
     require(is_exact, "kernels add integers in float64, unlike ONNX's definition")
+    if site.op_type == "Attention" and release_of(onnx.__version__) < _FIRST_SURE_OF_A_CAUSAL_CACHE:
+        is_disputed = site.attribute("is_causal") and site.input_named("past_key")
+        require(not is_disputed, "this release of onnx defines a causal mask with a cache unlike its own evaluator")
     if site.op_type not in ("CastLike", *QUANTIZERS):
         site.widen_halves()
     definition = _definition_of(site)
