@@ -77,15 +77,6 @@ def power_in_one_type(site: Site) -> Results:
     return _computed_in(site, base if fits else np.float64, (0, 1))
 
 
-@rewrite("BitShift", helps_with="type", variants=("uint32", "uint64"))
-def shift_in(site: Site, variant: str) -> Results:
-    """Shifts narrower integers in {}."""
-    narrow = site.dtype(site.input(0))
-    require(narrow.kind == "u", "its integers have a sign")
-    require(narrow.itemsize < np.dtype(variant).itemsize, f"its integers are no narrower than {variant}")
-    return _computed_in(site, variant, (0, 1))
-
-
 @rewrite(is_last_resort=True)
 def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""

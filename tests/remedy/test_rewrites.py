@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -69,6 +70,8 @@ def is_beyond_the_evaluators(rewrite, case, reason):
         or (
             operator == "ReduceLogSumExp" and "nan in place of inf" in reason
         )  # it subtracts infinity from itself in 1.24
+        # Where a window holds only minus infinity, the CPU provider of 1.24 gives an index that points nowhere.
+        or (operator == "MaxPool" and bool(re.search(r"in place of -\d+ on nothing but minus infinity", reason)))
         # Only onnx.reference has PRelu in float64, and it also takes slopes that do not broadcast.
         or (operator == "PRelu" and dtype == np.float64 and "no longer runs" in reason)
         or (rewrite.name == "in_float64" and "the model's own values" not in reason)  # it is the more exact one
@@ -198,8 +201,6 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("power_in_one_type", "Pow(X, scale)", noise(2)),
         ("whole_power_in_floats", "Pow(X, scale)", noise(2)),
         ("whole_power_in_floats", "Pow(X, X)", np.int32([1, 2])),
-        ("shift_in", 'BitShift<direction="LEFT">(X, X)', np.uint64([1])),
-        ("shift_in", 'BitShift<direction="RIGHT">(X, X)', np.int8([1])),
         ("cast_through_float64", "Cast<to=1>(X)", np.int64([1])),
         ("training_norm_as_arithmetic", "BatchNormalization(X, scale, scale, scale, scale)", noise(2, 1)),
     ],
@@ -226,8 +227,6 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a power in one type",
         "an exponent that may be a fraction",
         "a power of integers",
-        "a shift of the widest integers",
-        "a shift that copies a sign",
         "integers that would be rounded twice",
         "a norm that is not training",
     ],
