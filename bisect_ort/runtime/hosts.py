@@ -48,6 +48,9 @@ class WorkerProcess(Sandbox):
     def wait_until_started(self, is_done: Callable[[], bool], seconds: float) -> Stop:
         stop = self.wait(is_done, seconds, sys.maxsize)
         self.find_descendants()
+        # What it keeps is measured with each job. A helper that came and went while it loaded does not count: Python
+        # starts one on Windows, and Wine gives our own memory for a process that is starting or dying.
+        self.peak_memory = 0
         return stop
 
     def send_job(self, job: Job, request: dict[str, Any]) -> None:

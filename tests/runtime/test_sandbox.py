@@ -7,6 +7,7 @@ import pytest
 
 from bisect_ort.failure.classify import failure_of
 from bisect_ort.runtime.command import run_once
+from bisect_ort.runtime.hosts import WorkerProcess
 from bisect_ort.runtime.kinds import find_python
 from bisect_ort.runtime.sandbox import KEPT_OUTPUT, Sandbox
 from helpers import is_running, posix_only, wait_until
@@ -122,3 +123,15 @@ def test_the_folder_is_private_and_telemetry_is_off(run, tmp_path, monkeypatch):
 @posix_only
 def test_no_core_is_dumped(run):
     assert run("import resource; print(resource.getrlimit(resource.RLIMIT_CORE))").text.strip() == "(0, 0)"
+
+
+def test_what_was_measured_while_a_worker_started_does_not_count_against_its_jobs(tmp_path, monkeypatch):
+    """Wine gives the caller's own memory for a process that is starting or dying."""
+    host = WorkerProcess([sys.executable, "-c", "import time; time.sleep(600)"], tmp_path)
+    host.find_descendants()
+    with monkeypatch.context() as while_starting:
+        while_starting.setattr("bisect_ort.runtime.sandbox._peak_memory", lambda process: 4 * GIGABYTE)
+        host.wait_until_started(lambda: True, 60)
+    stop = host.wait(lambda: True, 60, GIGABYTE)
+    host.end()
+    assert stop == "done"
