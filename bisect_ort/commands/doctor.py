@@ -25,7 +25,7 @@ def examine_machine(options: Options, listener: Listener) -> Iterator[str]:
     ):
         yield f"bisect-ort    {VERSION}"
         runtime = runtimes.target.runtime
-        yield f"{_TITLES[runtime.kind]:14}{runtime.path}"
+        yield f"{_TITLES.get(runtime.kind, 'Runtime'):14}{runtime.path}"
         info = runtimes.target.info()
         if runtime.kind == PYTHON:
             yield f"ONNX Runtime  {info.version} ({', '.join(info.packages) or 'no package'}), on Python {info.python}"

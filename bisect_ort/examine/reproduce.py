@@ -116,7 +116,7 @@ def require_fair_run(harness: Harness, trial: Trial, seen: Observation) -> None:
 
 
 def _out_of_javascripts_reach(subject: Subject, seen: Observation) -> list[Unfinished]:
-    """A worker fetches only the outputs that it can hold, and a page that asks for all of them gets an error."""
+    """Lists the model's outputs that a browser cannot return as unfinished, since a plain run throws on them."""
     names = [each.name for each in subject.case.model.graph.output if each.name in seen.unfetched]
     if not (names and subject.environment.browser):
         return []

@@ -1,7 +1,7 @@
 """Work that was not done or could not be measured. The status, the exit code and a baseline follow from it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Work = Literal[
@@ -48,6 +48,11 @@ def is_cut_short(pieces: Iterable[Unfinished]) -> bool:
 def merged(*lists: Iterable[Unfinished]) -> tuple[Unfinished, ...]:
     """Returns each piece once, in the order in which they were first met."""
     return tuple(dict.fromkeys(each for pieces in lists for each in pieces))
+
+
+def on_target(name: str | None, pieces: Iterable[Unfinished]) -> list[Unfinished]:
+    """Returns the pieces with the name of their target before each text, for a list that mixes several targets."""
+    return [replace(each, text=f"On {name}: {each.text}") for each in pieces]
 
 
 def blocking(pieces: Iterable[Unfinished]) -> list[Unfinished]:

@@ -32,7 +32,7 @@ _FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample a
 # The last element type that each IR version knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
 Types = Callable[[], Mapping[str, TypeProto]]  # the proved types of a model's values; most nodes do not need them
-_FIRST_WITH_NEGATIVE_AXES = 11
+FIRST_WITH_NEGATIVE_AXES = 11
 
 
 def opset_of(model: ModelProto) -> int:
@@ -165,7 +165,7 @@ def _means_the_same(node: NodeProto, current: int, wanted: int, types: Types) ->
 
     ONNX's checker cannot tell, since it compares only names and types.
     """
-    if wanted < _FIRST_WITH_NEGATIVE_AXES <= current and _has_a_negative_axis(node):
+    if wanted < FIRST_WITH_NEGATIVE_AXES <= current and _has_a_negative_axis(node):
         return False
     opset, is_concerned = _REVISIONS.get(node.op_type, (0, None))
     return not (is_concerned and wanted < opset <= current and is_concerned(node, types))

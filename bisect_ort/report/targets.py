@@ -9,7 +9,7 @@ from pathlib import Path
 from bisect_ort.disk import remove
 from bisect_ort.errors import BisectError
 from bisect_ort.facts.on_targets import FaultOnTarget, OnTarget
-from bisect_ort.facts.unfinished import Unfinished
+from bisect_ort.facts.unfinished import Unfinished, on_target
 from bisect_ort.render.templating import render
 from bisect_ort.render.text import Code
 from bisect_ort.report import remedy_wording, summary, wording
@@ -85,7 +85,7 @@ def _of_each(texts: Mapping[str, str | None]) -> str | None:
 
 def _unfinished(name: str, outcome: Result | BisectError) -> list[Unfinished]:
     pieces = outcome.unfinished if isinstance(outcome, Result) else [Unfinished("target", str(outcome))]
-    return [replace(piece, text=f"On {name}: {piece.text}") for piece in pieces]
+    return on_target(name, pieces)
 
 
 def _row(name: str, folder: str, outcome: Result | BisectError) -> OnTarget:

@@ -9,6 +9,7 @@ import onnx
 from onnx import FunctionProto, TensorProto, TypeProto, helper, numpy_helper
 
 from bisect_ort.graph.operator_groups import POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES
+from bisect_ort.graph.opsets import FIRST_WITH_NEGATIVE_AXES
 from bisect_ort.graph.types import is_float, shape_of
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.rewrites import sizes
@@ -18,7 +19,6 @@ from bisect_ort.rewrites.sizes import product, reshape, sizes_of
 from bisect_ort.units import release_of
 
 _MOST_INPUTS = 4
-_FIRST_WITH_NEGATIVE_AXES = 11
 _FIRST_SURE_OF_A_CAUSAL_CACHE = (1, 20)
 _NO_DEFINITION = "ONNX does not define it by other operators"
 # ONNX's definitions of these overflow, or lose their digits, where a kernel does not.
@@ -35,7 +35,7 @@ def split_as_slices(site: Site) -> Results:
     data, count = site.input(0), len(site.node.output)
     is_ranked = shape_of(site.facts.types.get(data, TypeProto())) is not None
     axis = site.axis(data, site.attribute("axis")) if is_ranked else site.attribute("axis")
-    require(axis >= 0 or site.opset >= _FIRST_WITH_NEGATIVE_AXES, "the rank of its input is not known")
+    require(axis >= 0 or site.opset >= FIRST_WITH_NEGATIVE_AXES, "the rank of its input is not known")
     total = sizes_of(site, data)[axis] if is_ranked else site.op("Gather", site.op("Shape", data), [axis])
     require(site.attribute("num_outputs", count) == count, "its num_outputs is not the number of its outputs")
     if site.input(1) and site.facts.constant(site.input(1)) is None:

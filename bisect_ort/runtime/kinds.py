@@ -52,7 +52,7 @@ def _interpreter_at(path: str) -> str | None:
 
 
 def _bundle_at(path: str) -> str | None:
-    """An application may have both onnxruntime-web and a library, and the same provider is another in each."""
+    """Finds a bundle of onnxruntime-web. A folder that also holds a native library is refused as ambiguous."""
     bundle = bundle_at(path)
     if bundle and Path(bundle).parents[1] != Path(path).absolute() and (library := library_below(path)):
         raise BadInputError(f"{path} holds two runtimes. Give one: {Path(bundle).parents[1]} or {library}.")
@@ -60,7 +60,7 @@ def _bundle_at(path: str) -> str | None:
 
 
 def _library_at(path: str) -> str | None:
-    """An environment has a library deep inside its package, and stands for its interpreter all the same."""
+    """Finds a native library. A Python environment is left to its interpreter, though its package holds one."""
     return library_file(path) or (None if _interpreter_at(path) else library_below(path))
 
 

@@ -32,7 +32,7 @@ def runtime_that_pins(provider: str, version: str) -> str | None:
 
 
 def pinning_settings(target: Target, version: str, names: Sequence[str]) -> list[tuple[dict[str, str], dict[str, str]]]:
-    """Returns each session config with provider options that may pin the nodes. None can if a name cannot be written.
+    """Returns the ways to pin the named nodes, each as a session config and provider options. There may be none.
 
     A provider's own option goes first: it takes whole names, while the key also takes every name that holds one. But
     WebGPU's kernels in TypeScript ignore it.

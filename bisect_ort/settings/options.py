@@ -244,7 +244,7 @@ class Options:
             own = _read(self.targets[name])
             for key in own:
                 require_known(key, OWN_SETTINGS, "A target cannot have its own")
-            own |= {key: {**getattr(self, key), **value} for key, value in own.items() if isinstance(value, Mapping)}
+            own = {key: overridden(getattr(self, key), value) for key, value in own.items()}
             own |= self.baseline_by_target.get(name, {})
             return replace(self, **own, targets={}, target_name=name, of_all_targets=self)
         except BadInputError as error:
@@ -304,8 +304,15 @@ def under_own_names(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def overridden(value: Any, by: Any) -> Any:
+    """Returns a setting's value with a later one laid over it. Tables are merged by key, and None changes nothing."""
+    if isinstance(value, Mapping) and isinstance(by, Mapping):
+        return {**value, **by}
+    return value if by is None else by
+
+
 def refuse_ep_beside_targets(given: Mapping[str, Any]) -> None:
-    """One of the two would be ignored. In a settings file, `ep` is only the default of the targets."""
+    """Raises if flags or keywords give both `ep` and `targets`, since one of them would be ignored."""
     if given.get("ep") and given.get("targets"):
         raise BadInputError("--target names the provider, so it cannot go with --ep. Give a --target for each.")
 

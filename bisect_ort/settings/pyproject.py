@@ -10,7 +10,14 @@ from typing import Any
 
 from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.settings import kinds
-from bisect_ort.settings.options import SETTINGS, Options, options_from, refuse_ep_beside_targets, under_own_names
+from bisect_ort.settings.options import (
+    SETTINGS,
+    Options,
+    options_from,
+    overridden,
+    refuse_ep_beside_targets,
+    under_own_names,
+)
 from bisect_ort.settings.targets import Targets, targets_named
 
 MAX_TOML_BYTES = 4 * 1024**2
@@ -32,21 +39,22 @@ class SettingsFile:
         Flags win over the model's table, which wins over the common one. Settings that are tables are merged by key.
         """
         own = [values for pattern, values in self.models.items() if model and self._matches(pattern, model)]
+        flags = under_own_names(flags)
         merged: Values = {}
-        for layer in (self.common, *own, under_own_names(flags)):
+        for layer in (self.common, *own, flags):
             for name, value in layer.items():
                 if name != "targets":
-                    merged[name] = _overridden(merged.get(name), value)
-        return options_from(merged | {"targets": self._targets([*own, flags], under_own_names(flags))})
+                    merged[name] = overridden(merged.get(name), value)
+        return options_from(merged | {"targets": self._targets([*own, flags], flags)})
 
     def _targets(self, layers: Sequence[Mapping[str, Any]], flags: Values) -> Targets:
-        """Returns the targets that the last layer to have any names, or else all of the file's.
+        """Returns the targets that the flags name, else those that the model's table names, else all in the file.
 
         --ep or --runtime alone asks for one target of its own. Other flags win over what a target's table says.
         """
         refuse_ep_beside_targets(flags)
         tables = {
-            name: {key: _overridden(value, flags.get(key)) for key, value in table.items()}
+            name: {key: overridden(value, flags.get(key)) for key, value in table.items()}
             for name, table in self.common.get("targets", {}).items()
         }
         if "targets" not in flags and ("ep" in flags or "runtime" in flags or "test" in flags):
@@ -59,12 +67,6 @@ class SettingsFile:
         wanted, actual = (os.path.abspath(path) for path in (self.path.parent / pattern, model))  # noqa: PTH100
         folder = os.path.join(os.path.abspath(self.path.parent), "")  # noqa: PTH100, PTH118
         return wanted == actual or fnmatch.fnmatch(actual.removeprefix(folder), wanted.removeprefix(folder))
-
-
-def _overridden(value: Any, by: Any) -> Any:
-    if isinstance(value, Mapping) and isinstance(by, Mapping):
-        return {**value, **by}
-    return value if by is None else by
 
 
 def load_settings(file: Path | None) -> SettingsFile:

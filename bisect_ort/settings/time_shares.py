@@ -10,7 +10,7 @@ LEAST_SECONDS = 0.01  # that are worth starting a run with
 
 
 class TimeShares:
-    """Most runs pass quickly, so each may take twice its share."""
+    """Gives each run a part of the time that is left. Most pass quickly, so each may take twice an even share."""
 
     def __init__(self, seconds: float | None) -> None:
         self._deadline = time.monotonic() + (seconds or math.inf)

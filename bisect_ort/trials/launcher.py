@@ -60,8 +60,7 @@ class Launcher:
     def start_ahead(self, pool: Pool, role: str, case: Case, trial: Trial) -> None:
         """Starts what `in_worker` is likely to be asked for, if a lane is free."""
         key = _key(pool, case, trial)
-        can_start = self.can_run_ahead and (case.file or case.folder == self.folder)
-        if key in self._ahead or not can_start:
+        if key in self._ahead or not self.can_run_ahead or not (case.file or case.folder == self.folder):
             return
         slot = self._scheduler.new_slot(trial.seconds, self.memory_limit, is_ahead=True)
         job = self._job(role, case, trial, case.file or _write_model(case, f"ahead-{slot.number}-model.onnx"))

@@ -127,7 +127,7 @@ def check_model(task: Task, listener: Listener, kept: KeptRuntimes | None = None
 
 
 def _on_several_targets(task: Task, listener: Listener, kept: KeptRuntimes | None) -> list[Checked]:
-    """The targets that fail share the one fixed model, or the reason why there is none."""
+    """Returns a model's record for each target. Those that fail share one fixed model, or the reason for none."""
     call = Call(task.model.absolute(), Path(task.options.out or ""), kept=kept)
     several, records = run_on_several_targets(call, task.options, listener, tolerates_unusable=True), []
     for name, outcome in several.by_name.items():

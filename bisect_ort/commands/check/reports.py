@@ -119,8 +119,9 @@ def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: in
     """Returns the table for a GitHub step summary. If it does not all fit, the models that need attention stay."""
     head = [f"### bisect-ort, {_totals(results)}", "", "| Result | Model | Failure | Repro |", "|---|---|---|---|"]
     remarks = ["", *(f"- {markdown(line)}" for line in _remarks(results, fixed)), ""]
-    grid = [f"| {' | '.join(map(markdown, row))} |" for row in _grid(results)]
-    grid = [grid[0], "|---" * len(_grid(results)[0]) + "|", *grid[1:], ""] if grid else []
+    cells = _grid(results)
+    grid = [f"| {' | '.join(map(markdown, row))} |" for row in cells]
+    grid = [grid[0], "|---" * len(cells[0]) + "|", *grid[1:], ""] if grid else []
     whole = "\n".join([*head[:2], *grid, *head[2:], *map(_markdown_row, results), *remarks])
     if _bytes_in(whole) <= most_bytes:
         return whole

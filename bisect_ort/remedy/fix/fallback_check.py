@@ -13,9 +13,9 @@ from bisect_ort.trials.verdict import Verdict
 
 
 def check_on_cpu(harness: Harness, users: Subject, fixed: Subject, cured: Fault) -> OnCpu | Failed | None:
-    """Refuses a fixed model that fails there unless the user's own does too. Returns None if that cannot be chosen.
+    """Runs a fixed model on the optimized CPU provider, and refuses it if it fails and the user's own model passes.
 
-    Both subjects have the target whose runtime is asked.
+    That is the CPU provider of the subjects' runtime. Returns None if the runtime cannot be told to use it.
     """
     if not harness.trials.can.settings:
         return None

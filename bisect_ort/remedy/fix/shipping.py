@@ -9,6 +9,7 @@ from bisect_ort.examine.sameness import answers_if_any
 from bisect_ort.facts.fix import CheckOnTarget, Fix, FixVerification, RunTime
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.facts.subject import Subject
+from bisect_ort.facts.unfinished import on_target
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.interfaces import interface_changes
@@ -75,7 +76,7 @@ def described_fix(
         everywhere = [OtherTarget(harness, users), *draft.other_targets] if draft.other_targets else []
         targets = [_on_a_target(each, fixed, check) for each, check in zip(everywhere, on_each_goal, strict=False)]
     for other, check in zip(draft.other_targets, on_each_goal[1:], strict=False):
-        gaps = (replace(each, text=f"On {other.subject.target_name}: {each.text}") for each in check.passes.unfinished)
+        gaps = on_target(other.subject.target_name, check.passes.unfinished)
         checked = replace(checked, unfinished=[*checked.unfinished, *gaps])
     if any(each.fault.open_result and each.cause.diagnosis.blame == "model" for each in faults):
         checked = replace(checked, notes=[*checked.notes, _STILL_OPEN])
