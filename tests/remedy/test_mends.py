@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from bisect_ort.generator import MAKERS, random_case
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.replace import with_nodes_replaced
@@ -20,7 +21,6 @@ from bisect_ort.rewrites.site import Refusal
 from bisect_ort.units import release_of
 from build_samples import noise, parse
 from proving import agree
-from random_nodes import MAKERS, random_case
 
 HAS_SOUND_CONVERTER = release_of(onnx.__version__) >= (1, 24)
 

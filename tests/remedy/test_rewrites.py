@@ -11,6 +11,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
+from bisect_ort.generator import MAKERS, random_case
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
@@ -18,7 +19,6 @@ from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION
 from build_samples import noise, parse
 from helpers import IS_RIG, ROOT
 from proving import agree
-from random_nodes import MAKERS, random_case
 
 ATTEMPTS = 3000
 VOLUME = noise(1, 1, 2, 2, 3)
@@ -38,7 +38,7 @@ def rewritten_nodes(workshop, rewrite, first_seed):
     """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
     operators = [name for name in rewrite.chains or rewrite.operators if name in MAKERS]
     operators = operators if rewrite.operators else [name for name in MAKERS if "(" not in name]
-    assert operators, f"Add a maker for {rewrite.name} to tests/random_nodes.py."
+    assert operators, f"Add a maker for {rewrite.name} to bisect_ort/generator/."
     for seed in range(first_seed, first_seed + ATTEMPTS):
         case = random_case(operators[seed * 37 % len(operators)], seed)
         case = with_constant_inputs(case) if rewrite.name == "fold_constants" else case
