@@ -36,7 +36,11 @@ def enforced_only(original: ModelProto) -> ModelProto:
         for value in (*graph.output, *graph.value_info, *(graph.input if number else ())):
             if tensor_type_of(value.type).HasField("shape"):
                 tensor_type_of(value.type).ClearField("shape")
-        keep_items(graph.value_info, lambda value: value.name not in given)
+        # A declaration without a shape would hide that of a stored tensor, and exporters declare every weight.
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        keep_items(graph.value_info, lambda value: value.name not in given and value.name not in stored)  # noqa: B023
+        for value in (value for value in graph.output if value.name in stored):
+            value.type.CopyFrom(helper.make_tensor_type_proto(stored[value.name].data_type, stored[value.name].dims))
     for number, value in enumerate(model.graph.input):  # nothing makes two sizes of one name equal
         for axis, dimension in enumerate(tensor_type_of(value.type).shape.dim):
             if dimension.dim_param or dimension.dim_value < 0:

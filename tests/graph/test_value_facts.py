@@ -30,6 +30,11 @@ def test_a_declared_rank_is_no_fact():
     assert (proved_sizes(text, "inner"), proved_sizes(text, "Y")) == (None, None)
 
 
+@pytest.mark.parametrize("declared", ["(float[N] Y) <float[3] W>", "(float[N] Y, float[3] W)"], ids=["inner", "output"])
+def test_a_weight_keeps_its_shape_when_the_model_declares_it_too(declared):
+    assert proved_sizes(f"g (float[2,3] X) => {declared} {{ Y = MatMul(X, W) }}", "Y", W=noise(3)) == [2]
+
+
 def test_the_rank_after_a_reshape_is_the_length_of_its_shape_in_an_old_opset_too():
     assert proved_sizes("g (float[N] X, int64[3] S) => (float[1] Y) { Y = Reshape(X, S) }", "Y", 11) == [None] * 3
 
