@@ -4,11 +4,14 @@ inputs:
   paths:
     description: Models and folders, one on each line.
     required: true
+  command:
+    description: check runs the models. scan only matches them with known faults, and needs no GPU.
+    default: check
   ep:
-    description: The execution provider. By default dml if the runtime has it, else cpu.
+    description: The execution provider. By default dml if the runtime has it, else cpu. scan needs one.
     default: ""
   arguments:
-    description: Further arguments of `bisect-ort check`, one on each line.
+    description: Further arguments of the command, one on each line.
     default: ""
   python-version:
     description: The Python that the tool is installed into.
@@ -28,6 +31,7 @@ runs:
       shell: bash
       env:
         BASE_PYTHON: ${{ steps.python.outputs.python-path }}
+        COMMAND: ${{ inputs.command }}
         PATHS: ${{ inputs.paths }}
         EP: ${{ inputs.ep }}
         ARGUMENTS: ${{ inputs.arguments }}

@@ -27,13 +27,16 @@ from bisect_ort.graph.walk import all_nodes
 from bisect_ort.graph.weights import WEIGHTS_FILE
 from bisect_ort.inputs.gather import Inputs, gather_inputs
 from bisect_ort.inputs.generate import CannotGenerateError, Steering
+from bisect_ort.known.records import KnownFault
 from bisect_ort.progress import Listener
 from bisect_ort.remedy.fix.drafts import OtherTarget
+from bisect_ort.report.known_files import catalogs_for
 from bisect_ort.report.log import RunLog
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
 from bisect_ort.run import run
 from bisect_ort.runtime.command import parse_command
+from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.runtimes import Runtimes
 from bisect_ort.runtime.scheduler import default_jobs
@@ -57,11 +60,11 @@ _log = logging.getLogger(__name__)
 
 def prove_target(options: Options, runtimes: Runtimes, scratch: Path) -> None:
     """Raises unless the target that the settings describe runs a known-good model. A run then need not prove that."""
-    with contextlib.closing(_launcher_for(options, runtimes, scratch)) as launcher:
+    with contextlib.closing(launcher_for(options, runtimes, scratch)) as launcher:
         proven_backends(runtimes, launcher, choose_target(options, runtimes, Listener()), None, Listener())
 
 
-def _launcher_for(options: Options, runtimes: Runtimes, scratch: Path) -> Launcher:
+def launcher_for(options: Options, runtimes: Runtimes, scratch: Path) -> Launcher:
     memory_limit = options.memory_bytes or runtimes.scheduler.default_memory_limit
     return Launcher(scratch, memory_limit, options.jobs or default_jobs(), runtimes.scheduler)
 
@@ -78,9 +81,9 @@ def prepare_and_run(
     started = time.monotonic()
     log.phase("load")
     options = workspace.with_earlier_aims(options)
-    launcher = _launcher_for(options, runtimes, workspace.scratch)
+    launcher = launcher_for(options, runtimes, workspace.scratch)
     path = model if isinstance(model, Path) else save_given_model(model, workspace.scratch / "given")
-    subject = _load_subject(path, launcher.folder, workspace.scratch, options, runtimes, log)
+    subject = load_subject(path, launcher.folder, workspace.scratch, options, runtimes, log)
     original = None if options.original is None else _load_original(options.original, subject)
     in_one_session = options.wants_every_place or original is not None
     expected = Expectation(original=original, in_one_session=in_one_session, takes_any_gain=options.wants_fix)
@@ -106,7 +109,8 @@ def prepare_and_run(
         def as_further_goal(settings: Options, own: Runtimes) -> OtherTarget:
             target = choose_target(settings, own, Listener())
             there = replace(subject, target=target, target_name=settings.target_name, environment=own.describe(target))
-            section = JournalSection(journal, _runtime_identity(there) | _settings_of(target, settings))
+            there = replace(there, known_faults=_known_faults_of(target, settings))
+            section = JournalSection(journal, runtime_identity(there.environment) | settings_of(target, settings))
             backends = proven_backends(own, launcher, target, None, log)
             return OtherTarget(Harness(backends, rules, section, log, limits, started), there)
 
@@ -140,9 +144,10 @@ def _has_nothing_to_resume(result: Result) -> bool:
     return result.status not in ("reduced", "unconfirmed") and not is_open
 
 
-def _load_subject(
+def load_subject(
     path: Path, folder: Path, scratch: Path, options: Options, runtimes: Runtimes, listener: Listener
 ) -> Subject:
+    """Loads a model with its inputs and its target. Its weights go into `folder`."""
     command = parse_command(options.test) if options.test is not None else None
     loaded = load_model(path, folder)
     if options.anonymize and any(map(is_context, all_nodes(loaded.model))):
@@ -170,12 +175,17 @@ def _load_subject(
         input_problem=input_problem,
         target=target,
         target_name=options.target_name,
+        known_faults=_known_faults_of(target, options),
         command=command,
         environment=environment,
         scratch=scratch,
         has_external_data=loaded.has_external_data,
         has_test_data_beside=any(path.parent.glob("test_data_set_[0-9]*/output_*.pb")),
     )
+
+
+def _known_faults_of(target: Target, options: Options) -> list[KnownFault]:
+    return [fault for catalog in catalogs_for(target.provider, options) for fault in catalog.faults]
 
 
 def _load_original(given: str | ModelProto, subject: Subject) -> Original:
@@ -206,11 +216,11 @@ def rules_for(case: Case, options: Options, memory_limit: int) -> Rules:
 
 def _journal_for(subject: Subject, original: Original | None, options: Options, path: Path) -> Journal:
     return Journal(
-        path, _identity(subject, original) | _settings_of(subject.target, options), _settings_of(Target(""), Options())
+        path, _identity(subject, original) | settings_of(subject.target, options), settings_of(Target(""), Options())
     )
 
 
-def _settings_of(target: Target, options: Options) -> dict[str, Any]:
+def settings_of(target: Target, options: Options) -> dict[str, Any]:
     return {
         **{f"the target's {name.replace('_', ' ')}": value for name, value in identity_of(target).items()},
         **{setting.spelling: getattr(options, name) for name, setting in SETTINGS.items() if setting.changes_verdicts},
@@ -225,12 +235,11 @@ def _identity(subject: Subject, original: Original | None) -> dict[str, Any]:
         "the model": _digest(subject.case, WEIGHTS_FILE),
         **source,
         "the inputs": hashlib.sha256(ascii(feeds).encode()).hexdigest(),
-        **_runtime_identity(subject),
+        **runtime_identity(subject.environment),
     }
 
 
-def _runtime_identity(subject: Subject) -> dict[str, Any]:
-    environment = subject.environment
+def runtime_identity(environment: Environment) -> dict[str, Any]:
     return {
         "ONNX Runtime": " ".join(filter(None, [environment.onnxruntime, environment.file and environment.build])),
         "the reference": environment.reference,

@@ -1,6 +1,11 @@
 #!/bin/bash
 # The work of action.yml. Its inputs arrive as variables, so that none of them is read as shell code.
 set -euo pipefail
+COMMAND=${COMMAND:-check}
+if [[ $COMMAND != check && $COMMAND != scan ]]; then
+    echo "The input 'command' must be check or scan." >&2
+    exit 2
+fi
 environment="$RUNNER_TEMP/bisect-ort" # of its own, so that the job's ONNX Runtime is not overwritten
 # setup-python's Linux builds find their libpython only in the hosted runners' tool cache, unless they are told where.
 libraries="$(dirname "$(dirname "$BASE_PYTHON")")/lib"
@@ -28,4 +33,4 @@ unless_given() {
 unless_given --out bisect-ort-check
 unless_given --junit bisect-ort-check/junit.xml
 [ -z "$EP" ] || unless_given --ep "$EP"
-exec "$python" -m bisect_ort check "${words[@]}"
+exec "$python" -m bisect_ort "$COMMAND" "${words[@]}"

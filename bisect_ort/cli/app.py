@@ -34,7 +34,7 @@ def _exiting(command: Callable[..., int]) -> Callable[..., NoReturn]:
                 say(warning, sys.stderr)
             code = command(**arguments)
         except (Exception, KeyboardInterrupt) as error:
-            code, message = _explain(error, can_resume=command in (commands.reduce, commands.check))
+            code, message = _explain(error, can_resume=command in (commands.reduce, commands.check, commands.survey))
             say(message, sys.stderr)
         sys.exit(code)
 

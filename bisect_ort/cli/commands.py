@@ -28,6 +28,8 @@ Config = Annotated[
     typer.Option(metavar="FILE", help="Read the settings from here. Default: the nearest pyproject.toml."),
 ]
 NoConfig = Annotated[bool, typer.Option("--no-config", help="Read no settings file.")]
+Models = Annotated[list[Path], typer.Argument(metavar="PATH", help="Models, folders or wildcards.", readable=False)]
+JUnit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")]
 Repro = Annotated[Path, typer.Argument(metavar="REPRO", help="A repro's folder, or repro.zip.", readable=False)]
 
 
@@ -116,6 +118,8 @@ def reduce(
     \b
     Other commands, each with its own --help:
       bisect-ort check PATH...             check many models, for CI
+      bisect-ort scan PATH... --ep dml     list known faults, with no GPU
+      bisect-ort survey --ep dml           find a provider's faults
       bisect-ort replay REPRO              does a repro still fail?
       bisect-ort releases REPRO            which release broke or fixed it?
       bisect-ort capture -- python app.py  save what fails in a program
@@ -146,10 +150,10 @@ def reduce(
 
 @with_flags
 def check(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Models, folders or wildcards.", readable=False)],
+    paths: Models,
     *,
     flags: Flags,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    junit: JUnit = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known failures, which do not fail the job.")
     ] = None,
@@ -178,6 +182,75 @@ def check(
         if not (common := settings.options_for(None, flags)).targets:
             _remark_on(common.runtime)
         code, table = job.check(paths, settings, flags, outputs, scheduler, listener)
+    show_result(table)
+    return code
+
+
+@with_flags
+def scan(
+    paths: Models, *, flags: Flags, junit: JUnit = None, config: Config = None, no_config: NoConfig = False
+) -> int:
+    """Lists the nodes that match a known fault or fallback of a provider. It needs no GPU and no provider.
+
+    With --fix it writes each model with the known rewrites, proved on the CPU provider.
+
+    \b
+    Examples:
+      bisect-ort scan models --ep dml --junit junit.xml
+      bisect-ort scan model.onnx --ep dml --fix --known-faults our-survey
+      bisect-ort scan model.onnx --ep webgpu --runtime onnxruntime-web
+
+    \b
+    Exit codes, of which the highest wins:
+      0 no known fault   2 bad input
+      1 a known fault    5 --fix could not repair a model
+    """
+    from bisect_ort.commands.scan import job
+
+    with progress(shows_phases=False) as listener:
+        code, table = job.scan(paths, _settings(config, no_config, listener), flags, junit, listener)
+    show_result(table)
+    return code
+
+
+@with_flags
+def survey(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]", help="Models, folders or wildcards to survey.", readable=False),
+    ] = None,
+    *,
+    flags: Flags,
+    operator: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Generate only models with this operator. Repeatable.")
+    ] = None,
+    models: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=10_000, help="Models to generate of each operator and chain. Default: 12."
+        ),
+    ] = None,
+    backend_tests: Annotated[bool, typer.Option("--backend-tests", help="Survey ONNX's backend tests.")] = False,
+) -> int:
+    """Finds the faults of a provider with generated models, or with given ones. Each gets a repro, a trigger and a fix.
+
+    \b
+    Examples:
+      bisect-ort survey --ep dml --out our-survey --max-time 1h
+      bisect-ort survey --ep webgpu --operator Conv --models 200
+      bisect-ort survey models --ep dml
+
+    \b
+    Exit codes:
+      0 no fault was found   2 bad input                     4 none so far, and it is unfinished
+      1 a fault was found    3 the provider cannot be used
+    """
+    from bisect_ort.commands.survey import job
+
+    _remark_on(flags.get("runtime"))
+    with progress(shows_phases=False) as listener:
+        sources = job.Sources(paths or (), backend_tests, operator or (), models)
+        code, table = job.survey(sources, options_from(flags), listener)
     show_result(table)
     return code
 
@@ -261,4 +334,4 @@ def doctor(flags: Flags) -> int:
     return 0
 
 
-SUBCOMMANDS = {command.__name__: command for command in (check, replay, releases, capture, doctor)}
+SUBCOMMANDS = {command.__name__: command for command in (check, scan, survey, replay, releases, capture, doctor)}

@@ -30,7 +30,7 @@ def compare_wholes(
     harness: Harness, original: Case, fixed: Case, cured: Fault, passes: Passes
 ) -> Passes | Inconclusive:
     """Returns the fixed model's pass, unless the reference gives other results for it than for the original."""
-    sameness = _sameness(harness, original, fixed, cured)
+    sameness: Sameness | Difference = "no answer" if cured.reference_failure else sameness_of(harness, original, fixed)
     if isinstance(sameness, Difference):
         said = describe(sameness, "the original")
         return Inconclusive(said, result=f"no longer computes the same: {said}".removesuffix("."))
@@ -39,12 +39,13 @@ def compare_wholes(
 
 def record_original(harness: Harness, expected: Expectation, runs: Sequence[Feeds]) -> None:
     """Runs the user's model on the reference in one session, for the comparisons that follow set by set."""
-    if expected.same_as and expected.cured and _may_have_answers(harness, expected.same_as, expected.cured):
+    has_run = expected.cured and not expected.cured.reference_failure
+    if expected.same_as and has_run and _may_have_answers(harness, expected.same_as):
         harness.reference.record(expected.same_as.with_runs(runs))
 
 
-def _may_have_answers(harness: Harness, original: Case, cured: Fault) -> bool:
-    return harness.reference.exists and not (cured.reference_failure or draws_random_numbers(original))
+def _may_have_answers(harness: Harness, original: Case) -> bool:
+    return harness.reference.exists and not draws_random_numbers(original)
 
 
 def answers_if_any(harness: Harness, original: Case) -> list[Feeds] | None:
@@ -54,12 +55,12 @@ def answers_if_any(harness: Harness, original: Case) -> list[Feeds] | None:
     return harness.reference.record(original)
 
 
-def _sameness(harness: Harness, original: Case, fixed: Case, cured: Fault) -> Sameness | Difference:
+def sameness_of(harness: Harness, original: Case, fixed: Case) -> Sameness | Difference:
     """Compares both models on the reference. Only the allowance that is measured for the original excuses a difference.
 
     Another order of additions rounds differently, which a model that is sensitive to rounding makes a large difference.
     """
-    if not _may_have_answers(harness, original, cured):
+    if not _may_have_answers(harness, original):
         return "no answer"
     got, want = harness.reference.record(fixed), answers_if_any(harness, original)
     if want is None:

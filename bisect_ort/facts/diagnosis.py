@@ -60,6 +60,11 @@ class Diagnosis:
     fails_on_optimized_cpu: bool = False  # in the same way, so the tested provider is not to blame
 
     @property
+    def blames_the_target(self) -> bool:
+        """Whether the runtime mishandles the nodes, as opposed to a fault of the model, the reference or rounding."""
+        return self.report_to is not None and self.blame not in ("reference", "version", "conversion")
+
+    @property
     def aspects(self) -> list[str]:
         return [condition.aspect for condition in self.trigger]
 

@@ -6,6 +6,7 @@ Each kind of fault is a type of its own, and `kinds/` has the steps of each. A c
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from bisect_ort.facts.changed_settings import Cure
@@ -21,6 +22,7 @@ from bisect_ort.graph.attributes import has_attributes_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import Place
 from bisect_ort.graph.walk import all_nodes, bodies_of, is_constant
+from bisect_ort.known.matching import Hint, recognise
 from bisect_ort.trials.oracle import Oracle
 
 
@@ -29,6 +31,7 @@ class SearchState:
     """What the search for a smaller case has learned, apart from that case."""
 
     anchor: str | None = None  # an output of the node at which the failure starts
+    is_from_a_hint: bool = False  # a known fault led to the anchor, so the model may start to fail elsewhere
     anchor_op: str | None = None  # the operator that every smaller case must keep, if the signature is weak
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
     rechecks_rounding: bool = False  # a smaller case counts only if rounding does not explain its own error
@@ -108,6 +111,11 @@ class Fault:
     def _operator_sets(self) -> set[tuple[str, ...]]:
         return {tuple(sorted(case.operators)) for case in (self.located, self.best)}
 
+    @cached_property
+    def known(self) -> Hint | None:
+        """The known fault that its best case matches, if any."""
+        return recognise(self.subject.known_faults, self.best, self.failure)
+
     @property
     def measured(self) -> Mismatch | None:
         """How far off its numbers are, for the kinds that have any."""
@@ -142,7 +150,8 @@ class Fault:
     @property
     def is_tied(self) -> bool:
         """Whether the best case still holds the node at which the original starts to fail, or that its error names."""
-        return any(self.search.anchor in node.output for node in self.best.model.graph.node)
+        has_anchor = any(self.search.anchor in node.output for node in self.best.model.graph.node)
+        return has_anchor and not self.search.is_from_a_hint
 
     @property
     def culprits(self) -> frozenset[str]:

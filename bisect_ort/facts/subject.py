@@ -1,5 +1,6 @@
 """A whole model under examination, and the model that it was converted from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from bisect_ort.errors import BadInputError
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import Flattened, flattened
 from bisect_ort.inputs.gather import Inputs
+from bisect_ort.known.records import KnownFault
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Script
@@ -33,6 +35,7 @@ class Subject:
     input_problem: BadInputError | None = None  # why there are no inputs
     target: Target
     target_name: str | None = None  # with --target
+    known_faults: Sequence[KnownFault] = ()  # of its target
     command: list[str] | None = None  # of --test
     script: Script | None = None  # runs it in stages
     environment: Environment
@@ -49,7 +52,8 @@ class Subject:
         return replace(self, case=case, untouched=replace(case, file=file), is_users_own=False)
 
     def on_the_target_of(self, other: "Subject") -> "Subject":
-        return replace(self, target=other.target, target_name=other.target_name, environment=other.environment)
+        on_target = replace(self, target=other.target, target_name=other.target_name)
+        return replace(on_target, environment=other.environment, known_faults=other.known_faults)
 
     def command_with(self, flag: str) -> str | None:
         """Returns the command that resumes this run with one more flag."""

@@ -16,6 +16,7 @@ from bisect_ort.graph.index import sort_nodes
 from bisect_ort.graph.walk import FunctionKey, bodies_of, callee_of, copy_of, functions_of, graphs_in, tensors_in
 from bisect_ort.graph.weights import (
     WEIGHTS_FILE,
+    drop_weights,
     extent_of,
     is_external,
     is_too_large,
@@ -127,11 +128,24 @@ def load_model(path: Path, scratch: Path, weights: str = WEIGHTS_FILE) -> Loaded
     files, has_external_data = external_files(model, path), any(map(is_external, tensors_in(model)))
     _take_context_files(model, path.parent, scratch)
     repack(model, path.parent, scratch / weights)
-    # A protobuf message frees its memory only as a whole, so it takes a new one to release the weights.
+    has_linked_data = any((path.parent / name).is_symlink() for name in files)
+    return LoadedModel(_compacted_and_sorted(model), has_linked_data, has_external_data)
+
+
+def read_outline(path: Path) -> ModelProto:
+    """Reads a model without its weights, and sorts its nodes. It can be looked at, and not run."""
+    model = read_model(path)
+    external_files(model, path)
+    drop_weights(model, path.parent)
+    return _compacted_and_sorted(model)
+
+
+def _compacted_and_sorted(model: ModelProto) -> ModelProto:
+    """Returns a sorted copy. A protobuf message frees its memory only as a whole, so this releases the weights."""
     model = ModelProto.FromString(model.SerializeToString())
     for graph in graphs_in(model.graph):
         sort_nodes(graph)
-    return LoadedModel(model, any((path.parent / name).is_symlink() for name in files), has_external_data)
+    return model
 
 
 def _take_context_files(model: ModelProto, folder: Path, scratch: Path) -> None:

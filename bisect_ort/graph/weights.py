@@ -94,6 +94,16 @@ def repack(model: ModelProto, folder: Path, weights: Path) -> None:
                 _point_to(tensor, weights.name, offset, len(data))
 
 
+def drop_weights(model: ModelProto, folder: Path) -> None:
+    """Keeps only the types and shapes of the large tensors of `model`, and takes in its small external ones."""
+    for tensor in tensors_in(model):
+        if byte_size(tensor) >= INLINE_BELOW:
+            tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
+            _point_to(tensor, "", 0, 0)
+        elif is_external(tensor):
+            _inline(tensor, folder)
+
+
 def _pad(file: BinaryIO) -> int:
     file.write(bytes(-file.tell() % ALIGNMENT))
     return file.tell()

@@ -9,6 +9,7 @@ from bisect_ort.facts.measurements import SizeDependence
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.reduction.fault_search import FaultSearch
+from bisect_ort.reduction.hints import at_a_known_fault
 from bisect_ort.reduction.passes.nodes import drop_runs
 from bisect_ort.reduction.passes.subgraphs import reduce_bodies
 from bisect_ort.slicing.search import LOCAL, Anchor, around_named_node, close_in, find_anchor
@@ -101,19 +102,21 @@ def _settle(harness: Harness, fault: AnyFault, keep: Keep, *, searched_from: Cas
 
 
 def _search(harness: Harness, search: FaultSearch[Any], whole: Case, *, is_known_to_fail: bool = True) -> None:
-    """Tries the node that the error names, and else finds the anchor and closes in on it.
+    """Tries the node that the error names and those of known faults, and else finds the anchor and closes in on it.
 
     If the whole is not known to fail, the search ends when no smaller case does.
     """
     problem, start = search.problem, whole
     if not whole.node_count:
         return
-    search.learn(anchor_op=None)
+    search.learn(anchor_op=None, is_from_a_hint=False)
     if len(whole.runs) > 2 and problem.best is whole and not search.fault.oracle.is_costly:
         drop_runs(problem)  # each run makes every trial of the search slower
         whole = problem.best
     slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
-    if nodes := around_named_node(problem, slicers[0]):
+    named = around_named_node(problem, slicers[0])
+    if nodes := named or at_a_known_fault(problem, slicers[0], search.fault):
+        search.learn(is_from_a_hint=not named)
         _tie(search, slicers[0], max(nodes))
         return
     anchor = find_anchor(problem, slicers[0], tries_singly=resets_gpu(search.fault.oracle.target, search.fault.failure))

@@ -14,6 +14,7 @@ from bisect_ort.graph.likeness import static_fingerprint, types_and_ranks
 from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.slices import cut, with_only_outputs
 from bisect_ort.graph.walk import bodies_of
+from bisect_ort.known.matching import Matcher
 from bisect_ort.remedy.workpiece import Workpiece, key_of
 from bisect_ort.rewrites.registry import Rewrite
 from bisect_ort.slicing.slicer import slicers_by_scope
@@ -23,6 +24,10 @@ from bisect_ort.trials.verdict import Verdict
 MOST_SLICES, MOST_READERS = 40, 3
 LARGEST_PATTERN = 30
 PlaceNodes = dict[str, NodeProto]  # by the keys of the repro's nodes, those that stand for them
+
+
+def _keys_of(match: Match) -> frozenset[str]:
+    return frozenset(map(key_of, match))
 
 
 class Places:
@@ -45,11 +50,19 @@ class Places:
             return [self.known]
         own = tuple(pattern.nodes)
         others = [match for match in self._other_matches(pattern) if is_wanted(self._as_place(match))]
-        if others and not by_pattern_only:
+        unsure = [] if by_pattern_only else [match for match in others if _keys_of(match) not in self._known_to_fail]
+        if unsure:
             is_telling = not self._fault.oracle.is_costly and bool(self._slice_fails(own))
-            matches = self._recording_ahead(others, are_alike_skipped=True) if is_telling else others
-            others = [match for match in matches if self._has_fault(match, own, are_slices_telling=is_telling)]
+            matches = self._recording_ahead(unsure, are_alike_skipped=True) if is_telling else unsure
+            healthy = [match for match in matches if not self._has_fault(match, own, are_slices_telling=is_telling)]
+            others = [match for match in others if match not in healthy]
         return [self.known, *map(self._as_place, others)]
+
+    @cached_property
+    def _known_to_fail(self) -> set[frozenset[str]]:
+        """The keys of the nodes at each place that surely matches this fault, if it is a known one."""
+        matches = Matcher(self._whole.flat).matches(hint.fault.forms) if (hint := self._fault.known) else ()
+        return {_keys_of(each.nodes) for each in matches if each.is_sure}
 
     def failing_alike(self) -> Iterator[PlaceNodes]:
         """Yields the other places whose slices fail the same way. At creation, nodes that are alike share a trial."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.diagnose.experiments import Experiments
@@ -11,6 +11,7 @@ from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
+from bisect_ort.known.cures import rewrites_of, targets_of
 from bisect_ort.remedy.attempts import Attempts
 from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
 from bisect_ort.remedy.detour_placement import are_on_the_cpu, placement_by_name, takes_carrier
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 # Few if each failure harms the machine.
 MOST_FAILURES = 30, 20, 10, 18, 4
 MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (4, 0, 0, 1, 0), (8, 2, 1, 3, 1)
+MOST_KNOWN_CURES = 2
 MOST_NODES = 24  # of the repro, counted from its end
 MOST_DETOURED_ALONE = 4  # of a larger repro, only the last node is tried alone
 _BLAMES_OF_FUSION = ("optimizer", "graph_compiler")
@@ -129,6 +131,7 @@ class RepairSearch:
         self.attempts = Attempts()
         self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
+        self._tried: list[Repair] = []
         self._carriers_of_the_provider: set[str] = set()
         self._leads_elsewhere: set[str] = set()  # the names of the rewrites after which the repro fails in another way
         self._repro, self._located = (_FailingCase(harness, fault, case) for case in (fault.best, fault.located))
@@ -140,13 +143,19 @@ class RepairSearch:
 
     def repairs(self) -> Iterator[Repair]:
         """Yields each repair with which the repro passes and computes the same. Trials run only on demand."""
+        yield from self._passing([(self._known_cures(), MOST_KNOWN_CURES)])
         singles = sorted(self._singles(), key=self._promise)
         last_resorts = [repair for repair in singles if any(step.is_last_resort for step in repair.steps)]
         usual = [repair for repair in singles if repair not in last_resorts and not self._is_unlikely(repair)]
         unlikely = [repair for repair in singles if repair not in last_resorts and self._is_unlikely(repair)]
         groups = (usual, self._pairs(usual), unlikely, self._detours(), last_resorts)
-        for group, failures_left in zip(groups, self._limits, strict=True):
-            for repair in group if failures_left else ():
+        yield from self._passing(zip(groups, self._limits, strict=True))
+
+    def _passing(self, groups: Iterable[tuple[Iterable[Repair], int]]) -> Iterator[Repair]:
+        """Tries the repairs of each group that have not been tried yet, until so many of them have failed."""
+        for group, failures_left in groups:
+            for repair in (each for each in group if failures_left and each not in self._tried):
+                self._tried.append(repair)
                 if self._must_spare and self._losses.are_used_up:
                     return
                 if self._is_ruled_out(repair):
@@ -209,6 +218,16 @@ class RepairSearch:
         if self._located.verdict_on(located[1]) is not Verdict.PASS:
             return "the repro passes, but not the nodes as the model has them"
         return self._located.why_unproved(*located)
+
+    def _known_cures(self) -> Iterator[Repair]:
+        """Yields the repairs that have cured this fault before, if it is a known one and their guards hold here."""
+        if (hint := self._fault.known) is None:
+            return
+        for cure in hint.match.form.cures:
+            keys, steps = list(map(key_of, targets_of(cure, hint.match.nodes))), rewrites_of(cure)
+            repairs = [self._if_guards_hold(key, *steps) for key in keys if steps and key in self._counterparts]
+            if repairs and all(repairs):
+                yield Repair(tuple(steps), tuple(keys), sum(each.size for each in repairs if each))
 
     def _singles(self) -> Iterator[Repair]:
         """Yields the mends and the single rewrites whose guards hold."""

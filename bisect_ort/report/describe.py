@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bisect_ort.examine.conversion.fault import ConversionFault
+from bisect_ort.facts.diagnosis import Diagnosis
 from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.findings import Finding, Findings
@@ -23,7 +24,7 @@ from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.walk import all_nodes, is_constant, required_inputs
 from bisect_ort.report.manifest import Manifest, StoredThreshold
 from bisect_ort.report.privacy import scrubbed, scrubbed_target
-from bisect_ort.report.schema import Report, ReproInput, ReproSummary
+from bisect_ort.report.schema import Recognised, Report, ReproInput, ReproSummary
 from bisect_ort.report.wording import not_compared
 from bisect_ort.result import Status
 from bisect_ort.trials.progress import Counts
@@ -148,6 +149,7 @@ def report_of_fault(
         stored_place=finding.stored_place,
         placement=findings.placement,
         diagnosis=diagnosis,
+        known_fault=_recognised(fault, diagnosis) if repro else None,
         workaround=remedies.workaround if repro else None,
         split=remedies.split,
         conversion=(remedies.conversion or fault.summary) if isinstance(fault, ConversionFault) else None,
@@ -157,6 +159,21 @@ def report_of_fault(
         unfinished=[*_unfinished_repro(fault, status), *findings.unfinished, *_unverified(remedies)],
         notes=[*fault.notes, *_notes_on_repro(subject, fault, repro, archive_bytes), *findings.notes],
         history=list(fault.search.history),
+    )
+
+
+def _recognised(fault: Fault, diagnosis: Diagnosis | None) -> Recognised | None:
+    """Returns the known fault that a repro matches, unless the experiments have put the blame elsewhere."""
+    if fault.known is None or (diagnosis and not diagnosis.blames_the_target):
+        return None
+    known = fault.known.fault
+    return Recognised(
+        name=known.name,
+        fails_on=known.fails_on,
+        fixed_in=known.fixed_after(fault.subject.environment.onnxruntime),
+        report=known.report,
+        export_advice=known.export_advice,
+        only_on_a_software_gpu=known.only_on_a_software_gpu,
     )
 
 

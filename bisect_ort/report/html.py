@@ -108,6 +108,7 @@ def _section(fault: FaultPage, number: int, folder: str, reports: Sequence[Repor
             "Evidence": wording.evidence(report),
             "Notes": summary.own_caveats(report, reports),
             "Data": [wording.data_notice(report.repro), *anonymized],
+            "Known": wording.known_fault(report),
             "Report": [summary.what_to_report(report, folder)] if is_confirmed else [],
         },
         "beside_twin": listing.side_by_side(fault.repro, fault.twin) if fault.repro and fault.twin else [],

@@ -100,6 +100,10 @@ def _lines_of(case: Case, short: ShortDimensions) -> list[str]:
     return [printable(shortened(short(line), LONGEST_LINE)) for line in lines]
 
 
+def lines_of(case: Case) -> list[str]:
+    return _lines_of(case, ShortDimensions(case))[:MOST_LINES]
+
+
 def _paired_lines(repro: Case, twin: Case) -> list[tuple[str, str]]:
     """Pairs the lines of the two cases. Of a long listing it keeps only those that differ."""
     short = ShortDimensions(repro, twin)

@@ -50,6 +50,18 @@ class ReproSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recognised:
+    """The known fault that a confirmed repro matches."""
+
+    name: str
+    fails_on: list[str]  # the releases on which its own repro has failed
+    fixed_in: str | None = None  # a later release than the user's, on which its own repro passes
+    report: str | None = None
+    export_advice: str | None = None
+    only_on_a_software_gpu: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """The content of `report.json`: one fault, or the verdict on a model with none."""
 
@@ -84,6 +96,7 @@ class Report:
     places: list[Place] = field(default_factory=list)
     stored_place: StoredPlace | None = None  # for a baseline
     diagnosis: Diagnosis | None = None
+    known_fault: Recognised | None = None
     workaround: Workaround | None = None
     split: Split | None = None
     conversion: Conversion | None = None

@@ -287,7 +287,8 @@ def _fault(report: Report, folder: str, number: int, reports: Sequence[Report]) 
     data = [wording.data_notice(report.repro, most=1 if is_only_fixed_fault else 5)]
     if report.repro.is_anonymized:
         data.append("Only repro/, repro.zip and issue.md are anonymized. Keep the other files to yourself.")
-    return {**rows, "Data": data, "Report": [what_to_report(report, folder)]}
+    known = wording.known_fault(report)
+    return {**rows, "Known": known, "Data": data, "Report": [what_to_report(report, folder)]}
 
 
 def what_to_report(report: Report, folder: str) -> str:
@@ -296,6 +297,8 @@ def what_to_report(report: Report, folder: str) -> str:
     addressee = report.diagnosis.report_to if report.diagnosis else ONNX_RUNTIME
     if addressee is None:
         return "There is no bug to report."
+    if report.known_fault and report.known_fault.report:
+        return f"It is already reported, so it needs no new issue: {report.known_fault.report}"
     size = format_size(report.repro.archive_bytes or 0)
     return f"To {addressee.partition(' (')[0]}: paste {folder}issue.md, and attach repro.zip ({size})."
 

@@ -323,3 +323,15 @@ def placement(report: Report) -> list[str]:
     if others := listed(list(dict.fromkeys(group.op_type for group in groups[_GROUPS_LISTED:]))):
         lines.append(f"  report.html also has the causes for {others}.")
     return lines
+
+
+def known_fault(report: Report) -> list[str]:
+    """Says what is known of a fault from before: where else it fails, its fix, and how to export."""
+    if (known := report.known_fault) is None:
+        return []
+    where = f" of ONNX Runtime {listed(known.fails_on)}" if known.fails_on else ""
+    return [
+        f"It matches a known fault{where}{', seen on a software GPU' * known.only_on_a_software_gpu}.",
+        *[f"That one is fixed in {known.fixed_in}."] * bool(known.fixed_in),
+        *filter(None, [known.export_advice]),
+    ]

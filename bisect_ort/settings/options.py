@@ -21,7 +21,7 @@ MAX_REPEATS = 10_000
 
 EVERYDAY, APPLICATION, GENERATED, JUDGING, LIMITS = Heading
 _RUN_A_REPRO = ("replay", "releases")
-_RUN_ANY_MODEL = (*_RUN_A_REPRO, "doctor")
+_RUN_ANY_MODEL = (*_RUN_A_REPRO, "doctor", "survey")
 
 
 # fmt: off
@@ -33,40 +33,46 @@ class Options:
         kinds.TEXT, EVERYDAY, "--ep NAME",
         f"{', '.join(INSTALLABLE)} or a full provider name, or a chain such as tensorrt,cuda. "
         "Default: dml if the runtime has it, webgpu in a browser, else cpu, which a browser calls wasm.",
-        also_for=_RUN_ANY_MODEL,
+        also_for=(*_RUN_ANY_MODEL, "scan"),
     )] = None
     inputs: Annotated[Sequence[InputSource], Setting(
         kinds.INPUTS, EVERYDAY, "--inputs PATH",
         ".npz, NAME=file.npy, .pb, .json, or a folder of test data or .npy files. "
         "Repeat it for several runs of one session. Default: generated.",
+        also_for=("scan",),
     )] = ()
     runtime: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, EVERYDAY, "--runtime PATH",
         "The ONNX Runtime that your application has (1.17 or later): a Python interpreter or environment, "
         "onnxruntime.dll or libonnxruntime.so or a folder that holds it, or onnxruntime-web's folder or a bundle. "
         "--python is another name for this.",
-        other_name="python", also_for=_RUN_ANY_MODEL,
+        other_name="python", also_for=(*_RUN_ANY_MODEL, "scan"),
     )] = None
     targets: Annotated[Targets, Setting(
         kinds.TARGETS, EVERYDAY, "--target EP[@RUNTIME]",
         "A provider and its runtime, or the name of a table in the settings. Repeat it to examine the model on each. "
         "--fix then writes one model for all.",
+        also_for=("scan",),
     )] = field(default_factory=dict)
     out: Annotated[PathLike | None, Setting(
-        kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-check.",
+        kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-COMMAND.",
         is_flag_only=True,
+        also_for=("scan", "survey"),
     )] = None
     overwrite: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--overwrite", "Replace an earlier result.", is_flag_only=True,
+        also_for=("scan", "survey"),
     )] = False
     resume: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--resume", "Go on with an earlier run.", is_flag_only=True,
+        also_for=("survey",),
     )] = False
     verbose: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--verbose", "Show every trial and decision. log.txt always has them.", short="-v",
     )] = False
     fix: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--fix", "Repair the whole model, and write it as fixed/model.onnx.",
+        also_for=("scan",),
     )] = False
     fix_for_shapes: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--fix-for-shapes",
@@ -74,6 +80,7 @@ class Options:
     )] = False
     no_cpu_fallback: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--no-cpu-fallback", "A node that the provider leaves to the CPU is a failure.",
+        also_for=("scan",),
     )] = False
     original: Annotated[Any, Setting(
         kinds.MODEL, EVERYDAY, "--original GOOD.onnx",
@@ -93,7 +100,7 @@ class Options:
     browser: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, APPLICATION, "--browser EXE",
         "For onnxruntime-web: Chrome, Edge or Chromium, or none to get an address that you open in any browser.",
-        also_for=("replay", "doctor"),
+        also_for=("replay", "doctor", "survey"),
     )] = None
     device_id: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, APPLICATION, "--device-id N", "The device to use, as the provider numbers them.",
@@ -110,15 +117,15 @@ class Options:
     )] = None
     session_config: Annotated[Mapping[str, str], Setting(
         kinds.SESSION_CONFIG, APPLICATION, "--session-config KEY=VALUE", "A session config entry. Repeatable.",
-        also_for=_RUN_A_REPRO,
+        also_for=(*_RUN_A_REPRO, "survey"),
     )] = field(default_factory=dict)
     optimization_level: Annotated[str, Setting(
         kinds.TEXT, APPLICATION, "--optimization-level LEVEL", "disable, basic, extended, layout or all (the default).",
-        choices=tuple(OPTIMIZATION_LEVELS), also_for=_RUN_A_REPRO,
+        choices=tuple(OPTIMIZATION_LEVELS), also_for=(*_RUN_A_REPRO, "survey"),
     )] = "all"
     disabled_optimizers: Annotated[Sequence[str], Setting(
         kinds.NAMES, APPLICATION, "--disable-optimizer NAME", "An optimizer to turn off. Repeatable.",
-        also_for=_RUN_A_REPRO,
+        also_for=(*_RUN_A_REPRO, "survey"),
     )] = ()
     free_dimensions: Annotated[Mapping[str, int], Setting(
         kinds.SIZES, APPLICATION, "--free-dim NAME=SIZE", "A free-dimension override. Repeatable.",
@@ -126,7 +133,7 @@ class Options:
     )] = field(default_factory=dict)
     custom_ops: Annotated[Sequence[PathLike], Setting(
         kinds.PATHS, APPLICATION, "--custom-ops LIBRARY", "A custom-op library. Repeatable.",
-        also_for=_RUN_A_REPRO,
+        also_for=(*_RUN_A_REPRO, "scan"),
     )] = ()
     test: Annotated[str | Sequence[str] | None, Setting(
         kinds.COMMAND, APPLICATION, "--test COMMAND",
@@ -136,12 +143,15 @@ class Options:
 
     shapes: Annotated[Mapping[str, Sequence[int]], Setting(
         kinds.SHAPES, GENERATED, "--shape NAME=1,3,224,224", "The shape of a generated input. Repeatable.",
+        also_for=("scan",),
     )] = field(default_factory=dict)
     dims: Annotated[Mapping[str, int], Setting(
         kinds.SIZES, GENERATED, "--dim NAME=SIZE", "The size of a dynamic dimension in generated inputs. Repeatable.",
+        also_for=("scan",),
     )] = field(default_factory=dict)
     seed: Annotated[int, Setting(
-        kinds.WHOLE_NUMBER, GENERATED, "--seed N", "The seed of generated inputs. Default: 0.", between=(0, 2**32),
+        kinds.WHOLE_NUMBER, GENERATED, "--seed N", "The seed of generated inputs and models. Default: 0.",
+        between=(0, 2**32), also_for=("survey",),
     )] = 0
     runs: Annotated[int, Setting(
         kinds.WHOLE_NUMBER, GENERATED, "--runs N", "Run the inputs N times in one session.", between=(1, MAX_REPEATS),
@@ -154,9 +164,11 @@ class Options:
     reference: Annotated[str, Setting(
         kinds.TEXT, JUDGING, "--reference NAME", "cpu (unoptimized; the default), onnx or none.",
         choices=("cpu", "onnx", "none"), changes_verdicts=True,
+        also_for=("survey",),
     )] = "cpu"
     reference_python: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, JUDGING, "--reference-python EXE", "Take the reference from this interpreter's ONNX Runtime.",
+        also_for=("survey",),
     )] = None
     rtol: Annotated[float | None, Setting(
         kinds.NUMBER, JUDGING, "--rtol X", "Your relative tolerance. Breaking it is a failure, even by drift.",
@@ -173,6 +185,7 @@ class Options:
     max_time: Annotated[float | str | None, Setting(
         kinds.DURATION, LIMITS, "--max-time TIME", "Stop with the best repro after this long, such as 10m.",
         between=(0.001, 1e9),
+        also_for=("survey",),
     )] = None
     max_trials: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, LIMITS, "--max-trials N", "Stop with the best repro after this many trials.",
@@ -180,18 +193,26 @@ class Options:
     )] = None
     timeout: Annotated[float | str | None, Setting(
         kinds.DURATION, LIMITS, "--timeout SECONDS", "The time limit of one trial. Default: adapts to the original.",
-        between=(0.001, 1e9), also_for=_RUN_A_REPRO, changes_verdicts=True,
+        between=(0.001, 1e9), also_for=(*_RUN_A_REPRO, "survey"), changes_verdicts=True,
     )] = None
     memory_limit: Annotated[int | str | None, Setting(
         kinds.SIZE, LIMITS, "--memory-limit SIZE",
         "The memory limit of one trial, such as 2GB. Default: 80% of what is free.",
-        between=(1, math.inf), also_for=_RUN_A_REPRO, changes_verdicts=True,
+        between=(1, math.inf), also_for=(*_RUN_A_REPRO, "survey"), changes_verdicts=True,
     )] = None
     jobs: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, LIMITS, "--jobs N",
         "How many sessions may run at once. It changes no result. Default: one for each core, up to 4.",
         between=(1, 256),
     )] = None
+    known_faults: Annotated[Sequence[PathLike], Setting(
+        kinds.PATHS, LIMITS, "--known-faults DIR",
+        "The folder of a survey of your own. Its faults join those that the tool knows. Repeatable.",
+        also_for=("scan",),
+    )] = ()
+    no_known_faults: Annotated[bool, Setting(
+        kinds.SWITCH, LIMITS, "--no-known-faults", "Search from nothing, with no hints from known faults.",
+    )] = False
     diagnose: Annotated[bool, Setting(
         kinds.SWITCH, LIMITS, "--diagnose/--no-diagnose", "Look for the cause and a workaround. Default: on.",
     )] = True

@@ -22,7 +22,9 @@ from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
 from bisect_ort.several_targets import run_on_several_targets
 
-Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive"]
+Status = Literal[
+    "passed", "failed", "known", "skipped", "error", "inconclusive", "no known fault"
+]  # the last is of `scan`
 
 
 @dataclass(frozen=True)

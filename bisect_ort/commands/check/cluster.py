@@ -20,6 +20,7 @@ from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
 from bisect_ort.graph.load import external_files, read_model
 from bisect_ort.inputs.files import split_source
 from bisect_ort.progress import Listener
+from bisect_ort.report.known_files import catalog_file
 from bisect_ort.report.workspace import LOCK, files_in, is_own_file, target_folders
 from bisect_ort.runtime.providers import first_provider_in
 from bisect_ort.settings.options import InputSource, Options
@@ -117,7 +118,7 @@ def _model_files(model: Path, home: str) -> dict[str, Path]:
 
 
 def pack(task: Task) -> Parcel:
-    """Reads the model, its original and its inputs into a parcel."""
+    """Reads the model, its original, its inputs and the team's known faults into a parcel."""
     model, paths = f"model/{task.model.name}", _model_files(task.model, "model")
     original = task.options.original and f"original/{Path(task.options.original).name}"
     paths |= _model_files(Path(task.options.original), "original") if original else {}
@@ -133,11 +134,13 @@ def pack(task: Task) -> Parcel:
             {f"{home}/{each.relative_to(path).as_posix()}": each for each in data} if path.is_dir() else {home: path}
         )
         inputs.append((name, home))
+    known = {f"known/{number}.json": catalog_file(Path(each)) for number, each in enumerate(task.options.known_faults)}
+    paths |= known
     try:
         files = {name: path.read_bytes() for name, path in paths.items()}
     except OSError as error:
         raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    settings = vars(task.options) | {"inputs": (), "out": None, "original": original}
+    settings = vars(task.options) | {"inputs": (), "out": None, "original": original, "known_faults": list(known)}
     plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
     return Parcel(task.name, model, plain, inputs, files)
 
@@ -164,6 +167,7 @@ def check_parcel(parcel: Parcel) -> tuple[list[Checked], dict[str, bytes]]:
         ]
         options = replace(Options(**parcel.settings), inputs=inputs, out=folder / "out")
         options = replace(options, original=options.original and str(folder / options.original))
+        options = replace(options, known_faults=[folder / name for name in options.known_faults])
         if device := os.environ.get("BISECT_ORT_DEVICE_ID"):
             options = replace(options, device_id=int(device))
         needs_gpu = any(first_provider_in(each.ep or "").is_gpu for each in options.on_each_target())

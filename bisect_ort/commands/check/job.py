@@ -1,33 +1,27 @@
 """One job of `check`: it finds the models, has them checked here or on a cluster, and writes the reports."""
 
 import contextlib
-import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from bisect_ort.commands.check import reports
 from bisect_ort.commands.check.baseline import Baseline
 from bisect_ort.commands.check.checked import Checked, Task, skipped
 from bisect_ort.commands.check.local import check_here
 from bisect_ort.commands.check.models import find_models, folders_for
-from bisect_ort.discovery import CHECK_MARKER, inputs_beside
-from bisect_ort.disk import remove
+from bisect_ort.commands.job_folder import SUMMARY, Layout, claimed_for_models
+from bisect_ort.discovery import inputs_beside
 from bisect_ort.errors import BadInputError
 from bisect_ort.progress import Listener
-from bisect_ort.report.workspace import LOCK, MARKER, SCRATCH, files_in, is_result_in
 from bisect_ort.report.writer import write_report
 from bisect_ort.runtime.scheduler import default_jobs
-from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
 from bisect_ort.settings.time_shares import TimeShares
 
-SUMMARY = "summary.json"
-MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 MiB
+_LAYOUT = Layout("check", lambda name: name.endswith(("repro.zip", "journal.jsonl")))
 
 
 @dataclass(frozen=True)
@@ -70,7 +64,9 @@ def check(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True))
             )
             checks = check_here(tasks, common.jobs or default_jobs(), scratch, shares, listener)
-        stack.enter_context(_claimed(out, common, [*models, *filter(None, [outputs.baseline])], outputs.junit))
+        stack.enter_context(
+            claimed_for_models(out, _LAYOUT, common, [*models, *filter(None, [outputs.baseline])], outputs.junit)
+        )
         try:
             with contextlib.closing(checks):
                 for checked in checks:
@@ -113,44 +109,5 @@ def _report(results: list[Checked], baseline: Baseline | None, outputs: Outputs,
         for checked in results:
             baseline.excuse(checked)
     write_report(out / SUMMARY, reports.as_json(results, fixed))
-    if outputs.junit:
-        write_report(outputs.junit, reports.as_junit(results, out))
-    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
-            file.write(reports.as_markdown(results, fixed, MAX_STEP_SUMMARY - file.tell()))
+    reports.tell_ci(results, fixed, outputs.junit, out)
     return reports.as_table(results, fixed, out)
-
-
-@contextlib.contextmanager
-def _claimed(out: Path, options: Options, sources: Sequence[Path], junit: Path | None) -> Iterator[None]:
-    """Locks the output folder. It refuses one with foreign files, or with earlier results that are not to go."""
-    is_ours = (out / CHECK_MARKER).exists()
-    found = [name for name in files_in(out, SCRATCH) if not (junit and (out / name) == junit.absolute())]
-    for name in found:
-        folder, _, inner = name.partition("/")
-        is_result = name in (CHECK_MARKER, LOCK, SUMMARY) or (
-            (out / folder / MARKER).exists() and is_result_in(out / folder, inner)
-        )
-        if not (is_ours and is_result):
-            raise BadInputError(f"{out} holds {name!r}, which is no result of `bisect-ort check`. Give another --out.")
-    if inside := [path for path in sources if path.resolve().is_relative_to(out.resolve())]:
-        raise BadInputError(f"{inside[0]} lies in {out}, where it could be replaced. Give another --out.")
-    if not (options.overwrite or options.resume) and any(
-        name.endswith(("repro.zip", "journal.jsonl")) for name in found
-    ):
-        raise BadInputError(f"{out} holds earlier results. Use --resume, --overwrite or another --out.")
-    lock = FileLock(out / LOCK, blocking=False)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        (out / CHECK_MARKER).touch()
-        lock.acquire()
-    except Timeout:
-        raise BadInputError(f"Another bisect-ort is working in {out}. Give another --out.") from None
-    except OSError as error:
-        raise BadInputError(f"Cannot write to {out}: {error.strerror}. Give another --out.") from error
-    try:
-        for earlier in [] if options.resume else list(out.glob(f"*/{MARKER}")):
-            remove(earlier.parent)
-        yield
-    finally:
-        lock.release()

@@ -1,6 +1,7 @@
 """The results of `check` as a table, JUnit XML, JSON and Markdown."""
 
 import bisect
+import contextlib
 import itertools
 import os
 from collections import Counter
@@ -12,10 +13,11 @@ from xml.etree import ElementTree
 from bisect_ort.commands.check.checked import Checked, FaultRecord
 from bisect_ort.render.text import inert, markdown, printable, printable_lines
 from bisect_ort.report.rows import in_columns
-from bisect_ort.report.writer import to_json
+from bisect_ort.report.writer import to_json, write_report
 from bisect_ort.units import counted, one_line
 
 SUMMARY_VERSION = 1
+MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 MiB
 
 
 @dataclass
@@ -113,6 +115,15 @@ def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
     return to_json(
         {"version": SUMMARY_VERSION, "exit_code": exit_code, "models": results, "groups": groups, "fixed": fixed}
     )
+
+
+def tell_ci(results: Sequence[Checked], fixed: Sequence[str], junit: Path | None, out: Path) -> None:
+    """Writes the JUnit file if one is wanted, and the step's summary if this runs in GitHub Actions."""
+    if junit:
+        write_report(junit, as_junit(results, out))
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with contextlib.suppress(OSError), Path(step_summary).open("a", encoding="utf-8") as file:
+            file.write(as_markdown(results, fixed, MAX_STEP_SUMMARY - file.tell()))
 
 
 def as_markdown(results: Sequence[Checked], fixed: Sequence[str], most_bytes: int) -> str:

@@ -77,7 +77,7 @@ class Rewriting(Proposer):
 
     def _proposals(self) -> Iterator[Proposal]:
         """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
-        start, prover, reserves = self._start, Prover(self._harness, self._fault), []
+        start, prover, reserves = self._start, Prover(self._harness, self._fault.subject, self._fault), []
         other_target = self._fault.subject.target_name if start.other_target_of(self._fault) else None
         if start.is_for_shapes and self._cause.needs_dynamic_shapes and len(start.changes) == 1:
             yield self._proposal(start, [self._places.known])  # the fixed shapes alone may be the cure

@@ -46,7 +46,7 @@ class Planner:
     def __init__(self, harness: Harness, fault: Fault) -> None:
         """`fault` says on which model and inputs a change is proved."""
         self.attempts = Attempts()
-        self._harness, self._prover = harness, Prover(harness, fault)
+        self._harness, self._prover = harness, Prover(harness, fault.subject, fault)
         # Any failure of a sample counts, so the signature does not matter.
         seconds = harness.rules.full_seconds
         self._oracle = oracle = Oracle(fault.subject.target, fault.oracle.signature, seconds, reference_reaches="run")

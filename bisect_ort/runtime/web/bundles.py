@@ -30,6 +30,17 @@ def bundle_at(path: str) -> str | None:
     )
 
 
+def has_own_kernels(runtime: str) -> bool:
+    """Whether a --runtime names a bundle whose WebGPU kernels are its own, and not the native ones.
+
+    A name is enough, so that `scan` can be told of a package that is not installed.
+    """
+    name = Path(runtime).name
+    if bundle := _BUNDLE_NAME.fullmatch(name):
+        return bundle[1] in (None, "all")
+    return name == PACKAGE or bool(runtime and Path(runtime).is_dir() and bundle_at(runtime))
+
+
 def module_of(bundle: str) -> str:
     """Returns what an application imports to get the bundle of this name, such as `onnxruntime-web/webgpu`."""
     match = _BUNDLE_NAME.fullmatch(bundle)

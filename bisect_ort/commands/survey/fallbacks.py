@@ -1,0 +1,40 @@
+"""Learns which nodes a provider leaves to the CPU provider, from the placements that a sweep has seen."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bisect_ort.commands.survey.sweep import Tried
+from bisect_ort.graph.flatten import place_of
+from bisect_ort.graph.walk import bodies_of, operator_of
+from bisect_ort.known.learning import FEWEST_TO_GENERALIZE, Example, learn, meets
+from bisect_ort.known.records import Form, KnownNode
+
+# What a provider looks at when it chooses its nodes. Any other trait would fit by chance.
+_ASPECTS = ("opset", "type")
+_FEWEST_OF_A_FORM = 2
+
+
+def fallbacks_in(tried: Sequence[Tried]) -> list[Form]:
+    """Returns forms that match only nodes which were left. Only models of one node count: neighbours move others."""
+    left, taken = defaultdict[str, list[Example]](list), defaultdict[str, list[Example]](list)
+    for each in tried:
+        if each.left_to_cpu is not None and len(nodes := each.sample.matcher.nodes) == 1 and not bodies_of(nodes[0]):
+            examples = left if place_of(nodes[0]).output in each.left_to_cpu else taken
+            examples[operator_of(nodes[0])].append([each.sample.matcher.traits_of(nodes[0])])
+    return [form for operator in sorted(left) for form in _forms(operator, left[operator], taken[operator])]
+
+
+def _forms(operator: str, left: Sequence[Example], taken: Sequence[Example]) -> Iterator[Form]:
+    """Yields a form for the first node that was left, then one for the first that no form covers, and so on."""
+    bare, uncovered = [KnownNode(operator)], list(left)
+    if not taken and len(left) >= FEWEST_TO_GENERALIZE:
+        yield Form(bare, len(left))
+        return
+    while uncovered:
+        nodes = learn(bare, uncovered[:1], [each for each in left if each is not uncovered[0]], taken, _ASPECTS)
+        covered = [each for each in left if meets(nodes, each)]
+        if len(covered) >= _FEWEST_OF_A_FORM and not any(meets(nodes, each) for each in taken):
+            yield Form(nodes, len(covered))
+            uncovered = [each for each in uncovered if not meets(nodes, each)]
+        else:
+            del uncovered[0]

@@ -1,0 +1,174 @@
+"""Makes the form of a fault: it learns the conditions, tests them on further models, and tries rewrites on those."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bisect_ort.commands.survey.samples import Generated, Sample, operators_in
+from bisect_ort.commands.survey.sweep import COSTLY, Sweep
+from bisect_ort.generator import MAKERS
+from bisect_ort.graph.patterns import Match
+from bisect_ort.graph.walk import is_constant
+from bisect_ort.known.cures import rewrites_of, targets_of
+from bisect_ort.known.learning import Example, learn
+from bisect_ort.known.matching import Matcher
+from bisect_ort.known.records import Cure, Form, KnownNode, Symptom
+from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.rewrites.registry import FUSION, REWRITES
+from bisect_ort.trials.harness import Harness
+
+MOST_ROUNDS = 3
+MODELS_LOOKED_THROUGH = 160  # of each formula, for some that meet the conditions
+MATCHES_IN_A_ROUND, NEAR_MISSES_OF_A_CONDITION = 6, 3
+MOST_CURES_TRIED, MOST_CURES, MODELS_FOR_A_CURE = 6, 3, 3
+Place = tuple[Sample, Match]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a fault before its form is made."""
+
+    nodes: list[KnownNode]  # without conditions
+    symptom: Symptom
+    proven: Sequence[Place]  # these have this very fault. The first is the smallest.
+    aspects: Sequence[str] = ()  # of its trigger
+    twin: Sample | None = None
+    cure: Cure | None = None  # with which `--fix` has repaired it
+
+
+class FormMaker:
+    """Makes forms from all that a sweep has tried. The further models that it runs join that sweep."""
+
+    def __init__(self, harness: Harness, sweep: Sweep, generated: Generated) -> None:
+        self.healthy: list[Matcher] = []  # whole models that have passed
+        self._harness, self._sweep, self._generated = harness, sweep, generated
+
+    def form_of(self, evidence: Evidence) -> Form:
+        """Learns conditions, runs models that meet or just miss them, and learns again until nothing changes."""
+        nodes = self._learnt(evidence)
+        for _ in range(0 if evidence.symptom.kind in COSTLY else MOST_ROUNDS):
+            matching, near = self._further_samples(nodes, evidence)
+            self._sweep.run(matching, are_likely_to_fail=True)
+            self._sweep.run(near)
+            tested, nodes = nodes, self._learnt(evidence)
+            if nodes == tested:
+                break
+        else:  # the counts must not rest only on the models that the last conditions were fitted to
+            self._sweep.run(self._further_samples(nodes, evidence)[0], are_likely_to_fail=True)
+        return self.counted(Form(nodes, 0, cures=self.cures_for(nodes, evidence)), evidence)
+
+    def counted(self, form: Form, evidence: Evidence) -> Form:
+        """Returns the form with the numbers of the models so far that surely match it, and that failed or passed."""
+        failing = {sample for sample, _ in self._failing(form.nodes, evidence.symptom)}
+        failing |= {evidence.proven[-1][0]}
+        passed = sum(any(_sure_places(matcher, form.nodes)) for matcher in self._passing(form.nodes, evidence))
+        return replace(form, failed=len(failing), passed=passed)
+
+    def _learnt(self, evidence: Evidence) -> list[KnownNode]:
+        bare, own = evidence.nodes, {sample for sample, _ in evidence.proven}
+        failing = [_example(*place) for place in self._failing(bare, evidence.symptom) if place[0] not in own]
+        passing = [
+            [matcher.traits_of(node) for node in match]
+            for matcher in self._passing(bare, evidence)
+            for match in itertools.islice(matcher.places_of(bare), MODELS_LOOKED_THROUGH)
+        ]
+        return learn(bare, [_example(*place) for place in evidence.proven], failing, passing, evidence.aspects)
+
+    def _failing(self, nodes: Sequence[KnownNode], symptom: Symptom) -> Iterator[Place]:
+        """Yields the last sure match of each sample that fails in this way. Earlier ones mostly build its shapes."""
+        for tried in self._sweep.tried:
+            if tried.failure and symptom.fits(tried.failure) and _has_operators(tried.sample, nodes):
+                yield from ((tried.sample, match) for match in list(_sure_places(tried.sample.matcher, nodes))[-1:])
+
+    def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Matcher]:
+        samples = [each.sample for each in self._sweep.tried if not each.failure and _has_operators(each.sample, nodes)]
+        return [*(each.matcher for each in (*samples, *filter(None, [evidence.twin]))), *self.healthy]
+
+    def _further_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> tuple[list[Sample], list[Sample]]:
+        """Returns new samples that meet all conditions, and for each condition some that miss only that one."""
+
+        def new_ones(is_wanted: Callable[[Sample], bool], count: int) -> list[Sample]:
+            pool = (
+                self._generated.sample(formula, number)
+                for number in range(MODELS_LOOKED_THROUGH)
+                for formula in _formulas_for(nodes, evidence)
+            )
+            return list(itertools.islice((x for x in pool if not self._sweep.has_seen(x) and is_wanted(x)), count))
+
+        def meeting(wanted: Sequence[KnownNode], unless: Sequence[KnownNode] = ()) -> Callable[[Sample], bool]:
+            return lambda sample: (
+                any(_sure_places(sample.matcher, wanted)) and not (unless and any(_sure_places(sample.matcher, unless)))
+            )
+
+        fewer = (_without(nodes, at, text) for at, node in enumerate(nodes) for text in node.when)
+        near = [each for loose in fewer for each in new_ones(meeting(loose, nodes), NEAR_MISSES_OF_A_CONDITION)]
+        return new_ones(meeting(nodes), MATCHES_IN_A_ROUND), list(dict.fromkeys(near))
+
+    def cures_for(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Cure]:
+        """Returns the rewrites after which some failing models of a form all pass, the smallest first.
+
+        If there are none, the one that `--fix` took stands, since a model may have had a second fault.
+        """
+        own = [evidence.cure] if evidence.cure else []
+        if evidence.symptom.kind in COSTLY:
+            return own
+        places = list(dict([*evidence.proven, *self._failing(nodes, evidence.symptom)]).items())
+        working = dict(self.working_cures(places, evidence.aspects, own))
+        return sorted(working, key=working.__getitem__)[:MOST_CURES] or own
+
+    def working_cures(
+        self, places: Sequence[Place], aspects: Sequence[str], first: Sequence[Cure] = ()
+    ) -> Iterator[tuple[Cure, int]]:
+        """Yields each rewrite that makes all these places pass where it applies, with the nodes that it adds."""
+        pieces = [(Workpiece(self._harness, each.case, is_as_fed=True), match) for each, match in places]
+        candidates = dict.fromkeys([*first, *_candidate_cures(places[0][1], aspects)])
+        applied = ((cure, list(itertools.islice(_edits(pieces, cure), MODELS_FOR_A_CURE))) for cure in candidates)
+        for cure, edits in itertools.islice(((cure, edits) for cure, edits in applied if edits), MOST_CURES_TRIED):
+            if not any(self._sweep.failure_of(edited.case) for _, edited in edits):
+                yield cure, max(edited.case.node_count - piece.case.node_count for piece, edited in edits)
+
+
+def _example(sample: Sample, match: Match) -> Example:
+    return [sample.matcher.traits_of(node) for node in match]
+
+
+def _has_operators(sample: Sample, nodes: Iterable[KnownNode]) -> bool:
+    return all(node.operator in sample.operators for node in nodes)
+
+
+def _sure_places(matcher: Matcher, nodes: Sequence[KnownNode]) -> Iterator[Match]:
+    return (each.nodes for each in matcher.matches([Form(list(nodes), 0)]) if not each.open_conditions)
+
+
+def _without(nodes: Sequence[KnownNode], at: int, condition: str) -> list[KnownNode]:
+    fewer = replace(nodes[at], when=[text for text in nodes[at].when if text != condition])
+    return [*nodes[:at], fewer, *nodes[at + 1 :]]
+
+
+def _formulas_for(nodes: Sequence[KnownNode], evidence: Evidence) -> list[str]:
+    """Returns the formulas that make nodes like these: that of the failing model, and those of just these operators."""
+    wanted = {node.operator for node in nodes}
+    alike = (formula for formula in MAKERS if _operator_set(formula) == wanted)
+    return list(dict.fromkeys([*alike, *filter(None, (sample.formula for sample, _ in evidence.proven))]))
+
+
+def _operator_set(formula: str) -> set[str]:
+    return set(operators_in(formula))
+
+
+def _candidate_cures(match: Match, aspects: Sequence[str]) -> Iterator[Cure]:
+    """Yields the rewrites that are written for a node of a match or for its trigger, those for the trigger first."""
+    wanted = {*aspects, *[FUSION] * (len(match) > 1)}
+    usual = (each for each in REWRITES if not each.is_last_resort and (each.operators or wanted & {*each.helps_with}))
+    for rewrite in sorted(usual, key=lambda each: wanted.isdisjoint(each.helps_with)):
+        for op_type in dict.fromkeys(node.op_type for node in match if rewrite.is_for(node)):
+            yield Cure(rewrite.name, rewrite.description, (op_type,) * (len(match) > 1))
+
+
+def _edits(pieces: Sequence[tuple[Workpiece, Match]], cure: Cure) -> Iterator[tuple[Workpiece, Edited]]:
+    for piece, match in pieces if (steps := rewrites_of(cure)) else ():
+        targets = [piece.nodes[key_of(node)] for node in targets_of(cure, match) if not is_constant(node)]
+        if (edited := piece.rewritten(targets, steps)).nodes:
+            yield piece, edited

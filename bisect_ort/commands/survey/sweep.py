@@ -1,0 +1,161 @@
+"""Runs small models on the target, many to a session, and finds out which of them fail."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from bisect_ort.commands.survey.samples import Sample
+from bisect_ort.failure.compare import as_failure
+from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.thresholds import Threshold, suspicious
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.flatten import place_of
+from bisect_ort.graph.index import Index
+from bisect_ort.graph.operators import draws_random_numbers
+from bisect_ort.graph.packs import origin_in_pack, packed
+from bisect_ort.graph.placement import read_placement
+from bisect_ort.graph.walk import opsets_of
+from bisect_ort.runtime.target import Target
+from bisect_ort.slicing.named_nodes import named_node
+from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.runner import Observation, Trial
+
+FEWEST_IN_A_PACK, MOST_IN_A_PACK = 4, 32
+COSTLY = ("device_lost", "hang")
+
+
+@dataclass(frozen=True, eq=False)
+class Tried:
+    """What the target did with a sample that the reference runs."""
+
+    sample: Sample
+    failure: Failure | None = None
+    left_to_cpu: frozenset[str] | None = None  # the first outputs of those nodes; None if no log has shown it
+
+
+class Sweep:
+    """Tries samples, and keeps the results. An operator that has hung or lost the device is not run again."""
+
+    def __init__(self, harness: Harness, target: Target) -> None:
+        self.tried: list[Tried] = []
+        self.refused = 0  # samples that the reference cannot run, or that the target cannot be fed
+        self.held_back: dict[str, int] = defaultdict(int)  # by harmful operator, the samples that were not run
+        self.sessions = 0
+        self._harness, self._target = harness, target
+        self._seen: set[Sample] = set()
+        self._harmful: set[str] = set()
+
+    def has_seen(self, sample: Sample) -> bool:
+        return sample in self._seen
+
+    def run(self, samples: Iterable[Sample], *, are_likely_to_fail: bool = False) -> None:
+        """Tries the samples that are new. Only models of one opset can share a session."""
+        by_opset = defaultdict(list)
+        for sample in (each for each in samples if each not in self._seen):
+            model = sample.case.model
+            by_opset[opsets_of(model).get("", 0), model.ir_version].append(sample)
+        for waiting in by_opset.values():
+            while waiting and not self._harness.budget.is_spent:
+                size = 1 if are_likely_to_fail else self._size_of_a_pack
+                taken, waiting = waiting[:size], waiting[size:]
+                self._seen.update(taken)
+                with self._harness.budget.suspended():
+                    valid = list(filter(self._is_valid, taken))
+                    (self._each_alone if are_likely_to_fail else self._together)(valid)
+
+    def failure_of(self, case: Case) -> Failure | None:
+        """Runs one case in a session of its own. A difference is a failure only if rounding does not explain it."""
+        with self._harness.budget.suspended():
+            return self._failure_in(case, self._observe(case, needs_log=False))
+
+    @property
+    def _size_of_a_pack(self) -> int:
+        """About as many as pass for each one that fails, since a pack that fails has to be taken apart."""
+        failed = sum(each.failure is not None for each in self.tried)
+        return max(FEWEST_IN_A_PACK, min(MOST_IN_A_PACK, (len(self.tried) + 16) // (failed + 2)))
+
+    def _is_valid(self, sample: Sample) -> bool:
+        is_valid = self._harness.reference.observe(sample.case, keep_outputs=True).ran_through
+        self.refused += not is_valid
+        return is_valid
+
+    def _is_harmless(self, sample: Sample) -> bool:
+        for operator in (harmful := sorted(sample.operators & self._harmful))[:1]:
+            self.held_back[operator] += 1
+        return not harmful
+
+    def _together(self, samples: Sequence[Sample]) -> None:
+        """Runs a pack. If it fails, the sample that the error names is taken out, or else each half is run."""
+        samples = list(filter(self._is_harmless, samples))
+        if len(samples) < 2:
+            self._each_alone(samples, needs_log=True)
+            return
+        pack = _pack_of(samples)
+        seen = self._observe(pack, needs_log=True)
+        if seen.failure and seen.failure.kind in COSTLY:  # alone, they cost one more reset, and in halves several
+            self._each_alone(samples)
+        elif not seen.ran_through or seen.differences is None:
+            named = named_node(index := Index(pack.model.graph), seen.failure.message) if seen.failure else None
+            suspect = [] if named is None else [samples[origin_in_pack(place_of(index.nodes[named]).output)[0]]]
+            first = suspect or samples[: len(samples) // 2]
+            self._together(first)
+            self._together([each for each in samples if each not in first])
+        else:
+            self._keep_results_of(samples, pack, seen)
+
+    def _keep_results_of(self, samples: Sequence[Sample], pack: Case, seen: Observation) -> None:
+        differing = {origin_in_pack(each.output)[0] for each in seen.differences or () if suspicious().is_met_by(each)}
+        left = self._left_in(pack, seen)
+        for number, sample in enumerate(samples):
+            own = frozenset(name for at, name in map(origin_in_pack, left or ()) if at == number)
+            is_suspect = number in differing and not draws_random_numbers(sample.case)
+            self._keep(sample, self.failure_of(sample.case) if is_suspect else None, None if left is None else own)
+
+    def _each_alone(self, samples: Sequence[Sample], *, needs_log: bool = False) -> None:
+        for sample in filter(self._is_harmless, samples):
+            seen = self._observe(sample.case, needs_log=needs_log)
+            if seen.obstacle:
+                self.refused += 1
+            else:
+                self._keep(sample, self._failure_in(sample.case, seen), self._left_in(sample.case, seen))
+
+    def _keep(self, sample: Sample, failure: Failure | None, left: Iterable[str] | None) -> None:
+        if failure and failure.kind in COSTLY:
+            self._harmful |= _main_operators(sample)
+        self.tried.append(Tried(sample, failure, None if failure or left is None else frozenset(left)))
+
+    def _observe(self, case: Case, *, needs_log: bool) -> Observation:
+        self.sessions += 1
+        has_log = needs_log and self._harness.trials.can_tell_placement(self._target)
+        return self._harness.trials.observe(case, replace(self._trial, log=has_log))
+
+    @property
+    def _trial(self) -> Trial:
+        return Trial(self._target, self._harness.rules.full_seconds, compare=True)
+
+    def _failure_in(self, case: Case, seen: Observation) -> Failure | None:
+        if seen.failure or not suspicious().worst(seen.differences) or draws_random_numbers(case):
+            return seen.failure
+        weighed = self._harness.trials.observe(case, replace(self._trial, weighing="truth"))
+        worst = Threshold(weighing="truth").worst(weighed.differences)
+        return as_failure(worst) if worst else weighed.failure
+
+    def _left_in(self, case: Case, seen: Observation) -> list[str] | None:
+        if not (self._harness.trials.can_tell_placement(self._target) and seen.facts.node_counts):
+            return None
+        placed = read_placement(case, seen.facts)
+        return [place_of(each.node).output for each in placed.left if each.node]
+
+
+def _pack_of(samples: Sequence[Sample]) -> Case:
+    """Joins samples of one opset. The pack imports each domain that any of them does."""
+    pack = packed([each.case for each in samples])
+    imports = {opset.domain: opset for each in samples for opset in each.case.model.opset_import}
+    del pack.model.opset_import[:]
+    pack.model.opset_import.extend(imports.values())
+    return pack
+
+
+def _main_operators(sample: Sample) -> set[str]:
+    """Returns the operators of a sample without those that only build a shape, unless it has no others."""
+    return (sample.operators - {"Shape", "Gather", "Unsqueeze", "Concat", "Identity", "Cast"}) or sample.operators

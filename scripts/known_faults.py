@@ -1,0 +1,130 @@
+"""Writes the known faults that come with the tool, from the folders that `bisect-ort survey` has written.
+
+    python scripts/known_faults.py replay SURVEY [--runtime PATH]   note which of its faults another release has
+    python scripts/known_faults.py ship SURVEY...                   write bisect_ort/known/data/ from these surveys
+
+Public reports and advice on exporting are no result of a run, so they stand in known_fault_notes.toml.
+"""
+
+import contextlib
+import re
+import tempfile
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+
+import typer
+from msgspec.structs import replace
+
+from bisect_ort.commands.survey.results import SURVEY, SURVEY_VERSION, Survey
+from bisect_ort.commands.survey.sweep import COSTLY, Sweep
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.test_data import read_case
+from bisect_ort.known.matching import Matcher
+from bisect_ort.known.records import Catalog, KnownFault
+from bisect_ort.prepare import launcher_for
+from bisect_ort.progress import Listener
+from bisect_ort.report.known_files import KNOWN_FAULTS, as_text, read_catalog, shipped_file
+from bisect_ort.report.records import read_record
+from bisect_ort.settings.options import Options
+from bisect_ort.settings.session import choose_target, runtimes_for
+from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.processes import proven_backends
+from bisect_ort.trials.rules import Rules
+from bisect_ort.units import release_of
+
+NOTES = Path(__file__).with_name("known_fault_notes.toml")
+app = typer.Typer(help=__doc__, add_completion=False)
+
+
+def repros_of(folder: Path) -> dict[str, Case]:
+    survey = read_record(folder / SURVEY, Survey, SURVEY_VERSION)
+    return {fault.name: read_case(folder / fault.folder / "repro") for fault in survey.faults}
+
+
+def with_release(releases: list[str], release: str) -> list[str]:
+    return sorted({*releases, release}, key=release_of)
+
+
+@app.command()
+def replay(survey: Path, runtime: str | None = None) -> None:
+    """Runs each repro of a survey on a runtime, and enters that release in the survey's known faults."""
+    catalog, repros, faults = read_catalog(survey), repros_of(survey), []
+    options, listener = Options(ep=catalog.provider, runtime=runtime), Listener()
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(runtimes_for(options, Path(scratch), listener)) as runtimes,
+    ):
+        target, release = choose_target(options, runtimes, listener), runtimes.target.info().version
+        backends = proven_backends(runtimes, launcher_for(options, runtimes, Path(scratch)), target, None, listener)
+        harness = Harness(backends, Rules(timeout=60), Journal(), listener)
+        for fault in catalog.faults:
+            repro = repros[fault.name]
+            # A release that cannot load the repro, or leaves it to the CPU provider, shows nothing.
+            if fault.symptom.kind not in COSTLY and harness.reference.observe(repro).ran_through:
+                failure = Sweep(harness, target).failure_of(repro)
+                if failure and fault.symptom.fits(failure):
+                    fault = replace(fault, fails_on=with_release(fault.fails_on, release))
+                elif not failure and not harness.placement.of_nodes(repro, target).left:
+                    fault = replace(fault, passes_on=with_release(fault.passes_on, release))
+            faults.append(fault)
+    (survey / KNOWN_FAULTS).write_text(as_text(replace(catalog, faults=faults)), "utf-8")
+    failing, passing = (sum(release in getattr(each, name) for each in faults) for name in ("fails_on", "passes_on"))
+    print(f"Of {len(faults)} faults, {failing} fail on {release} and {passing} pass.")
+
+
+def merged(surveys: list[tuple[Catalog, dict[str, Case]]]) -> Catalog:
+    """Joins the surveys of one provider. A fault whose repro matches an earlier one only adds its forms to that."""
+    faults: list[KnownFault] = []
+    for catalog, repros in surveys:
+        earlier = len(faults)
+        for fault in (each for each in catalog.faults if each.forms):
+            matcher = Matcher(repros[fault.name], is_as_fed=True)
+            same = (
+                number
+                for number, known in enumerate(faults[:earlier])
+                if known.symptom.kind == fault.symptom.kind
+                if any(each.is_sure and len(each.nodes) == len(matcher.nodes) for each in matcher.matches(known.forms))
+            )
+            if (number := next(same, None)) is None:
+                faults.append(fault)
+            else:
+                known = faults[number]
+                new = [form for form in fault.forms if all(form.nodes != each.nodes for each in known.forms)]
+                faults[number] = replace(known, forms=[*known.forms, *new])
+    fallbacks = {repr(form.nodes): form for catalog, _ in reversed(surveys) for form in catalog.fallbacks}
+    seen_on = [line for catalog, _ in surveys for line in catalog.seen_on]
+    return replace(
+        surveys[0][0],
+        seen_on=seen_on,
+        faults=sorted(faults, key=lambda fault: fault.name),
+        fallbacks=sorted(fallbacks.values(), key=lambda form: form.operators),
+    )
+
+
+def with_notes(catalog: Catalog, file: str) -> Catalog:
+    """Adds to each fault the first note whose pattern is found in its most telling trigger."""
+    notes, faults = tomllib.loads(NOTES.read_text("utf-8")).get(file, []), []
+    for fault in catalog.faults:
+        note = next((each for each in notes if re.search(each["trigger"], "".join(fault.trigger[:1]))), {})
+        faults.append(replace(fault, report=note.get("report"), export_advice=note.get("export_advice")))
+    return replace(catalog, faults=faults)
+
+
+@app.command()
+def ship(surveys: list[Path]) -> None:
+    """Writes a file for each provider among these surveys. Of faults that repeat, the first survey's is kept."""
+    by_file = defaultdict(list)
+    for folder in surveys:
+        catalog = read_catalog(folder)
+        path = shipped_file(catalog.provider, has_web_kernels=catalog.has_web_kernels)
+        by_file[path].append((catalog, repros_of(folder)))
+    for path, own in by_file.items():
+        catalog = with_notes(merged(own), path.stem)
+        path.write_text(as_text(catalog), "utf-8")
+        print(f"{path}: {len(catalog.faults)} faults and {len(catalog.fallbacks)} forms of fallback.")
+
+
+if __name__ == "__main__":
+    app()
