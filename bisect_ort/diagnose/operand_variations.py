@@ -1,6 +1,7 @@
 """Variations in what a node is given: operands that are broadcast, optional, constant, a cache, or empty."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,6 +18,7 @@ from bisect_ort.diagnose.variations import (
     reshaped,
     without_declared_shapes,
 )
+from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Array, Case, Feed, Feeds
 from bisect_ort.graph.data import data_tensors, edit_data, read_data
 from bisect_ort.graph.edits import add_initializer, drop_unread, without_overriding
@@ -29,7 +31,7 @@ from bisect_ort.units import listed
 
 Shape = tuple[int, ...]
 _AXIS_OF_BIAS = {"Conv": 0, "ConvTranspose": 1, "LayerNormalization": -1}  # the weights' axis of the same length
-_LARGE = 1000
+_LARGE, _USUALLY_REQUIRED = 1000, 3
 
 
 def with_expanded_operands(case: Case) -> Variations:
@@ -55,17 +57,33 @@ def _expanded(node: NodeProto, own: Shape, others: list[Shape]) -> Shape:
     return (others[0][0], *own[1:]) if is_shared else own
 
 
+def with_spanning_indices(case: Case) -> Variations:
+    """Cuts the data of a gather or scatter of elements to the size of its indices, along the other axes."""
+    shapes = {tensor.name: tensor.shape for tensor in computed_on(case)}
+    for node in (node for node in case.model.graph.node if is_op(node, "GatherElements", "ScatterElements", "Scatter")):
+        data, indices = (shapes.get(name, ()) for name in [*node.input, "", ""][:2])
+        (axis,) = attribute_of(node, "axis", [0])
+        if len(data) == len(indices) and -len(data) <= axis < len(data):
+            wanted = [size if other == axis % len(data) else indices[other] for other, size in enumerate(data)]
+            if wanted != list(data):
+                varied = reshaped(case, {node.input[0]: operator.itemgetter(tuple(map(slice, wanted)))})
+                failing = f"with indices of shape {list(indices)}, which do not span its data of shape {list(data)}"
+                yield Variation("size", varied, failing, f"with that cut to {wanted}", node.op_type)
+
+
 def with_other_optional_values(case: Case) -> Variations:
-    """Drops a node's last optional output or input, and adds a bias of zeros where it has none."""
+    """Drops one optional output or input of a node at a time, and adds a bias of zeros where it has none."""
     tensors = {tensor.name: tensor for tensor in computed_on(case)}
     for position, node in enumerate(case.model.graph.node):
         for side in ("output", "input"):
-            names = list(getattr(node, side))
-            if len(names) > 1 and _is_last_optional(node, side, case):
+            for place in _optional_places(node, side, case)[:MOST_TENSORS_TRIED]:
                 model = case.draft()
-                del getattr(model.graph.node[position], side)[-1]
-                keep_items(model.graph.output, lambda value: side == "input" or value.name != names[-1])  # noqa: B023
-                failing = f"with the optional {side} {names[-1]!r}"
+                names = getattr(model.graph.node[position], side)
+                name, names[place] = names[place], ""
+                while not names[-1]:
+                    del names[-1]
+                keep_items(model.graph.output, lambda value: side == "input" or value.name != name)  # noqa: B023
+                failing = f"with the optional {side} {name!r}"
                 yield Variation("optional", case.with_model(drop_unread(model)), failing, "without it", node.op_type)
         if is_op(node, *_AXIS_OF_BIAS) and len(node.input) == 2 and (weights := tensors.get(node.input[1])):
             model = case.draft()
@@ -74,14 +92,19 @@ def with_other_optional_values(case: Case) -> Variations:
             yield Variation("optional", case.with_model(model), "without a bias", "with one of zeros", node.op_type)
 
 
-def _is_last_optional(node: NodeProto, side: str, case: Case) -> bool:
-    """Whether a node's last input or output may go. For ONNX Runtime's own operators, the trial must tell."""
+def _optional_places(node: NodeProto, side: str, case: Case) -> list[int]:
+    """Returns the positions of a node's inputs or outputs that may go, from the last. One of them must stay.
+
+    For ONNX Runtime's own operators, the trial must tell. Their first few inputs are seldom optional.
+    """
+    places = [place for place, name in enumerate(getattr(node, side)) if name][::-1]
+    if len(places) < 2 or node.op_type == "Loop":
+        return []
     if not is_op(node, node.op_type):
-        return True
-    if (schema := schema_of(node, case.model)) is None or node.op_type == "Loop":
-        return False
-    formal = getattr(schema, f"{side}s")[len(getattr(node, side)) - 1 :][:1]
-    return any(each.option == onnx.defs.OpSchema.FormalParameterOption.Optional for each in formal)
+        return [places[0], *(place for place in places[1:] if place >= _USUALLY_REQUIRED)]
+    formal = getattr(schema, f"{side}s") if (schema := schema_of(node, case.model)) else []
+    optional = onnx.defs.OpSchema.FormalParameterOption.Optional
+    return [place for place in places if place < len(formal) and formal[place].option == optional]
 
 
 def with_other_constants(case: Case) -> Variations:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from bisect_ort.diagnose import operand_variations, variations
+from bisect_ort.diagnose import operand_variations, rank_variations, variations
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.search import Search
 from bisect_ort.diagnose.size_rules import size_rule
@@ -29,12 +29,13 @@ MOST_FAILURES, MOST_COSTLY_FAILURES = 45, 3
 LARGEST_VARIED = 64 * 1024**2  # bytes
 _MOST_OPERATORS_NAMED = 3
 # The kinds of variation, the most telling first.
-_KINDS = (
+_KINDS: tuple[Callable[[Case], Variations], ...] = (
     variations.without_empty_tensors,
     operand_variations.with_other_caches,
-    variations.with_usual_types,
+    operand_variations.with_spanning_indices,
+    lambda case: itertools.chain(variations.with_usual_types(case), variations.with_floats_for_integers(case)),
     variations.with_default_attributes,
-    variations.with_other_ranks,
+    rank_variations.with_other_ranks,
     operand_variations.with_expanded_operands,
     variations.with_tame_values,
     variations.without_negative_integers,

@@ -4,7 +4,6 @@ Each function that returns `Variations` is one kind of change, and yields the cl
 `search.py` tries them.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data, read_data
-from bisect_ort.graph.operator_groups import POOLS
+from bisect_ort.graph.operator_groups import RECURRENT
 from bisect_ort.graph.operators import shape_operands
 from bisect_ort.graph.opsets import (
     at_newer_opset,
@@ -41,7 +40,7 @@ from bisect_ort.units import listed
 OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
 _TAME = 4  # values up to this size overflow nothing
 _EXACT_IN_FLOAT32 = 2**24
-MOST_TENSORS_TRIED, _MOST_AXES_DROPPED = 4, 3
+MOST_TENSORS_TRIED = 4
 _USUAL_TYPES = {
     **dict.fromkeys(("float64", "float16", "bfloat16"), "float32"),
     **dict.fromkeys(("int64", "uint64", "uint32", "int16", "uint16"), "int32"),
@@ -50,7 +49,7 @@ _USUAL_TYPES = {
     "int8": "uint8",
     "uint8": "int8",
 }
-_WITH_WINDOWS = ("Conv", "ConvTranspose", *POOLS)
+_MOST_ITEMS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,8 @@ def reshaped(
     case: Case, edits: Mapping[str, Callable[[Array], Array]], edit_node: Callable[[NodeProto], None] | None = None
 ) -> Case:
     """Returns the case with the named tensors edited into other shapes. An input stays static if it was."""
-    case = edit_data(case, set(edits), lambda name, array: np.asarray(edits[name](array))) or case
+    if edits:
+        case = edit_data(case, set(edits), lambda name, array: np.asarray(edits[name](array))) or case
     model = case.draft()
     for value in (value for value in model.graph.input if value.name in edits and value.type.HasField("tensor_type")):
         shape = next(tensor.shape for tensor in data_tensors(case) if tensor.name == value.name)
@@ -128,68 +128,43 @@ def _default_of(node: NodeProto, name: str, model: ModelProto) -> AttributeProto
     return None if attribute is None or attribute.required else attribute.default_value
 
 
+def _text_of(attribute: AttributeProto) -> str:
+    """As `attribute_text`, but also for a short list of names or floats, such as the activations of an LSTM."""
+    items = [
+        *(each.decode("utf-8", "replace") for each in attribute.strings),
+        *(f"{each:g}" for each in attribute.floats),
+    ]
+    is_short = 0 < len(items) <= _MOST_ITEMS_SHOWN
+    return f"{attribute.name}=[{', '.join(items)}]" if is_short else attribute_text(attribute)
+
+
 def with_default_attributes(case: Case) -> Variations:
     """Leaves out one attribute at a time."""
     for position, node in enumerate(all_nodes(case.model)):
         lists_last = sorted(node.attribute, key=lambda each: bool(each.ints))  # a switch or a mode tells more
         for attribute in [] if is_constant(node) else lists_last:
             default = _default_of(node, attribute.name, case.model)
-            if default is None or not attribute_text(attribute) or attribute_text(default) == attribute_text(attribute):
+            if default is None or not _text_of(attribute) or _text_of(default) == _text_of(attribute):
                 continue
             model = case.draft()
-            keep_items(list(all_nodes(model))[position].attribute, lambda each: each != attribute)  # noqa: B023
-            varied = without_declared_shapes(case.with_model(model))
-            if attribute.name == "group" and is_op(node, "Conv", "ConvTranspose"):
-                repeat = lambda weight: np.concatenate([weight] * attribute.i, axis=1)  # noqa: B023, E731
-                varied = reshaped(varied, {node.input[1]: repeat})
-            passing = f"with {attribute_text(default)}" if attribute_text(default) else "without it"
-            failing = f"with {attribute_text(attribute)}"
-            yield Variation(f"attribute:{attribute.name}", varied, failing, passing, node.op_type)
+            own = list(all_nodes(model))[position].attribute
+            keep_items(own, lambda each: each != attribute)  # noqa: B023
+            for each in own if attribute.s == b"bidirectional" else ():
+                del each.strings[len(each.strings) // 2 :]  # the activations of the other direction
+            varied = reshaped(case.with_model(model), _edits_without(node, attribute))
+            passing = f"with {_text_of(default)}" if _text_of(default) else "without it"
+            yield Variation(f"attribute:{attribute.name}", varied, f"with {_text_of(attribute)}", passing, node.op_type)
 
 
-def _drop_first_axis(node: NodeProto) -> None:
-    for attribute in node.attribute:
-        if attribute.name == "axis" and attribute.i > 0:
-            attribute.i -= 1
-        elif attribute.name in ("axes", "perm"):
-            attribute.ints[:] = [axis - (axis > 0) for axis in attribute.ints if axis]
-
-
-def _first_row(array: Array) -> Array:
-    return np.asarray(array[0]) if len(array) else np.zeros(array.shape[1:], array.dtype)
-
-
-def _add_spatial_axis(node: NodeProto) -> None:
-    for attribute in node.attribute if is_op(node, *_WITH_WINDOWS) else ():
-        neutral = 0 if "pad" in attribute.name else 1
-        attribute.ints[:] = [each for item in attribute.ints for each in (neutral, item)]
-
-
-def with_other_ranks(case: Case) -> Variations:
-    """Gives a window a second axis, turns vectors into matrices and back, and drops leading axes."""
-    tensors = [tensor for tensor in computed_on(case) if tensor.size]
-    rank = max((len(tensor.shape) for tensor in tensors), default=0)
-    if any(is_op(node, *_WITH_WINDOWS) for node in all_nodes(case.model)):
-        if rank == 3:
-            edits = {tensor.name: lambda array: array[:, :, None] for tensor in tensors if len(tensor.shape) == 3}
-            varied = reshaped(case, edits, _add_spatial_axis)
-            yield Variation("rank", varied, "with one spatial axis", "with two")
-        return
-    ranks = {len(tensor.shape) for tensor in tensors}
-    for tensor in [tensor for tensor in tensors if len(tensor.shape) == 1][:MOST_TENSORS_TRIED]:
-        if len(ranks) > 1 or "MatMul" in case.operators:
-            varied = reshaped(case, {tensor.name: lambda array: array[:, None]})
-            yield Variation("rank", varied, f"with a vector as {tensor.name!r}", "with a matrix of one column")
-    padded = [t for t in tensors if not t.is_fed and len(t.shape) > 1 and math.prod(t.shape[:-1]) == 1]
-    if padded and len(padded) < len(tensors):
-        varied = reshaped(case, {tensor.name: np.ravel for tensor in padded})
-        yield Variation("rank", varied, f"with a constant of shape {list(padded[-1].shape)}", "with a vector")
-    for lower in range(rank - 1, max(rank - 1 - _MOST_AXES_DROPPED, 0), -1):
-        if any(len(tensor.shape) > lower and not tensor.shape[0] for tensor in computed_on(case)):
-            return  # without that axis it would no longer be empty
-        edits = {tensor.name: _first_row for tensor in computed_on(case) if len(tensor.shape) > lower}
-        case = reshaped(case, edits, _drop_first_axis)
-        yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
+def _edits_without(node: NodeProto, attribute: AttributeProto) -> dict[str, Callable[[Array], Array]]:
+    """Returns how the inputs of a node must change to fit it when it loses this attribute."""
+    if attribute.name == "group" and is_op(node, "Conv", "ConvTranspose", "ConvInteger"):
+        return {node.input[1]: lambda weight: np.concatenate([weight] * attribute.i, axis=1)}
+    if attribute.name == "layout" and is_op(node, *RECURRENT):
+        return dict.fromkeys(filter(None, [node.input[0], *node.input[5:7]]), lambda array: array.swapaxes(0, 1))
+    if attribute.s == b"bidirectional" and is_op(node, *RECURRENT):
+        return dict.fromkeys(filter(None, [*node.input[1:4], *node.input[5:]]), lambda array: array[:1])
+    return {}
 
 
 def _retyped(case: Case, old: np.dtype[Any], new: np.dtype[Any]) -> Case:
@@ -239,6 +214,15 @@ def with_float_data(case: Case) -> Variations:
     for value in model.graph.output:
         value.ClearField("type")
     yield Variation("type", case.with_model(model), f"in {data[0].dtype.name}", "in float32")
+
+
+def with_floats_for_integers(case: Case) -> Variations:
+    """Replaces one integer type at a time by float32, and then only where the last node computes on it."""
+    dtypes = dict.fromkeys(tensor.dtype for tensor in computed_on(case) if tensor.dtype.kind in "iub")
+    for dtype in dtypes:
+        yield Variation("type", _retyped(case, dtype, np.dtype(np.float32)), f"in {dtype.name}", "in float32")
+    if dtypes and case.model.graph.node:
+        yield from with_float_data(case)
 
 
 def with_tame_values(case: Case) -> Variations:

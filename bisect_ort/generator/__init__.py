@@ -10,6 +10,7 @@ from bisect_ort.generator import (  # noqa: F401
     products,
     quantized,
     reducing,
+    repaired,
     signals,
     windows,
 )

@@ -23,7 +23,11 @@ def has_attributes_of(node: NodeProto, failing: NodeProto, aspects: Collection[s
     """
     own = {attribute.name: attribute for attribute in node.attribute}
     named = (attribute for attribute in failing.attribute if f"attribute:{attribute.name}" in aspects)
-    return all(a.name in own and (own[a.name].s, bool(own[a.name].i)) == (a.s, bool(a.i)) for a in named)
+    return all(a.name in own and _gist(own[a.name]) == _gist(a) for a in named)
+
+
+def _gist(attribute: AttributeProto) -> tuple[bytes, set[bytes], bool]:
+    return attribute.s, set(attribute.strings), bool(attribute.i)
 
 
 def attribute_of(node: NodeProto, name: str, default: list[int]) -> list[int]:

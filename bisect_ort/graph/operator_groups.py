@@ -6,6 +6,7 @@ REDUCTIONS = tuple(
 SEARCHES = ("ArgMax", "ArgMin")
 SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 TRANSFORMS = ("DFT", "STFT")
+RECURRENT = ("RNN", "GRU", "LSTM")
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 POOLS = ("MaxPool", "AveragePool", "LpPool")
 GLOBAL_POOLS = ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

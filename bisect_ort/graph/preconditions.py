@@ -9,7 +9,7 @@ from onnx import NodeProto
 from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors, read_data
-from bisect_ort.graph.operator_groups import GLOBAL_POOLS, POOLS
+from bisect_ort.graph.operator_groups import GLOBAL_POOLS, POOLS, RECURRENT
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
 from bisect_ort.graph.walk import all_nodes, is_op
@@ -19,7 +19,7 @@ _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalizati
 _SLIDING = ("Conv", "ConvInteger", *POOLS)
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
-_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, "ConvTranspose", "QLinearConv", "DFT", "Attention")
+_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, *RECURRENT, "ConvTranspose", "QLinearConv", "DFT", "Attention")
 
 
 def violations(case: Case) -> set[str]:
@@ -80,8 +80,12 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     older runtimes read past its end. An image that is sampled needs pixels, and each box an index. A one-sided inverse
     DFT takes complex numbers, though older runtimes accept real ones. Of a global pool's input only the batch may be
     empty, though runtimes check the other axes only if the batch is not. An Attention needs a value for each key and a
-    mask that is broadcast to its scores, or older runtimes read too far.
+    mask that is broadcast to its scores, or older runtimes read too far. A recurrent node needs a state for each
+    sequence, though onnx.reference broadcasts them.
     """
+    if node.op_type in RECURRENT:
+        axis = 0 if attribute_of(node, "layout", [0])[0] else 1
+        return len({size for name in (node.input[0], *node.input[5:7]) for size in shapes.get(name, [])[axis:][:1]}) < 2
     if node.op_type == "Attention":
         query, key, value, mask = (shapes.get(name, []) for name in [*node.input, "", "", ""][:4])
         heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])

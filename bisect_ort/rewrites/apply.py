@@ -60,6 +60,8 @@ def mended_model(case: Case, facts: Facts, suspects: Set[str], mend: Mend) -> Mo
 
 def chain_before(node: NodeProto, facts: Facts, rewrite: Rewrite) -> list[NodeProto]:
     """Returns the other nodes of the rewrite's chain that ends in `node`. Raises `Refusal` if no formula matches."""
+    if rewrite.links:
+        return list(rewrite.links(node, facts))
     formulas = [formula for formula in rewrite.chains if formula.startswith(f"{operator_of(node)}(")]
     matches = (match_chain(formula, node, facts.producer) for formula in formulas)
     return require(next(filter(None, matches), None), f"it is not the end of {' or '.join(formulas)}")

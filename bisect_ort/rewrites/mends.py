@@ -1,11 +1,12 @@
 """Mend the file: what it declares, how it stores constants, and the versions that it asks for."""
 
 import contextlib
+import functools
 from collections.abc import Set
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import with_functions_inlined
@@ -14,7 +15,7 @@ from bisect_ort.graph.operators import random_nodes
 from bisect_ort.graph.opsets import at_newer_opset, at_older_opset, least_ir_version
 from bisect_ort.graph.types import dtype_of, shape_of, tensor_type_of
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in, reads_of
+from bisect_ort.graph.walk import all_nodes, graphs_in, is_constant, keep_items, nodes_in, reads_of, replace_items
 from bisect_ort.graph.weights import is_external
 from bisect_ort.rewrites.registry import VERSION, Results, mend, rewrite
 from bisect_ort.rewrites.site import Refusal, Site, require
@@ -55,6 +56,24 @@ def forget_declared_sizes(case: Case, facts: Facts, suspects: Set[str]) -> Model
                 if is_inner or size in stale:
                     tensor_type_of(value.type).shape.dim[axis].Clear()
     require(stale, "every size that is declared at the failing nodes follows from the inputs")
+    return model
+
+
+@mend(helps_with="declared_shape rank")
+def correct_declared_ranks(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
+    """Declares the rank that a value really has, at the failing nodes and below them.
+
+    Where it depends on the inputs, that is its rank on the given ones, since ONNX wants one for each output.
+    """
+    model, below = case.draft(), _at_and_below(case.model, suspects)
+    as_fed = functools.cache(lambda: Facts.as_fed(case))
+    for value in (value for graph in graphs_in(model.graph) for value in (*graph.value_info, *graph.output)):
+        if value.name in below and (declared := shape_of(value.type)) is not None:
+            if (real := shape_of(facts.types.get(value.name, TypeProto()))) is None:
+                real = shape_of(as_fed().types.get(value.name, TypeProto()))
+            if real is not None and len(real) != len(declared):
+                replace_items(tensor_type_of(value.type).shape.dim, [TensorShapeProto.Dimension() for _ in real])
+    require(model != case.model, "no rank that it declares at or below the failing nodes is known to be wrong")
     return model
 
 

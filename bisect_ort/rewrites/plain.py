@@ -68,8 +68,11 @@ def positive_indices(site: Site) -> Results:
         length = sizes.as_tensor(site, lengths[site.attribute("batch_dims", 0) :][: site.size(indices, -1)])
     else:
         length = sizes.squeeze(site, sizes.as_tensor(site, [lengths[site.attribute("axis")]]), [0])
-    wide = site.cast(indices, np.int64)
-    return site.again(data, site.op("Where", site.op("Less", wide, 0), site.op("Add", wide, length), wide))
+    return site.again(data, counted_from_the_front(site, site.cast(indices, np.int64), length))
+
+
+def counted_from_the_front(site: Site, indices: str, length: str) -> str:
+    return site.op("Where", site.op("Less", indices, 0), site.op("Add", indices, length), indices)
 
 
 def reduced_axes(site: Site) -> list[int]:
@@ -114,7 +117,7 @@ def reduce_a_new_axis(site: Site) -> Results:
     return site.again(sizes.unsqueeze(site, site.input(0), [0]), axes=[0], keepdims=0, noop_with_empty_axes=None)
 
 
-def _margins_of(site: Site) -> tuple[list[int], list[int]]:
+def margins_of(site: Site) -> tuple[list[int], list[int]]:
     """Returns what a Pad adds before and after each axis."""
     data, pads = site.input(0), site.setting("pads")
     axes = site.setting("axes") or range(site.rank(data))
@@ -127,7 +130,7 @@ def _margins_of(site: Site) -> tuple[list[int], list[int]]:
 @rewrite("Pad", helps_with="values")
 def plain_pads(site: Site) -> Results:
     """Gives Pad a margin for every axis, and leaves negative ones to Slice."""
-    before, after = _margins_of(site)
+    before, after = margins_of(site)
     require(site.input(3) or min(before + after) < 0, "it has no axes and no negative margin")
     added = [max(margin, 0) for margin in before + after]
     removed = [max(-margin, 0) for margin in before], [max(-margin, 0) for margin in after]

@@ -86,13 +86,20 @@ def compute_dequantized(site: Site) -> Results:
     return _quantized(site, result, scale, zero, axis=1)
 
 
+def centred_factors(site: Site, dtype: Any) -> list[str]:
+    """Returns the two factors of a MatMulInteger or a ConvInteger in this type, less their zero points."""
+    factors = []
+    for position in range(2):
+        factor, zero = site.cast(site.input(position), dtype), site.input(position + 2)
+        if zero and site.rank(zero) == 1 and site.op_type == "ConvInteger":  # one for each filter
+            zero = sizes.along(site, zero, 0, site.rank(site.input(1)))
+        elif zero and position == 0 and site.rank(zero) == 1 and site.rank(factor) > 1:  # one for each row
+            zero = sizes.unsqueeze(site, zero, [1])
+        factors.append(site.op("Sub", factor, site.cast(zero, dtype)) if zero else factor)
+    return factors
+
+
 @rewrite("MatMulInteger", helps_with="type")
 def integer_product_in_int32(site: Site) -> Results:
     """Subtracts the zero points, and multiplies in int32."""
-    factors = []
-    for position in range(2):
-        factor, zero = site.cast(site.input(position), np.int32), site.input(position + 2)
-        if zero and position == 0 and site.rank(zero) == 1 and site.rank(factor) > 1:  # one for each row
-            zero = sizes.unsqueeze(site, zero, [1])
-        factors.append(site.op("Sub", factor, site.cast(zero, np.int32)) if zero else factor)
-    return site.op("MatMul", *factors)
+    return site.op("MatMul", *centred_factors(site, np.int32))

@@ -1,6 +1,5 @@
 """Change the rank: the same operator, on a view of its inputs that has a more usual number of axes."""
 
-import itertools
 from collections.abc import Sequence
 
 from bisect_ort.graph.operator_groups import (
@@ -61,7 +60,7 @@ def fold_stack_of_matrices(site: Site) -> Results:
     return reshape(site, result, batch if site.op_type == "Det" else [*batch, rows, columns])
 
 
-def _around(site: Site, value: str, axis: int) -> tuple[str, list[Size], list[Size]]:
+def fold_around(site: Site, value: str, axis: int) -> tuple[str, list[Size], list[Size]]:
     """Folds the axes before and after `axis` into one each. Also returns the sizes that were folded."""
     shape = sizes_of(site, value)
     parts = shape[:axis], shape[axis : axis + 1], shape[axis + 1 :]
@@ -78,7 +77,7 @@ def fold_around_axis(site: Site) -> Results:
     require(not site.attribute("block_size"), "it quantizes in blocks")
     require((site.rank(data), axis) != (3, 1), "it has that form already")
     require(not (is_old and site.op_type in QUANTIZERS), "before opset 13 it has no axis")
-    folded, before, after = _around(site, data, axis)
+    folded, before, after = fold_around(site, data, axis)
     results = site.again(folded, axis=site.value(1) if site.op_type == "CumSum" else 1)
     return [each and reshape(site, each, [*before, sizes_of(site, each)[1], *after]) for each in results]
 
@@ -104,23 +103,15 @@ def fold_copied_axes(site: Site) -> Results:
     """Folds the axes that a Concat or a Gather only copies."""
     data = site.input(0)
     axis = site.axis(data, site.attribute("axis"))
-    folded, before, after = _around(site, data, axis)
+    folded, before, after = fold_around(site, data, axis)
     if site.op_type == "Gather":
         indices = site.input(1)
         require(site.rank(data) > 3 or site.rank(indices) != 1, "it has few axes already")
-        result = site.again(folded, site.op("Reshape", indices, [-1]), axis=1)[0]
+        result = site.again(folded, sizes.flat(site, indices), axis=1)[0]
         return reshape(site, result, [*before, *sizes_of(site, indices), *after])
     require(site.rank(data) > 3, "it has few axes already")
-    result = site.again(folded, *(_around(site, each, axis)[0] for each in site.inputs[1:]), axis=1)[0]
+    result = site.again(folded, *(fold_around(site, each, axis)[0] for each in site.inputs[1:]), axis=1)[0]
     return reshape(site, result, [*before, sizes_of(site, result)[1], *after])
-
-
-def _cut_to(site: Site, value: str, wanted: dict[int, Size]) -> str:
-    """Cuts these axes of a value to these sizes. Returns the value itself if it is proved to have them."""
-    if not (unsure := {axis: size for axis, size in wanted.items() if size != site.shape(value)[axis]}):
-        return value
-    ends = sizes.as_tensor(site, list(unsure.values()))
-    return site.op("Slice", value, starts=[0] * len(unsure), ends=ends, axes=list(unsure))
 
 
 @rewrite("GatherElements", "ScatterElements", helps_with="rank attribute:axis")
@@ -131,7 +122,7 @@ def fold_around_elements(site: Site) -> Results:
     """
     axis, (shape, wanted) = site.running_axis(), (sizes_of(site, each) for each in site.inputs[:2])
     require(len(shape) > 3, "it has few axes already")
-    data = _cut_to(site, site.input(0), {number: size for number, size in enumerate(wanted) if number != axis})
+    data = sizes.cut_to(site, site.input(0), {number: size for number, size in enumerate(wanted) if number != axis})
     require(site.op_type == "GatherElements" or data == site.input(0), "its indices may not span its data")
     before, after = product(site, wanted[:axis]), product(site, wanted[axis + 1 :])
     others = [reshape(site, each, [before, wanted[axis], after]) for each in site.inputs[1:]]
@@ -163,7 +154,7 @@ def fold_sample_axes(site: Site) -> Results:
     """
     require(site.rank(site.input(1)) > 2, "it has at most one axis after its classes")
     (batch, classes, *_), (labelled, *others) = (sizes_of(site, each) for each in site.inputs[:2])
-    scores, count = _cut_to(site, site.input(0), dict(enumerate(others, start=2))), product(site, others)
+    scores, count = sizes.cut_to(site, site.input(0), dict(enumerate(others, start=2))), product(site, others)
     require(scores == site.input(0) or not any(site.node.output[1:]), "its labels may not span its scores")
     folded = reshape(site, scores, [batch, classes, count]), reshape(site, site.input(1), [labelled, count])
     loss, *logarithms = site.again(*folded)
@@ -204,18 +195,11 @@ def as_two_dimensional(site: Site, variant: str) -> Results:
 @rewrite("Transpose", helps_with="rank attribute:perm")
 def transpose_in_steps(site: Site) -> Results:
     """Moves one run of axes at a time, in a view of four axes."""
-    result, shape = site.input(0), sizes_of(site, site.input(0))
-    wanted, order = site.attribute("perm", list(reversed(range(len(shape))))), list(range(len(shape)))
-    require(len(shape) > 4, "it has at most four axes")
+    order = list(range(site.rank(site.input(0))))
+    wanted = site.attribute("perm", order[::-1])
+    require(len(order) > 4, "it has at most four axes")
     require(wanted != order, "it moves no axis")
-    for position in range(len(order)):
-        if (start := order.index(wanted[position])) != position:
-            in_step = zip(order[start:], wanted[position:], strict=False)
-            end = start + len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], in_step)))
-            done, passed, moved, rest = parts = order[:position], order[position:start], order[start:end], order[end:]
-            view = reshape(site, result, [product(site, [shape[axis] for axis in part]) for part in parts])
-            result, order = site.again(view, perm=[0, 2, 1, 3])[0], done + moved + passed + rest
-    return reshape(site, result, [shape[axis] for axis in wanted])
+    return sizes.transposed_in_steps(site, site.input(0), wanted)
 
 
 @rewrite(*BROADCASTING, "MatMul", helps_with="rank")
@@ -252,4 +236,4 @@ def as_vectors(site: Site) -> Results:
     is_pointwise = site.op_type in POINTWISE
     inputs, shape = (site.inputs[:1], sizes_of(site, site.input(0))) if is_pointwise else _broadcast_inputs(site)
     require(len(shape) != 1, "it works on vectors already")
-    return reshape(site, site.again(*(site.op("Reshape", each, [-1]) for each in inputs))[0], shape)
+    return reshape(site, site.again(*(sizes.flat(site, each) for each in inputs))[0], shape)

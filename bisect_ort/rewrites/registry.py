@@ -13,6 +13,7 @@ from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import bodies_of, operator_of
 
 Results = str | Sequence[str]  # the values that stand for the node's outputs
+Links = Callable[..., Sequence[NodeProto]]  # gets a node and the facts
 F = TypeVar("F", bound=Callable[..., Any])
 # What a rewrite may help with, beside the aspects of a trigger.
 FUSION, VERSION = "fusion", "version"
@@ -36,6 +37,7 @@ class Rewrite(_Described):
     operators: tuple[str, ...]  # of the node, or of a chain's last one. Empty: any operator without a body
     build: Callable[..., Results]
     chains: tuple[str, ...] = ()  # formulas, of which one must match
+    links: Links | None = None  # finds the earlier nodes of a chain that no formula can spell out
 
     def is_for(self, node: NodeProto) -> bool:
         return operator_of(node) in self.operators if self.operators else not bodies_of(node)
@@ -56,18 +58,26 @@ MENDS: list[Mend] = []
 
 
 def rewrite(
-    *patterns: str, helps_with: str = "", variants: Sequence[Any] = (), is_last_resort: bool = False
+    *patterns: str,
+    helps_with: str = "",
+    variants: Sequence[Any] = (),
+    is_last_resort: bool = False,
+    links: Links | None = None,
 ) -> Callable[[F], F]:
     """Lists a function as a rewrite, for operators such as "Clip" or for chains such as "Clip(Relu(x), low, high)".
 
     With `variants` it is listed once for each. The function gets that as `variant`, and its docstring as {}.
+    A chain of any length is written "Reshape(...)", and `links` finds its earlier nodes.
     """
     operators = tuple(dict.fromkeys(pattern.partition("(")[0] for pattern in patterns))
     chains, aspects = tuple(pattern for pattern in patterns if "(" in pattern), tuple(helps_with.split())
 
     def register(function: F) -> F:
-        for description, build in _forms(function, variants):
-            REWRITES.append(Rewrite(function.__name__, description, aspects, is_last_resort, operators, build, chains))
+        for number, (description, build) in enumerate(_forms(function, variants)):
+            own = links and _forms(links, variants)[number][1]
+            REWRITES.append(
+                Rewrite(function.__name__, description, aspects, is_last_resort, operators, build, chains, own)
+            )
         return function
 
     return register

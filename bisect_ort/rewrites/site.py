@@ -1,5 +1,6 @@
 """All that a rewrite sees: a node, what is proved about its values, and a way to make other nodes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -46,6 +47,11 @@ class Site:
         self.opset = facts.opsets.get("", 0)
         self.made: list[NodeProto] = last.made if last else []
         self.repeats: set[str] = set()  # the outputs of the nodes that `again` has made
+        # In place of a new value with more axes than this, `sizes.py` reads what it was reshaped from.
+        self.most_axes = math.inf
+        self.views: dict[str, tuple[str, list[int | str]]] = (
+            last.views if last else {}
+        )  # with that source and its sizes
         self._defaults = known_attributes(node, self.opset)
         self._half: np.dtype[Any] | None = None
         self._considered: set[str] = set()  # the attributes that the rewrite has asked for

@@ -1,5 +1,6 @@
 """Building blocks for rewrites that reshape. They hold for any size, zero included."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,11 +11,13 @@ from bisect_ort.rewrites.site import Site
 
 Size = int | str  # a number, or the name of a tensor of one int64
 END = np.iinfo(np.int64).max
-_FIRST_WITH_ALLOWZERO = 14
+_FIRST_WITH_ALLOWZERO, _FIRST_WITH_RANGE = 14, 11
 
 
 def sizes_of(site: Site, value: str) -> list[Size]:
     """Returns a value's sizes: numbers where they are proved, and else nodes, which are dropped if unused."""
+    if value in site.views:
+        return list(site.views[value][1])
     shape = site.shape(value)
     measured = "" if all(isinstance(size, int) for size in shape) else site.op("Shape", value)
     return [size if isinstance(size, int) else site.op("Gather", measured, [axis]) for axis, size in enumerate(shape)]
@@ -35,6 +38,7 @@ def as_tensor(site: Site, sizes: Sequence[Size]) -> str:
 
 def reshape(site: Site, value: str, sizes: Sequence[Size]) -> str:
     """Reshapes to sizes that may be zero. A plain Reshape reads zero as "copy", so it allows one such size, as -1."""
+    value = _source_of(site, value)
     maybe_zero = [axis for axis, size in enumerate(sizes) if isinstance(size, str) or size == 0]
     if len(maybe_zero) <= 1:
         result = site.op("Reshape", value, [size if isinstance(size, int) and size else -1 for size in sizes])
@@ -43,7 +47,17 @@ def reshape(site: Site, value: str, sizes: Sequence[Size]) -> str:
     else:
         result = reshape_through_ones(site, value, as_tensor(site, sizes), len(sizes))
     _note_sizes(site, result, sizes)
+    if len(sizes) > site.most_axes:
+        site.views[result] = value, list(sizes)
     return result
+
+
+def flat(site: Site, value: str) -> str:
+    return site.op("Reshape", _source_of(site, value), [-1])
+
+
+def _source_of(site: Site, value: str) -> str:
+    return site.views[value][0] if value in site.views else value
 
 
 def reshape_through_ones(site: Site, value: str, target: str, rank: int) -> str:
@@ -80,9 +94,24 @@ def broadcast_sizes(site: Site, shapes: Sequence[Sequence[Size]]) -> list[Size]:
 def expand(site: Site, value: str, sizes: Sequence[Size]) -> str:
     if list(sizes) == site.shape(value):
         return value
+    if len(sizes) > site.most_axes:
+        return _expanded_in_steps(site, value, sizes)
     result = site.op("Expand", value, as_tensor(site, sizes))
     _note_sizes(site, result, sizes)
     return result
+
+
+def _expanded_in_steps(site: Site, value: str, wanted: Sequence[Size]) -> str:
+    """Expands one run of axes at a time, in a view of three axes."""
+    shape: list[Size] = [*[1] * (len(wanted) - site.rank(value)), *sizes_of(site, value)]
+    inside_ones = {axis for axis in range(1, len(shape)) if shape[axis - 1] == shape[axis] == 1}
+    for start, end in itertools.pairwise(axis for axis in range(len(shape) + 1) if axis not in inside_ones):
+        if shape[start:end] != list(wanted[start:end]):
+            before, own, after = (product(site, part) for part in (shape[:start], shape[start:end], shape[end:]))
+            shape[start:end] = wanted[start:end]
+            view = reshape(site, value, [before, own, after])
+            value = expand(site, view, [before, product(site, shape[start:end]), after])
+    return reshape(site, value, wanted)
 
 
 def unsqueeze(site: Site, value: str, axes: Sequence[int]) -> str:
@@ -94,7 +123,24 @@ def squeeze(site: Site, value: str, axes: Sequence[int]) -> str:
 
 
 def transpose(site: Site, value: str, order: Sequence[int]) -> str:
-    return value if list(order) == sorted(order) else site.op("Transpose", value, perm=list(order))
+    if list(order) == sorted(order):
+        return value
+    if len(order) > site.most_axes:
+        return transposed_in_steps(site, value, order)
+    return site.op("Transpose", value, perm=list(order))
+
+
+def transposed_in_steps(site: Site, value: str, wanted: Sequence[int]) -> str:
+    """Moves one run of axes at a time, in a view of four axes."""
+    shape, order = sizes_of(site, value), list(range(len(wanted)))
+    for position in range(len(order)):
+        if (start := order.index(wanted[position])) != position:
+            in_step = zip(order[start:], wanted[position:], strict=False)
+            end = start + len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], in_step)))
+            done, passed, moved, rest = parts = order[:position], order[position:start], order[start:end], order[end:]
+            view = reshape(site, value, [product(site, [shape[axis] for axis in part]) for part in parts])
+            value, order = site.op("Transpose", view, perm=[0, 2, 1, 3]), done + moved + passed + rest
+    return reshape(site, value, [shape[axis] for axis in wanted])
 
 
 def along(site: Site, value: str, axis: int, rank: int) -> str:
@@ -104,6 +150,14 @@ def along(site: Site, value: str, axis: int, rank: int) -> str:
 
 def cut(site: Site, value: str, axis: int, start: int, end: int) -> str:
     return site.op("Slice", value, starts=[start], ends=[end], axes=[axis])
+
+
+def cut_to(site: Site, value: str, wanted: dict[int, Size]) -> str:
+    """Cuts these axes of a value to these sizes. Returns the value itself if it is proved to have them."""
+    if not (unsure := {axis: size for axis, size in wanted.items() if size != site.shape(value)[axis]}):
+        return value
+    ends = as_tensor(site, list(unsure.values()))
+    return site.op("Slice", value, starts=[0] * len(unsure), ends=ends, axes=list(unsure))
 
 
 def without_margins(site: Site, value: str, before: Sequence[int], after: Sequence[int], first_axis: int = 0) -> str:
@@ -121,7 +175,11 @@ def as_scalar(site: Site, size: Size) -> str:
 
 def count_to(site: Site, size: Size) -> str:
     """Makes the integers from zero up to this size."""
-    result = site.op("Range", 0, as_scalar(site, size), 1)
+    if site.opset >= _FIRST_WITH_RANGE:
+        result = site.op("Range", 0, as_scalar(site, size), 1)
+    else:
+        ones = site.op("Expand", np.ones(1, np.float32), as_tensor(site, [size]))
+        result = squeeze(site, site.op("NonZero", ones), [0])
     _note_sizes(site, result, [size])
     return result
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.diagnose import operand_variations, variations
+from bisect_ort.diagnose import operand_variations, rank_variations, variations
 from bisect_ort.diagnose.search import Search
 from bisect_ort.diagnose.variations import Variation, Variations, at_other_opsets
 from bisect_ort.graph.case import Case
@@ -20,7 +20,7 @@ _KINDS = (
     variations.with_default_attributes,
     operand_variations.with_constant_operands,
     variations.with_static_shapes,
-    variations.with_other_ranks,
+    rank_variations.with_other_ranks,
 )
 
 

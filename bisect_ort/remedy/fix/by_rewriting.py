@@ -16,6 +16,7 @@ from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuc
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.comparison import NotProvedError
+from bisect_ort.remedy.rank_limit import within_rank_limit
 from bisect_ort.remedy.repair_search import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.harness import Harness
@@ -109,6 +110,8 @@ class Rewriting(Proposer):
         if self._cause.overflow:
             wide, widened = with_overflow_widened(whole.case, self._cause.overflow)
             yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
+        if lowered := within_rank_limit(self._harness, self._fault, whole, counterparts.values()):
+            yield *lowered, [places.known]
         for repair in self._repairs.repairs():
             found = [places.known]
             if repair.mend:

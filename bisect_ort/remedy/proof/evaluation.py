@@ -9,7 +9,7 @@ import onnx
 from onnx import ModelProto, NodeProto
 
 from bisect_ort.graph.case import Case, Feeds
-from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, REDEFINED_IN
+from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, RECURRENT, REDEFINED_IN
 from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.walk import is_op, nodes_in
 from bisect_ort.graph.widening import with_halves_rounded, with_wider_floats, with_wider_integers
@@ -17,6 +17,8 @@ from bisect_ort.trials.runner import Evaluator
 
 # The attributes of the oldest opsets that change no result, or none with this value.
 _WITHOUT_EFFECT = {"consumed_inputs": None, "broadcast": None, "is_test": 1, "spatial": 1}
+# onnx.reference accepts these on a recurrent node, as it does `sequence_lens`, and computes as if they were not there.
+_NOT_READ = ("activations", "clip", "input_forget")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +98,8 @@ def _is_read_in_full(node: NodeProto, opset: int) -> bool:
     if not is_op(node, node.op_type) or not onnx.defs.has(node.op_type):
         return True  # it refuses those that it lacks
     if opset < REDEFINED_IN.get(node.op_type, 0):
+        return False
+    if node.op_type in RECURRENT and (any(node.input[4:5]) or any(each.name in _NOT_READ for each in node.attribute)):
         return False
     return all(
         each.name in _names_today(node.op_type) or _WITHOUT_EFFECT.get(each.name, -1) in (None, each.i)

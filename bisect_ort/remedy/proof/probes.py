@@ -13,6 +13,7 @@ from bisect_ort.graph.case import Array, Case, Feed, Feeds
 from bisect_ort.graph.operator_groups import (
     BROADCASTING,
     POINTWISE,
+    RECURRENT,
     REDUCTIONS,
     SEARCHES,
     SELECTING,
@@ -41,7 +42,7 @@ _ORDERING = (
     *("Unique", "RoiAlign", "MaxRoiPool", "NhwcMaxPool", "MaxpoolWithMask", "NonMaxSuppression"),
 )
 # Their kernels take the same sum in several ways, which disagree on where infinity becomes NaN.
-_ONLY_FOR_FINITE = ("GroupQueryAttention", "DFT", "STFT")
+_ONLY_FOR_FINITE = ("GroupQueryAttention", "DFT", "STFT", *RECURRENT)
 
 
 @dataclass(frozen=True, eq=False)
