@@ -1,0 +1,81 @@
+"""A survey on real bugs, and what `scan` and a normal run then make of its faults."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from build_samples import bury
+from helpers import RELU_CLIP, cli, healthy, on_release, reduce, relu_clip_nodes, report_in, run_attachment, save
+
+pytestmark = pytest.mark.slow
+
+
+def surveyed(*words, ep="cpu"):
+    done = cli("survey", "--ep", ep, "--out", "ours", *words)
+    return done, json.loads(Path("ours/survey.json").read_bytes()) if done.returncode in (0, 1, 4) else None
+
+
+def with_relu_clip():
+    twice = relu_clip_nodes("X", "half") + relu_clip_nodes("half", "Y")
+    return bury(twice, "4,8", "4,8", 8, **RELU_CLIP)
+
+
+@on_release("1.32.0")
+def test_a_fault_in_generated_models_is_then_known_in_any_model():
+    done, survey = surveyed("--operator", "Clip", "--models", 40)
+    (fault,) = (
+        each for each in survey["faults"] if each["operators"] == ["Relu", "Clip"] and "float64" in each["trigger"]
+    )
+    assert done.returncode == 1
+    assert (fault["fix"], survey["unfinished"]) == ("on_the_provider", [])
+    assert fault["models"] > 3
+    assert survey["sessions"] < survey["models"]
+    assert run_attachment(f"ours/{fault['folder']}")[0] == 1
+
+    assert cli("scan", save(healthy()), "--ep", "cpu", "--known-faults", "ours").returncode == 0
+    assert cli("scan", save(with_relu_clip()), "--ep", "cpu", "--known-faults", "ours", "--fix").returncode == 1
+    assert not reduce(next(Path("bisect-ort-scan").glob("*/fixed/model.onnx"))).failed
+
+    assert reduce("model.onnx", fix=True, known_faults="ours", overwrite=True).fixed
+    assert report_in()["known_fault"]["name"] == fault["name"]
+    assert reduce("model.onnx", fix=True, known_faults="ours", no_known_faults=True, overwrite=True).fixed
+    assert report_in()["known_fault"] is None
+
+
+@on_release("1.32.0")
+def test_a_folder_of_models_is_surveyed_and_resumed():
+    for name, model in {"a": with_relu_clip(), "b": with_relu_clip(), "c": healthy()}.items():
+        save(model, f"models/{name}.onnx")
+    _, survey = surveyed("models")
+    assert (survey["models"], [each["models"] for each in survey["faults"]]) == (3, [2])
+    assert cli("scan", "models/b.onnx", "--ep", "cpu", "--known-faults", "ours").returncode == 1
+    assert "holds earlier results" in surveyed("models")[0].stderr
+    assert "--seed changed" in surveyed("models", "--resume", "--seed", 1)[0].stderr
+
+    log, known = Path("ours/faults/a/log.txt").read_bytes(), Path("ours/known-faults.json").read_bytes()
+    assert surveyed("models", "--resume")[1]["faults"] == survey["faults"]
+    assert (Path("ours/faults/a/log.txt").read_bytes(), Path("ours/known-faults.json").read_bytes()) == (log, known)
+
+    Path("ours/faults/a/notes.txt").touch()
+    assert "'faults/a/notes.txt', which is no result" in surveyed("models", "--overwrite")[0].stderr
+
+
+def test_a_survey_that_a_limit_ends_says_so_and_goes_on():
+    words = "--operator", "Abs", "--models", 30
+    done, survey = surveyed(*words, "--max-time", "0.01")
+    assert (done.returncode, survey["faults"]) == (4, [])
+    assert "--resume goes on" in done.stdout
+    done, survey = surveyed(*words, "--resume")
+    assert (done.returncode, survey["unfinished"]) == (0, [])
+    assert survey["models"] + survey["refused"] >= 30
+
+
+def test_an_operator_that_loses_the_gpu_is_not_run_again(gpu_double):
+    state = gpu_double(ops=["Cosh"], does="device-lost-run")
+    _, survey = surveyed("--operator", "Cosh", "--operator", "Sinh", "--models", 40, ep="dml")
+    assert [each["operators"] for each in survey["faults"]] == [["Cosh"]]
+    assert "with Cosh had no turn" in survey["unfinished"][0]
+    assert survey["models"] > 25
+    assert len((state / "failures").read_text().split()) < 20
+    assert not (state / "used_after_loss").exists()

@@ -1,0 +1,52 @@
+"""In a normal run, a known fault is only a hint."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import in_memory
+from bisect_ort.failure.failure import Failure
+from bisect_ort.trials.runner import Observation
+from cataloguing import form, known
+from helpers import page_text, report_in
+from in_memory import MemoryRunner, chain, run_in_memory
+
+LONG = chain(*["Neg", "Sin"] * 30, "Cosh", "Neg", "Cosh", *["Tanh"] * 5)
+COSH = known(
+    "cosh", form("Cosh"), report="https://example.com/7", export_advice="Export it otherwise.", passes_on=["2.0"]
+)
+
+
+@pytest.fixture
+def run_knowing(monkeypatch):
+    def run(*faults, model=LONG, failing="Cosh", **settings):
+        def behave(case, trial):
+            return Observation(Failure("error", "create", "no luck")) if failing in case.operators else None
+
+        monkeypatch.setattr(in_memory, "subject_of", lambda case: replace(plain(case), known_faults=faults))
+        result = run_in_memory(model, MemoryRunner(behave), **settings)
+        return result, report_in()["phases"]["search"]["trials"]
+
+    plain = in_memory.subject_of
+    return run
+
+
+def test_a_known_fault_is_located_without_a_search_and_is_not_to_be_reported_again(run_knowing):
+    _, trials_unaided = run_knowing()
+    assert report_in()["known_fault"] is None
+    result, trials = run_knowing(COSH)
+    assert trials == 1 < trials_unaided
+    assert result.faults[0].operators == ["Cosh"]
+    assert not report_in()["repro"]["is_tied"]
+    for text in (result.summary, Path("out/issue.md").read_text("utf-8"), page_text()):
+        assert all(
+            each in " ".join(text.split()) for each in ("https://example.com/7", "fixed in 2.0", "Export it otherwise")
+        )
+
+
+def test_a_match_that_passes_its_trial_is_no_fault(run_knowing):
+    result, _ = run_knowing(COSH, failing="Tanh")
+    assert result.faults[0].operators == ["Tanh"]
+    assert report_in()["known_fault"] is None
+    assert "example.com" not in result.summary
