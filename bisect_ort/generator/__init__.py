@@ -3,7 +3,10 @@
 from bisect_ort.generator import (  # noqa: F401
     attention,
     chains,
+    containers,
+    creating,
     elementwise,
+    fusions,
     images,
     moving,
     norms,
@@ -12,9 +15,11 @@ from bisect_ort.generator import (  # noqa: F401
     reducing,
     repaired,
     signals,
+    texts,
     windows,
 )
 from bisect_ort.generator.cases import random_case
-from bisect_ort.generator.draw import MAKERS
+from bisect_ort.generator.draw import MAKERS, PROOF_MAKERS
+from bisect_ort.generator.surveyed import LEFT_OUT, survey_case
 
-__all__ = ["MAKERS", "random_case"]
+__all__ = ["LEFT_OUT", "MAKERS", "PROOF_MAKERS", "random_case", "survey_case"]

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from bisect_ort.generator import MAKERS, random_case
+from bisect_ort.generator import PROOF_MAKERS, random_case
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.replace import with_nodes_replaced
@@ -56,7 +56,7 @@ def test_another_version_computes_the_same(workshop, name, variant, opsets):
     if name == "raise_opset" and not HAS_SOUND_CONVERTER:
         pytest.skip("the mend does not use this converter")
     proved, wrong = 0, []
-    for seed, operator in enumerate(MAKERS):
+    for seed, operator in enumerate(PROOF_MAKERS):
         case = random_case(operator, seed, opsets)
         if after := workshop.mended(name, case, variant):
             proof = workshop.proof_past_known_bugs(case, after)

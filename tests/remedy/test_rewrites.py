@@ -11,7 +11,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-from bisect_ort.generator import MAKERS, random_case
+from bisect_ort.generator import PROOF_MAKERS, random_case
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
@@ -36,8 +36,8 @@ def with_constant_inputs(case):
 
 def rewritten_nodes(workshop, rewrite, first_seed):
     """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
-    operators = [name for name in rewrite.chains or rewrite.operators if name in MAKERS]
-    operators = operators if rewrite.operators else [name for name in MAKERS if "(" not in name]
+    operators = [name for name in rewrite.chains or rewrite.operators if name in PROOF_MAKERS]
+    operators = operators if rewrite.operators else [name for name in PROOF_MAKERS if "(" not in name]
     assert operators, f"Add a maker for {rewrite.name} to bisect_ort/generator/."
     for seed in range(first_seed, first_seed + ATTEMPTS):
         case = random_case(operators[seed * 37 % len(operators)], seed)
