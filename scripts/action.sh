@@ -1,7 +1,6 @@
 #!/bin/bash
 # The work of action.yml. Its inputs arrive as variables, so that none of them is read as shell code.
 set -euo pipefail
-COMMAND=${COMMAND:-check}
 if [[ $COMMAND != check && $COMMAND != scan ]]; then
     echo "The input 'command' must be check or scan." >&2
     exit 2

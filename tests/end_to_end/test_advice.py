@@ -4,6 +4,8 @@ import os
 import subprocess
 from xml.etree import ElementTree
 
+import pytest
+
 from helpers import ROOT, cli, healthy, posix_only, save
 
 
@@ -13,7 +15,8 @@ def test_a_junit_case_has_only_children_that_jenkins_takes():
 
 
 @posix_only
-def test_the_action_starts_a_python_that_needs_to_be_told_where_its_library_is(tmp_path):
+@pytest.mark.parametrize("command", ["check", "scan"])
+def test_the_action_starts_a_python_that_needs_to_be_told_where_its_library_is(tmp_path, command):
     """This stands in for an interpreter of setup-python, and for the environment that it makes."""
     python = tmp_path / "cache" / "bin" / "python"
     python.parent.mkdir(parents=True)
@@ -24,10 +27,10 @@ def test_the_action_starts_a_python_that_needs_to_be_told_where_its_library_is(t
         if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; else echo "$@"; fi\n""")
     python.chmod(0o755)
     variables = {"BASE_PYTHON": python, "RUNNER_TEMP": tmp_path, "GITHUB_ACTION_PATH": ".", "EP": "cpu"}
-    variables["ARGUMENTS"] = "--junit=mine.xml"
+    variables |= {"ARGUMENTS": "--junit=mine.xml", "COMMAND": command}
     environment = os.environ | {name: str(value) for name, value in variables.items()} | {"PATHS": "models"}
     script = ROOT / "scripts" / "action.sh"
     done = subprocess.run(["bash", script], env=environment, capture_output=True, text=True)
     install, check = done.stdout.splitlines()
     assert (done.returncode, install.split()[1]) == (0, "pip")
-    assert check == "-m bisect_ort check --ep cpu --out bisect-ort-check --overwrite --junit=mine.xml models"
+    assert check == f"-m bisect_ort {command} --ep cpu --out bisect-ort-check --overwrite --junit=mine.xml models"
