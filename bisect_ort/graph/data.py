@@ -73,6 +73,12 @@ def read_data(case: Case, wanted: Iterable[str]) -> dict[str, list[Array]]:
     return arrays
 
 
+def _restate(model: ModelProto, name: str, tensor: TensorProto) -> None:
+    """Keeps the declaration of a stored tensor true after an edit. Some exporters declare every weight."""
+    for value in (value for graph in graphs_in(model.graph) for value in graph.value_info if value.name == name):
+        value.type.CopyFrom(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
+
+
 def edit_data(case: Case, names: Set[str], edit: Callable[[str, Array], Array]) -> Case | None:
     """Returns the case with `edit` applied to the named tensors, or None if one of them is malformed."""
     model = case.draft()
@@ -83,6 +89,7 @@ def edit_data(case: Case, names: Set[str], edit: Callable[[str, Array], Array]) 
             except ValueError:
                 return None
             tensor.CopyFrom(numpy_helper.from_array(edit(name, array), tensor.name))
+            _restate(model, name, tensor)
 
     def edited(name: str, feed: Feed) -> Feed:
         if name not in names or (value := feed.load()) is None:
