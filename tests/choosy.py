@@ -32,6 +32,7 @@ class Offered:
 
     node: object
     case: object
+    target: object
 
     @property
     def op_type(self):
@@ -69,7 +70,7 @@ class ChoosyRunner:
     def run(self, case, trial):
         self.asked.append((case, trial))
         flat = flat_form(case)
-        offered = [Offered(node, flat) for node in nodes_in(flat.model.graph) if not is_constant(node)]
+        offered = [Offered(node, flat, trial.target) for node in nodes_in(flat.model.graph) if not is_constant(node)]
         facts = self._log_of(offered) if trial.log else LogFacts()
         if trial.target.provider == CPU:
             return self.real.run(case, trial)

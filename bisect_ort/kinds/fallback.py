@@ -91,10 +91,10 @@ class FallbackSteps(Steps[Fallback]):
             yield replace(cause, twin=confirmed_twin(harness, repro.oracle, reason.taken, fault.subject.scratch))
 
     def _cause(self, repro: Repro, reason: Reason, op_type: str) -> Cause:
-        """Turns the reason into a diagnosis, after trying the repro without each optimizer that it names."""
+        """Turns the reason into a diagnosis, after trying the repro with each change of settings that it names."""
         harness, target = self.harness, repro.oracle.target
         experiments = Experiments(harness, repro.oracle, repro.case)
-        cures = [Cure(disabled_optimizers=[name]) for name in reason.optimizers]
+        cures = [*(Cure(disabled_optimizers=[name]) for name in reason.optimizers), *reason.switches]
         cures = [cure for cure in cures if experiments.run_with(cure) is Verdict.PASS]
         logged = harness.placement.of_nodes(repro.case, target.keeping_names()).logged
         diagnosis = Diagnosis(

@@ -4,6 +4,9 @@ ONNX Runtime leaves a node there if all its inputs come from there or are small 
 rule is applied only below a Shape node. So each other input goes through a *carrier*, an operator that the provider
 lacks, which is steered by a number that comes from a Shape. The nodes below would follow by the same rule, so each
 result goes through a Where, on a condition that only the provider has.
+
+A provider that chooses its nodes twice keeps the Shape the first time, and no longer looks below it the second time. It
+needs a further Shape below that one, which the rule leaves over for the second choice.
 """
 
 import math
@@ -20,6 +23,7 @@ from bisect_ort.graph.walk import is_op
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, Rewrite
 from bisect_ort.rewrites.site import HALVES, Site, require
+from bisect_ort.runtime.providers import Provider
 
 DETOUR = "cpu_detour"
 SMALL = 100  # ONNX Runtime takes a constant of at most this many elements to be on the CPU already
@@ -40,12 +44,12 @@ def _through_sequence(site: Site, value: str, zero: str) -> str:
     return site.op("SequenceAt", site.op("SequenceConstruct", value), sizes.squeeze(site, zero, [0]))
 
 
-def _detour(site: Site, carry: Carrier, *, returns: bool) -> Results:
+def _detour(site: Site, carry: Carrier, *, returns: bool, is_chosen_twice: bool) -> Results:
     """Passes the inputs of a node through a carrier. With `returns`, its results go back to the provider."""
     varying = [name for name in site.inputs if name and _varies(site, name)]
     require(varying, "its result does not depend on the model's inputs")
     require(not is_op(site.node, "Shape", "Size", "CastLike"), "it reads only a shape or a type")
-    zero, half = _zero_on_the_cpu(site, varying[0]), None
+    zero, half = _zero_on_the_cpu(site, varying[0], is_chosen_twice=is_chosen_twice), None
     operands = []
     for position, name in enumerate(site.inputs):
         name = name or _stand_in(site, position)
@@ -80,11 +84,23 @@ def _varies(site: Site, value: str) -> bool:
     return False
 
 
-def _zero_on_the_cpu(site: Site, varying: str) -> str:
+def _zero_on_the_cpu(site: Site, varying: str, *, is_chosen_twice: bool) -> str:
     """Makes a zero that comes from a Shape. NonZero finds the first element or nothing, and that count is halved."""
     first = sizes.cut(site, site.op("Reshape", varying, [-1]), 0, 0, 1)
-    count = site.op("Shape", site.op("NonZero", site.op("Cast", first, to=TensorProto.FLOAT)))
-    return site.op("Div", site.op("Gather", count, [1]), 2)
+    found = site.op("NonZero", site.op("Cast", first, to=TensorProto.FLOAT))
+    if not is_chosen_twice:
+        return _half_the_count(site, found)
+    zero = _half_the_count(site, _as_floats(site, found))
+    return _half_the_count(site, _as_floats(site, site.op("NonZero", site.op("Add", zero, 1))))
+
+
+def _half_the_count(site: Site, found: str) -> str:
+    return site.op("Div", site.op("Gather", site.op("Shape", found), [1]), 2)
+
+
+def _as_floats(site: Site, found: str) -> str:
+    """A provider may lack the Shape of an int64. An optimizer would remove a Cast that stood right before a Shape."""
+    return site.op("Neg", site.op("Cast", found, to=TensorProto.FLOAT))
 
 
 def _dtype_if_known(site: Site, value: str) -> np.dtype[np.generic] | None:
@@ -122,7 +138,8 @@ def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.
         return result
     if dtype.name in HALVES:  # no reader of these is moved
         return site.op("Cast", result, to=helper.np_dtype_to_tensor_dtype(dtype))
-    always = site.op("Gather", np.ones(SMALL + 1, bool), sizes.squeeze(site, zero, [0]))
+    one = site.op("Gather", np.ones(SMALL + 1, np.float32), sizes.squeeze(site, zero, [0]))  # not all gather bools
+    always = site.op("Greater", one, 0)
     return site.op("And", result, always) if dtype.kind == "b" else site.op("Where", always, result, result)
 
 
@@ -133,16 +150,22 @@ _CARRIERS: dict[str, Carrier] = {
 }
 _DESCRIPTION = "Keeps a node on the CPU provider, by passing its inputs through {}, which the provider lacks."
 CARRIER_OF = {_DESCRIPTION.format(name): name for name in _CARRIERS}  # by the description of a detour
-# The provider may fail on the way back too, as with a rank that it lacks. The nodes below must then follow.
-DETOURS = [
-    Rewrite(
-        DETOUR,
-        _DESCRIPTION.format(name),
-        helps_with=(),
-        is_last_resort=True,
-        operators=(),
-        build=partial(_detour, carry=carrier, returns=returns),
-    )
-    for name, carrier in _CARRIERS.items()
-    for returns in (True, False)
-]
+
+
+def detours_for(provider: Provider) -> list[Rewrite]:
+    """Returns a detour through each carrier, with a way back and without.
+
+    The provider may fail on the way back too, as with a rank that it lacks. The nodes below must then follow.
+    """
+    return [
+        Rewrite(
+            DETOUR,
+            _DESCRIPTION.format(name),
+            helps_with=(),
+            is_last_resort=True,
+            operators=(),
+            build=partial(_detour, carry=carrier, returns=returns, is_chosen_twice=provider.chooses_nodes_twice),
+        )
+        for name, carrier in _CARRIERS.items()
+        for returns in (True, False)
+    ]

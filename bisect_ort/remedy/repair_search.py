@@ -13,7 +13,7 @@ from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.walk import bodies_of, is_constant
 from bisect_ort.known.cures import rewrites_of, targets_of
 from bisect_ort.remedy.attempts import Attempts
-from bisect_ort.remedy.detour import CARRIER_OF, DETOURS
+from bisect_ort.remedy.detour import CARRIER_OF, detours_for
 from bisect_ort.remedy.detour_placement import are_on_the_cpu, placement_by_name, takes_carrier
 from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
@@ -250,7 +250,8 @@ class RepairSearch:
             yield from self._alone_and_together(rewrite)
 
     def _detours(self) -> Iterator[Repair]:
-        for rewrite in DETOURS if self._may_detour and self._diagnosis.blame != "version" else ():
+        detours = detours_for(self._fault.oracle.target.facts)
+        for rewrite in detours if self._may_detour and self._diagnosis.blame != "version" else ():
             repairs = list(self._alone_and_together(rewrite))
             repairs = repairs if len(repairs) <= MOST_DETOURED_ALONE + 1 else repairs[-2:]
             # A carrier gets one chance against a fault that resets the GPU, so all the nodes go first.

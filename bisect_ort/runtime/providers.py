@@ -19,6 +19,14 @@ class Successor:
     package: str
 
 
+@dataclass(frozen=True)
+class Switch:
+    """An option with which a provider may take more nodes. It is offered only once a session has shown that."""
+
+    session_config: Mapping[str, str]  # the form of a provider option that every language and the browser take
+    caveat: str  # a sentence on what it costs
+
+
 @dataclass(frozen=True, kw_only=True)
 class Provider:
     """What this tool knows about one execution provider."""
@@ -50,6 +58,8 @@ class Provider:
     needs_cuda_libraries: bool = False  # which ORT finds in pip's packages only when it is asked to
     takes_memory_pattern: bool = True
     compiles_graphs: bool = False  # it has no kernel for each operator
+    chooses_nodes_twice: bool = False  # before and after ORT changes the layout for it
+    takes_more_with: tuple[Switch, ...] = ()
     graph_fusion_off: Mapping[str, str] = field(default_factory=dict)  # session config
     vendor_kernels_off: Mapping[str, str] = field(default_factory=dict)  # provider options
     full_precision: tuple[Mapping[str, str], ...] = ()  # provider options, each of which may make it keep float32
@@ -174,6 +184,10 @@ PROVIDERS = (
         packages=("onnxruntime", "onnxruntime-ep-webgpu"),
         advice="WebGPU needs a GPU and its driver, and in a browser one that has WebGPU switched on.",
         device_advice="Use --provider-option powerPreference=low-power or high-performance.",
+        chooses_nodes_twice=True,
+        takes_more_with=(
+            Switch({"ep.webgpuexecutionprovider.enableInt64": "1"}, "It then computes on the low 32 bits of an int64."),
+        ),
         cpu_nodes_option="forceCpuNodeNames",
         cause_marks=(r'Invalid ShaderModule "(\w+)"',),
         native_name="WebGPU",

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from bisect_ort import RuntimeUnusableError
+from bisect_ort.runtime import providers
 from build_samples import noise, parse
 from choosy import run_on_choosy
 from helpers import branching, page_text, report_in, with_functions
@@ -162,3 +163,25 @@ def test_a_limit_never_turns_a_fallback_into_a_pass(workshop):
     case = workshop.case(around("c = Sin(b)"), X=noise(1, 2, 3, 3))
     result, _ = run_on_choosy(workshop, case, lambda each: each.op_type == "Sin", no_cpu_fallback=True, max_trials=3)
     assert result.failed
+
+
+def test_the_type_of_a_weight_is_varied_even_if_the_model_declares_it(workshop):
+    model = around("low = Less(b, X)\n same = Equal(low, yes)\n c = Cast<to=1>(same)", yes=np.array([True]))
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("yes", onnx.TensorProto.BOOL, [1]))
+    (group,) = groups_of(workshop, model, lambda each: each.op_type == "Equal" and each.dtype == bool)
+    assert group["text"] == "Imaginary leaves Equal in bool, and takes it in float32."
+
+
+def test_an_option_is_offered_only_for_the_nodes_that_the_provider_then_takes(workshop, monkeypatch):
+    switch = providers.Switch({"more": "1"}, "That has its price.")
+    imaginary = providers.Provider(stem="Imaginary", title="Imaginary", takes_more_with=(switch,))
+    monkeypatch.setattr(providers, "PROVIDERS", (*providers.PROVIDERS, imaginary))
+
+    def leaves(each):
+        return each.op_type == "Cos" or (each.op_type == "Sin" and "more" not in each.target.session_config)
+
+    groups = groups_of(workshop, around("s = Sin(b)\n c = Cos(s)"), leaves)
+    assert {group["op_type"]: group["text"].partition(" tried.")[2] for group in groups} == {
+        "Sin": " With more=1, it takes such a node as it is. That has its price.",
+        "Cos": "",
+    }

@@ -111,3 +111,8 @@ def test_one_model_is_fixed_for_the_browser_and_for_a_python_package():
     result = reduce(model, ep=None, targets=[f"webgpu@{WEB}", "cpu"], fix=True)
     assert [each.faults[0].operators for each in result.targets.values()] == [["MaxPool"], ["Transpose", "MatMul"]]
     assert cli("check", result.fixed, "--target", f"webgpu@{WEB}", "--target", "cpu").returncode == 0
+
+
+def test_the_detour_keeps_one_node_off_a_provider_that_chooses_twice(monkeypatch):
+    monkeypatch.setattr("bisect_ort.remedy.repair_search.REWRITES", [])
+    assert "1 node now runs on the CPU provider" in reduce(web_pool(1), runtime=WEB, ep="webgpu", fix=True).summary

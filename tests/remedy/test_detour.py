@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from bisect_ort.graph.flatten import Place
-from bisect_ort.remedy.detour import DETOURS
+from bisect_ort.remedy.detour import detours_for
 from bisect_ort.remedy.detour_placement import are_on_the_cpu
 from bisect_ort.runtime.ort_log import LogFacts
+from bisect_ort.runtime.providers import provider_named
 from build_samples import noise, parse
 
+DETOURS = [*detours_for(provider_named("dml")), detours_for(provider_named("webgpu"))[0]]
 NODES = {
     "large weights": ("float[N,20] x", "y = MatMul(x, w)", {"w": noise(20, 20)}, noise(3, 20)),
     "float16": ("float16[N,4] x", "y = Softmax(x)", {}, noise(3, 4).astype(np.float16)),

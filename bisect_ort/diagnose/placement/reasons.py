@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bisect_ort.diagnose import operand_variations, rank_variations, variations
 from bisect_ort.diagnose.search import Search
 from bisect_ort.diagnose.variations import Variation, Variations, at_other_opsets
+from bisect_ort.facts.changed_settings import Cure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.opsets import opset_of
 from bisect_ort.runtime.target import Target
@@ -33,6 +34,7 @@ class Reason:
     failing: str = ""  # completes "It is left ..."
     taken: Case | None = None  # the nearest case that the provider takes
     optimizers: tuple[str, ...] = ()  # without any one of these, the node is not made
+    switches: tuple[Cure, ...] = ()  # the provider's own options, with each of which it has taken the nodes
 
     @property
     def opset(self) -> int | None:
@@ -52,7 +54,7 @@ def find_reason(harness: Harness, target: Target, case: Case, op_type: str) -> R
     `case` is that node, or the nodes that an optimizer makes it of.
     """
     search = _ReasonSearch(harness, target, case, op_type)
-    return search.in_the_node() if op_type in case.operators else search.in_a_made_node()
+    return search.with_switches(search.in_the_node() if op_type in case.operators else search.in_a_made_node())
 
 
 class _ReasonSearch(Search):
@@ -73,6 +75,16 @@ class _ReasonSearch(Search):
         if not placed.logged.node_counts:  # it makes no session
             return Verdict.INVALID
         return Verdict.SAME if placed.left or placed.logged.is_all_on_cpu else Verdict.PASS
+
+    def with_switches(self, reason: Reason) -> Reason:
+        """Adds each option of the provider with which a session takes the nodes as they are."""
+        for switch in self._target.facts.takes_more_with:
+            cure = Cure(session_config=dict(switch.session_config))
+            target = cure.applied_to(self._target)
+            if target != self._target and self._verdict(self.case, target) is Verdict.PASS:
+                text = f"{reason.text} With {cure}, it takes such a node as it is. {switch.caveat}"
+                reason = replace(reason, text=text, switches=(*reason.switches, cure))
+        return reason
 
     def in_the_node(self) -> Reason:
         """Tries other opsets, then one other change at a time, and then several at once at each opset."""
