@@ -1,8 +1,9 @@
 """Converts a model to another opset where that keeps its meaning, and finds the lowest IR version that holds it."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import onnx
@@ -11,17 +12,31 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.operator_groups import POOLS, QUANTIZERS, REDEFINED_IN
 from bisect_ort.graph.provable import enforced_only, provable_types
+from bisect_ort.graph.translations import (
+    TRANSLATIONS,
+    Integers,
+    Known,
+    Types,
+    integers_given_by,
+    integers_stored_in,
+    translate,
+)
 from bisect_ort.graph.types import dtype_of, is_float, is_valid, shape_of, tensor_type_of
 from bisect_ort.graph.walk import (
     all_nodes,
     copy_of,
     declarations_in,
+    graphs_from_the_inside,
+    graphs_in,
+    is_constant,
     is_op,
     keep_items,
     nodes_in,
+    nodes_in_bodies,
     opsets_of,
     replace_items,
     tensors_in,
+    used_in,
     value_names,
 )
 from bisect_ort.units import release_of
@@ -31,7 +46,6 @@ _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS = 11
 _FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
 # The last element type that each IR version knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
-Types = Callable[[], Mapping[str, TypeProto]]  # the proved types of a model's values; most nodes do not need them
 FIRST_WITH_NEGATIVE_AXES = 11
 
 
@@ -80,31 +94,35 @@ def least_ir_version(model: ModelProto) -> int:
     return int(min(max(needs), model.ir_version))
 
 
-def has_equal_in(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
-    """Whether a node can stay as it is in an older opset, as far as its operator, inputs and attributes go."""
-    return not is_op(node, node.op_type) or _fit_to_opset(copy_of(node), current, wanted, types)
+def has_equal_in(node: NodeProto, current: int, wanted: int, known: Known) -> bool:
+    """Whether an older opset has one node that means the same, as far as operator, inputs and attributes go."""
+    return not is_op(node, node.op_type) or _fit_to_opset(copy_of(node), current, wanted, known)
 
 
-def _fit_to_opset(node: NodeProto, current: int, wanted: int, types: Types | None) -> bool:
-    """Removes the attributes that only spell out a newer default, and returns whether the node then fits `wanted`.
+def _fit_to_opset(node: NodeProto, current: int, wanted: int, known: Known) -> bool:
+    """Spells a node the old way, without attributes that only state a newer default. Returns whether it then fits.
 
-    If `types` is None, the node may fit and still give other results for some inputs.
+    If no types are `known`, the node may fit and still give other results for some inputs.
     """
     try:
         new, old = (onnx.defs.get_schema(node.op_type, version) for version in (current, wanted))
     except onnx.defs.SchemaError:
         return not onnx.defs.has(node.op_type)  # ONNX Runtime has a few operators of its own in ONNX's domain
+    if not translate(node, current, wanted, known):
+        return False
     defaults = [{name: a.default_value for name, a in schema.attributes.items()} for schema in (new, old)]
     keep_items(node.attribute, lambda each: each.name in old.attributes or each != defaults[0].get(each.name))
     used = [[each.name for each in schema.inputs][: len(node.input)] for schema in (new, old)]
+    given = {each.name for each in node.attribute}
+    implied = {name: default for name, default in defaults[1].items() if name not in given}
     return (
-        not wanted < REDEFINED_IN.get(node.op_type, 0) <= current
-        and (types is None or _means_the_same(node, current, wanted, types))
+        (node.op_type in TRANSLATIONS or not wanted < REDEFINED_IN.get(node.op_type, 0) <= current)
+        and (known.types is None or _means_the_same(node, current, wanted, known.types))
         and not _has_a_newer_value(node, current, wanted)
         and used[0] == used[1]
-        and all(each.name in old.attributes for each in node.attribute)
-        and all(defaults[0].get(name, default) == default for name, default in defaults[1].items())
-        and not any(default.type for name, default in defaults[1].items() if name not in defaults[0])
+        and given <= old.attributes.keys()
+        and all(defaults[0].get(name, default) == default for name, default in implied.items())
+        and not any(default.type for name, default in implied.items() if name not in defaults[0])
     )
 
 
@@ -120,10 +138,12 @@ def at_older_opset(original: ModelProto, wanted: int, *, is_for_placement: bool 
     outside_functions = {name for node in nodes_in(model.graph) for name in node.output} - {
         name for function in model.functions for node in function.node for name in node.output
     }
-    for node in (node for node in all_nodes(model) if is_op(node, node.op_type)):
+    for node, integers in _nodes_with_their_integers(model):
         types: Types = proved if outside_functions.intersection(node.output) else dict
-        if not _fit_to_opset(node, current, wanted, None if is_for_placement else types):
+        known = Known(integers, None if is_for_placement else types)
+        if is_op(node, node.op_type) and not _fit_to_opset(node, current, wanted, known):
             return None
+    _drop_constants_that_became_attributes(model, original)
     for opset in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
         if opset.domain in ("", "ai.onnx"):
             opset.version = wanted
@@ -131,6 +151,23 @@ def at_older_opset(original: ModelProto, wanted: int, *, is_for_placement: bool 
         return None
     model.ir_version = least_ir_version(model)
     return model
+
+
+def _nodes_with_their_integers(model: ModelProto) -> Iterator[tuple[NodeProto, Integers]]:
+    yield from zip(nodes_in(model.graph), itertools.repeat(integers_stored_in(model)))
+    for function in model.functions:
+        integers = integers_given_by(function.node)
+        yield from ((inner, integers) for node in function.node for inner in (node, *nodes_in_bodies(node)))
+
+
+def _drop_constants_that_became_attributes(model: ModelProto, original: ModelProto) -> None:
+    """ONNX Runtime would warn of each, since nothing reads it any more."""
+    before, after = ({name for graph in graphs_in(each.graph) for name in used_in(graph)} for each in (original, model))
+    unread = before - after
+    for graph in graphs_from_the_inside(model.graph):
+        keep_items(graph.node, lambda node: not (is_constant(node) and node.output[0] in unread))
+        for named in (graph.initializer, graph.value_info):
+            keep_items(named, lambda each: each.name not in unread)
 
 
 def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:

@@ -1,6 +1,7 @@
 """A model that is to be repaired, as the rewrites see it."""
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.flatten import flattened, place_of
 from bisect_ort.graph.opsets import has_equal_in, opset_of
 from bisect_ort.graph.replace import Replacements, with_nodes_replaced
+from bisect_ort.graph.translations import Known, integers_given_by, integers_stored_in
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import Scope, graphs_in, is_constant, nodes_in, scopes_in, value_names
 from bisect_ort.graph.widening import join_widened_nodes
@@ -87,9 +89,14 @@ class Workpiece:
             return rewrites[0].is_for(node) and bool(self.replacement(node, rewrites))
         return False
 
-    def has_equal_in(self, node: NodeProto, opset: int) -> bool:
-        """Returns whether a node of this model, or one that a rewrite has made, means the same in an older opset."""
-        return has_equal_in(node, opset_of(self.case.model), opset, lambda: self.facts.types)
+    def have_equals_in(self, nodes: Sequence[NodeProto], opset: int) -> bool:
+        """Returns whether nodes of this model, or those that a rewrite has made, can be stated in an older opset."""
+        known = Known(ChainMap(integers_given_by(nodes), self._integers), lambda: self.facts.types)
+        return all(has_equal_in(node, opset_of(self.case.model), opset, known) for node in nodes)
+
+    @cached_property
+    def _integers(self) -> dict[str, list[int]]:
+        return integers_stored_in(self.flat.model)
 
     def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
         """Applies the rewrites to each of `nodes` whose guards hold, and leaves the others as they are."""

@@ -151,7 +151,7 @@ class Planner:
         """Lowers the opset, after decomposing the nodes that have no equal there."""
         whole = Workpiece(self._harness, case)
         keys: dict[tuple[str, Rewrite], list[str]] = {}
-        for node in (node for node in whole.nodes.values() if not whole.has_equal_in(node, opset)):
+        for node in (node for node in whole.nodes.values() if not whole.have_equals_in([node], opset)):
             if (rewrite := self._rewrite_that_fits(whole, node, opset)) is None:
                 return []
             keys.setdefault((node.op_type, rewrite), []).append(key_of(node))
@@ -168,7 +168,7 @@ class Planner:
     def _rewrite_that_fits(self, whole: Workpiece, node: NodeProto, opset: int) -> Rewrite | None:
         for rewrite, made in rewrites_for(whole, node, "opset"):
             is_open = (node.op_type, rewrite) not in self._given_up
-            if is_open and all(whole.has_equal_in(each, opset) for each in made):
+            if is_open and whole.have_equals_in(made, opset):
                 return rewrite
         return None
 
