@@ -21,7 +21,7 @@ from bisect_ort.graph.walk import (
     value_names,
 )
 
-_FLOAT_BYTES: dict[int, int] = {
+FLOAT_BYTES: dict[int, int] = {
     TensorProto.FLOAT16: 2,
     TensorProto.BFLOAT16: 2,
     TensorProto.FLOAT: 4,
@@ -58,13 +58,13 @@ def widened(
                 continue
             for name in (name for name in node.input if name in halves and name not in read):
                 read[name] = unused_name(f"{name}_as_float32", taken)
-                nodes.append(_cast(name, read[name], TensorProto.FLOAT, taken))
+                nodes.append(cast_node(name, read[name], TensorProto.FLOAT, taken))
             given = {name: unused_name(f"{name}_float32", taken) for name in node.output if name in halves}
             nodes.append(node := copy_of(node))
             node.input[:] = [read.get(name, name) for name in node.input]
             node.output[:] = [given.get(name, name) for name in node.output]
             widen_attributes(node)
-            nodes += [_cast(result, name, TensorProto.FLOAT16, taken) for name, result in given.items()]
+            nodes += [cast_node(result, name, TensorProto.FLOAT16, taken) for name, result in given.items()]
             wide_names |= given
         replace_items(graph.node, nodes)
         join_widened_nodes(graph, originals)
@@ -92,11 +92,11 @@ def join_widened_nodes(graph: GraphProto, originals: Collection[str]) -> None:
 
 def _is_undone(first: NodeProto, second: NodeProto) -> bool:
     """Whether `first` casts to a float type, and `second` to a wider one."""
-    sizes = [_FLOAT_BYTES.get(each.i, 0) for node in (first, second) for each in node.attribute if each.name == "to"]
+    sizes = [FLOAT_BYTES.get(each.i, 0) for node in (first, second) for each in node.attribute if each.name == "to"]
     return is_op(first, "Cast") and len(sizes) == 2 and 0 < sizes[0] < sizes[1]
 
 
-def _cast(source: str, result: str, to: int, taken: set[str]) -> NodeProto:
+def cast_node(source: str, result: str, to: int, taken: set[str]) -> NodeProto:
     return helper.make_node("Cast", [source], [result], unused_name(f"{result}/Cast", taken), to=to)
 
 

@@ -2,7 +2,7 @@
 
 # isort: skip_file
 # ruff: noqa: F401
-from bisect_ort.rewrites import plain, windows, rank, widen, fusions, mends
+from bisect_ort.rewrites import plain, windows, rank, widen, fusions, mends, element_types
 from bisect_ort.rewrites import formulas, norms, attention, quantizers, products, pools, resize, decompose
 from bisect_ort.rewrites import sampling, transforms, empties, alignment, control_flow, constants, chains
 from bisect_ort.rewrites import optional, elements, integers, recurrent, retired, many_axes
