@@ -36,7 +36,8 @@ def signed(draw: Draw, shape: Shape, dtype: DTypeLike, low: float, high: float) 
 @surveys("Div", "Greater", "GreaterOrEqual", "LessOrEqual")
 def broadcasting(draw: Draw) -> Made:
     op_type, shape = draw.op_type, draw.shape()
-    dtype = draw.dtype(FLOATS if op_type in ("Sum", "Mean", "PRelu") else NUMBERS, of=int(op_type == "Where"))
+    usual = FLOATS if op_type in ("Sum", "Mean", "PRelu") else (*NUMBERS, "bool") if op_type == "Equal" else NUMBERS
+    dtype = draw.dtype(usual, of=int(op_type == "Where"))
     is_variadic = op_type in ("Max", "Min", "Sum", "Mean")
     shapes = [draw.broadcastable(shape) for _ in range(draw.vary(draw.randint(1, 5), 2) if is_variadic else 2)]
     if draw.is_wide and is_variadic and draw.opset < 8:  # they did not broadcast yet

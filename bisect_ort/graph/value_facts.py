@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from bisect_ort.graph.case import Array, Case
-from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.provable import enforced_only, provable_types
 from bisect_ort.graph.types import frozen_inputs, is_valid, types_in
@@ -30,6 +30,7 @@ _BUILD_SHAPES = (
     *("Constant", "Identity", "Cast", "Neg", "Add", "Sub", "Mul", "Concat", "Reshape", "Squeeze", "Unsqueeze"),
     *("Transpose", "Slice", "Gather", "Shape", "ConstantOfShape"),
 )
+Bounds = tuple[int, int]  # the least and the greatest of some integers
 Evaluate = Callable[[ModelProto], dict[str, Array] | None]  # runs a model that has no inputs
 
 
@@ -52,6 +53,7 @@ class Facts:
         self._tensors = {tensor.name: tensor for graph in graphs_in(provable.graph) for tensor in graph.initializer}
         self.types: dict[str, TypeProto] = provable_types(model) if case.may_infer else types_in(provable)
         self._constants: dict[str, Array | None] = {}
+        self.fed_bounds: dict[str, Bounds] = {}  # of the integer inputs, which only `as_fed` knows
 
     @classmethod
     def as_fed(cls, case: Case, *, evaluate: Evaluate | None = None) -> "Facts":
@@ -67,7 +69,12 @@ class Facts:
             if is_steady and tensor.looks_like_shape and case.runs[-1][tensor.name].shape is not None:
                 keep_items(model.graph.initializer, lambda stored: stored.name != tensor.name)  # noqa: B023
                 add_initializer(model, tensor.name, np.asarray(case.runs[-1][tensor.name].load()))
-        return cls(case.with_model(model), evaluate=evaluate)
+        facts = cls(case.with_model(model), evaluate=evaluate)
+        fed = (tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.dtype.kind in "iu")
+        for name, arrays in read_data(case, fed).items():
+            if ends := [int(end) for array in arrays if array.size for end in (array.min(), array.max())]:
+                facts.fed_bounds[name] = min(ends), max(ends)
+        return facts
 
     @property
     def has_clashing_types(self) -> bool:

@@ -1,4 +1,4 @@
-"""Widen the type: the same operator between casts, in a type that holds every value of the original one."""
+"""Change the type: the same operator between casts, in a type that holds every value that it can meet."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from onnx import helper
 
 from bisect_ort.graph.operator_groups import EXACT_ON_INTEGERS, INTEGER_ARITHMETIC, QUANTIZERS
+from bisect_ort.graph.ranges import bounds_of
 from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import RUNTIME_DOMAIN
 from bisect_ort.rewrites.plain import reduced_axes
@@ -14,6 +15,8 @@ from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import HALVES, Site, require
 
 WIDEN_FLOATS = ("in_float32", "in_float64")  # integers are not joined, since they wrap around in the narrow type
+# The least int32 is left out, since dividing it by -1 overflows.
+_LARGEST_EXACT = {"int32": 2**31 - 1, "float32": 2**24}
 # The type is part of what these compute.
 _TYPE_MATTERS = ("Cast", "CastLike", "BitCast", "Shape", "Size", "Range", "Dropout", "Bernoulli", "Multinomial")
 
@@ -40,6 +43,13 @@ def _inputs_of(site: Site, types: Collection[str]) -> list[int]:
     return [p for p, each in enumerate(site.inputs) if each and p not in fixed and site.dtype(each).name in types]
 
 
+def _data_positions(site: Site) -> list[int]:
+    """Returns the positions of the inputs that must have the type of the node's data, as opposed to indices."""
+    formal = require(site.schema, f"opset {site.opset} has no {site.op_type}").inputs
+    kinds = [formal[min(position, len(formal) - 1)].type_str for position in range(len(site.inputs))]
+    return [p for p, kind in enumerate(kinds) if kind == kinds[site.op_type == "Where"] and site.input(p)]
+
+
 @rewrite(helps_with="type values")
 def in_float32(site: Site) -> Results:
     """Computes a float16 or bfloat16 node in float32."""
@@ -50,17 +60,38 @@ def in_float32(site: Site) -> Results:
 @rewrite(*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, helps_with="type", variants=("int32", "int64", "float32"))
 def integers_in(site: Site, variant: str) -> Results:
     """Computes on narrower integers in {}."""
-    schema = require(site.schema, f"opset {site.opset} has no {site.op_type}")
-    first, formal, wide = int(site.op_type == "Where"), schema.inputs, np.dtype(variant)
-    narrow = site.dtype(site.input(first))
+    positions, wide = _data_positions(site), np.dtype(variant)
+    narrow = site.dtype(site.input(positions[0]))
     require(narrow.kind in "iub", "its input holds no integers")
     require(narrow.itemsize < wide.itemsize, f"its integers are no narrower than {variant}")
     require(site.op_type in EXACT_ON_INTEGERS or not is_float(wide), "it would not be exact in floats")
     if site.op_type in ("ReduceMax", "ReduceMin"):
         is_filled = all(site.size(site.input(0), axis) for axis in reduced_axes(site))
         require(is_filled, "it reduces an empty axis, which gives the end of the type's range")
-    kinds = [formal[min(position, len(formal) - 1)].type_str for position in range(len(site.inputs))]
-    return _computed_in(site, wide, [p for p, kind in enumerate(kinds) if kind == kinds[first] and site.input(p)])
+    return _computed_in(site, wide, positions)
+
+
+@rewrite(*EXACT_ON_INTEGERS, *INTEGER_ARITHMETIC, helps_with="type", variants=tuple(_LARGEST_EXACT))
+def small_integers_in(site: Site, variant: str) -> Results:
+    """Computes in {} on integers that are proved to fit it."""
+    positions, narrow = _data_positions(site), np.dtype(variant)
+    wide = site.dtype(site.input(positions[0]))
+    require(wide.kind in "iu", "its input holds no integers")
+    require(wide != narrow and wide.itemsize >= narrow.itemsize, f"{variant} is not narrower than its integers")
+    require(site.op_type not in ("Div", "Mod") or not is_float(narrow), "it would not be exact in floats")
+    results = [name for name in site.node.output if name and site.dtype(name) == wide]
+    for name in (*map(site.input, positions), *results):
+        bounds = bounds_of(name, site.facts)
+        fits = bounds and max(map(abs, bounds)) <= _LARGEST_EXACT[variant]
+        require(fits, f"its {'results' if name in results else 'inputs'} are not proved to fit {variant}")
+    return _computed_in(site, narrow, positions)
+
+
+@rewrite("Equal", helps_with="type")
+def equality_as_logic(site: Site) -> Results:
+    """Compares bools with Xor and Not."""
+    require(site.dtype(site.input(0)).kind == "b", "its inputs are not bool")
+    return site.op("Not", site.op("Xor", *site.inputs))
 
 
 @rewrite("Pow", helps_with="type")

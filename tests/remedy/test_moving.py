@@ -137,3 +137,17 @@ def test_a_move_that_costs_another_target_more_copies_than_it_saves_is_left_out(
 def test_the_nodes_that_only_another_target_leaves_are_moved_too(workshop):
     nodes = "s = Sum(b, b)\n t = Sin(s)\n c = Softsign(t)"
     assert copies_after_moving(workshop, nodes, lacking("Sum"), lacking("Softsign")) == [(2, 0), (2, 0)]
+
+
+def test_an_operator_that_an_older_opset_has_under_another_name_stays_one_node(workshop):
+    nodes = "image = Unsqueeze(b, first)\n c = GridSample(image, grid)"
+    model = around(nodes, 20, first=np.int64([0]), grid=noise(1, 2, 2, 2))
+    after = fixed(workshop, model, lambda each: each.op_type == "GridSample" and each.opset > 19)
+    assert (changes(), operators_in(after)) == (["lower_opset"], operators_in(model))
+
+
+@pytest.mark.parametrize(("source", "left"), [("ArgMax<axis=2>(b)", []), ("Cast<to=7>(b)", ["Mod"])])
+def test_integers_are_narrowed_only_where_they_are_proved_to_fit(workshop, source, left):
+    model = around(f"at = {source}\n rest = Mod(at, two)\n f = Cast<to=1>(rest)\n c = Sum(f, b)", two=np.int64(2))
+    fixed(workshop, model, lambda each: each.op_type == "Sum" or (each.op_type == "Mod" and each.dtype == np.int64))
+    assert still_left() == left

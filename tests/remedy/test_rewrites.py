@@ -13,9 +13,10 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from bisect_ort.generator import PROOF_MAKERS, random_case
 from bisect_ort.graph.edits import add_initializer
-from bisect_ort.graph.walk import operator_of
+from bisect_ort.graph.walk import operator_of, rename_in_node
 from bisect_ort.rewrites.known import RUNTIME_OPERATORS
 from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION
+from bisect_ort.rewrites.site import Refusal
 from build_samples import noise, parse
 from helpers import IS_RIG, ROOT
 from proving import agree
@@ -34,6 +35,18 @@ def with_constant_inputs(case):
     return case.with_model(model)
 
 
+def with_bounded_integers(case):
+    """Each wide integer input goes through int8 first, which proves that it is small."""
+    model = case.draft()
+    for name, feed in case.runs[0].items():
+        if feed.dtype in (np.int32, np.int64):
+            rename_in_node(model.graph.node[-1], {name: f"{name} again"})
+            wide = onnx.helper.np_dtype_to_tensor_dtype(feed.dtype)
+            model.graph.node.insert(0, onnx.helper.make_node("Cast", [f"{name} small"], [f"{name} again"], to=wide))
+            model.graph.node.insert(0, onnx.helper.make_node("Cast", [name], [f"{name} small"], to=3))
+    return case.with_model(model)
+
+
 def rewritten_nodes(workshop, rewrite, first_seed):
     """Random cases to which the rewrite applies, each with its seed and what the rewrite makes of it."""
     operators = [name for name in rewrite.chains or rewrite.operators if name in PROOF_MAKERS]
@@ -42,6 +55,7 @@ def rewritten_nodes(workshop, rewrite, first_seed):
     for seed in range(first_seed, first_seed + ATTEMPTS):
         case = random_case(operators[seed * 37 % len(operators)], seed)
         case = with_constant_inputs(case) if rewrite.name == "fold_constants" else case
+        case = with_bounded_integers(case) if rewrite.name == "small_integers_in" else case
         edited = workshop.workpiece(case).rewritten(case.model.graph.node[-1:], [rewrite])  # an error fails the test
         if edited.nodes:
             yield seed, case, edited.case
@@ -198,6 +212,7 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("depth_as_channels", "Conv(X, X)", noise(1, 1, 2, 2)),
         ("fold_around_elements", "GatherElements(X, X)", np.zeros((1, 2, 3), np.int64)),
         ("fold_sample_axes", "NegativeLogLikelihoodLoss(X, labels)", noise(1, 2, 1)),
+        ("equality_as_logic", "Equal(X, X)", np.int32([1])),
         ("power_in_one_type", "Pow(X, scale)", noise(2)),
         ("whole_power_in_floats", "Pow(X, scale)", noise(2)),
         ("whole_power_in_floats", "Pow(X, X)", np.int32([1, 2])),
@@ -224,6 +239,7 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a convolution in two dimensions",
         "elements along three axes",
         "a loss with one axis of samples",
+        "an equality of numbers",
         "a power in one type",
         "an exponent that may be a fraction",
         "a power of integers",
@@ -257,6 +273,27 @@ def test_axes_that_come_at_run_time_are_counted_from_the_front(workshop, node):
     model.graph.output[0].ClearField("type")
     case = workshop.case(model, X=noise(2, 3, 4), axes=np.int64([-1, 1]))
     assert agree(workshop.outputs(workshop.rewritten("positive_axes", case)), workshop.outputs(case))
+
+
+@pytest.mark.parametrize(
+    ("variant", "source", "nodes", "reason"),
+    [
+        ("int32", "float", "Y = Neg(X)", "holds no integers"),
+        ("int32", "int32", "Y = Neg(X)", "not narrower"),
+        ("int32", "int64", "Y = Neg(X)", "inputs are not proved to fit"),
+        ("int32", "int32", "wide = Cast<to=7>(X)\n Y = Div(wide, wide)", "inputs are not proved to fit"),
+        ("int32", "uint16", "wide = Cast<to=7>(X)\n Y = Mul(wide, wide)", "results are not proved to fit"),
+        ("int32", "int8", "wide = Cast<to=7>(X)\n Y = ReduceMax(wide)", "results are not proved to fit"),
+        ("float32", "int16", "wide = Cast<to=7>(X)\n Y = Mul(wide, wide)", "results are not proved to fit"),
+        ("float32", "int8", "wide = Cast<to=7>(X)\n Y = Div(wide, wide)", "not be exact"),
+    ],
+)
+def test_integers_are_not_narrowed_without_a_proof_that_they_fit(workshop, variant, source, nodes, reason):
+    model = parse(f"g ({source}[N] X) => ({'int64' if 'wide' in nodes else source}[?] Y) {{ {nodes} }}")
+    piece = workshop.workpiece(workshop.case(model))
+    rewrites = [each for each in REWRITES if each.name == "small_integers_in" and variant in each.description]
+    with pytest.raises(Refusal, match=reason):
+        piece.replacement(piece.nodes["Y"], rewrites)
 
 
 @pytest.mark.parametrize("axis", [0, -1])

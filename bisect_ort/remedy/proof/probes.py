@@ -20,8 +20,9 @@ from bisect_ort.graph.operator_groups import (
     SOFTMAXES,
 )
 from bisect_ort.graph.operators import is_quantizing
+from bisect_ort.graph.ranges import bounds_of
 from bisect_ort.graph.types import float_limits, is_float
-from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.value_facts import Bounds, Facts
 from bisect_ort.graph.walk import bodies_of, is_constant, is_op, reads_of
 from bisect_ort.remedy.proof.changes import ChangedPlace
 
@@ -125,7 +126,7 @@ def extreme_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[P
         description: str, changed: Sequence[str], make: Callable[[np.dtype[Any]], Array], *, is_ordinary: bool = False
     ) -> Iterator[Probe]:
         if changed:
-            feeds = {**real, **{name: _filled(real[name], make) for name in changed}}
+            feeds = {**real, **{name: _filled(real[name], make, bounds_of(name, facts)) for name in changed}}
             yield Probe(description, feeds, is_ordinary and not any(map(_casts_to_integers, nodes)))
 
     def normal(centre: float, spread: float) -> Callable[[np.dtype[Any]], Array]:
@@ -173,10 +174,14 @@ def _casts_to_integers(node: NodeProto) -> bool:
     return to is not None and "INT" in onnx.TensorProto.DataType.Name(to)
 
 
-def _filled(like: Feed, make: Callable[[np.dtype[Any]], Array]) -> Feed:
+def _filled(like: Feed, make: Callable[[np.dtype[Any]], Array], bounds: Bounds | None) -> Feed:
+    """Integers stay within the `bounds` that hold for every input of the model."""
     dtype = np.dtype(like.dtype)
     with np.errstate(all="ignore"):
-        return Feed.of(np.resize(make(dtype).astype(dtype), like.shape or ()))
+        values = make(dtype).astype(dtype)
+    if bounds and dtype.kind in "iu":
+        values = values.astype(object).clip(*bounds).astype(dtype)
+    return Feed.of(np.resize(values, like.shape or ()))
 
 
 def _within(dtype: np.dtype[Any], numbers: Array) -> Array:
