@@ -33,7 +33,7 @@ def signed(draw: Draw, shape: Shape, dtype: DTypeLike, low: float, high: float) 
 
 
 @makes("Add", "Sub", "Mul", "Max", "Min", "Sum", "Mean", "Less", "Equal", "Where", "PRelu")
-@surveys("Div", "Greater", "GreaterOrEqual", "LessOrEqual")
+@surveys("Div", "Mod", "Greater", "GreaterOrEqual", "LessOrEqual")
 def broadcasting(draw: Draw) -> Made:
     op_type, shape = draw.op_type, draw.shape()
     usual = FLOATS if op_type in ("Sum", "Mean", "PRelu") else (*NUMBERS, "bool") if op_type == "Equal" else NUMBERS
@@ -43,13 +43,14 @@ def broadcasting(draw: Draw) -> Made:
     if draw.is_wide and is_variadic and draw.opset < 8:  # they did not broadcast yet
         shapes = [shape for _ in shapes]
     inputs = [draw.values(each, dtype) for each in ([shape, shapes[0]] if op_type == "PRelu" else shapes)]
-    if op_type == "Div":
+    if op_type in ("Div", "Mod"):
         inputs = [signed(draw, shapes[0], dtype, 0, 40), signed(draw, shapes[1], dtype, 1, 7)]
     elif draw.is_wide and op_type == "Sub" and inputs[0].dtype.kind == "u":
         inputs[0] += 5
     elif draw.is_wide and op_type in groups.COMPARISONS and dtype in FLOATS:  # so that some are equal
         inputs = [np.asarray(each.round()) for each in inputs]
-    return [draw.values(draw.broadcastable(shape), "bool")] * (op_type == "Where") + inputs, {}
+    settings = {"fmod": int(dtype in FLOATS or draw.pick(0, 1))} if op_type == "Mod" else {}
+    return [draw.values(draw.broadcastable(shape), "bool")] * (op_type == "Where") + inputs, settings
 
 
 @makes(
@@ -59,7 +60,10 @@ def activation(draw: Draw) -> Made:
     has_alpha = draw.op_type in ("Elu", "Selu", "HardSigmoid", "LeakyRelu")
     settings = draw.perhaps(alpha=draw.vary(0.3, 0.1, 1 / 6, 1.5)) if has_alpha else {}
     settings |= draw.more(beta=[0.2, 0.6], gamma=[0.8, 3.0])
-    return [draw.values(draw.shape(), draw.dtype(FLOATS), draw.choice([2, 100]))], settings
+    shape, dtype, size = draw.shape(), draw.dtype(FLOATS), draw.choice([2, 100])
+    if draw.is_wide and dtype == "float16" and draw.op_type == "Softplus":  # ONNX defines it by an exponential
+        size = 2
+    return [draw.values(shape, dtype, size)], settings
 
 
 @makes("Celu", "ThresholdedRelu", "Shrink", "Swish")

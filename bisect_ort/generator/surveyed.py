@@ -44,7 +44,8 @@ class SurveyBuilder(Builder):
 
     def adjusted(self, link: Link) -> Link:
         inputs, position = list(link.inputs), _SHAPE_OPERANDS.get(link.op_type, len(link.inputs))
-        if position < len(inputs) and type(inputs[position]) is Stored and self.draw.random() < 0.25:
+        is_whole_shape = position < len(inputs) and type(inputs[position]) is Stored and "axes" not in link.settings
+        if is_whole_shape and self.draw.random() < 0.25:
             inputs[position] = _computed_shape(self.draw, inputs[0], inputs[position])
         if self.draw.random() < 0.8:
             while inputs and inputs[-1] is None:

@@ -88,7 +88,7 @@ def test_a_seed_gives_the_same_values_on_every_system():
     for formula in ("Add", "Conv", "Gather", "com.microsoft.RotaryEmbedding"):
         for name, array in operands_of(survey_case(formula, 1)).items():
             digest.update(repr((name, array.dtype.name, array.shape)).encode() + array.tobytes())
-    assert digest.hexdigest()[:16] == "DIGEST"
+    assert digest.hexdigest()[:16] == "07c53ae89be57297"
 
 
 def test_the_types_are_those_of_the_schema_and_half_are_float32():
