@@ -63,7 +63,8 @@ def forget_declared_sizes(case: Case, facts: Facts, suspects: Set[str]) -> Model
 def correct_declared_ranks(case: Case, facts: Facts, suspects: Set[str]) -> ModelProto:
     """Declares the rank that a value really has, at the failing nodes and below them.
 
-    Where it depends on the inputs, that is its rank on the given ones, since ONNX wants one for each output.
+    Where it depends on the inputs, that is its rank on the given ones, since ONNX wants one for each output. Only
+    an output of the failing nodes whose rank depends on values is left without.
     """
     model, below = case.draft(), _at_and_below(case.model, suspects)
     as_fed = functools.cache(lambda: Facts.as_fed(case))
@@ -71,7 +72,9 @@ def correct_declared_ranks(case: Case, facts: Facts, suspects: Set[str]) -> Mode
         if value.name in below and (declared := shape_of(value.type)) is not None:
             if (real := shape_of(facts.types.get(value.name, TypeProto()))) is None:
                 real = shape_of(as_fed().types.get(value.name, TypeProto()))
-            if real is not None and len(real) != len(declared):
+            if real is None and value.name in suspects and value in model.graph.output:
+                tensor_type_of(value.type).ClearField("shape")
+            elif real is not None and len(real) != len(declared):
                 replace_items(tensor_type_of(value.type).shape.dim, [TensorShapeProto.Dimension() for _ in real])
     require(model != case.model, "no rank that it declares at or below the failing nodes is known to be wrong")
     return model

@@ -6,16 +6,16 @@ Their definitions left much open, and their kernels get little care.
 from collections.abc import Set
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
-from bisect_ort.graph.case import Case
+from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.operator_groups import REDEFINED_IN
 from bisect_ort.graph.opsets import at_newer_opset, opset_of
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import is_op
+from bisect_ort.graph.walk import all_nodes, is_op
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, mend, rewrite
-from bisect_ort.rewrites.site import Site, require
+from bisect_ort.rewrites.site import Refusal, Site, require
 
 _FIRST_WITH_SUCCESSORS = REDEFINED_IN["Resize"]
 
@@ -27,7 +27,23 @@ def successors_of_retired_operators(case: Case, facts: Facts, suspects: Set[str]
         is_op(node, "Upsample", "Resize", "Scatter") for node in filter(None, map(facts.producer, suspects))
     )
     require(is_retired and opset_of(case.model) < _FIRST_WITH_SUCCESSORS, "no failing node has a retired operator")
-    return require(at_newer_opset(case.model, _FIRST_WITH_SUCCESSORS), "it cannot go up to opset 11")
+    model = require(at_newer_opset(case.model, _FIRST_WITH_SUCCESSORS), "it cannot go up to opset 11")
+    may_shrink = any(is_op(node, "Resize") for node in all_nodes(case.model))  # an Upsample cannot
+    for node in (node for node in all_nodes(model) if may_shrink and is_op(node, "Resize")):
+        for rounding in (each for each in node.attribute if each.name == "nearest_mode" and _is_nearest(node)):
+            rounding.s = _rounding_for(facts.constant(node.input[2]))
+    return model
+
+
+def _is_nearest(resize: NodeProto) -> bool:
+    return all(each.s == b"nearest" for each in resize.attribute if each.name == "mode")
+
+
+def _rounding_for(scales: Array | None) -> bytes:
+    """The first Resize rounds up along an axis that shrinks, which ONNX's converter overlooks."""
+    if scales is None or scales.min() < 1 < scales.max():
+        raise Refusal("a Resize may shrink one axis and enlarge another, which no one nearest_mode does alike")
+    return b"ceil" if scales.min() < 1 else b"floor"
 
 
 @rewrite("Upsample", "Resize", helps_with="rank values")

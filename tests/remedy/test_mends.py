@@ -166,3 +166,31 @@ def test_no_narrow_value_is_left_between_two_widened_nodes():
 def test_the_opset_is_not_raised_past_a_clip_of_float64(workshop, bounds):
     case = workshop.case(parse(f"g (double[3] X) => (double[3] Y) {{ Y = Clip{bounds}(X) }}", 9), X=np.ones(3))
     assert not workshop.mended("raise_opset", case, 13)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("operator", "opset", "scale"), [("Upsample", 9, 1.5), ("Resize", 10, 2.5), ("Resize", 10, 0.6)]
+)
+def test_a_retired_resize_gives_the_same_as_its_successor_and_by_gathering(workshop, operator, opset, scale, mode):
+    text = f'g (float[1,1,H,W] X) => (float[1,1,?,?] Y) {{ Y = {operator}<mode="{mode}">(X, scales) }}'
+    case = workshop.case(parse(text, opset, scales=np.float32([1, 1, scale, scale])), X=noise(1, 1, 5, 7))
+    want, converted = workshop.outputs(case), workshop.mended("successors_of_retired_operators", case)
+    assert agree(workshop.outputs(workshop.rewritten("old_resize_by_gathering", case)), want)
+    assert (converted is not None) == HAS_SOUND_CONVERTER
+    assert converted is None or agree(workshop.outputs(converted), want)
+
+
+def test_a_model_without_a_retired_operator_keeps_its_opset(workshop):
+    case = workshop.case(parse("g (float[2] X) => (float[2] Y) { Y = Neg(X) }", 9), X=noise(2))
+    assert workshop.mended("successors_of_retired_operators", case) is None
+
+
+@pytest.mark.parametrize(
+    ("node", "declared", "corrected"),
+    [("Squeeze(X)", "1,T", [None]), ("Neg(X)", "T", [None] * 3), ("Squeeze(X)", "T", None)],
+)
+def test_a_declared_rank_is_corrected_if_it_is_wrong(workshop, node, declared, corrected):
+    model = parse(f"g (float[1,1,T] X) => (float[{declared}] Y) {{ Y = {node} }}")
+    after = workshop.mended("correct_declared_ranks", workshop.case(model, X=noise(1, 1, 9)))
+    assert (after and shape_of(after.model.graph.output[0].type)) == corrected

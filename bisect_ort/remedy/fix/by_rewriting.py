@@ -20,6 +20,7 @@ from bisect_ort.remedy.rank_limit import within_rank_limit
 from bisect_ort.remedy.repair_search import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.runner import Trial
 from bisect_ort.units import listed
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,8 @@ class Rewriting(Proposer):
         if self._cause.overflow:
             wide, widened = with_overflow_widened(whole.case, self._cause.overflow)
             yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
-        if lowered := within_rank_limit(self._harness, self._fault, whole, counterparts.values()):
+        trial = Trial(self._fault.oracle.target, self._fault.oracle.seconds)
+        if lowered := within_rank_limit(self._harness, trial, whole, counterparts.values()):
             yield *lowered, [places.known]
         for repair in self._repairs.repairs():
             found = [places.known]
