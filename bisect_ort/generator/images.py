@@ -133,4 +133,6 @@ def _scale(draw: Draw, size: int) -> float:
     if draw.is_deep or draw.is_plain:
         return draw.choice([1, 2]) if draw.is_deep else 2
     scale = draw.choice([0.3, 0.5, 0.6, 0.75, 1, 1.1, 1.25, 2, 3, 7 / 3])
-    return 2 if draw.is_wide and size * scale < 1 else scale
+    stored = np.float32(scale)
+    is_unclear = int(np.float32(size) * stored) != int(size * float(stored))  # the size depends on the precision
+    return 2 if draw.is_wide and (size * scale < 1 or is_unclear) else scale

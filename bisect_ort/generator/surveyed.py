@@ -40,6 +40,7 @@ class SurveyBuilder(Builder):
         self._weights: set[int] = set()
         self._data: set[int] = set()
         super().__init__(draw, last)
+        self.shape_like = {name for name, value in self.operands.items() if _is_shape_like(value)}
         self._store_or_feed()
 
     def adjusted(self, link: Link) -> Link:
@@ -88,6 +89,10 @@ class SurveyBuilder(Builder):
         return 0.92 if id(value) in self._data else 0.6
 
 
+def _is_shape_like(value: Any) -> bool:
+    return isinstance(value, Stored) and value.array.dtype == np.int64 and value.array.ndim == 1
+
+
 def _computed_shape(draw: Draw, data: Any, shape: Stored) -> Any:
     """Returns a shape as exporters build it: sizes of the model's input are gathered from it, and others constant."""
     while isinstance(data, Link | Part):
@@ -112,12 +117,17 @@ def with_fixed_axes(draw: Draw, op_type: str, data: Any, axes: list[int]) -> Lin
     return Link(op_type, [data, Fixed(np.array(axes, np.int64))], {})
 
 
-def _declaration(draw: Draw) -> Declare:
-    """Returns how inputs are declared: with all sizes, or with the first, some or all of them open."""
+def _declaration(draw: Draw, static: set[str]) -> Declare:
+    """Returns how inputs are declared: with all sizes, or with the first, some or all of them open.
+
+    The length of a shape is a rank, which is never open, so those inputs are `static`.
+    """
     opened = draw.choice(["none"] * 5 + ["first", "first", "some", "all"])
     pattern = draw.choice([None, "size_{size}", "{name}_{axis}"])
 
     def declare(name: str, shape: tuple[int, ...]) -> list[int | str | None]:
+        if name in static:
+            return list(shape)
         return [
             (pattern and pattern.format(size=size, name=name, axis=axis))
             if opened == "all" or (opened == "first" and not axis) or (opened == "some" and draw.flag())
@@ -158,5 +168,6 @@ def survey_case(formula: str, seed: int) -> Case:
     while True:
         with suppress(TooLargeError):
             draw = WideDraw(seed, formula, next(attempts))
-            case = SurveyBuilder(draw, last_node(draw, MAKERS[formula])).case(_declaration(draw))
+            builder = SurveyBuilder(draw, last_node(draw, MAKERS[formula]))
+            case = builder.case(_declaration(draw, builder.shape_like))
             return Case(_finished(draw, case.model), case.runs, case.folder)
