@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from bisect_ort.generator.cases import link_of, shape_of_link
 from bisect_ort.generator.draw import (
     ANY,
@@ -149,3 +151,40 @@ def sliced(draw: Draw) -> Made:
     start = draw.randrange(shape[axis] or 1)
     settings = {"starts": [start], "ends": [draw.choice([start + 1, shape[axis], 2**63 - 1])], "axes": [axis]}
     return [first], settings | draw.more(steps=[[1], [2]])
+
+
+def step_in_many_axes(draw: Draw, link: Link, shape: list[int]) -> tuple[Link, list[int]]:
+    """Returns a node that reads `link` and keeps its rank, with the shape of its result."""
+    axis, order = draw.axis(len(shape)), draw.sample(range(len(shape)), len(shape))
+    other, size = Stored(draw.finite(draw.broadcastable(shape))), shape[axis]
+    repeats = [1 + (each == axis % len(shape)) for each in range(len(shape))]
+    pads, moved = [count - 1 for count in repeats] * 2, Link("Transpose", [link], {"perm": order})
+    node, length = draw.choice(
+        [
+            *[(moved, size)] * 4,
+            (Link(draw.choice(["Relu", "Identity", "Neg"]), [link], {}), size),
+            (Link(draw.choice(["Add", "Mul"]), [link, other], {}), size),
+            (Link("Softmax", [link], {"axis": axis}), size),
+            (Link(draw.choice(["ReduceSum", "ReduceMax"]), [link], {"axes": [axis]}), 1),
+            (Link("Slice", [link], {"starts": [-1], "ends": [9], "axes": [axis]}), 1),
+            (Link("Gather", [link, Stored(np.array([0, -1], np.int64))], {"axis": axis}), 2),
+            (Link("Concat", [link, draw.finite(shape)], {"axis": axis}), 2 * size),
+            (Link("Tile", [link], {"repeats": repeats}), 2 * size),
+            (Link("Expand", [link], {"shape": [max(size, 2) if count > 1 else 1 for count in repeats]}), max(size, 2)),
+            (Link("Pad", [link], {"pads": pads}), size + 2),
+        ]
+    )
+    result = [shape[each] for each in order] if node is moved else [*shape]
+    result[axis] = result[axis] if node is moved else length
+    return node, result
+
+
+@makes("Reshape(...)")
+def through_many_axes(draw: Draw) -> Made:
+    draw.since(13)
+    shape = [draw.choice([1, 2, 2, 3]) for _ in range(draw.choice([5, 6, 7, 9, 9]))]
+    target = [draw.choice([0, -1, shape[0]]), *shape[1:]]
+    link = Link("Reshape", [draw.finite([shape[0], math.prod(shape[1:3]), math.prod(shape[3:])])], {"shape": target})
+    for _ in range(draw.randint(1, 3)):
+        link, shape = step_in_many_axes(draw, link, shape)
+    return [link], {"shape": [-1, shape[-1]]}

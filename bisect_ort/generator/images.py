@@ -46,6 +46,17 @@ def affine_grid(draw: Draw) -> Made:
     return [draw.finite([size[0], rank, rank + 1], draw.dtype())], {"size": size} | draw.more(align_corners=[1])
 
 
+@makes("Upsample")
+def upsample(draw: Draw) -> Made:
+    draw.opset = draw.choice([7, 8, 9, 9])
+    data = draw.finite([*draw.choice([[], [1, 2], [2, 3]]), draw.randint(1, 5), draw.randint(2, 7)])
+    scales = [1.0] * (data.ndim - 2) + [draw.choice([1.0, 1.25, 1.5, 2.0, 2.0, 3.0]) for _ in "ab"]
+    settings = draw.perhaps(mode="linear")
+    if draw.opset < 9:
+        return [data], settings | {"scales": scales}
+    return [data, draw.choice([np.array(scales, np.float32), Stored(np.array(scales, np.float32))])], settings
+
+
 @makes("RoiAlign")
 def roi_align(draw: Draw) -> Made:
     draw.since(10)

@@ -285,3 +285,14 @@ def tensor_scatter(draw: Draw) -> Made:
     starts = draw.numpy.integers(0, shape[axis] - length + 1, shape[0])
     inputs = [draw.values(each, draw.dtype()) for each in (shape, replaced(shape, axis, length))]
     return [*inputs, draw.pick(starts, None)], {"axis": axis - len(shape) * draw.flag()} | draw.more(mode=["circular"])
+
+
+@makes("Scatter")
+def retired_scatter(draw: Draw) -> Made:
+    draw.opset = draw.choice([9, 10])
+    shape, dtype = [size + 1 for size in draw.shape(1, 4)], draw.choice(ANY)
+    axis, wanted = draw.randrange(len(shape)), [draw.choice([size, draw.randint(1, size)]) for size in shape]
+    indices = draw.numpy.random(shape).argsort(axis)[tuple(map(slice, wanted))].astype(draw.choice(["int32", "int64"]))
+    return [draw.values(shape, dtype), draw.choice([indices, Stored(indices)]), draw.values(wanted, dtype)], {
+        "axis": axis
+    }

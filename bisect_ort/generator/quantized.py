@@ -208,3 +208,43 @@ def gather_blocks(draw: Draw) -> Made:
     scales = draw.finite([rows, blocks], draw.dtype(), 0.05, 0.5)
     settings = {"block_size": block, "bits": bits} | draw.more(gather_axis=[0], quantize_axis=[1, -1])
     return [data, indices, Fixed(scales), zeros], settings
+
+
+def any_bytes(draw: Draw, shape: list[int], dtype: str = "uint8") -> Array:
+    return np.asarray(draw.numpy.integers(0, 256, shape)).astype(dtype)
+
+
+@makes("ConvInteger")
+def integer_convolution(draw: Draw) -> Made:
+    count, group, channels = draw.randint(1, 3), draw.randint(1, 2), draw.choice([1, 2, 2, 70])
+    kernel = [draw.randint(1, 3) for _ in range(count)]
+    settings = {"group": group} | draw.perhaps(
+        strides=[draw.randint(1, 2) for _ in kernel], dilations=[draw.randint(1, 2) for _ in kernel]
+    )
+    settings |= draw.choice(
+        [
+            {},
+            {"pads": [draw.randrange(size) for size in 2 * kernel]},
+            {"auto_pad": draw.vary("VALID", "SAME_UPPER", "SAME_LOWER")},
+        ]
+    )
+    types = draw.choice([("uint8", "uint8"), ("uint8", "uint8"), ("uint8", "int8"), ("int8", "int8")])
+    data = any_bytes(draw, [draw.randint(1, 2), channels * group, *(draw.randint(5, 6) for _ in kernel)], types[0])
+    zeros = [draw.choice([None, any_bytes(draw, [], each), Stored(np.zeros((), each))]) for each in types]
+    return [data, Stored(any_bytes(draw, [3 * group, channels, *kernel], types[1])), *zeros], settings
+
+
+@makes("com.microsoft.MatMulNBits")
+def packed_product(draw: Draw) -> Made:
+    bits, block, columns = draw.choice([4, 4, 4, 8]), draw.choice([16, 32, draw.vary(32, 64, 128)]), draw.count(3)
+    inner, dtype = draw.choice([32, 48, 64, 96]), draw.choice(["float32", "float32", "float16"])
+    blocks = math.ceil(inner / block)
+    packed_zeros = any_bytes(draw, [columns * math.ceil(blocks * bits / 8)])
+    zeros = draw.choice([None, None, packed_zeros, packed_zeros, draw.finite([columns * blocks], dtype, 4, 12).round()])
+    scales = draw.finite([columns * blocks], dtype, 0.01, 0.05)
+    bias = draw.choice([None, draw.finite([columns], dtype)])
+    stored = [any_bytes(draw, [columns, blocks, block * bits // 8]), scales, zeros, None, bias]
+    settings = {"K": inner, "N": columns, "bits": bits, "block_size": block}
+    settings |= {"accuracy_level": 4} if draw.random() < 0.2 else {}
+    data = draw.finite([*(size or 1 for size in draw.shape(1, 2)), inner], dtype)
+    return [data, *(each if each is None else Stored(each) for each in stored)], settings

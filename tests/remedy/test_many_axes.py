@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from bisect_ort.graph.types import inferred, shape_of, types_in
-from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.remedy.rank_limit import within_rank_limit
+from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Observation, Trial
 from build_samples import noise, parse

@@ -23,6 +23,7 @@ from proving import agree
 
 ATTEMPTS = 3000
 VOLUME = noise(1, 1, 2, 2, 3)
+NBITS = "com.microsoft.MatMulNBits<K=16, N=1, block_size=16"
 MANY = int(os.environ.get("RANDOM_NODES", 8 if IS_RIG else 30))
 # Releases differ in what these operators mean. Each meaning has a variant, and one of them must be proved.
 BY_RELEASE = ("attention_as_products", "standard_attention_as_products", "grouped_attention_as_products")
@@ -218,6 +219,25 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("whole_power_in_floats", "Pow(X, X)", np.int32([1, 2])),
         ("cast_through_float64", "Cast<to=1>(X)", np.int64([1])),
         ("training_norm_as_arithmetic", "BatchNormalization(X, scale, scale, scale, scale)", noise(2, 1)),
+        ("bias_afterwards", "Conv(X, X)", noise(1, 1, 2)),
+        ("bias_afterwards", "Gemm<beta=0.5>(X, X, X)", np.int32([[1]])),
+        ("zeros_for_optional_inputs", "Gemm(X, X, X)", noise(1, 1)),
+        ("zeros_for_optional_inputs", "Pad(X, labels)", np.array([True])),
+        ("drop_zero_inputs", "Gemm(X, X, scale)", noise(1, 1)),
+        ("time_first", "RNN(X, X, X)", noise(1, 1, 1)),
+        ("recurrence_as_loop", 'RNN<direction="up">(X, X, X)', noise(1, 1, 1)),
+        ("recurrence_as_loop", 'GRU<activations=["Tanh"]>(X, X, X)', noise(1, 3, 1)),
+        ("recurrence_as_loop", 'RNN<activations=["Gelu"]>(X, X, X)', noise(1, 1, 1)),
+        ("recurrence_as_loop", 'RNN<activations=["Affine"]>(X, X, X)', noise(1, 1, 1)),
+        ("data_cut_to_indices", "GatherElements(X, X)", np.zeros((2, 3), np.int64)),
+        ("elements_of_a_vector", "GatherElements(X, X)", np.zeros(2, np.int64)),
+        ("integers_by_selection", "Abs(X)", noise(2)),
+        ("unpack_the_weights", f"{NBITS}, bits=3>(X, X, X)", noise(1, 16)),
+        ("unpack_the_weights", f"{NBITS}>(X, X, X, , X)", noise(1, 16)),
+        ("unpack_the_weights", f"{NBITS}, accuracy_level=4>(X, X, X)", noise(1, 16)),
+        ("old_resize_by_gathering", "Resize(X, , X)", noise(1)),
+        ("in_few_axes", "Tile(X, labels)", noise(*[1] * 8)),
+        ("in_few_axes", "Neg(X)", noise(*[1] * 9)),
     ],
     ids=[
         "a definition that calculates in float32",
@@ -245,6 +265,25 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a power of integers",
         "integers that would be rounded twice",
         "a norm that is not training",
+        "no bias",
+        "a bias of integers that is scaled",
+        "a bias that is there",
+        "zeros that are no numbers",
+        "a bias that is not zero",
+        "a recurrence with the time first",
+        "an unknown direction",
+        "too few activations",
+        "an unknown activation",
+        "an activation without defaults",
+        "indices that span the data",
+        "elements of a vector",
+        "floats, whose zero has a sign",
+        "packed numbers that cross bytes",
+        "packed weights with group indices",
+        "a packed product that rounds its input",
+        "a Resize of today",
+        "no more axes than the limit",
+        "many axes without a chain",
     ],
 )
 def test_a_rewrite_refuses_what_it_does_not_know(workshop, name, node, like):
