@@ -54,7 +54,8 @@ class Groups:
     """The distinct faults so far.
 
     Two failures are one fault if they show alike in the same operators and under the same trigger. An error that
-    comes from a rank or a size is one fault in every operator in which it has the same words and a cure.
+    comes from a rank or a size is one fault in every operator in which it has the same words, as far as
+    a rewrite cures it in all of them or in none.
     """
 
     def __init__(self, maker: FormMaker) -> None:
@@ -112,7 +113,8 @@ class Groups:
         if not is_of_the_provider or _cause(signature_in(sample.case, failure)) != _cause(group.first.report.signature):
             return None
         for match in group.places_like_its_trigger(sample, [operator_of(sample.matcher.nodes[-1])]):
-            if any(self._maker.working_cures([(sample, match)], group.first.aspects[:1])):
+            has_cure = any(self._maker.working_cures([(sample, match)], group.first.aspects[:1]))
+            if has_cure == (group.first.fix == "on_the_provider"):
                 return match
         return None
 
