@@ -173,7 +173,9 @@ def _through_time(site: Site, inputs: Sequence[str], cell: _Cell, number: int, *
         if not lengths:
             return [*after, after[0]]
         is_within = site.op("Less", time, lengths)
-        return [site.op("Where", is_within, *pair) for pair in (*zip(after, before, strict=True), (after[0], zeros))]
+        kept = [site.op("Where", is_within, new, old) for new, old in zip(after, before, strict=True)]
+        # Not `zeros`: a value that is both an input of a Loop and read by its body may be left on the wrong device.
+        return [*kept, site.op("Where", is_within, after[0], 0)]
 
     *states, stacked = _loop(
         site, count, [site.op("Gather", each, site.value(number)) if each else zeros for each in initial], step
