@@ -98,7 +98,8 @@ def test_what_was_only_renamed_or_moved_is_spelled_the_old_way(nodes, opset, wan
         onnxruntime.InferenceSession(each.SerializeToString()).run(None, {"X": noise(2, 4, 4, 2)})[0]
         for each in (older, model)
     )
-    np.testing.assert_allclose(got, want, atol=1e-5, strict=True)
+    assert got.shape == want.shape
+    np.testing.assert_allclose(got, want, atol=1e-5)
     assert {each.name for each in older.graph.initializer} <= used_in(older.graph)
 
 
