@@ -46,6 +46,17 @@ def with_expanded_operands(case: Case) -> Variations:
                 yield Variation("broadcast", varied, failing, f"with it expanded to {list(full)}", node.op_type)
 
 
+def without_broadcasting(case: Case) -> Variations:
+    """Expands all the operands of a node at once."""
+    shapes = {tensor.name: tensor.shape for tensor in computed_on(case)}
+    for node in case.model.graph.node:
+        given = {name: shapes[name] for name in node.input if name in shapes}
+        full = {name: _expanded(node, shape, list(given.values())) for name, shape in given.items()}
+        if full != given:
+            varied = reshaped(case, {name: partial(np.broadcast_to, shape=shape) for name, shape in full.items()})
+            yield Variation("broadcast", varied, "with operands that are broadcast", "with all expanded", node.op_type)
+
+
 def _expanded(node: NodeProto, own: Shape, others: list[Shape]) -> Shape:
     """Returns the shape that an operand is broadcast to. For attention, that changes only the batch."""
     if is_op(node, "MatMul") and len(own) > 1:
@@ -112,9 +123,35 @@ def with_other_constants(case: Case) -> Variations:
 
     Optimizers and some kernels read constants while the session is made.
     """
-    main, shapes = case.model.graph, shape_operands(case.model)
-    stored = {tensor.name for tensor in main.initializer} | {node.output[0] for node in main.node if is_constant(node)}
-    if (arrays := _first_values(case, sorted(stored - shapes))) and case.runs:
+    shapes = shape_operands(case.model)
+    yield from _with_inputs_for(case, [name for name in _stored_names(case) if name not in shapes])
+    if fed := [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name in shapes]:
+        failing = f"with an input for {listed([repr(name) for name in fed])}"
+        yield Variation("constant", _with_constants(case, fed), failing, "with a constant")
+
+
+def with_one_other_constant(case: Case) -> Variations:
+    """Turns one input at a time into a constant, and one constant into an input.
+
+    Some data stays fed, since the nodes would otherwise be computed once, on the CPU.
+    """
+    fed, data = [t.name for t in data_tensors(case) if t.is_fed], {t.name for t in computed_on(case) if t.is_fed}
+    tensors = {value.name for value in case.model.graph.input if value.type.HasField("tensor_type")}
+    for name in [name for name in reversed(fed) if data - {name} and name in tensors][:MOST_TENSORS_TRIED]:
+        yield Variation("constant", _with_constants(case, [name]), f"with an input for {name!r}", "with a constant")
+    for name in _stored_names(case)[:MOST_TENSORS_TRIED]:
+        yield from _with_inputs_for(case, [name])
+
+
+def _stored_names(case: Case) -> list[str]:
+    main = case.model.graph
+    return sorted(
+        {each.name for each in main.initializer} | {node.output[0] for node in main.node if is_constant(node)}
+    )
+
+
+def _with_inputs_for(case: Case, stored: Iterable[str]) -> Variations:
+    if (arrays := _first_values(case, stored)) and case.runs:
         model = case.draft()
         for items in (model.graph.initializer, model.graph.input, model.graph.value_info):
             keep_items(items, lambda item: item.name not in arrays)
@@ -125,9 +162,6 @@ def with_other_constants(case: Case) -> Variations:
         feeds = {name: [Feed.of(np.array(array))] * len(case.runs) for name, array in arrays.items()}
         names = listed([repr(name) for name in arrays][:MOST_TENSORS_TRIED])
         yield Variation("constant", case.with_model(model, feeds), f"with a constant for {names}", "with an input")
-    if fed := [tensor.name for tensor in data_tensors(case) if tensor.is_fed and tensor.name in shapes]:
-        failing = f"with an input for {listed([repr(name) for name in fed])}"
-        yield Variation("constant", _with_constants(case, fed), failing, "with a constant")
 
 
 def with_constant_operands(case: Case) -> Variations:

@@ -1,7 +1,9 @@
 """Variations in the number of axes. The sizes and axes that a node is told change along with its data."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from onnx import NodeProto
@@ -23,15 +25,20 @@ from bisect_ort.graph.walk import all_nodes, is_op
 Edit = Callable[[Array], Array]
 _MOST_AXES_DROPPED, _AXES_OF_AN_IMAGE = 3, 4
 _WITH_WINDOWS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", *POOLS)
+_OWN_WITH_WINDOWS = ("FusedConv", "QLinearAveragePool")  # ONNX Runtime's
+_SPATIAL_AXES = {1: "one spatial axis", 3: "three spatial axes"}
+_LOWER_COUNTS = ("two", "three")  # of spatial axes, that are tried for more
 
 
 def with_other_ranks(case: Case) -> Variations:
     """Gives a window two axes, turns vectors into matrices and back, and drops leading axes."""
-    if any(is_op(node, *_WITH_WINDOWS) for node in all_nodes(case.model)):
+    if any(map(_has_a_window, all_nodes(case.model))):
         yield from _with_two_spatial_axes(case)
         return
     tensors = [tensor for tensor in computed_on(case) if tensor.size]
-    ranks = {len(tensor.shape) for tensor in tensors}
+    ranks, highest = {len(tensor.shape) for tensor in tensors}, _highest_rank(case)
+    if highest > _AXES_OF_AN_IMAGE:  # then that is the likeliest reason, and the changes below would lower it too
+        yield from _with_fewer_axes(case, highest)
     for tensor in [tensor for tensor in tensors if len(tensor.shape) == 1][:MOST_TENSORS_TRIED]:
         if len(ranks) > 1 or "MatMul" in case.operators:
             varied = reshaped(case, {tensor.name: lambda array: array[:, None]})
@@ -40,28 +47,89 @@ def with_other_ranks(case: Case) -> Variations:
     if padded and len(padded) < len(tensors):
         varied = reshaped(case, {tensor.name: np.ravel for tensor in padded})
         yield Variation("rank", varied, f"with a constant of shape {list(padded[-1].shape)}", "with a vector")
-    yield from _with_fewer_axes(
-        case, max([*ranks, *(rank for rank in _made_ranks(case) if rank > _AXES_OF_AN_IMAGE), 0])
-    )
+    if highest <= _AXES_OF_AN_IMAGE:
+        yield from _with_fewer_axes(case, highest)
+
+
+def with_usual_rank(case: Case) -> Variations:
+    """Drops the axes beyond those of an image all at once."""
+    if _highest_rank(case) > _AXES_OF_AN_IMAGE:
+        yield from itertools.islice(
+            (v for v in with_other_ranks(case) if _highest_rank(v.case) <= _AXES_OF_AN_IMAGE), 1
+        )
+
+
+def with_more_axes(case: Case) -> Variations:
+    """Gives the tensors of the highest rank leading axes of size 1, up to the rank of an image."""
+    tensors, rank = computed_on(case), _highest_rank(case)
+    names = [tensor.name for tensor in tensors if len(tensor.shape) == rank]
+    for higher in range(rank + 1, _AXES_OF_AN_IMAGE + 1) if names else ():
+        case = reshaped(case, dict.fromkeys(names, lambda array: array[None]), _add_first_axis)
+        yield Variation("rank", case, f"at rank {rank}", f"at rank {higher}")
+
+
+def without_last_axes(case: Case) -> Variations:
+    """Drops axes from the end, for the operators whose leading ones have a meaning."""
+    rank = _highest_rank(case)
+    for lower in range(rank - 1, max(rank - 1 - _MOST_AXES_DROPPED, 0), -1):
+        if names := [tensor.name for tensor in computed_on(case) if len(tensor.shape) > lower and tensor.shape[-1]]:
+            case = reshaped(case, dict.fromkeys(names, lambda array: array[..., 0]))
+            yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
+
+
+def _add_first_axis(node: NodeProto) -> None:
+    for attribute in node.attribute:
+        if attribute.name == "axis" and attribute.i >= 0:
+            attribute.i += 1
+        elif attribute.name in ("axes", "perm"):
+            attribute.ints[:] = [0] * (attribute.name == "perm") + [axis + (axis >= 0) for axis in attribute.ints]
+
+
+def _highest_rank(case: Case) -> int:
+    made = (rank for rank in _made_ranks(case) if rank > _AXES_OF_AN_IMAGE)
+    return max([*(len(tensor.shape) for tensor in computed_on(case)), *made, 0])
+
+
+def _has_a_window(node: NodeProto) -> bool:
+    return is_op(node, *_WITH_WINDOWS) or node.op_type in _OWN_WITH_WINDOWS
 
 
 def _with_two_spatial_axes(case: Case) -> Variations:
-    tensors = [tensor for tensor in computed_on(case) if tensor.size]
-    rank = max((len(tensor.shape) for tensor in tensors), default=0)
-    names = [tensor.name for tensor in tensors if len(tensor.shape) == rank]
+    """Adds a spatial axis to a single one, or drops the first of more than two, one after the other."""
+    rank = max((len(tensor.shape) for tensor in computed_on(case)), default=0)
+    failing = f"with {_SPATIAL_AXES.get(rank - 2, f'{rank - 2} spatial axes')}"
+    if rank == 3:
+        names = [tensor.name for tensor in computed_on(case) if len(tensor.shape) == rank]
+        edits: dict[str, Edit] = dict.fromkeys(names, lambda array: array[:, :, None])
+        edits |= _edits_of_pads(case, rank, lambda ends: np.insert(ends, 2, 0, axis=1))
+        yield Variation("rank", reshaped(case, edits, _add_spatial_axis), failing, "with two")
+    for count in range(rank - 2, 2, -1):
+        tensors = [tensor for tensor in computed_on(case) if len(tensor.shape) >= count]
+        if any(not tensor.shape[-count] for tensor in tensors):
+            return
+        edits = dict.fromkeys((tensor.name for tensor in tensors), partial(np.take, indices=0, axis=-count))
+        edits |= _edits_of_pads(case, count + 2, lambda ends: np.delete(ends, 2, axis=1))
+        case = reshaped(case, edits, partial(_drop_spatial_axis, count))
+        if count <= len(_LOWER_COUNTS) + 2:
+            yield Variation("rank", case, failing, f"with {_LOWER_COUNTS[count - 3]}")
 
-    def edit_window(node: NodeProto) -> None:
-        for attribute in node.attribute if is_op(node, *_WITH_WINDOWS) else ():
-            if rank == 3:
-                neutral = 0 if "pad" in attribute.name else 1
-                attribute.ints[:] = [each for item in attribute.ints for each in (neutral, item)]
-            else:
-                attribute.ints[:] = [item for position, item in enumerate(attribute.ints) if position % 3]
 
-    if rank in (3, 5):
-        edit: Edit = (lambda array: array[:, :, None]) if rank == 3 else (lambda array: array[:, :, 0])
-        failing = "with one spatial axis" if rank == 3 else "with three spatial axes"
-        yield Variation("rank", reshaped(case, dict.fromkeys(names, edit), edit_window), failing, "with two")
+def _edits_of_pads(case: Case, rank: int, edit: Edit) -> dict[str, Edit]:
+    """Returns an edit for the margins of each Pad. `edit` gets those before the data and those after it as two rows."""
+    sizes = {tensor.name: tensor.size for tensor in data_tensors(case)}
+    names = [name for node in all_nodes(case.model) if is_op(node, "Pad") for name in node.input[1:2]]
+    return {name: lambda pads: edit(pads.reshape(2, -1)).ravel() for name in names if sizes.get(name) == 2 * rank}
+
+
+def _add_spatial_axis(node: NodeProto) -> None:
+    for attribute in node.attribute if _has_a_window(node) else ():
+        neutral = 0 if "pad" in attribute.name else 1
+        attribute.ints[:] = [each for item in attribute.ints for each in (neutral, item)]
+
+
+def _drop_spatial_axis(count: int, node: NodeProto) -> None:
+    for attribute in node.attribute if _has_a_window(node) else ():
+        attribute.ints[:] = [item for position, item in enumerate(attribute.ints) if position % count]
 
 
 def _made_ranks(case: Case) -> list[int]:
@@ -75,11 +143,11 @@ def _made_ranks(case: Case) -> list[int]:
 
 
 def _with_fewer_axes(case: Case, rank: int) -> Variations:
-    for lower in range(rank - 1, max(rank - 1 - _MOST_AXES_DROPPED, 0), -1):
+    for lower in range(rank - 1, max(min(rank - _MOST_AXES_DROPPED, _AXES_OF_AN_IMAGE) - 1, 0), -1):
         unsqueezed = {node.input[0] for node in all_nodes(case.model) if is_op(node, "Unsqueeze")}
         unsqueezed = unsqueezed if max(_made_ranks(case), default=0) > max(lower, _AXES_OF_AN_IMAGE) else set()
         tensors = [t for t in computed_on(case) if len(t.shape) > lower or (t.shape and t.name in unsqueezed)]
-        if any(not tensor.shape[0] for tensor in tensors):
+        if any(tensor.shape == (0,) for tensor in tensors):
             return  # without that axis it would no longer be empty
         keeps_elements = "Reshape" in case.operators and rank > _AXES_OF_AN_IMAGE
         edits: dict[str, Edit] = {tensor.name: _folded if keeps_elements else _first_row for tensor in tensors}
@@ -88,7 +156,8 @@ def _with_fewer_axes(case: Case, rank: int) -> Variations:
 
 
 def _first_row(array: Array) -> Array:
-    return np.asarray(array[0])
+    """Returns the first row. An array with no rows gets its size of 0 on the next axis, so that it stays empty."""
+    return np.asarray(array[0]) if len(array) else _folded(array)
 
 
 def _folded(array: Array) -> Array:

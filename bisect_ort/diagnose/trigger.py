@@ -2,15 +2,23 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from bisect_ort.diagnose import operand_variations, rank_variations, variations
+from bisect_ort.diagnose import (
+    attribute_variations,
+    form_variations,
+    operand_variations,
+    rank_variations,
+    size_variations,
+    variations,
+)
+from bisect_ort.diagnose.combining import several_changes
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.search import Search
 from bisect_ort.diagnose.size_rules import size_rule
-from bisect_ort.diagnose.variations import Variation, Variations
+from bisect_ort.diagnose.variations import Kind, Variation, Variations
 from bisect_ort.facts.diagnosis import Condition, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.repro import Repro
@@ -24,12 +32,12 @@ from bisect_ort.trials.verdict import Verdict
 
 _log = logging.getLogger(__name__)
 
-MOST_CONDITIONS = 6
+MOST_CONDITIONS, MOST_TRIALS_OF_A_KIND = 6, 6
 MOST_FAILURES, MOST_COSTLY_FAILURES = 45, 3
 LARGEST_VARIED = 64 * 1024**2  # bytes
 _MOST_OPERATORS_NAMED = 3
 # The kinds of variation, the most telling first.
-_KINDS: tuple[Callable[[Case], Variations], ...] = (
+KINDS: tuple[Kind, ...] = (
     variations.without_empty_tensors,
     operand_variations.with_other_caches,
     operand_variations.with_spanning_indices,
@@ -43,7 +51,54 @@ _KINDS: tuple[Callable[[Case], Variations], ...] = (
     variations.with_other_dynamism,
     operand_variations.with_other_constants,
 )
-_IN_THE_NUMBERS = variations.without_empty_tensors, variations.with_usual_types, variations.with_tame_values
+# These are tried only if those have found nothing.
+FURTHER_KINDS: tuple[Kind, ...] = (
+    form_variations.with_separate_keys_and_values,
+    form_variations.with_optional_types,
+    form_variations.with_further_inputs,
+    attribute_variations.with_exchanged_axes,
+    form_variations.with_inner_outputs,
+    form_variations.at_nearby_opsets,
+    operand_variations.without_broadcasting,
+    form_variations.with_fewer_operands,
+    size_variations.without_sizes_of_one,
+    size_variations.with_other_sizes,
+    form_variations.with_one_scale,
+    attribute_variations.with_other_attributes,
+    operand_variations.with_one_other_constant,
+    rank_variations.without_last_axes,
+    rank_variations.with_more_axes,
+)
+# These come last. They tell least, since they may leave a node little to do.
+LAST_KINDS: tuple[Kind, ...] = (
+    form_variations.with_plain_integers,
+    size_variations.with_sizes_of_one,
+    variations.with_unusual_types,
+)
+# These make a case plainer, so they can be made on top of each other.
+SIMPLIFYING_KINDS: tuple[Kind, ...] = (
+    form_variations.with_separate_keys_and_values,
+    variations.without_empty_tensors,
+    rank_variations.with_usual_rank,
+    operand_variations.with_spanning_indices,
+    operand_variations.without_broadcasting,
+    variations.with_usual_types,
+    variations.with_default_attributes,
+    operand_variations.with_other_caches,
+    operand_variations.with_other_optional_values,
+    form_variations.with_one_scale,
+    variations.with_tame_values,
+    variations.without_negative_integers,
+    variations.with_static_shapes,
+    size_variations.without_sizes_of_one,
+    form_variations.with_further_inputs,
+    form_variations.with_inner_outputs,
+)
+_IN_THE_NUMBERS = (
+    variations.without_empty_tensors,
+    variations.with_usual_types,
+    lambda case: itertools.chain(variations.with_tame_values(case), variations.with_other_values(case)),
+)
 
 
 @dataclass(frozen=True)
@@ -99,15 +154,72 @@ class _TriggerSearch(Search):
             failing = f"with {false[0].name!r} declared as {false[0].declared} while it is {false[0].real}"
             yield Variation("declared_shape", mended, failing, "without that declaration")
             return
+        aspects = set[str]()
+        for variation in self._by_usual_kinds(evidence):
+            aspects.add(variation.aspect)
+            yield variation
+        if not aspects and (further := self._first_of(FURTHER_KINDS)):
+            aspects.add(further.aspect)
+            yield further
+        if not aspects or (self._oracle.threshold and "values" not in aspects):  # a fix needs to know if values matter
+            for variation in self.by_kind([variations.with_other_values]):
+                aspects.add(variation.aspect)
+                yield variation
+        if not aspects and (last := self._by_several_changes() or self._first_of(LAST_KINDS)):
+            yield last
+
+    def _renew_allowance(self) -> None:
+        """Allows a new search its own failures, unless each of them is costly."""
+        if not self._oracle.is_costly:
+            self._failures_left = MOST_FAILURES
+
+    def _by_usual_kinds(self, evidence: Evidence) -> Variations:
+        case = self.case
         for variation in variations.with_other_dynamism(case) if self.is_resetting and evidence.static_helps else ():
             if self.judge(variation.case, is_known_to_help=True) is Verdict.PASS:
                 yield variation
         if rule := size_rule(self.judge, case):
             yield rule
         record = self._harness.reference.record
-        yield from self.by_kind([partial(operand_variations.without_inner_empties, record=record), *_KINDS])
+        yield from self.by_kind([partial(operand_variations.without_inner_empties, record=record), *KINDS])
 
-    def by_kind(self, kinds: Iterable[Callable[[Case], Variations]]) -> Variations:
+    def _first_of(self, kinds: Iterable[Kind]) -> Variation | None:
+        """Returns the first variation that passes. Each kind gets a few trials."""
+        self._renew_allowance()
+        for kind in kinds:
+            if kind is variations.with_unusual_types and self._oracle.threshold:
+                continue  # a coarser type would hide a small error
+            self._losses_before_this_kind = self._harness.trials.losses.count
+            if found := self.first_passing(itertools.islice(self._worth_a_trial(kind), MOST_TRIALS_OF_A_KIND)):
+                return found
+        return None
+
+    def _worth_a_trial(self, kind: Kind) -> Variations:
+        """Yields the distinct variations that keep the operators, are valid, and run on the reference."""
+        seen, operators = {self.case.digest}, set(self.case.operators) - {"Constant"}
+        for variation in itertools.takewhile(lambda _: self._may_fail(), kind(self.case)):
+            varied = variation.case
+            if varied.digest not in seen and operators == set(varied.operators) - {"Constant"}:
+                seen.add(varied.digest)
+                if self.is_sound(varied) and self._is_accepted(varied):
+                    yield variation
+
+    def _is_accepted(self, case: Case) -> bool:
+        """Whether the reference runs a case, if it runs the repro. ONNX cannot check the runtime's own operators."""
+        reference = self._harness.reference
+        if not (reference.exists and self._oracle.has_expected_outputs):
+            return True
+        return reference.observe(case, self._oracle.reference_seconds, keep_outputs=True).ran_through
+
+    def _by_several_changes(self) -> Variation | None:
+        def judge(case: Case) -> Verdict:
+            is_worth_it = self._may_fail() and self.is_sound(case) and self._is_accepted(case)
+            return self.judge(case) if is_worth_it else Verdict.INVALID
+
+        self._renew_allowance()
+        return several_changes(judge, self.case, SIMPLIFYING_KINDS)
+
+    def by_kind(self, kinds: Iterable[Kind]) -> Variations:
         """Yields what passes of each kind of variation. A kind is given up once it has reset the GPU."""
         for kind in kinds:
             self._losses_before_this_kind = self._harness.trials.losses.count

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.case import Array, Case
@@ -34,7 +34,7 @@ from bisect_ort.graph.types import (
     with_refreshed_shapes,
 )
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import all_nodes, declarations_in, graphs_in, is_constant, is_op, keep_items
+from bisect_ort.graph.walk import all_nodes, bodies_of, declarations_in, graphs_in, is_constant, is_op, keep_items
 from bisect_ort.units import listed
 
 OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
@@ -64,6 +64,7 @@ class Variation:
 
 
 Variations = Iterator[Variation]
+Kind = Callable[[Case], Variations]
 
 
 def computed_on(case: Case) -> list[DataTensor]:
@@ -83,7 +84,8 @@ def without_declared_shapes(case: Case) -> Case:
     model = case.draft()
     for graph in graphs_in(model.graph):
         for value in (*graph.output, *graph.value_info):
-            tensor_type_of(value.type).ClearField("shape")
+            if shape_of(value.type) is not None:  # clearing would give a value of no type that of an untyped tensor
+                tensor_type_of(value.type).ClearField("shape")
     return with_refreshed_shapes(case.with_model(model))
 
 
@@ -91,18 +93,27 @@ def reshaped(
     case: Case, edits: Mapping[str, Callable[[Array], Array]], edit_node: Callable[[NodeProto], None] | None = None
 ) -> Case:
     """Returns the case with the named tensors edited into other shapes. An input stays static if it was."""
+    before = {tensor.name: tensor.shape for tensor in data_tensors(case) if tensor.name in edits}
     if edits:
         case = edit_data(case, set(edits), lambda name, array: np.asarray(edits[name](array))) or case
-    model = case.draft()
-    for value in (value for value in model.graph.input if value.name in edits and value.type.HasField("tensor_type")):
-        shape = next(tensor.shape for tensor in data_tensors(case) if tensor.name == value.name)
-        is_static = all(isinstance(size, int) for size in shape_of(value.type) or [None])
-        sizes = shape if is_static or not shape else [None] * len(shape)
-        value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, sizes))
+    model, after = case.draft(), {tensor.name: tensor.shape for tensor in data_tensors(case) if tensor.name in before}
+    for value in (value for value in model.graph.input if value.name in after):
+        _declare_shape(value, after[value.name])
+    for body in (body for node in all_nodes(model) for body in bodies_of(node)):
+        for value in body.input:  # a state that a loop carries has the shape of its first value
+            if like := next((name for name in after if list(before[name] or [-1]) == shape_of(value.type)), None):
+                _declare_shape(value, after[like])
     for node in all_nodes(model) if edit_node else ():
         assert edit_node
         edit_node(node)
     return without_declared_shapes(case.with_model(model))
+
+
+def _declare_shape(value: ValueInfoProto, shape: tuple[int, ...]) -> None:
+    declared = tensor_type_of(value.type)
+    is_static = all(isinstance(size, int) for size in shape_of(value.type) or [None])
+    sizes = shape if is_static or not shape else [None] * len(shape)
+    declared.CopyFrom(helper.make_tensor_type_proto(declared.elem_type, sizes).tensor_type)
 
 
 def tame_noise(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -194,6 +205,14 @@ def with_usual_types(case: Case) -> Variations:
             yield Variation("type", _retyped(case, dtype, np.dtype(usual)), f"in {dtype.name}", f"in {usual}")
 
 
+def with_unusual_types(case: Case) -> Variations:
+    """Replaces the types that `with_usual_types` leads to, in case it is their kernel that fails."""
+    dtypes = {tensor.dtype.name for tensor in computed_on(case)}
+    for usual, other in (("float32", "float16"), ("int32", "int64")):
+        if usual in dtypes:
+            yield Variation("type", _retyped(case, np.dtype(usual), np.dtype(other)), f"in {usual}", f"in {other}")
+
+
 def with_float_data(case: Case) -> Variations:
     """Makes the last node's first input float32, which every provider has, with the inputs that must match it.
 
@@ -241,7 +260,8 @@ def with_tame_values(case: Case) -> Variations:
     yield from varied(large, f"on values as large as {max(peaks.values(), default=0):.3g}", "on values below 1")
     fed = {tensor.name for tensor in computed_on(case) if tensor.is_fed}
     negative = {name for name in fed & arrays.keys() if (arrays[name] < 0).any()}
-    yield from varied(negative, "on negative values", "on positive ones")
+    if negative and (positive := edit_data(case, negative, lambda _, array: np.asarray(np.abs(array)))):
+        yield Variation("values", positive, "on negative values", "on positive ones")
     yield from varied({name for name in fed & arrays.keys() if not arrays[name].any()}, "on zeros", "on other values")
     wide = read_data(case, (tensor.name for tensor in computed_on(case) if tensor.dtype.kind in "iu" and tensor.size))
     inexact = {
@@ -249,6 +269,13 @@ def with_tame_values(case: Case) -> Variations:
     }
     if inexact and (small := edit_data(case, inexact, lambda _, array: np.asarray(array % 100 + 1))):
         yield Variation("values", small, "on integers too large for float32 to hold", "on small ones")
+
+
+def with_other_values(case: Case) -> Variations:
+    """Replaces the floats that are fed. That shows only that they matter, and not what about them does."""
+    fed = {tensor.name for tensor in computed_on(case) if tensor.is_fed and is_float(tensor.dtype) and tensor.size}
+    if fed and (tame := edit_data(case, fed, lambda _, array: tame_noise(array.shape, array.dtype))):
+        yield Variation("values", tame, "on the values that it is fed", "on others from 0.25 to 1")
 
 
 def without_negative_integers(case: Case) -> Variations:

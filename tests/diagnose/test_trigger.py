@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import in_process
+from bisect_ort.diagnose.combining import several_changes
 from bisect_ort.diagnose.operand_variations import with_other_optional_values, without_inner_empties
+from bisect_ort.diagnose.trigger import SIMPLIFYING_KINDS
 from bisect_ort.graph.data import data_tensors
+from bisect_ort.trials.verdict import Verdict
 from build_samples import noise, parse
 from in_memory import MemoryRunner, error, run_in_memory
 
@@ -117,3 +120,29 @@ def test_a_tensor_that_is_empty_because_of_values_gets_elements():
     kind = partial(without_inner_empties, record=in_process.record)
     ((aspect, case),) = variations_of(kind, parse(text, five=np.float32(5)), x=noise(4))
     assert (aspect, in_process.record(case)[0]["y"].shape) == ("size", (1, 4))
+
+
+def test_a_further_kind_is_tried_if_the_usual_ones_find_nothing():
+    def is_faulty(case, fed):
+        return {"Atan", "Neg"} <= set(case.operators) and all(value.name != "y" for value in case.model.graph.output)
+
+    model = parse("g (float[4] x) => (float[4] z) { y = Atan(x)\n z = Neg(y) }")
+    assert trigger_of(model, is_faulty, noise(4)) == [
+        "Atan + Neg fails when 'y' can be fused away, and passes when it is an output."
+    ]
+
+
+def test_two_reasons_to_fail_are_both_named_and_no_other_change():
+    def is_faulty(case, fed):
+        return "Atan" in case.operators and (fed[0].ndim > 4 or np.isinf(fed[0]).any())
+
+    model = parse("g (float16[1,1,1,1,1] x) => (float16[1,1,1,1,1] y) { y = Atan(x) }")
+    case = in_process.case_of(model, x=np.full([1] * 5, np.inf, np.float16))
+
+    def judge(varied):
+        return Verdict.SAME if is_faulty(varied, [varied.runs[0]["x"].load()]) else Verdict.PASS
+
+    found = several_changes(judge, case, SIMPLIFYING_KINDS)
+    assert (found.aspect, found.failing) == ("rank", "at rank 5 and on NaN or infinity")
+    assert judge(found.case) is Verdict.PASS
+    assert found.case.runs[0]["x"].dtype == np.float16

@@ -1,66 +1,91 @@
-"""A variation changes one aspect, and whatever else must change for the nodes to run."""
+"""The variations of a case are models that run, and can be made of any model."""
 
 import numpy as np
-import onnx
 import pytest
 
 import in_process
-from bisect_ort.diagnose.operand_variations import with_other_optional_values, with_spanning_indices
-from bisect_ort.diagnose.rank_variations import with_other_ranks
-from bisect_ort.diagnose.variations import with_default_attributes, with_floats_for_integers
+from bisect_ort.diagnose import attribute_variations, form_variations, rank_variations, size_variations, trigger
+from bisect_ort.diagnose.variations import with_default_attributes
+from bisect_ort.generator.surveyed import MAKERS, survey_case
+from bisect_ort.graph.case import Case
+from bisect_ort.graph.data import data_tensors
 from build_samples import noise, parse
 
+KINDS = list(dict.fromkeys([*trigger.KINDS, *trigger.FURTHER_KINDS, *trigger.SIMPLIFYING_KINDS, *trigger.LAST_KINDS]))
 
-def varied(kind, node, x, **stored):
-    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
-    model = parse(f"g ({element}{list(x.shape)} x) => (float[1] y) {{ y = {node} }}", 18, **stored)
+
+@pytest.mark.slow
+def test_each_kind_varies_generated_models_and_says_how():
+    made = 0
+    for seed, formula in enumerate(list(MAKERS)[::4]):
+        case = survey_case(formula, seed)
+        for variation in (variation for kind in KINDS for variation in kind(case)):
+            assert variation.failing != variation.passing, formula
+            made += 1
+    assert made > len(MAKERS)
+
+
+def results_of(kind, text, feeds, **stored):
+    """Returns the output of each variation, by the words for it."""
+    case = in_process.case_of(parse(text, **stored), **feeds)
+    return {each.passing: in_process.record(each.case)[0]["y"].load() for each in kind(case)}
+
+
+def test_an_output_with_no_type_keeps_none():
+    model = parse("g (float[2] x) => (float[2] y) { y = com.microsoft.QuickGelu<alpha=2.0>(x) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
     model.graph.output[0].ClearField("type")
-    return list(kind(in_process.case_of(model, x=x)))
+    (variation,) = with_default_attributes(in_process.case_of(model, x=noise(2)))
+    assert in_process.record(variation.case)[0]["y"].shape == (2,)
 
 
-def result_of(variation):
-    return in_process.record(variation.case)[0]["y"]
+def test_a_window_of_many_axes_gets_three_and_then_two():
+    text = "g (float[1,1,2,2,3,4] x) => (float[1,1,2,2,3,2] y) { y = Conv<strides=[1,1,1,2]>(x, w) }"
+    found = results_of(rank_variations.with_other_ranks, text, {"x": noise(1, 1, 2, 2, 3, 4)}, w=noise(*[1] * 6))
+    assert {words: y.shape for words, y in found.items()} == {"with three": (1, 1, 2, 3, 2), "with two": (1, 1, 3, 2)}
 
 
-@pytest.mark.parametrize(
-    ("node", "x", "items", "shape"),
-    [
-        ("Reshape(x, items)", noise(2, 6), [-1, 2, 1, 1, 1, 3], (4, 1, 1, 1, 3)),
-        ("Reshape(x, items)", noise(2, 2, 1, 1, 3), [4, 3], (4, 3)),
-        ("Expand(x, items)", noise(3), [2, 1, 1, 2, 3], (1, 1, 2, 3)),
-        ("Unsqueeze(x, items)", noise(2, 2, 2, 3), [4], (2, 2, 3, 1)),
-        ("Tile(x, items)", noise(2, 2, 3), [1, 1, 2], (2, 6)),
-        ("Pad(x, items)", noise(2, 2, 3), [0, 0, 1, 0, 0, 2], (2, 6)),
-        ("ReduceSum(x, items)", noise(2, 2, 3), [2], (2, 1)),
-    ],
-)
-def test_sizes_and_axes_follow_the_data_to_a_lower_rank(node, x, items, shape):
-    assert result_of(varied(with_other_ranks, node, x, items=np.int64(items))[0]).shape == shape
+def test_an_empty_tensor_stays_empty_at_a_lower_rank():
+    text = "g (float[0,2,3] x) => (float[0,2,3] y) { y = Neg(x) }"
+    found = results_of(rank_variations.with_other_ranks, text, {"x": noise(0, 2, 3)})
+    assert [y.shape for y in found.values()] == [(0, 3), (0,)]
 
 
-def test_a_window_loses_its_third_axis():
-    node, codes = "ConvInteger<pads=[0,1,0,0,1,0]>(x, w)", np.ones((1, 1, 2, 2, 2), np.uint8)
-    (variation,) = varied(with_other_ranks, node, codes, w=codes)
-    assert result_of(variation).shape == (1, 1, 3, 1)
+def test_an_optional_input_that_is_added_changes_nothing():
+    x, w = noise(2, 3), noise(3, 3)
+    text = "g (float[2,3] x) => (float[2,3] y) { y = Gemm(x, w) }"
+    (y,) = results_of(form_variations.with_further_inputs, text, {"x": x}, w=w).values()
+    np.testing.assert_allclose(y, x @ w, atol=1e-5)
 
 
-def test_data_is_cut_to_its_indices():
-    (variation,) = varied(with_spanning_indices, "GatherElements(x, at)", noise(3, 5), at=np.zeros((2, 4), np.int64))
-    assert (variation.aspect, variation.case.runs[0]["x"].shape) == ("size", (3, 4))
+def test_one_scale_replaces_those_of_the_channels():
+    text = "g (uint8[1,2] x) => (float[1,2] y) { y = DequantizeLinear(x, scale, zero) }"
+    stored = {"scale": np.float32([2, 3]), "zero": np.uint8([1, 0])}
+    (y,) = results_of(form_variations.with_one_scale, text, {"x": np.uint8([[5, 7]])}, **stored).values()
+    assert y.tolist() == [[8, 12]]
 
 
-def test_integers_become_floats():
-    assert result_of(varied(with_floats_for_integers, "Relu(x)", np.int32([1, -1]))[0]).dtype == np.float32
+def test_a_mode_gets_the_others_of_its_operator():
+    text = 'g (float[3] x) => (float[4] y) { y = Pad<mode="edge">(x, pads) }'
+    kind, x = attribute_variations.with_other_attributes, np.float32([1, 2, 3])
+    found = results_of(kind, text, {"x": x}, pads=np.int64([1, 0]))
+    assert {words: y[0] for words, y in found.items()} == {"with mode=constant": 0, "with mode=reflect": 2}
 
 
-def test_each_optional_input_is_left_out_in_turn():
-    found = varied(with_other_optional_values, "Clip(x, low, high)", noise(2), low=np.float32(0), high=np.float32(1))
-    assert [list(each.case.model.graph.node[0].input) for each in found] == [["x", "low"], ["x", "", "high"]]
+def test_a_size_of_one_grows_by_other_values():
+    case = in_process.case_of(parse("g (float[3,1] x) => (float[3,1] y) { y = Neg(x) }"), x=noise(3, 1))
+    x = next(size_variations.without_sizes_of_one(case)).case.runs[0]["x"].load()
+    assert x.shape == (3, 2)
+    assert x.std(axis=1).all()
 
 
-def test_a_recurrent_node_loses_its_activations_or_a_direction():
-    node = 'RNN<hidden_size=2, activations=["Relu", "Relu"], direction="bidirectional">(x, w, w)'
-    found = {each.aspect: each for each in varied(with_default_attributes, node, noise(3, 1, 2), w=noise(2, 2, 2))}
-    assert found["attribute:activations"].failing == "with activations=[Relu, Relu]"
-    assert result_of(found["attribute:activations"]).shape == (3, 2, 1, 2)
-    assert result_of(found["attribute:direction"]).shape == (3, 1, 1, 2)
+def test_packed_keys_and_values_become_inputs():
+    def is_packed(case: Case):
+        return case.model.graph.node[0].input[1] == ""
+
+    packed = next(filter(is_packed, (survey_case("com.microsoft.GroupQueryAttention", seed) for seed in range(50))))
+    (variation,) = form_variations.with_separate_keys_and_values(packed)
+    widths = [{t.name: t.shape[-1] for t in data_tensors(case) if t.shape} for case in (packed, variation.case)]
+    query, key, value = variation.case.model.graph.node[0].input[:3]
+    assert widths[0][query] == widths[1][query] + widths[1][key] + widths[1][value]
+    assert widths[1][key] == widths[1][value]

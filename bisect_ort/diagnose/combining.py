@@ -1,0 +1,63 @@
+"""Finds several changes that make a case pass together, where it has more than one reason to fail."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from bisect_ort.diagnose.variations import Kind, Variation
+from bisect_ort.graph.case import Case
+from bisect_ort.trials.verdict import Verdict
+from bisect_ort.units import listed
+
+MOST_CHANGES_TRIED, MOST_CHANGES_NAMED = 12, 4
+
+
+@dataclass(frozen=True)
+class _Change:
+    """A variation that can be made of another case too, where its kind gives one in the same words."""
+
+    kind: Kind
+    made: Variation
+
+    def of(self, case: Case) -> "_Change | None":
+        words = self.made.failing, self.made.passing
+        return next((_Change(self.kind, v) for v in self.kind(case) if (v.failing, v.passing) == words), None)
+
+
+def several_changes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterable[Kind]) -> Variation | None:
+    """Makes one change on top of the other until the case passes, and then takes back each that it can do without."""
+    changes = _until_it_passes(judge, case, kinds)
+    for position in reversed(range(len(changes) - 1)):
+        fewer = _made_of(case, [*changes[:position], *changes[position + 1 :]])
+        if fewer and judge(fewer[-1].made.case) is Verdict.PASS:
+            changes = fewer
+    if not 0 < len(changes) <= MOST_CHANGES_NAMED:
+        return None
+    if len(steps := [change.made for change in changes]) == 1:
+        return steps[0]
+    failing, passing = listed([step.failing for step in steps]), listed([step.passing for step in steps])
+    return Variation(steps[0].aspect, steps[-1].case, failing, f"only after a change to each: {passing}")
+
+
+def _until_it_passes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterable[Kind]) -> list[_Change]:
+    changes: list[_Change] = []
+    for kind in kinds:
+        for variation in kind(case):
+            change = _Change(kind, variation).of(case)
+            if change is None or (verdict := judge(change.made.case)) is Verdict.INVALID:
+                continue
+            changes.append(change)
+            if verdict is Verdict.PASS:
+                return changes
+            if len(changes) == MOST_CHANGES_TRIED:
+                return []
+            case = change.made.case
+    return []
+
+
+def _made_of(case: Case, changes: Sequence[_Change]) -> list[_Change] | None:
+    made: list[_Change] = []
+    for change in changes:
+        if (again := change.of(made[-1].made.case if made else case)) is None:
+            return None
+        made.append(again)
+    return made
