@@ -32,7 +32,7 @@ class Offered:
 
     node: object
     case: object
-    target: object
+    target: object = None
 
     @property
     def op_type(self):
