@@ -90,6 +90,7 @@ def _small_window(draw: Draw, rank: int) -> tuple[list[int], list[int], Settings
 def sliding_window(draw: Draw) -> Made:
     draw.prefer(draw.choice([11, 19, 19]))
     rank, group = draw.randint(1, 3), draw.randint(1, 3)
+    rank += not draw.is_wide and draw.op_type == "Conv" and rank == group == 3
     spatial, kernel, settings = _any_window(draw) if draw.is_wide else _small_window(draw, rank)
     reads, writes = draw.length(2), draw.count(3)  # the channels of one group
     group, reads, writes = draw.vary((group, reads, writes), *[(1, reads, writes)] * 2, (reads, 1, draw.vary(1, 1, 2)))

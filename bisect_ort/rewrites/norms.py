@@ -4,7 +4,9 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TypeProto
 
+from bisect_ort.graph.types import shape_of
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
@@ -46,12 +48,20 @@ def layer_norm_as_arithmetic(site: Site) -> Results:
     return [result, *(site.cast(each, np.float32) for each in statistics if each)]
 
 
+def _may_grow(site: Site) -> bool:
+    """Returns whether a residual may have more rows than the data. Kernels then ignore the further ones."""
+    data, residual = (shape_of(site.facts.types.get(each, TypeProto())) for each in site.inputs[:2])
+    pairs = list(zip(reversed(data or ()), reversed(residual or ()), strict=False))[1:]
+    return any(not isinstance(own, int) and (own is None or other not in (1, own)) for own, other in pairs)
+
+
 @rewrite("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_norm_as_arithmetic(site: Site) -> Results:
     """Computes a norm with a residual from sums and means."""
     data, is_centred = site.input(0), site.op_type == "SkipLayerNormalization"
     require(not any(site.node.output[1:3]), "it also gives its statistics")
     total = site.op("Add", _wide(site, data), _wide(site, site.input(1)))
+    total = sizes.cut_to(site, total, dict(enumerate(sizes.sizes_of(site, data)[:-1]))) if _may_grow(site) else total
     if bias := site.input(4 if is_centred else 3):
         total = site.op("Add", total, _wide(site, bias))
     result = _standardized(site, total, [-1], site.attribute("epsilon"), is_centred=is_centred)[0]

@@ -145,27 +145,32 @@ def transposed_as_convolution(site: Site) -> Results:
 
 @rewrite("Conv", helps_with="rank")
 def depth_as_channels(site: Site) -> Results:
-    """Runs a 3-D convolution as a 2-D one, which has the planes under each window as further channels."""
+    """Runs a convolution in three or more dimensions as a 2-D one, with the planes under each window as channels."""
     data, weight, window = site.input(0), site.input(1), window_of(site)
-    require(site.rank(data) == 5, "it is not 3-D")
-    batch, channels, _, *plane = sizes_of(site, data)
-    features, group_channels, taps, *kernel = sizes_of(site, weight)
-    positions, margins = positions_along(site, window, 2), [window.before[0], window.after[0]]
-    if any(margins):
-        data = site.op("Pad", data, pads=[0, 0, margins[0], 0, 0, 0, 0, margins[1], 0, 0])
-    depth = sizes_of(site, positions)[0]
-    stacks = sizes.transpose(site, site.op("Gather", data, positions, axis=2), [0, 2, 1, 3, 4, 5])
+    require(site.rank(data) > 4, "it has at most two spatial axes")
+    batch, channels, *spatial = sizes_of(site, data)
+    features, group_channels, *kernel = sizes_of(site, weight)
+    depths = []
+    for axis in range(len(spatial) - 2):  # its windows join the batch, and their elements the channels
+        rest, margins = product(site, spatial[axis + 1 :]), [0, 0, window.before[axis], 0, 0, 0, window.after[axis], 0]
+        positions = positions_along(site, window, 2 + axis)
+        depths.append(sizes_of(site, positions)[0])
+        data = reshape(site, data, [batch, channels, spatial[axis], rest])
+        data = site.op("Pad", data, pads=margins) if any(margins) else data
+        data = sizes.transpose(site, site.op("Gather", data, positions, axis=2), [0, 2, 1, 3, 4])
+        batch, channels = product(site, [batch, depths[-1]]), product(site, [channels, kernel[axis]])
     result = site.again(
-        reshape(site, stacks, [product(site, [batch, depth]), product(site, [channels, taps]), *plane]),
-        reshape(site, weight, [features, product(site, [group_channels, taps]), *kernel]),
+        reshape(site, data, [batch, channels, *spatial[-2:]]),
+        reshape(site, weight, [features, product(site, [group_channels, *kernel[:-2]]), *kernel[-2:]]),
         auto_pad=None,
-        kernel_shape=window.kernel[1:],
-        strides=window.strides[1:],
-        dilations=window.dilations[1:],
-        pads=window.before[1:] + window.after[1:],
+        kernel_shape=window.kernel[-2:],
+        strides=window.strides[-2:],
+        dilations=window.dilations[-2:],
+        pads=window.before[-2:] + window.after[-2:],
     )[0]
-    planes = reshape(site, result, [batch, depth, features, *sizes_of(site, result)[2:]])
-    return sizes.transpose(site, planes, [0, 2, 1, 3, 4])
+    batch, plane = sizes_of(site, site.input(0))[0], sizes_of(site, result)[2:]
+    planes = reshape(site, result, [batch, product(site, depths), features, product(site, plane)])
+    return reshape(site, sizes.transpose(site, planes, [0, 2, 1, 3]), [batch, features, *depths, *plane])
 
 
 @rewrite("MaxPool", "AveragePool", helps_with="attribute:dilations")
