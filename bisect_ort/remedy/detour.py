@@ -30,7 +30,7 @@ SMALL = 100  # ONNX Runtime takes a constant of at most this many elements to be
 Carrier = Callable[[Site, str, str], str]  # gives a value back as it is. Its last argument is [0], on the CPU.
 
 
-def _through_compress(site: Site, value: str, zero: str) -> str:
+def through_compress(site: Site, value: str, zero: str) -> str:
     kept = site.op("Compress", sizes.unsqueeze(site, value, [0]), site.op("Equal", zero, 0), axis=0)
     return sizes.squeeze(site, kept, [0])
 
@@ -46,29 +46,32 @@ def _through_sequence(site: Site, value: str, zero: str) -> str:
 
 def _detour(site: Site, carry: Carrier, *, returns: bool, is_chosen_twice: bool) -> Results:
     """Passes the inputs of a node through a carrier. With `returns`, its results go back to the provider."""
-    varying = [name for name in site.inputs if name and _varies(site, name)]
+    varying = [name for name in site.inputs if name and varies(site, name)]
     require(varying, "its result does not depend on the model's inputs")
     require(not is_op(site.node, "Shape", "Size", "CastLike"), "it reads only a shape or a type")
-    zero, half = _zero_on_the_cpu(site, varying[0], is_chosen_twice=is_chosen_twice), None
+    zero, half = zero_on_the_cpu(site, varying[0], is_chosen_twice=is_chosen_twice), None
     operands = []
     for position, name in enumerate(site.inputs):
-        name = name or _stand_in(site, position)
-        if (dtype := _dtype_if_known(site, name)) is not None and dtype.name in HALVES:
+        name = name or stand_in(site, position)
+        if (dtype := dtype_if_known(site, name)) is not None and dtype.name in HALVES:
             name, half = site.cast(name, np.float32), dtype
-        stored = site.facts.stored(name)
-        is_small = stored is not None and math.prod(stored.dims) <= SMALL
-        operands.append(name if not name or is_small else carry(site, name, zero))
+        operands.append(name if not name or is_small(site, name) else carry(site, name, zero))
     results = site.again(*operands)
     site.made[-1].name = site.made[-1].name or site.facts.new_name(site.op_type)  # its placement is read by its name
     if not returns and half is None:
         return results
     return [
-        result and _brought_back(site, result, original, zero, half or _dtype_if_known(site, site.input(0)))
+        result and _brought_back(site, result, original, zero, half or dtype_if_known(site, site.input(0)))
         for original, result in zip(site.node.output, results, strict=True)
     ]
 
 
-def _varies(site: Site, value: str) -> bool:
+def is_small(site: Site, value: str) -> bool:
+    stored = site.facts.stored(value)
+    return stored is not None and math.prod(stored.dims) <= SMALL
+
+
+def varies(site: Site, value: str) -> bool:
     """Returns whether the value depends on the elements of an input, so that no optimizer can work it out."""
     seen, pending = {value}, [value]
     while pending:
@@ -84,7 +87,7 @@ def _varies(site: Site, value: str) -> bool:
     return False
 
 
-def _zero_on_the_cpu(site: Site, varying: str, *, is_chosen_twice: bool) -> str:
+def zero_on_the_cpu(site: Site, varying: str, *, is_chosen_twice: bool) -> str:
     """Makes a zero that comes from a Shape. NonZero finds the first element or nothing, and that count is halved."""
     first = sizes.cut(site, site.op("Reshape", varying, [-1]), 0, 0, 1)
     found = site.op("NonZero", site.op("Cast", first, to=TensorProto.FLOAT))
@@ -103,12 +106,12 @@ def _as_floats(site: Site, found: str) -> str:
     return site.op("Neg", site.op("Cast", found, to=TensorProto.FLOAT))
 
 
-def _dtype_if_known(site: Site, value: str) -> np.dtype[np.generic] | None:
+def dtype_if_known(site: Site, value: str) -> np.dtype[np.generic] | None:
     known = site.facts.types.get(value) or site.facts.declared.get(value, TypeProto())
     return dtype_of(known) if known.HasField("tensor_type") else None
 
 
-def _stand_in(site: Site, position: int) -> str:
+def stand_in(site: Site, position: int) -> str:
     """Returns the default of an optional input, since one that is left out does not count as being on the CPU."""
     name, data = site.schema.inputs[position].name if site.schema else "", site.input(0)
     plain: dict[tuple[str, str], Callable[[], Array | str]] = {
@@ -133,7 +136,7 @@ def _lowest(dtype: np.dtype[Any]) -> Array:
 
 def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.dtype[np.generic] | None) -> str:
     """Passes a result back to the provider. `likely` is its type if neither the file nor ONNX knows that."""
-    dtype = _dtype_if_known(site, original) or (None if original in site.facts.types else likely)
+    dtype = dtype_if_known(site, original) or (None if original in site.facts.types else likely)
     if dtype is None or not (is_float(dtype) or dtype.kind in "iub"):
         return result
     if dtype.name in HALVES:  # no reader of these is moved
@@ -144,7 +147,7 @@ def _brought_back(site: Site, result: str, original: str, zero: str, likely: np.
 
 
 _CARRIERS: dict[str, Carrier] = {
-    "Compress": _through_compress,
+    "Compress": through_compress,
     "ReverseSequence": _through_reversal,
     "SequenceAt": _through_sequence,
 }

@@ -16,6 +16,7 @@ from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites import rank, sizes
 from bisect_ort.rewrites.decompose import as_reshape
 from bisect_ort.rewrites.plain import margins_of
+from bisect_ort.rewrites.products import depth_as_channels
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 from bisect_ort.rewrites.sizes import Size, product, reshape, sizes_of
@@ -112,12 +113,13 @@ def _tiled(site: Site) -> Results:
 
 
 _ONLY_HERE = {"Slice": _sliced, "Pad": _padded, "Tile": _tiled, "Expand": _expanded}
-_LOWERED_BY: dict[str, Callable[[Site], Results]] = {
+LOWERED_BY: dict[str, Callable[[Site], Results]] = {
     **_ONLY_HERE,
     "Reshape": _reshaped,
     "Shape": _measured,
     "Transpose": _transposed,
     "Identity": lambda site: site.input(0),
+    "Conv": depth_as_channels,
     "MatMul": rank.fold_batch_axes,
     **dict.fromkeys(("Flatten", "Squeeze", "Unsqueeze"), as_reshape),
     **dict.fromkeys((*BROADCASTING, *POINTWISE), rank.as_vectors),
@@ -136,15 +138,15 @@ def rank_of(value: str, facts: Facts) -> int:
     return len(shape_of(facts.types.get(value, TypeProto())) or ())
 
 
-def _linked_by_many_axes(node: NodeProto, facts: Facts, variant: int) -> Sequence[NodeProto]:
+def linked_by_many_axes(node: NodeProto, facts: Facts, variant: int) -> Sequence[NodeProto]:
     def source_of(value: str) -> NodeProto | None:
         source = facts.producer(value) if rank_of(value, facts) > variant else None
-        return source if source and operator_of(source) in _LOWERED_BY else None
+        return source if source and operator_of(source) in LOWERED_BY else None
 
     return nodes_above(node, source_of, _LONGEST_CHAIN)
 
 
-@rewrite(*(f"{name}(...)" for name in _LOWERED_BY), links=_linked_by_many_axes, helps_with="rank", variants=MOST_AXES)
+@rewrite(*(f"{name}(...)" for name in LOWERED_BY), links=linked_by_many_axes, helps_with="rank", variants=MOST_AXES)
 def in_few_axes(site: Site, *links: Site, variant: int) -> Results:
     """Computes a chain of nodes without a tensor of more than {} axes between them."""
     has_many = any(rank_of(each, site.facts) > variant for each in (*site.inputs, *site.node.output))
@@ -153,7 +155,7 @@ def in_few_axes(site: Site, *links: Site, variant: int) -> Results:
     lowered: dict[str, str] = {}
     for each in (*links, site):
         each.most_axes, each.inputs = variant, [lowered.get(name, name) for name in each.inputs]
-        results = _LOWERED_BY[each.op_type](each)
+        results = LOWERED_BY[each.op_type](each)
         lowered |= zip(each.node.output, [results] if isinstance(results, str) else results, strict=False)
         lowered.pop("", None)
     return [lowered.get(name, "") for name in site.node.output]

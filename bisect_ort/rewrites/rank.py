@@ -25,19 +25,19 @@ from bisect_ort.rewrites.sizes import Size, product, reshape, sizes_of
 def fold_batch_axes(site: Site) -> Results:
     """Folds the batch axes of a MatMul into one."""
     (left, right), ranks = site.inputs, list(map(site.rank, site.inputs))
-    require(min(ranks) >= 2, "one of its inputs is a vector")
     require(max(ranks) > 3 or ranks == [3, 2], "it has no batch axes to fold")
-    *left_batch, rows, inner = sizes_of(site, left)
-    *right_batch, _, columns = sizes_of(site, right)
+    is_row, is_column = (rank == 1 for rank in ranks)
+    *left_batch, rows, inner = [*[1] * is_row, *sizes_of(site, left)]
+    *right_batch, _, columns = [*sizes_of(site, right), *[1] * is_column]
     batch = sizes.broadcast_sizes(site, [left_batch, right_batch])
     if all(size == 1 for size in right_batch):  # one matrix, often a weight, which is then not repeated
         left = reshape(site, left, [product(site, [*batch, rows]), inner])
-        right = reshape(site, right, [inner, columns]) if right_batch else right
+        right = reshape(site, right, [inner, columns]) if ranks[1] != 2 else right
     else:
         count = product(site, batch)
         left = reshape(site, sizes.expand(site, left, [*batch, rows, inner]), [count, rows, inner])
         right = reshape(site, sizes.expand(site, right, [*batch, inner, columns]), [count, inner, columns])
-    return reshape(site, site.again(left, right)[0], [*batch, rows, columns])
+    return reshape(site, site.again(left, right)[0], batch + [rows] * (not is_row) + [columns] * (not is_column))
 
 
 @rewrite("MatMul", helps_with="rank")

@@ -51,9 +51,8 @@ def test_no_tensor_of_many_axes_is_left(workshop, middle):
 def test_chains_are_lowered_to_the_most_axes_that_the_provider_holds(workshop, limit, chosen):
     runner = MemoryRunner(lambda case, trial: error() if most_axes(case.model) > limit else Observation())
     whole = workshop.workpiece(workshop.case(chain_of("last = Neg(view)"), X=noise(2, 96)))
-    found = within_rank_limit(
-        harness_for(runner, whole.case), Trial(Target(PROVIDER), 10), whole, [whole.nodes["view"]]
-    )
+    harness, trial = harness_for(runner, whole.case), Trial(Target(PROVIDER), 10)
+    found = next(within_rank_limit(harness, trial, whole, [whole.nodes["view"]]), None)
     assert (found is None) == (chosen is None)
     if found:
         change, edited = found

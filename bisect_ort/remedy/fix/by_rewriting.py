@@ -112,7 +112,7 @@ class Rewriting(Proposer):
             wide, widened = with_overflow_widened(whole.case, self._cause.overflow)
             yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
         trial = Trial(self._fault.oracle.target, self._fault.oracle.seconds)
-        if lowered := within_rank_limit(self._harness, trial, whole, counterparts.values()):
+        for lowered in within_rank_limit(self._harness, trial, whole, counterparts.values()):
             yield *lowered, [places.known]
         for repair in self._repairs.repairs():
             found = [places.known]
