@@ -69,7 +69,7 @@ def roi_align(draw: Draw) -> Made:
     return [data, boxes, draw.numpy.integers(0, len(data), len(boxes))], settings
 
 
-@surveys("MaxRoiPool")
+@makes("MaxRoiPool")
 def max_roi_pool(draw: Draw) -> Made:
     data = draw.finite([draw.randint(1, 2), draw.count(), draw.choice([13, 16]), draw.choice([14, 16])], draw.dtype())
     boxes = boxes_of(draw, [draw.length()], data.dtype, low=0).round()

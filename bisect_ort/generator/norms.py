@@ -9,7 +9,6 @@ from bisect_ort.generator.draw import (
     Made,
     makes,
     runtime,
-    surveys,
 )
 
 
@@ -54,7 +53,7 @@ def skip_layer_norm(draw: Draw) -> Made:
     return [draw.values(shape, draw.dtype()), draw.values(skip, draw.dtype()), *weights], settings
 
 
-@surveys("com.microsoft.EmbedLayerNormalization")
+@makes("com.microsoft.EmbedLayerNormalization")
 def embedding_norm(draw: Draw) -> Made:
     (batch, length, hidden), words = draw.filled(draw.shape(3, 3)), draw.count()
     tables = [Fixed(draw.finite([rows, hidden], draw.dtype())) for rows in (words, length + draw.flag(), 2)]

@@ -95,7 +95,7 @@ def _result_scale(draw: Draw, dtype: DTypeLike, terms: int) -> list[Array]:
 
 
 @makes("QLinearMatMul", "MatMulInteger")
-@surveys(*runtime("MatMulIntegerToFloat", "DynamicQuantizeMatMul"))
+@makes(*runtime("MatMulIntegerToFloat", "DynamicQuantizeMatMul"))
 def quantized_matmul(draw: Draw) -> Made:
     rows, inner, columns = draw.extent(2), draw.length(4), draw.length(3)
     shapes = [*draw.shape(0, 2, 7), rows, inner], [inner, columns]
@@ -144,7 +144,7 @@ def quantized_gemm(draw: Draw) -> Made:
     return [*left, *right, bias, *_result_scale(draw, left[0].dtype, inner) * draw.pick(1, 0)], settings
 
 
-@surveys(*runtime("QLinearAdd", "QLinearMul", "QLinearWhere"))
+@makes(*runtime("QLinearAdd", "QLinearMul", "QLinearWhere"))
 def quantized_broadcasting(draw: Draw) -> Made:
     shape, dtype = draw.shape(), draw.choice(BYTES)
     condition = [draw.mask(draw.broadcastable(shape))] * (draw.op_type == "QLinearWhere")
@@ -156,7 +156,7 @@ def quantized_broadcasting(draw: Draw) -> Made:
     return [*condition, *inputs], {}
 
 
-@surveys(*runtime("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
+@makes(*runtime("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"))
 def quantized_activation(draw: Draw) -> Made:
     shape, dtype = draw.shape(1), draw.choice(BYTES)
     if draw.op_type == "QLinearLeakyRelu":
@@ -166,7 +166,7 @@ def quantized_activation(draw: Draw) -> Made:
     return [*quantized(draw, shape, dtype), *share], settings
 
 
-@surveys(*runtime("QLinearAveragePool", "QLinearGlobalAveragePool"))
+@makes(*runtime("QLinearAveragePool", "QLinearGlobalAveragePool"))
 def quantized_pool(draw: Draw) -> Made:
     (spatial, kernel, settings), dtype = window(draw, draw.pick(2, 2, 1, 3), is_dilated=False), draw.choice(BYTES)
     layout, batch, channels = draw.more(channels_last=[1]), draw.randint(1, 2), draw.length()
@@ -176,7 +176,7 @@ def quantized_pool(draw: Draw) -> Made:
     return inputs, layout if "Global" in draw.op_type else layout | settings
 
 
-@surveys("com.microsoft.QLinearConcat")
+@makes("com.microsoft.QLinearConcat")
 def quantized_concat(draw: Draw) -> Made:
     shape, dtype = draw.shape(1), draw.choice(BYTES)
     axis = draw.axis(len(shape))
@@ -184,7 +184,7 @@ def quantized_concat(draw: Draw) -> Made:
     return [*map(Fixed, scale_and_zero(draw, [], dtype)), *(each for part in parts for each in part)], {"axis": axis}
 
 
-@surveys("com.microsoft.QAttention")
+@makes("com.microsoft.QAttention")
 def quantized_attention(draw: Draw) -> Made:
     batch, length, heads = draw.randint(1, 2), draw.count(), draw.choice([1, 2, 4])
     hidden = heads * draw.count()

@@ -164,7 +164,7 @@ def max_unpool(draw: Draw) -> Made:
     return [data, indices], {"kernel_shape": kernel, "strides": strides} | draw.more(output_shape=[whole])
 
 
-@surveys("Col2Im")
+@makes("Col2Im")
 def columns_to_image(draw: Draw) -> Made:
     spatial, kernel, settings = window(draw, draw.pick(2, 2, 3))
     shape = [draw.size(), draw.count() * math.prod(kernel), math.prod(window_counts(spatial, kernel, settings))]

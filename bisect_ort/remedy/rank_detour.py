@@ -55,7 +55,8 @@ class _Border:
             given.pop("", None)
         results = [given.get(name, "") for name in site.node.output]
         return [
-            site.cast(self._held(site, each, each), site.dtype(each)) if each in site.views else each for each in results
+            site.cast(self._held(site, each, each), site.dtype(each)) if each in site.views else each
+            for each in results
         ]
 
     def _has_many(self, site: Site, value: str) -> bool:

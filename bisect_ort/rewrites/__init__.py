@@ -5,4 +5,4 @@
 from bisect_ort.rewrites import plain, windows, rank, widen, fusions, mends, element_types
 from bisect_ort.rewrites import formulas, norms, attention, quantizers, products, pools, resize, decompose
 from bisect_ort.rewrites import sampling, transforms, empties, alignment, control_flow, constants, chains
-from bisect_ort.rewrites import optional, elements, integers, recurrent, retired, many_axes, containers
+from bisect_ort.rewrites import optional, elements, integers, recurrent, retired, many_axes, containers, regions

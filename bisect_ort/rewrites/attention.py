@@ -1,5 +1,6 @@
 """Decompose: the fused attention operators, with their caches and rotary embeddings."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from onnx import TensorProto
 
 from bisect_ort.graph.types import float_limits, is_float
 from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.quantizers import dequantized
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 
@@ -22,17 +24,21 @@ _WITH_ITSELF, _BESIDE_ITSELF = "counts", "does not count"
 _BIAS_FIRST, _MASK_FIRST = "", ", and adds the mask to the bias first"
 
 
-@rewrite("com.microsoft.Attention", "com.microsoft.MultiHeadAttention", variants=(_BIAS_FIRST, _MASK_FIRST))
+@rewrite(*(f"com.microsoft.{kind}Attention" for kind in ("", "Q", "MultiHead")), variants=(_BIAS_FIRST, _MASK_FIRST))
 def attention_as_products(site: Site, variant: str) -> Results:
     """Computes fused attention with MatMul and Softmax{}."""
     require(not site.attribute("do_rotary"), "it has a rotary embedding")
     site.widen_halves()
     site.disregard("mask_filter_value")  # unless there is a mask
-    is_packed = site.op_type == "Attention"
+    is_packed = site.op_type != "MultiHeadAttention"
+    if site.op_type == "QAttention":
+        data, weight, bias, data_scale, weight_scale, mask, data_zero, weight_zero, kept = map(site.input, range(9))
+        data = dequantized(site, data, data_scale, data_zero, axis=-1)
+        site.inputs = [data, dequantized(site, weight, weight_scale, weight_zero, axis=1), bias, mask, kept]
     (query, *cache), past = (_projected if is_packed else _given_apart)(site)
     if past:
         cache = [site.op("Concat", *pair, axis=2) for pair in zip(past, cache, strict=True)]
-    scores = _scores(site, query, cache[0], site.size(query, 3))
+    scores = _scores(site, query, cache[0])
     terms = [site.input(5)] if site.input(5) else []
     if mask := site.input(3 if is_packed else 4):
         penalty = np.array(site.attribute("mask_filter_value"), site.dtype(scores))
@@ -46,7 +52,7 @@ def attention_as_products(site: Site, variant: str) -> Results:
     if site.attribute("unidirectional"):
         scores = _without(site, scores, _later_keys(site, query, cache[0], past))
     mixed = site.op("MatMul", site.op("Softmax", scores, axis=3), cache[1])
-    mixed = _joined(site, mixed, query, site.size(cache[1], 3))
+    mixed = _joined(site, mixed, query, sizes.sizes_of(site, cache[1])[3])
     if is_packed:
         cache = [site.op("Concat", *(sizes.unsqueeze(site, each, [0]) for each in cache), axis=0)] if past else []
     return [mixed, *cache]
@@ -57,7 +63,7 @@ def _projected(site: Site) -> tuple[list[str], list[str]]:
     require(not any(site.inputs[6:]), "it has optional inputs that the rewrite does not handle")
     packed = site.op("MatMul", *site.inputs[:2])
     packed = site.op("Add", packed, site.input(2)) if site.input(2) else packed
-    widths = site.attribute("qkv_hidden_sizes") or [site.size(site.input(1), 1) // 3] * 3
+    widths = site.attribute("qkv_hidden_sizes") or [sizes.quotient(site, sizes.sizes_of(site, site.input(1))[1], 3)] * 3
     heads = site.attribute("num_heads")
     parts = [_by_head(site, *pair, heads) for pair in zip(_parts(site, packed, widths), widths, strict=True)]
     halves = (0, 1) if site.input(4) else ()
@@ -69,7 +75,9 @@ def _given_apart(site: Site) -> tuple[list[str], list[str]]:
     parts, heads = site.inputs[:3], site.attribute("num_heads")
     require(len(parts) == 3 and all(parts) and site.rank(parts[0]) == 3, "its queries, keys and values are packed")
     require(not any(site.inputs[8:]), "it has optional inputs that the rewrite does not handle")
-    widths = [site.size(each, -1) * (heads if site.rank(each) == 4 else 1) for each in parts]
+    widths = [
+        sizes.product(site, [sizes.sizes_of(site, each)[-1], heads if site.rank(each) == 4 else 1]) for each in parts
+    ]
     biases = _parts(site, site.input(3), widths) if site.input(3) else [""] * 3
     by_head = [
         part if site.rank(part) == 4 else _by_head(site, site.op("Add", part, bias) if bias else part, width, heads)
@@ -78,24 +86,29 @@ def _given_apart(site: Site) -> tuple[list[str], list[str]]:
     return by_head, [each for each in site.inputs[6:8] if each]
 
 
-def _parts(site: Site, packed: str, widths: Sequence[int]) -> list[str]:
-    return [sizes.cut(site, packed, -1, sum(widths[:part]), sum(widths[: part + 1])) for part in range(3)]
+def _parts(site: Site, packed: str, widths: Sequence[sizes.Size]) -> list[str]:
+    bounds = [sizes.as_tensor(site, [sizes.total(site, widths[:part])]) for part in range(4)]
+    return [site.op("Slice", packed, starts=start, ends=end, axes=[-1]) for start, end in itertools.pairwise(bounds)]
 
 
-def _by_head(site: Site, value: str, width: int, heads: int) -> str:
-    split = sizes.reshape(site, value, [*sizes.sizes_of(site, value)[:2], heads, width // heads])
+def _by_head(site: Site, value: str, width: sizes.Size, heads: int) -> str:
+    split = sizes.reshape(site, value, [*sizes.sizes_of(site, value)[:2], heads, sizes.quotient(site, width, heads)])
     return sizes.transpose(site, split, _SWAP_HEADS)
 
 
-def _joined(site: Site, by_head: str, query: str, head_size: int) -> str:
+def _joined(site: Site, by_head: str, query: str, head_size: sizes.Size) -> str:
     batch, heads, length, _ = sizes.sizes_of(site, query)
     width = sizes.product(site, [heads, head_size])
     return sizes.reshape(site, sizes.transpose(site, by_head, _SWAP_HEADS), [batch, length, width])
 
 
-def _scores(site: Site, query: str, key: str, head_size: int) -> str:
+def _scores(site: Site, query: str, key: str) -> str:
     scores = site.op("MatMul", query, sizes.transpose(site, key, [0, 1, 3, 2]))
-    return site.op("Mul", scores, site.attribute("scale") or 1 / math.sqrt(head_size))
+    if scale := site.attribute("scale"):
+        return site.op("Mul", scores, scale)
+    if isinstance(head_size := sizes.sizes_of(site, query)[3], int):
+        return site.op("Mul", scores, 1 / math.sqrt(head_size))
+    return site.op("Div", scores, site.op("Sqrt", site.cast(head_size, site.dtype(scores))))
 
 
 def _without(site: Site, scores: str, is_hidden: str) -> str:
@@ -107,11 +120,21 @@ def _hidden_keys(site: Site, mask: str, keys: sizes.Size) -> str:
     if site.rank(mask) > 1:
         require(site.rank(mask) < 4, "its mask has four axes")
         return sizes.unsqueeze(site, site.op("Less", mask, 1), [1, 2] if site.rank(mask) == 2 else [1])
+    mask, positions = site.cast(mask, np.int64), sizes.count_to(site, keys)
+    batch = sizes.as_tensor(site, sizes.sizes_of(site, site.input(0))[:1])
+    lengths = site.op("Slice", mask, starts=[0], ends=batch, axes=[0]) if _may_hold_starts(site, mask) else mask
+    is_hidden = site.op("Not", site.op("Less", positions, sizes.along(site, lengths, 0, 4)))
+    if lengths == mask:
+        return is_hidden
+    starts = site.op("Slice", mask, starts=site.op("Neg", batch), ends=[sizes.END], axes=[0])
+    starts = site.op("Where", site.op("Equal", site.op("Shape", mask), site.op("Mul", batch, 2)), starts, 0)
+    return site.op("Or", is_hidden, site.op("Less", positions, sizes.along(site, starts, 0, 4)))
+
+
+def _may_hold_starts(site: Site, mask: str) -> bool:
+    """Returns whether a mask may be longer than the batch. One of twice its length says where each sequence starts."""
     batch = site.shape(site.input(0))[0]
-    # A longer mask also holds where each sequence starts.
-    require(batch is not None and site.shape(mask) == [batch], "its mask may hold more than the lengths")
-    lengths = sizes.along(site, site.cast(mask, np.int64), 0, 4)
-    return site.op("Not", site.op("Less", sizes.count_to(site, keys), lengths))
+    return batch is None or site.shape(mask) != [batch]
 
 
 def _later_keys(site: Site, query: str, key: str, past: Sequence[str]) -> str:
@@ -163,7 +186,7 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
         query, key, value = (_by_head(site, part, site.size(part, 2), count) for part, count in pairs)
     if past := site.input(4):
         key, value = site.op("Concat", past, key, axis=2), site.op("Concat", site.input(5), value, axis=2)
-    batch, heads, length, head_size = sizes.sizes_of(site, query)
+    batch, heads, length, _ = sizes.sizes_of(site, query)
     _, groups, keys, value_size = sizes.sizes_of(site, value)
 
     def per_head(shared: str) -> str:
@@ -173,8 +196,7 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
         spread = sizes.expand(site, sizes.unsqueeze(site, shared, [2]), [batch, groups, members, keys, size])
         return sizes.reshape(site, spread, [batch, heads, keys, size])
 
-    require(site.attribute("scale") or isinstance(head_size, int), "the size of its heads is not fixed")
-    scores = _scores(site, query, per_head(key), head_size if isinstance(head_size, int) else 1)
+    scores = _scores(site, query, per_head(key))
     if cap := site.attribute("softcap"):
         scores = site.op("Mul", site.op("Tanh", site.op("Div", scores, cap)), cap)
     hidden = []
@@ -193,7 +215,6 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
         hidden.append(site.op("Greater", sizes.count_to(site, keys), positions))
     mixed = site.op("MatMul", _weights(site, scores, hidden, variant), per_head(value))
     if is_joined:
-        assert isinstance(value_size, int)
         mixed = _joined(site, mixed, query, value_size)
     return [mixed, key, value]
 
@@ -269,7 +290,7 @@ def grouped_attention_as_products(site: Site, variant: str) -> Results:
         key, value = (_written_to_cache(site, *pair, starts, total) for pair in zip(past, (key, value), strict=True))
     slots = sizes.sizes_of(site, key)[2]
     grouped = sizes.reshape(site, query, [batch, groups, sizes.product(site, [heads // groups, length]), head_size])
-    scores = _scores(site, grouped, key, head_size)
+    scores = _scores(site, grouped, key)
     if cap := site.attribute("softcap"):
         scores = site.op("Mul", site.op("Tanh", site.op("Div", scores, cap)), cap)
     each_query = site.op("Concat", *[positions] * (heads // groups), axis=1)

@@ -106,15 +106,12 @@ def blocks_as_transpose(site: Site) -> Results:
     batch, channels, height, width = sizes_of(site, data)
     is_by_channel = site.attribute("mode") == "CRD"
 
-    def divided(size: sizes.Size, by: int) -> sizes.Size:
-        return size // by if isinstance(size, int) else site.op("Div", size, by)
-
     if site.op_type == "SpaceToDepth":
-        height, width = divided(height, block), divided(width, block)
+        height, width = sizes.quotient(site, height, block), sizes.quotient(site, width, block)
         view = reshape(site, data, [batch, channels, height, block, width, block])
         moved = sizes.transpose(site, view, [0, 1, 3, 5, 2, 4] if is_by_channel else [0, 3, 5, 1, 2, 4])
         return reshape(site, moved, [batch, product(site, [channels, block * block]), height, width])
-    channels = divided(channels, block * block)
+    channels = sizes.quotient(site, channels, block * block)
     depth = [channels, block, block] if is_by_channel else [block, block, channels]
     view = reshape(site, data, [batch, *depth, height, width])
     moved = sizes.transpose(site, view, [0, 1, 4, 2, 5, 3] if is_by_channel else [0, 3, 4, 1, 5, 2])

@@ -141,3 +141,16 @@ def split_without_empty_parts(site: Site) -> Results:
     parts = iter(site.ops("Split", data, outputs=len(kept), split=kept, axis=axis))
     shape = [0 if number == axis else size for number, size in enumerate(sizes.sizes_of(site, data))]
     return [next(parts) if length else sizes.filled(site, shape, 0, data) for length in lengths]
+
+
+@rewrite(helps_with="size")
+def store_empty_results(site: Site) -> Results:
+    """Stores results that are always empty, in place of the node."""
+    results = []
+    for output in site.node.output:
+        shape = site.shape(output) if output else [0]
+        fixed = [size for size in shape if isinstance(size, int)]
+        require(fixed == shape and 0 in fixed, "a result is not always empty, or has no fixed shape")
+        results.append(output and site.value(np.zeros(fixed, site.dtype(output))))
+    site.disregard(*(each.name for each in site.node.attribute))  # they can only affect the shapes
+    return results

@@ -22,6 +22,7 @@ _ATTENTION = {"num_heads": None, "scale": None, "mask_filter_value": -10000.0, "
 RUNTIME_OPERATORS: dict[str, dict[str, Any]] = {
     "SimplifiedLayerNormalization": {"axis": -1, "epsilon": _as_attribute(1e-5), "stash_type": 1},
     "com.microsoft.Attention": _ATTENTION | {"qkv_hidden_sizes": None, "do_rotary": 0, "past_present_share_buffer": 0},
+    "com.microsoft.QAttention": _ATTENTION | {"do_rotary": 0, "past_present_share_buffer": 0},
     "com.microsoft.MultiHeadAttention": _ATTENTION,
     "com.microsoft.GroupQueryAttention": {
         "num_heads": None,
@@ -44,6 +45,18 @@ RUNTIME_OPERATORS: dict[str, dict[str, Any]] = {
     "com.microsoft.QuickGelu": {"alpha": _as_attribute(1.702)},
     "com.microsoft.SkipLayerNormalization": {"epsilon": _as_attribute(1e-12)},
     "com.microsoft.SkipSimplifiedLayerNormalization": {"epsilon": _as_attribute(1e-12)},
+    "com.microsoft.EmbedLayerNormalization": {"epsilon": _as_attribute(1e-12), "mask_index_type": None},
+    "com.microsoft.QLinearAdd": {},
+    "com.microsoft.QLinearMul": {},
+    "com.microsoft.QLinearSigmoid": {},
+    "com.microsoft.QLinearLeakyRelu": {"alpha": _as_attribute(0.01)},
+    "com.microsoft.QLinearConcat": {"axis": None},
+    "com.microsoft.QLinearGlobalAveragePool": {"channels_last": 0},
+    "com.microsoft.QLinearAveragePool": {
+        **dict.fromkeys(("kernel_shape", "strides", "pads")),
+        **dict.fromkeys(("channels_last", "ceil_mode", "count_include_pad"), 0),
+        "auto_pad": b"NOTSET",
+    },
     "com.microsoft.Trilu": {"upper": 1},
     "com.microsoft.QuantizeLinear": {"axis": 1},
     "com.microsoft.DequantizeLinear": {"axis": 1},

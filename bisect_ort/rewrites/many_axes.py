@@ -6,7 +6,6 @@ Each node is lowered as it would be alone. `sizes.py` then reads past the Reshap
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from onnx import NodeProto, TypeProto
 
 from bisect_ort.graph.operator_groups import BROADCASTING, POINTWISE, QUANTIZERS, REDUCTIONS, SEARCHES, SOFTMAXES
@@ -68,14 +67,8 @@ def _transposed(site: Site) -> Results:
 
 def _expanded(site: Site) -> Results:
     data, target = site.inputs
-    wanted = _items_of(site, target)
+    wanted = sizes.items_of(site, target)
     return sizes.expand(site, data, sizes.broadcast_sizes(site, [sizes_of(site, data), wanted]))
-
-
-def _items_of(site: Site, vector: str) -> list[Size]:
-    if (known := site.facts.constant(vector)) is not None:
-        return list(known.tolist())
-    return [site.op("Gather", site.cast(vector, np.int64), [number]) for number in range(site.size(vector, 0))]
 
 
 def _along(site: Site, value: str, axis: int, *others: Any, **settings: Any) -> str:
@@ -88,7 +81,7 @@ def _along(site: Site, value: str, axis: int, *others: Any, **settings: Any) -> 
 def _sliced(site: Site) -> Results:
     result, bounds = site.input(0), dict[str, list[Size]]()
     for name in ("starts", "ends", "steps"):
-        if items := _items_of(site, source) if (source := site.input_named(name)) else site.attribute(name):
+        if items := sizes.items_of(site, source) if (source := site.input_named(name)) else site.attribute(name):
             bounds[name] = items
     for number, axis in enumerate(site.setting("axes") or range(len(bounds.get("starts", ())))):
         own = {name: item if isinstance(item := items[number], str) else [item] for name, items in bounds.items()}
@@ -106,7 +99,7 @@ def _padded(site: Site) -> Results:
 
 def _tiled(site: Site) -> Results:
     result = site.input(0)
-    for axis, repeats in enumerate(_items_of(site, site.input(1))):
+    for axis, repeats in enumerate(sizes.items_of(site, site.input(1))):
         if repeats != 1:
             result = _along(site, result, axis, sizes.as_tensor(site, [1, repeats, 1]))
     return result

@@ -4,14 +4,13 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TypeProto
 
-from bisect_ort.graph.types import shape_of
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Site, require
 
 _FIRST_WITH_A_SCALE_PER_CHANNEL = 21
+_IN_A_CYCLE = ", and takes the rows of the residual in a cycle"
 
 
 def _wide(site: Site, value: str) -> str:
@@ -48,25 +47,46 @@ def layer_norm_as_arithmetic(site: Site) -> Results:
     return [result, *(site.cast(each, np.float32) for each in statistics if each)]
 
 
-def _may_grow(site: Site) -> bool:
-    """Returns whether a residual may have more rows than the data. Kernels then ignore the further ones."""
-    data, residual = (shape_of(site.facts.types.get(each, TypeProto())) for each in site.inputs[:2])
-    pairs = list(zip(reversed(data or ()), reversed(residual or ()), strict=False))[1:]
-    return any(not isinstance(own, int) and (own is None or other not in (1, own)) for own, other in pairs)
+def _row_by_row(site: Site, residual: str, data: str) -> str:
+    """Gives a residual the shape of the data as kernels do, which go through its rows in a cycle and check no size."""
+    (*own, width), shape = sizes.sizes_of(site, residual), sizes.sizes_of(site, data)
+    require(not all(isinstance(size, int) for size in (*own, *shape[:-1])), "its rows are fixed")
+    count, rows = sizes.product(site, own), sizes.count_to(site, sizes.product(site, shape[:-1]))
+    period = sizes.as_scalar(site, count)
+    period = site.op("Where", site.op("Equal", period, 0), 1, period)
+    rows = site.op("Sub", rows, site.op("Mul", site.op("Div", rows, period), period))
+    return sizes.reshape(site, site.op("Gather", sizes.reshape(site, residual, [count, width]), rows), shape)
 
 
-@rewrite("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
-def skip_norm_as_arithmetic(site: Site) -> Results:
-    """Computes a norm with a residual from sums and means."""
+@rewrite(*(f"com.microsoft.Skip{kind}LayerNormalization" for kind in ("", "Simplified")), variants=("", _IN_A_CYCLE))
+def skip_norm_as_arithmetic(site: Site, variant: str) -> Results:
+    """Computes a norm with a residual from sums and means{}."""
     data, is_centred = site.input(0), site.op_type == "SkipLayerNormalization"
     require(not any(site.node.output[1:3]), "it also gives its statistics")
-    total = site.op("Add", _wide(site, data), _wide(site, site.input(1)))
-    total = sizes.cut_to(site, total, dict(enumerate(sizes.sizes_of(site, data)[:-1]))) if _may_grow(site) else total
+    residual = _row_by_row(site, site.input(1), data) if variant == _IN_A_CYCLE else site.input(1)
+    total = site.op("Add", _wide(site, data), _wide(site, residual))
     if bias := site.input(4 if is_centred else 3):
         total = site.op("Add", total, _wide(site, bias))
     result = _standardized(site, total, [-1], site.attribute("epsilon"), is_centred=is_centred)[0]
     result = _scaled(site, result, site.input(2), site.input(3) if is_centred else "", like=data)
     return [result, "", "", site.cast(total, site.dtype(data))]
+
+
+@rewrite("com.microsoft.EmbedLayerNormalization")
+def embedding_norm_as_arithmetic(site: Site) -> Results:
+    """Gathers the embeddings of words, positions and segments, and normalizes their sum from means."""
+    words, segments, *tables, scale, bias, mask, positions = map(site.input, range(9))
+    site.disregard("mask_index_type")  # it only says whether the lengths are wanted
+    batch, length = sizes.sizes_of(site, words)
+    rows = zip(tables, (words, positions or sizes.count_to(site, length), segments), strict=True)
+    terms = [_wide(site, site.op("Gather", table, indices)) for table, indices in rows if table and indices]
+    total = functools.reduce(functools.partial(site.op, "Add"), terms)
+    result = _standardized(site, total, [2], site.attribute("epsilon"), is_centred=True)[0]
+    if mask:
+        lengths = site.op("ReduceSum", site.cast(site.op("Equal", mask, 1), np.int32), axes=[1], keepdims=0)
+    else:
+        lengths = sizes.expand(site, site.value(np.zeros((), np.int32)), [batch])
+    return [_scaled(site, result, scale, bias, like=scale), lengths, site.cast(total, site.dtype(scale))]
 
 
 @rewrite("InstanceNormalization", "GroupNormalization", helps_with="values type")
@@ -81,7 +101,7 @@ def channel_norm_as_arithmetic(site: Site) -> Results:
     else:
         require(site.opset >= _FIRST_WITH_A_SCALE_PER_CHANNEL, "its scale is for each group, as before opset 21")
         groups = site.attribute("num_groups")
-        members = channels // groups if isinstance(channels, int) else site.op("Div", channels, groups)
+        members = sizes.quotient(site, channels, groups)
         grouped = sizes.reshape(site, data, [batch, groups, sizes.product(site, [members, *spatial])])
         result = sizes.reshape(site, _standardized(site, grouped, [2], epsilon, is_centred=True)[0], shape)
     scale, bias = (sizes.along(site, each, 1, len(shape)) for each in (scale, bias))

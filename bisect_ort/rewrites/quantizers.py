@@ -25,7 +25,7 @@ def _spread(site: Site, parameter: str, data: str, axis: int) -> str:
     return sizes.along(site, parameter, site.axis(data, axis), site.rank(data))
 
 
-def _dequantized(site: Site, codes: str, scale: str, zero: str, axis: int) -> str:
+def dequantized(site: Site, codes: str, scale: str, zero: str, axis: int) -> str:
     require("int" in site.dtype(codes).name, "its quantized values are no integers")
     steps = site.cast(codes, np.float32)
     steps = site.op("Sub", steps, _spread(site, zero, codes, axis)) if zero else steps
@@ -48,7 +48,7 @@ def _quantized(site: Site, data: str, scale: str, zero: str, axis: int) -> str:
 @rewrite("DequantizeLinear", "com.microsoft.DequantizeLinear", helps_with=_HELPS_WITH)
 def dequantize_as_arithmetic(site: Site) -> Results:
     """Dequantizes with a cast, a subtraction and a product."""
-    result = _dequantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
+    result = dequantized(site, site.input(0), site.input(1), site.input(2), site.attribute("axis", 1))
     code = site.attribute("output_dtype")
     return site.cast(result, helper.tensor_dtype_to_np_dtype(code) if code else site.dtype(site.input(1)))
 
@@ -76,14 +76,48 @@ def compute_dequantized(site: Site) -> Results:
     """Dequantizes the inputs, computes in float32, and quantizes the result."""
     left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = site.inputs[:8]
     if site.op_type == "QLinearMatMul":
-        left = _dequantized(site, left, left_scale, left_zero, axis=-2)
-        result = site.op("MatMul", left, _dequantized(site, right, right_scale, right_zero, axis=-1))
+        left = dequantized(site, left, left_scale, left_zero, axis=-2)
+        result = site.op("MatMul", left, dequantized(site, right, right_scale, right_zero, axis=-1))
         return _quantized(site, result, scale, zero, axis=-2)
-    inputs = [_dequantized(site, left, left_scale, left_zero, 1), _dequantized(site, right, right_scale, right_zero, 0)]
+    inputs = [dequantized(site, left, left_scale, left_zero, 1), dequantized(site, right, right_scale, right_zero, 0)]
     if site.input(8):
         inputs.append(site.op("Mul", site.cast(site.input(8), np.float32), site.op("Mul", left_scale, right_scale)))
     result = site.op("Conv", *inputs, **{each.name: site.attribute(each.name) for each in site.node.attribute})
     return _quantized(site, result, scale, zero, axis=1)
+
+
+_ON_CODES = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Concat", "AveragePool", "GlobalAveragePool")
+
+
+@rewrite(*(f"com.microsoft.QLinear{name}" for name in _ON_CODES), helps_with="type rank")
+def plain_operator_on_floats(site: Site) -> Results:
+    """Dequantizes the inputs, gives them to ONNX's operator of that name, and quantizes the result."""
+    op_type = site.op_type.removeprefix("QLinear")
+    inputs = [site.input(position) for position in range(len(site.inputs) + (2 - len(site.inputs)) % 3)]
+    (scale, zero), given = (inputs[:2], inputs[2:]) if op_type == "Concat" else (inputs[-2:], inputs[:-2])
+    values = [dequantized(site, given[at], given[at + 1], given[at + 2], axis=0) for at in range(0, len(given), 3)]
+    settings = {each.name: site.attribute(each.name) for each in site.node.attribute}
+    if settings.pop("channels_last", 0):
+        rank = site.rank(values[0])
+        result = site.op(op_type, sizes.transpose(site, values[0], [0, rank - 1, *range(1, rank - 1)]), **settings)
+        result = sizes.transpose(site, result, [0, *range(2, rank), 1])
+    else:
+        result = site.op(op_type, *values, **settings)
+    return _quantized(site, result, scale, zero or site.value(np.zeros((), site.dtype(given[0]))), axis=0)
+
+
+@rewrite("com.microsoft.MatMulIntegerToFloat", "com.microsoft.DynamicQuantizeMatMul", helps_with="type rank optional")
+def scaled_product_in_floats(site: Site) -> Results:
+    """Dequantizes the factors of an integer product whose result is a float, and multiplies in float32."""
+    site.widen_halves()
+    if site.op_type == "DynamicQuantizeMatMul":
+        left, left_scale, left_zero = site.ops("DynamicQuantizeLinear", site.input(0), outputs=3)
+        right, right_scale, right_zero, bias = map(site.input, range(1, 5))
+    else:
+        left, right, left_scale, right_scale, left_zero, right_zero, bias = map(site.input, range(7))
+    left = dequantized(site, left, left_scale, left_zero, axis=-1)
+    result = site.op("MatMul", left, dequantized(site, right, right_scale, right_zero, axis=-1))
+    return site.op("Add", result, bias) if bias else result
 
 
 def centred_factors(site: Site, dtype: Any) -> list[str]:

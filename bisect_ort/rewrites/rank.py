@@ -27,8 +27,9 @@ def fold_batch_axes(site: Site) -> Results:
     (left, right), ranks = site.inputs, list(map(site.rank, site.inputs))
     require(max(ranks) > 3 or ranks == [3, 2], "it has no batch axes to fold")
     is_row, is_column = (rank == 1 for rank in ranks)
-    *left_batch, rows, inner = [*[1] * is_row, *sizes_of(site, left)]
-    *right_batch, _, columns = [*sizes_of(site, right), *[1] * is_column]
+    one: list[Size] = [1]
+    *left_batch, rows, inner = one * is_row + sizes_of(site, left)
+    *right_batch, _, columns = sizes_of(site, right) + one * is_column
     batch = sizes.broadcast_sizes(site, [left_batch, right_batch])
     if all(size == 1 for size in right_batch):  # one matrix, often a weight, which is then not repeated
         left = reshape(site, left, [product(site, [*batch, rows]), inner])

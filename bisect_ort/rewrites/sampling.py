@@ -77,39 +77,58 @@ def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list
 @rewrite("RoiAlign", helps_with="attribute:mode")
 def roi_align_by_gathering(site: Site) -> Results:
     """Gathers the four pixels around each sample of each box, weighs them, and pools each bin."""
-    samples, bins = site.attribute("sampling_ratio"), [site.attribute(f"output_{name}") for name in ("height", "width")]
-    require(samples > 0, "without a sampling_ratio, the number of samples depends on the box")
+    bins = [site.attribute(f"output_{name}") for name in ("height", "width")]
     site.widen_halves()
     image, count = _Image(site, site.input(0)), sizes.sizes_of(site, site.input(1))[0]
-    rows, columns = (
-        [sizes.unsqueeze(site, each, [2 - axis]) for each in _corners_in_boxes(site, image, axis, bins[axis], samples)]
-        for axis in (0, 1)
-    )
+    along = [_corners_in_boxes(site, image, axis, bins[axis]) for axis in (0, 1)]
+    rows, columns = ([sizes.unsqueeze(site, each, [2 - axis]) for each in along[axis][0]] for axis in (0, 1))
     is_inside = site.op("And", rows[2], columns[2])
     place = [site.op("Where", is_inside, each[0], 0) for each in (rows, columns)]
     weights = site.op("Where", is_inside, site.op("Mul", rows[1], columns[1]), 0)
     pixels = image.pixels(sizes.along(site, site.input(2), 0, 3), place)
-    pooled, corners = site.op("Mul", pixels, sizes.unsqueeze(site, weights, [3])), 2 * samples
-    reduction = "ReduceMax" if site.attribute("mode") == "max" else "ReduceSum"
-    for done, rest in (([count, bins[0]], [bins[1] * corners, image.channels]), ([count, *bins], [image.channels])):
-        pooled = sizes.reshape(site, pooled, [sizes.product(site, done), corners, sizes.product(site, rest)])
+    pooled = site.op("Mul", pixels, sizes.unsqueeze(site, weights, [3]))
+    if site.attribute("sampling_ratio") <= 0:
+        pooled = site.op("Where", sizes.unsqueeze(site, site.op("And", rows[3], columns[3]), [3]), pooled, 0)
+    reduction, corners = "ReduceMax" if site.attribute("mode") == "max" else "ReduceSum", [each[1] for each in along]
+    for axis in (0, 1):
+        done, rest = [count, *bins[: axis + 1]], [image.channels, *([] if axis else [bins[1], corners[1]])]
+        pooled = sizes.reshape(site, pooled, [sizes.product(site, done), corners[axis], sizes.product(site, rest)])
         pooled = site.op(reduction, pooled, axes=[1])
-    pooled = site.op("Div", pooled, samples**2) if reduction == "ReduceSum" else pooled
     return sizes.transpose(site, sizes.reshape(site, pooled, [count, *bins, image.channels]), [0, 3, 1, 2])
 
 
-def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int, samples: int) -> tuple[str, str, str]:
-    """Returns the positions along one axis of two pixels for each sample, their weights, and whether they count."""
+def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int) -> tuple[list[str], sizes.Size]:
+    """Returns the positions along one axis of two pixels for each sample, and how many of those a bin has.
+
+    With the positions come their weights, whether they are in the image, and whether their box takes that sample. A box
+    that needs fewer samples than another repeats its last one, which changes no maximum.
+    """
     is_centred = site.attribute("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
     boxes = site.op("Sub", site.op("Mul", site.input(1), site.attribute("spatial_scale")), 0.5 * is_centred)
     start, end = (site.op("Gather", boxes, [first + 1 - axis], axis=1) for first in (0, 2))
     extent = site.op("Sub", end, start)
     step = site.op("Div", extent if is_centred else site.op("Max", extent, 1), bins)
-    number, sample, is_high = np.indices((bins, samples, 2), site.dtype(boxes)).reshape(3, -1)
-    in_bin = site.op("Div", site.op("Mul", step, sample + 0.5), samples)
+    most: sizes.Size = site.attribute("sampling_ratio")
+    if site.attribute("sampling_ratio") > 0:
+        wanted = samples = site.value(site.attribute("sampling_ratio"), like=boxes)
+    else:
+        wanted = site.op("Ceil", step)
+        samples, one = site.op("Max", wanted, 1), np.ones((1, 1), site.dtype(boxes))  # there may be no box
+        most = site.cast(site.op("ReduceMax", site.op("Concat", samples, one, axis=0), axes=[0], keepdims=0), np.int64)
+    corners = sizes.product(site, [most, 2])
+    index = sizes.count_to(site, sizes.product(site, [bins, corners]))
+    number, pair = (site.op("Div", index, sizes.as_scalar(site, each)) for each in (corners, 2))
+    sample = site.op("Sub", pair, site.op("Mul", number, sizes.as_scalar(site, most)))
+    is_high = site.op("Sub", index, site.op("Mul", pair, 2))
+    number, sample, is_high = (site.cast(each, site.dtype(boxes)) for each in (number, sample, is_high))
+    middle = site.op("Add", site.op("Min", sample, site.op("Sub", samples, 1)), 0.5)
+    in_bin = site.op("Div", site.op("Mul", step, middle), samples)
     position = site.op("Add", site.op("Add", start, site.op("Mul", step, number)), in_bin)
     clamped = image.clamped(position, axis)
     low = site.op("Floor", clamped)
-    weights = site.op("Abs", site.op("Sub", site.op("Sub", clamped, low), 1 - is_high))
+    weights = site.op("Abs", site.op("Sub", site.op("Sub", clamped, low), site.op("Sub", 1, is_high)))
+    is_maximum = site.attribute("mode") == "max"
+    is_taken = site.op("Less", 0 if is_maximum else sample, wanted)
     is_outside = site.op("Or", site.op("Less", position, -1), site.op("Greater", position, image.length(axis)))
-    return image.clamped(site.op("Add", low, is_high), axis), weights, site.op("Not", is_outside)
+    weights = weights if is_maximum else site.op("Div", weights, samples)
+    return [image.clamped(site.op("Add", low, is_high), axis), weights, site.op("Not", is_outside), is_taken], corners

@@ -30,6 +30,26 @@ def product(site: Site, sizes: Sequence[Size]) -> Size:
     return result
 
 
+def total(site: Site, sizes: Sequence[Size]) -> Size:
+    result: Size = sum(size for size in sizes if isinstance(size, int))
+    for size in (size for size in sizes if isinstance(size, str)):
+        result = size if result == 0 else site.op("Add", size, result)
+    return result
+
+
+def quotient(site: Site, size: Size, by: Size) -> Size:
+    if isinstance(size, int) and isinstance(by, int):
+        return size // by
+    return site.op("Div", *(each if isinstance(each, str) else [each] for each in (size, by)))
+
+
+def items_of(site: Site, vector: str) -> list[Size]:
+    """Returns the sizes that a vector of fixed length holds."""
+    if (known := site.facts.constant(vector)) is not None:
+        return list(known.tolist())
+    return [site.op("Gather", site.cast(vector, np.int64), [number]) for number in range(site.size(vector, 0))]
+
+
 def as_tensor(site: Site, sizes: Sequence[Size]) -> str:
     if len(numbers := [size for size in sizes if isinstance(size, int)]) == len(sizes):
         return site.value(numbers)

@@ -135,7 +135,7 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
 RANDOMLY_TESTED = [
     each
     for each in REWRITES
-    if each.name not in ("cast_as_declared", "store_known_sizes") and not {"If", "Loop"}.intersection(each.operators)
+    if each.name not in ("cast_as_declared", "store_known_sizes", "without_the_container") and not {"If", "Loop"}.intersection(each.operators)
 ]
 every_rewrite = pytest.mark.parametrize("rewrite", RANDOMLY_TESTED, ids=lambda rewrite: rewrite.name)
 

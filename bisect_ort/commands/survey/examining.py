@@ -16,8 +16,7 @@ from bisect_ort.graph.placement import with_loggable_names
 from bisect_ort.graph.test_data import read_case, write_case
 from bisect_ort.graph.weights import inlined
 from bisect_ort.progress import Listener
-from bisect_ort.remedy.detour import DETOUR
-from bisect_ort.remedy.rank_detour import RANK_DETOUR
+from bisect_ort.remedy.fix.by_rewriting import OFF_THE_PROVIDER
 from bisect_ort.report.records import read_report
 from bisect_ort.report.schema import Report
 from bisect_ort.settings.options import Options
@@ -26,8 +25,6 @@ from bisect_ort.trials.journal import Journal
 
 FAULTS, OTHERS, MODELS = "faults", "others", "models"  # the folders of a survey
 FixKind = Literal["on_the_provider", "off_the_provider", "none"]
-# These work by moving a node to the CPU provider.
-_OFF_THE_PROVIDER = (DETOUR, RANK_DETOUR, "in_float64", "cast_through_float64")
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Reduced:
         if self.report.fix is None:
             return "none"
         steps = {step for change in self.changes or self.report.fix.changes for step in change.rewrite.split(" + ")}
-        return "on_the_provider" if steps.isdisjoint(_OFF_THE_PROVIDER) else "off_the_provider"
+        return "on_the_provider" if steps.isdisjoint(OFF_THE_PROVIDER) else "off_the_provider"
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,20 @@ from onnx import NodeProto
 from bisect_ort.examine.numerics.overflow import with_overflow_widened
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.repro import Diagnosed
+from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.walk import bodies_of
+from bisect_ort.remedy.detour import DETOUR
 from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuck
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
 from bisect_ort.remedy.proof.comparison import NotProvedError
+from bisect_ort.remedy.rank_detour import RANK_DETOUR
 from bisect_ort.remedy.rank_limit import within_rank_limit
 from bisect_ort.remedy.repair_search import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
+from bisect_ort.rewrites.mends import raise_opset
+from bisect_ort.rewrites.registry import MENDS
+from bisect_ort.rewrites.site import Refusal
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.runner import Trial
 from bisect_ort.units import listed
@@ -26,6 +32,9 @@ from bisect_ort.units import listed
 log = logging.getLogger(__name__)
 
 MOST_PROPOSALS = 6  # for one fault, since each takes sessions of the whole model
+# These work by moving a node to the CPU provider.
+OFF_THE_PROVIDER = (DETOUR, RANK_DETOUR, "in_float64", "cast_through_float64")
+_FIRST_WITH_MOST_OPERATORS = 11
 WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
 
 
@@ -41,6 +50,7 @@ class Rewriting(Proposer):
         self._whole = Workpiece(harness, start.case)
         self._repairs = RepairSearch(harness, diagnosed, self._whole, was_asked_for=True)
         self._places = Places(harness, diagnosed, self._whole)
+        self._prover = Prover(harness, self._fault.subject, self._fault)
         self._latest = ""  # the name of the change that was proposed last
         self._stuck: Stuck | None = None
         if reason := why_no_rewrite_helps(diagnosed):
@@ -78,14 +88,48 @@ class Rewriting(Proposer):
         return self._start.given_up(f"This still fails: {what}. {why}", self._repairs.attempts.listed())
 
     def _proposals(self) -> Iterator[Proposal]:
+        """Yields changes in the model's own opset and then in a newer one, first those that stay on the provider."""
+        later = []
+        for proposals in (self._in_its_opset(), self._in_a_newer_opset()):
+            for proposal in proposals:
+                if proposal.draft.changes[-1].rewrite in OFF_THE_PROVIDER:
+                    later.append(itertools.chain([proposal], proposals))
+                    break
+                yield proposal
+        yield from itertools.chain(*later)
+
+    def _in_a_newer_opset(self) -> Iterator[Proposal]:
+        """Searches once more after converting an old model, whose opset lacks what many rewrites are made of."""
+        fault, start = self._fault, self._start
+        if opset_of(start.case.model) >= _FIRST_WITH_MOST_OPERATORS or self._cause.diagnosis.blame == "version":
+            return
+        mend = [each for each in MENDS if each.name == raise_opset.__name__][-1]
+        try:
+            edited = self._whole.mended([], mend)
+            best, located = (
+                Workpiece(self._harness, each).mended([], mend).case for each in (fault.best, fault.located)
+            )
+            change = self._proved(Change(mend.name, mend.description, []), edited)
+        except (Refusal, NotProvedError) as error:
+            log.info("The rewrites cannot be tried in a newer opset: %s.", error)
+            return
+        raised = replace(fault, best=best, located=best if fault.located is fault.best else located)
+        draft = replace(start, case=edited.case, changes=(*start.changes, change))
+        yield from Rewriting(self._harness, draft, Diagnosed(raised, self._cause), self._number)._in_its_opset()
+
+    def _proved(self, change: Change, edited: Edited) -> Change:
+        fault = self._fault
+        target = fault.subject.target_name if self._start.other_target_of(fault) else None
+        return replace(self._prover.proved(change, self._whole, edited), fault=self._number, target=target)
+
+    def _in_its_opset(self) -> Iterator[Proposal]:
         """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
-        start, prover, reserves = self._start, Prover(self._harness, self._fault.subject, self._fault), []
-        other_target = self._fault.subject.target_name if start.other_target_of(self._fault) else None
+        start, reserves = self._start, []
         if start.is_for_shapes and self._cause.needs_dynamic_shapes and len(start.changes) == 1:
             yield self._proposal(start, [self._places.known])  # the fixed shapes alone may be the cure
         for unproved, edited, places in self._changes():
             try:
-                change = replace(prover.proved(unproved, self._whole, edited), fault=self._number, target=other_target)
+                change = self._proved(unproved, edited)
             except NotProvedError as error:
                 self._repairs.attempts.failed(unproved.rewrite, str(error))
                 continue

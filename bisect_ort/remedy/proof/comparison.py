@@ -18,7 +18,7 @@ from bisect_ort.graph.operators import draws_numbers, has_approximations, is_qua
 from bisect_ort.graph.preconditions import violations
 from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import is_op, keep_items, nodes_in, tensors_in
+from bisect_ort.graph.walk import operator_of, is_op, keep_items, nodes_in, tensors_in
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.evaluation import Evaluation, evaluations_of_new, evaluations_of_old
 from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
@@ -32,6 +32,7 @@ _log = logging.getLogger(__name__)
 BATCH_BYTES = 32 * 1024**2
 TIMES_THE_USUAL = 30  # for a batch of probes, of the time that the real values took
 LOST_DIGITS = FLOAT16.epsilon  # a kernel may round as much as if it calculated in float16
+_RUNTIME_PRODUCTS = [f"com.microsoft.{name}" for name in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention")]
 _SATURATING = ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Resize")
 Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
 
@@ -159,7 +160,7 @@ class PlaceComparison:
         Kernels do not check every size, leave the sum of nothing unwritten, differ in where infinity becomes NaN, and
         lose digits. Only then is the other evaluator asked. It must refuse the old nodes, or find the new ones equal.
         """
-        if self._is_out_of_domain(feeds):
+        if self._is_out_of_domain(feeds) or self._sums_nothing(feeds):
             return True
         is_empty = any(0 in (feed.shape or ()) for feed in (*feeds.values(), *want[1].values()))
         if _holds(feeds, np.isinf) or _holds(feeds, np.isnan):
@@ -174,6 +175,11 @@ class PlaceComparison:
             if expected.evaluator is not self._of_new.evaluator and self._are_new_nodes_equal(feeds, old):
                 return True
         return False
+
+    def _sums_nothing(self, feeds: Feeds) -> bool:
+        """Whether a product that only ONNX Runtime can evaluate has no terms, for which it writes no result."""
+        factors = (node.input[0] for node in self._place.old.nodes if operator_of(node) in _RUNTIME_PRODUCTS)
+        return any(name in feeds and (feeds[name].shape or (1,))[-1] == 0 for name in factors)
 
     def _wrong_in_every_precision(self, feeds: Feeds, got: Evaluated, want: Evaluated) -> str | None:
         """Describes how the new results differ, unless they match the old nodes in float32, which is right too."""
