@@ -166,7 +166,7 @@ def max_unpool(draw: Draw) -> Made:
 
 @makes("Col2Im")
 def columns_to_image(draw: Draw) -> Made:
-    spatial, kernel, settings = window(draw, draw.pick(2, 2, 3))
+    spatial, kernel, settings = window(draw, draw.pick(2, 2, 3) if draw.is_wide else 2)  # the CPU provider errs in 3-D
     shape = [draw.size(), draw.count() * math.prod(kernel), math.prod(window_counts(spatial, kernel, settings))]
     dtype = draw.dtype(among=FLOATS if draw.vary(True, True, False) else (*FLOATS, *INDICES))  # windows add up
     return [draw.values(shape, dtype)], settings | {"image_shape": spatial, "block_shape": kernel}

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bisect_ort.graph.types import inferred, shape_of, types_in
+from bisect_ort.graph.types import dtype_of, inferred, shape_of, types_in
 from bisect_ort.remedy.rank_limit import within_rank_limit
+from bisect_ort.rewrites.many_axes import rank_of
 from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.runner import Observation, Trial
@@ -58,3 +59,32 @@ def test_chains_are_lowered_to_the_most_axes_that_the_provider_holds(workshop, l
         change, edited = found
         assert f"more than {chosen} axes" in change.description
         assert most_axes(edited.case.model) <= chosen
+
+
+@pytest.mark.parametrize(
+    ("declared", "nodes", "lowered"),
+    [
+        ("float[N,2,3,2,1,2,1,2,2]", "Y = Mul(X, column)", "Mul"),
+        ("float16[N,2,?,2,1,2,1,2,?]", "Y = Softmax<axis=2>(X)", "Softmax"),
+        ("float16[N,2,?,2,1,2,1,2,2]", "Y = Dropout(X)", None),
+        ("float16[N,2,3,2,1,2,1,2,2]", "S = SequenceConstruct(X, X)  Y = ConcatFromSequence<axis=1>(S)", "Concat"),
+    ],
+    ids=["one open size", "several", "a node that is not lowered", "a sequence"],
+)
+def test_an_input_and_an_output_of_many_axes_are_flattened_on_the_cpu(workshop, declared, nodes, lowered):
+    element = declared.partition("[")[0]
+    model = parse(f"g ({declared} X) => ({element}[?,?,?,?,?,?,?,?,?] Y) {{ {nodes} }}", 18, **STORED)
+    case = workshop.case(model, X=noise(2, *NINE[1:]).astype(np.float32 if element == "float" else element))
+    whole, runner = (
+        workshop.workpiece(case),
+        MemoryRunner(lambda case, trial: error() if most_axes(case.model) > 8 else Observation()),
+    )
+    trial = Trial(Target(PROVIDER), 10)
+    change, edited = next(within_rank_limit(harness_for(runner, case), trial, whole, whole.nodes.values()))
+    assert change.rewrite == "many_axes_on_the_cpu"
+    assert agree(workshop.outputs(edited.case), workshop.outputs(case))
+    after = workshop.workpiece(edited.case)
+    with_many = [node for node in after.nodes.values() if any(rank_of(name, after.facts) > 8 for name in node.input)]
+    halves = [node for node in with_many if dtype_of(after.facts.types[node.input[0]]) == np.float16]
+    assert {node.op_type for node in halves} <= {"Compress", "Cast"}  # a provider would keep any other
+    assert lowered not in {node.op_type for node in with_many if node.op_type != "Concat" or node.input[1:]}

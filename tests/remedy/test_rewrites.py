@@ -135,7 +135,8 @@ def check_on_random_nodes(workshop, rewrite, wanted, first_seed=0):
 RANDOMLY_TESTED = [
     each
     for each in REWRITES
-    if each.name not in ("cast_as_declared", "store_known_sizes", "without_the_container") and not {"If", "Loop"}.intersection(each.operators)
+    if each.name not in ("cast_as_declared", "store_known_sizes", "without_the_container")
+    and not {"If", "Loop"}.intersection(each.operators)
 ]
 every_rewrite = pytest.mark.parametrize("rewrite", RANDOMLY_TESTED, ids=lambda rewrite: rewrite.name)
 
@@ -238,6 +239,9 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("old_resize_by_gathering", "Resize(X, , X)", noise(1)),
         ("in_few_axes", "Tile(X, labels)", noise(*[1] * 8)),
         ("in_few_axes", "Neg(X)", noise(*[1] * 9)),
+        ("store_empty_results", "Neg(X)", noise(2)),
+        ("region_pool_by_masks", "MaxRoiPool<pooled_shape=[1,1]>(X, X)", np.ones((1, 1, 1, 5))),
+        ("blocks_by_gathering", "Col2Im(X, two, two)", np.ones((1, 4, 1), np.int64)),
     ],
     ids=[
         "a definition that calculates in float32",
@@ -284,10 +288,13 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a Resize of today",
         "no more axes than the limit",
         "many axes without a chain",
+        "a result that has elements",
+        "regions in float64",
+        "blocks of integers",
     ],
 )
 def test_a_rewrite_refuses_what_it_does_not_know(workshop, name, node, like):
-    model = one_node(node, like, 23, scale=np.float32(2), labels=np.int64([[0]]))
+    model = one_node(node, like, 23, scale=np.float32(2), two=np.int64([2, 2]), labels=np.int64([[0]]))
     assert workshop.rewritten(name, workshop.case(model, X=like)) is None
 
 
@@ -333,6 +340,23 @@ def test_integers_are_not_narrowed_without_a_proof_that_they_fit(workshop, varia
     rewrites = [each for each in REWRITES if each.name == "small_integers_in" and variant in each.description]
     with pytest.raises(Refusal, match=reason):
         piece.replacement(piece.nodes["Y"], rewrites)
+
+
+def test_blocks_are_added_up_in_three_dimensions(workshop):
+    node, values = "Col2Im<dilations=[1,2,1], strides=[2,1,1], pads=[1,0,0,0,0,1]>(X, image, block)", noise(1, 8, 8)
+    case = workshop.case(one_node(node, values, 18, image=np.int64([3, 4, 2]), block=np.int64([2, 2, 2])), X=values)
+    want = ReferenceEvaluator(case.model).run(None, {"X": values})
+    assert agree(workshop.outputs(workshop.rewritten("blocks_by_gathering", case)), want)
+
+
+@pytest.mark.parametrize("mask", [[3, 2], [3, 2, 1, 0]], ids=["lengths", "lengths and starts"])
+def test_attention_takes_its_sizes_and_the_kind_of_its_mask_at_run_time(workshop, mask):
+    text = """g (float[?,?,?] X, float[?,?] W, int32[?] mask) => (float[?,?,?] Y) {
+        Y = com.microsoft.Attention<num_heads=2>(X, W, bias, mask) }"""
+    model = parse(text, bias=noise(12))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    case = workshop.case(model, X=noise(2, 3, 4), W=noise(4, 12), mask=np.int32(mask))
+    assert agree(workshop.outputs(workshop.rewritten("attention_as_products", case)), workshop.outputs(case))
 
 
 @pytest.mark.parametrize("axis", [0, -1])

@@ -18,7 +18,7 @@ from bisect_ort.graph.operators import draws_numbers, has_approximations, is_qua
 from bisect_ort.graph.preconditions import violations
 from bisect_ort.graph.types import dtype_of, is_float, tensor_type_of, type_of_feeds
 from bisect_ort.graph.value_facts import Facts
-from bisect_ort.graph.walk import operator_of, is_op, keep_items, nodes_in, tensors_in
+from bisect_ort.graph.walk import is_op, keep_items, nodes_in, operator_of, tensors_in
 from bisect_ort.remedy.proof.changes import ChangedPlace
 from bisect_ort.remedy.proof.evaluation import Evaluation, evaluations_of_new, evaluations_of_old
 from bisect_ort.remedy.proof.probes import Probe, data_inputs, works_element_by_element
@@ -32,7 +32,9 @@ _log = logging.getLogger(__name__)
 BATCH_BYTES = 32 * 1024**2
 TIMES_THE_USUAL = 30  # for a batch of probes, of the time that the real values took
 LOST_DIGITS = FLOAT16.epsilon  # a kernel may round as much as if it calculated in float16
-_RUNTIME_PRODUCTS = [f"com.microsoft.{name}" for name in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention")]
+_RUNTIME_PRODUCTS = [
+    f"com.microsoft.{name}" for name in ("MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention")
+]
 _SATURATING = ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Resize")
 Evaluated = tuple[Evaluation, Feeds]  # how one side was run, and its results
 
