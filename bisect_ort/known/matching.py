@@ -14,7 +14,7 @@ from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.walk import is_constant, nodes_in, operator_of
 from bisect_ort.known.conditions import read_condition
 from bisect_ort.known.records import Form, KnownFault, KnownNode
-from bisect_ort.known.traits import ModelView, Traits
+from bisect_ort.known.traits import ModelView, Traits, aspect_of
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,14 @@ class Hint:
     fault: KnownFault
     match: FormMatch
 
+    def explains(self, repro: Case, aspects: Sequence[str]) -> bool:
+        """Whether this is the fault of a repro whose trigger has these aspects.
+
+        A node that gives a wrong shape fails only in its reader. So the repro may have more, if its trigger agrees.
+        """
+        own = {aspect_of(read_condition(text).trait) for node in self.match.form.nodes for text in node.when}
+        return len(self.match.nodes) == repro.node_count or not own.isdisjoint(aspects[:1])
+
 
 def hints_for(faults: Iterable[KnownFault], case: Case, failure: Failure) -> list[Hint]:
     """Returns the matches in a failing case, as it is fed, of the faults that show in this way. The likeliest lead."""
@@ -119,6 +127,6 @@ def hints_for(faults: Iterable[KnownFault], case: Case, failure: Failure) -> lis
 
 
 def recognise(faults: Iterable[KnownFault], repro: Case, failure: Failure) -> Hint | None:
-    """Returns the known fault that a small failing case shows: all its nodes surely match a form, and fail like it."""
-    hints = hints_for(faults, repro, failure)
-    return next((each for each in hints if each.match.is_sure and len(each.match.nodes) == repro.node_count), None)
+    """Returns the known fault that the most nodes of a small failing case surely match, if it shows in that way."""
+    sure = (hint for hint in hints_for(faults, repro, failure) if hint.match.is_sure)
+    return max(sure, key=lambda hint: len(hint.match.nodes), default=None)

@@ -166,6 +166,8 @@ def _recognised(fault: Fault, diagnosis: Diagnosis | None) -> Recognised | None:
     """Returns the known fault that a repro matches, unless the experiments have put the blame elsewhere."""
     if fault.known is None or (diagnosis and not diagnosis.blames_the_target):
         return None
+    if not fault.known.explains(fault.best, diagnosis.aspects if diagnosis else ()):
+        return None
     known = fault.known.fault
     return Recognised(
         name=known.name,

@@ -108,12 +108,13 @@ def test_nodes_in_functions_and_bodies_are_matched():
     assert len(outputs_matched(with_functions(graph, "f (x) => (y) { y = Cosh(x) }"), form("Cosh"))) == 2
 
 
-def test_a_repro_is_a_known_fault_only_if_all_its_nodes_match_and_it_fails_alike():
+def test_a_repro_is_a_known_fault_only_if_it_fails_alike_and_all_its_nodes_or_its_trigger_match():
     faults, error = [known("pool", form("MaxPool", "uneven pads = yes"))], Failure("error", "create", "")
     longer = parse(POOL.replace("Y = MaxPool", "a = Neg(X)\n Y = MaxPool").replace(">(X)", ">(a)"))
     assert recognise(faults, case_of(parse(POOL)), error).fault.name == "pool"
     assert recognise(faults, case_of(parse(POOL)), Failure("mismatch", "run", "", sort="values")) is None
-    assert recognise(faults, case_of(longer), error) is None
+    hint = recognise(faults, case_of(longer), error)
+    assert [hint.explains(case_of(longer), aspects) for aspects in (["attribute:pads"], ["type"], [])] == [1, 0, 0]
 
 
 @pytest.mark.parametrize(("release", "fixed_in"), [("1.20.1", "1.24.4"), ("1.9.0", "1.24.4"), ("1.24.4", "1.30.0")])

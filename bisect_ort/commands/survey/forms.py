@@ -83,7 +83,8 @@ class FormMaker:
                 yield from ((tried.sample, match) for match in list(_sure_places(tried.sample.matcher, nodes))[-1:])
 
     def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Matcher]:
-        samples = [each.sample for each in self._sweep.tried if not each.failure and _has_operators(each.sample, nodes)]
+        passed = (each.sample for each in self._sweep.tried if each.is_evidence and not each.failure)
+        samples = [sample for sample in passed if _has_operators(sample, nodes)]
         return [*(each.matcher for each in (*samples, *filter(None, [evidence.twin]))), *self.healthy]
 
     def _further_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> tuple[list[Sample], list[Sample]]:

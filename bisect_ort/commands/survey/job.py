@@ -180,6 +180,8 @@ class _Survey:
             return False
         if examination.ending == "passes":
             self._found.others.append(Other(tried.sample.name, "It passes in a run of its own."))
+        if not any(each.is_the_runtimes for each in examination.faults):
+            self._sweep.withdraw(tried)
         self._keep(examination, tried.sample.name, tried.sample)
         return True
 

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from bisect_ort.known.matching import Matcher
 
 SEEDS_OF_A_SURVEY = 100_000  # each has a range of its own, so that two surveys share no model
 LARGEST_PACKED_BYTES, MOST_PACKED_NODES = 1024**2, 30
+_MOST_KEPT = 1000
 _OPERATOR_IN_A_FORMULA = re.compile(r"(?:com\.microsoft\.)?[A-Z]\w*")
 
 
@@ -62,18 +63,16 @@ def formulas_with(operators: Sequence[str]) -> list[str]:
 
 
 class Generated:
-    """Gives the numbered models of each formula. Each is made once, and only when it is asked for."""
+    """Gives the numbered models of each formula. The latest are kept, since forms look through them often."""
 
     def __init__(self, seed: int) -> None:
         self._first_seed = seed * SEEDS_OF_A_SURVEY
-        self._made: dict[tuple[str, int], Sample] = {}
+        self.sample = lru_cache(_MOST_KEPT)(self._make)
 
-    def sample(self, formula: str, number: int) -> Sample:
-        if (formula, number) not in self._made:
-            case = with_loggable_names(survey_case(formula, self._first_seed + number))
-            operators = (name.rpartition(".")[2] for name in dict.fromkeys(operators_in(formula)))
-            self._made[formula, number] = Sample(f"{'-'.join(operators)[:40]}-{case.digest[:6]}", case, formula)
-        return self._made[formula, number]
+    def _make(self, formula: str, number: int) -> Sample:
+        case = with_loggable_names(survey_case(formula, self._first_seed + number))
+        operators = (name.rpartition(".")[2] for name in dict.fromkeys(operators_in(formula)))
+        return Sample(f"{'-'.join(operators)[:40]}-{case.digest[:6]}", case, formula)
 
 
 def backend_tests() -> Iterator[Sample]:

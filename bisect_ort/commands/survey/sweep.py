@@ -31,6 +31,7 @@ class Tried:
     sample: Sample
     failure: Failure | None = None
     left_to_cpu: frozenset[str] | None = None  # the first outputs of those nodes; None if no log has shown it
+    is_evidence: bool = True
 
 
 class Sweep:
@@ -42,26 +43,30 @@ class Sweep:
         self.held_back: dict[str, int] = defaultdict(int)  # by harmful operator, the samples that were not run
         self.sessions = 0
         self._harness, self._target = harness, target
-        self._seen: set[Sample] = set()
+        self._seen: set[str] = set()  # by name
         self._harmful: set[str] = set()
 
     def has_seen(self, sample: Sample) -> bool:
-        return sample in self._seen
+        return sample.name in self._seen
 
     def run(self, samples: Iterable[Sample], *, are_likely_to_fail: bool = False) -> None:
         """Tries the samples that are new. Only models of one opset can share a session."""
         by_opset = defaultdict(list)
-        for sample in (each for each in samples if each not in self._seen):
+        for sample in (each for each in samples if not self.has_seen(each)):
             model = sample.case.model
             by_opset[opsets_of(model).get("", 0), model.ir_version].append(sample)
         for waiting in by_opset.values():
             while waiting and not self._harness.budget.is_spent:
                 size = 1 if are_likely_to_fail else self._size_of_a_pack
                 taken, waiting = waiting[:size], waiting[size:]
-                self._seen.update(taken)
+                self._seen.update(each.name for each in taken)
                 with self._harness.budget.suspended():
                     valid = list(filter(self._is_valid, taken))
                     (self._each_alone if are_likely_to_fail else self._together)(valid)
+
+    def withdraw(self, tried: Tried) -> None:
+        """Takes back a failure that a run of its own has not shown to be the target's, so that no form learns it."""
+        self.tried[self.tried.index(tried)] = Tried(tried.sample, is_evidence=False)
 
     def failure_of(self, case: Case) -> Failure | None:
         """Runs one case in a session of its own. A difference is a failure only if rounding does not explain it."""
