@@ -6,20 +6,20 @@ are preferred to others that fit the examples by chance.
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, Set
 
 from msgspec.structs import replace
 
 from bisect_ort.known.conditions import Condition, read_condition
 from bisect_ort.known.records import KnownNode
-from bisect_ort.known.traits import ABSENT, EXACT_SIZES, Traits, aspect_of
+from bisect_ort.known.traits import ABSENT, EXACT_SIZES, Traits, Value, aspect_of
 
 Example = Sequence[Traits]  # of each node of a form
 NodeCondition = tuple[int, Condition]  # with the number of the node
 MOST_CONDITIONS = 6
-FEWEST_TO_GENERALIZE = 3  # failing examples. With fewer, a form also keeps the types, ranks and modes that were seen.
+FEWEST_TO_GENERALIZE = 3  # failing examples. A form with fewer is kept to what was seen.
 _WEIGHT_OF_THE_TRIGGER, _WEIGHT_OF_A_SIZE = 2, 0.25
-_ORDERED = ("rank", "revision", "inputs", "axis", "largest of", "smallest of", "group", *EXACT_SIZES)
+_NUMBERED_MODES = (" to", "dtype", "_type", "datatype", " bits", "accuracy_level")
 
 
 def learn(
@@ -44,9 +44,6 @@ def learn(
     for condition in chosen[:-1]:  # a later one may have made it needless
         if len(_meeting(others := [each for each in chosen if each != condition], passing)) == len(left):
             chosen = others
-    if len(covered) - len(proven) + 1 < FEWEST_TO_GENERALIZE:
-        taken = {(number, condition.trait) for number, condition in chosen}
-        chosen += [each for each in _as_seen(proven, aspects) if (each[0], each[1].trait) not in taken]
     return [replace(node, when=[str(each) for at, each in chosen if at == number]) for number, node in enumerate(nodes)]
 
 
@@ -70,36 +67,62 @@ def _score(
     # An example whose trait is unknown is not ruled out, or else a trait that is seldom known would always win.
     left = sum(condition.holds_for(each[number][condition.trait]) is not False for each in passing)
     gain = kept * math.log2(kept / (kept + left) * (len(failing) + len(passing)) / len(failing))
+    is_a_size = condition.trait.endswith(EXACT_SIZES) or (condition.relation != "=" and "attribute" in condition.trait)
     weight = _WEIGHT_OF_THE_TRIGGER if aspect_of(condition.trait) in aspects else 1
-    return gain * weight * (_WEIGHT_OF_A_SIZE if condition.trait.endswith(EXACT_SIZES) else 1)
+    return gain * weight * (_WEIGHT_OF_A_SIZE if is_a_size else 1)
 
 
 def _candidates(
     proven: Sequence[Example], failing: Sequence[Example], passing: Sequence[Example]
 ) -> Iterator[NodeCondition]:
-    """Yields conditions that hold for every proven example. No bound or list goes beyond the values that failed."""
+    """Yields conditions that hold for every proven example. No bound or list goes beyond the values that failed.
+
+    A quantity gets a bound, and a mode or a type gets a list. A list of quantities would fit any examples.
+    """
     for number, traits in enumerate(proven[0]):
         for trait in traits.names():
-            own, bad, good = ({each[number][trait] for each in examples} for examples in (proven, failing, passing))
-            own.discard(None)
+            own, bad, good = (
+                {each[number][trait] for each in examples} - {None} for examples in (proven, failing, passing)
+            )
             if traits[trait] is None or good <= own:
                 continue
-            if any(word in trait for word in _ORDERED) and all(isinstance(value, int) for value in own):
-                least, most = (pick(value for value in own if isinstance(value, int)) for pick in (min, max))
+            if not _is_a_quantity(trait, bad | good):
+                for values in (own, own | (bad - good), bad):
+                    yield number, _one_of(trait, values)
+            elif numbers := [value for value in own if isinstance(value, int)] if ABSENT not in own else []:
                 bounds = sorted(value for value in bad if isinstance(value, int))
-                yield from ((number, Condition(trait, ">=", str(each))) for each in bounds if each <= least)
-                yield from ((number, Condition(trait, "<=", str(each))) for each in bounds[::-1] if each >= most)
-            if not trait.endswith(EXACT_SIZES):
-                for values in (own, own | (bad - good - {None}), bad - {None}):
-                    yield number, Condition(trait, "=", "|".join(sorted(map(str, values))))
+                lower, upper = (x for x in bounds if x <= min(numbers)), (x for x in bounds[::-1] if x >= max(numbers))
+                yield from ((number, Condition(trait, ">=", str(each))) for each in lower)
+                yield from ((number, Condition(trait, "<=", str(each))) for each in upper)
+            elif own == {ABSENT}:
+                yield number, _one_of(trait, own)
 
 
-def _as_seen(proven: Sequence[Example], aspects: Collection[str]) -> Iterator[NodeCondition]:
-    """Yields conditions that keep a form to the examples themselves, in all but their sizes."""
-    for number, traits in enumerate(proven[0]):
+def _is_a_quantity(trait: str, values: Set[Value]) -> bool:
+    numbers = {value for value in values if isinstance(value, int)}
+    if trait.startswith("attribute"):
+        return not (numbers <= {0, 1} or trait.endswith(_NUMBERED_MODES))
+    return bool(numbers)
+
+
+def _one_of(trait: str, values: Set[Value]) -> Condition:
+    return Condition(trait, "=", "|".join(sorted(map(str, values))))
+
+
+def as_seen(nodes: Sequence[KnownNode], proven: Sequence[Example], aspects: Collection[str]) -> list[KnownNode]:
+    """Adds conditions that keep a form to the type, the rank, the modes and the trigger of its few examples."""
+    narrowed = []
+    for number, (node, traits) in enumerate(zip(nodes, proven[0], strict=True)):
         modes = [f"attribute {each.name}" for each in traits.node.attribute if each.s]
-        named = [name for name in traits.names() if aspect_of(name) in aspects and not name.endswith(EXACT_SIZES)]
-        for trait in dict.fromkeys(["input 0 type", "highest rank", *modes, *named]):
-            values = {each[number][trait] for each in proven} - {None}
-            if traits[trait] is not None and values != {ABSENT} and (len(values) == 1 or trait not in named):
-                yield number, Condition(trait, "=", "|".join(sorted(map(str, values))))
+        of_the_node = (
+            name for name in traits.names() if not name.startswith(("input ", "output ", "largest", "smallest"))
+        )
+        wanted = ["input 0 type", "highest rank", *modes, *(name for name in of_the_node if aspect_of(name) in aspects)]
+        taken = {read_condition(text).trait for text in node.when}
+        added = [
+            str(_one_of(trait, {each[number][trait] for each in proven} - {None}))
+            for trait in dict.fromkeys(wanted)
+            if trait not in taken and traits[trait] not in (None, ABSENT)
+        ]
+        narrowed.append(replace(node, when=[*node.when, *added]))
+    return narrowed

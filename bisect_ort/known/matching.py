@@ -13,7 +13,7 @@ from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.patterns import Match, Pattern
 from bisect_ort.graph.walk import is_constant, nodes_in, operator_of
 from bisect_ort.known.conditions import read_condition
-from bisect_ort.known.records import Form, KnownFault, KnownNode
+from bisect_ort.known.records import ANY_OPERATOR, Form, KnownFault, KnownNode
 from bisect_ort.known.traits import ModelView, Traits, aspect_of
 
 
@@ -58,8 +58,13 @@ class Matcher:
 
     def places_of(self, wanted: Sequence[KnownNode]) -> Iterator[Match]:
         """Yields the groups of nodes that are joined like `wanted`, and that none of its conditions rules out."""
-        if not all(node.operator in self._by_operator for node in wanted):
-            return
+        if [node.operator for node in wanted] == [ANY_OPERATOR]:
+            alike = (node for node in self.nodes if False not in self._answers(wanted[0], node))
+            yield from ((node,) for node in alike if self._view.runs_on_a_provider(node))
+        elif all(node.operator in self._by_operator for node in wanted):
+            yield from self._joined_like(wanted)
+
+    def _joined_like(self, wanted: Sequence[KnownNode]) -> Iterator[Match]:
         stand_ins = [_stand_in(node, number) for number, node in enumerate(wanted)]
 
         def is_alike(stand_in: NodeProto, node: NodeProto) -> bool:

@@ -8,6 +8,7 @@ from bisect_ort.failure.failure import Failure, Kind, Sort
 from bisect_ort.units import release_of
 
 KNOWN_FAULTS_VERSION = 1
+ANY_OPERATOR = "any node"
 FAILURES_FOR_A_PASS = 9  # a form is reliable if at least this many of its models failed for each one that passed
 
 

@@ -173,7 +173,7 @@ _OPERAND_TRAITS: dict[str, tuple[str, Callable[[ModelView, str], Value]]] = {
     "last size": ("size", _size_at(-1)),
 }
 _OF_A_RESULT = ("given", "type", "rank", "empty")
-EXACT_SIZES = ("elements", "first size", "last size", "largest size")  # the traits that few other models share
+EXACT_SIZES = ("elements", "first size", "last size", "largest size")
 
 
 class Traits:
@@ -230,14 +230,14 @@ class Traits:
         return next(given, default.default_value if default else AttributeProto())
 
     def _setting(self, name: str) -> Value:
+        """Returns an integer or a text as it is. Of any other attribute it only says whether the node changes it."""
         attribute = self._attribute(name)
         if attribute.type == AttributeProto.INT:
             return attribute.i
-        if attribute.type == AttributeProto.FLOAT:
-            return f"{attribute.f:.6e}"
         if texts := [attribute.s] if attribute.type == AttributeProto.STRING else attribute.strings:
             return re.sub(r"[\s|]", "", b",".join(texts).decode(errors="replace")) or "empty"
-        return "given" if attribute.type else ABSENT
+        declared = self._schema.attributes.get(name) if self._schema else None
+        return ABSENT if not attribute.type or (declared and attribute == declared.default_value) else "given"
 
     def _items_of(self, name: str) -> list[int]:
         return list(self._attribute(name).ints) or ([_NEUTRAL_ITEMS[name]] if name in _NEUTRAL_ITEMS else [])

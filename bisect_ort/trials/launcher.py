@@ -54,7 +54,13 @@ class Launcher:
         slot = self._scheduler.new_slot(trial.seconds, self.memory_limit)
         while True:
             with contextlib.suppress(PreemptedError):  # by another model of the same `check`
-                return self._run(pool, role, pool.take(role, fresh=trial.fresh), job, slot, meanwhile)
+                worker = pool.take(role, fresh=trial.fresh)
+                may_be_spoiled = worker.has_failed and trial.target.provider != CPU
+                run = self._run(pool, role, worker, job, slot, meanwhile)
+                # An error can leave a provider in a state in which any later session crashes.
+                if may_be_spoiled and run.seen.failure and run.seen.failure.kind == "crash":
+                    return self._run(pool, role, pool.take(role, fresh=True), job, slot)
+                return run
             self._scheduler.wait_for_room(slot)
 
     def start_ahead(self, pool: Pool, role: str, case: Case, trial: Trial) -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from bisect_ort.generator import survey_case
-from bisect_ort.known.learning import learn, meets
+from bisect_ort.known.learning import as_seen, learn, meets
 from bisect_ort.known.matching import Matcher
 from bisect_ort.known.records import KnownNode
 
@@ -35,7 +35,7 @@ def test_a_planted_rule_is_found(operator, rule, aspects):
 
 def test_one_example_is_not_generalized_to_other_types_and_ranks():
     first, *others = examples("Abs", range(40))
-    learnt = learn([KnownNode("Abs")], [first], [], [])
+    learnt = as_seen([KnownNode("Abs")], [first], [])
     alike = [all(each[0][name] == first[0][name] for name in ("input 0 type", "highest rank")) for each in others]
     assert [meets(learnt, each) for each in others] == alike
     assert not all(alike)

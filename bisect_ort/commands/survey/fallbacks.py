@@ -11,7 +11,6 @@ from bisect_ort.known.records import Form, KnownNode
 
 # What a provider looks at when it chooses its nodes. Any other trait would fit by chance.
 _ASPECTS = ("opset", "type")
-_FEWEST_OF_A_FORM = 2
 
 
 def fallbacks_in(tried: Sequence[Tried]) -> list[Form]:
@@ -27,13 +26,14 @@ def fallbacks_in(tried: Sequence[Tried]) -> list[Form]:
 def _forms(operator: str, left: Sequence[Example], taken: Sequence[Example]) -> Iterator[Form]:
     """Yields a form for the first node that was left, then one for the first that no form covers, and so on."""
     bare, uncovered = [KnownNode(operator)], list(left)
-    if not taken and len(left) >= FEWEST_TO_GENERALIZE:
-        yield Form(bare, len(left))
+    if not taken:
+        yield from [Form(bare, len(left))] * (len(left) >= FEWEST_TO_GENERALIZE)
         return
     while uncovered:
         nodes = learn(bare, uncovered[:1], [each for each in left if each is not uncovered[0]], taken, _ASPECTS)
         covered = [each for each in left if meets(nodes, each)]
-        if len(covered) >= _FEWEST_OF_A_FORM and not any(meets(nodes, each) for each in taken):
+        # Each condition needs further examples, since with few of them almost any can be made to fit.
+        if len(covered) > len(nodes[0].when) ** 2 and not any(meets(nodes, each) for each in taken):
             yield Form(nodes, len(covered))
             uncovered = [each for each in uncovered if not meets(nodes, each)]
         else:

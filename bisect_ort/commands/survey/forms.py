@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from bisect_ort.commands.survey.samples import Generated, Sample, operators_in
+from bisect_ort.commands.survey.samples import Generated, Sample, identity_of_rank, operators_in
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep
 from bisect_ort.generator import MAKERS
 from bisect_ort.graph.patterns import Match
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.known.cures import rewrites_of, targets_of
-from bisect_ort.known.learning import Example, learn
+from bisect_ort.known.learning import FEWEST_TO_GENERALIZE, Example, as_seen, learn
 from bisect_ort.known.matching import Matcher
-from bisect_ort.known.records import Cure, Form, KnownNode, Symptom
+from bisect_ort.known.records import ANY_OPERATOR, Cure, Form, KnownNode, Symptom
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.registry import FUSION, REWRITES
 from bisect_ort.trials.harness import Harness
@@ -23,6 +23,7 @@ MOST_ROUNDS = 3
 MODELS_LOOKED_THROUGH = 160  # of each formula, for some that meet the conditions
 MATCHES_IN_A_ROUND, NEAR_MISSES_OF_A_CONDITION = 6, 3
 MOST_CURES_TRIED, MOST_CURES, MODELS_FOR_A_CURE = 6, 3, 3
+_USUAL_RANK = 4
 Place = tuple[Sample, Match]
 
 
@@ -57,35 +58,36 @@ class FormMaker:
                 break
         else:  # the counts must not rest only on the models that the last conditions were fitted to
             self._sweep.run(self._further_samples(nodes, evidence)[0], are_likely_to_fail=True)
-        return self.counted(Form(nodes, 0, cures=self.cures_for(nodes, evidence)), evidence)
+        if len(self._failing_samples(nodes, evidence)) < FEWEST_TO_GENERALIZE:
+            nodes = as_seen(nodes, _examples(evidence.proven), evidence.aspects)
+        return self.counted(Form(nodes, 0, cures=self._cures_for(nodes, evidence)), evidence)
 
     def counted(self, form: Form, evidence: Evidence) -> Form:
         """Returns the form with the numbers of the models so far that surely match it, and that failed or passed."""
-        failing = {sample for sample, _ in self._failing(form.nodes, evidence.symptom)}
-        failing |= {evidence.proven[-1][0]}
-        passed = sum(any(_sure_places(matcher, form.nodes)) for matcher in self._passing(form.nodes, evidence))
-        return replace(form, failed=len(failing), passed=passed)
+        passed = {matcher for matcher, _ in self._passing(form.nodes, evidence)}
+        return replace(form, failed=len(self._failing_samples(form.nodes, evidence)), passed=len(passed))
 
     def _learnt(self, evidence: Evidence) -> list[KnownNode]:
         bare, own = evidence.nodes, {sample for sample, _ in evidence.proven}
-        failing = [_example(*place) for place in self._failing(bare, evidence.symptom) if place[0] not in own]
-        passing = [
-            [matcher.traits_of(node) for node in match]
-            for matcher in self._passing(bare, evidence)
-            for match in itertools.islice(matcher.places_of(bare), MODELS_LOOKED_THROUGH)
-        ]
-        return learn(bare, [_example(*place) for place in evidence.proven], failing, passing, evidence.aspects)
+        failing = _examples(place for place in self._failing(bare, evidence.symptom) if place[0] not in own)
+        passing = [list(map(matcher.traits_of, match)) for matcher, match in self._passing(bare, evidence)]
+        return learn(bare, _examples(evidence.proven), failing, passing, evidence.aspects)
+
+    def _failing_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> set[Sample]:
+        return {evidence.proven[-1][0], *(sample for sample, _ in self._failing(nodes, evidence.symptom))}
 
     def _failing(self, nodes: Sequence[KnownNode], symptom: Symptom) -> Iterator[Place]:
         """Yields the last sure match of each sample that fails in this way. Earlier ones mostly build its shapes."""
         for tried in self._sweep.tried:
-            if tried.failure and symptom.fits(tried.failure) and _has_operators(tried.sample, nodes):
+            if tried.failure and symptom.fits(tried.failure):
                 yield from ((tried.sample, match) for match in list(_sure_places(tried.sample.matcher, nodes))[-1:])
 
-    def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Matcher]:
-        passed = (each.sample for each in self._sweep.tried if each.is_evidence and not each.failure)
-        samples = [sample for sample in passed if _has_operators(sample, nodes)]
-        return [*(each.matcher for each in (*samples, *filter(None, [evidence.twin]))), *self.healthy]
+    def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[tuple[Matcher, Match]]:
+        for tried in self._sweep.tried:
+            matcher = tried.sample.matcher
+            yield from ((matcher, match) for match in _sure_places(matcher, nodes) if tried.has_passed_at(match))
+        for matcher in [*self.healthy, *([evidence.twin.matcher] if evidence.twin else [])]:
+            yield from ((matcher, x) for x in itertools.islice(_sure_places(matcher, nodes), MODELS_LOOKED_THROUGH))
 
     def _further_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> tuple[list[Sample], list[Sample]]:
         """Returns new samples that meet all conditions, and for each condition some that miss only that one."""
@@ -107,7 +109,20 @@ class FormMaker:
         near = [each for loose in fewer for each in new_ones(meeting(loose, nodes), NEAR_MISSES_OF_A_CONDITION)]
         return new_ones(meeting(nodes), MATCHES_IN_A_ROUND), list(dict.fromkeys(near))
 
-    def cures_for(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Cure]:
+    def rank_limit_behind(self, evidence: Evidence) -> Form | None:
+        """Returns a form for every operator, if a fault's rank is more than the provider takes even in an Identity."""
+
+        def is_refused(rank: int) -> bool:
+            failure = self._sweep.failure_of(identity_of_rank(rank))
+            return failure is not None and evidence.symptom.fits(failure)
+
+        ranks = (each["highest rank"] for each in _examples(evidence.proven)[0])
+        rank = max((each for each in ranks if isinstance(each, int)), default=0)
+        refused = list(itertools.takewhile(is_refused, range(rank, _USUAL_RANK, -1)))
+        nodes = [KnownNode(ANY_OPERATOR, [f"highest rank >= {min(refused)}"])] if refused else None
+        return self.counted(Form(nodes, 0), evidence) if nodes else None
+
+    def _cures_for(self, nodes: Sequence[KnownNode], evidence: Evidence) -> list[Cure]:
         """Returns the rewrites after which some failing models of a form all pass, the smallest first.
 
         If there are none, the one that `--fix` took stands, since a model may have had a second fault.
@@ -116,10 +131,10 @@ class FormMaker:
         if evidence.symptom.kind in COSTLY:
             return own
         places = list(dict([*evidence.proven, *self._failing(nodes, evidence.symptom)]).items())
-        working = dict(self.working_cures(places, evidence.aspects, own))
+        working = dict(self._working_cures(places, evidence.aspects, own))
         return sorted(working, key=working.__getitem__)[:MOST_CURES] or own
 
-    def working_cures(
+    def _working_cures(
         self, places: Sequence[Place], aspects: Sequence[str], first: Sequence[Cure] = ()
     ) -> Iterator[tuple[Cure, int]]:
         """Yields each rewrite that makes all these places pass where it applies, with the nodes that it adds."""
@@ -131,12 +146,8 @@ class FormMaker:
                 yield cure, max(edited.case.node_count - piece.case.node_count for piece, edited in edits)
 
 
-def _example(sample: Sample, match: Match) -> Example:
-    return [sample.matcher.traits_of(node) for node in match]
-
-
-def _has_operators(sample: Sample, nodes: Iterable[KnownNode]) -> bool:
-    return all(node.operator in sample.operators for node in nodes)
+def _examples(places: Iterable[Place]) -> list[Example]:
+    return [list(map(sample.matcher.traits_of, match)) for sample, match in places]
 
 
 def _sure_places(matcher: Matcher, nodes: Sequence[KnownNode]) -> Iterator[Match]:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from bisect_ort.discovery import inputs_beside
 from bisect_ort.errors import BadInputError, require_known
@@ -73,6 +73,15 @@ class Generated:
         case = with_loggable_names(survey_case(formula, self._first_seed + number))
         operators = (name.rpartition(".")[2] for name in dict.fromkeys(operators_in(formula)))
         return Sample(f"{'-'.join(operators)[:40]}-{case.digest[:6]}", case, formula)
+
+
+def identity_of_rank(rank: int) -> Case:
+    """Returns the plainest case that has a tensor of this rank."""
+    shape = [2, *[1] * (rank - 2), 2]
+    source, result = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "identity", [source], [result])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    return Case(model, [{"x": Feed.of(np.ones(shape, np.float32))}], Path())
 
 
 def backend_tests() -> Iterator[Sample]:

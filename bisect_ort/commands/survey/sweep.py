@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from onnx import NodeProto
+
 from bisect_ort.commands.survey.samples import Sample
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
@@ -13,7 +15,7 @@ from bisect_ort.graph.flatten import place_of
 from bisect_ort.graph.index import Index
 from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.packs import origin_in_pack, packed
-from bisect_ort.graph.placement import read_placement
+from bisect_ort.graph.placement import Placed, read_placement
 from bisect_ort.graph.walk import opsets_of
 from bisect_ort.runtime.target import Target
 from bisect_ort.slicing.named_nodes import named_node
@@ -32,6 +34,11 @@ class Tried:
     failure: Failure | None = None
     left_to_cpu: frozenset[str] | None = None  # the first outputs of those nodes; None if no log has shown it
     is_evidence: bool = True
+
+    def has_passed_at(self, nodes: Sequence[NodeProto]) -> bool:
+        """Whether the provider has run these nodes rightly. A pass on the CPU provider says nothing of it."""
+        is_left = any(place_of(node).output in (self.left_to_cpu or ()) for node in nodes)
+        return self.is_evidence and not self.failure and not is_left
 
 
 class Sweep:
@@ -93,7 +100,7 @@ class Sweep:
         """Runs a pack. If it fails, the sample that the error names is taken out, or else each half is run."""
         samples = list(filter(self._is_harmless, samples))
         if len(samples) < 2:
-            self._each_alone(samples, needs_log=True)
+            self._each_alone(samples)
             return
         pack = _pack_of(samples)
         seen = self._observe(pack, needs_log=True)
@@ -110,19 +117,21 @@ class Sweep:
 
     def _keep_results_of(self, samples: Sequence[Sample], pack: Case, seen: Observation) -> None:
         differing = {origin_in_pack(each.output)[0] for each in seen.differences or () if suspicious().is_met_by(each)}
-        left = self._left_in(pack, seen)
+        left = _left_in(read_placement(pack, seen.facts))
         for number, sample in enumerate(samples):
             own = frozenset(name for at, name in map(origin_in_pack, left or ()) if at == number)
             is_suspect = number in differing and not draws_random_numbers(sample.case)
             self._keep(sample, self.failure_of(sample.case) if is_suspect else None, None if left is None else own)
 
-    def _each_alone(self, samples: Sequence[Sample], *, needs_log: bool = False) -> None:
+    def _each_alone(self, samples: Sequence[Sample]) -> None:
         for sample in filter(self._is_harmless, samples):
-            seen = self._observe(sample.case, needs_log=needs_log)
+            seen = self._observe(sample.case, needs_log=False)
             if seen.obstacle:
                 self.refused += 1
+            elif failure := self._failure_in(sample.case, seen):
+                self._keep(sample, failure, None)
             else:
-                self._keep(sample, self._failure_in(sample.case, seen), self._left_in(sample.case, seen))
+                self._keep(sample, None, _left_in(self._harness.placement.of_nodes(sample.case, self._target)))
 
     def _keep(self, sample: Sample, failure: Failure | None, left: Iterable[str] | None) -> None:
         if failure and failure.kind in COSTLY:
@@ -145,11 +154,9 @@ class Sweep:
         worst = Threshold(weighing="truth").worst(weighed.differences)
         return as_failure(worst) if worst else weighed.failure
 
-    def _left_in(self, case: Case, seen: Observation) -> list[str] | None:
-        if not (self._harness.trials.can_tell_placement(self._target) and seen.facts.node_counts):
-            return None
-        placed = read_placement(case, seen.facts)
-        return [place_of(each.node).output for each in placed.left if each.node]
+
+def _left_in(placed: Placed) -> list[str] | None:
+    return [place_of(each.node).output for each in placed.left if each.node] if placed.logged.node_counts else None
 
 
 def _pack_of(samples: Sequence[Sample]) -> Case:
