@@ -1,12 +1,16 @@
 """Finds several changes that make a case pass together, where it has more than one reason to fail."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from bisect_ort.diagnose.experiments import RESULTS
 from bisect_ort.diagnose.variations import Kind, Variation
 from bisect_ort.graph.case import Case
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import listed
+
+_log = logging.getLogger(__name__)
 
 MOST_CHANGES_TRIED, MOST_CHANGES_NAMED = 12, 4
 
@@ -34,7 +38,7 @@ def several_changes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterabl
         return None
     if len(steps := [change.made for change in changes]) == 1:
         return steps[0]
-    failing, passing = listed([step.failing for step in steps]), listed([step.passing for step in steps])
+    failing, passing = listed([step.failing for step in steps]), listed(list(dict.fromkeys(step.passing for step in steps)))
     return Variation(steps[0].aspect, steps[-1].case, failing, f"only after a change to each: {passing}")
 
 
@@ -46,6 +50,8 @@ def _until_it_passes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterab
             if change is None or (verdict := judge(change.made.case)) is Verdict.INVALID:
                 continue
             changes.append(change)
+            words = change.made.failing, change.made.passing
+            _log.info('Variation %d of several, from "%s" to "%s": %s.', len(changes), *words, RESULTS[verdict])
             if verdict is Verdict.PASS:
                 return changes
             if len(changes) == MOST_CHANGES_TRIED:

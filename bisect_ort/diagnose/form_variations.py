@@ -1,6 +1,6 @@
 """Variations that give a node much the same work in another form, for which a provider may have other code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -24,10 +24,11 @@ from bisect_ort.graph.operator_groups import RECURRENT
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.opsets import at_newer_opset, opset_of, schema_of
 from bisect_ort.graph.slices import with_outputs
+from bisect_ort.graph.types import is_float
 from bisect_ort.graph.walk import all_nodes, is_constant, is_op, keep_items, reads_of, unused_name, value_names
 
 _LATER_OPSETS = (17, 19, 21)
-_MOST_ITEMS_SHOWN = 8
+_MOST_ITEMS_SHOWN, _MOST_UNKNOWN_INPUTS = 8, 3
 
 
 def with_separate_keys_and_values(case: Case) -> Variations:
@@ -62,17 +63,32 @@ def with_further_inputs(case: Case) -> Variations:
     """Adds one optional input that a node lacks, with a value that changes nothing or little."""
     tensors = {tensor.name: tensor for tensor in data_tensors(case)}
     for position, node in enumerate(case.model.graph.node):
-        for place, formal in enumerate(schema.inputs if (schema := schema_of(node, case.model)) else []):
-            if any(node.input[place : place + 1]) or (value := _neutral(node, formal.name, case, tensors)) is None:
-                continue
+        for place, role, value in _further_inputs(node, case, tensors):
             model = case.draft()
             inputs = model.graph.node[position].input
             inputs.extend([""] * (place + 1 - len(inputs)))
-            inputs[place] = unused_name(formal.name, value_names(model))
+            inputs[place] = unused_name(f"input_{role}", value_names(model))
             add_initializer(model, inputs[place], value)
             passing = f"with {_text_of(value)} there"
             varied = without_declared_shapes(case.with_model(model))
-            yield Variation("optional", varied, f"without its optional input {formal.name}", passing, node.op_type)
+            yield Variation("optional", varied, f"without its optional input {role}", passing, node.op_type)
+
+
+def _further_inputs(node: NodeProto, case: Case, tensors: Mapping[str, DataTensor]) -> Iterator[tuple[int, str, Array]]:
+    """Yields the position, the name and a value of each input that a node may be given too.
+
+    ONNX has no definition of the runtime's own operators. They get zeros, as a zero point or a bias would have them.
+    """
+    schema = schema_of(node, case.model)
+    count = len(schema.inputs) if schema else len(node.input) + _MOST_UNKNOWN_INPUTS
+    given = [tensors[name] for name in node.input if name in tensors]
+    zeros = [(each.shape[:0], each.dtype) for each in given[:2] if each.dtype.itemsize == 1]
+    zeros += [(each.shape[-1:], each.dtype) for each in (*given[:1], *given[-1:]) if is_float(each.dtype)]
+    for place in (place for place in range(count) if not any(node.input[place : place + 1])):
+        if schema is None:
+            yield from ((place, str(place), np.zeros(shape, dtype)) for shape, dtype in dict.fromkeys(zeros))
+        elif (value := _neutral(node, role := schema.inputs[place].name, case, tensors)) is not None:
+            yield place, role, value
 
 
 def _neutral(node: NodeProto, role: str, case: Case, tensors: Mapping[str, DataTensor]) -> Array | None:
@@ -123,6 +139,22 @@ def with_one_scale(case: Case) -> Variations:
             varied = reshaped(case.with_model(model), dict.fromkeys(names, lambda array: array.ravel()[0]))
             failing = f"with scales of shape {list(scale.shape)} in {scale.name!r}"
             yield Variation("rank", varied, failing, "with one for the whole tensor", node.op_type)
+
+
+def with_whole_scales(case: Case) -> Variations:
+    """Rounds up the factors by which an image is resized."""
+    for position, node in enumerate(all_nodes(case.model)):
+        if not is_op(node, "Resize", "Upsample"):
+            continue
+        names = [name for name, formal in formal_inputs(node, case.model).items() if formal.name == "scales"]
+        model = case.draft()
+        scales = [array for found in read_data(case, names).values() for array in found[-1:]]
+        for attribute in (each for each in list(all_nodes(model))[position].attribute if each.name == "scales"):
+            scales.append(np.array(attribute.floats))
+            attribute.floats[:] = np.ceil(scales[-1])
+        if scales and (scales[0] != np.ceil(scales[0])).any():
+            varied = reshaped(case.with_model(model), dict.fromkeys(names, np.ceil))
+            yield Variation("values", varied, f"with the scales {_text_of(scales[0])}", "with whole ones", node.op_type)
 
 
 def with_plain_integers(case: Case) -> Variations:

@@ -18,7 +18,7 @@ from bisect_ort.diagnose.variations import (
 )
 from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Array, Case
-from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.data import DataTensor, data_tensors, read_data
 from bisect_ort.graph.operator_groups import POOLS
 from bisect_ort.graph.walk import all_nodes, is_op
 
@@ -147,12 +147,23 @@ def _with_fewer_axes(case: Case, rank: int) -> Variations:
         unsqueezed = {node.input[0] for node in all_nodes(case.model) if is_op(node, "Unsqueeze")}
         unsqueezed = unsqueezed if max(_made_ranks(case), default=0) > max(lower, _AXES_OF_AN_IMAGE) else set()
         tensors = [t for t in computed_on(case) if len(t.shape) > lower or (t.shape and t.name in unsqueezed)]
+        tensors += _copied_from(case) if rank > _AXES_OF_AN_IMAGE else []
         if any(tensor.shape == (0,) for tensor in tensors):
             return  # without that axis it would no longer be empty
         keeps_elements = "Reshape" in case.operators and rank > _AXES_OF_AN_IMAGE
         edits: dict[str, Edit] = {tensor.name: _folded if keeps_elements else _first_row for tensor in tensors}
         case = reshaped(case, _edits_of_settings(case, lower) | edits, _drop_first_axis)
         yield Variation("rank", case, f"at rank {rank}", f"at rank {lower}")
+
+
+def _copied_from(case: Case) -> list[DataTensor]:
+    """Returns the tensors of which a Reshape copies a size, by a 0 in its shape. Their axes must move along with it."""
+    shapes = {
+        node.input[0]: node.input[1] for node in all_nodes(case.model) if is_op(node, "Reshape") and node.input[1:]
+    }
+    arrays = read_data(case, shapes.values())
+    tensors = [tensor for tensor in computed_on(case) if tensor.name in shapes and len(tensor.shape) > 1]
+    return [tensor for tensor in tensors if not all(array.all() for array in arrays[shapes[tensor.name]])]
 
 
 def _first_row(array: Array) -> Array:
@@ -162,6 +173,11 @@ def _first_row(array: Array) -> Array:
 
 def _folded(array: Array) -> Array:
     return array.reshape(math.prod(array.shape[:2]), *array.shape[2:])
+
+
+def _with_first_sizes_joined(shape: Array) -> Array:
+    joined = shape[:2].prod() if min(shape[:2]) > 0 or not shape[:2].any() else -1
+    return np.array([joined, *shape[2:]], shape.dtype)
 
 
 def _moved_down(axes: Sequence[int]) -> list[int]:
@@ -192,7 +208,7 @@ def _edits_of_settings(case: Case, rank: int) -> dict[str, Edit]:
             elif (
                 is_op(node, "Reshape") and formal.name == "shape" and sizes.get(name, 0) > max(rank, _AXES_OF_AN_IMAGE)
             ):
-                edits[name] = lambda shape: np.array([-1 if min(shape[:2]) < 1 else shape[:2].prod(), *shape[2:]])
+                edits[name] = _with_first_sizes_joined
             elif formal.name in ("shape", "repeats", "scales", "sizes") and not is_op(node, "Reshape"):
                 edits |= {name: lambda items: items[1:]} if sizes.get(name, 0) > rank else {}
     return edits

@@ -43,6 +43,7 @@ KINDS: tuple[Kind, ...] = (
     operand_variations.with_spanning_indices,
     lambda case: itertools.chain(variations.with_usual_types(case), variations.with_floats_for_integers(case)),
     variations.with_default_attributes,
+    form_variations.with_whole_scales,
     rank_variations.with_other_ranks,
     operand_variations.with_expanded_operands,
     variations.with_tame_values,
@@ -87,6 +88,7 @@ SIMPLIFYING_KINDS: tuple[Kind, ...] = (
     operand_variations.with_other_caches,
     operand_variations.with_other_optional_values,
     form_variations.with_one_scale,
+    form_variations.with_whole_scales,
     variations.with_tame_values,
     variations.without_negative_integers,
     variations.with_static_shapes,
@@ -217,6 +219,7 @@ class _TriggerSearch(Search):
             return self.judge(case) if is_worth_it else Verdict.INVALID
 
         self._renew_allowance()
+        self._losses_before_this_kind = self._harness.trials.losses.count
         return several_changes(judge, self.case, SIMPLIFYING_KINDS)
 
     def by_kind(self, kinds: Iterable[Kind]) -> Variations:
