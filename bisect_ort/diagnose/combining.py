@@ -38,7 +38,10 @@ def several_changes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterabl
         return None
     if len(steps := [change.made for change in changes]) == 1:
         return steps[0]
-    failing, passing = listed([step.failing for step in steps]), listed(list(dict.fromkeys(step.passing for step in steps)))
+    failing, passing = (
+        listed([step.failing for step in steps]),
+        listed(list(dict.fromkeys(step.passing for step in steps))),
+    )
     return Variation(steps[0].aspect, steps[-1].case, failing, f"only after a change to each: {passing}")
 
 

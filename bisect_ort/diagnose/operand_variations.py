@@ -14,6 +14,7 @@ from bisect_ort.diagnose.variations import (
     Variation,
     Variations,
     computed_on,
+    drop_outputs,
     formal_inputs,
     reshaped,
     without_declared_shapes,
@@ -93,7 +94,7 @@ def with_other_optional_values(case: Case) -> Variations:
                 name, names[place] = names[place], ""
                 while not names[-1]:
                     del names[-1]
-                keep_items(model.graph.output, lambda value: side == "input" or value.name != name)  # noqa: B023
+                drop_outputs(model, node, [name] if side == "output" else [])
                 failing = f"with the optional {side} {name!r}"
                 yield Variation("optional", case.with_model(drop_unread(model)), failing, "without it", node.op_type)
         if is_op(node, *_AXIS_OF_BIAS) and len(node.input) == 2 and (weights := tensors.get(node.input[1])):

@@ -235,6 +235,8 @@ class _TriggerSearch(Search):
         if verdict is not Verdict.PASS:
             self._failures_left -= 1
             return verdict
+        if any(each.sort == "nan" for each in seen.differences or ()):
+            return Verdict.INVALID  # rounding may excuse that, as where nothing varies, but it makes no twin
         should_compare = self._oracle.has_expected_outputs and self._harness.trials.can_compare
         is_compared = seen.differences is not None or not should_compare
         return Verdict.PASS if is_compared and self._stays_on_the_provider(varied) else Verdict.INVALID

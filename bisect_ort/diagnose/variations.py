@@ -4,7 +4,7 @@ Each function that returns `Variations` is one kind of change, and yields the cl
 `search.py` tries them.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -162,9 +162,19 @@ def with_default_attributes(case: Case) -> Variations:
             keep_items(own, lambda each: each != attribute)  # noqa: B023
             for each in own if attribute.s == b"bidirectional" else ():
                 del each.strings[len(each.strings) // 2 :]  # the activations of the other direction
+            if attribute.name == "training_mode" and node in case.model.graph.node:  # only training has more outputs
+                del list(all_nodes(model))[position].output[1:]
+                drop_outputs(model, node, node.output[1:])
             varied = reshaped(case.with_model(model), _edits_without(node, attribute))
             passing = f"with {_text_of(default)}" if _text_of(default) else "without it"
             yield Variation(f"attribute:{attribute.name}", varied, f"with {_text_of(attribute)}", passing, node.op_type)
+
+
+def drop_outputs(model: ModelProto, node: NodeProto, names: Collection[str]) -> None:
+    """Drops these outputs of a node from those of the model. If none would be left, another of the node's stands in."""
+    keep_items(model.graph.output, lambda value: value.name not in names)
+    if not model.graph.output:
+        model.graph.output.add(name=next(name for name in node.output if name and name not in names))
 
 
 def _edits_without(node: NodeProto, attribute: AttributeProto) -> dict[str, Callable[[Array], Array]]:

@@ -30,6 +30,7 @@ def violations(case: Case) -> set[str]:
     found |= {
         node.output[0] for node in nodes if node.op_type == "GroupQueryAttention" and _has_bad_lengths(case, node)
     }
+    found |= {node.output[0] for node in nodes if node.op_type == "MatMulNBits" and _has_too_few_weights(case, node)}
     if sized and case.may_infer:
         types = types_in(inferred((frozen_inputs(case) or case).model))
         shapes = {name: shape_of(value_type) or [] for name, value_type in types.items()}
@@ -70,6 +71,15 @@ def _has_bad_lengths(case: Case, node: NodeProto) -> bool:
     if ends.size != batch or ends.max(initial=0) != longest or ends.min(initial=1) < (1 if new == longest else new):
         return True
     return len(shapes.get(past, ())) == 4 and bool(longest - new > shapes[past][2])
+
+
+def _has_too_few_weights(case: Case, node: NodeProto) -> bool:
+    """Whether a MatMulNBits has fewer weights or scales than its attributes say. Kernels then read too far."""
+    (rows,), (columns,), (block,) = (attribute_of(node, name, [1]) for name in ("K", "N", "block_size"))
+    blocks, (bits,) = columns * -(-rows // max(block, 1)), attribute_of(node, "bits", [4])
+    sizes = {each.name: each.size for each in data_tensors(case)}
+    needed = zip(node.input[1:3], (blocks * block * bits // 8, blocks), strict=False)
+    return any(sizes.get(name, least) < least for name, least in needed)
 
 
 def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:

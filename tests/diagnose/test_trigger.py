@@ -110,6 +110,12 @@ def test_an_optional_output_is_left_out():
     assert (aspect, list(case.model.graph.node[0].output)) == ("optional", ["y"])
 
 
+def test_another_output_stands_in_for_the_only_one_that_is_read():
+    text = "g (float[1,1,4] x) => (int64[1,1,2] at) { y, at = MaxPool<kernel_shape=[2], strides=[2]>(x) }"
+    ((_, case),) = variations_of(with_other_optional_values, parse(text), x=noise(1, 1, 4))
+    assert in_process.record(case)[0]["y"].shape == (1, 1, 2)
+
+
 def test_a_required_input_is_not_left_out():
     model = parse("g (float[4] x) => (float[4] y) { y = Add(x, x) }")
     assert variations_of(with_other_optional_values, model, x=noise(4)) == []

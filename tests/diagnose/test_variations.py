@@ -5,10 +5,11 @@ import pytest
 
 import in_process
 from bisect_ort.diagnose import attribute_variations, form_variations, rank_variations, size_variations, trigger
-from bisect_ort.diagnose.variations import with_default_attributes
+from bisect_ort.diagnose.variations import reshaped, with_default_attributes
 from bisect_ort.generator.surveyed import MAKERS, survey_case
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.data import data_tensors
+from bisect_ort.graph.preconditions import violations
 from build_samples import noise, parse
 
 KINDS = list(dict.fromkeys([*trigger.KINDS, *trigger.FURTHER_KINDS, *trigger.SIMPLIFYING_KINDS, *trigger.LAST_KINDS]))
@@ -89,3 +90,16 @@ def test_packed_keys_and_values_become_inputs():
     query, key, value = variation.case.model.graph.node[0].input[:3]
     assert widths[0][query] == widths[1][query] + widths[1][key] + widths[1][value]
     assert widths[1][key] == widths[1][value]
+
+
+def test_a_norm_that_stops_training_loses_its_statistics():
+    text = """g (float[2,1] x) => (float[2,1] y, float[1] m, float[1] v) {
+        y, m, v = BatchNormalization<training_mode=1>(x, a, a, a, a) }"""
+    found = results_of(with_default_attributes, text, {"x": np.float32([[1], [3]])}, a=np.float32([1]))
+    np.testing.assert_allclose(found["with training_mode=0"], [[1], [3]], atol=1e-3)
+
+
+def test_packed_weights_may_not_be_cut():
+    case = survey_case("com.microsoft.MatMulNBits", 0)
+    cut = reshaped(case, {case.model.graph.node[0].input[1]: lambda weights: weights[..., :2]})
+    assert violations(cut) - violations(case) == {"y"}
