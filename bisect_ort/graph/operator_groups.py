@@ -21,7 +21,7 @@ POINTWISE = (
     *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf", "Not", "BitwiseNot"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "IsNaN", "IsInf"),
     *("Relu", "LeakyRelu", "ThresholdedRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Shrink", "Clip", "Cast"),
-    *("Sigmoid", "HardSigmoid", "HardSwish", "Softplus", "Softsign"),
+    *("Sigmoid", "HardSigmoid", "HardSwish", "Softplus", "Softsign", "Swish"),
 )
 # Each element of the result is an element of an input, so any type that holds those serves.
 SELECTING = (

@@ -103,6 +103,10 @@ class Facts:
     def producer(self, name: str) -> NodeProto | None:
         return self._producers.get(name)
 
+    def is_input(self, name: str) -> bool:
+        """Whether the caller gives this value to the main graph."""
+        return any(each.name == name for each in self._model.graph.input)
+
     def stored(self, name: str) -> TensorProto | None:
         """Returns the initializer or Constant tensor of this name.
 

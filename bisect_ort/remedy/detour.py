@@ -55,7 +55,9 @@ def _detour(site: Site, carry: Carrier, *, returns: bool, is_chosen_twice: bool)
         name = name or stand_in(site, position)
         if (dtype := dtype_if_known(site, name)) is not None and dtype.name in HALVES:
             name, half = site.cast(name, np.float32), dtype
-        operands.append(name if not name or is_small(site, name) else carry(site, name, zero))
+        operands.append(
+            name if not name or (name != varying[0] and counts_as_held(site, name)) else carry(site, name, zero)
+        )
     results = site.again(*operands)
     site.made[-1].name = site.made[-1].name or site.facts.new_name(site.op_type)  # its placement is read by its name
     if not returns and half is None:
@@ -66,9 +68,11 @@ def _detour(site: Site, carry: Carrier, *, returns: bool, is_chosen_twice: bool)
     ]
 
 
-def is_small(site: Site, value: str) -> bool:
-    stored = site.facts.stored(value)
-    return stored is not None and math.prod(stored.dims) <= SMALL
+def counts_as_held(site: Site, value: str) -> bool:
+    """Returns whether the rule takes a value to be on the CPU provider as it is: a small constant, or an input."""
+    if (stored := site.facts.stored(value)) is not None:
+        return math.prod(stored.dims) <= SMALL
+    return site.facts.is_input(value)
 
 
 def varies(site: Site, value: str) -> bool:

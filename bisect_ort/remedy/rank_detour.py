@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto, helper
 
-from bisect_ort.remedy.detour import dtype_if_known, is_small, stand_in, through_compress, varies, zero_on_the_cpu
+from bisect_ort.graph.walk import operator_of
+from bisect_ort.remedy.detour import counts_as_held, dtype_if_known, stand_in, through_compress, varies, zero_on_the_cpu
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.many_axes import LOWERED_BY, linked_by_many_axes, rank_of
 from bisect_ort.rewrites.registry import Results, Rewrite
@@ -60,7 +61,7 @@ class _Border:
         ]
 
     def _has_many(self, site: Site, value: str) -> bool:
-        return rank_of(value, site.facts) > self._most_axes
+        return rank_of(value, site.facts) > self._most_axes and site.facts.types[value].HasField("tensor_type")
 
     def _as_view(self, site: Site, value: str) -> str:
         """Flattens a tensor of many axes by a Compress, which the provider lacks."""
@@ -75,7 +76,7 @@ class _Border:
         before = len(site.made)
         with contextlib.suppress(Refusal):
             site.require_known_attributes()
-            results = require(LOWERED_BY.get(site.op_type), "it has no flat form")(site)
+            results = require(LOWERED_BY.get(operator_of(site.node)), "it has no flat form")(site)
             if not any(self._has_many(site, name) for node in site.made[before:] for name in node.input):
                 return [results] if isinstance(results, str) else list(results)
         del site.made[before:]
@@ -86,13 +87,10 @@ class _Border:
         dtypes = [dtype_if_known(site, name) for name in inputs]
         tensors = [name for name, dtype in zip(inputs, dtypes, strict=True) if dtype is not None]
         varying = require(next((name for name in tensors if varies(site, name)), None), "it reads only constants")
-        results = site.again(
-            *(
-                self._held(site, name, varying) if name in tensors and not _counts_as_held(site, name) else name
-                for name in inputs
-            )
-        )
         halves = [dtype for dtype in dtypes if dtype is not None and dtype.name in HALVES]
+        moved = {name for name in tensors if site.dtype(name) in halves or not counts_as_held(site, name)}
+        moved.add(varying)  # the rule applies only below a value that comes from the CPU provider
+        results = site.again(*(self._held(site, name, varying) if name in moved else name for name in inputs))
         for position, original in enumerate(site.node.output):
             dtype = dtype_if_known(site, original) or (None if original in site.facts.types else dtypes[0])
             if original and dtype is not None and dtype in halves:
@@ -117,12 +115,6 @@ class _Border:
             offsets = site.op("Reshape", offsets, [-1 if each == axis else 1 for each in range(len(shape))])
             positions = site.op("Add", positions, offsets) if positions else offsets
         return site.op("Gather", carry(source), positions)
-
-
-def _counts_as_held(site: Site, value: str) -> bool:
-    """Returns whether the rule takes a value to be on the CPU provider as it is: a small constant or an input."""
-    is_input = not site.facts.producer(value) and not site.facts.stored(value)
-    return site.dtype(value).name not in HALVES and (is_input or is_small(site, value))
 
 
 def _measured(site: Site, value: str) -> list[Size]:

@@ -103,7 +103,7 @@ class Workpiece:
         facts, made = self.facts.fork(), dict[str, list[NodeProto]]()
         for node in nodes:
             with contextlib.suppress(Refusal):
-                made[key_of(node)] = replacement_for(node, facts, rewrites, self._home_of)
+                made[key_of(node)] = self._as_read(node, replacement_for(node, facts, rewrites, self._home_of))
         replacements = self._without_unread_links(made, rewrites[0]) if rewrites[0].chains else made
 
         def spliced(case: Case) -> Case:
@@ -122,6 +122,15 @@ class Workpiece:
         """Applies a mend for a fault at `nodes`. Raises `Refusal` if it does not apply or changes nothing."""
         values = {name for node in nodes for name in (*node.input, *node.output)}
         return Edited.of(self.case.with_model(mended_model(self.case, self.facts, values, mend)))
+
+    def _as_read(self, node: NodeProto, made: list[NodeProto]) -> list[NodeProto]:
+        """Drops what only serves an output that nothing reads, since a graph compiler may refuse such nodes."""
+        read = [name for name in node.output if name in self._read]
+        return needed_for(read, made) if 0 < len(read) < sum(map(bool, node.output)) else made
+
+    @cached_property
+    def _read(self) -> set[str]:
+        return self._outputs.union(*(filter(None, node.input) for node in self.nodes.values()))
 
     def _without_unread_links(self, made: Replacements, rewrite: Rewrite) -> Replacements:
         """Adds an empty replacement for each earlier node of a rewritten chain that nothing reads any more."""

@@ -76,6 +76,21 @@ def integers_by_selection(site: Site) -> Results:
     return result
 
 
+@rewrite("ReduceMean", helps_with="type")
+def integer_mean_as_sum(site: Site) -> Results:
+    """Adds integers up in int64, and divides by their number."""
+    data = site.input(0)
+    require(site.dtype(data).name in ("int32", "int64"), "its input is neither int32 nor int64")
+    settings = {each.name: site.attribute(each.name) for each in site.node.attribute}
+    if not (axes := settings.pop("axes", None)) and site.input(1):
+        axes = site.input(1)
+    wide = site.cast(data, np.int64)
+    total = site.op("ReduceSum", wide, axes=axes, **settings)
+    terms, sums = (site.op("Size", each) for each in (wide, total))
+    count = site.op("Div", terms, site.op("Where", site.op("Equal", sums, 0), 1, sums))
+    return site.cast(site.op("Div", total, site.op("Where", site.op("Equal", count, 0), 1, count)), site.dtype(data))
+
+
 def _unpacked(site: Site, packed: str, rows: int, length: int) -> str:
     """Returns the first numbers of each row in float32. A byte holds several, the first in its lowest bits."""
     base = 2 ** site.attribute("bits")

@@ -105,6 +105,11 @@ def _tiled(site: Site) -> Results:
     return result
 
 
+def _filled(site: Site) -> Results:
+    shape = sizes.items_of(site, site.input(0))
+    return reshape(site, site.again(sizes.as_tensor(site, [product(site, shape)]))[0], shape)
+
+
 _ONLY_HERE = {"Slice": _sliced, "Pad": _padded, "Tile": _tiled, "Expand": _expanded}
 LOWERED_BY: dict[str, Callable[[Site], Results]] = {
     **_ONLY_HERE,
@@ -112,6 +117,7 @@ LOWERED_BY: dict[str, Callable[[Site], Results]] = {
     "Shape": _measured,
     "Transpose": _transposed,
     "Identity": lambda site: site.input(0),
+    "ConstantOfShape": _filled,
     "Conv": depth_as_channels,
     "MatMul": rank.fold_batch_axes,
     **dict.fromkeys(("Flatten", "Squeeze", "Unsqueeze"), as_reshape),
@@ -120,6 +126,7 @@ LOWERED_BY: dict[str, Callable[[Site], Results]] = {
     **dict.fromkeys((*SOFTMAXES, *QUANTIZERS, "CumSum", "LpNormalization", "TopK", "Split"), rank.fold_around_axis),
     **dict.fromkeys(("Concat", "Gather"), rank.fold_copied_axes),
     **dict.fromkeys(("GatherElements", "ScatterElements"), rank.fold_around_elements),
+    **dict.fromkeys(("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), rank.fold_sample_axes),
     **dict.fromkeys(("Trilu", "Det"), rank.fold_stack_of_matrices),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), rank.fold_normalized_axes),
     **dict.fromkeys(("InstanceNormalization", "BatchNormalization", "GroupNormalization"), rank.as_image),

@@ -9,7 +9,7 @@ from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
 from bisect_ort.rewrites.site import Operand, Site, require
 
-_HELPS_WITH = "attribute:axis attribute:block_size type"
+_HELPS_WITH = "attribute:axis attribute:block_size type optional dynamic_shape rank"
 
 
 def _spread(site: Site, parameter: str, data: str, axis: int) -> str:
@@ -111,7 +111,8 @@ def scaled_product_in_floats(site: Site) -> Results:
     """Dequantizes the factors of an integer product whose result is a float, and multiplies in float32."""
     site.widen_halves()
     if site.op_type == "DynamicQuantizeMatMul":
-        left, left_scale, left_zero = site.ops("DynamicQuantizeLinear", site.input(0), outputs=3)
+        left, left_scale, left_zero = site.ops("DynamicQuantizeLinear", sizes.flat(site, site.input(0)), outputs=3)
+        left = sizes.reshape(site, left, sizes.sizes_of(site, site.input(0)))
         right, right_scale, right_zero, bias = map(site.input, range(1, 5))
     else:
         left, right, left_scale, right_scale, left_zero, right_zero, bias = map(site.input, range(7))

@@ -17,6 +17,7 @@ from bisect_ort.remedy.fix.by_rewriting import Rewriting
 from bisect_ort.remedy.fix.drafts import Stuck
 from bisect_ort.remedy.fix.search import FixSearch
 from bisect_ort.remedy.fix.start import first_draft
+from bisect_ort.rewrites import mends
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
 from bisect_ort.trials.journal import Journal
@@ -250,3 +251,13 @@ def test_the_repairs_so_far_are_written_apart_with_what_still_fails():
     assert "an error at run in Atan" in result.partly_fixed.with_name("still-fails.txt").read_text()
     assert run_in_memory(chain("Neg", "Atan"), MemoryRunner(behave), fix=True).partly_fixed is None
     assert not Path("out/partly-fixed").exists()
+
+
+def test_an_old_model_is_repaired_in_an_opset_that_has_what_the_rewrite_needs(monkeypatch):
+    text = "g (float[4] X) => (float[4] Y) { Y = PRelu(X, X) }"
+    monkeypatch.setattr(mends, "at_newer_opset", lambda model, opset: parse(text, opset) if opset == 13 else None)
+    for name, compute in {"PRelu": lambda x, y: np.where(x < 0, x * y, x), "Where": np.where, "Less": np.less}.items():
+        monkeypatch.setitem(OPERATORS, name, compute)
+    runner = MemoryRunner(lambda case, trial: error() if "PRelu" in case.operators else None)
+    assert run_in_memory(parse(text, 7), runner, fix=True).fixed
+    assert [each["rewrite"] for each in report_in()["fix"]["changes"]] == ["raise_opset", "slope_as_selection"]

@@ -239,6 +239,7 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         ("old_resize_by_gathering", "Resize(X, , X)", noise(1)),
         ("in_few_axes", "Tile(X, labels)", noise(*[1] * 8)),
         ("in_few_axes", "Neg(X)", noise(*[1] * 9)),
+        ("integer_mean_as_sum", "ReduceMean(X)", noise(2)),
         ("store_empty_results", "Neg(X)", noise(2)),
         ("region_pool_by_masks", "MaxRoiPool<pooled_shape=[1,1]>(X, X)", np.ones((1, 1, 1, 5))),
         ("blocks_by_gathering", "Col2Im(X, two, two)", np.ones((1, 4, 1), np.int64)),
@@ -288,6 +289,7 @@ def test_the_right_value_where_that_is_easily_missed(workshop, name, node, value
         "a Resize of today",
         "no more axes than the limit",
         "many axes without a chain",
+        "a mean of floats",
         "a result that has elements",
         "regions in float64",
         "blocks of integers",
@@ -365,6 +367,13 @@ def test_a_split_is_sliced_whatever_its_rank(workshop, axis):
         shaped = Reshape(X, shape)  A, B = Split<axis={axis}, num_outputs=2>(shaped) }}"""
     case = workshop.case(parse(text, 18), X=noise(15), shape=np.int64([3, 5]))
     assert agree(workshop.outputs(workshop.rewritten("split_as_slices", case)), workshop.outputs(case))
+
+
+def test_nothing_is_made_for_an_output_that_is_not_read(workshop):
+    model = parse("g (float[4] X) => (float[2] Y) { unread, Y = Split<num_outputs=2>(X) }", 18)
+    after = workshop.rewritten("split_as_slices", case := workshop.case(model, X=noise(4)))
+    assert after.operators.count("Slice") == 1
+    assert not isinstance(workshop.proof(case, after), str)
 
 
 def test_sizes_that_are_used_twice_at_every_step_are_followed_once(workshop):

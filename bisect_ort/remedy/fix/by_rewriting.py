@@ -22,7 +22,7 @@ from bisect_ort.remedy.rank_detour import RANK_DETOUR
 from bisect_ort.remedy.rank_limit import within_rank_limit
 from bisect_ort.remedy.repair_search import Repair, RepairSearch, why_no_rewrite_helps
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
-from bisect_ort.rewrites.mends import raise_opset
+from bisect_ort.rewrites.mends import lower_opset, raise_opset
 from bisect_ort.rewrites.registry import MENDS
 from bisect_ort.rewrites.site import Refusal
 from bisect_ort.trials.harness import Harness
@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 MOST_PROPOSALS = 6  # for one fault, since each takes sessions of the whole model
 # These work by moving a node to the CPU provider.
 OFF_THE_PROVIDER = (DETOUR, RANK_DETOUR, "in_float64", "cast_through_float64")
-_FIRST_WITH_MOST_OPERATORS = 11
+_FIRST_WITH_MOST_OPERATORS, _RAISED_TO = 11, 13
+_FIRST_WITH_A_NEW_SHAPE, _LOWERED_TO = 23, 21
 WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
 
 
@@ -88,22 +89,28 @@ class Rewriting(Proposer):
         return self._start.given_up(f"This still fails: {what}. {why}", self._repairs.attempts.listed())
 
     def _proposals(self) -> Iterator[Proposal]:
-        """Yields changes in the model's own opset and then in a newer one, first those that stay on the provider."""
-        later = []
-        for proposals in (self._in_its_opset(), self._in_a_newer_opset()):
+        """Yields changes in the model's own opset and then in another, first those that stay on the provider.
+
+        An old opset lacks what many rewrites are made of. In a new one a provider may lack Shape, which a detour needs.
+        """
+        later, opset = [], opset_of(self._start.case.model)
+        raised = self._after(raise_opset.__name__, _RAISED_TO) if opset < _FIRST_WITH_MOST_OPERATORS else iter(())
+        for proposals in (self._in_its_opset(), raised):
             for proposal in proposals:
                 if proposal.draft.changes[-1].rewrite in OFF_THE_PROVIDER:
                     later.append(itertools.chain([proposal], proposals))
                     break
                 yield proposal
         yield from itertools.chain(*later)
+        if opset >= _FIRST_WITH_A_NEW_SHAPE:
+            yield from self._after(lower_opset.__name__, _LOWERED_TO)
 
-    def _in_a_newer_opset(self) -> Iterator[Proposal]:
-        """Searches once more after converting an old model, whose opset lacks what many rewrites are made of."""
+    def _after(self, name: str, opset: int) -> Iterator[Proposal]:
+        """Searches once more, after the mend of that name has taken the model to this opset."""
         fault, start = self._fault, self._start
-        if opset_of(start.case.model) >= _FIRST_WITH_MOST_OPERATORS or self._cause.diagnosis.blame == "version":
+        if self._cause.diagnosis.blame == "version":
             return
-        mend = [each for each in MENDS if each.name == raise_opset.__name__][-1]
+        mend = next(each for each in MENDS if each.name == name and f"opset {opset}" in each.description)
         try:
             edited = self._whole.mended([], mend)
             best, located = (
@@ -111,11 +118,11 @@ class Rewriting(Proposer):
             )
             change = self._proved(Change(mend.name, mend.description, []), edited)
         except (Refusal, NotProvedError) as error:
-            log.info("The rewrites cannot be tried in a newer opset: %s.", error)
+            log.info("The rewrites cannot be tried in opset %d: %s.", opset, error)
             return
-        raised = replace(fault, best=best, located=best if fault.located is fault.best else located)
+        converted = replace(fault, best=best, located=best if fault.located is fault.best else located)
         draft = replace(start, case=edited.case, changes=(*start.changes, change))
-        yield from Rewriting(self._harness, draft, Diagnosed(raised, self._cause), self._number)._in_its_opset()
+        yield from Rewriting(self._harness, draft, Diagnosed(converted, self._cause), self._number)._in_its_opset()
 
     def _proved(self, change: Change, edited: Edited) -> Change:
         fault = self._fault
