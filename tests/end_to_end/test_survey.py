@@ -3,10 +3,14 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from bisect_ort.commands.survey import job
+from bisect_ort.progress import Listener
+from bisect_ort.settings.options import Options
 from build_samples import bury
-from helpers import RELU_CLIP, cli, healthy, on_release, reduce, relu_clip_nodes, report_in, run_attachment, save
+from helpers import cli, healthy, on_release, reduce, relu_clip_nodes, report_in, run_attachment, save
 
 pytestmark = pytest.mark.slow
 
@@ -17,16 +21,15 @@ def surveyed(*words, ep="cpu"):
 
 
 def with_relu_clip():
-    twice = relu_clip_nodes("X", "half") + relu_clip_nodes("half", "Y")
-    return bury(twice, "4,8", "4,8", 8, **RELU_CLIP)
+    """FuseReluClip rejects int32."""
+    twice = (relu_clip_nodes("X", "half") + relu_clip_nodes("half", "Y")).replace("to=11", "to=6")
+    return bury(twice, "4,8", "4,8", 8, low=np.int32(0), high=np.int32(2))
 
 
 @on_release("1.32.0")
 def test_a_fault_in_generated_models_is_then_known_in_any_model():
     done, survey = surveyed("--operator", "Clip", "--models", 40)
-    (fault,) = (
-        each for each in survey["faults"] if each["operators"] == ["Relu", "Clip"] and "float64" in each["trigger"]
-    )
+    (fault,) = (each for each in survey["faults"] if each["operators"] == ["Relu", "Clip"])
     assert done.returncode == 1
     assert (fault["fix"], survey["unfinished"]) == ("on_the_provider", [])
     assert fault["models"] > 3
@@ -48,7 +51,8 @@ def test_a_folder_of_models_is_surveyed_and_resumed():
     for name, model in {"a": with_relu_clip(), "b": with_relu_clip(), "c": healthy()}.items():
         save(model, f"models/{name}.onnx")
     _, survey = surveyed("models")
-    assert (survey["models"], [each["models"] for each in survey["faults"]]) == (3, [2])
+    assert [each["folder"] for each in survey["faults"]] == ["faults/a"]
+    assert Path("ours/others/b/repro.zip").exists()
     assert cli("scan", "models/b.onnx", "--ep", "cpu", "--known-faults", "ours").returncode == 1
     assert "holds earlier results" in surveyed("models")[0].stderr
     assert "--seed changed" in surveyed("models", "--resume", "--seed", 1)[0].stderr
@@ -73,7 +77,8 @@ def test_a_survey_that_a_limit_ends_says_so_and_goes_on():
 
 def test_an_operator_that_loses_the_gpu_is_not_run_again(gpu_double):
     state = gpu_double(ops=["Cosh"], does="device-lost-run")
-    _, survey = surveyed("--operator", "Cosh", "--operator", "Sinh", "--models", 40, ep="dml")
+    job.survey(job.Sources(operators=["Cosh", "Sinh"], models=40), Options(ep="dml", out="ours"), Listener())
+    survey = json.loads(Path("ours/survey.json").read_bytes())
     assert [each["operators"] for each in survey["faults"]] == [["Cosh"]]
     assert "with Cosh had no turn" in survey["unfinished"][0]
     assert survey["models"] > 25

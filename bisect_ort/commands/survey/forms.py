@@ -1,7 +1,8 @@
 """Makes the form of a fault: it learns the conditions, tests them on further models, and tries rewrites on those."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from bisect_ort.commands.survey.sweep import COSTLY, Sweep
 from bisect_ort.generator import MAKERS
 from bisect_ort.graph.patterns import Match
 from bisect_ort.graph.walk import is_constant
+from bisect_ort.known.conditions import read_condition
 from bisect_ort.known.cures import rewrites_of, targets_of
 from bisect_ort.known.learning import FEWEST_TO_GENERALIZE, Example, as_seen, learn
 from bisect_ort.known.matching import Matcher
@@ -21,7 +23,7 @@ from bisect_ort.trials.harness import Harness
 
 MOST_ROUNDS = 3
 MODELS_LOOKED_THROUGH = 160  # of each formula, for some that meet the conditions
-MATCHES_IN_A_ROUND, NEAR_MISSES_OF_A_CONDITION = 6, 3
+MATCHES_IN_A_ROUND, NEAR_MISSES_OF_A_CONDITION = 6, 4
 MOST_CURES_TRIED, MOST_CURES, MODELS_FOR_A_CURE = 6, 3, 3
 _USUAL_RANK = 4
 Place = tuple[Sample, Match]
@@ -49,15 +51,14 @@ class FormMaker:
     def form_of(self, evidence: Evidence) -> Form:
         """Learns conditions, runs models that meet or just miss them, and learns again until nothing changes."""
         nodes = self._learnt(evidence)
-        for _ in range(0 if evidence.symptom.kind in COSTLY else MOST_ROUNDS):
-            matching, near = self._further_samples(nodes, evidence)
-            self._sweep.run(matching, are_likely_to_fail=True)
-            self._sweep.run(near)
+        for _ in range(MOST_ROUNDS):  # the sweep holds back the samples of an operator that has harmed the target
+            self._run_matching(nodes, evidence)
+            self._sweep.run(dict.fromkeys(self._near_misses(nodes, evidence)))
             tested, nodes = nodes, self._learnt(evidence)
             if nodes == tested:
                 break
         else:  # the counts must not rest only on the models that the last conditions were fitted to
-            self._sweep.run(self._further_samples(nodes, evidence)[0], are_likely_to_fail=True)
+            self._run_matching(nodes, evidence)
         if len(self._failing_samples(nodes, evidence)) < FEWEST_TO_GENERALIZE:
             nodes = as_seen(nodes, _examples(evidence.proven), evidence.aspects)
         return self.counted(Form(nodes, 0, cures=self._cures_for(nodes, evidence)), evidence)
@@ -89,25 +90,26 @@ class FormMaker:
         for matcher in [*self.healthy, *([evidence.twin.matcher] if evidence.twin else [])]:
             yield from ((matcher, x) for x in itertools.islice(_sure_places(matcher, nodes), MODELS_LOOKED_THROUGH))
 
-    def _further_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> tuple[list[Sample], list[Sample]]:
-        """Returns new samples that meet all conditions, and for each condition some that miss only that one."""
+    def _new_places(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[Place]:
+        """Yields a sure match in each of the generated samples that have one, and that have not been run."""
+        for number, formula in itertools.product(range(MODELS_LOOKED_THROUGH), _formulas_for(nodes, evidence)):
+            if not self._sweep.has_seen(sample := self._generated.sample(formula, number)):
+                yield from ((sample, match) for match in itertools.islice(_sure_places(sample.matcher, nodes), 1))
 
-        def new_ones(is_wanted: Callable[[Sample], bool], count: int) -> list[Sample]:
-            pool = (
-                self._generated.sample(formula, number)
-                for number in range(MODELS_LOOKED_THROUGH)
-                for formula in _formulas_for(nodes, evidence)
-            )
-            return list(itertools.islice((x for x in pool if not self._sweep.has_seen(x) and is_wanted(x)), count))
+    def _run_matching(self, nodes: Sequence[KnownNode], evidence: Evidence) -> None:
+        places = itertools.islice(self._new_places(nodes, evidence), MATCHES_IN_A_ROUND)
+        self._sweep.run([sample for sample, _ in places], are_likely_to_fail=True)
 
-        def meeting(wanted: Sequence[KnownNode], unless: Sequence[KnownNode] = ()) -> Callable[[Sample], bool]:
-            return lambda sample: (
-                any(_sure_places(sample.matcher, wanted)) and not (unless and any(_sure_places(sample.matcher, unless)))
-            )
-
-        fewer = (_without(nodes, at, text) for at, node in enumerate(nodes) for text in node.when)
-        near = [each for loose in fewer for each in new_ones(meeting(loose, nodes), NEAR_MISSES_OF_A_CONDITION)]
-        return new_ones(meeting(nodes), MATCHES_IN_A_ROUND), list(dict.fromkeys(near))
+    def _near_misses(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[Sample]:
+        """Yields for each condition some new samples that miss only that one, each in as new a way as there is."""
+        for at, text in ((at, text) for at, node in enumerate(nodes) for text in node.when):
+            condition, by_value = read_condition(text), defaultdict(list)
+            for sample, match in self._new_places(_without(nodes, at, text), evidence):
+                if condition.holds_for(value := sample.matcher.traits_of(match[at])[condition.trait]) is False:
+                    by_value[value].append(sample)
+            rarest_first = sorted(by_value.values(), key=len)
+            in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rarest_first)))
+            yield from itertools.islice(in_turn, NEAR_MISSES_OF_A_CONDITION)
 
     def rank_limit_behind(self, evidence: Evidence) -> Form | None:
         """Returns a form for every operator, if a fault's rank is more than the provider takes even in an Identity."""
