@@ -12,7 +12,7 @@ from bisect_ort.units import listed
 
 _log = logging.getLogger(__name__)
 
-MOST_CHANGES_TRIED, MOST_CHANGES_NAMED = 12, 4
+MOST_CHANGES_TRIED, MOST_CHANGES_NAMED = 12, 5
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,13 @@ def with_more_axes(case: Case) -> Variations:
         yield Variation("rank", case, f"at rank {rank}", f"at rank {higher}")
 
 
+def with_one_higher_operand(case: Case) -> Variations:
+    """Gives one scalar or vector at a time another axis, as indices need one for the result to have any."""
+    for tensor in [tensor for tensor in computed_on(case) if len(tensor.shape) < 2][::-1][:MOST_TENSORS_TRIED]:
+        varied, shape = reshaped(case, {tensor.name: lambda array: array[None]}), list(tensor.shape)
+        yield Variation("rank", varied, f"with {tensor.name!r} of shape {shape}", f"with {[1, *shape]}")
+
+
 def without_last_axes(case: Case) -> Variations:
     """Drops axes from the end, for the operators whose leading ones have a meaning."""
     rank = _highest_rank(case)

@@ -69,6 +69,7 @@ FURTHER_KINDS: tuple[Kind, ...] = (
     operand_variations.with_one_other_constant,
     rank_variations.without_last_axes,
     rank_variations.with_more_axes,
+    rank_variations.with_one_higher_operand,
 )
 # These come last. They tell least, since they may leave a node little to do.
 LAST_KINDS: tuple[Kind, ...] = (

@@ -181,6 +181,8 @@ def _edits_without(node: NodeProto, attribute: AttributeProto) -> dict[str, Call
     """Returns how the inputs of a node must change to fit it when it loses this attribute."""
     if attribute.name == "group" and is_op(node, "Conv", "ConvTranspose", "ConvInteger"):
         return {node.input[1]: lambda weight: np.concatenate([weight] * attribute.i, axis=1)}
+    if attribute.name == "pads" and is_op(node, "Col2Im"):
+        return {node.input[1]: lambda sizes: sizes + np.reshape(attribute.ints, (2, -1)).sum(axis=0)}
     if attribute.name == "layout" and is_op(node, *RECURRENT):
         return dict.fromkeys(filter(None, [node.input[0], *node.input[5:7]]), lambda array: array.swapaxes(0, 1))
     if attribute.s == b"bidirectional" and is_op(node, *RECURRENT):
