@@ -21,7 +21,7 @@ from bisect_ort.reduction.minimize import minimize, with_values_hidden
 from bisect_ort.slicing.sequences import last_that_holds
 from bisect_ort.trials.flakiness import ATTEMPTS, calibrated
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.leftovers import is_expected_again, steady_in_new_processes
+from bisect_ort.trials.leftovers import is_expected_again, may_be_leftovers, steady_in_new_processes
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.verdict import Verdict
@@ -30,6 +30,10 @@ log = logging.getLogger(__name__)
 
 FURTHER_ATTEMPTS = 3
 GOING_BACK = "The repro did not hold in a new process. Going back to the last case that does."
+ONLY_IN_A_USED_PROCESS = (
+    "The result is wrong only in a process that has run other models. A kernel may leave it unwritten, so that it "
+    "holds whatever was in that memory."
+)
 
 
 def confirm(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> tuple[AnyFault, Repro | None]:
@@ -50,6 +54,8 @@ def confirm(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> tuple[Any
     else:
         with harness.budget.suspended():
             start = last_that_holds(fault.trail_since(fault.whole), partial(_holds, harness, fault.oracle))
+        if _needs_a_used_process(harness, fault, start):
+            return replace(fault, notes=(*fault.notes, ONLY_IN_A_USED_PROCESS)), None
         fault = minimize(harness, locate_again(harness, fault, start, keep), keep)
     return _attempt(harness, fault, keep)
 
@@ -137,6 +143,13 @@ def _fails_now_and_then(harness: Harness, fault: Fault) -> bool:
     if fault.oracle.flakiness or fault.oracle.rechecks_reference or harness.budget.is_spent:
         return False
     return replace(fault.oracle, tries=FURTHER_ATTEMPTS).shows_in(harness, fault.best)
+
+
+def _needs_a_used_process(harness: Harness, fault: Fault, start: Case) -> bool:
+    """Whether wrong values that were steady in a warm worker do not show in new ones, even in the largest case."""
+    if not may_be_leftovers(fault.oracle) or fault.oracle.flakiness or fault.oracle.rechecks_reference:
+        return False
+    return not harness.budget.is_spent and not replace(fault.oracle, tries=FURTHER_ATTEMPTS).shows_in(harness, start)
 
 
 def _holds(harness: Harness, oracle: Oracle, case: Case) -> bool:

@@ -43,9 +43,10 @@ from bisect_ort.trials.rules import Rules
 from bisect_ort.units import counted
 
 USUAL_MODELS = 12  # of each operator
-SECONDS_OF_A_TRIAL, SECONDS_OF_A_FAULT = 30, 600  # for small models
+SECONDS_OF_A_TRIAL, SECONDS_OF_A_FAULT = 30, 300  # for small models
 SHARE_OF_THE_SWEEP = 0.4  # of --max-time
 MOST_COSTLY_FAULTS = 3  # that get a run, since each may reset the GPU several times
+MOST_FRUITLESS_RUNS = 2  # of models that fail alike
 _OWN_FILES = (JOURNAL, SURVEY, KNOWN_FAULTS)
 _LAYOUT = Layout("survey", lambda name: name in _OWN_FILES)
 _FILE_OF_A_MODEL = re.compile(rf"{MODELS}/[\w-]+/(model\.onnx(\.data)?|test_data_set_\d+/input_\d+\.pb)")
@@ -121,6 +122,8 @@ class _Survey:
         self._groups, self._examiner = Groups(self._maker), Examiner(out, options, kept, journal)
         self._large: list[tuple[Path, str]] = []  # the models that get a run of their own, with their names
         self._settled: set[Tried] = set()
+        self._fruitless: list[Tried] = []  # their runs have shown no fault of the runtime
+        self._swept = self._passed_over = 0
         self._not_swept = "The sweep was interrupted."
         self._large_ones_run = self._large_ones_failed = 0
 
@@ -135,6 +138,7 @@ class _Survey:
         with self._harness.budget.within_share(SHARE_OF_THE_SWEEP):
             for batch in filter(None, itertools.chain([given], rounds)):
                 self._sweep.run(batch)
+                self._swept = len(self._sweep.tried)
                 failed = sum(each.failure is not None for each in self._sweep.tried)
                 self._listener.notice(f"{counted(len(self._sweep.tried), 'model')} run, of which {failed:,} failed.")
                 if not all(map(self._sweep.has_seen, batch)):
@@ -161,9 +165,15 @@ class _Survey:
 
     @property
     def _waiting(self) -> list[Tried]:
-        """The failures that are not settled. Single nodes come first, since their faults explain many chains."""
-        waiting = (each for each in self._sweep.tried if each.failure and each not in self._settled)
-        return sorted(waiting, key=lambda each: "(" in (each.sample.formula or ""))
+        """The failures that are not settled. Single nodes come first, since their faults explain many chains.
+
+        Those that were only met while narrowing down a fault come last, or one operator could take all the time.
+        """
+        waiting = [
+            (at, each) for at, each in enumerate(self._sweep.tried) if each.failure and each not in self._settled
+        ]
+        waiting.sort(key=lambda pair: (pair[0] >= self._swept, "(" in (pair[1].sample.formula or "")))
+        return [each for _, each in waiting]
 
     def _examine(self, tried: Tried) -> bool:
         """Gives a failing sample its run. Returns False if the time ran out before that had a result."""
@@ -172,6 +182,10 @@ class _Survey:
         if tried.failure.kind in COSTLY and costly >= MOST_COSTLY_FAULTS:
             text = f"{tried.sample.name} has {tried.failure.phrase}, and was not reduced, so as to spare the GPU."
             self._found.unfinished.append(f"{text} A survey of just its --operator does that.")
+            return True
+        if sum(map(tried.is_like, self._fruitless)) >= MOST_FRUITLESS_RUNS:
+            self._passed_over += 1
+            self._sweep.withdraw(tried)
             return True
         self._listener.notice(f"Reducing {tried.sample.name}, which has {tried.failure.phrase}.")
         seconds, timeout = min(self._seconds_left, SECONDS_OF_A_FAULT), self._harness.rules.full_seconds
@@ -182,6 +196,7 @@ class _Survey:
             self._found.others.append(Other(tried.sample.name, "It passes in a run of its own."))
         if not any(each.is_the_runtimes for each in examination.faults):
             self._sweep.withdraw(tried)
+            self._fruitless.append(tried)
         self._keep(examination, tried.sample.name, tried.sample)
         return True
 
@@ -217,6 +232,11 @@ class _Survey:
         unfinished += filter(None, [self._not_swept])
         for count, what in ((len(self._waiting), "failing model"), (len(self._large), "given model")):
             unfinished += [f"{counted(count, what)} had no turn. --resume goes on."] * bool(count)
+        if self._passed_over:
+            models = counted(self._passed_over, "failing model")
+            unfinished.append(
+                f"{models} got no run, since the runs of others like them showed no fault of the runtime."
+            )
         for operator, count in sweep.held_back.items():
             unfinished.append(f"{counted(count, 'model')} with {operator} had no turn, since one harmed the target.")
         self._write_files()

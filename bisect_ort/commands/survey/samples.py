@@ -14,6 +14,7 @@ from bisect_ort.discovery import inputs_beside
 from bisect_ort.errors import BadInputError, require_known
 from bisect_ort.generator import MAKERS, survey_case
 from bisect_ort.graph.case import Case, Feed, Value
+from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.load import read_model
 from bisect_ort.graph.placement import with_loggable_names
 from bisect_ort.graph.walk import operator_of, required_inputs, tensors_in
@@ -43,6 +44,10 @@ class Sample:
     @cached_property
     def operators(self) -> set[str]:
         return set(map(operator_of, self.matcher.nodes))
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return any(not tensor.size for tensor in data_tensors(self.case))
 
 
 def operators_in(formula: str) -> list[str]:

@@ -35,6 +35,17 @@ class Tried:
     left_to_cpu: frozenset[str] | None = None  # the first outputs of those nodes; None if no log has shown it
     is_evidence: bool = True
 
+    def is_like(self, earlier: "Tried") -> bool:
+        """Whether this sample has the operators of an earlier one, is as empty, and fails with the same kind."""
+        assert self.failure
+        assert earlier.failure
+        has_operators = _main_operators(earlier.sample) <= self.sample.operators
+        return (
+            has_operators
+            and self.sample.is_empty == earlier.sample.is_empty
+            and self.failure.kind == earlier.failure.kind
+        )
+
     def has_passed_at(self, nodes: Sequence[NodeProto]) -> bool:
         """Whether the provider has run these nodes rightly. A pass on the CPU provider says nothing of it."""
         is_left = any(place_of(node).output in (self.left_to_cpu or ()) for node in nodes)
