@@ -55,9 +55,9 @@ def _detour(site: Site, carry: Carrier, *, returns: bool, is_chosen_twice: bool)
         name = name or stand_in(site, position)
         if (dtype := dtype_if_known(site, name)) is not None and dtype.name in HALVES:
             name, half = site.cast(name, np.float32), dtype
-        operands.append(
-            name if not name or (name != varying[0] and counts_as_held(site, name)) else carry(site, name, zero)
-        )
+        # A node that wants sizes on the CPU anyway would stay on the provider if they came through a carrier.
+        may_stay = site.facts.stored(name) or (name != varying[0] and dtype is not None and dtype.kind == "i")
+        operands.append(name if not name or (may_stay and counts_as_held(site, name)) else carry(site, name, zero))
     results = site.again(*operands)
     site.made[-1].name = site.made[-1].name or site.facts.new_name(site.op_type)  # its placement is read by its name
     if not returns and half is None:

@@ -146,6 +146,8 @@ def split_without_empty_parts(site: Site) -> Results:
 @rewrite(helps_with="size")
 def store_empty_results(site: Site) -> Results:
     """Stores results that are always empty, in place of the node."""
+    given = [size for name in site.inputs if name for size in site.shape(name)]
+    require(all(isinstance(size, int) for size in given), "an input has an open size, which ONNX may take for zero")
     results = []
     for output in site.node.output:
         shape = site.shape(output) if output else [0]

@@ -91,13 +91,17 @@ _ON_CODES = ("Add", "Mul", "Sigmoid", "LeakyRelu", "Concat", "AveragePool", "Glo
 
 @rewrite(*(f"com.microsoft.QLinear{name}" for name in _ON_CODES), helps_with="type rank")
 def plain_operator_on_floats(site: Site) -> Results:
-    """Dequantizes the inputs, gives them to ONNX's operator of that name, and quantizes the result."""
+    """Dequantizes the inputs, computes with ONNX's operator for floats, and quantizes the result."""
     op_type = site.op_type.removeprefix("QLinear")
     inputs = [site.input(position) for position in range(len(site.inputs) + (2 - len(site.inputs)) % 3)]
     (scale, zero), given = (inputs[:2], inputs[2:]) if op_type == "Concat" else (inputs[-2:], inputs[:-2])
     values = [dequantized(site, given[at], given[at + 1], given[at + 2], axis=0) for at in range(0, len(given), 3)]
     settings = {each.name: site.attribute(each.name) for each in site.node.attribute}
-    if settings.pop("channels_last", 0):
+    is_channel_last = settings.pop("channels_last", 0)
+    if op_type == "GlobalAveragePool":  # the kernels of ONNX's own refuse an input without channels
+        axes = range(2 - is_channel_last, site.rank(values[0]) - is_channel_last)
+        result = site.op("ReduceMean", values[0], axes=list(axes))
+    elif is_channel_last:
         rank = site.rank(values[0])
         result = site.op(op_type, sizes.transpose(site, values[0], [0, rank - 1, *range(1, rank - 1)]), **settings)
         result = sizes.transpose(site, result, [0, *range(2, rank), 1])
