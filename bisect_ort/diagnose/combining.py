@@ -23,8 +23,10 @@ class _Change:
     made: Variation
 
     def of(self, case: Case) -> "_Change | None":
-        words = self.made.failing, self.made.passing
-        return next((_Change(self.kind, v) for v in self.kind(case) if (v.failing, v.passing) == words), None)
+        made = self.made
+        alike = [each for each in self.kind(case) if (each.aspect, each.passing) == (made.aspect, made.passing)]
+        same = [each for each in alike if len(alike) == 1 or each.failing == made.failing]  # sizes in it may differ
+        return _Change(self.kind, same[0]) if same else None
 
 
 def several_changes(judge: Callable[[Case], Verdict], case: Case, kinds: Iterable[Kind]) -> Variation | None:

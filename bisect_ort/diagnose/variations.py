@@ -39,6 +39,7 @@ from bisect_ort.units import listed
 
 OLDEST_OPSET, USUAL_OPSET = 7, 13  # that ONNX Runtime supports, and that every provider has kernels for
 _TAME = 4  # values up to this size overflow nothing
+_SPREAD = 100
 _EXACT_IN_FLOAT32 = 2**24
 MOST_TENSORS_TRIED = 4
 _USUAL_TYPES = {
@@ -286,8 +287,12 @@ def with_tame_values(case: Case) -> Variations:
 def with_other_values(case: Case) -> Variations:
     """Replaces the floats that are fed. That shows only that they matter, and not what about them does."""
     fed = {tensor.name for tensor in computed_on(case) if tensor.is_fed and is_float(tensor.dtype) and tensor.size}
-    if fed and (tame := edit_data(case, fed, lambda _, array: tame_noise(array.shape, array.dtype))):
-        yield Variation("values", tame, "on the values that it is fed", "on others from 0.25 to 1")
+    for factor in (1, _SPREAD) if fed else ():  # values that are far apart make an epsilon negligible
+        edit = lambda _, like: np.asarray(tame_noise(like.shape, like.dtype) * factor, like.dtype)  # noqa: B023, E731
+        if other := edit_data(case, fed, edit):
+            yield Variation(
+                "values", other, "on the values that it is fed", f"on others from {factor / 4:g} to {factor}"
+            )
 
 
 def without_negative_integers(case: Case) -> Variations:
