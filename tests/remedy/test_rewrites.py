@@ -369,6 +369,11 @@ def test_a_split_is_sliced_whatever_its_rank(workshop, axis):
     assert agree(workshop.outputs(workshop.rewritten("split_as_slices", case)), workshop.outputs(case))
 
 
+def test_no_empty_result_is_stored_for_inputs_of_open_sizes(workshop):
+    model = parse("g (float[N,0] X) => (float[0] Y) { Y = ReduceMax<axes=[0], keepdims=0>(X) }")
+    assert workshop.rewritten("store_empty_results", workshop.case(model, X=noise(2, 0))) is None
+
+
 def test_nothing_is_made_for_an_output_that_is_not_read(workshop):
     model = parse("g (float[4] X) => (float[2] Y) { unread, Y = Split<num_outputs=2>(X) }", 18)
     after = workshop.rewritten("split_as_slices", case := workshop.case(model, X=noise(4)))
