@@ -111,6 +111,7 @@ def power_in_one_type(site: Site) -> Results:
 @rewrite(is_last_resort=True)
 def in_float64(site: Site) -> Results:
     """Computes a node in float64, which most GPU providers leave to the CPU provider."""
+    require(site.op_type != "Softplus", "in float64 its kernel gives zero for very negative inputs")
     require(site.schema, "it is not one of ONNX's operators")
     require(site.op_type not in QUANTIZERS, "the type is part of what it computes")
     return _computed_in(site, np.float64, _inputs_of(site, (*HALVES, "float32")))
