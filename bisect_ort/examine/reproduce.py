@@ -28,6 +28,7 @@ from bisect_ort.trials.shown import Shown
 from bisect_ort.units import abridged, one_line
 
 ATTEMPTS = 12
+SMALL_BYTES = 1024**2
 RETRY_SECONDS, SLOW_SECONDS = 1, 10
 
 
@@ -154,6 +155,7 @@ def _as_fault(harness: Harness, subject: Subject, case: Case, inputs: InputSet, 
         pattern=rules.pattern if re.search(rules.pattern or "", failure.message) else None,
         reference_seconds=rules.full_seconds if seen.hung else None,
         tries=rules.tries or 1,
+        is_refused_at_once=_is_refused_at_once(case, seen, rules.memory_limit),
     )
     if seen.hung:
         harness.trials.require_fair_limit(target)
@@ -179,6 +181,13 @@ def _as_fault(harness: Harness, subject: Subject, case: Case, inputs: InputSet, 
         best=case,
         located=case,
     )
+
+
+def _is_refused_at_once(case: Case, seen: Observation, memory_limit: int) -> bool:
+    """Whether a small model has run out of memory quickly, as when a provider miscalculates a size."""
+    is_of_memory = seen.failure is not None and seen.failure.kind == "memory" and seen.failure.code is not None
+    is_small = case.data_bytes < SMALL_BYTES and seen.peak_memory < memory_limit / 2
+    return is_of_memory and is_small and seen.seconds < SLOW_SECONDS
 
 
 def _stage_reached(reference: Observation, failure: Failure) -> Stage | None:

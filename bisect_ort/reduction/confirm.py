@@ -21,7 +21,12 @@ from bisect_ort.reduction.minimize import minimize, with_values_hidden
 from bisect_ort.slicing.sequences import last_that_holds
 from bisect_ort.trials.flakiness import ATTEMPTS, calibrated
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.leftovers import is_expected_again, may_be_leftovers, steady_in_new_processes
+from bisect_ort.trials.leftovers import (
+    ONLY_IN_A_USED_PROCESS,
+    is_expected_again,
+    may_be_leftovers,
+    steady_in_new_processes,
+)
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Observation, Trial
 from bisect_ort.trials.verdict import Verdict
@@ -30,10 +35,6 @@ log = logging.getLogger(__name__)
 
 FURTHER_ATTEMPTS = 3
 GOING_BACK = "The repro did not hold in a new process. Going back to the last case that does."
-ONLY_IN_A_USED_PROCESS = (
-    "The result is wrong only in a process that has run other models. A kernel may leave it unwritten, so that it "
-    "holds whatever was in that memory."
-)
 
 
 def confirm(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> tuple[AnyFault, Repro | None]:

@@ -14,6 +14,10 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.oracle import Oracle
 
 REPEATS_IN_NEW_PROCESSES = 8
+ONLY_IN_A_USED_PROCESS = (
+    "The result is wrong only in a process that has run other models. A kernel may leave it unwritten, so that it "
+    "holds whatever was in that memory."
+)
 
 
 def may_be_leftovers(oracle: Oracle) -> bool:

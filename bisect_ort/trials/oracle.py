@@ -46,12 +46,13 @@ class Oracle:
     tries: int = 1
     isolated: bool = False  # one process for each trial
     flakiness: Flakiness | None = None
+    is_refused_at_once: bool = False  # a lack of memory that is only one absurd allocation, which does no harm
     compared_with: str = "the reference"  # as a message calls it
 
     @property
     def is_costly(self) -> bool:
         """Whether each failure takes long or harms the machine."""
-        return self.signature.kind in ("hang", "device_lost", "memory")
+        return self.signature.kind in ("hang", "device_lost", "memory") and not self.is_refused_at_once
 
     @property
     def has_expected_outputs(self) -> bool:

@@ -38,6 +38,7 @@ from bisect_ort.settings.session import KeptRuntimes, choose_target
 from bisect_ort.trials.budget import Limits
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
+from bisect_ort.trials.leftovers import ONLY_IN_A_USED_PROCESS
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import Rules
 from bisect_ort.units import counted
@@ -187,6 +188,11 @@ class _Survey:
             self._passed_over += 1
             self._sweep.withdraw(tried)
             return True
+        may_be_unwritten = tried.failure.kind == "mismatch" and tried.sample.is_empty
+        if may_be_unwritten and not self._sweep.fails_in_a_new_process(tried.sample.case):
+            self._found.unfinished.append(f"{tried.sample.name} has no repro. {ONLY_IN_A_USED_PROCESS}")
+            self._give_up(tried)
+            return True
         self._listener.notice(f"Reducing {tried.sample.name}, which has {tried.failure.phrase}.")
         seconds, timeout = min(self._seconds_left, SECONDS_OF_A_FAULT), self._harness.rules.full_seconds
         examination = self._examiner.examine_sample(tried.sample, seconds, timeout)
@@ -195,10 +201,13 @@ class _Survey:
         if examination.ending == "passes":
             self._found.others.append(Other(tried.sample.name, "It passes in a run of its own."))
         if not any(each.is_the_runtimes for each in examination.faults):
-            self._sweep.withdraw(tried)
-            self._fruitless.append(tried)
+            self._give_up(tried)
         self._keep(examination, tried.sample.name, tried.sample)
         return True
+
+    def _give_up(self, tried: Tried) -> None:
+        self._sweep.withdraw(tried)
+        self._fruitless.append(tried)
 
     def _keep_large_one(self, path: Path, name: str, examination: Examination) -> None:
         self._large_ones_run += examination.ending != "unsettled"

@@ -86,6 +86,11 @@ class Sweep:
         """Takes back a failure that a run of its own has not shown to be the target's, so that no form learns it."""
         self.tried[self.tried.index(tried)] = Tried(tried.sample, is_evidence=False)
 
+    def fails_in_a_new_process(self, case: Case) -> bool:
+        with self._harness.budget.suspended():
+            seen = self._harness.trials.observe(case, replace(self._trial, fresh=True))
+        return bool(seen.failure or suspicious().worst(seen.differences))
+
     def failure_of(self, case: Case) -> Failure | None:
         """Runs one case in a session of its own. A difference is a failure only if rounding does not explain it."""
         with self._harness.budget.suspended():
