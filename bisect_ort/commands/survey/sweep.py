@@ -53,7 +53,7 @@ class Tried:
 
 
 class Sweep:
-    """Tries samples, and keeps the results. An operator that has hung or lost the device is not run again."""
+    """Tries samples, and keeps the results. Operators that have hung or lost the device are not run again."""
 
     def __init__(self, harness: Harness, target: Target) -> None:
         self.tried: list[Tried] = []
@@ -62,7 +62,7 @@ class Sweep:
         self.sessions = 0
         self._harness, self._target = harness, target
         self._seen: set[str] = set()  # by name
-        self._harmful: set[str] = set()
+        self._harmful: list[set[str]] = []  # a sample that has all operators of one is not run
 
     def has_seen(self, sample: Sample) -> bool:
         return sample.name in self._seen
@@ -108,9 +108,14 @@ class Sweep:
         return is_valid
 
     def _is_harmless(self, sample: Sample) -> bool:
-        for operator in (harmful := sorted(sample.operators & self._harmful))[:1]:
-            self.held_back[operator] += 1
+        if harmful := next((each for each in self._harmful if each <= sample.operators), None):
+            self.held_back[" and ".join(sorted(harmful))] += 1
         return not harmful
+
+    def _note_harm(self, operators: set[str]) -> None:
+        """Holds back the samples with these operators. If an earlier harmful one shares some, those are to blame."""
+        shared = (operators & earlier for earlier in self._harmful)
+        self._harmful.insert(0, next(filter(None, shared), operators))
 
     def _together(self, samples: Sequence[Sample]) -> None:
         """Runs a pack. If it fails, the sample that the error names is taken out, or else each half is run."""
@@ -151,7 +156,7 @@ class Sweep:
 
     def _keep(self, sample: Sample, failure: Failure | None, left: Iterable[str] | None) -> None:
         if failure and failure.kind in COSTLY:
-            self._harmful |= _main_operators(sample)
+            self._note_harm(_main_operators(sample))
         self.tried.append(Tried(sample, failure, None if failure or left is None else frozenset(left)))
 
     def _observe(self, case: Case, *, needs_log: bool) -> Observation:
