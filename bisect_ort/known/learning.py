@@ -68,6 +68,7 @@ def _score(
     left = sum(condition.holds_for(each[number][condition.trait]) is not False for each in passing)
     gain = kept * math.log2(kept / (kept + left) * (len(failing) + len(passing)) / len(failing))
     is_a_size = condition.trait.endswith(EXACT_SIZES) or (condition.relation != "=" and "attribute" in condition.trait)
+    is_a_size &= (condition.relation, condition.wanted) != (">=", "2")  # kernels often treat a size of one apart
     weight = _WEIGHT_OF_THE_TRIGGER if aspect_of(condition.trait) in aspects else 1
     return gain * weight * (_WEIGHT_OF_A_SIZE if is_a_size else 1)
 

@@ -125,7 +125,8 @@ class SuspectOutput:
         if not self._positions.size or self._want.dtype.kind == "c":
             return self._largest_error
         got, want = (each[self._sampled] for each in (self._got, self._want))
-        return distance(got, want) if self._is_exact else distance(got.astype(np.float64), want.astype(np.float64))
+        with np.errstate(invalid="ignore"):  # memory that a kernel has left unwritten may hold a signalling NaN
+            return distance(got, want) if self._is_exact else distance(got.astype(np.float64), want.astype(np.float64))
 
     def _gaps(self, ours: Array, theirs: Array) -> Array:
         """Returns the error of each element. Labels have no distance, so two that differ are infinitely far apart."""

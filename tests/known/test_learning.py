@@ -20,6 +20,7 @@ def examples(operator, seeds):
     [
         ("Abs", ["highest rank >= 5"], ["rank"]),
         ("MatMul", ["input 1 rank <= 1"], ["rank"]),
+        ("MatMul", ["input 1 rank <= 1", "input 1 elements >= 2"], ["rank"]),
         ("MaxPool", ["attribute ceil_mode = 1", "static shapes = yes"], ["attribute:ceil_mode"]),
         ("Softmax", ["any operand empty = yes"], ["size"]),
     ],

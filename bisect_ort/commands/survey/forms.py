@@ -84,9 +84,12 @@ class FormMaker:
                 yield from ((tried.sample, match) for match in list(_sure_places(tried.sample.matcher, nodes))[-1:])
 
     def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[tuple[Matcher, Match]]:
+        """Yields the sure matches that have passed. A later node, such as a Relu, may have hidden a wrong result."""
         for tried in self._sweep.tried:
-            matcher = tried.sample.matcher
-            yield from ((matcher, match) for match in _sure_places(matcher, nodes) if tried.has_passed_at(match))
+            matcher, outputs = tried.sample.matcher, {each.name for each in tried.sample.case.model.graph.output}
+            for match in filter(tried.has_passed_at, _sure_places(matcher, nodes)):
+                if evidence.symptom.kind != "mismatch" or any(outputs & {*node.output} for node in match):
+                    yield matcher, match
         for matcher in [*self.healthy, *([evidence.twin.matcher] if evidence.twin else [])]:
             yield from ((matcher, x) for x in itertools.islice(_sure_places(matcher, nodes), MODELS_LOOKED_THROUGH))
 
