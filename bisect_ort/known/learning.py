@@ -35,7 +35,8 @@ def learn(
     """
     chosen, covered, left = list[NodeCondition](), [*proven, *failing], list(passing)
     while left and len(chosen) < MOST_CONDITIONS:
-        scored = [(_score(each, covered, left, aspects), each) for each in _candidates(proven, covered, left)]
+        unexplained = set(aspects) - {aspect_of(each.trait) for _, each in chosen}
+        scored = [(_score(each, covered, left, unexplained), each) for each in _candidates(proven, covered, left)]
         score, best = max(scored, key=lambda pair: pair[0], default=(0, None))
         if best is None or score <= 0:
             break
