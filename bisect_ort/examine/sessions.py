@@ -106,7 +106,8 @@ class Sessions:
         start = len(session.case.runs) - sum(len(each.runs) for each in later)
         of_the_first = Threshold().worst(session.of_runs(range(start)).seen.differences)
         usual = of_the_first.relative if of_the_first else 0
-        is_usable = session.seen.differences is not None and not session.is_quick
+        is_worth_their_own = session.is_quick and not self._expected.needs_only_a_verdict
+        is_usable = session.seen.differences is not None and not is_worth_their_own
         for inputs in later:
             own = session.of_runs(range(start, start := start + len(inputs.runs)))
             yield Turn(inputs, [own] if is_usable and self._error_of(own) <= WORTH_ANOTHER_LOOK * usual else [])

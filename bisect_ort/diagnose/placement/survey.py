@@ -69,15 +69,16 @@ def survey_despite(harness: Harness, subject: Subject, inputs: InputSet, faults:
 def survey(harness: Harness, subject: Subject, runs: Sequence[Feeds], *, may_run: bool) -> Placement | None:
     """Returns the placement of a model, or None if there is no choice of providers or it makes no session.
 
-    A model of which nothing is left takes one session, which a pass has made already. The nodes are timed only if the
-    model `may_run`. Past a limit they are still listed, without their reasons.
+    That takes one session, which a run has made already, and a second if an optimizer has renamed a node that is left.
+    The nodes are timed only if the model `may_run`. Past a limit they are still listed, without their reasons.
     """
     target = subject.target
     with harness.budget.suspended():
         as_run = harness.placement.of_nodes(subject.untouched, target)
         if not as_run.logged.node_counts:
             return None
-        placed = harness.placement.of_nodes(subject.untouched, target.keeping_names()) if as_run.left else as_run
+        is_named = all(left.node for left in as_run.left) and not (as_run.left and target.facts.compiles_graphs)
+        placed = as_run if is_named else harness.placement.of_nodes(subject.untouched, target.keeping_names())
         explained = _unexplained(placed) if harness.budget.is_spent else explain(harness, placed, runs, target)
         is_worth_timing = may_run and explained and not harness.budget.is_spent
         timings = _timings(harness, placed.case.with_runs(runs[-1:]), target) if is_worth_timing else {}
