@@ -60,6 +60,11 @@ class Recognised:
     export_advice: str | None = None
     only_on_a_software_gpu: bool = False
 
+    @property
+    def is_reported_to_onnx_runtime(self) -> bool:
+        """Whether a new issue would repeat it. The report may also be in the tracker of a model or a team."""
+        return (self.report or "").startswith("https://github.com/microsoft/onnxruntime/")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:

@@ -297,10 +297,11 @@ def what_to_report(report: Report, folder: str) -> str:
     addressee = report.diagnosis.report_to if report.diagnosis else ONNX_RUNTIME
     if addressee is None:
         return "There is no bug to report."
-    if report.known_fault and report.known_fault.report:
-        return f"It is already reported, so it needs no new issue: {report.known_fault.report}"
-    size = format_size(report.repro.archive_bytes or 0)
-    return f"To {addressee.partition(' (')[0]}: paste {folder}issue.md, and attach repro.zip ({size})."
+    known, size = report.known_fault, format_size(report.repro.archive_bytes or 0)
+    if known and known.is_reported_to_onnx_runtime:
+        return f"It is already reported, so it needs no new issue: {known.report}"
+    elsewhere = f" It is already reported elsewhere: {known.report}" if known and known.report else ""
+    return f"To {addressee.partition(' (')[0]}: paste {folder}issue.md, and attach repro.zip ({size}).{elsewhere}"
 
 
 def _nodes(report: Report) -> list[str]:

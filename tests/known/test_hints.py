@@ -32,7 +32,7 @@ def run_knowing(monkeypatch):
     return run
 
 
-def test_a_known_fault_is_located_without_a_search_and_is_not_to_be_reported_again(run_knowing):
+def test_a_known_fault_is_located_without_a_search_and_its_notes_are_shown(run_knowing):
     _, trials_unaided = run_knowing()
     assert report_in()["known_fault"] is None
     result, trials = run_knowing(COSH)
@@ -43,6 +43,16 @@ def test_a_known_fault_is_located_without_a_search_and_is_not_to_be_reported_aga
         assert all(
             each in " ".join(text.split()) for each in ("https://example.com/7", "fixed in 2.0", "Export it otherwise")
         )
+
+
+@pytest.mark.parametrize(
+    ("address", "needs_an_issue"),
+    [("https://github.com/microsoft/onnxruntime/issues/7", False), ("https://example.com/7", True)],
+)
+def test_only_a_report_to_onnx_runtime_spares_a_new_issue(run_knowing, address, needs_an_issue):
+    result, _ = run_knowing(known("cosh", form("Cosh"), report=address))
+    assert ("To ONNX Runtime" in result.summary) == needs_an_issue
+    assert ("no new issue" in Path("out/issue.md").read_text("utf-8")) != needs_an_issue
 
 
 def test_a_match_that_passes_its_trial_is_no_fault(run_knowing):
