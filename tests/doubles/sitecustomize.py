@@ -12,6 +12,7 @@ GPU_DOUBLE holds its behaviour as JSON:
   rate        the chance that it happens
   when        "second_run", "shape_change", or "first_session" (of a process)
   decoy       every session of a process but its first fails too, whatever the model
+  spoils      after a failure, the process's next session crashes
   down_for    how many sessions fail after a loss
   spared_by   a provider option, as KEY=VALUE, with which it does not happen
 """
@@ -60,6 +61,7 @@ def install(behaviour):
 
     def fail():
         texts = groups[behaviour["does"]]
+        process["is_spoiled"] = behaviour.get("spoils")
         if "device-lost" in behaviour["does"]:
             process["is_poisoned"] = True
             (state / "down").write_text(str(behaviour.get("down_for", 0)))
@@ -79,6 +81,9 @@ def install(behaviour):
             self.on_gpu, self.shapes = provider == gpu, []
             if self.on_gpu:
                 refuse_while_down()
+                if process.get("is_spoiled"):
+                    count("crashes")
+                    os.abort()
                 process["sessions"] += 1
                 options.log_severity_level = 3  # the real log would place every node on the CPU
             data = model if isinstance(model, bytes) else Path(model).read_bytes()

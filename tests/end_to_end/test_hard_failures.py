@@ -36,6 +36,16 @@ def test_the_search_waits_until_a_known_good_model_passes(gpu_double):
 
 
 @pytest.mark.slow
+def test_a_crash_that_an_earlier_error_has_caused_is_not_the_models(gpu_double):
+    state = gpu_double(ops=["Cosh"], does=ERROR, spoils=True)
+    model = parse("g (float[2] x) => (float[2] y) { a = Neg(x)\n b = Cosh(a)\n y = Sin(b) }")
+    (fault,) = reduce(model, ep="dml", diagnose=False).faults
+    assert (fault.kind, fault.operators, report_in()["flakiness"]) == ("error", ["Cosh"], None)
+    assert (state / "crashes").exists()
+    assert "crash" not in Path("out/log.txt").read_text("utf-8")
+
+
+@pytest.mark.slow
 def test_a_node_that_goes_over_the_memory_limit():
     nodes = "big = Expand(X, size)\n Y = ReduceMax<keepdims=1>(big)"
     model = bury(nodes, "1", "1", 1, size=np.int64([80_000_000]))

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from bisect_ort.failure.failure import Failure
 from bisect_ort.reduction.minimize import minimize
@@ -40,6 +41,13 @@ def test_a_small_repro_is_not_shrunk_at_length_if_each_edit_runs_out_of_memory()
     model, runner = parse("g (float[3,5,7,11] X) => (float[3,5,7,11] Y) { Y = Cosh(X) }"), MemoryRunner(behave)
     assert run_in_memory(model, runner, values=noise(3, 5, 7, 11), diagnose=False).faults[0].operators == ["Cosh"]
     assert sum(is_edited(case) for case, _ in runner.asked) == 2
+
+
+@pytest.mark.parametrize(("peak_memory", "is_costly"), [(0, False), (2**50, True)])
+def test_an_allocation_that_is_refused_at_once_may_be_provoked_freely(peak_memory, is_costly):
+    refused = Observation(Failure("memory", "run", "8007000E", code="8007000E"), peak_memory=peak_memory)
+    _, fault = first_fault(EIGHT_NODES, MemoryRunner(lambda case, trial: refused))
+    assert fault.oracle.is_costly == is_costly
 
 
 def test_a_fault_that_a_limit_has_stopped_costs_no_trial():
