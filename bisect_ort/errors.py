@@ -49,6 +49,6 @@ def require_known(name: str, known: Iterable[str], complaint: str) -> None:
     if name not in (names := list(known)):
         import difflib
 
-        close = difflib.get_close_matches(name, names, 1)
+        close = [each for each in names if each.lower() == name.lower()] or difflib.get_close_matches(name, names, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(map(repr, names[:40])) or 'none'}."
         raise BadInputError(f"{complaint} {name!r}. {hint}")

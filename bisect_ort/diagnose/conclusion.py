@@ -5,7 +5,7 @@ from bisect_ort.facts.diagnosis import ONNX_RUNTIME, Blame, Diagnosis, Evidence
 from bisect_ort.facts.fault import Fault
 from bisect_ort.facts.measurements import LARGEST_HALF
 from bisect_ort.facts.repro import Repro
-from bisect_ort.failure.classify import is_lack_of_support, is_unregistered_operator
+from bisect_ort.failure.classify import is_lack_of_shader_f16, is_lack_of_support, is_unregistered_operator
 from bisect_ort.failure.compare import Undefined
 from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.walk import all_nodes
@@ -40,7 +40,6 @@ _OPEN_RESULTS: dict[Undefined, tuple[Blame, str, str]] = {
         "Scale such values up, or keep them away from zero.",
     ),
 }
-_NO_SHADER_F16 = "'f16' type used without 'f16' extension"  # from the compiler of shaders
 
 
 def conclude(fault: Fault, repro: Repro, evidence: Evidence) -> Diagnosis:
@@ -110,7 +109,7 @@ def _in_the_users_setup(evidence: Evidence, fault: Fault, repro: Repro) -> Concl
             f"The runtime is too old for the model: ONNX Runtime {release} lacks {operators} in this form, "
             f"and the CPU provider of {newer} runs the repro."
         )
-    if _NO_SHADER_F16 in repro.failure.message:
+    if is_lack_of_shader_f16(repro.failure):
         return "version", (
             "This GPU or browser lacks the WebGPU feature shader-f16, which float16 needs. "
             "Ship a float32 model where `adapter.features` does not have it."

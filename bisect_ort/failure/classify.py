@@ -62,6 +62,11 @@ def is_lack_of_support(failure: Failure) -> bool:
     return bool(_LACKS_A_KERNEL.search(failure.message))
 
 
+def is_lack_of_shader_f16(failure: Failure) -> bool:
+    """Whether WebGPU's compiler of shaders refuses float16, as it does for every operator on some GPUs."""
+    return "'f16' type used without 'f16' extension" in failure.message
+
+
 def is_unregistered_operator(failure: Failure) -> bool:
     return "is not a registered function/op" in failure.message
 

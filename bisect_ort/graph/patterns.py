@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from onnx import NodeProto
 
+from bisect_ort.graph.walk import operator_of
+
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum")
 Match = tuple[NodeProto, ...]  # for each node of the pattern, the one that stands for it
 IsAlike = Callable[[NodeProto, NodeProto], bool]  # takes a node of the pattern, and a candidate of its operator
@@ -38,7 +40,7 @@ class Pattern:
                 touching[name].append(node)
 
         def fits(own: NodeProto, other: NodeProto) -> bool:
-            return (own.op_type, own.domain) == (other.op_type, other.domain) and is_alike(own, other)
+            return operator_of(own) == operator_of(other) and is_alike(own, other)
 
         def completed(match: Match) -> Iterator[Match]:
             if len(match) == len(self.nodes):

@@ -1,6 +1,6 @@
 """Finds the nodes of a model that match the forms of known faults. Nothing is run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import flattened, is_flat
 from bisect_ort.graph.patterns import Match, Pattern
-from bisect_ort.graph.walk import is_constant, nodes_in, operator_of
+from bisect_ort.graph.walk import is_constant, nodes_in, operator_of, reads_of
 from bisect_ort.known.conditions import read_condition
 from bisect_ort.known.records import ANY_OPERATOR, Form, KnownFault, KnownNode
 from bisect_ort.known.traits import ModelView, Traits, aspect_of
@@ -84,9 +84,28 @@ class Matcher:
                 answers = (zip(wanted.when, self._answers(wanted, node), strict=True) for wanted, node in pairs)
                 yield FormMatch(form, match, tuple(text for each in answers for text, holds in each if holds is None))
 
+    def can_be_fused(self, match: Match) -> bool:
+        """Whether nodes lie in the main graph, and nothing else reads what they pass on, as in a survey's models."""
+        made, reads = [name for node in match for name in node.output if name], _count_reads(match)
+        is_in_main_graph = self._made_in_main_graph.issuperset(made)
+        return is_in_main_graph and all(reads[name] == self._reads[name] for name in made if name in reads)
+
+    @cached_property
+    def _made_in_main_graph(self) -> set[str]:
+        return {name for node in self._view.model.graph.node for name in node.output}
+
+    @cached_property
+    def _reads(self) -> Counter[str]:
+        graph = self._view.model.graph
+        return _count_reads(graph.node) + Counter(value.name for value in graph.output)
+
     def _answers(self, wanted: KnownNode, node: NodeProto) -> Iterator[bool | None]:
         traits = self.traits_of(node)
         return (each.holds_for(traits[each.trait]) for each in map(read_condition, wanted.when))
+
+
+def _count_reads(nodes: Iterable[NodeProto]) -> Counter[str]:
+    return Counter(name for node in nodes for name in reads_of(node))
 
 
 def _stand_in(node: KnownNode, number: int) -> NodeProto:

@@ -10,16 +10,17 @@ from bisect_ort.units import release_of
 KNOWN_FAULTS_VERSION = 1
 ANY_OPERATOR = "any node"
 FAILURES_FOR_A_PASS = 9  # a form is reliable if at least this many of its models failed for each one that passed
+Release = Annotated[str, Meta(pattern=r"^\d+\.\d+(\.|\Z)")]  # of ONNX Runtime
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
-    """The base of the records below."""
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The base of the records below. A misspelt field is refused, since a lost `when` would match every node."""
 
 
 class KnownNode(Record, frozen=True):
     """A test on one node. A name in `inputs` or `outputs` joins it to another node of its form."""
 
-    operator: str
+    operator: Annotated[str, Meta(pattern=rf"^({ANY_OPERATOR}|[A-Z]\w*|\S+\.\S+)\Z")]
     when: list[str] = []  # conditions that must all hold, such as "input 0 rank >= 5"
     inputs: list[str] = []
     outputs: list[str] = []
@@ -81,8 +82,8 @@ class KnownFault(Record, frozen=True):
     forms: list[Form]
     trigger: list[str] = []
     repro: list[str] = []  # the lines of its listing
-    fails_on: list[str] = []  # releases of ONNX Runtime
-    passes_on: list[str] = []
+    fails_on: list[Release] = []
+    passes_on: list[Release] = []
     only_on_a_software_gpu: bool = False
     report: Annotated[str, Meta(pattern=r"^https://[\w./#?=&%~-]+\Z")] | None = None  # the address of its public report
     export_advice: str | None = None

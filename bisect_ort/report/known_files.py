@@ -64,7 +64,7 @@ def read_catalog(given: Path) -> Catalog:
                 read_condition(text)
     except ValueError as error:
         raise BadInputError(f"{path} is damaged, or of a later release: {error}.") from error
-    return catalog
+    return msgspec.structs.replace(catalog, provider=provider_named(catalog.provider).name)
 
 
 _shipped = functools.cache(read_catalog)

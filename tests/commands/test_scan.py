@@ -10,6 +10,7 @@ import pytest
 
 from bisect_ort.commands.scan.job import scan
 from bisect_ort.errors import BadInputError
+from bisect_ort.known.records import Form, KnownNode
 from bisect_ort.progress import Listener
 from bisect_ort.settings.pyproject import SettingsFile
 from build_samples import noise, parse
@@ -51,10 +52,51 @@ def test_it_says_where_a_fault_was_seen_and_which_release_fixes_it():
     assert "seen on ONNX Runtime 1.20.1, only on a software GPU. It is fixed in 1.30.0." in text
 
 
+@pytest.mark.parametrize(
+    ("nodes", "code"),
+    [
+        ("a = Abs(X)\n Y = Neg(a)", 1),
+        ("a = Abs(X)\n b = Neg(a)\n Y = Add(a, b)", 0),
+        ("Y = Abs(X)\n b = Neg(Y)", 0),
+        (
+            """Y = If(C) <then_branch = t () => (float[2] p) { a = Abs(X)\n p = Neg(a) },
+                else_branch = e () => (float[2] q) { q = Sin(X) }>""",
+            0,
+        ),
+    ],
+)
+def test_a_fault_of_two_nodes_is_sure_only_where_they_can_be_fused(nodes, code):
+    fused = known("fused", Form([KnownNode("Abs", outputs=["v"]), KnownNode("Neg", inputs=["v"])], 9))
+    result, text = scanned(parse(f"g (float[2] X, bool C) => (float[2] Y) {{ {nodes} }}"), faults=[fused])
+    assert (result, "Neg can fail" in text) == (code, not code)
+
+
+def test_onnxs_own_domain_may_be_spelt_out():
+    model = with_vectors()
+    for each in (*model.graph.node, *model.opset_import):
+        each.domain = "ai.onnx"
+    assert scanned(model)[0] == 1
+
+
+def test_a_report_replaces_only_an_earlier_report():
+    before = save(healthy(), "other.onnx").read_bytes()
+    with pytest.raises(BadInputError, match="is no JUnit report"):
+        scanned(with_vectors(), junit=Path("other.onnx"))
+    assert Path("other.onnx").read_bytes() == before
+    assert [scanned(with_vectors(), junit=Path("junit.xml"))[0] for _ in range(2)] == [1, 1]
+
+
+def test_a_model_that_no_session_loads_is_not_called_fixed():
+    model = with_vectors()
+    model.graph.node[0].name = model.graph.node[-1].name = "twice"
+    code, text = scanned(model, fix=True)
+    assert (code, "cannot load the changed model" in text) == (5, True)
+
+
 def test_a_fault_that_depends_on_the_inputs_is_no_failure():
     code, text = scanned(with_vectors(), faults=[known("large", form("Add", "input 0 elements >= 999"))])
     assert code == 0
-    assert "Add can fail at sizes or on values that the file does not show" in text
+    assert "Add can fail, depending on sizes, values or fusions that only a run shows" in text
 
 
 @pytest.mark.parametrize("refuses", [False, True])

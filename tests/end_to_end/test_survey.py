@@ -9,7 +9,7 @@ import pytest
 from bisect_ort.commands.survey import job
 from bisect_ort.progress import Listener
 from bisect_ort.settings.options import Options
-from build_samples import bury
+from build_samples import bury, parse
 from helpers import cli, healthy, on_release, reduce, relu_clip_nodes, report_in, run_attachment, save
 
 pytestmark = pytest.mark.slow
@@ -56,6 +56,8 @@ def test_a_folder_of_models_is_surveyed_and_resumed():
     assert cli("scan", "models/b.onnx", "--ep", "cpu", "--known-faults", "ours").returncode == 1
     assert "holds earlier results" in surveyed("models")[0].stderr
     assert "--seed changed" in surveyed("models", "--resume", "--seed", 1)[0].stderr
+    assert "PATH changed" in surveyed("--resume", "--operator", "Abs")[0].stderr
+    assert surveyed("models", "--resume", "--max-time", "0.01")[1]["faults"] == survey["faults"]
 
     log, known = Path("ours/faults/a/log.txt").read_bytes(), Path("ours/known-faults.json").read_bytes()
     assert surveyed("models", "--resume")[1]["faults"] == survey["faults"]
@@ -63,6 +65,12 @@ def test_a_folder_of_models_is_surveyed_and_resumed():
 
     Path("ours/faults/a/notes.txt").touch()
     assert "'faults/a/notes.txt', which is no result" in surveyed("models", "--overwrite")[0].stderr
+
+
+def test_a_fault_in_the_names_teaches_nothing_of_the_operators():
+    model = parse("g (float[2] x) => (float[2] y) { [twice] a = Abs(x)\n [twice] y = Neg(a) }")
+    surveyed(save(model, "models/twice.onnx"))
+    assert [each["forms"] for each in json.loads(Path("ours/known-faults.json").read_bytes())["faults"]] == [[]]
 
 
 def test_a_survey_that_a_limit_ends_says_so_and_goes_on():

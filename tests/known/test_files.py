@@ -46,7 +46,7 @@ def test_the_web_bundle_has_faults_of_its_own():
 
 
 def test_a_teams_survey_comes_first_and_only_for_its_provider():
-    options = Options(known_faults=[survey_folder(known("ours", form("Abs")), provider="dml")])
+    options = Options(known_faults=[survey_folder(known("ours", form("Abs")), provider="DirectML")])
     assert catalogs_for("DmlExecutionProvider", options)[0].faults[0].name == "ours"
     assert catalogs_for("cpu", options) == catalogs_for("dml", Options(no_known_faults=True)) == []
 
@@ -59,6 +59,9 @@ def test_a_teams_survey_comes_first_and_only_for_its_provider():
         ("highest rank >= 5", "highest rank > five", "is no condition"),
         ('"failed": 9', '"failed": "nine"', "is damaged"),
         ("https://example.com/1", "javascript:alert(1)", "is damaged"),
+        ('"when"', '"When"', "unknown field `When`"),
+        ('"Abs"', '"abs"', "is damaged"),
+        ('"1.20.1"', '"latest"', "is damaged"),
         ('"faults"', "faults", "not valid JSON"),
     ],
 )

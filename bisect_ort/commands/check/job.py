@@ -43,6 +43,7 @@ def check(
 ) -> tuple[int, str]:
     """Checks every model in `paths`, and returns the exit code and the table of results."""
     common = settings.options_for(None, flags)
+    reports.require_replaceable(outputs.junit)
     if outputs.update_baseline and not outputs.baseline:
         raise BadInputError("--update-baseline needs --baseline FILE.")
     if scheduler and common.resume:

@@ -11,6 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bisect_ort.commands.check.checked import Checked, FaultRecord
+from bisect_ort.errors import BadInputError
 from bisect_ort.render.text import inert, markdown, printable, printable_lines
 from bisect_ort.report.rows import in_columns
 from bisect_ort.report.writer import to_json, write_report
@@ -18,6 +19,7 @@ from bisect_ort.units import counted, one_line
 
 SUMMARY_VERSION = 1
 MAX_STEP_SUMMARY = 1_000_000  # GitHub drops the whole summary of a step past 1 MiB
+_START_OF_A_REPORT = 1024  # bytes
 
 
 @dataclass
@@ -115,6 +117,14 @@ def as_json(results: Sequence[Checked], fixed: Sequence[str]) -> str:
     return to_json(
         {"version": SUMMARY_VERSION, "exit_code": exit_code, "models": results, "groups": groups, "fixed": fixed}
     )
+
+
+def require_replaceable(junit: Path | None) -> None:
+    """Refuses a file that is no earlier report. In `--junit a.onnx b.onnx`, the report's name is forgotten."""
+    if junit and junit.is_file():
+        with junit.open("rb") as file:
+            if (start := file.read(_START_OF_A_REPORT)) and b"<testsuite" not in start:
+                raise BadInputError(f"{junit} exists and is no JUnit report. Give --junit the name of a file to write.")
 
 
 def tell_ci(results: Sequence[Checked], fixed: Sequence[str], junit: Path | None, out: Path) -> None:

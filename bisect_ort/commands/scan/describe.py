@@ -26,7 +26,7 @@ def _nodes(matches: Sequence[FormMatch], origins: Flattened, most: int) -> str:
 def _history(fault: KnownFault) -> list[str]:
     fixed, gpu = fault.fixed_after("0"), ", only on a software GPU" * fault.only_on_a_software_gpu
     return [
-        f"It was seen on ONNX Runtime {listed(fault.fails_on)}{gpu}.",
+        *[f"It was seen on ONNX Runtime {listed(fault.fails_on)}{gpu}."] * bool(fault.fails_on),
         *[f"It is fixed in {fixed}."] * bool(fixed),
         *[f"It is already reported: {fault.report}"] * bool(fault.report),
     ]
@@ -88,7 +88,7 @@ def rows_of(matches: Matches, origins: Flattened) -> list[Rows]:
 
 def untested(matches: Matches) -> list[str]:
     operators = list(dict.fromkeys(match.nodes[-1].op_type for found in matches.possible for match in found.matches))
-    text = f"{abridged(operators)} can fail at sizes or on values that the file does not show."
+    text = f"{abridged(operators)} can fail, depending on sizes, values or fusions that only a run shows."
     return [text] * bool(operators)
 
 

@@ -21,7 +21,7 @@ from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.load import read_outline
 from bisect_ort.known.records import Catalog
 from bisect_ort.progress import Labelled, Listener
-from bisect_ort.report.known_files import catalogs_for, providers_with_known_faults
+from bisect_ort.report.known_files import catalogs_for, providers_with_known_faults, read_catalog
 from bisect_ort.report.rows import Rows
 from bisect_ort.report.summary import changes_in_brief
 from bisect_ort.report.writer import write_report
@@ -42,6 +42,7 @@ def scan(
     paths: Sequence[Path], settings: SettingsFile, flags: Mapping[str, Any], junit: Path | None, listener: Listener
 ) -> tuple[int, str]:
     """Scans every model in `paths`, and returns the exit code and the text. Only --fix and --out write a folder."""
+    reports.require_replaceable(junit)
     common, models = settings.options_for(None, flags), find_models(paths)
     out = Path(common.out or "bisect-ort-scan").absolute()
     tasks = [
@@ -51,6 +52,9 @@ def scan(
         for model, name in zip(models, folders_for(models), strict=True)
     ]
     known = [list(map(_catalogs_of, task.options.on_each_target())) for task in tasks]
+    for given in dict.fromkeys(Path(each) for task in tasks for each in task.options.known_faults):
+        if not any(read_catalog(given) in catalogs for own in known for catalogs in own):
+            listener.notice(f"{given} is not used, since it is a survey of another provider or runtime.")
     has_folder = common.out or any(task.options.fix for task in tasks)
     with contextlib.ExitStack() as stack:
         if has_folder:

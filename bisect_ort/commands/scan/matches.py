@@ -42,7 +42,8 @@ def matches_in(flat: Case, catalogs: Sequence[Catalog]) -> Matches:
         is_left = any(_key_of([node]) in left for node in match.nodes)
         if not is_left and match.form.is_reliable and (key := _key_of(match.nodes)) not in taken:
             taken.add(key)
-            by_sureness[match.is_sure][number].append(match)
+            is_sure = match.is_sure and (len(match.nodes) == 1 or matcher.can_be_fused(match.nodes))
+            by_sureness[is_sure][number].append(match)
     sure, possible = ([Found(faults[at], own) for at, own in each.items()] for each in by_sureness.values())
     return Matches(sure, possible, list(left.values()))
 

@@ -11,6 +11,7 @@ from bisect_ort.examine.input_sets import Explorer
 from bisect_ort.examine.sameness import sameness_of
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.subject import Subject
+from bisect_ort.failure.classify import is_lack_of_support
 from bisect_ort.failure.compare import Difference, describe
 from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case
@@ -29,6 +30,7 @@ from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.runner import Trial
+from bisect_ort.units import one_line
 
 MOST_CHANGES = 40
 Known = Sequence[Sequence[Catalog]]  # for each target
@@ -129,6 +131,9 @@ class _Repair:
             if sameness == "no answer" and inputs is self._sets[0]:
                 remarks.append("The original gives no result to compare with, so only the changed nodes were compared.")
         after = fixed.untouched.with_runs(self._original.runs)
+        refusal = self._harness.reference.observe(after, create_only=True).failure
+        if refusal and not is_lack_of_support(refusal):
+            return f"The CPU provider cannot load the changed model: {one_line(refusal.message, 400)}"
         if self._fails_optimized(after) and not self._fails_optimized(self._original):
             return "The changed model fails on the optimized CPU provider, where the original passes."
         return None

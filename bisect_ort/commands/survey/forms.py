@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from bisect_ort.commands.survey.examining import Reduced
 from bisect_ort.commands.survey.samples import Generated, Sample, identity_of_rank, operators_in
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep
 from bisect_ort.generator import MAKERS
@@ -62,6 +63,12 @@ class FormMaker:
         if len(self._failing_samples(nodes, evidence)) < FEWEST_TO_GENERALIZE:
             nodes = as_seen(nodes, _examples(evidence.proven), evidence.aspects)
         return self.counted(Form(nodes, 0, cures=self._cures_for(nodes, evidence)), evidence)
+
+    def is_of_nodes(self, reduced: Reduced) -> bool:
+        """Whether a fault lies in what a form can test. An error may be about names, which its sample has not kept."""
+        assert reduced.report.failure
+        is_a_refusal = (reduced.report.failure.kind, reduced.report.failure.stage) == ("error", "create")
+        return not is_a_refusal or self._sweep.failure_of(reduced.repro.case) is not None
 
     def counted(self, form: Form, evidence: Evidence) -> Form:
         """Returns the form with the numbers of the models so far that surely match it, and that failed or passed."""

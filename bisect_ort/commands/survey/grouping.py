@@ -82,7 +82,7 @@ class Groups:
             self.all.append(group := Group(reduced, symptom))
         else:
             group.models += 1
-        if 0 < len(nodes := tuple(repro.matcher.nodes)) <= MOST_NODES_OF_A_FORM:
+        if 0 < len(nodes := tuple(repro.matcher.nodes)) <= MOST_NODES_OF_A_FORM and self._maker.is_of_nodes(reduced):
             bare = _bare(repro, nodes)
             proven = [(repro, nodes), *(_in_the_source(source, bare, reduced) if source else ())]
             self._add_form(group, Evidence(bare, symptom, proven, reduced.aspects, reduced.twin, _cure_of(reduced)))

@@ -17,12 +17,13 @@ from bisect_ort.commands.survey.examining import FAULTS, MODELS, OTHERS, Examina
 from bisect_ort.commands.survey.fallbacks import fallbacks_in
 from bisect_ort.commands.survey.forms import FormMaker
 from bisect_ort.commands.survey.grouping import Groups
-from bisect_ort.commands.survey.results import SURVEY, Other, Survey
+from bisect_ort.commands.survey.results import SURVEY, SURVEY_VERSION, Other, Survey
 from bisect_ort.commands.survey.samples import Generated, Sample
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep, Tried
 from bisect_ort.discovery import CHECK_MARKER
 from bisect_ort.disk import discard, empty_folder, remove
 from bisect_ort.errors import BadInputError
+from bisect_ort.failure.classify import is_lack_of_shader_f16
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.load import read_outline
 from bisect_ort.known.matching import Matcher
@@ -30,6 +31,7 @@ from bisect_ort.known.records import KNOWN_FAULTS_VERSION, Catalog
 from bisect_ort.prepare import launcher_for, runtime_identity, settings_of
 from bisect_ort.progress import Listener
 from bisect_ort.report.known_files import KNOWN_FAULTS, as_text, has_web_kernels
+from bisect_ort.report.records import read_record
 from bisect_ort.report.workspace import JOURNAL, SCRATCH, is_result_in
 from bisect_ort.report.writer import to_json, write_report
 from bisect_ort.runtime.scheduler import Scheduler
@@ -67,6 +69,16 @@ class Sources:
         has_others = (self.paths or self.backend_tests) and not self.operators
         return self.models or (0 if has_others else USUAL_MODELS)
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """What `--resume` must be given again, since a survey of other models would drop the faults so far."""
+        return {
+            "PATH": sorted(path.as_posix() for path in self.paths),
+            "--backend-tests": self.backend_tests,
+            "--operator": sorted(self.operators),
+            "--models": self.rounds,
+        }
+
 
 def survey(sources: Sources, options: Options, listener: Listener) -> tuple[int, str]:
     """Surveys the provider of `options`, and returns the exit code and the table of results."""
@@ -80,7 +92,7 @@ def survey(sources: Sources, options: Options, listener: Listener) -> tuple[int,
         may_replace = options.overwrite or options.resume
         stack.enter_context(claimed(out, _LAYOUT, partial(_is_own_file, out), files, may_replace=may_replace))
         stack.callback(discard, out / SCRATCH)
-        work = _Survey(out, options, listener, started, stack)
+        work = _Survey(out, sources, options, listener, started, stack)
         try:
             work.sweep(sources, formulas, files)
             work.look_into_failures()
@@ -99,7 +111,13 @@ class _Survey:
     """The state of one survey. Every step is deterministic and journaled, so `--resume` only runs them again."""
 
     def __init__(
-        self, out: Path, options: Options, listener: Listener, started: float, stack: contextlib.ExitStack
+        self,
+        out: Path,
+        sources: Sources,
+        options: Options,
+        listener: Listener,
+        started: float,
+        stack: contextlib.ExitStack,
     ) -> None:
         self._out, self._options, self._listener, self._started = out, options, listener, started
         self._deadline = started + (options.max_seconds or math.inf)
@@ -110,12 +128,11 @@ class _Survey:
         target = choose_target(options, runtimes, listener)
         backends = proven_backends(runtimes, launcher, target, None, listener)
         self._found = Survey(seed=options.seed, target=target, environment=runtimes.describe(target))
-        for name in (
-            () if options.resume else (*_OWN_FILES, FAULTS, OTHERS, MODELS)
-        ):  # only now, so a typo costs nothing
-            remove(out / name)
+        if not options.resume:  # only now, so that a typo costs nothing
+            for name in (*_OWN_FILES, FAULTS, OTHERS, MODELS):
+                remove(out / name)
         identity = {"--seed": options.seed} | runtime_identity(self._found.environment) | settings_of(target, options)
-        journal = stack.enter_context(contextlib.closing(Journal(out / JOURNAL, identity)))
+        journal = stack.enter_context(contextlib.closing(Journal(out / JOURNAL, identity | sources.identity)))
         rules = Rules(timeout=options.timeout_seconds or SECONDS_OF_A_TRIAL, memory_limit=launcher.memory_limit)
         self._harness = Harness(backends, rules, journal, Listener(), Limits(self._deadline), started)
         self._generated, self._sweep = Generated(options.seed), Sweep(self._harness, target)
@@ -134,7 +151,7 @@ class _Survey:
         for path, name in zip(files, folders_for(files), strict=True):
             given += [sample] if (sample := samples.small_sample(path, name)) else []
             self._large += [] if sample else [(path, name)]
-        given += samples.backend_tests() if sources.backend_tests else ()
+        given += samples.backend_tests(sources.operators) if sources.backend_tests else ()
         rounds = ([self._generated.sample(each, number) for each in formulas] for number in range(sources.rounds))
         with self._harness.budget.within_share(SHARE_OF_THE_SWEEP):
             for batch in filter(None, itertools.chain([given], rounds)):
@@ -184,7 +201,7 @@ class _Survey:
             text = f"{tried.sample.name} has {tried.failure.phrase}, and was not reduced, so as to spare the GPU."
             self._found.unfinished.append(f"{text} A survey of just its --operator does that.")
             return True
-        if sum(map(tried.is_like, self._fruitless)) >= MOST_FRUITLESS_RUNS:
+        if self._is_like_fruitless_ones(tried):
             self._passed_over += 1
             self._sweep.withdraw(tried)
             return True
@@ -204,6 +221,13 @@ class _Survey:
             self._give_up(tried)
         self._keep(examination, tried.sample.name, tried.sample)
         return True
+
+    def _is_like_fruitless_ones(self, tried: Tried) -> bool:
+        """Whether earlier runs make another one pointless. A GPU that lacks float16 lacks it in every operator."""
+        lacking = [each for each in (tried, *self._fruitless) if each.failure and is_lack_of_shader_f16(each.failure)]
+        return sum(map(tried.is_like, self._fruitless)) >= MOST_FRUITLESS_RUNS or (
+            tried in lacking and len(lacking) > 1
+        )
 
     def _give_up(self, tried: Tried) -> None:
         self._sweep.withdraw(tried)
@@ -236,8 +260,12 @@ class _Survey:
         return self._seconds_left > 1
 
     def write(self) -> Survey:
-        """Says what is left undone, and writes the results."""
+        """Writes the results and what is left undone. Those from before a --resume stand until it catches up."""
         unfinished, sweep = self._found.unfinished, self._sweep
+        if (self._not_swept or self._waiting or self._large) and (self._out / SURVEY).exists():
+            earlier = read_record(self._out / SURVEY, Survey, SURVEY_VERSION)
+            if len(earlier.faults) > len(self._groups.all):
+                return earlier
         unfinished += filter(None, [self._not_swept])
         for count, what in ((len(self._waiting), "failing model"), (len(self._large), "given model")):
             unfinished += [f"{counted(count, what)} had no turn. --resume goes on."] * bool(count)

@@ -89,15 +89,16 @@ def identity_of_rank(rank: int) -> Case:
     return Case(model, [{"x": Feed.of(np.ones(shape, np.float32))}], Path())
 
 
-def backend_tests() -> Iterator[Sample]:
-    """Yields ONNX's tests of single operators, which its package makes anew. The reference gives their answers."""
+def backend_tests(operators: Sequence[str]) -> Iterator[Sample]:
+    """Yields ONNX's tests of these operators, or of all. Its package makes them anew, and the reference answers."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         tests = collect_testcases("")
     for test in tests:
-        if test.model and test.data_sets and "_expanded" not in test.name:
+        is_wanted = test.model and (not operators or any(node.op_type in operators for node in test.model.graph.node))
+        if test.model and is_wanted and test.data_sets and "_expanded" not in test.name:
             names = (value.name for value in required_inputs(test.model))
             feeds = {name: Feed.of(_as_value(given)) for name, given in zip(names, test.data_sets[0][0], strict=False)}
             yield Sample(test.name, with_loggable_names(Case(test.model, [feeds], Path())))
