@@ -8,6 +8,7 @@ import pytest
 
 from bisect_ort.commands.survey import job
 from bisect_ort.progress import Listener
+from bisect_ort.report.known_files import read_catalog
 from bisect_ort.settings.options import Options
 from build_samples import bury, parse
 from helpers import cli, healthy, on_release, reduce, relu_clip_nodes, report_in, run_attachment, save
@@ -68,9 +69,11 @@ def test_a_folder_of_models_is_surveyed_and_resumed():
 
 
 def test_a_fault_in_the_names_teaches_nothing_of_the_operators():
-    model = parse("g (float[2] x) => (float[2] y) { [twice] a = Abs(x)\n [twice] y = Neg(a) }")
+    model = parse("g (float[2] x) => (float[2] y) { a = Abs(x)\n y = Neg(a) }")
+    for node in model.graph.node:
+        node.name = "twice"
     surveyed(save(model, "models/twice.onnx"))
-    assert [each["forms"] for each in json.loads(Path("ours/known-faults.json").read_bytes())["faults"]] == [[]]
+    assert [each.forms for each in read_catalog(Path("ours")).faults] == [[]]
 
 
 def test_a_survey_that_a_limit_ends_says_so_and_goes_on():
