@@ -20,6 +20,7 @@ from bisect_ort.commands.survey.results import SURVEY, SURVEY_VERSION, Survey
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.test_data import read_case
+from bisect_ort.known.learning import FEWEST_TO_GENERALIZE
 from bisect_ort.known.matching import Matcher
 from bisect_ort.known.records import Catalog, KnownFault
 from bisect_ort.prepare import launcher_for
@@ -74,12 +75,17 @@ def replay(survey: Path, runtime: str | None = None) -> None:
     print(f"Of {len(faults)} faults, {failing} fail on {release} and {passing} pass.")
 
 
+def is_understood(fault: KnownFault) -> bool:
+    """Whether a fault's forms rest on a trigger or on several models. Any other would accuse too many nodes."""
+    return any(fault.trigger or form.failed >= FEWEST_TO_GENERALIZE for form in fault.forms)
+
+
 def merged(surveys: list[tuple[Catalog, dict[str, Case]]]) -> Catalog:
     """Joins the surveys of one provider. A fault whose repro matches an earlier one only adds its forms to that."""
     faults: list[KnownFault] = []
     for catalog, repros in surveys:
         earlier = len(faults)
-        for fault in (each for each in catalog.faults if each.forms):
+        for fault in filter(is_understood, catalog.faults):
             matcher = Matcher(repros[fault.name], is_as_fed=True)
             same = (
                 number

@@ -23,7 +23,6 @@ from bisect_ort.commands.survey.sweep import COSTLY, Sweep, Tried
 from bisect_ort.discovery import CHECK_MARKER
 from bisect_ort.disk import discard, empty_folder, remove
 from bisect_ort.errors import BadInputError
-from bisect_ort.failure.classify import is_lack_of_shader_f16
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.load import read_outline
 from bisect_ort.known.matching import Matcher
@@ -201,7 +200,7 @@ class _Survey:
             text = f"{tried.sample.name} has {tried.failure.phrase}, and was not reduced, so as to spare the GPU."
             self._found.unfinished.append(f"{text} A survey of just its --operator does that.")
             return True
-        if self._is_like_fruitless_ones(tried):
+        if sum(map(tried.is_like, self._fruitless)) >= MOST_FRUITLESS_RUNS:
             self._passed_over += 1
             self._sweep.withdraw(tried)
             return True
@@ -221,13 +220,6 @@ class _Survey:
             self._give_up(tried)
         self._keep(examination, tried.sample.name, tried.sample)
         return True
-
-    def _is_like_fruitless_ones(self, tried: Tried) -> bool:
-        """Whether earlier runs make another one pointless. A GPU that lacks float16 lacks it in every operator."""
-        lacking = [each for each in (tried, *self._fruitless) if each.failure and is_lack_of_shader_f16(each.failure)]
-        return sum(map(tried.is_like, self._fruitless)) >= MOST_FRUITLESS_RUNS or (
-            tried in lacking and len(lacking) > 1
-        )
 
     def _give_up(self, tried: Tried) -> None:
         self._sweep.withdraw(tried)

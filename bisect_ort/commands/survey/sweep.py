@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from onnx import NodeProto
 
 from bisect_ort.commands.survey.samples import Sample
+from bisect_ort.failure.classify import is_lack_of_shader_f16
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.thresholds import Threshold, suspicious
@@ -57,7 +58,7 @@ class Sweep:
 
     def __init__(self, harness: Harness, target: Target) -> None:
         self.tried: list[Tried] = []
-        self.refused = 0  # samples that the reference cannot run, or that the target cannot be fed
+        self.refused = 0  # samples that the reference cannot run, or whose types the target lacks altogether
         self.held_back: dict[str, int] = defaultdict(int)  # by harmful operator, the samples that were not run
         self.sessions = 0
         self._harness, self._target = harness, target
@@ -147,7 +148,7 @@ class Sweep:
     def _each_alone(self, samples: Sequence[Sample]) -> None:
         for sample in filter(self._is_harmless, samples):
             seen = self._observe(sample.case, needs_log=False)
-            if seen.obstacle:
+            if seen.obstacle or (seen.failure and is_lack_of_shader_f16(seen.failure)):
                 self.refused += 1
             elif failure := self._failure_in(sample.case, seen):
                 self._keep(sample, failure, None)
