@@ -19,4 +19,6 @@ def test_a_wrong_result_that_only_a_warm_worker_hides_gets_new_processes_and_not
 
     result = run_in_memory(EIGHT_NODES, runner := MemoryRunner(behave))
     assert (result.faults[0].operators, report_in()["flakiness"]) == (["Cosh"], None)
-    assert result.trials <= 50
+    in_diagnosis = report_in()["phases"]["diagnose"]["trials"]
+    assert result.trials - in_diagnosis <= 42
+    assert in_diagnosis <= 13  # each experiment once, and nine of them look for a trigger
