@@ -26,6 +26,7 @@ _MODES = {
     "activation": ("Relu", "Tanh"),
 }
 _NAMES_OF_TYPES = re.compile("^to$|type$|precision$")
+_LENGTHS = ("output_height", "output_width")  # with 0 the result is empty, and so never wrong
 _LARGE_EPSILON = 0.01
 
 
@@ -86,7 +87,7 @@ def _other_values(attribute: AttributeProto, description: str, rank: int) -> lis
         counted = attribute.i % rank if rank else 0
         return [axis for axis in dict.fromkeys((counted, rank - 1, 0, 1)) if axis != attribute.i and 0 <= axis < rank]
     if attribute.type == AttributeProto.INT:
-        return {0: [1], 1: [0, 2]}.get(attribute.i, [1, attribute.i // 2, attribute.i * 2])
+        return {0: [1], 1: [2] if name in _LENGTHS else [0, 2]}.get(attribute.i, [1, attribute.i // 2, attribute.i * 2])
     if not items:
         return []
     if name == "perm":

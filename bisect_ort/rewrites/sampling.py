@@ -100,8 +100,8 @@ def roi_align_by_gathering(site: Site) -> Results:
 def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int) -> tuple[list[str], sizes.Size]:
     """Returns the positions along one axis of two pixels for each sample, and how many of those a bin has.
 
-    With the positions come their weights, whether they are in the image, and whether their box takes that sample. A box
-    that needs fewer samples than another repeats its last one, which changes no maximum.
+    With the positions come their weights, whether they are in the image, and without a fixed `sampling_ratio` whether
+    their box takes that sample. A box that needs fewer than another repeats its last one, which changes no maximum.
     """
     is_centred = site.attribute("coordinate_transformation_mode", "output_half_pixel") == "half_pixel"
     boxes = site.op("Sub", site.op("Mul", site.input(1), site.attribute("spatial_scale")), 0.5 * is_centred)
@@ -128,7 +128,9 @@ def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int) -> tuple[
     low = site.op("Floor", clamped)
     weights = site.op("Abs", site.op("Sub", site.op("Sub", clamped, low), site.op("Sub", 1, is_high)))
     is_maximum = site.attribute("mode") == "max"
-    is_taken = site.op("Less", 0 if is_maximum else sample, wanted)
     is_outside = site.op("Or", site.op("Less", position, -1), site.op("Greater", position, image.length(axis)))
     weights = weights if is_maximum else site.op("Div", weights, samples)
-    return [image.clamped(site.op("Add", low, is_high), axis), weights, site.op("Not", is_outside), is_taken], corners
+    results = [image.clamped(site.op("Add", low, is_high), axis), weights, site.op("Not", is_outside)]
+    if site.attribute("sampling_ratio") <= 0:
+        results.append(site.op("Less", 0 if is_maximum else sample, wanted))
+    return results, corners

@@ -346,6 +346,17 @@ def test_integers_are_not_narrowed_without_a_proof_that_they_fit(workshop, varia
         piece.replacement(piece.nodes["Y"], rewrites)
 
 
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("samples", [0, 1, 2])
+def test_boxes_are_sampled_by_gathering_at_any_ratio(workshop, mode, samples):
+    node = f'RoiAlign<mode="{mode}", sampling_ratio={samples}, output_height=2>(X, boxes, batch)'
+    boxes, batch = np.float32([[0, 1, 4, 5], [2, 2, 3, 7]]), np.int64([0, 0])
+    model = parse(f"g (float[1,2,8,8] X) => (float[2,2,2,1] Y) {{ Y = {node} }}", 16, boxes=boxes, batch=batch)
+    case = workshop.case(model, X=noise(1, 2, 8, 8))
+    rewritten = workshop.rewritten("roi_align_by_gathering", case)
+    np.testing.assert_allclose(workshop.outputs(rewritten), workshop.outputs(case), atol=1e-5)
+
+
 def test_blocks_are_added_up_in_three_dimensions(workshop):
     node, values = "Col2Im<dilations=[1,2,1], strides=[2,1,1], pads=[1,0,0,0,0,1]>(X, image, block)", noise(1, 8, 8)
     case = workshop.case(one_node(node, values, 18, image=np.int64([3, 4, 2]), block=np.int64([2, 2, 2])), X=values)
