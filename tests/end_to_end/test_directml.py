@@ -243,31 +243,32 @@ def rewrites_of_the_fix():
     return [change["rewrite"] for change in report_in()["fix"]["changes"]]
 
 
-def with_adaptive_roi_align(nodes):
-    """DirectML takes other samples than the CPU provider. Their number depends on the box, so no rewrite applies."""
-    text = f"g (float[1,2,8,8] x, bool go) => (float[3,2,1,3] y) {{ image = Sin(x)\n {nodes}\n y = Tanh(bent) }}"
-    boxes = np.float32([[2, 2, 12, 12], [4, 3, 14, 10], [1, 5, 9, 15]])
-    return parse(text, boxes=boxes, batch=np.int64([0, 0, 0]), nothing=noise(3, 2, 1, 3))
+def with_float_zero_points(nodes):
+    """DirectML misreads them. This accuracy level lets a kernel round its input, so no rewrite applies."""
+    text = f"g (float[1,2,32] x, bool go) => (float[1,2,4] y) {{ image = Sin(x)\n {nodes}\n y = Tanh(bent) }}"
+    packed, scales = np.arange(64, dtype=np.uint8).reshape(4, 1, 16), np.full(4, 0.05, np.float32)
+    return parse(text, packed=packed, scales=scales, zeros=np.float32([3, 5, 7, 9]), nothing=noise(1, 2, 4))
 
 
-ROI_ALIGN = "pooled = RoiAlign<output_width=3>(image, boxes, batch)\n {} = Cos(pooled)"
+PRODUCT = """product = com.microsoft.MatMulNBits<K=32, N=4, block_size=32, bits=4, accuracy_level=4>(
+    image, packed, scales, zeros)\n {} = Cos(product)"""
 
 
 @pytest.mark.parametrize(
     "nodes",
     [
-        ROI_ALIGN.format("bent"),
-        f"""bent = If(go) <then_branch = t () => (float[3,2,1,3] a) {{ {ROI_ALIGN.format("a")} }},
-            else_branch = e () => (float[3,2,1,3] b) {{ b = Neg(nothing) }}>""",
+        PRODUCT.format("bent"),
+        f"""bent = If(go) <then_branch = t () => (float[1,2,4] a) {{ {PRODUCT.format("a")} }},
+            else_branch = e () => (float[1,2,4] b) {{ b = Neg(nothing) }}>""",
     ],
     ids=["plain", "in a branch"],
 )
 def test_a_node_that_no_rewrite_repairs_takes_the_detour_alone(nodes):
-    inputs = {"x": noise(1, 2, 8, 8), "go": np.array(True)}
-    result = reduce(with_adaptive_roi_align(nodes), ep="dml", fix=True, inputs=inputs)
+    inputs = {"x": noise(1, 2, 32), "go": np.array(True)}
+    result = reduce(with_float_zero_points(nodes), ep="dml", fix=True, inputs=inputs)
     fix = report_in()["fix"]
     assert rewrites_of_the_fix() == ["cpu_detour"]
-    assert [place["op_type"] for place in fix["detour"]["nodes"]] == ["RoiAlign"]
+    assert [place["op_type"] for place in fix["detour"]["nodes"]] == ["MatMulNBits"]
     assert not [node for node in fix["verification"]["cpu_nodes"] if node.startswith(("Sin", "Cos", "Tanh"))]
     assert fix["detour"]["copies"] > fix["detour"]["copies_before"]
     assert "was verified on 1.24.4" in result.summary
@@ -371,4 +372,4 @@ def test_the_replays_of_a_captured_graph_are_compared():
     capturing = {"ep": "dml", "session_config": {"ep.dml.enable_graph_capture": "1"}, "diagnose": False}
     zeros = {"x": np.zeros((1, 2, 8, 8), np.float32)}
     assert reduce(model, inputs=[zeros, zeros], **capturing).not_compared is None
-    assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["RoiAlign"]
+    assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["MatMulNBits"]
