@@ -7,6 +7,7 @@ Public reports and advice on exporting are no result of a run, so they stand in 
 """
 
 import contextlib
+import itertools
 import re
 import tempfile
 import tomllib
@@ -41,7 +42,7 @@ app = typer.Typer(help=__doc__, add_completion=False)
 
 def repros_of(folder: Path) -> dict[str, Case]:
     survey = read_record(folder / SURVEY, Survey, SURVEY_VERSION)
-    return {fault.name: read_case(folder / fault.folder / "repro") for fault in survey.faults}
+    return {fault.name: read_case(folder.resolve() / fault.folder / "repro") for fault in survey.faults}
 
 
 def with_release(releases: list[str], release: str) -> list[str]:
@@ -75,25 +76,32 @@ def replay(survey: Path, runtime: str | None = None) -> None:
     print(f"Of {len(faults)} faults, {failing} fail on {release} and {passing} pass.")
 
 
-def is_understood(fault: KnownFault) -> bool:
-    """Whether a fault's forms rest on a trigger or on several models. Any other would accuse too many nodes."""
-    return any(fault.trigger or form.failed >= FEWEST_TO_GENERALIZE for form in fault.forms)
+def with_tested_forms(fault: KnownFault) -> KnownFault:
+    """Drops the forms that rest on a model or two, and so accuse too many nodes, unless more would reset the GPU."""
+    fewest = 1 if fault.symptom.kind in COSTLY else FEWEST_TO_GENERALIZE
+    return replace(fault, forms=[form for form in fault.forms if form.failed >= fewest])
+
+
+def number_of(fault: KnownFault, repro: Case, earlier: list[KnownFault]) -> int | None:
+    """Returns which of the earlier faults a fault repeats: one that its repro matches, or else one with its trigger."""
+    matcher = Matcher(repro, is_as_fed=True)
+    matching = (
+        number
+        for number, known in enumerate(earlier)
+        if known.symptom.kind == fault.symptom.kind
+        if any(each.is_sure and len(each.nodes) == len(matcher.nodes) for each in matcher.matches(known.forms))
+    )
+    alike = (number for number, known in enumerate(earlier) if fault.trigger and known.trigger[:1] == fault.trigger[:1])
+    return next(itertools.chain(matching, alike), None)
 
 
 def merged(surveys: list[tuple[Catalog, dict[str, Case]]]) -> Catalog:
-    """Joins the surveys of one provider. A fault whose repro matches an earlier one only adds its forms to that."""
+    """Joins the surveys of one provider. A fault that repeats an earlier survey's only adds its forms to that."""
     faults: list[KnownFault] = []
     for catalog, repros in surveys:
         earlier = len(faults)
-        for fault in filter(is_understood, catalog.faults):
-            matcher = Matcher(repros[fault.name], is_as_fed=True)
-            same = (
-                number
-                for number, known in enumerate(faults[:earlier])
-                if known.symptom.kind == fault.symptom.kind
-                if any(each.is_sure and len(each.nodes) == len(matcher.nodes) for each in matcher.matches(known.forms))
-            )
-            if (number := next(same, None)) is None:
+        for fault in (each for each in map(with_tested_forms, catalog.faults) if each.forms):
+            if (number := number_of(fault, repros[fault.name], faults[:earlier])) is None:
                 faults.append(fault)
             else:
                 known = faults[number]
@@ -124,6 +132,8 @@ def ship(surveys: list[Path]) -> None:
     by_file = defaultdict(list)
     for folder in surveys:
         catalog = read_catalog(folder)
+        if read_record(folder / SURVEY, Survey, SURVEY_VERSION).unfinished:  # its forms may not have been narrowed down
+            catalog = replace(catalog, faults=[fault for fault in catalog.faults if fault.trigger])
         path = shipped_file(catalog.provider, has_web_kernels=catalog.has_web_kernels)
         by_file[path].append((catalog, repros_of(folder)))
     for path, own in by_file.items():
