@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from bisect_ort.generator import LEFT_OUT, MAKERS, PROOF_MAKERS, survey_case
@@ -39,18 +38,6 @@ def share(cases, holds):
     return sum(bool(holds(case)) for case in cases) / len(cases)
 
 
-def outputs_of(case):
-    """Returns None where the installed CPU provider lacks the operator, its type or the opset."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return session.run(None, feeds_of(case))
-    except Exception:  # its errors share no base class
-        return None
-
-
 def test_every_operator_has_a_maker_or_a_reason():
     names = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
     considered = {name for name in names if onnx.defs.has(name, NEWEST_OPSET_CONSIDERED)}
@@ -69,8 +56,9 @@ def test_the_models_are_valid_and_their_outputs_are_typed_tensors(formulas):
 
 
 @in_groups
-def test_most_models_run_and_give_finite_results(formulas):
-    results = {formula: outputs_of(cases_of(formula, 2)[1]) for formula in formulas}
+def test_most_models_run_and_give_finite_results(workshop, formulas):
+    """In a worker, since some crash the CPU provider of ONNX Runtime 1.24."""
+    results = {formula: workshop.outputs(cases_of(formula, 2)[1]) for formula in formulas}
     assert share(results.values(), lambda outputs: outputs) > 0.7
     for formula, outputs in results.items():
         assert all(np.isfinite(each).all() for each in outputs or [] if each.dtype.kind == "f"), formula
@@ -138,11 +126,11 @@ def test_each_attribute_and_optional_input_is_present_and_absent():
     assert {len(node.input) for node in nodes} == {2, 3}
 
 
-def test_a_shape_is_sometimes_computed_as_exporters_do():
+def test_a_shape_is_sometimes_computed_as_exporters_do(workshop):
     computed = [case for case in cases_of("Reshape", 60) if "Shape" in case.operators]
     assert 3 < len(computed) < 30
     assert all(set(case.operators) == {"Shape", "Gather", "Unsqueeze", "Concat", "Reshape"} for case in computed)
-    assert share(computed, outputs_of) > 0.7
+    assert share(computed, workshop.outputs) > 0.7
 
 
 def test_two_nodes_share_a_value():
