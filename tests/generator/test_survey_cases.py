@@ -61,7 +61,8 @@ def test_most_models_run_and_give_finite_results(workshop, formulas):
     results = {formula: workshop.outputs(cases_of(formula, 2)[1]) for formula in formulas}
     assert share(results.values(), lambda outputs: outputs) > 0.7
     for formula, outputs in results.items():
-        assert all(np.isfinite(each).all() for each in outputs or [] if each.dtype.kind == "f"), formula
+        floats = (each for each in outputs or [] if each is not None and each.dtype.kind == "f")
+        assert all(np.isfinite(each).all() for each in floats), formula
 
 
 def test_a_seed_gives_the_same_model_again_and_another_seed_does_not():
