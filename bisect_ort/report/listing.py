@@ -101,6 +101,7 @@ def _lines_of(case: Case, short: ShortDimensions) -> list[str]:
 
 
 def lines_of(case: Case) -> list[str]:
+    """Returns the first lines of a case's listing, with long symbolic dimensions shortened."""
     return _lines_of(case, ShortDimensions(case))[:MOST_LINES]
 
 

@@ -110,7 +110,7 @@ def _corners_in_boxes(site: Site, image: _Image, axis: int, bins: int) -> tuple[
     step = site.op("Div", extent if is_centred else site.op("Max", extent, 1), bins)
     most: sizes.Size = site.attribute("sampling_ratio")
     if site.attribute("sampling_ratio") > 0:
-        wanted = samples = site.value(site.attribute("sampling_ratio"), like=boxes)
+        samples = site.value(site.attribute("sampling_ratio"), like=boxes)
     else:
         wanted = site.op("Ceil", step)
         samples, one = site.op("Max", wanted, 1), np.ones((1, 1), site.dtype(boxes))  # there may be no box

@@ -22,9 +22,8 @@ from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
 from bisect_ort.several_targets import run_on_several_targets
 
-Status = Literal[
-    "passed", "failed", "known", "skipped", "error", "inconclusive", "no known fault"
-]  # the last is of `scan`
+# Only `scan` gives "no known fault".
+Status = Literal["passed", "failed", "known", "skipped", "error", "inconclusive", "no known fault"]
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def scan(
     ]
     known = [list(map(_catalogs_of, task.options.on_each_target())) for task in tasks]
     for given in dict.fromkeys(Path(each) for task in tasks for each in task.options.known_faults):
-        if not any(read_catalog(given) in catalogs for own in known for catalogs in own):
+        survey = read_catalog(given)
+        if not any(survey in catalogs for own in known for catalogs in own):
             listener.notice(f"{given} is not used, since it is a survey of another provider or runtime.")
     has_folder = common.out or any(task.options.fix for task in tasks)
     with contextlib.ExitStack() as stack:

@@ -174,12 +174,8 @@ def _without(nodes: Sequence[KnownNode], at: int, condition: str) -> list[KnownN
 def _formulas_for(nodes: Sequence[KnownNode], evidence: Evidence) -> list[str]:
     """Returns the formulas that make nodes like these: that of the failing model, and those of just these operators."""
     wanted = {node.operator for node in nodes}
-    alike = (formula for formula in MAKERS if _operator_set(formula) == wanted)
+    alike = (formula for formula in MAKERS if set(operators_in(formula)) == wanted)
     return list(dict.fromkeys([*alike, *filter(None, (sample.formula for sample, _ in evidence.proven))]))
-
-
-def _operator_set(formula: str) -> set[str]:
-    return set(operators_in(formula))
 
 
 def _candidate_cures(match: Match, aspects: Sequence[str]) -> Iterator[Cure]:
