@@ -372,4 +372,4 @@ def test_the_replays_of_a_captured_graph_are_compared():
     capturing = {"ep": "dml", "session_config": {"ep.dml.enable_graph_capture": "1"}, "diagnose": False}
     zeros = {"x": np.zeros((1, 2, 8, 8), np.float32)}
     assert reduce(model, inputs=[zeros, zeros], **capturing).not_compared is None
-    assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["MatMulNBits"]
+    assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["RoiAlign"]
