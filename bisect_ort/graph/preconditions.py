@@ -91,11 +91,14 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     DFT takes complex numbers, though older runtimes accept real ones. Of a global pool's input only the batch may be
     empty, though runtimes check the other axes only if the batch is not. An Attention needs a value for each key and a
     mask that is broadcast to its scores, or older runtimes read too far. A recurrent node needs a state for each
-    sequence, though onnx.reference broadcasts them.
+    sequence, though onnx.reference broadcasts them, and an input as wide as its weights, which older runtimes may not
+    check.
     """
     if node.op_type in RECURRENT:
         axis = 0 if attribute_of(node, "layout", [0])[0] else 1
-        return len({size for name in (node.input[0], *node.input[5:7]) for size in shapes.get(name, [])[axis:][:1]}) < 2
+        batches = {size for name in (node.input[0], *node.input[5:7]) for size in shapes.get(name, [])[axis:][:1]}
+        widths = {size for name in node.input[:2] for size in shapes.get(name, [])[-1:]}
+        return len(batches) < 2 and len(widths) < 2
     if node.op_type == "Attention":
         query, key, value, mask = (shapes.get(name, []) for name in [*node.input, "", "", ""][:4])
         heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])

@@ -35,3 +35,9 @@ def test_the_mask_of_an_attention_must_fit_its_heads_and_queries(mask, found):
         y = Attention(q, k, k, m) }}"""
     case = case_of(parse(text, 23), q=noise(1, 2, 3, 4), k=noise(1, 2, 5, 4), m=noise(*mask))
     assert violations(case) == found
+
+
+@pytest.mark.parametrize(("width", "found"), [(1, set()), (2, {"y"})])
+def test_the_input_of_a_recurrent_node_must_be_as_wide_as_its_weights(width, found):
+    text = "g (float[2,3,N] x) => (float[2,1,3,4] y) { y = RNN<hidden_size=4>(x, w, r) }"
+    assert violations(case_of(parse(text, w=noise(1, 4, 1), r=noise(1, 4, 4)), x=noise(2, 3, width))) == found
