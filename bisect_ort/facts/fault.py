@@ -31,7 +31,7 @@ class SearchState:
     """What the search for a smaller case has learned, apart from that case."""
 
     anchor: str | None = None  # an output of the node at which the failure starts
-    is_from_a_hint: bool = False  # a known fault led to the anchor, so the model may start to fail elsewhere
+    is_from_a_hint: bool = False  # only a known fault led to the anchor, so the model may start to fail elsewhere
     anchor_op: str | None = None  # the operator that every smaller case must keep, if the signature is weak
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
     rechecks_rounding: bool = False  # a smaller case counts only if rounding does not explain its own error

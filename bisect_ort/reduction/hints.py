@@ -13,6 +13,7 @@ from bisect_ort.trials.verdict import Verdict
 log = logging.getLogger(__name__)
 
 MOST_TRIALS, MOST_FOR_ONE_FORM = 8, 2
+MOST_NODES_TO_CUT, MOST_BYTES_TO_CUT = 128, 4 * 1024**2  # up to these, two more trials of the model are not noticed
 
 
 def at_a_known_fault(problem: Problem, slicer: Slicer, fault: Fault) -> list[int] | None:
@@ -35,3 +36,17 @@ def at_a_known_fault(problem: Problem, slicer: Slicer, fault: Fault) -> list[int
         if problem.probe(slicer.build(positions)) is Verdict.SAME:
             return positions
     return None
+
+
+def starts_to_fail_at(problem: Problem, slicer: Slicer, position: int) -> bool:
+    """Whether a small model fails when it is cut just after a node, and not just before. A large one is not tried."""
+    whole, nodes = slicer.recorder.case, slicer.index.prefix_order
+    is_small = whole.node_count <= MOST_NODES_TO_CUT and whole.data_bytes <= MOST_BYTES_TO_CUT
+    if problem.traits.is_costly or not is_small or position not in nodes:
+        return False
+
+    def fails(length: int) -> bool:
+        prefix = slicer.build(nodes[:length]) if length else None
+        return prefix is not None and problem.judge(prefix) is Verdict.SAME
+
+    return not fails(nodes.index(position)) and fails(nodes.index(position) + 1)

@@ -9,7 +9,7 @@ from bisect_ort.facts.measurements import SizeDependence
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.reduction.fault_search import FaultSearch
-from bisect_ort.reduction.hints import at_a_known_fault
+from bisect_ort.reduction.hints import at_a_known_fault, starts_to_fail_at
 from bisect_ort.reduction.passes.nodes import drop_runs
 from bisect_ort.reduction.passes.subgraphs import reduce_bodies
 from bisect_ort.slicing.search import LOCAL, Anchor, around_named_node, close_in, find_anchor
@@ -116,7 +116,7 @@ def _search(harness: Harness, search: FaultSearch[Any], whole: Case, *, is_known
     slicers = [replace(slicer, returns_packed=False) for slicer in slicers_for(problem, whole)]
     named = around_named_node(problem, slicers[0])
     if nodes := named or at_a_known_fault(problem, slicers[0], search.fault):
-        search.learn(is_from_a_hint=not named)
+        search.learn(is_from_a_hint=not (named or starts_to_fail_at(problem, slicers[0], max(nodes))))
         _tie(search, slicers[0], max(nodes))
         return
     anchor = find_anchor(problem, slicers[0], tries_singly=resets_gpu(search.fault.oracle.target, search.fault.failure))

@@ -12,7 +12,7 @@ from cataloguing import form, known
 from helpers import page_text, report_in
 from in_memory import MemoryRunner, chain, run_in_memory
 
-LONG = chain(*["Neg", "Sin"] * 30, "Cosh", "Neg", "Cosh", *["Tanh"] * 5)
+LONG = chain(*["Neg", "Sin"] * 70, "Cosh", "Neg", "Cosh", *["Tanh"] * 5)
 COSH = known(
     "cosh", form("Cosh"), report="https://example.com/7", export_advice="Export it otherwise.", passes_on=["2.0"]
 )
@@ -22,7 +22,8 @@ COSH = known(
 def run_knowing(monkeypatch):
     def run(*faults, model=LONG, failing="Cosh", **settings):
         def behave(case, trial):
-            return Observation(Failure("error", "create", "no luck")) if failing in case.operators else None
+            fails = set(failing.split()) & set(case.operators)
+            return Observation(Failure("error", "create", "no luck")) if fails else None
 
         monkeypatch.setattr(in_memory, "subject_of", lambda case: replace(plain(case), known_faults=faults))
         result = run_in_memory(model, MemoryRunner(behave), **settings)
@@ -43,6 +44,13 @@ def test_a_known_fault_is_located_without_a_search_and_its_notes_are_shown(run_k
         assert all(
             each in " ".join(text.split()) for each in ("https://example.com/7", "fixed in 2.0", "Export it otherwise")
         )
+
+
+@pytest.mark.parametrize(("above", "is_tied"), [("Sin", True), ("Sinh", False)])
+def test_a_small_model_is_cut_to_see_whether_it_starts_to_fail_at_the_known_fault(run_knowing, above, is_tied):
+    result, trials = run_knowing(COSH, model=chain("Neg", above, "Neg", "Cosh", "Tanh"), failing="Cosh Sinh")
+    assert trials <= 3
+    assert (result.faults[0].operators, report_in()["repro"]["is_tied"]) == (["Cosh"], is_tied)
 
 
 @pytest.mark.parametrize(
