@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from bisect_ort.remedy.proof.comparison import NotProvedError, PlaceComparison
 from bisect_ort.remedy.proof.on_target import OnTarget, ProbedPlace
 from bisect_ort.remedy.proof.other_sizes import lengths_not_passed, other_sizes
 from bisect_ort.remedy.proof.probes import Probe, extreme_values, within_definition
-from bisect_ort.remedy.proof.real_values import RealValues, fingerprint_on, made_up_values
+from bisect_ort.remedy.proof.real_values import RealValues, fingerprint_on, kind_of, made_up_values
 from bisect_ort.remedy.workpiece import Workpiece
 from bisect_ort.trials.harness import Harness
 from bisect_ort.units import counted, listed
@@ -75,8 +76,7 @@ class _Prover:
         unreached = self._unproved(places)
         for place in unreached:
             self._on_made_up_values(place)
-        for inputs in resized:
-            self._on_resized_inputs(places, inputs)
+        self._on_resized_inputs(places, resized)
         proof = self._summary(len(places), len(unreached))
         _log.info(
             "Proof: the old and the new nodes of %s (%s) agree on %s, evaluated by %s.",
@@ -100,14 +100,19 @@ class _Prover:
         if place not in self._comparisons:
             raise NotProvedError(f"there is no proof, since nothing here can evaluate {self._name_of(place)}")
 
-    def _on_resized_inputs(self, places: Sequence[ChangedPlace], inputs: Probe) -> None:
-        whole = self._before.case.with_runs([inputs.feeds])
-        for place, real in self._reached(places, inputs.feeds):
-            if self._is_new_kind(place, real, is_resized=True):
-                comparison, probe = self._comparisons[place][0], Probe(inputs.description, real, True, whole)
-                comparison.compare([probe])
-                if comparison.is_settled_on(probe):
-                    self._resized.setdefault(place, []).append(probe)
+    def _on_resized_inputs(self, places: Sequence[ChangedPlace], resized: Iterable[Probe]) -> None:
+        """Gathers what all the resized inputs bring to each place, so that its probes can share a session."""
+        probes, seen = defaultdict(list), set()
+        for inputs in resized:
+            whole = self._before.case.with_runs([inputs.feeds])
+            for place, real in self._reached(places, inputs.feeds, stops_at_a_crash=True):
+                if (key := fingerprint_on(place, real, self._before.facts)) not in seen:
+                    seen.add(key)
+                    probes[place].append(Probe(inputs.description, real, True, whole))
+        for place, own in probes.items():
+            self._harness.budget.require()
+            (comparison := self._comparisons[place][0]).compare(own)
+            self._resized[place] = list(filter(comparison.is_settled_on, own))
 
     def on(self, target: OnTarget) -> TargetProof:
         """Runs each place on the target. Its probes are made again, since keeping all of them could fill the memory."""
@@ -137,9 +142,12 @@ class _Prover:
         evaluators = dict.fromkeys(filter(None, (comparison.evaluated_by for comparison in comparisons)))
         return Proof(places, sum(comparison.compared for comparison in comparisons), list(evaluators), unreached)
 
-    def _reached(self, places: Sequence[ChangedPlace], feeds: Feeds) -> Iterator[tuple[ChangedPlace, Feeds]]:
+    def _reached(
+        self, places: Sequence[ChangedPlace], feeds: Feeds, *, stops_at_a_crash: bool = False
+    ) -> Iterator[tuple[ChangedPlace, Feeds]]:
         """Yields each place that these inputs of the model reach, with the values that it gets."""
-        values = RealValues(feeds, self._harness.evaluators.by_trust, self._seconds)
+        evaluators = self._harness.evaluators.by_trust
+        values = RealValues(feeds, evaluators, self._seconds, stops_at_a_crash=stops_at_a_crash)
         self._harness.budget.require()
         for place, real in values.at_each(places):
             self._harness.budget.require()
@@ -156,19 +164,14 @@ class _Prover:
             return
         self._comparisons.setdefault(place, []).append(comparison)
         comparison.compare([start])
-        if self._is_new_kind(place, start.feeds, is_resized=False):
+        if (kind := kind_of(place, start.feeds, facts)) not in self._probed_kinds:
+            self._probed_kinds.add(kind)
             comparison.compare(self._probes_around(place, start.feeds))
             self._probed.append((place, comparison, start))
 
     def _probes_around(self, place: ChangedPlace, real: Feeds, *, with_other_sizes: bool = True) -> Iterator[Probe]:
         makers = [extreme_values, hidden_rows, *([decoding_steps, other_sizes] if with_other_sizes else [])]
         return (probe for make in makers for probe in make(place, real, self._before.facts))
-
-    def _is_new_kind(self, place: ChangedPlace, values: Feeds, *, is_resized: bool) -> bool:
-        kind = fingerprint_on(place, values, self._before.facts), is_resized
-        is_new = kind not in self._probed_kinds
-        self._probed_kinds.add(kind)
-        return is_new
 
     def _name_of(self, place: ChangedPlace) -> str:
         operators = [node for node in place.old.nodes if not is_constant(node)]

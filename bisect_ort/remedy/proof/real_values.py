@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+import numpy as np
 from onnx import NodeProto
 
 from bisect_ort.errors import BadInputError
@@ -14,6 +15,7 @@ from bisect_ort.graph.data import LONGEST_SHAPE
 from bisect_ort.graph.likeness import fingerprint
 from bisect_ort.graph.types import describe_type
 from bisect_ort.graph.value_facts import Facts
+from bisect_ort.graph.walk import is_constant, is_op
 from bisect_ort.inputs.generate import stand_in
 from bisect_ort.remedy.proof.changes import ChangedPlace, Side, Version
 from bisect_ort.remedy.workpiece import key_of
@@ -29,8 +31,12 @@ class RealValues:
     order, so both models have the same values there.
     """
 
-    def __init__(self, feeds: Feeds, evaluators: Sequence[Evaluator], seconds: float) -> None:
+    def __init__(
+        self, feeds: Feeds, evaluators: Sequence[Evaluator], seconds: float, *, stops_at_a_crash: bool = False
+    ) -> None:
+        """A crash names no node, so each place below it would cost another process. `stops_at_a_crash` saves those."""
         self._feeds, self._evaluators, self._seconds = feeds, evaluators, seconds
+        self._stops_at_a_crash, self._has_stopped = stops_at_a_crash, False
         self._slicers: dict[Version, SlicerAt] = {}
         self._failed_at_run: set[Hashable] = set()  # above the first change, both models give the same slices
         self._in_use: list[Slicer] = []
@@ -79,7 +85,7 @@ class RealValues:
 
     def _record(self, evaluators: Sequence[Evaluator], case: Case) -> list[Feeds] | None:
         """Runs a slice on the first evaluator that can load it. The order matters, since onnx.reference is slow."""
-        for evaluator in () if case.content_key in self._failed_at_run else evaluators:
+        for evaluator in () if self._has_stopped or case.content_key in self._failed_at_run else evaluators:
             seen, outputs = evaluator.reference.run(case, self._seconds, keep_outputs=True)
             if not (seen.failure and seen.failure.stage == "create"):
                 if seen.failure:
@@ -89,6 +95,7 @@ class RealValues:
 
     def _note_failure(self, case: Case, failure: Failure) -> None:
         self._failed_at_run.add(case.content_key)
+        self._has_stopped = self._stops_at_a_crash and failure.kind == "crash"
         named = [node for node in case.model.graph.node if node.name and f"Name:'{node.name}' " in failure.message]
         if failure.kind == "error" and len(named) == 1:
             self._failing_nodes += named
@@ -117,4 +124,25 @@ def fingerprint_on(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable
         return feed.checksum if is_short else (feed.dtype, feed.shape)
 
     inputs = {name: (known_of(feed), describe_type(facts.types.get(name))) for name, feed in values.items()}
+    return _fingerprint_of(place, inputs)
+
+
+def kind_of(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable:
+    """Returns a key that is equal for the places that one of them can be probed for.
+
+    That is their fingerprint, unless the old nodes are Reshapes, which treat all sizes above one alike.
+    """
+    nodes = [node for node in place.old.nodes if not is_constant(node)]
+    if not all(is_op(node, "Reshape") for node in nodes):
+        return fingerprint_on(place, values, facts)
+    shapes = {name for node in nodes for name in node.input[1:]}
+
+    def known_of(name: str, feed: Feed) -> Hashable:
+        sizes = np.asarray(feed.load()).ravel() if name in shapes else feed.shape or ()
+        return feed.dtype, *(min(int(size), 2) for size in sizes)
+
+    return _fingerprint_of(place, {name: known_of(name, feed) for name, feed in values.items()})
+
+
+def _fingerprint_of(place: ChangedPlace, inputs: Mapping[str, Hashable]) -> Hashable:
     return tuple(fingerprint(side.as_model({}).graph, inputs) for side in (place.old, place.new))
