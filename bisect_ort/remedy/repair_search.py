@@ -19,6 +19,7 @@ from bisect_ort.remedy.proof.comparison import NotProvedError
 from bisect_ort.remedy.proof.prove import prove
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
 from bisect_ort.rewrites.apply import Crash
+from bisect_ort.rewrites.fusions import barrier_after
 from bisect_ort.rewrites.registry import FUSION, MENDS, REWRITES, VERSION, Mend, Rewrite
 from bisect_ort.rewrites.site import Refusal
 from bisect_ort.runtime.ort_log import LogFacts
@@ -269,14 +270,21 @@ class RepairSearch:
             yield Repair((rewrite,), targets, sum(repair.size for repair in repairs))
 
     def _pairs(self, singles: Sequence[Repair]) -> Iterator[Repair]:
-        """Yields pairs of rewrites, since what the first makes may have a fault of its own, or still the same one."""
+        """Yields pairs of rewrites, since what the first makes may have a fault of its own, or still the same one.
+
+        An optimizer may also merge what the first has taken apart, so a barrier can be the second.
+        """
+        barriers = [each for each in REWRITES if each.name == barrier_after.__name__]
         usual = [each for each in REWRITES if not each.is_last_resort and FUSION not in each.helps_with]
         pairs = []
         for single in (each for each in singles if len(each.targets) == 1 and each.rewrites[0] in usual):
             (first,), (key,) = single.rewrites, single.targets
             made = self._whole.replacement(self._counterparts[key], [first])
             seconds = (each for each in usual if each != first and not each.chains and any(map(each.is_for, made)))
-            pairs += [self._if_guards_hold(key, first, second) for second in seconds]
+            may_be_merged = first.operators and single.size > 1 and self._diagnosis.blame in _BLAMES_OF_FUSION
+            pairs += [
+                self._if_guards_hold(key, first, each) for each in (*seconds, *(barriers if may_be_merged else ()))
+            ]
         # A first step that has changed the failure has got past the fault, so its pairs are the likeliest.
         yield from sorted(
             filter(None, pairs), key=lambda pair: (pair.steps[0].name not in self._leads_elsewhere, self._promise(pair))

@@ -237,7 +237,8 @@ def cast_through_float64(site: Site) -> Results:
 @rewrite("Gelu", *(f"com.microsoft.{name}" for name in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")))
 def gelu_as_arithmetic(site: Site) -> Results:
     """Computes a GELU from Erf, Tanh or Sigmoid."""
-    require(site.dtype(site.input(0)) != np.float64, "ONNX defines its constants only in float32")
+    is_exact = site.dtype(site.input(0)) != np.float64 or site.op_type == "QuickGelu"
+    require(is_exact, "ONNX defines its constants only in float32")
     site.widen_halves()
     data = site.op("Add", *site.inputs) if site.input(1) else site.input(0)
     if site.op_type == "QuickGelu":

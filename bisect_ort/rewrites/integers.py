@@ -106,8 +106,10 @@ def unpack_the_weights(site: Site) -> Results:
     """Multiplies by the dequantized weights, which take several times as much memory."""
     require(site.attribute("bits") in (2, 4, 8), "its numbers do not fill whole bytes")
     require(not site.input(4), "it has group indices")
-    require(site.attribute("accuracy_level") <= 1, "its accuracy_level lets it round its input")
     data, packed, scales, zeros, _, bias = (site.input(position) for position in range(6))
+    has_integer_kernels = not zeros or site.dtype(zeros) == np.uint8
+    may_round = site.attribute("accuracy_level") > 1 and has_integer_kernels
+    require(not may_round, "its accuracy_level lets it round its input")
     inner, columns, block = (site.attribute(name) for name in ("K", "N", "block_size"))
     blocks = -(-inner // block)
 

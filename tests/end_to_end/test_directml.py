@@ -13,6 +13,8 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+from bisect_ort.remedy import repair_search
+from bisect_ort.rewrites.registry import REWRITES
 from bisect_ort.runtime import pacing
 from bisect_ort.runtime.kinds import find_runtime
 from bisect_ort.runtime.ort_log import read_log
@@ -244,7 +246,7 @@ def rewrites_of_the_fix():
 
 
 def with_float_zero_points(nodes):
-    """DirectML misreads them. This accuracy level lets a kernel round its input, so no rewrite applies."""
+    """DirectML misreads them."""
     text = f"g (float[1,2,32] x, bool go) => (float[1,2,4] y) {{ image = Sin(x)\n {nodes}\n y = Tanh(bent) }}"
     packed, scales = np.arange(64, dtype=np.uint8).reshape(4, 1, 16), np.full(4, 0.05, np.float32)
     return parse(text, packed=packed, scales=scales, zeros=np.float32([3, 5, 7, 9]), nothing=noise(1, 2, 4))
@@ -263,15 +265,28 @@ PRODUCT = """product = com.microsoft.MatMulNBits<K=32, N=4, block_size=32, bits=
     ],
     ids=["plain", "in a branch"],
 )
-def test_a_node_that_no_rewrite_repairs_takes_the_detour_alone(nodes):
+def test_a_node_that_no_rewrite_repairs_takes_the_detour_alone(nodes, monkeypatch):
+    monkeypatch.setattr(repair_search, "REWRITES", [each for each in REWRITES if each.name != "unpack_the_weights"])
     inputs = {"x": noise(1, 2, 32), "go": np.array(True)}
-    result = reduce(with_float_zero_points(nodes), ep="dml", fix=True, inputs=inputs)
+    result = reduce(with_float_zero_points(nodes), ep="dml", fix=True, inputs=inputs, no_known_faults=True)
     fix = report_in()["fix"]
     assert rewrites_of_the_fix() == ["cpu_detour"]
     assert [place["op_type"] for place in fix["detour"]["nodes"]] == ["MatMulNBits"]
     assert not [node for node in fix["verification"]["cpu_nodes"] if node.startswith(("Sin", "Cos", "Tanh"))]
     assert fix["detour"]["copies"] > fix["detour"]["copies_before"]
     assert "was verified on 1.24.4" in result.summary
+
+
+def test_float_zero_points_are_repaired_on_the_provider_at_any_accuracy_level():
+    inputs = {"x": noise(1, 2, 32), "go": np.array(True)}
+    reduce(with_float_zero_points(PRODUCT.format("bent")), ep="dml", fix=True, inputs=inputs)
+    assert rewrites_of_the_fix() == ["unpack_the_weights"]
+
+
+def test_nodes_that_an_optimizer_would_merge_again_are_kept_apart():
+    text = "g (double[N,3] x, float[3] a) => (double[N,3] y, float[3] b) { y = com.microsoft.QuickGelu(x)\n b = Sin(a) }"
+    reduce(parse(text), ep="dml", fix=True, no_known_faults=True)
+    assert rewrites_of_the_fix() == ["gelu_as_arithmetic + barrier_after"]
 
 
 @pytest.fixture

@@ -264,3 +264,25 @@ def test_a_padded_mask_leaves_one_meaning_of_attention(workshop, mask):
     assert results
     for result in results:
         np.testing.assert_allclose(result[0], expected[0], atol=1e-5)
+
+
+def test_the_digits_that_a_kernel_loses_in_a_norm_of_one_element_do_not_refute_a_rewrite(workshop):
+    text = "g (float[8,8,1] x) => (float[8,8,1] y) { y = InstanceNormalization<epsilon=1e-6>(x, scale, bias) }"
+    case = workshop.case(parse(text, scale=1 + abs(noise(8)), bias=noise(8)), x=noise(8, 8, 1))
+    assert workshop.proof(case, workshop.rewritten("channel_norm_as_arithmetic", case)).places == 1
+    other = parse(text, scale=1 + abs(noise(8)), bias=noise(8) + 1)
+    assert "in place of" in workshop.proof(case, case.with_model(other))
+
+
+def reshapes_in_a_row(widths, is_literal):
+    nodes = (f"h{n + 1} = Reshape<allowzero={is_literal}>(h{n}, shape{n})" for n in range(len(widths)))
+    shapes = "".join(f", int64[2] shape{n}" for n in range(len(widths)))
+    return parse(f"g (float[N,M] h0{shapes}) => (float[?,?] h{len(widths)}) {{ {' '.join(nodes)} }}")
+
+
+def test_reshapes_that_differ_only_in_sizes_above_one_share_their_probes(workshop):
+    def comparisons(*widths):
+        feeds = {"h0": noise(12, 2)} | {f"shape{n}": np.int64([-1, width]) for n, width in enumerate(widths)}
+        return workshop.proof(*(workshop.case(reshapes_in_a_row(widths, each), **feeds) for each in (1, 0))).comparisons
+
+    assert comparisons(3, 4, 6) == comparisons(3) + 2 < comparisons(3, 4, 1)

@@ -169,6 +169,7 @@ class PlaceComparison:
             is_at_an_edge = _holds(want[1], np.isnan) or not works_element_by_element(self._place.old.nodes)
         else:
             is_at_an_edge = _holds(want[1], np.isinf) or _holds(want[1], np.isnan)
+        is_at_an_edge |= self._normalizes_one_element(feeds)
         if got and not (is_empty or is_at_an_edge) and self._wrong(feeds, got, want, LOST_DIGITS):
             return False
         for expected in filter(self._takes_real, itertools.chain(*self._all_of_old)):
@@ -177,6 +178,11 @@ class PlaceComparison:
             if expected.evaluator is not self._of_new.evaluator and self._are_new_nodes_equal(feeds, old):
                 return True
         return False
+
+    def _normalizes_one_element(self, feeds: Feeds) -> bool:
+        """Whether an instance norm has no variance. Its kernel then subtracts two huge products, which loses digits."""
+        images = (node.input[0] for node in self._place.old.nodes if is_op(node, "InstanceNormalization"))
+        return any(name in feeds and math.prod((feeds[name].shape or ())[2:]) == 1 for name in images)
 
     def _sums_nothing(self, feeds: Feeds) -> bool:
         """Whether a product that only ONNX Runtime can evaluate has no terms, for which it writes no result."""
