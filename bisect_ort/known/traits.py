@@ -236,6 +236,8 @@ class Traits:
             return attribute.i
         if texts := [attribute.s] if attribute.type == AttributeProto.STRING else attribute.strings:
             return re.sub(r"[\s|]", "", b",".join(texts).decode(errors="replace")) or "empty"
+        if attribute.ints and set(attribute.ints) == {_NEUTRAL_ITEMS.get(name)}:
+            return "neutral"  # exporters spell these out, and a kernel may or may not mind that
         declared = self._schema.attributes.get(name) if self._schema else None
         return ABSENT if not attribute.type or (declared and attribute == declared.default_value) else "given"
 

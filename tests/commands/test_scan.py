@@ -71,6 +71,18 @@ def test_a_fault_of_two_nodes_is_sure_only_where_they_can_be_fused(nodes, code):
     assert (result, "Neg can fail" in text) == (code, not code)
 
 
+@pytest.mark.parametrize(("when", "code"), [((), 0), (["input 0 type = float32|float64"], 1)])
+def test_a_fault_is_sure_in_float64_only_if_it_was_seen_there(when, code):
+    model = parse("g (double[2] X) => (double[2] Y) { Y = Round(X) }")
+    result, text = scanned(model, faults=[known("round", form("Round", *when))])
+    assert (result, "Round can fail" in text) == (code, not code)
+
+
+def test_inputs_that_are_missing_are_bad_input():
+    code, text = scanned(with_vectors(), fix=True, inputs="missing.npz")
+    assert (code, "missing.npz" in text) == (2, True)
+
+
 def test_onnxs_own_domain_may_be_spelt_out():
     model = with_vectors()
     for each in (*model.graph.node, *model.opset_import):

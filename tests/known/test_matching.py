@@ -55,6 +55,11 @@ def test_the_traits_of_a_node(name, value):
     assert trait_of(POOL, name) == value
 
 
+@pytest.mark.parametrize(("pads", "value"), [("", "absent"), (", pads=[0,0]", "neutral"), (", pads=[0,1]", "given")])
+def test_a_list_that_changes_nothing_is_told_from_one_that_does(pads, value):
+    assert trait_of(POOL.replace(", pads=[0,1]", pads), "attribute pads") == value
+
+
 def test_a_size_that_is_fed_is_known_and_leaves_the_shape_dynamic():
     feeds = {"X": np.zeros((0, 2, 9), np.float16)}
     names = ("input 0 elements", "any operand empty", "static shapes")

@@ -139,10 +139,12 @@ def _add_repair(
     from bisect_ort.commands.scan.repair import Repaired, repair  # here, since a plain scan should not wait for it
 
     options = replace(task.options, inputs=task.options.inputs or inputs_beside(task.model))
+    exit_code = NOT_FIXED
     try:
         repaired = repair(task.model, known, options, kept, listener)
     except BisectError as error:
         repaired = Repaired(obstacles=[str(error)])
+        exit_code = error.exit_code if isinstance(error, BadInputError) else NOT_FIXED
     if any(fault.signature.kind == "fallback" for checked, _ in results for fault in checked.faults):
         repaired.obstacles.append(
             "`scan --fix` moves no node to the provider, since only a session shows where it goes."
@@ -158,4 +160,4 @@ def _add_repair(
         if repaired.file and repaired.is_whole:
             checked.fixed_model = repaired.file.relative_to(Path(options.out or "")).as_posix()
         else:
-            checked.exit_code = NOT_FIXED
+            checked.exit_code = exit_code

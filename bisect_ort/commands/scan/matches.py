@@ -43,9 +43,15 @@ def matches_in(flat: Case, catalogs: Sequence[Catalog]) -> Matches:
         if not is_left and match.form.is_reliable and (key := _key_of(match.nodes)) not in taken:
             taken.add(key)
             is_sure = match.is_sure and (len(match.nodes) == 1 or matcher.can_be_fused(match.nodes))
-            by_sureness[is_sure][number].append(match)
+            by_sureness[is_sure and not _is_in_untried_float64(matcher, match)][number].append(match)
     sure, possible = ([Found(faults[at], own) for at, own in each.items()] for each in by_sureness.values())
     return Matches(sure, possible, list(left.values()))
+
+
+def _is_in_untried_float64(matcher: Matcher, match: FormMatch) -> bool:
+    """Whether nodes compute in float64 though their form does not name it. Most providers never take such nodes."""
+    is_named = any("float64" in condition for condition in match.form.conditions)
+    return not is_named and any(matcher.traits_of(node)["input 0 type"] == "float64" for node in match.nodes)
 
 
 def _key_of(nodes: Sequence[NodeProto]) -> frozenset[str]:

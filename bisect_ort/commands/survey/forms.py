@@ -60,7 +60,8 @@ class FormMaker:
                 break
         else:  # the counts must not rest only on the models that the last conditions were fitted to
             self._run_matching(nodes, evidence)
-        if len(self._failing_samples(nodes, evidence)) < FEWEST_TO_GENERALIZE:
+        is_untested = self._harness.budget.is_spent  # no model that just misses the conditions may have been run
+        if is_untested or len(self._failing_samples(nodes, evidence)) < FEWEST_TO_GENERALIZE:
             nodes = as_seen(nodes, _examples(evidence.proven), evidence.aspects)
         return self.counted(Form(nodes, 0, cures=self._cures_for(nodes, evidence)), evidence)
 
