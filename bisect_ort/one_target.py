@@ -39,7 +39,7 @@ class Call:
 
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
-        """For the import of `prepare`, which loads onnx. That comes late, so that the workers start meanwhile."""
+        """For the imports of onnx and of the steps. Those come late, so that the workers start meanwhile."""
         with self.while_importing(), uninterrupted():
             yield
 
@@ -79,7 +79,7 @@ def _run_once(call: Call, options: Options, log: RunLog, others: Sequence[Option
             with call.importing():
                 from bisect_ort.prepare import prepare_and_run
 
-            return prepare_and_run(call.model, options, workspace, runtimes, log, on_others)
+            return prepare_and_run(call.model, options, workspace, runtimes, log, call.importing, on_others)
     except OSError as error:
         if error.errno not in DISK_FULL:
             raise

@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import importlib
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,10 @@ from bisect_ort.inputs.gather import Inputs, gather_inputs
 from bisect_ort.inputs.generate import CannotGenerateError, Steering
 from bisect_ort.known.records import KnownFault
 from bisect_ort.progress import Listener
-from bisect_ort.remedy.fix.drafts import OtherTarget
 from bisect_ort.report.known_files import catalogs_for
 from bisect_ort.report.log import RunLog
 from bisect_ort.report.workspace import Workspace
 from bisect_ort.result import Result
-from bisect_ort.run import run
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.environment import Environment
 from bisect_ort.runtime.providers import CPU
@@ -75,9 +74,18 @@ def prepare_and_run(
     workspace: Workspace,
     runtimes: Runtimes,
     log: RunLog,
+    importing: Callable[[], contextlib.AbstractContextManager[None]],
     other_targets: Sequence[tuple[Options, Runtimes]] = (),
 ) -> Result:
-    """Loads the model, proves that the runtime works, and runs the steps. A fix must pass on the other targets too."""
+    """Loads the model, proves that the runtime works, and runs the steps. A fix must pass on the other targets too.
+
+    The steps are imported, within `importing`, while a worker starts the device for the known-good model.
+    """
+
+    def import_steps() -> None:
+        with importing():
+            importlib.import_module("bisect_ort.run")
+
     started = time.monotonic()
     log.phase("load")
     options = workspace.with_earlier_aims(options)
@@ -92,7 +100,13 @@ def prepare_and_run(
     # A known fault that needs a new process must not seem to be fixed, and targets can share a runtime.
     if options.has_baseline or options.target_name:
         runtimes.target.retire("target")
-    backends = proven_backends(runtimes, launcher, subject.target, subject.command, log, will_diagnose=options.diagnose)
+    backends = proven_backends(
+        runtimes, launcher, subject.target, subject.command, log, will_diagnose=options.diagnose, meanwhile=import_steps
+    )
+    with importing():
+        from bisect_ort.remedy.fix.drafts import OtherTarget
+        from bisect_ort.run import run
+
     subject = replace(subject, is_in_a_used_process=backends.has_used_worker)
 
     workspace.discard_earlier_result()

@@ -2,6 +2,7 @@
 
 | What starts early | When |
 |---|---|
+| the import of the steps | a worker runs the known-good model |
 | a spare worker | a fault has shown |
 | two spare workers | trials use up their processes |
 | the worker of onnx.reference, and that of the newest release | a fault has shown |
@@ -41,6 +42,14 @@ class RunAhead(Hints):
         self._upcoming: Iterator[tuple[Case, Trial]] = iter(())
         self._last_seconds: float | None = None  # of the last trial in a worker. A --test command has none.
         self._was_fresh = self._had_died = self._has_fault = False
+        self._own_work: list[Callable[[], None]] = []
+
+    @contextlib.contextmanager
+    def doing(self, work: Callable[[], None]) -> Iterator[None]:
+        """Does some work of this process during the first trial of the block, if that runs in a worker."""
+        self._own_work = [work]
+        yield
+        self._own_work = []
 
     def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
         self._upcoming = upcoming
@@ -63,6 +72,8 @@ class RunAhead(Hints):
 
     def while_running(self, case: Case, trial: Trial) -> None:
         """Starts the upcoming trials in the free lanes, or the next spare, while a worker is busy with this trial."""
+        if self._own_work:
+            self._own_work.pop()()
         upcoming, self._upcoming = self._upcoming, iter(())
         if self._has_fault and trial.fresh and _is_large(case):
             self._runtimes.target.start_spares()

@@ -216,8 +216,12 @@ def proven_backends(
     listener: Listener,
     *,
     will_diagnose: bool = False,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Backends:
-    """Returns the runner and the references of one call, once the runner has passed the known-good model."""
+    """Returns the runner and the references of one call, once the runner has passed the known-good model.
+
+    `meanwhile` is called while a worker is busy with that model, if one has to be.
+    """
 
     def reference_in(pool: Pool) -> WorkerReference:
         return WorkerReference(pool, launcher, target, lambda own: ahead.after_death_of_a_reference(own))
@@ -238,7 +242,8 @@ def proven_backends(
     if proof in runtimes.proofs:
         runner.known_good_seconds, runner.gpu_seen_at = runtimes.proofs[proof]
     else:
-        runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
+        with ahead.doing(meanwhile):
+            runtimes.proofs[proof] = runner.prove(target).seconds, time.time()
     on_cpu, on_onnx = reference_in(runtimes.cpu), reference_in(runtimes.onnx)
     evaluators = [Evaluator(on_cpu, "the CPU provider"), Evaluator(on_onnx, "onnx.reference", True)]
     is_onnx_first = runtimes.reference is runtimes.onnx

@@ -284,7 +284,9 @@ def test_float_zero_points_are_repaired_on_the_provider_at_any_accuracy_level():
 
 
 def test_nodes_that_an_optimizer_would_merge_again_are_kept_apart():
-    text = "g (double[N,3] x, float[3] a) => (double[N,3] y, float[3] b) { y = com.microsoft.QuickGelu(x)\n b = Sin(a) }"
+    text = (
+        "g (double[N,3] x, float[3] a) => (double[N,3] y, float[3] b) { y = com.microsoft.QuickGelu(x)\n b = Sin(a) }"
+    )
     reduce(parse(text), ep="dml", fix=True, no_known_faults=True)
     assert rewrites_of_the_fix() == ["gelu_as_arithmetic + barrier_after"]
 
