@@ -17,9 +17,9 @@ _LONGEST_GATHERED = 1 << 16
 
 @rewrite("Reshape", helps_with="attribute:allowzero")
 def drop_allowzero(site: Site) -> Results:
-    """Turns `allowzero` off where the shape can hold no zero.
+    """Turns `allowzero` off where the shape holds no zero, or holds a -1, beside which ONNX forbids one.
 
-    The two forms differ only for a zero, and ONNX forbids one beside a -1.
+    The two forms differ only for a zero.
     """
     require(site.attribute("allowzero"), "its allowzero is off")
     shape = site.input(1)

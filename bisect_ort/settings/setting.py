@@ -68,7 +68,7 @@ class Setting:
         if self.between and isinstance(value, int | float):
             least, most = self.between
             if not least <= value <= most:
-                raise BadInputError(f"{self.spelling} is {value}; it must be from {least:g} to {most:g}.")
+                raise BadInputError(f"{self.spelling} is {value}; it must be from {least:.12g} to {most:.12g}.")
 
 
 def _as_word(value: Any) -> str:

@@ -68,6 +68,13 @@ def test_a_folder_of_models_is_surveyed_and_resumed():
     assert "'faults/a/notes.txt', which is no result" in surveyed("models", "--overwrite")[0].stderr
 
 
+@pytest.mark.parametrize("name", ["missing.onnx", "cut.onnx"])
+def test_a_file_that_is_no_model_is_refused_before_any_work(name):
+    Path("cut.onnx").write_bytes(save(healthy()).read_bytes()[:-9])
+    done, _ = surveyed("model.onnx", name)
+    assert (done.returncode, name in done.stderr, Path("ours").exists()) == (2, True, False)
+
+
 def test_a_fault_in_the_names_teaches_nothing_of_the_operators():
     model = parse("g (float[2] x) => (float[2] y) { a = Abs(x)\n y = Neg(a) }")
     for node in model.graph.node:

@@ -84,8 +84,8 @@ def survey(sources: Sources, options: Options, listener: Listener) -> tuple[int,
     if options.reference == "none":
         raise BadInputError("A survey needs a reference, which tells it the models that are valid.")
     formulas, files = samples.formulas_with(sources.operators), find_models(sources.paths) if sources.paths else []
-    for path in (path for path in files if not path.is_file()):
-        raise BadInputError(f"{path} does not exist.")
+    for path in files:  # a file that is no model is refused before the hours of work on the others
+        read_outline(path)
     out, started = Path(options.out or "bisect-ort-survey").absolute(), time.monotonic()
     with contextlib.ExitStack() as stack:
         may_replace = options.overwrite or options.resume
