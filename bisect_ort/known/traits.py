@@ -301,6 +301,7 @@ _NODE_TRAITS: dict[str, tuple[str, Callable[[Traits], Value]]] = {
     "static shapes": ("dynamic_shape", Traits._has_static_shapes),
     "opset revision": ("opset", Traits._revision),
     "inputs": ("optional", lambda traits: len(list(filter(None, traits.node.input)))),
+    "listed inputs": ("optional", lambda traits: len(traits.node.input)),  # with those that are left out as ""
     "first two shapes": ("broadcast", Traits._first_two_shapes),
     "axis from the end": ("attribute:axis", Traits._axis_from_the_end),
     "uneven pads": ("attribute:pads", Traits._has_uneven_pads),

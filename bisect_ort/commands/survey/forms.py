@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bisect_ort.commands.survey.examining import Reduced
 from bisect_ort.commands.survey.samples import Generated, Sample, identity_of_rank, operators_in
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep
+from bisect_ort.failure.signature import Signature
 from bisect_ort.generator import MAKERS
 from bisect_ort.graph.patterns import Match
 from bisect_ort.graph.walk import is_constant
@@ -40,6 +41,7 @@ class Evidence:
     aspects: Sequence[str] = ()  # of its trigger
     twin: Sample | None = None
     cure: Cure | None = None  # with which `--fix` has repaired it
+    signature: Signature | None = None
 
 
 class FormMaker:
@@ -78,17 +80,21 @@ class FormMaker:
 
     def _learnt(self, evidence: Evidence) -> list[KnownNode]:
         bare, own = evidence.nodes, {sample for sample, _ in evidence.proven}
-        failing = _examples(place for place in self._failing(bare, evidence.symptom) if place[0] not in own)
-        passing = [list(map(matcher.traits_of, match)) for matcher, match in self._passing(bare, evidence)]
+        failing = _examples(place for place in self._failing(bare, evidence) if place[0] not in own)
+        passing: list[Example] = [list(map(each.traits_of, match)) for each, match in self._passing(bare, evidence)]
+        others = (each.sample for each in self._sweep.tried if each.fails_in_other_words(evidence.signature))
+        # An operator with several faults may have few passing models, and the form of each would then take in all.
+        passing += _examples((each, match) for each in others for match in _sure_places(each.matcher, bare))
         return learn(bare, _examples(evidence.proven), failing, passing, evidence.aspects)
 
     def _failing_samples(self, nodes: Sequence[KnownNode], evidence: Evidence) -> set[Sample]:
-        return {evidence.proven[-1][0], *(sample for sample, _ in self._failing(nodes, evidence.symptom))}
+        return {evidence.proven[-1][0], *(sample for sample, _ in self._failing(nodes, evidence))}
 
-    def _failing(self, nodes: Sequence[KnownNode], symptom: Symptom) -> Iterator[Place]:
+    def _failing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[Place]:
         """Yields the last sure match of each sample that fails in this way. Earlier ones mostly build its shapes."""
         for tried in self._sweep.tried:
-            if tried.failure and symptom.fits(tried.failure):
+            is_alike = tried.failure and evidence.symptom.fits(tried.failure)
+            if is_alike and not tried.fails_in_other_words(evidence.signature):
                 yield from ((tried.sample, match) for match in list(_sure_places(tried.sample.matcher, nodes))[-1:])
 
     def _passing(self, nodes: Sequence[KnownNode], evidence: Evidence) -> Iterator[tuple[Matcher, Match]]:
@@ -143,7 +149,7 @@ class FormMaker:
         own = [evidence.cure] if evidence.cure else []
         if evidence.symptom.kind in COSTLY:
             return own
-        places = list(dict([*evidence.proven, *self._failing(nodes, evidence.symptom)]).items())
+        places = list(dict([*evidence.proven, *self._failing(nodes, evidence)]).items())
         working = dict(self._working_cures(places, evidence.aspects, own))
         return sorted(working, key=working.__getitem__)[:MOST_CURES] or own
 

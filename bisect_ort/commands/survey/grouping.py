@@ -9,6 +9,7 @@ from bisect_ort.commands.survey.forms import Evidence, FormMaker, Place
 from bisect_ort.commands.survey.samples import Sample
 from bisect_ort.commands.survey.sweep import Tried
 from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.patterns import Match
 from bisect_ort.graph.walk import constant_tensors, operator_of
 from bisect_ort.known.conditions import read_condition
@@ -65,8 +66,9 @@ class Groups:
         for each in () if group else self.all:
             if match := each.place_like_its_trigger(sample, failure):
                 group = each
+                bare, proven = _bare(sample, match), [(sample, match)]
                 self._add_form(
-                    each, Evidence(_bare(sample, match), each.symptom, [(sample, match)], each.first.aspects)
+                    each, Evidence(bare, each.symptom, proven, each.first.aspects, signature=tried.signature)
                 )
                 break
         if group:
@@ -85,7 +87,8 @@ class Groups:
         if 0 < len(nodes := tuple(repro.matcher.nodes)) <= MOST_NODES_OF_A_FORM and self._maker.is_of_nodes(reduced):
             bare = _bare(repro, nodes)
             proven = [(repro, nodes), *(_in_the_source(source, bare, reduced) if source else ())]
-            self._add_form(group, Evidence(bare, symptom, proven, reduced.aspects, reduced.twin, _cure_of(reduced)))
+            signature, cure = signature_in(repro.case, reduced.report.failure), _cure_of(reduced)
+            self._add_form(group, Evidence(bare, symptom, proven, reduced.aspects, reduced.twin, cure, signature))
         return is_new
 
     def final_forms(self, group: Group) -> list[Form]:

@@ -49,6 +49,10 @@ class Sample:
     def is_empty(self) -> bool:
         return any(not tensor.size for tensor in data_tensors(self.case))
 
+    @cached_property
+    def has_float16(self) -> bool:
+        return any(tensor.dtype == "float16" for tensor in data_tensors(self.case))
+
 
 def operators_in(formula: str) -> list[str]:
     return _OPERATOR_IN_A_FORMULA.findall(formula)

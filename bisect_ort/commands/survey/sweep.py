@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from onnx import NodeProto
 
@@ -10,6 +11,7 @@ from bisect_ort.commands.survey.samples import Sample
 from bisect_ort.failure.classify import is_lack_of_shader_f16
 from bisect_ort.failure.compare import as_failure
 from bisect_ort.failure.failure import Failure
+from bisect_ort.failure.signature import Signature, signature_in
 from bisect_ort.failure.thresholds import Threshold, suspicious
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.flatten import place_of
@@ -47,6 +49,15 @@ class Tried:
             and self.failure.kind == earlier.failure.kind
         )
 
+    @cached_property
+    def signature(self) -> Signature | None:
+        return signature_in(self.sample.case, self.failure) if self.failure else None
+
+    def fails_in_other_words(self, than: Signature | None) -> bool:
+        """Whether its error says something else. That tells faults apart, but only where messages have words."""
+        own = self.signature
+        return bool(own and than and own.words and than.words and not own.matches(than))
+
     def has_passed_at(self, nodes: Sequence[NodeProto]) -> bool:
         """Whether the provider has run these nodes rightly. A pass on the CPU provider says nothing of it."""
         is_left = any(place_of(node).output in (self.left_to_cpu or ()) for node in nodes)
@@ -63,6 +74,7 @@ class Sweep:
         self.sessions = 0
         self._harness, self._target = harness, target
         self._seen: set[str] = set()  # by name
+        self._lacks_float16 = False
         self._harmful: list[set[str]] = []  # a sample that has all operators of one is not run
 
     def has_seen(self, sample: Sample) -> bool:
@@ -82,6 +94,9 @@ class Sweep:
                 with self._harness.budget.suspended():
                     valid = list(filter(self._is_valid, taken))
                     (self._each_alone if are_likely_to_fail else self._together)(valid)
+        for tried in self.tried if self._lacks_float16 else ():
+            if tried.failure and tried.sample.has_float16:  # it has no twin and no fix there, whatever else it shows
+                self.withdraw(tried)
 
     def withdraw(self, tried: Tried) -> None:
         """Takes back a failure that a run of its own has not shown to be the target's, so that no form learns it."""
@@ -104,7 +119,8 @@ class Sweep:
         return max(FEWEST_IN_A_PACK, min(MOST_IN_A_PACK, (len(self.tried) + 16) // (failed + 2)))
 
     def _is_valid(self, sample: Sample) -> bool:
-        is_valid = self._harness.reference.observe(sample.case, keep_outputs=True).ran_through
+        can_be_taken = not (self._lacks_float16 and sample.has_float16)
+        is_valid = can_be_taken and self._harness.reference.observe(sample.case, keep_outputs=True).ran_through
         self.refused += not is_valid
         return is_valid
 
@@ -148,6 +164,7 @@ class Sweep:
     def _each_alone(self, samples: Sequence[Sample]) -> None:
         for sample in filter(self._is_harmless, samples):
             seen = self._observe(sample.case, needs_log=False)
+            self._lacks_float16 |= seen.failure is not None and is_lack_of_shader_f16(seen.failure)
             if seen.obstacle or (seen.failure and is_lack_of_shader_f16(seen.failure)):
                 self.refused += 1
             elif failure := self._failure_in(sample.case, seen):
