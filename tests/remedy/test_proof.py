@@ -274,15 +274,17 @@ def test_the_digits_that_a_kernel_loses_in_a_norm_of_one_element_do_not_refute_a
     assert "in place of" in workshop.proof(case, case.with_model(other))
 
 
-def reshapes_in_a_row(widths, is_literal):
-    nodes = (f"h{n + 1} = Reshape<allowzero={is_literal}>(h{n}, shape{n})" for n in range(len(widths)))
-    shapes = "".join(f", int64[2] shape{n}" for n in range(len(widths)))
-    return parse(f"g (float[N,M] h0{shapes}) => (float[?,?] h{len(widths)}) {{ {' '.join(nodes)} }}")
+def reshapes_in_a_row(count, is_literal):
+    nodes = (f"h{n + 1} = Reshape<allowzero={is_literal}>(h{n}, shape{n})" for n in range(count))
+    shapes = "".join(f", int64[2] shape{n}" for n in range(count))
+    return parse(f"g (float[N,M] h0{shapes}) => (float[?,?] h{count}) {{ {' '.join(nodes)} }}")
 
 
-def test_reshapes_that_differ_only_in_sizes_above_one_share_their_probes(workshop):
-    def comparisons(*widths):
-        feeds = {"h0": noise(12, 2)} | {f"shape{n}": np.int64([-1, width]) for n, width in enumerate(widths)}
-        return workshop.proof(*(workshop.case(reshapes_in_a_row(widths, each), **feeds) for each in (1, 0))).comparisons
+def test_reshapes_that_differ_only_in_positive_sizes_share_their_probes(workshop):
+    def comparisons(*shapes):
+        feeds = {"h0": noise(12, 2)} | {f"shape{n}": np.int64(shape) for n, shape in enumerate(shapes)}
+        return workshop.proof(
+            *(workshop.case(reshapes_in_a_row(len(shapes), each), **feeds) for each in (1, 0))
+        ).comparisons
 
-    assert comparisons(3, 4, 6) == comparisons(3) + 2 < comparisons(3, 4, 1)
+    assert comparisons([-1, 3], [-1, 4], [-1, 1]) == comparisons([-1, 3]) + 2 < comparisons([-1, 3], [-1, 4], [1, -1])

@@ -42,6 +42,7 @@ _ORDERING = (
     *("Max", "Min", "ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "TopK", "Hardmax", "Relu", *SEARCHES),
     *("Unique", "RoiAlign", "MaxRoiPool", "NhwcMaxPool", "MaxpoolWithMask", "NonMaxSuppression"),
 )
+_REARRANGING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")  # they never look at an element
 # Their kernels take the same sum in several ways, which disagree on where infinity becomes NaN.
 _ONLY_FOR_FINITE = ("GroupQueryAttention", "DFT", "STFT", *RECURRENT)
 
@@ -137,6 +138,8 @@ def extreme_values(place: ChangedPlace, real: Feeds, facts: Facts) -> Iterator[P
         return lambda dtype: np.where(places, np.resize(specials, _PATTERN), random.normal(0, 1, _PATTERN))
 
     yield from probe("values of both signs", names, normal(0, 3), is_ordinary=True)
+    if all(is_op(node, *_REARRANGING, "Constant") for node in (*nodes, *place.new.nodes)):
+        return
     yield from probe("larger values", names, normal(0, 30), is_ordinary=works_element_by_element(nodes))
     yield from probe("negative values", floats, normal(-15, 1))
     yield from probe("tiny values", floats, normal(0, 1e-3))

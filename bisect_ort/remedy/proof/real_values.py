@@ -130,7 +130,7 @@ def fingerprint_on(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable
 def kind_of(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable:
     """Returns a key that is equal for the places that one of them can be probed for.
 
-    That is their fingerprint, unless the old nodes are Reshapes, which treat all sizes above one alike.
+    That is their fingerprint, unless the old nodes are Reshapes, which treat all positive sizes alike.
     """
     nodes = [node for node in place.old.nodes if not is_constant(node)]
     if not all(is_op(node, "Reshape") for node in nodes):
@@ -139,7 +139,7 @@ def kind_of(place: ChangedPlace, values: Feeds, facts: Facts) -> Hashable:
 
     def known_of(name: str, feed: Feed) -> Hashable:
         sizes = np.asarray(feed.load()).ravel() if name in shapes else feed.shape or ()
-        return feed.dtype, *(min(int(size), 2) for size in sizes)
+        return feed.dtype, *(min(int(size), 1) for size in sizes)
 
     return _fingerprint_of(place, {name: known_of(name, feed) for name, feed in values.items()})
 
