@@ -1,12 +1,23 @@
 """Changes habits of typer: it keeps the last of a repeated option, checks absent ones, and shows Python's types."""
 
-from typing import Any
+import inspect
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
 
 from typer.core import TyperCommand, TyperOption
 
 _ADVICE = {
     "--ep": "For one session with several providers, give a chain such as --ep tensorrt,cuda. "
     "To test each on its own, give a --target for each.",
+}
+_READERS: dict[object, Callable[[Any], Any]] = {
+    bool: bool,
+    bool | None: bool,
+    str | None: str,
+    list[str] | None: list,
+    Path: Path,
 }
 
 
@@ -26,11 +37,19 @@ class Command(TyperCommand):
                     ctx.fail(_complaint(option, distinct))
                 if not values and option.default is None:  # typer would build a validator, at a millisecond each
                     vars(option)["process_value"] = lambda ctx, value: None
+            self._read_texts_directly()
         return super().parse_args(ctx, args)
+
+    def _read_texts_directly(self) -> None:
+        """Spares switches, texts and paths typer's validator, which has nothing to check there and is slow to load."""
+        declared = inspect.signature(self.callback).parameters if self.callback else {}
+        for parameter in (each for each in self.params if each.name in declared):
+            if read := _READERS.get(get_args(declared[parameter.name or ""].annotation)[0]):
+                vars(parameter)["process_value"] = partial(_read_directly, parameter, read, parameter.process_value)
 
     def _values_of_single_options(self, ctx: Any, args: list[str]) -> list[tuple[TyperOption, list[object]]]:
         """Parses the line as if every option were repeatable."""
-        options = [each for each in self.params if isinstance(each, TyperOption) and not each.multiple]
+        options = [each for each in self.get_params(ctx) if isinstance(each, TyperOption) and not each.multiple]
         for option in options:
             option.multiple = True
         try:
@@ -39,6 +58,14 @@ class Command(TyperCommand):
             for option in options:
                 option.multiple = False
         return [(option, given.get(option.name or "", [])) for option in options]
+
+
+def _read_directly(
+    parameter: Any, read: Callable[[Any], Any], as_usual: Callable[..., Any], ctx: Any, value: Any
+) -> Any:
+    if value in (None, (), []):
+        return as_usual(ctx, value) if parameter.required else None
+    return parameter.callback(ctx, parameter, read(value)) if parameter.callback else read(value)
 
 
 def _complaint(option: TyperOption, values: list[object]) -> str:

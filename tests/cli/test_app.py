@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,3 +55,13 @@ def test_a_folder_that_is_named_like_a_command_is_no_typing_error():
 def test_the_shell_gets_completions(typed, offered):
     words = {"COMP_WORDS": f"bisect-ort {typed}", "COMP_CWORD": str(len(typed.split()))}
     assert cli(_BISECT_ORT_COMPLETE="complete_bash", **words).stdout.split() == offered
+
+
+def test_a_usual_command_line_is_read_without_a_validator():
+    program = (
+        "import atexit, sys; atexit.register(lambda: print('pydantic' in sys.modules)); import bisect_ort.__main__"
+    )
+    words = ["missing.onnx", "--ep", "cpu", "--fix", "--inputs", "a.npz"]
+    done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.strip()) == (2, "False")
+    assert "missing.onnx" in done.stderr
