@@ -35,6 +35,7 @@ def with_other_ranks(case: Case) -> Variations:
     if any(map(_has_a_window, all_nodes(case.model))):
         yield from _with_two_spatial_axes(case)
         return
+    yield from _with_flat_blocks(case)
     tensors = [tensor for tensor in computed_on(case) if tensor.size]
     ranks, highest = {len(tensor.shape) for tensor in tensors}, _highest_rank(case)
     if highest > _AXES_OF_AN_IMAGE:  # then that is the likeliest reason, and the changes below would lower it too
@@ -119,6 +120,27 @@ def _with_two_spatial_axes(case: Case) -> Variations:
         case = reshaped(case, edits, partial(_drop_spatial_axis, count))
         if count <= len(_LOWER_COUNTS) + 2:
             yield Variation("rank", case, failing, f"with {_LOWER_COUNTS[count - 3]}")
+
+
+def _with_flat_blocks(case: Case) -> Variations:
+    """Keeps the last two spatial axes of a lone Col2Im. Its data has three axes for any image, and only other sizes."""
+    node = next((node for node in all_nodes(case.model) if is_op(node, "Col2Im")), None)
+    given = read_data(case, node.input[1:]) if node and case.node_count == 1 else {}
+    if not (node and given and all(given.values())) or (count := given[node.input[1]][-1].size) <= 2:
+        return
+    image, block = (given[name][-1] for name in node.input[1:])
+    strides, dilations = (np.array(attribute_of(node, name, [1] * count)) for name in ("strides", "dilations"))
+    padded = image + np.reshape(attribute_of(node, "pads", [0] * 2 * count), (2, -1)).sum(axis=0)
+    places = (padded - dilations * (block - 1) - 1) // strides + 1
+
+    def keep_two(own: NodeProto) -> None:
+        for attribute in own.attribute:
+            attribute.ints[:] = [item for at, item in enumerate(attribute.ints) if at % count >= count - 2]
+
+    edits: dict[str, Edit] = dict.fromkeys(node.input[1:], lambda sizes: sizes[-2:])
+    edits[node.input[0]] = lambda data: data[:, : data.shape[1] // max(block[:-2].prod(), 1), : places[-2:].prod()]
+    failing = f"with {_SPATIAL_AXES.get(count, f'{count} spatial axes')}"
+    yield Variation("rank", reshaped(case, edits, keep_two), failing, "with two")
 
 
 def _edits_of_pads(case: Case, rank: int, edit: Edit) -> dict[str, Edit]:

@@ -17,7 +17,7 @@ _MOST_SIZES_TRIED = 3
 
 
 def without_sizes_of_one(case: Case) -> Variations:
-    """Turns a size of 1 into 2: along one axis, counted from the end or as the first, and then along all."""
+    """Turns a size of 1 into 2: along one axis, counted from the end or as the first, in one vector, then in all."""
     tensors = _with_elements(case)
     rank = max((len(tensor.shape) for tensor in tensors), default=0)
     highest = [tensor for tensor in tensors if len(tensor.shape) == rank]
@@ -26,6 +26,8 @@ def without_sizes_of_one(case: Case) -> Variations:
             if ones := [each for each in group if len(each.shape) >= -axis and each.shape[axis] == 1]:
                 where = f"along axis {len(ones[0].shape) + axis} of {ones[0].name!r}"
                 yield from _in_shapes(case, ones, partial(_with_two_along, axis), f"with a size of 1 {where}", "with 2")
+    for tensor in (each for each in tensors if each.shape == (1,) and rank > 1):  # a window, for one
+        yield from _in_shapes(case, [tensor], lambda shape: [2], f"with one element in {tensor.name!r}", "with 2")
     ones = [tensor for tensor in tensors if 1 in tensor.shape]
     yield from _in_shapes(case, ones, lambda shape: [max(size, 2) for size in shape], "with sizes of 1", "with 2")
 

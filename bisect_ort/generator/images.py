@@ -31,7 +31,7 @@ def grid_sample(draw: Draw) -> Made:
     batch, rank = draw.randint(1, 2), 2 if prefix else draw.vary(2, 2, 2, 3)
     mode = draw.choice(["nearest", f"{prefix}linear"])
     mode = draw.vary(mode, mode, f"{prefix}cubic") if rank == 2 else mode
-    settings = draw.perhaps(mode=mode, padding_mode=draw.vary("border", "reflection"), align_corners=1)
+    settings = draw.perhaps(mode=mode, padding_mode=draw.choice(["border", "reflection"]), align_corners=1)
     data = draw.finite(
         [batch, draw.length(2), *(max(2, draw.length(size)) for size in (4, 5, 3)[:rank])], draw.dtype(among=FLOATS)
     )

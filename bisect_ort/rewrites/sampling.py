@@ -40,7 +40,7 @@ def grid_sample_by_gathering(site: Site) -> Results:
     """Gathers the pixels around each point of a grid, and weighs them."""
     mode, padding = site.attribute("mode"), site.attribute("padding_mode")
     require(mode in ("bilinear", "linear", "nearest"), "it is cubic")
-    require(padding in ("zeros", "border"), "it reflects at the border")
+    require(padding in ("zeros", "border", "reflection"), "its padding_mode is unknown")
     site.widen_halves()
     image, grid = _Image(site, site.input(0)), site.cast(site.input(1), site.dtype(site.input(0)))
     rows, columns = (_neighbours_on_grid(site, image, grid, axis) for axis in (0, 1))
@@ -59,6 +59,17 @@ def grid_sample_by_gathering(site: Site) -> Results:
     return sizes.transpose(site, site.op("Sum", *terms), [0, 3, 1, 2])
 
 
+def _reflected(site: Site, position: str, length: str) -> str:
+    """Folds positions back into the image, if the node reflects at its border."""
+    if site.attribute("padding_mode") != "reflection":
+        return position
+    is_aligned = site.attribute("align_corners")
+    start, span = (0.0, site.op("Max", site.op("Sub", length, 1), 1)) if is_aligned else (-0.5, length)
+    distance, period = site.op("Abs", site.op("Sub", position, start)), site.op("Mul", span, 2)
+    rest = site.op("Sub", distance, site.op("Mul", site.op("Floor", site.op("Div", distance, period)), period))
+    return site.op("Add", site.op("Min", rest, site.op("Sub", period, rest)), start)
+
+
 def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list[tuple[str, str]]:
     """Returns the positions along one axis that each point takes from, with weights unless there is only one."""
     shifted = site.op("Add", site.op("Gather", grid, np.array(1 - axis, np.int64), axis=3), 1)
@@ -68,7 +79,8 @@ def _neighbours_on_grid(site: Site, image: _Image, grid: str, axis: int) -> list
     else:
         position = site.op("Div", site.op("Sub", site.op("Mul", shifted, length), 1), 2)
     if site.attribute("mode") == "nearest":
-        return [(site.op("Round", position), "")]
+        return [(_reflected(site, site.op("Round", position), length), "")]
+    position = _reflected(site, position, length)
     low = site.op("Floor", position)
     high = site.op("Add", low, 1)
     return [(low, site.op("Sub", high, position)), (high, site.op("Sub", position, low))]

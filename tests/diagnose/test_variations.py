@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import in_process
 from bisect_ort.diagnose import attribute_variations, form_variations, rank_variations, size_variations, trigger
@@ -103,3 +104,22 @@ def test_packed_weights_may_not_be_cut():
     case = survey_case("com.microsoft.MatMulNBits", 0)
     cut = reshaped(case, {case.model.graph.node[0].input[1]: lambda weights: weights[..., :2]})
     assert violations(cut) - violations(case) == {"y"}
+
+
+def test_blocks_in_a_volume_get_an_image_of_two_axes():
+    text = """g (float[1,12,24] x) => (float[1,?,?,?,?] y) {
+        y = Col2Im<strides=[1,2,1], pads=[1,0,0,0,0,1]>(x, image, block) }"""
+    case = in_process.case_of(parse(text, 18, image=np.int64([3, 4, 4]), block=np.int64([2, 1, 2])), x=noise(1, 12, 24))
+    variation = next(rank_variations.with_other_ranks(case))
+    assert (variation.failing, variation.passing) == ("with three spatial axes", "with two")
+    feeds = {name: feed.load() for name, feed in variation.case.runs[0].items()}
+    assert ReferenceEvaluator(variation.case.model).run(None, feeds)[0].shape == (1, 3, 4, 4)
+
+
+def test_a_window_of_one_element_grows_alone():
+    text = "g (float[1,2,1] x) => (float[1,?,?,2] y) { y = STFT(x, step, window) }"
+    case = in_process.case_of(parse(text, step=np.int64(4), window=np.float32([1])), x=noise(1, 2, 1))
+    shapes = [
+        {each.name: each.shape for each in data_tensors(v.case)} for v in size_variations.without_sizes_of_one(case)
+    ]
+    assert {"x": (1, 2, 1), "step": (), "window": (2,)} in shapes
