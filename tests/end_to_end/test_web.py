@@ -115,4 +115,5 @@ def test_one_model_is_fixed_for_the_browser_and_for_a_python_package():
 
 def test_the_detour_keeps_one_node_off_a_provider_that_chooses_twice(monkeypatch):
     monkeypatch.setattr("bisect_ort.remedy.repair_search.REWRITES", [])
-    assert "1 node now runs on the CPU provider" in reduce(web_pool(1), runtime=WEB, ep="webgpu", fix=True).summary
+    result = reduce(web_pool(1), runtime=WEB, ep="webgpu", fix=True, no_known_faults=True)
+    assert "1 node now runs on the CPU provider" in result.summary
