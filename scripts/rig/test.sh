@@ -1,6 +1,7 @@
 #!/bin/bash
 # test.sh DIR [PYTEST ARGS]: runs the tests under the Windows Python of the rig in DIR.
 # Each core gets a share of them and a Wine of its own. One Wine for all would spend its time on waking other cores.
+# With ONE_WINE=1, a single Wine runs them all and may use every core.
 set -euo pipefail
 RIG=$(realpath "$1")
 shift
@@ -8,6 +9,7 @@ cd "$(dirname "$0")/../.."
 OUT=$(mktemp -d)
 trap 'rm -rf "$OUT"' EXIT
 read -ra CORES < <(python3 -c 'import os; print(*sorted(os.sched_getaffinity(0))[:4])')
+if [ -n "${ONE_WINE-}" ]; then CORES=(""); fi
 
 # on_core N ARGS: runs Windows Python there, and then ends that Wine.
 on_core() (
