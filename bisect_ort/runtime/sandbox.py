@@ -124,8 +124,9 @@ class Sandbox:
     def output(self, most_bytes: int = KEPT_OUTPUT) -> str:
         """Returns the end of stdout and stderr together, since the last `send`."""
         with self._output_path.open("rb") as file:
-            file.seek(max(0, self._output_path.stat().st_size - most_bytes))
-            return readable(file.read(most_bytes))
+            size = os.fstat(file.fileno()).st_size
+            file.seek(max(0, size - most_bytes))
+            return readable(file.read(min(size, most_bytes)))  # a read takes time for all the bytes that it asks for
 
     def _drop_output(self) -> None:
         """Empties the output file. The child shares this handle's position, so it too writes from the start."""

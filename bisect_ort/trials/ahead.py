@@ -3,7 +3,7 @@
 | What starts early | When |
 |---|---|
 | the import of the steps | a worker runs the known-good model |
-| a spare worker | a fault has shown |
+| a spare worker for the repro, and one for the twin | a fault has shown |
 | two spare workers | trials use up their processes |
 | the worker of onnx.reference, and that of the newest release | a fault has shown |
 | the reference's run of a large case | the target starts on that case |
@@ -51,6 +51,11 @@ class RunAhead(Hints):
         yield
         self._own_work = []
 
+    @property
+    def _spares_for_a_fault(self) -> int:
+        """The repro is confirmed in a new process, and so is the twin if there is a diagnosis."""
+        return 2 if self._to_diagnose else 1
+
     def expect_trials(self, upcoming: Iterator[tuple[Case, Trial]]) -> None:
         self._upcoming = upcoming
 
@@ -63,8 +68,8 @@ class RunAhead(Hints):
             self._runtimes.onnx.warm_up()
         if self._last_seconds is None:
             return
-        self._runtimes.target.start_spares()
         is_first, self._has_fault = not self._has_fault, True
+        self._runtimes.target.start_spares(self._spares_for_a_fault if is_first else 1)
         if is_first and self._to_diagnose:
             for runtime in self._runtimes.later_releases(self._to_diagnose)[:1]:
                 with contextlib.suppress(RuntimeUnusableError):  # the user has not asked for this one
@@ -76,7 +81,7 @@ class RunAhead(Hints):
             self._own_work.pop()()
         upcoming, self._upcoming = self._upcoming, iter(())
         if self._has_fault and trial.fresh and _is_large(case):
-            self._runtimes.target.start_spares()
+            self._runtimes.target.start_spares(self._spares_for_a_fault)
         if (self._last_seconds or 0) >= WORTH_ANOTHER_WORKER_SECONDS and _is_large(case) and not trial.target.uses_gpu:
             while (
                 self._launcher.can_run_ahead
@@ -87,7 +92,7 @@ class RunAhead(Hints):
 
     def after_death_of_a_reference(self, pool: Pool) -> None:
         """Starts its successor, which would otherwise take the spare that the next new process is meant to be."""
-        pool.start_spares(1 + (self._has_fault and pool is self._runtimes.target))
+        pool.start_spares(1 + (self._spares_for_a_fault if self._has_fault and pool is self._runtimes.target else 0))
 
     def after_run(self, case: Case, trial: Trial, seen: Observation) -> None:
         """Replaces the spare workers that trials use up.
