@@ -76,6 +76,7 @@ def activation_with_threshold(draw: Draw) -> Made:
     return [data], settings | ({"bias": 1.0} if "bias" in settings and data.dtype.kind != "f" else {})
 
 
+@makes("Asinh", "Atanh", "Sinh", "Erf")
 @surveys(*_SYMMETRIC, *_RANGES, "Abs", "Neg", "Floor", "Ceil", "Erf", "Sin", "Cos", "Atan", "Asinh")
 @surveys("Not", "BitwiseNot", "Identity", "IsInf", "Size", "NonZero")
 def function(draw: Draw) -> Made:

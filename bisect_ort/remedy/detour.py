@@ -21,6 +21,7 @@ from bisect_ort.graph.case import Array
 from bisect_ort.graph.types import dtype_of, float_limits, is_float
 from bisect_ort.graph.walk import is_op
 from bisect_ort.rewrites import sizes
+from bisect_ort.rewrites.optional import zero_by_default, zeros_at
 from bisect_ort.rewrites.registry import Results, Rewrite
 from bisect_ort.rewrites.site import HALVES, Site, require
 from bisect_ort.runtime.providers import Provider
@@ -121,7 +122,7 @@ def stand_in(site: Site, position: int) -> str:
     plain: dict[tuple[str, str], Callable[[], Array | str]] = {
         ("Resize", "roi"): lambda: np.zeros(0, np.float32),
         ("Resize", "scales"): lambda: np.zeros(0, np.float32),
-        ("Pad", "constant_value"): lambda: np.zeros((), site.dtype(data)),
+        ("Pad", "constant_value"): lambda: np.zeros((), site.dtype(data)),  # of any type, so before the zeros below
         ("Slice", "axes"): lambda: np.arange(site.size(site.input(1), 0), dtype=site.dtype(site.input(1))),
         ("Clip", "min"): lambda: _lowest(site.dtype(data)),
         ("STFT", "window"): lambda: np.ones(site.constant(site.input(3)).item(), site.dtype(data)),
@@ -129,9 +130,9 @@ def stand_in(site: Site, position: int) -> str:
     if site.op_type in ("LSTM", "GRU", "RNN") and name == "sequence_lens":
         steps, batch, _ = sizes.sizes_of(site, data)
         return site.cast(sizes.expand(site, sizes.as_scalar(site, steps), [batch]), np.int32)
-    if site.op_type in ("LSTM", "GRU", "RNN") and name == "B":
-        return site.value(np.zeros((site.size(site.input(1), 0), 2 * site.size(site.input(1), 1)), site.dtype(data)))
-    return site.value(plain[site.op_type, name]()) if (site.op_type, name) in plain else ""
+    if (site.op_type, name) in plain:
+        return site.value(plain[site.op_type, name]())
+    return zeros_at(site, position) if position in zero_by_default(site) and any(site.inputs[position:]) else ""
 
 
 def _lowest(dtype: np.dtype[Any]) -> Array:

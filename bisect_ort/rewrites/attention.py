@@ -183,16 +183,16 @@ def standard_attention_as_products(site: Site, variant: str) -> Results:
     counts = [site.attribute(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
     if is_joined := site.rank(query) == 3:
         pairs = zip((query, key, value), counts, strict=True)
-        query, key, value = (_by_head(site, part, site.size(part, 2), count) for part, count in pairs)
+        query, key, value = (_by_head(site, part, sizes.sizes_of(site, part)[2], count) for part, count in pairs)
     if past := site.input(4):
         key, value = site.op("Concat", past, key, axis=2), site.op("Concat", site.input(5), value, axis=2)
     batch, heads, length, _ = sizes.sizes_of(site, query)
     _, groups, keys, value_size = sizes.sizes_of(site, value)
 
     def per_head(shared: str) -> str:
-        if site.size(query, 1) == site.size(shared, 1):
+        if heads == groups:
             return shared
-        members, size = site.size(query, 1) // site.size(shared, 1), sizes.sizes_of(site, shared)[3]
+        members, size = sizes.quotient(site, heads, groups), sizes.sizes_of(site, shared)[3]
         spread = sizes.expand(site, sizes.unsqueeze(site, shared, [2]), [batch, groups, members, keys, size])
         return sizes.reshape(site, spread, [batch, heads, keys, size])
 

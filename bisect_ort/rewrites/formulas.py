@@ -178,6 +178,17 @@ def clip_before_saturating(site: Site) -> Results:
     return site.again(site.op("Clip", data, min=float(low), max=float(high)))
 
 
+@rewrite("Asinh", "Atanh", "Sinh", "Tanh", "Erf", helps_with="values")
+def odd_function_of_magnitude(site: Site) -> Results:
+    """Computes an odd function for positive values only, and gives the result its input's sign.
+
+    The usual formulas of these functions subtract nearly equal numbers, or overflow, on one side of zero only.
+    """
+    data = site.input(0)
+    positive = site.op(site.op_type, site.op("Abs", data))
+    return site.op("Where", site.op("Less", data, 0), site.op("Neg", positive), positive)
+
+
 @rewrite("Pow", helps_with="values")
 def power_as_product(site: Site) -> Results:
     """Multiplies in place of raising to a small whole power."""

@@ -22,8 +22,15 @@ _BIAS = {
     "com.microsoft.DynamicQuantizeMatMul": 4,
     "com.microsoft.MatMulIntegerToFloat": 6,
 }
+# For the position of each zero point, those of the integers and the scale that it belongs to.
+_ZERO_POINTS = {
+    "com.microsoft.MatMulIntegerToFloat": {4: (0, 2), 5: (1, 3)},
+    "com.microsoft.DynamicQuantizeMatMul": {3: (1, 2)},
+    "com.microsoft.QAttention": {6: (0, 3), 7: (1, 4)},
+}
 # The positions of the inputs that count as zeros if they are left out.
 _ZERO_BY_DEFAULT = {
+    **{operator: tuple(positions) for operator, positions in _ZERO_POINTS.items()},
     **{operator: (_BIAS[operator],) for operator in (*_CONVOLUTIONS, "Gemm", "LayerNormalization")},
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (2, 3)),
     **dict.fromkeys(("DequantizeLinear", "Pad"), (2,)),
@@ -53,6 +60,9 @@ def bias_afterwards(site: Site) -> Results:
 def _form_of(site: Site, position: int) -> tuple[list[Size], np.dtype[Any]]:
     """Returns the sizes and the type of an optional input."""
     data, weights = site.inputs[:2]
+    if zero_points := _ZERO_POINTS.get(operator_of(site.node)):
+        integers, scale = map(site.input, zero_points[position])
+        return sizes_of(site, scale), site.dtype(integers)
     if site.op_type in ("ConvInteger", "MatMulInteger"):
         return [], site.dtype(site.input(position - 2))
     if site.op_type == "QLinearConv":
@@ -74,25 +84,33 @@ def _form_of(site: Site, position: int) -> tuple[list[Size], np.dtype[Any]]:
     return [] if site.op_type == "Pad" else shape, site.dtype(data)
 
 
+def zero_by_default(site: Site) -> list[int]:
+    """Returns the positions of a node's inputs that count as zeros if they are left out."""
+    positions = _ZERO_BY_DEFAULT.get(operator_of(site.node), ())
+    return [each for each in positions if not site.schema or each < len(site.schema.inputs)]
+
+
+def zeros_at(site: Site, position: int) -> str:
+    """Makes the zeros that stand for an input that is left out."""
+    shape, dtype = _form_of(site, position)
+    require(dtype.kind in "iuf", f"its zeros would be {dtype.name}")
+    numbers = [size for size in shape if isinstance(size, int)]
+    return sizes.expand(site, site.value(np.zeros(numbers if numbers == shape else (), dtype)), shape)
+
+
 @rewrite(*_ZERO_BY_DEFAULT, helps_with="optional")
 def zeros_for_optional_inputs(site: Site) -> Results:
     """Gives zeros for each bias, zero point or initial state that is left out."""
-    formal = require(site.schema, f"opset {site.opset} has no {site.op_type}").inputs
-    inputs = [site.input(position) for position in range(len(formal))]
-    missing = [each for each in _ZERO_BY_DEFAULT[site.op_type] if each < len(formal) and not inputs[each]]
-    for position in require(missing, "it has those inputs already"):
-        shape, dtype = _form_of(site, position)
-        require(dtype.kind in "iuf", f"its zeros would be {dtype.name}")
-        numbers = [size for size in shape if isinstance(size, int)]
-        zeros = site.value(np.zeros(numbers if numbers == shape else (), dtype))
-        inputs[position] = sizes.expand(site, zeros, shape)
-    return site.again(*inputs)
+    require(site.schema or site.node.domain, f"opset {site.opset} has no {site.op_type}")
+    missing = require([each for each in zero_by_default(site) if not site.input(each)], "it has those inputs already")
+    positions = range(max(missing) + 1)
+    return site.again(*(zeros_at(site, each) if each in missing else site.input(each) for each in positions))
 
 
 @rewrite(*_ZERO_BY_DEFAULT, helps_with="optional")
 def drop_zero_inputs(site: Site) -> Results:
     """Leaves out each bias, zero point or initial state that is a constant of zeros."""
-    given = {each: site.facts.constant(site.input(each)) for each in _ZERO_BY_DEFAULT[site.op_type] if site.input(each)}
+    given = {each: site.facts.constant(site.input(each)) for each in zero_by_default(site) if site.input(each)}
     zeros = [position for position, array in given.items() if array is not None and not array.astype(bool).any()]
     require(zeros, "none of its optional inputs is a constant of zeros")
     return site.again(*("" if position in zeros else name for position, name in enumerate(site.inputs)))

@@ -15,6 +15,12 @@ NODES = {
     "large weights": ("float[N,20] x", "y = MatMul(x, w)", {"w": noise(20, 20)}, noise(3, 20)),
     "float16": ("float16[N,4] x", "y = Softmax(x)", {}, noise(3, 4).astype(np.float16)),
     "an omitted input": ("float[N,4] x", 'y = Resize(x, "", "", to)', {"to": np.int64([3, 8])}, noise(3, 4)),
+    "an omitted zero point": (
+        "uint8[N,2] x",
+        'y = MatMulInteger(x, w, "", z)',
+        {"w": np.ones((2, 2), np.uint8), "z": np.uint8(3)},
+        np.uint8([[1, 2]]),
+    ),
     "a scalar": ("int64 x", "y = Div(x, two)", {"two": np.int64(2)}, np.array(7)),
     "no lower bound": ("int32[N] x", 'y = Clip(x, "", top)', {"top": np.int32(2)}, np.int32([-(2**31), 5])),
     "flags": ("bool[N] x", "y = Not(x)", {}, np.array([True, False])),
