@@ -12,20 +12,28 @@ from bisect_ort.graph.data import data_tensors, read_data
 from bisect_ort.graph.operator_groups import GLOBAL_POOLS, POOLS, RECURRENT
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.types import frozen_inputs, inferred, is_float, shape_of, types_in
-from bisect_ort.graph.walk import all_nodes, is_op
+from bisect_ort.graph.walk import all_nodes, is_op, operator_of
 
 _LARGEST_READ = 1 << 20  # elements
 _POSITIVE_INPUT = {"QuantizeLinear": 1, "DequantizeLinear": 1, "BatchNormalization": 4, "Resize": 2, "Upsample": 1}
 _SLIDING = ("Conv", "ConvInteger", *POOLS)
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 _SAMPLING = ("RoiAlign", "GridSample")
+# Of ONNX Runtime's own products: the positions of the weights, the bias, and the scales and zero points of the weights.
+_BY_COLUMN = {
+    "com.microsoft.Attention": (1, 2),
+    "com.microsoft.QAttention": (1, 2, 4, 7),
+    "com.microsoft.MatMulIntegerToFloat": (1, 6, 3, 5),
+    "com.microsoft.DynamicQuantizeMatMul": (1, 4, 2, 3),
+}
 _SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, *RECURRENT, "ConvTranspose", "QLinearConv", "DFT", "Attention")
 
 
 def violations(case: Case) -> set[str]:
     """Returns the names of the values that are out of range, and of the outputs of nodes whose sizes do not fit."""
     nodes = list(all_nodes(case.model))
-    sized = [node for node in nodes if is_op(node, *_SIZED) and node.input and node.output]
+    sized = [node for node in nodes if is_op(node, *_SIZED) or operator_of(node) in _BY_COLUMN]
+    sized = [node for node in sized if node.input and node.output]
     found = _values_out_of_range(case, nodes)
     found |= {
         node.output[0] for node in nodes if node.op_type == "GroupQueryAttention" and _has_bad_lengths(case, node)
@@ -94,6 +102,8 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     sequence, though onnx.reference broadcasts them, and an input as wide as its weights, which older runtimes may not
     check.
     """
+    if operator_of(node) in _BY_COLUMN:
+        return _do_columns_fit(node, shapes)
     if node.op_type in RECURRENT:
         axis = 0 if attribute_of(node, "layout", [0])[0] else 1
         batches = {size for name in (node.input[0], *node.input[5:7]) for size in shapes.get(name, [])[axis:][:1]}
@@ -104,6 +114,8 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
         heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])
         scores = [*query[:1], *heads, *query[-2:-1]] if query else []
         is_paired = not (key and value) or key[:-1] == value[:-1]
+        if len(query) == len(key) == 3:  # ONNX's definition would cut up heads of unequal sizes in some other way
+            is_paired &= query[2] * attribute_of(node, "kv_num_heads", [1])[0] == key[2] * heads[0]
         return is_paired and all(own in (1, size) for own, size in zip(mask[-2::-1], scores[::-1], strict=False))
     if node.op_type in GLOBAL_POOLS:
         return all(shapes.get(node.input[0], [])[1:])
@@ -133,3 +145,19 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     pads = attribute_of(node, "pads", [0] * 2 * rank)
     padded = zip(sizes, pads[:rank], pads[rank:], windows, strict=False)
     return all(size + before + after >= window for size, before, after, window in padded)
+
+
+def _do_columns_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
+    """Whether a product has a bias for each column, scales for each or for all, and columns for each attention head.
+
+    The kernels check none of that. They read as many elements as they need.
+    """
+    names = [node.input[position] if position < len(node.input) else "" for position in _BY_COLUMN[operator_of(node)]]
+    weights, bias, *scales = (shapes.get(name, []) for name in names)
+    if not weights:
+        return True
+    columns, (heads,) = weights[-1], attribute_of(node, "num_heads", [0])
+    widths = attribute_of(node, "qkv_hidden_sizes", [columns // 3] * 3)
+    if heads and (sum(widths) != columns or any(width % heads for width in widths)):
+        return False
+    return bias[-1:] in ([], [columns]) and all(each[-1:] in ([], [1], [columns]) for each in scales)

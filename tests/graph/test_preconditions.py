@@ -41,3 +41,28 @@ def test_the_mask_of_an_attention_must_fit_its_heads_and_queries(mask, found):
 def test_the_input_of_a_recurrent_node_must_be_as_wide_as_its_weights(width, found):
     text = "g (float[2,3,N] x) => (float[2,1,3,4] y) { y = RNN<hidden_size=4>(x, w, r) }"
     assert violations(case_of(parse(text, w=noise(1, 4, 1), r=noise(1, 4, 4)), x=noise(2, 3, width))) == found
+
+
+@pytest.mark.parametrize(
+    ("columns", "bias", "scales", "found"),
+    [(12, 12, 12, set()), (12, 12, 1, set()), (12, 12, 11, {"y"}), (12, 13, 1, {"y"}), (3, 3, 1, {"y"})],
+)
+def test_a_quantized_attention_needs_a_bias_and_a_scale_for_each_column_and_columns_for_each_head(
+    columns, bias, scales, found
+):
+    model = parse(
+        "g (uint8[1,3,4] x) => (float[1,3,?] y) { y = com.microsoft.QAttention<num_heads=2>(x, w, bias, s, scales) }",
+        w=np.ones((4, columns), np.uint8),
+        bias=np.ones(bias, np.float32),
+        s=np.float32(1),
+        scales=np.ones(scales, np.float32),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert violations(case_of(model, x=np.ones((1, 3, 4), np.uint8))) == found
+
+
+@pytest.mark.parametrize(("width", "found"), [(8, set()), (4, {"y"})])
+def test_the_heads_of_queries_and_keys_must_have_one_size(width, found):
+    text = """g (float[1,1,16] q, float[1,4,N] k) => (float[1,1,?] y) {
+        y = Attention<q_num_heads=8, kv_num_heads=4>(q, k, k) }"""
+    assert violations(case_of(parse(text, 23), q=noise(1, 1, 16), k=noise(1, 4, width))) == found
