@@ -1,6 +1,7 @@
 """Tries rewrites on a repro, the most promising first, and keeps those that pass and compute the same."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 # Few if each failure harms the machine.
 MOST_FAILURES = 30, 20, 10, 18, 4
 MOST_COSTLY_FAILURES, MOST_COSTLY_FAILURES_IF_ASKED = (4, 0, 0, 1, 0), (8, 2, 1, 3, 1)
-MOST_KNOWN_CURES = 2
+MOST_KNOWN_CURES, MOST_FIRST_STEPS = 2, 2
 MOST_NODES = 24  # of the repro, counted from its end
 MOST_DETOURED_ALONE = 4  # of a larger repro, only the last node is tried alone
 _BLAMES_OF_FUSION = ("optimizer", "graph_compiler")
@@ -42,6 +43,7 @@ _RESULTS = {
     Verdict.OTHER: "the repro fails in another way",
     Verdict.INVALID: "the repro cannot be run",
 }
+_FAILS_AS_LOCATED = "the repro passes, but not the nodes as the model has them"
 
 
 @dataclass(frozen=True)
@@ -130,11 +132,14 @@ class RepairSearch:
     def __init__(self, harness: Harness, diagnosed: Diagnosed, whole: Workpiece, *, was_asked_for: bool) -> None:
         fault, self._diagnosis = diagnosed.fault, diagnosed.cause.diagnosis
         self.attempts = Attempts()
+        self.keeps_to_last_resorts = False  # the caller sets this once it has had enough of the usual repairs
         self._fault, self._whole, self._losses = fault, whole, harness.trials.losses
         self._must_spare = fault.oracle.is_costly and not was_asked_for
         self._tried: list[Repair] = []
         self._carriers_of_the_provider: set[str] = set()
         self._leads_elsewhere: set[str] = set()  # the names of the rewrites after which the repro fails in another way
+        self._still_fails: set[str] = set()  # those, and the ones after which it fails in the same words
+        self._begun_with: set[str] = set()  # the ones of those that have been yielded as first steps
         self._repro, self._located = (_FailingCase(harness, fault, case) for case in (fault.best, fault.located))
         self._counterparts = whole.counterparts(fault.best, fault.located)
         self._may_detour = harness.trials.can.log and fault.oracle.target.provider != CPU
@@ -142,15 +147,45 @@ class RepairSearch:
         if fault.oracle.is_costly:
             self._limits = MOST_COSTLY_FAILURES_IF_ASKED if was_asked_for else MOST_COSTLY_FAILURES
 
-    def repairs(self) -> Iterator[Repair]:
-        """Yields each repair with which the repro passes and computes the same. Trials run only on demand."""
+    def repairs(self, *, with_first_steps: bool = False) -> Iterator[Repair]:
+        """Yields each repair with which the repro passes and computes the same. Trials run only on demand.
+
+        `with_first_steps` is for a caller that goes on with whatever fault a repair leaves.
+        """
         yield from self._passing([(self._known_cures(), MOST_KNOWN_CURES)])
         singles = sorted(self._singles(), key=self._promise)
         last_resorts = [repair for repair in singles if any(step.is_last_resort for step in repair.steps)]
         usual = [repair for repair in singles if repair not in last_resorts and not self._is_unlikely(repair)]
         unlikely = [repair for repair in singles if repair not in last_resorts and self._is_unlikely(repair)]
         groups = (usual, self._pairs(usual), unlikely, self._detours(), last_resorts)
-        yield from self._passing(zip(groups, self._limits, strict=True))
+        *rewrites, detours, last = zip(groups, self._limits, strict=True)
+        wanted = [
+            (itertools.takewhile(lambda _: not self.keeps_to_last_resorts, each), most) for each, most in rewrites
+        ]
+        yield from self._passing(wanted)
+        if with_first_steps and not (self._fault.oracle.is_costly or self.keeps_to_last_resorts):
+            yield from itertools.islice(self._first_steps(usual), MOST_FIRST_STEPS)
+        yield from self._passing([detours, last])
+
+    def failed_in_the_whole(self, name: str, why: str) -> None:
+        """Notes that a repair has been taken back. `why` completes "The whole model ..."."""
+        how_far = "the repro fails in other operators, and" if name in self._begun_with else "the repro passes, but"
+        self.attempts.failed(name, f"{how_far} the whole model {why}")
+
+    def _first_steps(self, singles: Sequence[Repair]) -> Iterator[Repair]:
+        """Yields the decompositions after which the repro still fails, but has none of the replaced operators.
+
+        So their new nodes have a fault of their own, or several, which may take more than any pair of rewrites.
+        """
+        for repair in (each for each in singles if each.name in self._still_fails and not each.mend):
+            replaced = {self._counterparts[key].op_type for key in repair.targets}
+            repaired = self._repro.repaired(repair, repair.targets)
+            if repaired is None or not replaced.isdisjoint(repaired[1].case.operators) or self._is_ruled_out(repair):
+                continue
+            if len(repair.targets) == len(self._counterparts) and self._repro.why_unproved(*repaired) is None:
+                log.info("With %s, the repro has none of its operators left, and fails in others.", repair.name)
+                self._begun_with.add(repair.name)
+                yield repair
 
     def _passing(self, groups: Iterable[tuple[Iterable[Repair], int]]) -> Iterator[Repair]:
         """Tries the repairs of each group that have not been tried yet, until so many of them have failed."""
@@ -176,6 +211,8 @@ class RepairSearch:
                     continue
                 if complaint == _RESULTS[Verdict.OTHER]:
                     self._leads_elsewhere.add(repair.name)
+                if complaint in (_RESULTS[Verdict.SAME], _RESULTS[Verdict.OTHER], _FAILS_AS_LOCATED):
+                    self._still_fails.add(repair.name)
                 is_telling = repair.carrier is not None or complaint not in _RESULTS.values()
                 self.attempts.failed(repair.name, complaint, is_telling=is_telling)
                 is_free = not_run and repair.kind not in self._losses.harmful
@@ -217,7 +254,7 @@ class RepairSearch:
         if not_run := self._why_no_detour(repair, self._located, located[1]):
             return not_run
         if self._located.verdict_on(located[1]) is not Verdict.PASS:
-            return "the repro passes, but not the nodes as the model has them"
+            return _FAILS_AS_LOCATED
         return self._located.why_unproved(*located)
 
     def _known_cures(self) -> Iterator[Repair]:

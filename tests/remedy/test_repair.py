@@ -1,5 +1,6 @@
 """`--fix`'s search, against a runner in memory."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -261,3 +262,21 @@ def test_an_old_model_is_repaired_in_an_opset_that_has_what_the_rewrite_needs(mo
     runner = MemoryRunner(lambda case, trial: error() if "PRelu" in case.operators else None)
     assert run_in_memory(parse(text, 7), runner, fix=True).fixed
     assert [each["rewrite"] for each in report_in()["fix"]["changes"]] == ["raise_opset", "slope_as_selection"]
+
+
+def test_a_decomposition_whose_new_nodes_have_a_fault_of_their_own_is_repaired_in_turn(monkeypatch):
+    def erf(values):
+        return np.vectorize(math.erf, [np.float32])(values)
+
+    def behave(case, trial):
+        products = {node.output[0] for node in case.model.graph.node if node.op_type == "Mul"}
+        is_fused = any(node.op_type == "Erf" and node.input[0] in products for node in case.model.graph.node)
+        if "Gelu" in case.operators:
+            return error()
+        return error("another") if is_fused and trial.target.optimization_level != "disable" else None
+
+    monkeypatch.setitem(OPERATORS, "Erf", erf)
+    monkeypatch.setitem(OPERATORS, "Gelu", lambda x: x / 2 * (1 + erf(x * math.sqrt(0.5))))
+    result = run_in_memory(parse("g (float[4] X) => (float[4] Y) { Y = Gelu(X) }", 20), MemoryRunner(behave), fix=True)
+    assert [each["rewrite"] for each in report_in()["fix"]["changes"]] == ["gelu_as_arithmetic", "barrier_after"]
+    assert [fault.operators for fault in result.faults] == [["Gelu"]]

@@ -31,7 +31,8 @@ from bisect_ort.units import listed
 
 log = logging.getLogger(__name__)
 
-MOST_PROPOSALS = 6  # for one fault, since each takes sessions of the whole model
+# For one fault, since each takes sessions of the whole model. Detours and last resorts get a few more.
+MOST_PROPOSALS, MOST_FURTHER_PROPOSALS = 6, 3
 # These work by moving a node to the CPU provider.
 OFF_THE_PROVIDER = (DETOUR, RANK_DETOUR, "in_float64", "cast_through_float64")
 _FIRST_WITH_MOST_OPERATORS, _RAISED_TO = 11, 13
@@ -43,34 +44,51 @@ class Rewriting(Proposer):
     """Proposes only what has made the fault's own small case pass, which `RepairSearch` finds out."""
 
     def __init__(
-        self, harness: Harness, start: Draft, diagnosed: Diagnosed, number: int, among: Sequence[Diagnosed] = ()
+        self,
+        harness: Harness,
+        start: Draft,
+        diagnosed: Diagnosed,
+        number: int,
+        among: Sequence[Diagnosed] = (),
+        *,
+        is_last_step: bool = False,
+        stays: bool = False,
     ) -> None:
-        """`number` is the fault's place `among` all that the search has met, which only the messages need."""
+        """`number` is the fault's place `among` all that the search has met, which only the messages need.
+
+        `is_last_step` proposes only what repairs the fault at once, and `stays` only what stays on the provider.
+        """
+        self._is_last_step, self._stays = is_last_step, stays
         self._harness, self._start, self._number, self._among = harness, start, number, among
         self._fault, self._cause = diagnosed.fault, diagnosed.cause
         self._whole = Workpiece(harness, start.case)
         self._repairs = RepairSearch(harness, diagnosed, self._whole, was_asked_for=True)
         self._places = Places(harness, diagnosed, self._whole)
         self._prover = Prover(harness, self._fault.subject, self._fault)
-        self._latest = ""  # the name of the change that was proposed last
+        self._latest: Proposal | None = None
+        self._last_resorts: list[Proposal] = []  # those that have failed only for want of a detour in their new nodes
         self._stuck: Stuck | None = None
         if reason := why_no_rewrite_helps(diagnosed):
             self._stuck = start.given_up(reason)
 
     def proposals(self) -> Iterator[Proposal]:
-        proposals = itertools.islice(self._proposals(), MOST_PROPOSALS)
+        usual = itertools.islice(self._proposals(), MOST_PROPOSALS + MOST_FURTHER_PROPOSALS)
+        proposals = enumerate(itertools.chain(usual, itertools.islice(self._last_resorts, 1)), start=1)
         self._harness.progress.begin("fix")
-        while not self._stuck and (proposal := next(proposals, None)):
-            self._latest = proposal.draft.changes[-1].rewrite
-            yield proposal
+        while not self._stuck and (numbered := next(proposals, None)):
+            count, self._latest = numbered
+            yield self._latest
+            self._repairs.keeps_to_last_resorts = count >= MOST_PROPOSALS
             self._harness.progress.begin("fix")
 
     def take_back(self, outcome: Failed | Stuck) -> None:
         """Stops if the change has worked and a further fault is what is left: no other change here would help that."""
         if isinstance(outcome, Stuck):
             self._stuck = outcome
-        else:
-            self._repairs.attempts.failed(self._latest, f"the repro passes, but the whole model {outcome.why}")
+        elif self._latest:
+            self._repairs.failed_in_the_whole(self._latest.draft.changes[-1].rewrite, outcome.why)
+            if outcome.may_end_in_a_detour:
+                self._last_resorts.append(replace(self._latest, is_last_resort=True))
 
     def give_up(self) -> Stuck:
         if self._stuck:
@@ -101,6 +119,8 @@ class Rewriting(Proposer):
                     later.append(itertools.chain([proposal], proposals))
                     break
                 yield proposal
+        if self._stays:
+            return
         yield from itertools.chain(*later)
         if opset >= _FIRST_WITH_A_NEW_SHAPE:
             yield from self._after(lower_opset.__name__, _LOWERED_TO)
@@ -165,7 +185,7 @@ class Rewriting(Proposer):
         trial = Trial(self._fault.oracle.target, self._fault.oracle.seconds)
         for lowered in within_rank_limit(self._harness, trial, whole, counterparts.values()):
             yield *lowered, [places.known]
-        for repair in self._repairs.repairs():
+        for repair in self._repairs.repairs(with_first_steps=not self._is_last_step):
             found = [places.known]
             if repair.mend:
                 edited = whole.mended(counterparts.values(), repair.mend)

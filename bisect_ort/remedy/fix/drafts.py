@@ -100,6 +100,7 @@ class Proposal:
     meant_for: Fault | None  # that fault, unless the change only moves nodes to the provider
     touched: frozenset[str] = frozenset()  # the keys of the nodes at every place of that fault
     is_complete: bool = True  # False for a part of a plan: if that passes, the search still goes on
+    is_last_resort: bool = False  # a fault in its new nodes may then be repaired off the provider
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Failed:
     """The latest change has not worked, and another may."""
 
     why: str  # completes "The whole model ..."
+    may_end_in_a_detour: bool = False  # its new nodes have a fault for which nothing off the provider has been tried
 
 
 @dataclass(frozen=True)

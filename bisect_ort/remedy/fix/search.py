@@ -37,8 +37,8 @@ class FixSearch:
     """Searches depth first. For each proposal, one of four things happens:
 
     - The written file meets every goal. That is the fix.
-    - It fails at the changed nodes. The change is taken back, and the proposer's next one is tried.
-    - It fails beside them, in a node that a change has made. That is repaired in turn, or the change is taken back.
+    - It fails at the changed nodes, in an operator of the fault. The change is taken back, and the next one is tried.
+    - It fails in another node that a change has made. That is repaired in turn, or the change is taken back.
     - It fails elsewhere. That is a further fault of the user's model, and the search goes on from this draft.
       If no change repairs that fault, the search is `Stuck`: another change for the earlier one would not help.
     """
@@ -141,16 +141,23 @@ class FixSearch:
         changed = _ChangedModel(harness, draft, proposal)
         if not changed.fails_at_the_change(left):
             left = narrow(harness, left)  # without the nodes that it does not need, it may lie there after all
-        if changed.fails_at_the_change(left):
-            return Failed(f"has {left.failure.phrase}{there} at those nodes")
-        if not changed.has_caused(left):
+        is_at_the_change = changed.fails_at_the_change(left)
+        if not (is_at_the_change or changed.has_caused(left)):
             return self._repair_further_fault(draft, left)
-        failed = Failed(f"has {left.failure.phrase}{there} beside those nodes")
+        failed = Failed(f"has {left.failure.phrase}{there} {'at' if is_at_the_change else 'beside'} those nodes")
         if left.failure.kind == "device_lost":  # to repair the repair would cost more resets than another change
             return failed
+        if is_at_the_change and (
+            left.oracle.is_costly or not changed.is_in_other_operators(left := narrow(harness, left))
+        ):
+            return failed
         log.info("The change has led to %s, which is repaired in turn.", left.failure.phrase)
-        outcome = self._search(Rewriting(harness, draft, diagnose_for_a_fix(harness, left), proposal.number))
-        return outcome if isinstance(outcome, Verified) else failed
+        diagnosed = diagnose_for_a_fix(harness, left)
+        # A detour for a part of the new nodes is no better than one for the old node, so that is tried first.
+        stays = is_at_the_change and not proposal.is_last_resort
+        rewriting = Rewriting(harness, draft, diagnosed, proposal.number, is_last_step=is_at_the_change, stays=stays)
+        outcome = self._search(rewriting)
+        return outcome if isinstance(outcome, Verified) else replace(failed, may_end_in_a_detour=stays)
 
     def _repair_further_fault(self, draft: Draft, fault: Fault) -> Verified | Stuck:
         """Goes on with a fault of the user's own. Another place of an earlier fault needs no diagnosis."""
@@ -181,6 +188,11 @@ class _ChangedModel:
         if fault is None or not all(key_of(node) in touched or self._is_new(node) for node in nodes):
             return False
         return any(map(self._is_new, nodes)) or fault.oracle.signature.matches(left.oracle.signature)
+
+    def is_in_other_operators(self, left: Fault) -> bool:
+        """Whether the fault has none of the operators of the one that the latest change was meant for."""
+        meant_for = self._proposal.meant_for
+        return meant_for is not None and set(left.best.operators) & set(meant_for.best.operators) <= {"Constant"}
 
     def has_caused(self, left: Fault) -> bool:
         """Whether the fault needs a node that a change has made. It is then not the user's, and gets no repro."""
