@@ -20,13 +20,14 @@ from bisect_ort.facts.endings import Inconclusive, Passes
 from bisect_ort.facts.fault import Fallback, Fault, FirstFailure, NodeFault, Watcher
 from bisect_ort.facts.findings import Finding, Findings
 from bisect_ort.facts.fix import WorkaroundSearch
-from bisect_ort.facts.repro import Diagnosed, Repro
+from bisect_ort.facts.repro import Cause, Diagnosed, Repro
 from bisect_ort.facts.stored_fault import StoredFault
 from bisect_ort.facts.subject import Subject
 from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.further_faults import cut_out
 from bisect_ort.kinds import steps_for
 from bisect_ort.kinds.fallback import fallbacks_in, hidden_fallbacks, with_causes
+from bisect_ort.reduction.keeping_a_trigger import with_a_trigger
 from bisect_ort.reduction.minimize import narrow
 from bisect_ort.remedy.fix.by_moving import with_placements
 from bisect_ort.remedy.fix.drafts import FurtherFault, OtherTarget, Stuck, Verified
@@ -162,10 +163,13 @@ class _Run:
 
     def _keep_fault(self, fault: Fault, repro: Repro | None) -> None:
         found, cause = self._found, steps_for(self._harness, fault).evident_cause(fault, repro)
-        place = place_to_store(self._harness, fault) if repro and self._options.has_baseline else None
-        found.faults.append(Finding(fault, fault.places_in(self._subject), repro, cause, place))
+        found.faults.append(self._finding_of(fault, repro, cause))
         found.culprits, found.under_way = found.culprits | fault.culprits, None
         self._publisher.write_repro()
+
+    def _finding_of(self, fault: Fault, repro: Repro | None, cause: Cause | None) -> Finding:
+        place = place_to_store(self._harness, fault) if repro and self._options.has_baseline else None
+        return Finding(fault, fault.places_in(self._subject), repro, cause, place)
 
     def _diagnose_latest(self) -> None:
         """Adds the cause to the fault that was kept last. Its repro is on the disk by then."""
@@ -182,6 +186,21 @@ class _Run:
             with self._left_at_a_limit(limits.DIAGNOSIS):
                 for cause in steps.diagnose(latest.fault, latest.repro):
                     found.faults[-1] = replace(latest, cause=cause)
+            self._prefer_a_repro_with_a_trigger()
+
+    def _prefer_a_repro_with_a_trigger(self) -> None:
+        """Replaces the latest repro if it has no trigger, and a slightly larger one has. A limit leaves it as it is."""
+        latest = self._found.faults[-1]
+        if not (isinstance(latest.fault, NodeFault) and latest.repro and latest.cause):
+            return
+        steps = steps_for(self._harness, latest.fault)
+        with contextlib.suppress(BudgetSpentError, UnconfirmedError):
+            for other in with_a_trigger(self._harness, latest.fault, latest.repro, latest.cause):
+                fault, repro = steps.confirm(other)
+                if repro and (cause := list(steps.diagnose(fault, repro))[-1]).diagnosis.trigger:
+                    self._found.faults[-1] = self._finding_of(fault, repro, cause)
+                    self._publisher.write_repro()
+                    return
 
     def _keep_place(self, fault: Fault) -> Diagnosed:
         """Keeps only where a fault is: it repeats an earlier one, whose cause it shares, or only `--split` needs it."""

@@ -31,9 +31,16 @@ class _Sizes:
             varied = resized(self._case, Resizing({self._size: size}))
             self.verdicts[size] = self._judge(varied) if varied else Verdict.INVALID
             self._twins |= {size: varied} if varied else {}
+            if self.verdicts[size] is Verdict.PASS and size < self._size and self._fails_from_the_end(size):
+                self.verdicts[size] = Verdict.SAME
             if (verdict := self.verdicts[size]) is not Verdict.INVALID:
                 _log.info("Variation from a size of %d %s to %d: %s.", self._size, self._where, size, RESULTS[verdict])
         return self.verdicts[size]
+
+    def _fails_from_the_end(self, size: int) -> bool:
+        """Whether the last elements fail at this size. Cropping to the first has then only cut off a harmful value."""
+        varied = resized(self._case, Resizing({self._size: size}, from_end=True))
+        return varied is not None and self._judge(varied) is Verdict.SAME
 
     def multiple_from(self, first: int) -> int | None:
         """Returns the number whose multiples, and no other sizes, pass among the sizes from `first` up."""

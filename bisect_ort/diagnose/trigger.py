@@ -2,8 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bisect_ort.diagnose import (
@@ -14,7 +14,7 @@ from bisect_ort.diagnose import (
     size_variations,
     variations,
 )
-from bisect_ort.diagnose.combining import several_changes
+from bisect_ort.diagnose.combining import RepeatableChange, as_one_variation, repeated_on, several_changes
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.diagnose.search import Search
 from bisect_ort.diagnose.size_rules import size_rule
@@ -113,18 +113,38 @@ class Trigger:
 
 
 def find_trigger(harness: Harness, fault: Fault, repro: Repro, evidence: Evidence) -> Trigger:
-    """Returns the conditions under which the repro fails, each with a variation that passes.
-
-    There are none if the cause is not in the nodes: a version, a setting, drift, or the size of a whole model.
-    """
-    if evidence.unsupported_version or evidence.harmful_settings or fault.search.size_dependence or fault.is_drift:
-        return Trigger()
-    if not _can_be_varied(repro.case):
+    """Returns the conditions under which the repro fails, each with a variation that passes."""
+    if not (may_have_a_trigger(fault, evidence) and _can_be_varied(repro.case)):
         return Trigger()
     search = _TriggerSearch(harness, repro)
     most = 1 if search.is_resetting else MOST_CONDITIONS  # a second condition is not worth a reset of the GPU
     found = list(itertools.islice(search.all_passing(evidence), most))
+    if repro.oracle.threshold and any(each.aspect == "values" for each in found):
+        # A lower rank that drops elements may only have dropped the harmful value.
+        found = [each for each in found if each.aspect != "rank" or each.case.data_bytes >= repro.case.data_bytes]
     return Trigger(tuple(_condition(each, repro.case) for each in found), tuple(each.case for each in found))
+
+
+def may_have_a_trigger(fault: Fault, evidence: Evidence) -> bool:
+    """Whether the cause can be in the nodes, and is not a version, a setting, drift, or the size of a whole model."""
+    return not (
+        evidence.unsupported_version or evidence.harmful_settings or fault.search.size_dependence or fault.is_drift
+    )
+
+
+def check_for_the_trigger_of(harness: Harness, larger: Repro) -> Callable[[Case], bool] | None:
+    """Finds changes with which a failing case passes. Returns a check of whether another case passes with them too."""
+    if not _can_be_varied(larger.case):
+        return None
+    search = _TriggerSearch(harness, larger)
+    single = search.first_of(KINDS) or search.first_of(FURTHER_KINDS)
+    changes = [single] if single else search.by_several_changes()
+
+    def passes_with_the_changes(case: Case) -> bool:
+        again, search = repeated_on(case, changes), _TriggerSearch(harness, replace(larger, case=case))
+        return again is not None and search.judge(again[-1].made.case) is Verdict.PASS
+
+    return passes_with_the_changes if changes else None
 
 
 def conditions_in_the_numbers(harness: Harness, repro: Repro) -> list[Condition]:
@@ -161,15 +181,19 @@ class _TriggerSearch(Search):
         for variation in self._by_usual_kinds(evidence):
             aspects.add(variation.aspect)
             yield variation
-        if not aspects and (further := self._first_of(FURTHER_KINDS)):
-            aspects.add(further.aspect)
-            yield further
+        if not aspects and (further := self.first_of(FURTHER_KINDS)):
+            aspects.add(further.made.aspect)
+            yield further.made
         if not aspects or (self._oracle.threshold and "values" not in aspects):  # a fix needs to know if values matter
             for variation in self.by_kind([variations.with_other_values]):
                 aspects.add(variation.aspect)
                 yield variation
-        if not aspects and (last := self._by_several_changes() or self._first_of(LAST_KINDS)):
-            yield last
+        if aspects:
+            return
+        if several := self.by_several_changes():
+            yield as_one_variation(several)
+        elif last := self.first_of(LAST_KINDS):
+            yield last.made
 
     def _renew_allowance(self) -> None:
         """Allows a new search its own failures, unless each of them is costly."""
@@ -186,7 +210,7 @@ class _TriggerSearch(Search):
         record = self._harness.reference.record
         yield from self.by_kind([partial(operand_variations.without_inner_empties, record=record), *KINDS])
 
-    def _first_of(self, kinds: Iterable[Kind]) -> Variation | None:
+    def first_of(self, kinds: Iterable[Kind]) -> RepeatableChange | None:
         """Returns the first variation that passes. Each kind gets a few trials."""
         self._renew_allowance()
         for kind in kinds:
@@ -194,7 +218,7 @@ class _TriggerSearch(Search):
                 continue  # a coarser type would hide a small error
             self._losses_before_this_kind = self._harness.trials.losses.count
             if found := self.first_passing(itertools.islice(self._worth_a_trial(kind), MOST_TRIALS_OF_A_KIND)):
-                return found
+                return RepeatableChange(kind, found)
         return None
 
     def _worth_a_trial(self, kind: Kind) -> Variations:
@@ -214,7 +238,9 @@ class _TriggerSearch(Search):
             return True
         return reference.observe(case, self._oracle.reference_seconds, keep_outputs=True).ran_through
 
-    def _by_several_changes(self) -> Variation | None:
+    def by_several_changes(self) -> list[RepeatableChange]:
+        """Returns changes with which the case passes if all are made, or none."""
+
         def judge(case: Case) -> Verdict:
             is_worth_it = self._may_fail() and self.is_sound(case) and self._is_accepted(case)
             return self.judge(case) if is_worth_it else Verdict.INVALID

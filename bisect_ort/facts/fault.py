@@ -34,6 +34,7 @@ class SearchState:
     is_from_a_hint: bool = False  # only a known fault led to the anchor, so the model may start to fail elsewhere
     anchor_op: str | None = None  # the operator that every smaller case must keep, if the signature is weak
     cure: Cure | None = None  # if set, a smaller case counts only if this cures it
+    has_trigger: Callable[[Case], bool] | None = None  # if set, a smaller case counts only if this holds of it
     rechecks_rounding: bool = False  # a smaller case counts only if rounding does not explain its own error
     trail: tuple[Case, ...] = ()  # the earlier best cases, to go back to
     history: tuple[tuple[int, int], ...] = ()  # (trials, nodes left)

@@ -76,6 +76,9 @@ class FaultSearch(Generic[AnyFault]):
         if isinstance(fault, WrongResult) and fault.is_beyond_rounding and not self._is_same_wrong_result(case):
             log.info("That is another bug, or only rounding.")
             return Verdict.OTHER
+        if fault.search.has_trigger and not fault.search.has_trigger(case):
+            log.info("That has a further reason to fail: it does not pass with the change that the larger case does.")
+            return Verdict.OTHER
         return verdict
 
     def _is_same_wrong_result(self, case: Case) -> bool:

@@ -121,7 +121,7 @@ class Publisher:
                 folder.write_beside(fault.search.largest_passing, "largest-passing")
         if not fault.smaller_unconfirmed:
             folder.withdraw("unconfirmed")
-        self._archive_bytes.append(archive_bytes)
+        self._archive_bytes[len(self._findings.faults) - 1 :] = [archive_bytes]  # it may replace an earlier repro
         self._saved = None
         folder.write_json(self._report(finding, Remedies(fix=self._findings.remedies.fix), archive_bytes))
 

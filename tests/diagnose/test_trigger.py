@@ -4,11 +4,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import in_process
-from bisect_ort.diagnose.combining import several_changes
+from bisect_ort.diagnose.combining import as_one_variation, several_changes
 from bisect_ort.diagnose.operand_variations import with_other_optional_values, without_inner_empties
+from bisect_ort.diagnose.size_rules import size_rule
 from bisect_ort.diagnose.trigger import SIMPLIFYING_KINDS
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.trials.verdict import Verdict
@@ -57,6 +59,32 @@ def test_a_fault_that_nothing_changes_has_no_trigger_and_no_twin():
     ).faults
     assert fault.trigger == []
     assert not Path("out/twin").exists()
+
+
+def test_a_repro_that_shrinks_into_a_second_fault_is_made_again_with_the_trigger_of_the_first():
+    def behave(case, trial):
+        fed = case.runs[-1]["x"].load()
+        has_second_fault = fed.size < 16  # no variation of a tiny tensor gets out of it
+        return error() if "Atan" in case.operators and (np.isinf(fed).any() or has_second_fault) else None
+
+    model, values = parse("g (float[999] x) => (float[999] y) { y = Atan(x) }"), noise(999)
+    values[5] = np.inf
+    (fault,) = run_in_memory(model, MemoryRunner(behave), values=values).faults
+    assert fault.trigger == ["Atan fails on NaN or infinity, and passes on finite values."]
+    written = onnx.numpy_helper.to_array(onnx.load_tensor(fault.repro / "test_data_set_0/input_0.pb"))
+    assert np.isinf(written).any()
+    assert 16 <= written.size <= 64
+
+
+def test_a_size_is_no_trigger_if_cropping_has_only_cut_off_the_harmful_value():
+    values = np.zeros((1, 16), np.float32)
+    values[0, 12] = np.inf
+    case = in_process.case_of(parse("g (float[1,16] x) => (float[1,16] y) { y = Atan(x) }"), x=values)
+
+    def judge(varied):
+        return Verdict.SAME if np.isinf(varied.runs[0]["x"].load()).any() else Verdict.PASS
+
+    assert size_rule(judge, case) is None
 
 
 def test_the_log_has_each_experiment_variation_and_condition(caplog):
@@ -148,7 +176,7 @@ def test_two_reasons_to_fail_are_both_named_and_no_other_change():
     def judge(varied):
         return Verdict.SAME if is_faulty(varied, [varied.runs[0]["x"].load()]) else Verdict.PASS
 
-    found = several_changes(judge, case, SIMPLIFYING_KINDS)
+    found = as_one_variation(several_changes(judge, case, SIMPLIFYING_KINDS))
     assert (found.aspect, found.failing) == ("rank", "at rank 5 and on NaN or infinity")
     assert judge(found.case) is Verdict.PASS
     assert found.case.runs[0]["x"].dtype == np.float16
