@@ -2,6 +2,7 @@
 
     python scripts/known_faults.py replay SURVEY [--runtime PATH]   note which of its faults another release has
     python scripts/known_faults.py ship SURVEY...                   write bisect_ort/known/data/ from these surveys
+    python scripts/known_faults.py ship --add SURVEY...             add these surveys to what is there
 
 Public reports and advice on exporting are no result of a run, so they stand in known_fault_notes.toml.
 """
@@ -95,22 +96,31 @@ def number_of(fault: KnownFault, repro: Case, earlier: list[KnownFault]) -> int 
     return next(itertools.chain(matching, alike), None)
 
 
-def merged(surveys: list[tuple[Catalog, dict[str, Case]]]) -> Catalog:
-    """Joins the surveys of one provider. A fault that repeats an earlier survey's only adds its forms to that."""
-    faults: list[KnownFault] = []
+def merged(shipped: list[Catalog], surveys: list[tuple[Catalog, dict[str, Case]]]) -> Catalog:
+    """Joins the surveys of one provider to its shipped faults, if any.
+
+    A fault that repeats an earlier one only adds its forms to that. But a name stands for one generated model, so a
+    fault of the same name has been examined again, and gives the earlier one its trigger and repro.
+    """
+    faults = [fault for catalog in shipped for fault in catalog.faults]
+    catalogs = [*shipped, *(catalog for catalog, _ in surveys)]
     for catalog, repros in surveys:
         earlier = len(faults)
         for fault in (each for each in map(with_tested_forms, catalog.faults) if each.forms):
-            if (number := number_of(fault, repros[fault.name], faults[:earlier])) is None:
+            if (number := next((at for at, known in enumerate(faults) if known.name == fault.name), None)) is not None:
+                known = faults[number]
+                others = [form for form in known.forms if all(form.nodes != each.nodes for each in fault.forms)]
+                faults[number] = replace(known, trigger=fault.trigger, repro=fault.repro, forms=[*fault.forms, *others])
+            elif (number := number_of(fault, repros[fault.name], faults[:earlier])) is None:
                 faults.append(fault)
             else:
                 known = faults[number]
                 new = [form for form in fault.forms if all(form.nodes != each.nodes for each in known.forms)]
                 faults[number] = replace(known, forms=[*known.forms, *new])
-    fallbacks = {repr(form.nodes): form for catalog, _ in reversed(surveys) for form in catalog.fallbacks}
-    seen_on = [line for catalog, _ in surveys for line in catalog.seen_on]
+    fallbacks = {repr(form.nodes): form for catalog in reversed(catalogs) for form in catalog.fallbacks}
+    seen_on = list(dict.fromkeys(line for catalog in catalogs for line in catalog.seen_on))
     return replace(
-        surveys[0][0],
+        catalogs[0],
         seen_on=seen_on,
         faults=sorted(faults, key=lambda fault: fault.name),
         fallbacks=sorted(fallbacks.values(), key=lambda form: form.operators),
@@ -127,7 +137,7 @@ def with_notes(catalog: Catalog, file: str) -> Catalog:
 
 
 @app.command()
-def ship(surveys: list[Path]) -> None:
+def ship(surveys: list[Path], *, add: bool = False) -> None:
     """Writes a file for each provider among these surveys. Of faults that repeat, the first survey's is kept."""
     by_file = defaultdict(list)
     for folder in surveys:
@@ -137,7 +147,7 @@ def ship(surveys: list[Path]) -> None:
         path = shipped_file(catalog.provider, has_web_kernels=catalog.has_web_kernels)
         by_file[path].append((catalog, repros_of(folder)))
     for path, own in by_file.items():
-        catalog = with_notes(merged(own), path.stem)
+        catalog = with_notes(merged([read_catalog(path)] if add else [], own), path.stem)
         path.write_text(as_text(catalog), "utf-8")
         print(f"{path}: {len(catalog.faults)} faults and {len(catalog.fallbacks)} forms of fallback.")
 
