@@ -118,6 +118,10 @@ def merged(shipped: list[Catalog], surveys: list[tuple[Catalog, dict[str, Case]]
                 new = [form for form in fault.forms if all(form.nodes != each.nodes for each in known.forms)]
                 faults[number] = replace(known, forms=[*known.forms, *new])
     fallbacks = {repr(form.nodes): form for catalog in reversed(catalogs) for form in catalog.fallbacks}
+    # A fallback hides the faults of the nodes that it matches, so none may match a node that has failed.
+    for matcher in (Matcher(repro, is_as_fed=True) for _, repros in surveys for repro in repros.values()):
+        for match in list(matcher.matches(fallbacks.values())) if len(matcher.nodes) == 1 else ():
+            fallbacks.pop(repr(match.form.nodes), None)
     seen_on = list(dict.fromkeys(line for catalog in catalogs for line in catalog.seen_on))
     return replace(
         catalogs[0],

@@ -78,6 +78,13 @@ def test_a_fault_is_sure_in_float64_only_if_it_was_seen_there(when, code):
     assert (result, "Round can fail" in text) == (code, not code)
 
 
+@pytest.mark.parametrize(("passed", "code", "is_untested"), [(1, 1, False), (2, 0, True), (9, 0, False)])
+def test_a_form_that_some_models_have_passed_is_untested_at_most(passed, code, is_untested):
+    model = parse("g (float[2] X) => (float[2] Y) { Y = Round(X) }")
+    result, text = scanned(model, faults=[known("round", Form([KnownNode("Round")], 9, passed))])
+    assert (result, "Round can fail" in text) == (code, is_untested)
+
+
 def test_inputs_that_are_missing_are_bad_input():
     code, text = scanned(with_vectors(), fix=True, inputs="missing.npz")
     assert (code, "missing.npz" in text) == (2, True)

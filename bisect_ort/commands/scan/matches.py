@@ -38,14 +38,18 @@ def matches_in(flat: Case, catalogs: Sequence[Catalog]) -> Matches:
     all_matches = [(number, each) for number, fault in enumerate(faults) for each in matcher.matches(fault.forms)]
     by_sureness: dict[bool, dict[int, list[FormMatch]]] = {True: defaultdict(list), False: defaultdict(list)}
     taken = set()
-    for number, match in sorted(all_matches, key=lambda pair: not pair[1].is_sure):
+    for number, match in sorted(all_matches, key=lambda pair: not _is_sure(pair[1])):
         is_left = any(_key_of([node]) in left for node in match.nodes)
-        if not is_left and match.form.is_reliable and (key := _key_of(match.nodes)) not in taken:
+        if not is_left and match.form.failed > match.form.passed and (key := _key_of(match.nodes)) not in taken:
             taken.add(key)
-            is_sure = match.is_sure and (len(match.nodes) == 1 or matcher.can_be_fused(match.nodes))
+            is_sure = _is_sure(match) and (len(match.nodes) == 1 or matcher.can_be_fused(match.nodes))
             by_sureness[is_sure and not _is_in_untried_float64(matcher, match)][number].append(match)
     sure, possible = ([Found(faults[at], own) for at, own in each.items()] for each in by_sureness.values())
     return Matches(sure, possible, list(left.values()))
+
+
+def _is_sure(match: FormMatch) -> bool:
+    return match.is_sure and match.form.is_reliable
 
 
 def _is_in_untried_float64(matcher: Matcher, match: FormMatch) -> bool:

@@ -20,8 +20,9 @@ def fallbacks_in(tried: Sequence[Tried]) -> list[Form]:
     """Returns forms that match only nodes which were left. Only models of one node count: neighbours move others."""
     left, taken = defaultdict[str, list[Example]](list), defaultdict[str, list[Example]](list)
     for each in tried:
-        if each.left_to_cpu is not None and len(nodes := each.sample.matcher.nodes) == 1 and not bodies_of(nodes[0]):
-            examples = left if place_of(nodes[0]).output in each.left_to_cpu else taken
+        is_placed = each.left_to_cpu is not None or each.failure  # the provider has taken a node on which it fails
+        if is_placed and len(nodes := each.sample.matcher.nodes) == 1 and not bodies_of(nodes[0]):
+            examples = left if place_of(nodes[0]).output in (each.left_to_cpu or ()) else taken
             examples[operator_of(nodes[0])].append([each.sample.matcher.traits_of(nodes[0])])
     return [form for operator in sorted(left) for form in _forms(operator, left[operator], taken[operator])]
 
