@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bisect_ort.diagnose.conclusion import conclude
@@ -18,6 +19,7 @@ from bisect_ort.facts.measurements import Overflow
 from bisect_ort.facts.repro import Cause, Diagnosed, Repro, Twin
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.test_data import read_case, write_case, write_expected
+from bisect_ort.graph.types import with_outputs_declared
 from bisect_ort.graph.walk import all_nodes
 from bisect_ort.trials.harness import Harness
 from bisect_ort.trials.leftovers import in_new_processes, may_be_leftovers
@@ -72,13 +74,18 @@ def diagnose_for_a_fix(harness: Harness, fault: Fault) -> Diagnosed:
 
 def confirmed_twin(harness: Harness, oracle: Oracle, case: Case, scratch: Path) -> Twin | None:
     """Writes a case that should pass, and returns it as a twin if the written files do pass in a new process."""
-    folder = new_folder(scratch) / "twin"
+    folder, has_outputs = (
+        new_folder(scratch) / "twin",
+        harness.reference.exists and oracle.reference_reaches != "create",
+    )
+    record = partial(harness.reference.record, seconds=oracle.reference_seconds)
+    case = (has_outputs and with_outputs_declared(case, record)) or case  # ONNX's checker needs that
     write_case(folder, case)
     afresh = replace(oracle, isolated=True, seconds=harness.rules.full_seconds)
     if Experiments(harness, afresh, read_case(folder)).outcome(oracle.target)[0] is not Verdict.PASS:
         return None
-    if harness.reference.exists and oracle.reference_reaches != "create":
-        write_expected(folder, harness.reference.record(case, oracle.reference_seconds))
+    if has_outputs:
+        write_expected(folder, record(case))
     return Twin(case, folder)
 
 

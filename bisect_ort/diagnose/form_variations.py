@@ -20,12 +20,21 @@ from bisect_ort.graph.attributes import attribute_of
 from bisect_ort.graph.case import Array, Case, Feed
 from bisect_ort.graph.data import DataTensor, data_tensors, edit_data, read_data
 from bisect_ort.graph.edits import add_initializer, drop_unread
-from bisect_ort.graph.operator_groups import RECURRENT
+from bisect_ort.graph.operator_groups import RECURRENT, ZERO_POINTS
 from bisect_ort.graph.operators import is_quantizing
 from bisect_ort.graph.opsets import at_newer_opset, opset_of, schema_of
 from bisect_ort.graph.slices import with_outputs
 from bisect_ort.graph.types import is_float
-from bisect_ort.graph.walk import all_nodes, is_constant, is_op, keep_items, reads_of, unused_name, value_names
+from bisect_ort.graph.walk import (
+    all_nodes,
+    is_constant,
+    is_op,
+    keep_items,
+    operator_of,
+    reads_of,
+    unused_name,
+    value_names,
+)
 
 _LATER_OPSETS = (17, 19, 21)
 _MOST_ITEMS_SHOWN, _MOST_UNKNOWN_INPUTS = 8, 3
@@ -85,7 +94,10 @@ def _further_inputs(node: NodeProto, case: Case, tensors: Mapping[str, DataTenso
     zeros = [(each.shape[:0], each.dtype) for each in given[:2] if each.dtype.itemsize == 1]
     zeros += [(each.shape[-1:], each.dtype) for each in (*given[:1], *given[-1:]) if is_float(each.dtype)]
     for place in (place for place in range(count) if not any(node.input[place : place + 1])):
-        if schema is None:
+        owners = [tensors.get(node.input[each]) for each in ZERO_POINTS.get(operator_of(node), {}).get(place, ())]
+        if owners and (integers := owners[0]) and (scale := owners[1]):
+            yield place, str(place), np.zeros(scale.shape, integers.dtype)
+        elif schema is None:
             yield from ((place, str(place), np.zeros(shape, dtype)) for shape, dtype in dict.fromkeys(zeros))
         elif (value := _neutral(node, role := schema.inputs[place].name, case, tensors)) is not None:
             yield place, role, value

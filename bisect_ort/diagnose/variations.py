@@ -268,9 +268,11 @@ def with_tame_values(case: Case) -> Variations:
 
     odd = {name for name, array in arrays.items() if not np.isfinite(array).all()}
     yield from varied(odd, "on NaN or infinity", "on finite values")
-    peaks = {name: float(np.abs(array[np.isfinite(array)]).max(initial=0)) for name, array in arrays.items()}
-    large = {name for name, peak in peaks.items() if peak > _TAME}
-    yield from varied(large, f"on values as large as {max(peaks.values(), default=0):.3g}", "on values below 1")
+    finite = {name: array[np.isfinite(array)] for name, array in arrays.items()}
+    peaks = {name: max(array.max(initial=0), array.min(initial=0), key=abs) for name, array in finite.items()}
+    large, peak = {name for name in peaks if abs(peaks[name]) > _TAME}, max(peaks.values(), key=abs, default=0)
+    failing, passing = ("large", "below 1") if peak > 0 else ("low", "between 0 and 1")
+    yield from varied(large, f"on values as {failing} as {peak:.3g}", f"on values {passing}")
     fed = {tensor.name for tensor in computed_on(case) if tensor.is_fed}
     negative = {name for name in fed & arrays.keys() if (arrays[name] < 0).any()}
     if negative and (positive := edit_data(case, negative, lambda _, array: np.asarray(np.abs(array)))):

@@ -20,7 +20,8 @@ from bisect_ort.trials.repacking import flat_form
 _log = logging.getLogger(__name__)
 
 _NOTES = {
-    "no answer": "The original as a whole gives no result to compare with, so it was compared only where it changed.",
+    "no answer": "On some inputs, the original as a whole gives no result, or none that it repeats. "
+    "There it was compared only where it changed.",
     "magnifies rounding": "On the reference it differs from the original, which moves as far when its values are "
     "off by a few roundings. Where it changed, it computes the same.",
 }

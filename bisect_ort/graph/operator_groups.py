@@ -46,3 +46,9 @@ REDEFINED_IN = {
     "DFT": 20,
     "GroupNormalization": 21,
 }
+# Of ONNX Runtime's own operators: for the position of each zero point, those of its integers and its scale.
+ZERO_POINTS = {
+    "com.microsoft.MatMulIntegerToFloat": {4: (0, 2), 5: (1, 3)},
+    "com.microsoft.DynamicQuantizeMatMul": {3: (1, 2)},
+    "com.microsoft.QAttention": {6: (0, 3), 7: (1, 4)},
+}

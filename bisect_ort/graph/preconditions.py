@@ -26,7 +26,18 @@ _BY_COLUMN = {
     "com.microsoft.MatMulIntegerToFloat": (1, 6, 3, 5),
     "com.microsoft.DynamicQuantizeMatMul": (1, 4, 2, 3),
 }
-_SIZED = (*_SLIDING, *_NORMS, *_SAMPLING, *GLOBAL_POOLS, *RECURRENT, "ConvTranspose", "QLinearConv", "DFT", "Attention")
+_SIZED = (
+    *_SLIDING,
+    *_NORMS,
+    *_SAMPLING,
+    *GLOBAL_POOLS,
+    *RECURRENT,
+    "ConvTranspose",
+    "QLinearConv",
+    "DFT",
+    "STFT",
+    "Attention",
+)
 
 
 def violations(case: Case) -> set[str]:
@@ -122,6 +133,8 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     if node.op_type == "DFT":
         takes_half = {"inverse", "onesided"} <= {attribute.name for attribute in node.attribute if attribute.i}
         return not takes_half or shapes.get(node.input[0], [2])[-1:] == [2]
+    if node.op_type == "STFT":  # only the spectrum of a real signal has a side to spare
+        return not attribute_of(node, "onesided", [1])[0] or shapes.get(node.input[0], [])[2:] != [2]
     if node.op_type in _SAMPLING:
         counts = {shapes[name][0] for name in node.input[1:] if shapes.get(name)}
         return all(shapes.get(node.input[0], [])[2:]) and len(counts) < 2

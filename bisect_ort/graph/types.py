@@ -1,6 +1,6 @@
 """Reads, infers and edits the types and shapes of a model's values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, TensorShapeProto, TypeProto, ValueInfoProto, helper
 
-from bisect_ort.graph.case import Case, Feed
+from bisect_ort.graph.case import Case, Feed, Feeds
 from bisect_ort.graph.walk import copy_of, declarations_in, graphs_from_the_inside, graphs_in
 
 Dimension = int | str | None
@@ -206,3 +206,15 @@ def integer_limits(element_type: int) -> tuple[int, int] | None:
         return None
     limits = ml_dtypes.iinfo(helper.tensor_dtype_to_np_dtype(element_type))  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)
+
+
+def with_outputs_declared(case: Case, record: Callable[[Case], Sequence[Feeds] | None]) -> Case | None:
+    """Gives the outputs that lack a type or a rank those of the results of `record`. Returns None if none gets any."""
+    model = case.draft()
+    vague = [value for value in model.graph.output if not is_known(value.type) or shape_of(value.type) is None]
+    if not (vague and (results := record(case))):
+        return None
+    for value in vague:
+        feeds = [run[value.name] for run in results if value.name in run]
+        value.type.CopyFrom(type_of_feeds(feeds, static=False) or value.type)
+    return case.with_model(model)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bisect_ort.graph.operator_groups import RECURRENT
+from bisect_ort.graph.operator_groups import RECURRENT, ZERO_POINTS
 from bisect_ort.graph.walk import operator_of
 from bisect_ort.rewrites import sizes
 from bisect_ort.rewrites.registry import Results, rewrite
@@ -22,15 +22,9 @@ _BIAS = {
     "com.microsoft.DynamicQuantizeMatMul": 4,
     "com.microsoft.MatMulIntegerToFloat": 6,
 }
-# For the position of each zero point, those of the integers and the scale that it belongs to.
-_ZERO_POINTS = {
-    "com.microsoft.MatMulIntegerToFloat": {4: (0, 2), 5: (1, 3)},
-    "com.microsoft.DynamicQuantizeMatMul": {3: (1, 2)},
-    "com.microsoft.QAttention": {6: (0, 3), 7: (1, 4)},
-}
 # The positions of the inputs that count as zeros if they are left out.
 _ZERO_BY_DEFAULT = {
-    **{operator: tuple(positions) for operator, positions in _ZERO_POINTS.items()},
+    **{operator: tuple(positions) for operator, positions in ZERO_POINTS.items()},
     **{operator: (_BIAS[operator],) for operator in (*_CONVOLUTIONS, "Gemm", "LayerNormalization")},
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (2, 3)),
     **dict.fromkeys(("DequantizeLinear", "Pad"), (2,)),
@@ -60,7 +54,7 @@ def bias_afterwards(site: Site) -> Results:
 def _form_of(site: Site, position: int) -> tuple[list[Size], np.dtype[Any]]:
     """Returns the sizes and the type of an optional input."""
     data, weights = site.inputs[:2]
-    if zero_points := _ZERO_POINTS.get(operator_of(site.node)):
+    if zero_points := ZERO_POINTS.get(operator_of(site.node)):
         integers, scale = map(site.input, zero_points[position])
         return sizes_of(site, scale), site.dtype(integers)
     if site.op_type in ("ConvInteger", "MatMulInteger"):

@@ -9,6 +9,7 @@ import pytest
 
 import in_process
 from bisect_ort.diagnose.combining import as_one_variation, several_changes
+from bisect_ort.diagnose.form_variations import with_further_inputs
 from bisect_ort.diagnose.operand_variations import with_other_optional_values, without_inner_empties
 from bisect_ort.diagnose.size_rules import size_rule
 from bisect_ort.diagnose.trigger import SIMPLIFYING_KINDS
@@ -33,13 +34,14 @@ from in_memory import MemoryRunner, error, run_in_memory
             lambda x: x.max() > 88,
             "Atan fails on values as large as 900, and passes on values below 1.",
         ),
+        (np.float32([-900, 1]), lambda x: x.min() < -88, "Atan fails on values as low as -900, and passes on values"),
         (
             np.float32([np.inf]),
             lambda x: np.isinf(x).any(),
             "Atan fails on NaN or infinity, and passes on finite values.",
         ),
     ],
-    ids=["size", "rank", "empty", "large", "infinite"],
+    ids=["size", "rank", "empty", "large", "low", "infinite"],
 )
 def test_each_aspect_is_found(values, is_faulty, text):
     def behave(case, trial):
@@ -50,6 +52,20 @@ def test_each_aspect_is_found(values, is_faulty, text):
     model = parse(f"g (float[{shape}] x) => (float[{shape}] z) {{ y = Atan(x)\n z = Neg(y) }}")
     (fault,) = run_in_memory(model, MemoryRunner(behave), values=values).faults
     assert [each[: len(text)] for each in fault.trigger] == [text]
+
+
+def test_a_further_zero_point_has_the_type_of_its_own_integers_and_the_shape_of_their_scale():
+    model = parse(
+        "g (uint8[1,2] x) => (float[1,3] y) { y = com.microsoft.MatMulIntegerToFloat(x, w, s, scales) }",
+        w=np.ones((2, 3), np.int8),
+        s=np.float32(1),
+        scales=np.ones(3, np.float32),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    variations = with_further_inputs(in_process.case_of(model, x=np.ones((1, 2), np.uint8)))
+    added = [data_tensors(each.case) for each in variations if each.failing.endswith(("4", "5"))]
+    zeros = [(each.dtype, each.shape) for tensors in added for each in tensors if each.name.startswith("input_")]
+    assert zeros == [(np.uint8, ()), (np.int8, (3,))]
 
 
 def test_a_fault_that_nothing_changes_has_no_trigger_and_no_twin():

@@ -66,3 +66,9 @@ def test_the_heads_of_queries_and_keys_must_have_one_size(width, found):
     text = """g (float[1,1,16] q, float[1,4,N] k) => (float[1,1,?] y) {
         y = Attention<q_num_heads=8, kv_num_heads=4>(q, k, k) }"""
     assert violations(case_of(parse(text, 23), q=noise(1, 1, 16), k=noise(1, 4, width))) == found
+
+
+@pytest.mark.parametrize(("onesided", "parts", "found"), [(1, 1, set()), (1, 2, {"y"}), (0, 2, set())])
+def test_a_one_sided_short_time_transform_needs_a_real_signal(onesided, parts, found):
+    text = f"g (float[1,8,N] x) => (float[1,?,?,2] y) {{ y = STFT<onesided={onesided}>(x, step, window) }}"
+    assert violations(case_of(parse(text, step=np.int64(2), window=noise(4)), x=noise(1, 8, parts))) == found

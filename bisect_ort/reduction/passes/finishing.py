@@ -1,6 +1,6 @@
 """Passes that make the repro self-contained and valid, without making it smaller."""
 
-from bisect_ort.graph.types import is_known, shape_of, type_of_feeds
+from bisect_ort.graph.types import with_outputs_declared
 from bisect_ort.graph.walk import tensors_in
 from bisect_ort.graph.weights import inlined, is_external
 from bisect_ort.slicing.problem import Problem
@@ -17,10 +17,5 @@ def inline_weights(problem: Problem) -> None:
 
 def declare_outputs(problem: Problem) -> None:
     """Gives each output a type and a rank. ORT needs neither, but ONNX's checker does."""
-    model = problem.best.draft()
-    vague = [value for value in model.graph.output if not is_known(value.type) or shape_of(value.type) is None]
-    if vague and (results := problem.record(problem.best)):
-        for value in vague:
-            feeds = [run[value.name] for run in results if value.name in run]
-            value.type.CopyFrom(type_of_feeds(feeds, static=False) or value.type)
-        problem.consider_any(problem.best.with_model(model))
+    if declared := with_outputs_declared(problem.best, problem.record):
+        problem.consider_any(declared)
