@@ -23,7 +23,7 @@ def dft(draw: Draw) -> Made:
     wanted = draw.choice([None, Stored(np.int64(longer))])
     shape = [draw.count(draw.randint(1, 2)), length, parts]
     if draw.vary(False, True):
-        shape[1:-1] = [draw.count() for _ in range(draw.randint(4, 7) if draw.is_deep else draw.randint(1, 2))]
+        shape[1:-1] = [draw.count() for _ in range(draw.randint(3, 7) if draw.is_deep else draw.randint(1, 2))]
         axis = draw.randrange(1, len(shape) - 1)
         shape[axis], settings["axis"] = length, axis - len(shape) * draw.flag()
     return [draw.finite(shape, draw.dtype()), wanted], settings

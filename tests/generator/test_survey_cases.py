@@ -95,6 +95,12 @@ def test_ranks_and_sizes_vary():
     assert max(np.prod(shape) for shape in shapes) <= MOST_ELEMENTS
 
 
+@pytest.mark.parametrize("formula", ["com.microsoft.MatMulIntegerToFloat", "LayerNormalization", "Slice", "DFT"])
+def test_the_first_rank_past_four_is_not_skipped(formula):
+    ranks = {operands_of(case)["x0"].ndim for case in cases_of(formula, 300)}
+    assert {4, 5, 6} <= ranks
+
+
 def test_each_revision_is_reached_at_the_lowest_ir_version():
     models = [case.model for case in cases_of("Pad")]
     assert {onnx.defs.get_schema("Pad", opset_of(each)).since_version for each in models} == {2, 11, 13, 18, 19, 21, 23}
