@@ -24,7 +24,7 @@ from bisect_ort.graph.case import Case
 from bisect_ort.graph.test_data import read_case
 from bisect_ort.known.learning import FEWEST_TO_GENERALIZE
 from bisect_ort.known.matching import Matcher
-from bisect_ort.known.records import Catalog, KnownFault
+from bisect_ort.known.records import Catalog, Form, KnownFault
 from bisect_ort.prepare import launcher_for
 from bisect_ort.progress import Listener
 from bisect_ort.report.known_files import KNOWN_FAULTS, as_text, read_catalog, shipped_file
@@ -83,6 +83,24 @@ def with_tested_forms(fault: KnownFault) -> KnownFault:
     return replace(fault, forms=[form for form in fault.forms if form.failed >= fewest])
 
 
+def makes_needless(wide: Form, narrow: Form) -> bool:
+    """Whether a form that no model has contradicted matches all that another does, and has a cure if that has one."""
+    wide_nodes, narrow_nodes = ([replace(node, when=[]) for node in form.nodes] for form in (wide, narrow))
+    return (
+        wide_nodes == narrow_nodes
+        and all(set(ours.when) <= set(theirs.when) for ours, theirs in zip(wide.nodes, narrow.nodes, strict=True))
+        and len(wide.conditions) < len(narrow.conditions)
+        and not wide.passed
+        and wide.failed >= FEWEST_TO_GENERALIZE
+        and bool(wide.cures or not narrow.cures)
+    )
+
+
+def widest(forms: list[Form]) -> list[Form]:
+    """Leaves out the forms that add nothing, so that the file stays short enough to review."""
+    return [form for form in forms if not any(makes_needless(other, form) for other in forms)]
+
+
 def number_of(fault: KnownFault, repro: Case, earlier: list[KnownFault]) -> int | None:
     """Returns which of the earlier faults a fault repeats: one that its repro matches, or else one with its trigger."""
     matcher = Matcher(repro, is_as_fed=True)
@@ -126,8 +144,8 @@ def merged(shipped: list[Catalog], surveys: list[tuple[Catalog, dict[str, Case]]
     return replace(
         catalogs[0],
         seen_on=seen_on,
-        faults=sorted(faults, key=lambda fault: fault.name),
-        fallbacks=sorted(fallbacks.values(), key=lambda form: form.operators),
+        faults=[replace(each, forms=widest(each.forms)) for each in sorted(faults, key=lambda fault: fault.name)],
+        fallbacks=sorted(widest(list(fallbacks.values())), key=lambda form: form.operators),
     )
 
 
