@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 
+from bisect_ort.graph.edits import add_initializer
 from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.operator_groups import POOLS, QUANTIZERS, REDEFINED_IN
 from bisect_ort.graph.provable import enforced_only, provable_types
@@ -36,13 +38,14 @@ from bisect_ort.graph.walk import (
     opsets_of,
     replace_items,
     tensors_in,
+    unused_name,
     used_in,
     value_names,
 )
 from bisect_ort.units import release_of
 
 _IR_WITH_FUNCTIONS, _IR_WITH_OVERLOADS = 9, 10
-_FIRST_WITH_CLIP_BOUNDS_AS_INPUTS = 11
+_FIRST_WITH_CLIP_BOUNDS_AS_INPUTS, _FIRST_WITH_A_FLOAT16_CLIP_KERNEL = 11, 12
 _FIRST_SOUND_CONVERTER = (1, 24)  # before, onnx changes what Resize, Upsample and Hardmax compute, and can crash
 # The last element type that each IR version knows.
 _LAST_TYPE_BY_IR = {8: 16, 9: 20, 10: 22, 11: 23, 12: 24, 13: 26}
@@ -177,7 +180,7 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
         return None
     if current < REDEFINED_IN["PRelu"] and any(is_op(node, "PRelu") for node in all_nodes(original)):
         return None  # the converter keeps its slopes as they are, which then belong to the last axis
-    if current < _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS <= wanted and _clips_float64(original):
+    if current < _FIRST_WITH_CLIP_BOUNDS_AS_INPUTS <= wanted and _clips_of(original, TensorProto.DOUBLE):
         return None  # the converter keeps the given bounds in float32, and widens those that are left out
     try:
         converted = onnx.version_converter.convert_version(enforced_only(original), wanted)
@@ -188,13 +191,29 @@ def at_newer_opset(original: ModelProto, wanted: int) -> ModelProto | None:
     model.graph.initializer.extend(each for each in converted.graph.initializer if each.name not in known)
     model.graph.input.extend(each for each in converted.graph.input if each.name not in known)
     replace_items(model.opset_import, converted.opset_import)
+    if current < _FIRST_WITH_A_FLOAT16_CLIP_KERNEL <= wanted:
+        _keep_infinities_in_float16_clips(model)
     return model
 
 
-def _clips_float64(model: ModelProto) -> bool:
-    clipped = [node.input[0] for node in all_nodes(model) if is_op(node, "Clip")]
-    types = provable_types(model) if clipped else {}
-    return any(name in types and types[name].tensor_type.elem_type == TensorProto.DOUBLE for name in clipped)
+def _clips_of(model: ModelProto, element_type: int) -> list[NodeProto]:
+    clips = [node for node in all_nodes(model) if is_op(node, "Clip")]
+    types = provable_types(model) if clips else {}
+    return [node for node in clips if types.get(node.input[0], TypeProto()).tensor_type.elem_type == element_type]
+
+
+def _keep_infinities_in_float16_clips(model: ModelProto) -> None:
+    """Gives infinity for each bound that a Clip of float16 leaves out.
+
+    ONNX Runtime computes the older Clip in float32, so infinity gets past a missing bound. The newer stops it at 65504.
+    """
+    taken = set(value_names(model))
+    for node in _clips_of(model, TensorProto.FLOAT16):
+        node.input.extend([""] * (3 - len(node.input)))
+        for position, bound in ((1, -np.inf), (2, np.inf)):
+            if not node.input[position]:
+                node.input[position] = unused_name("no_bound", taken)
+                add_initializer(model, node.input[position], np.array(bound, np.float16))
 
 
 def _means_the_same(node: NodeProto, current: int, wanted: int, types: Types) -> bool:
