@@ -32,7 +32,7 @@ def with_a_trigger(harness: Harness, fault: AnyFault, repro: Repro, cause: Cause
     if not (cause.evidence and may_have_a_trigger(fault, cause.evidence)):
         return
     start = next((case for case in fault.search.trail if case.operators == fault.best.operators), None)
-    if start is None:
+    if start is None or _differ_only_in_values(start, fault.best):
         return
     log.info("The repro has no trigger, so its nodes are varied as they were before the shrinking.")
     has_trigger = check_for_the_trigger_of(harness, replace(repro, case=start, oracle=fault.oracle))
@@ -43,6 +43,12 @@ def with_a_trigger(harness: Harness, fault: AnyFault, repro: Repro, cause: Cause
     for each in [smallest] if smallest.best is start else [smallest, _gone_back(fault, start)]:
         if each.best.data_bytes <= max(SMALL_ENOUGH, fault.best.data_bytes):
             yield each
+
+
+def _differ_only_in_values(first: Case, second: Case) -> bool:
+    """Whether shrinking has made no node odd. Other values have been tried in the search for a trigger."""
+    nodes, other_nodes = (list(case.model.graph.node) for case in (first, second))
+    return nodes == other_nodes and first.element_count == second.element_count
 
 
 def _gone_back(fault: AnyFault, case: Case) -> AnyFault:
