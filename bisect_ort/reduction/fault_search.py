@@ -13,6 +13,7 @@ from bisect_ort.facts.fault import AnyFault, Fault, Keep, WrongResult
 from bisect_ort.graph.case import Case
 from bisect_ort.slicing.problem import Problem, Traits
 from bisect_ort.trials.harness import Harness
+from bisect_ort.trials.losses import resets_gpu
 from bisect_ort.trials.verdict import Verdict
 from bisect_ort.units import counted
 
@@ -24,8 +25,11 @@ TRAIL_BYTES = 64 * 1024**2
 class FaultSearch(Generic[AnyFault]):
     """A fault while one step works on it. `fault` follows the problem's best case, and is that step's result."""
 
-    def __init__(self, harness: Harness, fault: AnyFault, keep: Keep) -> None:
+    def __init__(self, harness: Harness, fault: AnyFault, keep: Keep, *, spares_the_gpu: bool = False) -> None:
+        """With `spares_the_gpu`, operators that have reset the GPU through another fault are not run again."""
         self.fault = fault
+        self.spared = 0  # the candidates that were not run for that reason
+        self._spares_the_gpu, self._resetting = spares_the_gpu, list[list[str]]()
         self._harness, self._keep = harness, keep
         oracle = fault.oracle
         # The target's own values can show a failure that the reference's lose.
@@ -65,9 +69,16 @@ class FaultSearch(Generic[AnyFault]):
         """Asks the oracle, and then whether a case that fails the same way still shows the same bug."""
         fault = self.fault
         self._keep(fault)  # which saves it from time to time
+        if case.node_count < fault.best.node_count and sorted(case.operators) in self._resetting:
+            log.info("A case is not run, since its operators have reset the GPU through another fault.")
+            self.spared += 1
+            return Verdict.INVALID
         verdict = fault.oracle.judge(self._harness, case)
         if verdict is Verdict.OTHER and (other := fault.oracle.try_case(self._harness, case)[1].failure):
             self.problem.costly_misses += other.kind != "error"
+            is_a_cut = case.node_count < fault.best.node_count  # an edit of the data has the fault's own operators
+            if self._spares_the_gpu and is_a_cut and resets_gpu(fault.oracle.target, other):
+                self._resetting.append(sorted(case.operators))
         if verdict is not Verdict.SAME:
             return verdict
         if fault.search.cure and not is_cured(Experiments(self._harness, fault.oracle, case), fault.search.cure):

@@ -25,7 +25,8 @@ def minimize(harness: Harness, fault: AnyFault, keep: Keep = ignore) -> AnyFault
         return fault
     harness.progress.begin("simplify")
     search = _staying_with_the_bug(harness, fault, keep, driver.simplify)
-    search.learn(is_one_minimal=driver.is_one_minimal(search.problem))
+    spared = search.spared
+    search.learn(is_one_minimal=driver.is_one_minimal(search.problem) and search.spared == spared)
     return search.fault
 
 
@@ -68,7 +69,7 @@ def _staying_with_the_bug(
         return case is fault.best or is_wrong_in_the_same_way(harness, fault, case)
 
     harness.progress.show(fault.best.node_count)
-    search = FaultSearch(harness, fault, keep)
+    search = FaultSearch(harness, fault, keep, spares_the_gpu=True)
     run_passes(search.problem)
     cure = _cure_of(harness, fault) if search.fault.best is not fault.best else None
     if cure and not is_cured_by(cure, search.fault.best):

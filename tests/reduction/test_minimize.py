@@ -43,6 +43,19 @@ def test_a_small_repro_is_not_shrunk_at_length_if_each_edit_runs_out_of_memory()
     assert sum(is_edited(case) for case, _ in runner.asked) == 2
 
 
+def test_a_cut_that_loses_the_gpu_through_another_fault_is_not_tried_again_on_other_values():
+    def behave(case, trial):
+        if case.operators == ["Sin", "Cosh"]:
+            return error()
+        return Observation(Failure("device_lost", "run", "887A0005")) if case.operators == ["Cosh"] else None
+
+    harness, fault = first_fault(chain("Sin", "Cosh"), runner := MemoryRunner(behave))
+    smallest = minimize(harness, fault)
+    assert smallest.best.synthetic == {"v0"}
+    assert sum(case.operators == ["Cosh"] for case, _ in runner.asked) == 1
+    assert not smallest.search.is_one_minimal  # that cut has not run on the final values
+
+
 @pytest.mark.parametrize(("peak_memory", "is_costly"), [(0, False), (2**50, True)])
 def test_an_allocation_that_is_refused_at_once_may_be_provoked_freely(peak_memory, is_costly):
     refused = Observation(Failure("memory", "run", "8007000E", code="8007000E"), peak_memory=peak_memory)
