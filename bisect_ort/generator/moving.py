@@ -201,7 +201,7 @@ def gather(draw: Draw) -> Made:
         columns = [indices_into(draw, size, outer) for size in shape[batch : batch + depth]]
         return [data, np.stack(columns, axis=-1)], {"batch_dims": batch}
     if draw.op_type == "GatherND":
-        return [data, draw.numpy.integers(-1, 1, [draw.size(), draw.randint(1, len(shape))])], {}
+        return [data, draw.numpy.integers(-1, 1, [*draw.shape(0, 2), draw.randint(1, len(shape))])], {}
     wanted = draw.shape(0, 2) if draw.op_type == "Gather" else shape
     if draw.op_type == "GatherElements" and draw.flag():
         wanted = [draw.randint(1, size) for size in shape]
@@ -247,7 +247,8 @@ def scatter(draw: Draw) -> Made:
         data, updates = (draw.values([*others[:axis], length, *others[axis:]]) for length in (4, len(rows)))
         indices = draw.numpy.random(data.shape).argsort(axis).take(range(len(rows)), axis)
         return [data, indices - 4 * draw.flag(), updates], settings | {"axis": axis}
-    return [draw.values([4, width]), rows, draw.values([len(rows), width])], settings
+    outer = [1] * (draw.op_type == "ScatterND" and draw.flag()) + [len(rows)]
+    return [draw.values([4, width]), rows.reshape(*outer, 1), draw.values([*outer, width])], settings
 
 
 @surveys("ScatterND", "ScatterElements")

@@ -115,6 +115,20 @@ def fold_copied_axes(site: Site) -> Results:
     return reshape(site, result, [*before, sizes_of(site, result)[1], *after])
 
 
+@rewrite("GatherND", "ScatterND", helps_with="rank")
+def fold_index_axes(site: Site) -> Results:
+    """Lists the positions that a GatherND or a ScatterND is given as the rows of a matrix."""
+    data, indices = site.inputs[:2]
+    batch_axes = site.attribute("batch_dims", 0)
+    require(site.rank(indices) != batch_axes + 2, "its indices are a matrix already")
+    *outer, depth = *sizes_of(site, indices)[:-1], site.size(indices, -1)
+    rows, inner = [*outer[:batch_axes], product(site, outer[batch_axes:])], sizes_of(site, data)[batch_axes + depth :]
+    matrix = reshape(site, indices, [*rows, depth])
+    if site.op_type == "ScatterND":
+        return site.again(data, matrix, reshape(site, site.input(2), [*rows, *inner]))
+    return reshape(site, site.again(data, matrix)[0], [*outer, *inner])
+
+
 @rewrite("GatherElements", "ScatterElements", helps_with="rank attribute:axis")
 def fold_around_elements(site: Site) -> Results:
     """Folds the axes before and after the one along which elements are gathered or scattered.
