@@ -3,6 +3,7 @@
     python scripts/known_faults.py replay SURVEY [--runtime PATH]   note which of its faults another release has
     python scripts/known_faults.py ship SURVEY...                   write bisect_ort/known/data/ from these surveys
     python scripts/known_faults.py ship --add SURVEY...             add these surveys to what is there
+    python scripts/known_faults.py retest FILE [--runtime PATH]     test the fallbacks of a shipped file on new models
 
 Public reports and advice on exporting are no result of a run, so they stand in known_fault_notes.toml.
 """
@@ -13,12 +14,15 @@ import re
 import tempfile
 import tomllib
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import typer
 from msgspec.structs import replace
 
+from bisect_ort.commands.survey.fallbacks import FallbackTester
 from bisect_ort.commands.survey.results import SURVEY, SURVEY_VERSION, Survey
+from bisect_ort.commands.survey.samples import Generated
 from bisect_ort.commands.survey.sweep import COSTLY, Sweep
 from bisect_ort.graph.case import Case
 from bisect_ort.graph.test_data import read_case
@@ -29,6 +33,7 @@ from bisect_ort.prepare import launcher_for
 from bisect_ort.progress import Listener
 from bisect_ort.report.known_files import KNOWN_FAULTS, as_text, read_catalog, shipped_file
 from bisect_ort.report.records import read_record
+from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import choose_target, runtimes_for
 from bisect_ort.trials.harness import Harness
@@ -50,18 +55,37 @@ def with_release(releases: list[str], release: str) -> list[str]:
     return sorted({*releases, release}, key=release_of)
 
 
-@app.command()
-def replay(survey: Path, runtime: str | None = None) -> None:
-    """Runs each repro of a survey on a runtime, and enters that release in the survey's known faults."""
-    catalog, repros, faults = read_catalog(survey), repros_of(survey), []
-    options, listener = Options(ep=catalog.provider, runtime=runtime), Listener()
+@contextlib.contextmanager
+def opened(provider: str, runtime: str | None) -> Iterator[tuple[Harness, Target, str]]:
+    """Starts a runtime, and yields what runs trials on it, the target and its release."""
+    options, listener = Options(ep=provider, runtime=runtime), Listener()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         contextlib.closing(runtimes_for(options, Path(scratch), listener)) as runtimes,
     ):
         target, release = choose_target(options, runtimes, listener), runtimes.target.info().version
         backends = proven_backends(runtimes, launcher_for(options, runtimes, Path(scratch)), target, None, listener)
-        harness = Harness(backends, Rules(timeout=60), Journal(), listener)
+        yield Harness(backends, Rules(timeout=60), Journal(), listener), target, release
+
+
+@app.command()
+def retest(file: Path, runtime: str | None = None, seed: int = 0) -> None:
+    """Tests the fallbacks of a shipped file on new models, since those of one survey may not hold beside another's."""
+    catalog = read_catalog(file)
+    with opened(catalog.provider, runtime) as (harness, target, _):
+        tester = FallbackTester(Sweep(harness, target), Generated(seed), harness.budget)
+        tester.test(catalog.fallbacks)
+    fallbacks = widest(tester.fallbacks)
+    file.write_text(as_text(replace(catalog, fallbacks=fallbacks)), "utf-8", newline="\n")
+    wrong = sum(all(form.nodes != each.nodes for each in tester.fallbacks) for form in catalog.fallbacks)
+    print(f"Of {len(catalog.fallbacks)} forms of fallback, {wrong} were wrong. There are now {len(fallbacks)}.")
+
+
+@app.command()
+def replay(survey: Path, runtime: str | None = None) -> None:
+    """Runs each repro of a survey on a runtime, and enters that release in the survey's known faults."""
+    catalog, repros, faults = read_catalog(survey), repros_of(survey), []
+    with opened(catalog.provider, runtime) as (harness, target, release):
         for fault in catalog.faults:
             repro = repros[fault.name]
             # A release that cannot load the repro, or leaves it to the CPU provider, shows nothing.

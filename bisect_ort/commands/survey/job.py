@@ -14,7 +14,7 @@ from bisect_ort.commands.check.models import find_models, folders_for
 from bisect_ort.commands.job_folder import Layout, claimed
 from bisect_ort.commands.survey import results, samples
 from bisect_ort.commands.survey.examining import FAULTS, MODELS, OTHERS, Examination, Examiner
-from bisect_ort.commands.survey.fallbacks import fallbacks_in
+from bisect_ort.commands.survey.fallbacks import FallbackTester, fallbacks_in
 from bisect_ort.commands.survey.forms import FormMaker
 from bisect_ort.commands.survey.grouping import Groups
 from bisect_ort.commands.survey.results import SURVEY, SURVEY_VERSION, Other, Survey
@@ -46,7 +46,7 @@ from bisect_ort.units import counted
 
 USUAL_MODELS = 12  # of each operator
 SECONDS_OF_A_TRIAL, SECONDS_OF_A_FAULT = 30, 300  # for small models
-SHARE_OF_THE_SWEEP = 0.4  # of --max-time
+SHARE_OF_THE_SWEEP, SHARE_OF_THE_FALLBACKS = 0.4, 0.2  # of what is left of --max-time
 MOST_COSTLY_FAULTS = 3  # that get a run, since each may reset the GPU several times
 MOST_FRUITLESS_RUNS = 2  # of models that fail alike
 _OWN_FILES = (JOURNAL, SURVEY, KNOWN_FAULTS)
@@ -94,7 +94,9 @@ def survey(sources: Sources, options: Options, listener: Listener) -> tuple[int,
         work = _Survey(out, sources, options, listener, started, stack)
         try:
             work.sweep(sources, formulas, files)
+            work.learn_fallbacks(SHARE_OF_THE_FALLBACKS)
             work.look_into_failures()
+            work.learn_fallbacks()  # again, since a fault's operator has many more models by now
         finally:
             found = work.write()
     return 1 if found.faults else 4 if found.unfinished else 0, results.as_table(found, out)
@@ -136,6 +138,7 @@ class _Survey:
         self._harness = Harness(backends, rules, journal, Listener(), Limits(self._deadline), started)
         self._generated, self._sweep = Generated(options.seed), Sweep(self._harness, target)
         self._maker = FormMaker(self._harness, self._sweep, self._generated)
+        self._fallback_tester = FallbackTester(self._sweep, self._generated, self._harness.budget)
         self._groups, self._examiner = Groups(self._maker), Examiner(out, options, kept, journal)
         self._large: list[tuple[Path, str]] = []  # the models that get a run of their own, with their names
         self._settled: set[Tried] = set()
@@ -162,6 +165,11 @@ class _Survey:
                     self._not_swept = "--max-time ended the sweep before every model was run. --resume goes on."
                     return
         self._not_swept = ""
+
+    def learn_fallbacks(self, share: float = 1) -> None:
+        """Learns which nodes are left to the CPU provider, within that share of the time."""
+        with self._harness.budget.within_share(share):
+            self._fallback_tester.test(fallbacks_in(self._sweep.tried))
 
     def look_into_failures(self) -> None:
         """Examines the large models, and then each small one that fails and that no fault so far explains."""
@@ -288,7 +296,7 @@ class _Survey:
             has_web_kernels=has_web_kernels(found.target.provider, self._options),
             seen_on=[f"{results.where(found)}: {counted(found.models, 'model')}, seed {found.seed}"],
             faults=[results.as_known(*each) for each in forms.items()],
-            fallbacks=fallbacks_in(sweep.tried),
+            fallbacks=self._fallback_tester.fallbacks,
         )
         write_report(self._out / KNOWN_FAULTS, as_text(catalog))
         write_report(self._out / SURVEY, to_json(found))

@@ -112,6 +112,17 @@ class Sweep:
         with self._harness.budget.suspended():
             return self._failure_in(case, self._observe(case, needs_log=False))
 
+    def placed(self, sample: Sample) -> Tried | None:
+        """Only creates a session of a sample, to see where its nodes go. Returns None if the sample is not valid."""
+        with self._harness.budget.suspended():
+            if not self._harness.reference.observe(sample.case, create_only=True).ran_through:
+                return None
+            seen = self._harness.trials.observe(
+                sample.case, replace(self._trial, compare=False, create_only=True, log=True)
+            )
+        left = None if seen.failure else _left_in(read_placement(sample.case, seen.facts))
+        return Tried(sample, seen.failure, None if left is None else frozenset(left))
+
     @property
     def _size_of_a_pack(self) -> int:
         """About as many as pass for each one that fails, since a pack that fails has to be taken apart."""
