@@ -247,7 +247,9 @@ def scatter(draw: Draw) -> Made:
         data, updates = (draw.values([*others[:axis], length, *others[axis:]]) for length in (4, len(rows)))
         indices = draw.numpy.random(data.shape).argsort(axis).take(range(len(rows)), axis)
         return [data, indices - 4 * draw.flag(), updates], settings | {"axis": axis}
-    outer = [1] * (draw.op_type == "ScatterND" and draw.flag()) + [len(rows)]
+    outer = [len(rows)]
+    if draw.op_type == "ScatterND":
+        outer = draw.choice([outer, [1, *outer], [] if len(rows) == 1 else outer])
     return [draw.values([4, width]), rows.reshape(*outer, 1), draw.values([*outer, width])], settings
 
 

@@ -121,6 +121,10 @@ def fold_index_axes(site: Site) -> Results:
     data, indices = site.inputs[:2]
     batch_axes = site.attribute("batch_dims", 0)
     require(site.rank(indices) != batch_axes + 2, "its indices are a matrix already")
+    if site.rank(indices) == batch_axes + 1:  # one position, whose length need not be known
+        rest = [sizes.unsqueeze(site, each, [batch_axes]) for each in site.inputs[1:]]
+        result = site.again(data, *rest)[0]
+        return result if site.op_type == "ScatterND" else sizes.squeeze(site, result, [batch_axes])
     *outer, depth = *sizes_of(site, indices)[:-1], site.size(indices, -1)
     rows, inner = [*outer[:batch_axes], product(site, outer[batch_axes:])], sizes_of(site, data)[batch_axes + depth :]
     matrix = reshape(site, indices, [*rows, depth])
