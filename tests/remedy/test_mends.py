@@ -168,12 +168,15 @@ def test_the_opset_is_not_raised_past_a_clip_of_float64(workshop, bounds):
     assert not workshop.mended("raise_opset", case, 13)
 
 
-@pytest.mark.skipif(not HAS_SOUND_CONVERTER, reason="the mend does not use this converter")
 @pytest.mark.parametrize("bounds", ["", ", one", ", , one"])
 def test_a_raised_clip_of_float16_still_lets_infinity_past_a_missing_bound(workshop, bounds):
     text = f"g (float16[3] X) => (float16[3] Y) <float16 one = {{15360}}> {{ Y = Clip(X{bounds}) }}"
     case = workshop.case(parse(text, 11), X=np.ones(3, np.float16))
-    assert not isinstance(workshop.proof_past_known_bugs(case, workshop.mended("raise_opset", case, 13)), str)
+    raised = workshop.mended("raise_opset", case, 13)
+    if HAS_SOUND_CONVERTER:
+        assert not isinstance(workshop.proof_past_known_bugs(case, raised), str)
+    else:
+        assert not raised
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
