@@ -57,7 +57,7 @@ def with_release(releases: list[str], release: str) -> list[str]:
 
 @contextlib.contextmanager
 def opened(provider: str, runtime: str | None) -> Iterator[tuple[Harness, Target, str]]:
-    """Starts a runtime, and yields what runs trials on it, the target and its release."""
+    """Starts a runtime with a provider. Yields a harness for trials on it, the target, and its version number."""
     options, listener = Options(ep=provider, runtime=runtime), Listener()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,

@@ -138,7 +138,8 @@ class WideDraw(Draw):
     def shape(self, least: int = 0, most: int = 5, deepest: int | None = None) -> list[int]:
         deepest = deepest or (9 if most >= 5 else None)
         if self.is_deep and deepest:
-            rank = self.randint(min(deepest - 3, most + 1), deepest)  # no rank lies between the usual and the deep ones
+            lowest = min(deepest - 3, most + 1)  # so that no rank is left out between the usual and the deep ones
+            rank = self.randint(lowest, deepest)
         else:
             ranks = range(least, min(most, 5) + 1)
             rank = self.choices(ranks, [RANK_WEIGHTS[each] for each in ranks])[0]

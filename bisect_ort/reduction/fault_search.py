@@ -69,14 +69,14 @@ class FaultSearch(Generic[AnyFault]):
         """Asks the oracle, and then whether a case that fails the same way still shows the same bug."""
         fault = self.fault
         self._keep(fault)  # which saves it from time to time
-        if case.node_count < fault.best.node_count and sorted(case.operators) in self._resetting:
+        is_a_cut = case.node_count < fault.best.node_count  # an edit of the data has the fault's own operators
+        if is_a_cut and sorted(case.operators) in self._resetting:
             log.info("A case is not run, since its operators have reset the GPU through another fault.")
             self.spared += 1
             return Verdict.INVALID
         verdict = fault.oracle.judge(self._harness, case)
         if verdict is Verdict.OTHER and (other := fault.oracle.try_case(self._harness, case)[1].failure):
             self.problem.costly_misses += other.kind != "error"
-            is_a_cut = case.node_count < fault.best.node_count  # an edit of the data has the fault's own operators
             if self._spares_the_gpu and is_a_cut and resets_gpu(fault.oracle.target, other):
                 self._resetting.append(sorted(case.operators))
         if verdict is not Verdict.SAME:

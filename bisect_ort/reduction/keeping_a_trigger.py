@@ -46,7 +46,7 @@ def with_a_trigger(harness: Harness, fault: AnyFault, repro: Repro, cause: Cause
 
 
 def _differ_only_in_values(first: Case, second: Case) -> bool:
-    """Whether shrinking has made no node odd. Other values have been tried in the search for a trigger."""
+    """Whether two cases have the same nodes and as much data. The search for a trigger has tried other values."""
     nodes, other_nodes = (list(case.model.graph.node) for case in (first, second))
     return nodes == other_nodes and first.element_count == second.element_count
 

@@ -117,7 +117,7 @@ def fold_copied_axes(site: Site) -> Results:
 
 @rewrite("GatherND", "ScatterND", helps_with="rank")
 def fold_index_axes(site: Site) -> Results:
-    """Lists the positions that a GatherND or a ScatterND is given as the rows of a matrix."""
+    """Reshapes the indices of a GatherND or a ScatterND to a matrix, with one position in each row."""
     data, indices = site.inputs[:2]
     batch_axes = site.attribute("batch_dims", 0)
     require(site.rank(indices) != batch_axes + 2, "its indices are a matrix already")

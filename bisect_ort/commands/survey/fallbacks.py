@@ -45,7 +45,7 @@ class FallbackTester:
         return sorted(unrefuted, key=lambda form: form.operators)
 
     def test(self, forms: Sequence[Form]) -> None:
-        """Tests these forms. Where one is wrong, those of its operator are learnt from more models, and tested."""
+        """Tries each form on new models. If the provider takes one, new forms of that operator are learnt and tried."""
         self._hold(forms)
         held = [form.nodes for form in self.fallbacks]
         refuted = dict.fromkeys(form.operators[0] for form in forms if form.nodes not in held)
@@ -58,6 +58,7 @@ class FallbackTester:
         return [*self._sweep.tried, *filter(None, self._placed.values())]
 
     def _hold(self, forms: Sequence[Form]) -> None:
+        """Tries new models for each form that is new, and keeps the form unless the time ran out meanwhile."""
         for form in forms:
             if all(form.nodes != each.nodes for each in self._held):
                 further = self._place(form, MODELS_TO_TEST_A_FORM)
@@ -65,7 +66,7 @@ class FallbackTester:
                     self._held.append(replace(form, failed=form.failed + further))
 
     def _place(self, form: Form, most: int) -> int:
-        """Places up to `most` new models that match a form, and returns how many of them were left."""
+        """Creates sessions of up to `most` new models that match a form. Returns how many were left to the CPU."""
         operator = form.operators[0]
         numbers = range(_FIRST_NUMBER, _FIRST_NUMBER + MODELS_LOOKED_THROUGH) if operator in MAKERS else ()
         in_time = itertools.takewhile(lambda _: not self._budget.is_spent, numbers)
@@ -84,7 +85,10 @@ def fallbacks_in(tried: Sequence[Tried]) -> list[Form]:
 
 
 def _left_and_taken(tried: Sequence[Tried]) -> tuple[Examples, Examples]:
-    """Sorts nodes by where they went. Only models of one node count: neighbours move others."""
+    """Returns the nodes that were left to the CPU provider, and those that the provider took.
+
+    Only models of one node count, since a node can be moved along with its neighbours.
+    """
     left, taken = defaultdict[str, list[Example]](list), defaultdict[str, list[Example]](list)
     for each in tried:
         is_placed = each.left_to_cpu is not None or each.failure  # the provider has taken a node on which it fails
