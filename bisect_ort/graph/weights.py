@@ -161,11 +161,12 @@ def save_to_ship(model: ModelProto, folder: Path, path: Path, users_name: str, *
         return
     copy_context_files(model, folder, path.parent)
     repack(model := copy_of(model), folder, draft := path.with_name(WEIGHTS_FILE))
-    plain_name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "_", users_name, flags=re.ASCII)).strip(".")[:100]
-    move(draft, weights := path.with_name(f"{plain_name}.{short_digest(draft)}.data"))
-    remove(draft)  # if it had to be copied
-    for tensor in filter(is_external, tensors_in(model)):
-        _point_to(tensor, weights.name, *extent_of(tensor)[1:])
+    if external := list(filter(is_external, tensors_in(model))):  # small tensors lie in the model itself
+        plain_name = re.sub(r"\.+", ".", re.sub(r"[^\w.-]", "_", users_name, flags=re.ASCII)).strip(".")[:100]
+        move(draft, weights := path.with_name(f"{plain_name}.{short_digest(draft)}.data"))
+        for tensor in external:
+            _point_to(tensor, weights.name, *extent_of(tensor)[1:])
+    remove(draft)  # if it is empty, or had to be copied
     path.write_bytes(model.SerializeToString(deterministic=True))
 
 
