@@ -24,6 +24,7 @@ def drop_allowzero(site: Site) -> Results:
     require(site.attribute("allowzero"), "its allowzero is off")
     shape = site.input(1)
     require(site.facts.surely_holds(shape, -1) or 0 not in site.constant(shape), "its shape holds a zero")
+    require(not site.facts.surely_holds(shape, 0), "its shape holds a zero beside a -1")
     return site.again(allowzero=None)
 
 

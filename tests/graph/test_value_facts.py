@@ -67,3 +67,12 @@ def test_the_rank_of_a_loops_state_is_a_fact_if_each_iteration_keeps_it(step, si
 )
 def test_a_guard_is_not_proved_from_what_may_change(workshop, text):
     assert workshop.rewritten("drop_allowzero", workshop.case(parse(text), X=noise(2, 4))) is None
+
+
+@pytest.mark.parametrize(("first", "is_rewritten"), [(2, True), (0, False)])
+@pytest.mark.parametrize("shape", ["Concat<axis=0>(first, rest)", "Concat<axis=0>(first, rest, last)"])
+def test_allowzero_stays_on_a_shape_with_a_zero_beside_its_minus_one(workshop, shape, first, is_rewritten):
+    text = f"""g (float[N,4] X) => (float[] Y) {{
+        last = Shape<start=1>(X)\n shape = {shape}\n Y = Reshape<allowzero=1>(X, shape) }}"""
+    model = parse(text, first=np.int64([first]), rest=np.int64([-1]))
+    assert (workshop.rewritten("drop_allowzero", workshop.case(model, X=noise(first, 4))) is not None) == is_rewritten
