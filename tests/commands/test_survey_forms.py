@@ -3,11 +3,13 @@
 from bisect_ort.commands.survey.forms import Evidence, FormMaker
 from bisect_ort.commands.survey.samples import Generated
 from bisect_ort.commands.survey.sweep import Sweep
+from bisect_ort.failure.failure import Failure
 from bisect_ort.graph.data import data_tensors
 from bisect_ort.graph.types import shape_of
 from bisect_ort.known.records import KnownNode, Symptom
 from bisect_ort.runtime.providers import CPU
 from bisect_ort.runtime.target import Target
+from bisect_ort.trials.runner import Observation, Run
 from in_memory import MemoryRunner, error, harness_for
 
 NO_SHADER = "'f16' type used without 'f16' extension enabled"
@@ -46,3 +48,17 @@ def test_no_model_in_float16_counts_on_an_adapter_that_lacks_it():
     assert next(messages, None) is None
     assert not [each for each in sweep.tried if each.failure]
     assert sweep.refused
+
+
+class LosingTheDevice(MemoryRunner):
+    def run(self, case, trial):
+        self.asked.append((case, trial))
+        return Run(Observation(Failure("device_lost", "create", "887A0005")), [])
+
+
+def test_no_fallback_is_tested_on_an_operator_that_has_lost_the_device():
+    runner, samples = LosingTheDevice(), [Generated(0).sample("Neg", number) for number in range(10)]
+    sweep = Sweep(harness_for(runner, samples[0].case), Target(CPU))
+    placed = [each for each in map(sweep.placed, samples) if each]
+    assert [each.failure.kind for each in placed] == ["device_lost"]
+    assert runner.runs == 1

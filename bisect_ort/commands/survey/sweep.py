@@ -113,13 +113,16 @@ class Sweep:
             return self._failure_in(case, self._observe(case, needs_log=False))
 
     def placed(self, sample: Sample) -> Tried | None:
-        """Only creates a session of a sample, to see where its nodes go. Returns None if the sample is not valid."""
+        """Only creates a session of a sample, to see where its nodes go. Returns None if it is invalid or held back."""
+        if not self._is_harmless(sample):
+            return None
         with self._harness.budget.suspended():
             if not self._harness.reference.observe(sample.case, create_only=True).ran_through:
                 return None
             seen = self._harness.trials.observe(
                 sample.case, replace(self._trial, compare=False, create_only=True, log=True)
             )
+        self._note_any_harm(sample, seen.failure)
         left = None if seen.failure else _left_in(read_placement(sample.case, seen.facts))
         return Tried(sample, seen.failure, None if left is None else frozenset(left))
 
@@ -140,10 +143,12 @@ class Sweep:
             self.held_back[" and ".join(sorted(harmful))] += 1
         return not harmful
 
-    def _note_harm(self, operators: set[str]) -> None:
-        """Holds back the samples with these operators. If an earlier harmful one shares some, those are to blame."""
-        shared = (operators & earlier for earlier in self._harmful)
-        self._harmful.insert(0, next(filter(None, shared), operators))
+    def _note_any_harm(self, sample: Sample, failure: Failure | None) -> None:
+        """After a costly failure, holds back the sample's operators, or those that an earlier harmful one shares."""
+        if failure and failure.kind in COSTLY:
+            operators = _main_operators(sample)
+            shared = (operators & earlier for earlier in self._harmful)
+            self._harmful.insert(0, next(filter(None, shared), operators))
 
     def _together(self, samples: Sequence[Sample]) -> None:
         """Runs a pack. If it fails, the sample that the error names is taken out, or else each half is run."""
@@ -184,8 +189,7 @@ class Sweep:
                 self._keep(sample, None, _left_in(self._harness.placement.of_nodes(sample.case, self._target)))
 
     def _keep(self, sample: Sample, failure: Failure | None, left: Iterable[str] | None) -> None:
-        if failure and failure.kind in COSTLY:
-            self._note_harm(_main_operators(sample))
+        self._note_any_harm(sample, failure)
         self.tried.append(Tried(sample, failure, None if failure or left is None else frozenset(left)))
 
     def _observe(self, case: Case, *, needs_log: bool) -> Observation:
