@@ -4,6 +4,7 @@
     python scripts/known_faults.py ship SURVEY...                   write bisect_ort/known/data/ from these surveys
     python scripts/known_faults.py ship --add SURVEY...             add these surveys to what is there
     python scripts/known_faults.py retest FILE [--runtime PATH]     test the fallbacks of a shipped file on new models
+    python scripts/known_faults.py notes                            enter changed notes into the shipped files
 
 Public reports and advice on exporting are no result of a run, so they stand in known_fault_notes.toml.
 """
@@ -31,7 +32,7 @@ from bisect_ort.known.matching import Matcher
 from bisect_ort.known.records import Catalog, Form, KnownFault
 from bisect_ort.prepare import launcher_for
 from bisect_ort.progress import Listener
-from bisect_ort.report.known_files import KNOWN_FAULTS, as_text, read_catalog, shipped_file
+from bisect_ort.report.known_files import KNOWN_FAULTS, SHIPPED, as_text, read_catalog, shipped_file
 from bisect_ort.report.records import read_record
 from bisect_ort.runtime.target import Target
 from bisect_ort.settings.options import Options
@@ -180,6 +181,13 @@ def with_notes(catalog: Catalog, file: str) -> Catalog:
         note = next((each for each in notes if re.search(each["trigger"], "".join(fault.trigger[:1]))), {})
         faults.append(replace(fault, report=note.get("report"), export_advice=note.get("export_advice")))
     return replace(catalog, faults=faults)
+
+
+@app.command()
+def notes() -> None:
+    """Gives the shipped faults today's notes, so that a newly found report needs no new survey."""
+    for path in SHIPPED.glob("*.json"):
+        path.write_text(as_text(with_notes(read_catalog(path), path.stem)), "utf-8", newline="\n")
 
 
 @app.command()
