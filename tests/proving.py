@@ -46,8 +46,6 @@ def meets_a_bug_of_1_24(case, refusal):
     node = case.model.graph.node[-1]
     if operator_of(node) == "AveragePool":  # from opset 19, it divides a window at the end of an axis by too much
         return opset_of(case.model) >= 19 and any(each.name == "count_include_pad" for each in node.attribute)
-    if operator_of(node) == "Attention":  # it reads past the end of a mask that is broadcast over the queries
-        return any(node.input[3:4]) and "on the shapes" in refusal
     return operator_of(node) == "STFT" and refusal.endswith(", 2]")  # it reads past the end of a complex signal
 
 

@@ -108,8 +108,7 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     a norm must be broadcast to its input, and not the input to them. A QLinearConv needs a bias for each channel, or
     older runtimes read past its end. An image that is sampled needs pixels, and each box an index. A one-sided inverse
     DFT takes complex numbers, though older runtimes accept real ones. Of a global pool's input only the batch may be
-    empty, though runtimes check the other axes only if the batch is not. An Attention needs a value for each key and a
-    mask that is broadcast to its scores, or older runtimes read too far. A recurrent node needs a state for each
+    empty, though runtimes check the other axes only if the batch is not. A recurrent node needs a state for each
     sequence, though onnx.reference broadcasts them, and an input as wide as its weights, which older runtimes may not
     check.
     """
@@ -121,13 +120,7 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
         widths = {size for name in node.input[:2] for size in shapes.get(name, [])[-1:]}
         return len(batches) < 2 and len(widths) < 2
     if node.op_type == "Attention":
-        query, key, value, mask = (shapes.get(name, []) for name in [*node.input, "", "", ""][:4])
-        heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])
-        scores = [*query[:1], *heads, *query[-2:-1]] if query else []
-        is_paired = not (key and value) or key[:-1] == value[:-1]
-        if len(query) == len(key) == 3:  # ONNX's definition would cut up heads of unequal sizes in some other way
-            is_paired &= query[2] * attribute_of(node, "kv_num_heads", [1])[0] == key[2] * heads[0]
-        return is_paired and all(own in (1, size) for own, size in zip(mask[-2::-1], scores[::-1], strict=False))
+        return _does_attention_fit(node, shapes)
     if node.op_type in GLOBAL_POOLS:
         return all(shapes.get(node.input[0], [])[1:])
     if node.op_type == "DFT":
@@ -158,6 +151,22 @@ def _do_sizes_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
     pads = attribute_of(node, "pads", [0] * 2 * rank)
     padded = zip(sizes, pads[:rank], pads[rank:], windows, strict=False)
     return all(size + before + after >= window for size, before, after, window in padded)
+
+
+def _does_attention_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:
+    """Whether ONNX's Attention has a value for each key, and a mask that fits its scores with a row for each query.
+
+    ONNX also allows one row for all queries. But the CPU provider refuses that, or in 1.24 reads past the mask's end.
+    """
+    query, key, value, mask = (shapes.get(name, []) for name in [*node.input, "", "", ""][:4])
+    heads = query[1:2] if len(query) == 4 else attribute_of(node, "q_num_heads", [1])
+    is_paired = not (key and value) or key[:-1] == value[:-1]
+    if len(query) == len(key) == 3:  # ONNX's definition would cut up heads of unequal sizes in some other way
+        is_paired &= query[2] * attribute_of(node, "kv_num_heads", [1])[0] == key[2] * heads[0]
+    if not query or len(mask) < 2:
+        return is_paired
+    is_broadcast = all(own in (1, size) for own, size in zip(mask[-3::-1], [*heads, query[0]], strict=False))
+    return is_paired and is_broadcast and mask[-2:-1] == query[-2:-1]
 
 
 def _do_columns_fit(node: NodeProto, shapes: dict[str, list[int]]) -> bool:

@@ -29,7 +29,13 @@ def test_a_one_sided_inverse_transform_needs_complex_numbers(inverse, parts, fou
     assert violations(case_of(model, x=noise(1, 3, parts))) == found
 
 
-@pytest.mark.parametrize(("mask", "found"), [((3, 5), set()), ((2, 1, 5), set()), ((2, 5), {"y"}), ((3, 3, 5), {"y"})])
+@pytest.mark.parametrize(
+    ("mask", "found"),
+    [
+        *((fitting, set()) for fitting in [(3, 5), (1, 3, 5), (2, 3, 5), (1, 2, 3, 5)]),
+        *((unfitting, {"y"}) for unfitting in [(2, 5), (1, 5), (2, 1, 5), (3, 3, 5), (2, 2, 3, 5)]),
+    ],
+)
 def test_the_mask_of_an_attention_must_fit_its_heads_and_queries(mask, found):
     text = f"""g (float[1,2,3,4] q, float[1,2,5,4] k, float{list(mask)} m) => (float[1,2,3,4] y) {{
         y = Attention(q, k, k, m) }}"""
