@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,8 @@ def meets_a_bug_of_1_24(case, refusal):
     node = case.model.graph.node[-1]
     if operator_of(node) == "AveragePool":  # from opset 19, it divides a window at the end of an axis by too much
         return opset_of(case.model) >= 19 and any(each.name == "count_include_pad" for each in node.attribute)
-    return operator_of(node) == "STFT" and refusal.endswith(", 2]")  # it reads past the end of a complex signal
+    is_complex = re.search(r"\[\d+, \d+, 2\]", refusal)  # only the signal has three axes
+    return operator_of(node) == "STFT" and bool(is_complex)  # it reads past the end of a complex signal
 
 
 class Workshop:
