@@ -185,7 +185,7 @@ def with_notes(catalog: Catalog, file: str) -> Catalog:
 
 @app.command()
 def notes() -> None:
-    """Gives the shipped faults today's notes, so that a newly found report needs no new survey."""
+    """Copies known_fault_notes.toml into the shipped files, so that a newly found report needs no new survey."""
     for path in SHIPPED.glob("*.json"):
         path.write_text(as_text(with_notes(read_catalog(path), path.stem)), "utf-8", newline="\n")
 

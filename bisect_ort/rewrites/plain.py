@@ -19,7 +19,7 @@ _LONGEST_GATHERED = 1 << 16
 def drop_allowzero(site: Site) -> Results:
     """Turns `allowzero` off where the shape holds no zero, or holds a -1, beside which ONNX forbids one.
 
-    The two forms differ only for a zero.
+    The two forms differ only for a zero. A shape that is known to hold both all the same is left alone.
     """
     require(site.attribute("allowzero"), "its allowzero is off")
     shape = site.input(1)
