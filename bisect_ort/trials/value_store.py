@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -18,11 +19,17 @@ from bisect_ort.graph.case import Feed, Value, arrays_in
 from bisect_ort.runtime.worker import read_value, write_value
 
 FEWEST_BYTES_MAPPED = 8 * 1024**2
+MOST_BYTES_HELD = 64 * 1024  # of a value that stays in memory too. On Windows, opening a file again takes longer.
 
 
 def _load(path: Path) -> Value:
     with path.open("rb") as file:
         value: Value = read_value(file)
+    return value
+
+
+def _from_bytes(content: bytes) -> Value:
+    value: Value = read_value(io.BytesIO(content))
     return value
 
 
@@ -60,20 +67,22 @@ class ValueStore:
         return self._files[feed]
 
     def adopt(self, path: Path) -> Feed:
-        """Takes over a file that a worker wrote, without holding its elements in memory."""
+        """Takes over a file that a worker wrote. Only a small value is held in memory."""
         with path.open("rb") as file:
-            header, start = json.loads(file.readline()), file.tell()
-            file.seek(0)
-            checksum, size = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest(), file.tell()
+            line = file.readline()
+            header, start, content = json.loads(line), len(line), line + file.read(MOST_BYTES_HELD)
+            is_small, checksum, size = len(content) < MOST_BYTES_HELD, xxhash.xxh3_128(content), len(content)
+            if not is_small:
+                checksum, size = hashlib.file_digest(file, lambda: checksum), file.tell()
+        load = partial(_from_bytes, content) if is_small else partial(_load, path)
         if "items" in header:
-            dtype, shape = next((array.dtype for array in arrays_in(_load(path))), None), None
+            dtype, shape = next((array.dtype for array in arrays_in(load())), None), None
         else:
             dtype, shape = np.dtype(header["dtype"]), tuple(header["shape"])
-        load = partial(_load, path)
         # Mapping saves a copy. But Windows would not delete the file for as long as an array shows it.
         if dtype is not None and dtype.kind == "f" and shape and size >= FEWEST_BYTES_MAPPED and os.name != "nt":
             load = partial(_mapped, path, start, dtype, shape)
-        feed = Feed(checksum, dtype, shape, size, load, partial(_digest_of, path))
+        feed = Feed(checksum.hexdigest(), dtype, shape, size, load, partial(_digest_of, path))
         self._own(feed, path)
         return feed
 

@@ -1,6 +1,8 @@
 import gc
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bisect_ort.failure.signature import signature_of
@@ -10,7 +12,7 @@ from bisect_ort.trials.flakiness import calibrated
 from bisect_ort.trials.journal import Journal
 from bisect_ort.trials.oracle import Oracle
 from bisect_ort.trials.runner import Trial
-from bisect_ort.trials.value_store import ValueStore
+from bisect_ort.trials.value_store import MOST_BYTES_HELD, ValueStore
 from build_samples import noise
 from in_memory import EIGHT_NODES, PROVIDER, MemoryRunner, case_of, chain, error, harness_for, taking
 
@@ -52,3 +54,12 @@ def test_the_journal_is_on_the_disk_before_a_trial_that_could_take_the_machine_d
     monkeypatch.setattr(Journal, "sync", lambda journal: synced.append(journal))
     harness_for(MemoryRunner(), case).trials.observe(case, Trial(Target(provider), 1))
     assert len(synced) == syncs
+
+
+@pytest.mark.parametrize("size", [0, 3, MOST_BYTES_HELD - 64, MOST_BYTES_HELD, 3 * MOST_BYTES_HELD])
+def test_a_value_from_a_worker_is_the_same_whether_or_not_it_is_held_in_memory(tmp_path, size):
+    given = Feed.of(np.arange(size).astype(np.uint8))
+    store = ValueStore(tmp_path)
+    adopted = store.adopt(Path(shutil.copy(store.file_of(given), store.new_path())))
+    assert np.array_equal(adopted.load(), given.load())
+    assert (adopted.shape, adopted.digest, adopted.checksum) == (given.shape, given.digest, given.checksum)
