@@ -36,6 +36,7 @@ from bisect_ort.remedy.fix.shipping import written_in_part
 from bisect_ort.remedy.fix.start import find_fix, move_nodes
 from bisect_ort.remedy.full_precision import lowered_precision_as_cause, raise_precision
 from bisect_ort.remedy.pinning import pin_nodes
+from bisect_ort.remedy.repair_search import has_known_cure
 from bisect_ort.remedy.split import split_model
 from bisect_ort.remedy.suggestion import suggest_fix
 from bisect_ort.remedy.workaround import change_settings
@@ -293,12 +294,15 @@ class _Run:
     def _fix_early(self, fault: Fault) -> None:
         """Repairs the model as soon as the nodes are known, since the user is waiting for that and not for the repro.
 
-        If there is no fix, the search is made again with the full diagnosis, unless each failure is costly.
+        A known cure needs no diagnosis. If there is no fix, the search is made again with the full one, unless each
+        failure is costly.
         """
         harness = self._harness
         try:
             with harness.budget.within_share(SHARE_BEFORE_A_FIX):
-                diagnosed = diagnose_for_a_fix(harness, narrow(harness, fault, self._keep_best))
+                fault = narrow(harness, fault, self._keep_best)
+                is_cure_known = has_known_cure(fault) and not self._options.fix_for_shapes
+                diagnosed = Finding(fault, ()).diagnosed if is_cure_known else diagnose_for_a_fix(harness, fault)
         except BudgetSpentError:
             diagnosed = Finding(self._found.under_way or fault, ()).diagnosed
         self._fix([diagnosed], is_last_try=diagnosed.fault.oracle.is_costly)

@@ -90,6 +90,15 @@ def why_no_rewrite_helps(diagnosed: Diagnosed) -> str | None:
     }.get(diagnosed.cause.diagnosis.blame)
 
 
+def has_known_cure(fault: Fault) -> bool:
+    """Whether one node raises an error that a known rewrite has cured before, so that a diagnosis would add nothing.
+
+    The reference must run the model, which rules out the blames for which no rewrite helps.
+    """
+    is_plain = fault.failure.kind == "error" and fault.best.node_count == 1 and fault.oracle.reference_reaches == "run"
+    return is_plain and fault.known is not None and bool(fault.known.match.form.cures)
+
+
 class _FailingCase:
     """A small case that fails, on which repairs are tried."""
 

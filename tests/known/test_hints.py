@@ -68,3 +68,13 @@ def test_a_match_that_passes_its_trial_is_no_fault(run_knowing):
     assert result.faults[0].operators == ["Tanh"]
     assert report_in()["known_fault"] is None
     assert "example.com" not in result.summary
+
+
+@pytest.mark.parametrize(("cures", "is_diagnosed_first"), [(["clip_before_saturating"], False), ([], True)])
+def test_a_known_cure_is_tried_before_any_diagnosis(run_knowing, caplog, cures, is_diagnosed_first):
+    caplog.set_level("INFO", "bisect_ort")
+    result, _ = run_knowing(
+        known("tanh", form("Tanh", cures=cures)), model=chain("Neg", "Tanh"), failing="Tanh", fix=True
+    )
+    assert ("The repair takes the blame" in caplog.text) == is_diagnosed_first
+    assert result.faults[0].cause
