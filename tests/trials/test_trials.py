@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 
 from bisect_ort.failure.signature import signature_of
 from bisect_ort.graph.case import Feed
@@ -60,6 +61,6 @@ def test_the_journal_is_on_the_disk_before_a_trial_that_could_take_the_machine_d
 def test_a_value_from_a_worker_is_the_same_whether_or_not_it_is_held_in_memory(tmp_path, size):
     given = Feed.of(np.arange(size).astype(np.uint8))
     store = ValueStore(tmp_path)
-    adopted = store.adopt(Path(shutil.copy(store.file_of(given), store.new_path())))
+    adopted = store.adopt(path := Path(shutil.copy(store.file_of(given), store.new_path())))
     assert np.array_equal(adopted.load(), given.load())
-    assert (adopted.shape, adopted.digest, adopted.checksum) == (given.shape, given.digest, given.checksum)
+    assert (adopted.checksum, adopted.nbytes) == (xxhash.xxh3_128_hexdigest(path.read_bytes()), path.stat().st_size)
