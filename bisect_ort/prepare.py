@@ -189,6 +189,7 @@ def load_subject(
         input_problem=input_problem,
         target=target,
         target_name=options.target_name,
+        threads=options.threads,
         known_faults=_known_faults_of(target, options),
         command=command,
         environment=environment,

@@ -11,13 +11,14 @@ import msgspec
 from bisect_ort.diagnose.diagnose import diagnose_for_a_fix
 from bisect_ort.diagnose.placement.survey import survey_despite
 from bisect_ort.errors import NothingTakenError, UnconfirmedError
+from bisect_ort.examine import threads
 from bisect_ort.examine.examine import Examined, examine, examine_rest
 from bisect_ort.examine.expectation import Expectation
 from bisect_ort.examine.final_checks import check_despite_faults
 from bisect_ort.facts import limits
 from bisect_ort.facts.covered import InputSet
 from bisect_ort.facts.endings import Inconclusive, Passes
-from bisect_ort.facts.fault import Fallback, Fault, FirstFailure, NodeFault, Watcher
+from bisect_ort.facts.fault import Fallback, Fault, FirstFailure, NodeFault, Race, Watcher
 from bisect_ort.facts.findings import Finding, Findings
 from bisect_ort.facts.fix import WorkaroundSearch
 from bisect_ort.facts.repro import Cause, Diagnosed, Repro
@@ -89,6 +90,8 @@ class _Run:
         self._watcher = Watcher(self._keep_first_failure, self._keep_best)
         self._stored_faults = msgspec.convert(options.stored_faults, list[StoredFault])
         self._met_by_the_fix: list[FurtherFault] = []  # those that have no repro yet
+        self._fixed: Subject | None = None  # the verified model
+        self._has_tried_threads = subject.threads == 1
 
     # The order
 
@@ -98,7 +101,7 @@ class _Run:
             is_within_limits = self._find_faults()
             if is_within_limits:
                 self._find_remedies()
-            self._list_what_a_limit_has_left()
+            self._list_what_is_left()
             if self._found.faults and self._options.split:
                 self._split(is_within_limits=is_within_limits)
         return self._publisher.write_result()
@@ -119,6 +122,8 @@ class _Run:
                 if options.wants_every_place or not self._found.faults:
                     self._find_fallbacks(examined)
                 self._check_despite_faults(examined.first_inputs)
+            if isinstance(self._found.ending, Passes) and examined.all_inputs:
+                self._find_race(self._subject, examined.all_inputs)
         except BudgetSpentError:
             self._stop_finding_faults()
             return False
@@ -130,7 +135,8 @@ class _Run:
         if not found.number_of(fault):
             fault = steps.minimize(fault, self._keep_best)
         # Minimizing can show that it repeats an earlier fault. And without --all, only --split asks for further ones.
-        if found.number_of(fault) or (found.faults and not self._options.wants_every_fault):
+        is_wanted = self._options.wants_every_fault or isinstance(fault, Race) or not found.faults
+        if found.number_of(fault) or not is_wanted:
             return self._keep_place(fault)
         self._keep_fault(*steps.confirm(fault, self._keep_best))
         self._diagnose_latest()
@@ -147,6 +153,8 @@ class _Run:
                 if options.wants_fix and not (found.remedies.fix or found.remedies.no_fix):
                     self._fix([each.diagnosed for each in found.faults])
                 self._make_repros_after_the_fix()
+            if self._fixed and not self._has_tried_threads:
+                self._find_race(self._fixed, found.faults[0].fault.inputs)
             self._find_workaround()
             self._suggest_fix()
             self._pin_nodes()
@@ -255,6 +263,28 @@ class _Run:
         elif are_faults and found.faults:
             found.left_undone.append(hidden_fallbacks(self._subject))
 
+    def _find_race(self, subject: Subject, inputs: InputSet) -> None:
+        """`--threads`: runs a model that passes alone, the user's or the fixed one, from several threads."""
+        found, fix = self._found, self._found.remedies.fix
+        if self._has_tried_threads:
+            return
+        outcome = threads.examine_threads(self._harness, subject, inputs)
+        if isinstance(outcome, Unfinished):
+            found.left_undone.append(outcome)
+        elif outcome:
+            self._keep_first_failure(FirstFailure(outcome.failure))
+            try:
+                self._locate_and_make_repro(outcome)
+            except UnconfirmedError:
+                found.under_way = None
+                found.left_undone.append(threads.failed_once(outcome))
+        elif fix and not subject.is_users_own:
+            covered = replace(fix.verification.coverage, threads=subject.threads)
+            self._keep_remedy(fix=replace(fix, verification=replace(fix.verification, coverage=covered)))
+        elif isinstance(passes := found.ending, Passes) and passes.coverage:
+            found.ending = replace(passes, coverage=replace(passes.coverage, threads=subject.threads))
+        self._has_tried_threads = True
+
     def _survey_placement(self, inputs: InputSet) -> None:
         found, faults = self._found, [each.fault for each in self._found.faults]
         found.placement = found.placement or survey_despite(self._harness, self._subject, inputs, faults)
@@ -341,6 +371,7 @@ class _Run:
         if self._options.no_cpu_fallback:
             outcome = with_placements(self._harness, outcome, first, found.placement)
         self._keep_remedy(fix=outcome.fix)
+        self._fixed = self._subject.with_case(outcome.draft.case)
         self._publisher.move_in(outcome.folder)
 
     def _make_repros_after_the_fix(self) -> None:
@@ -368,7 +399,10 @@ class _Run:
     def _find_workaround(self) -> None:
         with self._left_at_a_limit(limits.WORKAROUND):
             suggests_all = not (self._options.wants_every_fault or self._found.faults[1:])
-            self._keep_workaround(change_settings(self._harness, self._found.own_faults, suggests_all=suggests_all))
+            # A fixed model needs no workaround but that of its race.
+            races = [each.diagnosed for each in self._found.faults if isinstance(each.fault, Race) and each.repro]
+            faults = races if races and self._fixed else self._found.own_faults
+            self._keep_workaround(change_settings(self._harness, faults, suggests_all=suggests_all))
 
     def _suggest_fix(self) -> None:
         found, options = self._found, self._options
@@ -432,14 +466,16 @@ class _Run:
             self._make_repro(found.under_way.stopped())
         if found.faults:
             found.left_undone += [limits.FURTHER_FAULTS] if options.wants_every_place else []
-        elif found.ending:
+        elif found.ending and not found.placement:
             found.left_undone.append(limits.placement(blocks_a_pass=options.no_cpu_fallback))
-        else:
+        elif not found.ending:
             found.ending = limits.examination(found.first_failure)
 
-    def _list_what_a_limit_has_left(self) -> None:
-        """Lists the work of `--fix` that has not come to an end, which only a limit can cause."""
+    def _list_what_is_left(self) -> None:
+        """Lists the work of `--fix` and `--threads` that has not come to an end."""
         found = self._found
+        if not self._has_tried_threads:
+            found.left_undone.append(threads.AT_A_LIMIT if self._harness.budget.is_spent else threads.AFTER_A_FAULT)
         if self._met_by_the_fix:
             found.left_undone.append(limits.repros(len(self._met_by_the_fix)))
         if found.faults and self._options.wants_fix and not (found.remedies.fix or found.remedies.no_fix):

@@ -77,7 +77,7 @@ def stored_repro(path: Path) -> Iterator[Stored]:
         declared = list(case.model.graph.output)
         outputs = (test_data.read_values(each, "output", declared) for each in test_data.data_sets_in(folder))
         expected: list[Feeds] = [{name: Feed.of(value) for name, value in run.items()} for run in outputs]
-        if manifest.failure.kind == "mismatch" and not (expected and all(expected)):
+        if manifest.failure.kind == "mismatch" and not manifest.target.threads and not (expected and all(expected)):
             raise BadInputError(f"{path} records a wrong result, but lacks the expected outputs, output_N.pb.")
         yield Stored(manifest, case, expected if all(expected) else [])
 
@@ -92,6 +92,7 @@ def replay_options(manifest: Manifest, flags: Mapping[str, Any], listener: Liste
         "timeout": manifest.timeout,
         "memory_limit": manifest.memory_limit,
         "tries": min(manifest.tries, MAX_REPEATS),
+        "threads": manifest.target.threads,
     }
     chain = ",".join(manifest.target.chain)
     options = options_from(recorded | limits | {"ep": chain, "reference": "none"})
@@ -139,6 +140,9 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         info = runtimes.target.info()
         where = "the --test command" if command else f"{target.provider} of ONNX Runtime {info.version}"
         where += f" ({info.file})" if info.file and not command else ""
+        if options.threads > 1:
+            target = replace(target, threads=options.threads, session_per_thread=manifest.target.session_per_thread)
+            where += f", {target.threading}"
         trial = Trial(
             target,
             options.timeout_seconds or manifest.timeout,
@@ -153,7 +157,8 @@ def replay(stored: Stored, options: Options, listener: Listener) -> Replayed:
         recorded, seen = stored.manifest.signature, signature_in(stored.case, failure)
         if seen.code in counterparts_of(recorded.code):
             seen = replace(seen, code=recorded.code)
-        return Replayed("same" if recorded.matches(seen) else "different", where, failure)
+        is_same = recorded.matches(seen) or bool(target.threads and manifest.target.threads)  # a race fails in any way
+        return Replayed("same" if is_same else "different", where, failure)
 
 
 def _attempt(harness: Harness, stored: Stored, runner: Runner, trial: Trial) -> Failure | None:

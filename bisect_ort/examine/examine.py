@@ -39,6 +39,7 @@ class Examined:
     first_inputs: InputSet
     on_each_set: Sequence[Passes] = ()  # for the sets of inputs that it has passed on
     unfinished: tuple[Unfinished, ...] = ()  # what a fault has kept it from looking into
+    all_inputs: InputSet | None = None  # every set that was tried, as one
     session: Shown | None = None  # one that has run through, and began with the first set
 
 
@@ -109,7 +110,8 @@ class _Examination:
             return self._ending(self._as_a_pass(above_outputs))
 
     def _ending(self, outcome: Outcome | NothingTakenError, unfinished: tuple[Unfinished, ...] = ()) -> Examined:
-        return Examined(outcome, self._explorer.first, self._passes, unfinished, self._sessions.first)
+        explorer = self._explorer
+        return Examined(outcome, explorer.first, self._passes, unfinished, explorer.together(), self._sessions.first)
 
     def _on_each_set(self) -> Fault | Inconclusive | None:
         """Judges each set of inputs, and returns what stops the examination, if anything."""

@@ -19,6 +19,7 @@ class Cure:
     optimization_level: str | None = None
     free_dimensions: Mapping[str, int] = field(default_factory=dict)
     removed_settings: list[list[str]] = field(default_factory=list)  # a field of the target, and an entry in it
+    has_lock: bool = False  # one for all sessions, which each run holds
 
     def __or__(self, other: "Cure") -> "Cure":
         levels = filter(None, (self.optimization_level, other.optimization_level))
@@ -29,6 +30,7 @@ class Cure:
             min(levels, key=list(OPTIMIZATION_LEVELS).index, default=None),
             {**self.free_dimensions, **other.free_dimensions},
             self.removed_settings + [each for each in other.removed_settings if each not in self.removed_settings],
+            self.has_lock or other.has_lock,
         )
 
     def __str__(self) -> str:
@@ -38,6 +40,8 @@ class Cure:
         parts += [f"no {describe_setting(name, entry)}" for name, entry in self.removed_settings]
         if self.free_dimensions:
             parts.append("the dynamic dimensions fixed")
+        if self.has_lock:
+            parts.append("one lock around every run")
         return ", ".join(parts)
 
     def applied_to(self, target: Target) -> Target:
@@ -49,7 +53,11 @@ class Cure:
             provider_options={**target.provider_options, **self.provider_options},
             optimization_level=self.optimization_level or target.optimization_level,
             free_dimensions={**target.free_dimensions, **self.free_dimensions},
+            has_lock=target.has_lock or self.has_lock,
         )
+
+
+LOCK = Cure(has_lock=True)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Coverage:
     is_in_one_session_too: bool = False  # several sets of inputs ran in turn
     compared_above: list[str] = field(default_factory=list)  # values that the outputs hide, which were compared too
     on_empty_tensors: list[Place] = field(default_factory=list)  # nodes that never had an element to work on
+    threads: int | None = None  # it has also passed from this many at once
 
 
 @dataclass(frozen=True)

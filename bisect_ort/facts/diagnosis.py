@@ -25,6 +25,7 @@ Blame = Literal[
     "settings",
     "precision",
     "conversion",
+    "concurrency",
     "unknown",
 ]
 

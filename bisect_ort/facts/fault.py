@@ -187,6 +187,17 @@ class WrongResult(Fault):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Race(Fault):
+    """With `--threads`: the model passes alone, and fails in any way when several threads run it."""
+
+    has_passed_before: bool = False  # from the same threads
+
+    @cached_property
+    def known(self) -> Hint | None:
+        return None  # a known fault shows in one thread
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fallback(Fault):
     """With `--no-cpu-fallback`: the provider leaves some nodes to the CPU provider, all for one cause."""
 

@@ -35,6 +35,7 @@ class Subject:
     input_problem: BadInputError | None = None  # why there are no inputs
     target: Target
     target_name: str | None = None  # with --target
+    threads: int = 1  # of --threads. Only the check of threads gives them to a target.
     known_faults: Sequence[KnownFault] = ()  # of its target
     command: list[str] | None = None  # of --test
     script: Script | None = None  # runs it in stages

@@ -16,6 +16,7 @@ Work = Literal[
     "further_faults",  # a fault was found, and some of the rest of the model was not cleared
     "hidden_nodes",  # a fault keeps some nodes from being examined, whatever the limits are
     "first_session",  # the model did not get a new process
+    "threads",  # with --threads, the model was not judged from several threads
     "target",  # one of several targets has no verdict
     "timing",  # the nodes on the CPU provider were not timed
     "repro",  # a repro is missing, or may not be minimal

@@ -77,7 +77,8 @@ def failure_of(ending: Ending, seconds: float, memory_limit: int) -> Failure | N
     if ending.how == "pass":
         return None
     if ending.how == "error":
-        return classify(ending.text, stage)
+        wrong_result = Failure("mismatch", stage, ending.text, sort="values")
+        return wrong_result if ending.is_wrong_result else classify(ending.text, stage)
     if ending.how == "hang":
         return Failure("hang", stage, f"No answer within {seconds:g} s.")
     if ending.how == "memory":

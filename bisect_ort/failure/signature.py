@@ -127,6 +127,12 @@ def signature_of(failure: Failure, is_name: Callable[[str], bool] = lambda word:
     )
 
 
+def signature_of_a_race(failure: Failure) -> Signature:
+    """Returns one signature for an error, a crash and a wrong result, since a race gives each of them by chance."""
+    is_costly = failure.kind in ("hang", "device_lost")
+    return Signature(failure.kind if is_costly else "error", "run", words=("threads",), marks=())
+
+
 def signature_in(case: Case, failure: Failure) -> Signature:
     """Returns the signature of a failure of `case`, in which the names from that case do not count."""
     if failure.kind != "error":

@@ -3,9 +3,10 @@
 from typing import Any
 
 from bisect_ort.examine.conversion.fault import ConversionFault
-from bisect_ort.facts.fault import Fallback, Fault, RunFailure, WrongResult
+from bisect_ort.facts.fault import Fallback, Fault, Race, RunFailure, WrongResult
 from bisect_ort.kinds.conversion import ConversionSteps
 from bisect_ort.kinds.fallback import FallbackSteps
+from bisect_ort.kinds.race import RaceSteps
 from bisect_ort.kinds.run_failure import RunFailureSteps
 from bisect_ort.kinds.steps import Steps
 from bisect_ort.kinds.wrong_result import WrongResultSteps
@@ -16,6 +17,7 @@ _STEPS: dict[type[Fault], type[Steps[Any]]] = {
     WrongResult: WrongResultSteps,
     ConversionFault: ConversionSteps,
     Fallback: FallbackSteps,
+    Race: RaceSteps,
 }
 
 

@@ -7,7 +7,7 @@ from bisect_ort.diagnose.cures import is_cured, narrowest_cure
 from bisect_ort.diagnose.experiments import Experiments
 from bisect_ort.examine.numerics.wrong_slice import is_wrong_in_the_same_way
 from bisect_ort.facts.changed_settings import Cure
-from bisect_ort.facts.fault import AnyFault, Fault, Keep, WrongResult, ignore
+from bisect_ort.facts.fault import AnyFault, Fault, Keep, Race, WrongResult, ignore
 from bisect_ort.graph.case import Case
 from bisect_ort.reduction import driver
 from bisect_ort.reduction.fault_search import FaultSearch
@@ -90,8 +90,9 @@ def _cure_of(harness: Harness, fault: Fault) -> Cure | None:
     """Returns the cure by which the bug can be recognised, or None if it has none or that is not worth finding out.
 
     Each attempt that does not help is another failure, so a costly one goes unchecked. So does drift: many things
-    change rounding, and none of them is its cause.
+    change rounding, and none of them is its cause. The same holds for the timing of a race.
     """
-    if fault.search.cure or fault.oracle.is_costly or fault.is_drift or not harness.trials.can.settings:
+    is_easily_hidden = fault.is_drift or isinstance(fault, Race)
+    if fault.search.cure or fault.oracle.is_costly or is_easily_hidden or not harness.trials.can.settings:
         return None
     return narrowest_cure(Experiments(harness, fault.oracle, fault.best))

@@ -27,6 +27,12 @@ def replay_source(target: Target) -> str:
     return f"DEVICE_NAMES = {worker.DEVICE_NAMES!r}\n\n\n{inspect.getsource(worker.Replays).rstrip()}"
 
 
+def race_source(target: Target) -> str:
+    """Returns the worker's own code for running a session from several threads, if the target has any."""
+    parts: list[Any] = [worker.WrongResultError, worker.is_like, worker.race] if target.threads else []
+    return "\n\n".join(map(inspect.getsource, parts)).rstrip()
+
+
 def has_foreign_types(dtypes: Iterable[np.dtype[Any] | None]) -> bool:
     return any(dtype is not None and is_foreign(dtype) for dtype in dtypes)
 

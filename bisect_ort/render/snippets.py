@@ -125,6 +125,8 @@ def _javascript(target: Target, links: list[Link]) -> Snippet:
 
 
 def _lacking_in_node(target: Target, links: list[Link]) -> str | None:
+    if target.has_lock:
+        return "a lock between its worker threads, so run all sessions in one of them"
     if target.custom_ops or target.free_dimensions:
         return "a custom-op library" if target.custom_ops else "a free-dimension override"
     for link in links:

@@ -15,7 +15,6 @@ from bisect_ort.facts.unfinished import Unfinished
 from bisect_ort.failure import codes
 from bisect_ort.failure.failure import Failure
 from bisect_ort.failure.precision import precision_of
-from bisect_ort.failure.signature import signature_in
 from bisect_ort.graph.annotations import annotations_in
 from bisect_ort.graph.anonymize import remaining_values
 from bisect_ort.graph.case import Case
@@ -134,9 +133,10 @@ def report_of_fault(
         _bare_report(subject, status, counts),
         failure=failure,
         code_meaning=codes.explain(failure.code),
-        signature=signature_in(repro.case, repro.failure) if repro else fault.oracle.signature,
+        signature=repro.oracle.signature_to_report(repro.case, repro.failure) if repro else fault.oracle.signature,
         original_failure=fault.failure,
         reference_failure=reference_failure,
+        threads=fault.oracle.target.threads,
         flakiness=fault.oracle.flakiness,
         mismatch=_in_users_names(subject, fault.measured),
         not_compared=fault.not_compared,
@@ -262,7 +262,7 @@ def manifest_of(subject: Subject, fault: Fault, repro: Repro | None, rules: Rule
         target=scrubbed_target(target) if repro and repro.names is not None else target,
         plugins=subject.environment.plugins,
         failure=failure,
-        signature=signature_in(case, repro.failure) if repro else oracle.signature,
+        signature=oracle.signature_to_report(case, repro.failure) if repro else oracle.signature,
         threshold=threshold,
         timeout=oracle.seconds if failure.kind == "hang" else rules.full_seconds,
         memory_limit=rules.memory_limit if failure.kind == "memory" else None,

@@ -28,6 +28,8 @@ class Recorded:
 def recorded_failure(manifest: Manifest) -> Recorded:
     signature, code = manifest.signature, manifest.failure.code
     endings = [signature.kind, *([code, *codes.counterparts_of(code)] if code else [])]
+    if manifest.target.threads:  # a race fails in any way
+        return Recorded(["threads"], [], [])
     if signature.kind in PATTERNS:
         return Recorded(["create", "run"], [PATTERNS[signature.kind]], endings)
     if signature.kind != "error":

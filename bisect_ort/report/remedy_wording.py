@@ -283,7 +283,7 @@ def no_workaround(report: Report) -> list[str]:
     has_other_way = report.workaround or report.fix or report.split or report.conversion or wording.is_fallback(report)
     if has_other_way or report.test_command or not report.diagnosis or report.diagnosis.blame == "version":
         return []
-    if "workaround" not in report.phases:  # a limit came first
+    if "workaround" not in report.phases or report.threads:  # a limit came first, or no setting was tried
         return []
     said = ["No setting that was tried makes the whole model pass."]
     is_cpu_kernel = report.target.facts.title == "CPU" and report.diagnosis.lowest_failing_level == "disable"

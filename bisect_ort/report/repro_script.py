@@ -11,7 +11,7 @@ from bisect_ort.failure.compare import MOST_TIES
 from bisect_ort.graph.case import Array, Case, Feeds, Value, arrays_in
 from bisect_ort.graph.operators import quantized_values
 from bisect_ort.graph.types import dtype_of
-from bisect_ort.render.binding import binding_source, is_foreign, replay_source
+from bisect_ort.render.binding import binding_source, is_foreign, race_source, replay_source
 from bisect_ort.render.snippets import for_a_script
 from bisect_ort.render.templating import render
 from bisect_ort.report.manifest import Manifest
@@ -56,6 +56,7 @@ def write_repro_script(folder: Path, case: Case, expected: Sequence[Feeds], mani
         most_ties=MOST_TIES if has_codes(expected, quantized) else None,
         binding=binding_source() if bit_types or foreign_outputs else "",
         replays=replay_source(target) if len(case.runs) > 1 else "",
+        race=race_source(target),
         decoding={name: _numbers_of(name) for name in foreign_outputs},
     )
     (folder / "repro.py").write_bytes(script.encode())

@@ -93,6 +93,7 @@ class Report:
     placement: Placement | None = None
     failing_inputs: InputsTried | None = None
     rejects_every_input: bool = False  # the inputs were generated, and the reference fails on all that were tried
+    threads: int | None = None  # if the fault needs several
     flakiness: Flakiness | None = None
     mismatch: Mismatch | None = None
     size_dependence: SizeDependence | None = None

@@ -34,7 +34,7 @@ def summarize(faults: Sequence[tuple[Report, Path]], out: Path) -> str:
     blocks = [{"": [outcome]}, without_repeats({**rows, **caveats(reports)}, outcome)]
     for number, (report, folder) in enumerate(zip(reports, folders, strict=True), start=1):
         blocks.append(_fault(report, folder, number, reports))
-    has_workaround = first.fix and first.workaround
+    has_workaround = first.fix and first.workaround and not first.workaround.has_lock
     details = {"Details": [f"{top}report.html has the evidence{', and a workaround' if has_workaround else ''}."]}
     blocks[-1:] = [blocks[-1], details] if reports[1:] else [{**blocks[-1], **details}]
     return as_text(blocks, top, MOST_LINES if first.fix and not reports[1:] else math.inf)
@@ -49,7 +49,9 @@ def summarize_without_repro(report: Report, out: Path) -> str:
             Line("--no-cpu-fallback makes that a failure, and with --fix moves what it can to the provider.")
         )
     details = [f"{top}report.html has the evidence."] if has_page(report) else []
-    outcome = [outcome_without_repro(report), *["There is nothing to reduce."] * (report.status != "inconclusive")]
+    outcome = [outcome_without_repro(report)]
+    if report.status != "inconclusive":
+        outcome += ["There is nothing to reduce.", *wording.threads_to_try(report)]
     return as_text([{"": outcome}, {**rows, "Placement": placement, "Details": details}], top)
 
 
@@ -87,6 +89,8 @@ def _what_it_does(report: Report) -> str:
     assert report.failure
     if wording.is_fallback(report):
         return f"does not run wholly {wording.where(report)}"
+    if report.threads:
+        return f"fails {wording.where(report)} from {report.threads} threads"
     if report.failure.kind != "mismatch":
         return f"fails {wording.where(report)}"
     return (
@@ -151,10 +155,11 @@ def _remedies(reports: Sequence[Report], top: str) -> Rows:
         for number, report in enumerate(reports, start=1)
         for sentence in remedy_wording.upgrade(report, f"The repro of fault {number}" if reports[1:] else "The repro")
     ]
+    is_needless = first.fix and not (first.workaround and first.workaround.has_lock)
     return {
         "Upgrade": upgrades,
         "Fix": remedy_wording.next_step(reports[0]),
-        "Workaround": [] if first.fix else remedy_wording.workaround(first) or remedy_wording.no_workaround(first),
+        "Workaround": [] if is_needless else remedy_wording.workaround(first) or remedy_wording.no_workaround(first),
         "Split": remedy_wording.split(first, top),
     }
 

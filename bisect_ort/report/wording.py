@@ -248,6 +248,8 @@ def tried(covered: Coverage, *, in_full: bool = True) -> list[str]:
     """Names the inputs that were tried, and says so if every node ran. `in_full` adds how they were compared."""
     in_turn = ", in turn in one session" * (in_full and covered.is_in_one_session_too)
     said = [f"Tried {listed([inputs.description for inputs in covered.inputs])}{in_turn}."]
+    if covered.threads:
+        said.append(f"It passes from {covered.threads} threads too, in one session and in a session each.")
     if in_full and (hidden := some_of([repr(name) for name in covered.compared_above])):
         said.append(f"The outputs say little on these inputs, so the values above them were compared too: {hidden}.")
     return [*said, "Every node ran."] if covered.never_ran == [] and not covered.on_empty_tensors else said
@@ -255,7 +257,7 @@ def tried(covered: Coverage, *, in_full: bool = True) -> list[str]:
 
 def untested(covered: Coverage, most: int = _ITEMS_NAMED) -> list[str]:
     """Says which nodes and inputs a check did not reach, and names `most` of each kind."""
-    said = list(covered.notes)
+    said = [*covered.notes, *["A race can be too rare to show in so few runs."] * bool(covered.threads)]
     if idle := covered.on_empty_tensors:
         said.append(
             f"{counted(len(idle), 'node')} had only empty tensors, and so went untested: {some_of(idle, most)}."
@@ -266,6 +268,14 @@ def untested(covered: Coverage, most: int = _ITEMS_NAMED) -> list[str]:
         bodies = some_of([f"the {body.body} of {body.owner}" for body in covered.never_ran], most)
         said.append(f"{counted(sum(body.nodes for body in covered.never_ran), 'node')} never ran: {bodies}.")
     return said
+
+
+def threads_to_try(report: Report) -> list[str]:
+    """Names --threads for a model that has passed from one thread, on a provider that is not safe with several."""
+    facts, can_try = report.target.facts, not (report.environment.browser or report.test_command)
+    if facts.is_thread_safe or not can_try or (report.coverage and report.coverage.threads):
+        return []
+    return [f"If your application runs it from several threads, try --threads 2: {facts.title} can fail then."]
 
 
 def coverage(covered: Coverage) -> list[str]:

@@ -112,7 +112,7 @@ def _errors_as_crashes(name: str, subject: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        frame = [each for each in frames if Path(each.filename).is_relative_to(Path(__file__).parents[2])][-1]
+        frame = [each for each in frames if "bisect_ort" in Path(each.filename).parts][-1]
         text = f"{RAISED} {type(error).__name__} on {subject}, at {Path(frame.filename).name}:{frame.lineno}"
         _log.warning("With the rewrite %s, %s: %s", name, text, one_line(str(error), 200))
         _log.debug("Where %s raised", name, exc_info=True)

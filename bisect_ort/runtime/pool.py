@@ -133,6 +133,7 @@ class Worker:
             how=stop if stop != "done" else "error" if "error" in self._state else "pass",
             activity=self._state["activity"],
             text=self._error_text() if stop == "done" else without_verbose_lines(self._host.output()),
+            is_wrong_result=self._state.get("is_wrong_result", False),
             exit_code=exit_code if stop == "exited" else None,
             seconds=seconds,
             peak_memory=peak,

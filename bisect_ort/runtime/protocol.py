@@ -24,6 +24,7 @@ class Capabilities:
     stages: bool = False  # runs a written `run_stages.py` in place of a session
     native_code: bool = False  # loads the user's libraries of operators and providers
     replays: bool = False  # binds buffers on the device, as a session that captures its graph needs
+    threads: bool = False  # runs a job's inputs from several threads too
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ class Ending:
     how: Literal["pass", "error", "exited", "hang", "memory"]
     activity: str  # what the process was doing: setup, files, create or run for a worker, else command
     text: str = ""
+    is_wrong_result: bool = False  # the error is the worker's own: a thread's result differs from a lone run's
     exit_code: int | None = None
     seconds: float = 0
     peak_memory: int = 0

@@ -66,6 +66,11 @@ class Provider:
     precision_advice: str = ""  # if that takes something else
     cpu_nodes_option: str | None = None  # the provider option that names nodes to leave alone, one to a line
 
+    # Threads
+    on_threads: str = "ONNX Runtime's documentation allows several threads to run one session at once."
+    allows_shared_session: bool = True  # between threads
+    is_thread_safe: bool = True  # if not, a pass from one thread names --threads as a thing to try
+
     # Error texts. All but the first are regular expressions.
     fused_prefix: str | None = None  # of the type of an operator into which it has merged an activation
     partition_type: str | None = None  # matches the type of a node that it compiled; the group is the constant part
@@ -103,6 +108,9 @@ PROVIDERS = (
         takes_memory_pattern=False,
         graph_fusion_off={"ep.dml.disable_graph_fusion": "1"},
         vendor_kernels_off={"disable_metacommands": "true"},
+        on_threads="DirectML's documentation allows one run at a time in a session, and several sessions at once.",
+        allows_shared_session=False,
+        is_thread_safe=False,
         fused_prefix="DmlFused",
         native_name="DML",
         first_by_native_name={"C#": (1, 21)},
@@ -189,6 +197,8 @@ PROVIDERS = (
             Switch({"ep.webgpuexecutionprovider.enableInt64": "1"}, "It then computes on the low 32 bits of an int64."),
         ),
         cpu_nodes_option="forceCpuNodeNames",
+        on_threads="ONNX Runtime keeps the runs of one WebGPU session apart, but not those of several.",
+        is_thread_safe=False,
         cause_marks=(r'Invalid ShaderModule "(\w+)"',),
         native_name="WebGPU",
         first_by_native_name={"C#": (1, 21)},

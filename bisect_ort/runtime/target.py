@@ -47,6 +47,9 @@ class Target:
     custom_ops: Sequence[str] = ()
     followers: Sequence[str] = ()  # the providers that get, in turn, the nodes that `provider` leaves
     ep_library: str | None = None  # the plugin library that brings `provider`, if the user named one
+    threads: int | None = None  # after the plain runs, this many threads run the same inputs at once
+    session_per_thread: bool = False
+    has_lock: bool = False  # the threads take turns
     # The providers of the chain that are plugins. This follows from the runtime.
     plugins: Sequence[str] = field(default=(), metadata={"not_in_key": True})
     # It has a path of this machine, so it is never stored. A target without one runs on the user's own runtime.
@@ -110,6 +113,16 @@ class Target:
         settings = {**self.provider_options, **self.session_config}
         return any(_CAPTURING.search(key) and value.lower() in ("1", "true") for key, value in settings.items())
 
+    @property
+    def threading(self) -> str:
+        """Says how the threads run, as in "from 2 threads in one session"."""
+        sessions = "with a session each" if self.session_per_thread else "in one session"
+        return f"from {self.threads} threads {sessions}"
+
+    def alone(self) -> "Target":
+        """Returns the target without its threads."""
+        return replace(self, threads=None, session_per_thread=False, has_lock=False)
+
     def with_disabled(self, optimizers: Sequence[str]) -> "Target":
         """Disables these optimizers too. In ORT the list replaces the config entry, so that entry's names join it."""
         if not optimizers:
@@ -135,6 +148,8 @@ class Target:
             changes.append(f"ONNX Runtime {self.release}")
         if self.optimization_level != other.optimization_level:
             changes.append(f"optimization level {self.optimization_level}")
+        if self.threads and (self.threading, self.has_lock) != (other.threading, other.has_lock):
+            changes.append(f"runs {self.threading}{', under a lock' * self.has_lock}")
         for name in REMOVABLE:
             ours, theirs = _entries(getattr(self, name)), _entries(getattr(other, name))
             if added := [entry for key, entry in ours.items() if theirs.get(key) != entry]:

@@ -10,11 +10,13 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import itertools
 import json
 import math
 import os
 import runpy
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any, BinaryIO, Callable
@@ -44,7 +46,7 @@ BIT_TYPES = {
     "uint2": (25, "tensor(uint2)", 2),
     "int2": (26, "tensor(int2)", 2),
 }
-CAPABILITIES = ("settings", "outputs", "log", "profile", "stages", "native_code", "replays")
+CAPABILITIES = ("settings", "outputs", "log", "profile", "stages", "native_code", "replays", "threads")
 PLUGIN_PREFIXES = ("onnxruntime_ep_", "onnxruntime_qnn")
 CATALOG = "windowsml"
 # Of the providers that can capture a graph, what an OrtValue calls their memory.
@@ -379,6 +381,83 @@ def run_session(ort: Any, session: Any, feeds: dict[str, Any], options: Any = No
     return {name: results[name] for name in types if name in results}
 
 
+class WrongResultError(Exception):
+    """A run beside others has given another result than it gives alone."""
+
+
+def is_like(got: Any, want: Any) -> bool:
+    """Whether two results of a run are the same, apart from the rounding of a kernel that adds in any order."""
+    if isinstance(want, list):
+        return len(got) == len(want) and all(map(is_like, got, want))
+    if not isinstance(want, np.ndarray):
+        return True
+    if want.dtype.kind != "f" or got.shape != want.shape:
+        return bool(np.array_equal(got, want))
+    margin = 0.01 * float(np.abs(want[np.isfinite(want)]).max(initial=0))
+    return bool(np.allclose(got.astype(np.float64), want, rtol=0, atol=margin, equal_nan=True))
+
+
+def race(run: Callable[[Any, Any], dict[str, Any]], sessions: list[Any], runs: list[Any], has_lock: bool) -> None:
+    """Goes through the inputs from a thread for each of `sessions`, all at once, and raises the first error.
+
+    Each thread starts at other inputs, and stops after 200 runs or half a second. Its results must be those that the
+    inputs give alone, unless they differ from run to run even then.
+    """
+    first, second = ([run(sessions[0], feeds) for feeds in runs] for _ in range(2))
+    steady = [{name: one[name] for name in one if is_like(two[name], one[name])} for one, two in zip(first, second)]
+    lock: Any = threading.Lock() if has_lock else contextlib.nullcontext()
+    barrier, finished = threading.Barrier(len(sessions)), threading.Semaphore(0)
+    errors: list[Exception] = []
+
+    def work(session: Any, start: int) -> None:
+        barrier.wait()
+        deadline = time.monotonic() + 0.5
+        try:
+            for count in range(1, 201):
+                number = (start + count) % len(runs)
+                with lock:
+                    outputs = run(session, runs[number])
+                for name, want in steady[number].items():
+                    if not is_like(outputs[name], want):
+                        raise WrongResultError(f"Beside other runs, output {name!r} differs from what it is alone.")
+                if errors or (count > len(runs) and time.monotonic() > deadline):
+                    break
+        except Exception as error:
+            errors.append(error)
+        finished.release()
+
+    for start, session in enumerate(sessions):
+        threading.Thread(target=work, args=(session, start), daemon=True).start()
+    for _ in sessions:  # after an error, the other threads may never return
+        finished.acquire()
+        if errors:
+            raise errors[0]
+
+
+def run_in_threads(
+    backend: OnnxRuntime | OnnxReference, job: dict[str, Any], session: Any, reply: Callable[..., None]
+) -> None:
+    """Runs a job's inputs again, from its threads. They report now and then, since the time limit is for each run."""
+    target, numbers, reported_at = job["target"], itertools.count(len(job["runs"]) + 1), time.monotonic()
+
+    def run(session: Any, feeds: dict[str, Any]) -> dict[str, Any]:
+        nonlocal reported_at
+        outputs = backend.run(session, feeds)
+        if time.monotonic() - reported_at > 0.2:
+            reported_at = time.monotonic()
+            reply(run=next(numbers))
+        return {name: value for name, value, dtype in outputs if dtype is None}
+
+    runs = [{name: backend.read_input(name, path) for name, path in files.items()} for files in job["runs"]]
+    reply(is_spoiled=True)  # if the threads fail, nothing in this process can be trusted
+    sessions = [session]
+    while len(sessions) < target["threads"]:
+        reply(run=next(numbers))
+        sessions.append(backend.prepare(job)() if target["session_per_thread"] else session)
+    race(run, sessions, runs, target["has_lock"])
+    reply(is_spoiled=False)
+
+
 def serve(
     backend: OnnxRuntime | OnnxReference, job: dict[str, Any], reply: Callable[..., None]
 ) -> list[dict[str, str]]:
@@ -414,6 +493,8 @@ def serve(
             break
     if job["runs"]:
         reply(activity="run", run=len(run_seconds), run_seconds=run_seconds)  # releasing the session can crash too
+    if job["runs"] and job["target"]["threads"]:
+        run_in_threads(backend, job, session, reply)
     if job["profile"]:
         reply(timings=timings_in(Path(session.end_profiling())))
     return saved
@@ -449,6 +530,8 @@ def answer(backend: OnnxRuntime | OnnxReference, job: dict[str, Any], reply: Cal
         reply(outputs=serve(backend, job, reply))
     except FellBackError as error:
         reply(activity="setup", error=str(error))
+    except WrongResultError as error:
+        reply(error=str(error), is_wrong_result=True)
     except OSError as error:
         reply(error=message_of(error), errno=error.errno)
     except Exception as error:

@@ -17,7 +17,7 @@ from bisect_ort.units import MAX_RANK, parse_duration, parse_size
 
 PathLike = str | os.PathLike[str]
 InputSource = PathLike | Mapping[str, Any]
-MAX_REPEATS = 10_000
+MAX_REPEATS, MOST_THREADS = 10_000, 32
 
 EVERYDAY, APPLICATION, GENERATED, JUDGING, LIMITS = Heading
 _RUN_A_REPRO = ("replay", "releases")
@@ -135,6 +135,11 @@ class Options:
         kinds.PATHS, APPLICATION, "--custom-ops LIBRARY", "A custom-op library. Repeatable.",
         also_for=(*_RUN_A_REPRO, "scan"),
     )] = ()
+    threads: Annotated[int, Setting(
+        kinds.WHOLE_NUMBER, APPLICATION, "--threads N",
+        "Also run the inputs from N threads at once, in one session and in one for each.",
+        between=(1, MOST_THREADS), also_for=_RUN_A_REPRO,
+    )] = 1
     test: Annotated[str | Sequence[str] | None, Setting(
         kinds.COMMAND, APPLICATION, "--test COMMAND",
         "Run this program on each candidate, with {model} and {data} filled in.",
@@ -246,6 +251,9 @@ class Options:
             raise BadInputError("--no-cpu-fallback reads where a session puts its nodes, which --test does not show.")
         if self.no_cpu_fallback and self.split:
             raise BadInputError("--split moves nodes to the CPU provider, so it cannot go with --no-cpu-fallback.")
+        if self.threads > 1 and (self.test or self.split):
+            other = "--test, whose program has its own threads" if self.test else "--split"
+            raise BadInputError(f"--threads cannot go with {other}.")
         if self.wants_fix and not self.diagnose:
             raise BadInputError("--fix chooses rewrites by the diagnosis, so it cannot go with --no-diagnose.")
         try:

@@ -115,6 +115,8 @@ def _require_capabilities(options: Options, target: Target, can: Capabilities) -
         ("--no-cpu-fallback", options.no_cpu_fallback and not can.log, "does not show where it puts nodes"),
         ("--custom-ops", bool(target.custom_ops) and not can.native_code, "loads no native library"),
         ("Graph capture", target.captures_graph and not can.replays, "is not given buffers on the device"),
+        ("--threads", options.threads > 1 and not can.threads, "has only one thread"),
+        ("--threads", options.threads > 1 and target.captures_graph, "replays a captured graph on one set of buffers"),
         ("--split", options.split and not can.stages, "cannot run a model in stages"),
     ):
         if is_lacking:

@@ -100,7 +100,7 @@ class Launcher:
             in_child=role in self._crashed and _may_run_in_a_copy(trial),
             skips_errors=trial.skips_errors,
             stop_if_slower_than=trial.stop_if_slower_than,
-            has_limit_per_run=trial.has_limit_per_run,
+            has_limit_per_run=trial.has_limit_per_run or bool(trial.target.threads),
             data_files=lambda: self._data_files_of(case),
         )
 
@@ -181,7 +181,7 @@ class Launcher:
 def _may_run_in_a_copy(trial: Trial) -> bool:
     """Whether a forked worker can stand in for a warm one. A driver or the user's own library may not survive that."""
     target = trial.target
-    return not (trial.fresh or trial.script or target.custom_ops) and set(target.chain) == {CPU}
+    return not (trial.fresh or trial.script or target.custom_ops or target.threads) and set(target.chain) == {CPU}
 
 
 def _key(pool: Pool, case: Case, trial: Trial) -> Hashable:

@@ -88,15 +88,23 @@ class Oracle:
             return Verdict.INVALID if is_unjudged else Verdict.PASS
         if self.threshold:  # it has already chosen among the sorts of difference
             is_same = failure.kind == "mismatch"
+        elif self.target.threads:  # a race fails in any way, by chance
+            is_same = seen.failed_in_threads(case)
         else:
             is_same = self.recognizes(failure, signature_in(case, failure))
         return Verdict.SAME if is_same else Verdict.OTHER
 
     def recognizes(self, failure: Failure, signature: Signature) -> bool:
         """Whether a slice or a whole model fails in this way. Unrelated faults can, so it may have another fault."""
+        if self.target.threads:
+            return True
         if self.pattern:
             return failure.kind != "mismatch" and bool(re.search(self.pattern, failure.message))
         return self.signature.matches(signature)
+
+    def signature_to_report(self, case: Case, failure: Failure) -> Signature:
+        """Returns the signature of a repro's failure. That of a race must not depend on how it happened to show."""
+        return self.signature if self.target.threads else signature_in(case, failure)
 
     def try_case(self, harness: Harness, case: Case, trial: Trial | None = None) -> tuple[Verdict, Observation]:
         """Runs the case on the target until it fails or the tries are used up, since a failure can be flaky."""
@@ -125,7 +133,7 @@ class Oracle:
 
     def expect(self, harness: Harness, cases: Iterable[Case]) -> None:
         """Lets the cases that may be judged after the next one run ahead, unless each failure is costly."""
-        if not (self.is_costly or self.isolated or self.signature.left_operator):
+        if not (self.is_costly or self.isolated or self.signature.left_operator or self.target.threads):
             harness.trials.expect(cases, self.trial())
 
     def reference_accepts(self, harness: Harness, case: Case) -> bool:

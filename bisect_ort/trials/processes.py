@@ -80,7 +80,7 @@ class DeviceRunner(ABC):
             raise BadInputError(f"--timeout {seconds:g} is too short: a known-good model of two nodes takes {taken}.")
 
     def _run_known_good(self, target: Target, role: str) -> Run:
-        trial = Trial(target, KNOWN_GOOD_SECONDS, compare=True, fresh=True, log=target.provider != CPU)
+        trial = Trial(target.alone(), KNOWN_GOOD_SECONDS, compare=True, fresh=True, log=target.provider != CPU)
         with self._turn(target):
             run = self._run_now(known_good(self._launcher.folder), trial, role)
         _log.info("Trial of a known-good model (%.2f s) -> %s", run.seen.seconds, problem_with(run) or "it works")

@@ -83,6 +83,10 @@ class Observation:
     def hung(self) -> bool:
         return self.failure is not None and self.failure.kind == "hang"
 
+    def failed_in_threads(self, case: Case) -> bool:
+        """Whether a trial with threads got through its plain runs, and failed after them."""
+        return self.failed_run is not None and self.failed_run > len(case.runs)
+
 
 class Run(NamedTuple):
     """An observation, with the outputs of each run of the session. Those are too large for the journal."""

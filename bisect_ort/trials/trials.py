@@ -120,7 +120,7 @@ class Trials:
         if target.provider == CPU or not self.can.outputs:
             return None
         case, memo = precision_probe(folder), self._memo
-        plain = replace(target, optimization_level="all", disabled_optimizers=(), free_dimensions={})
+        plain = replace(target.alone(), optimization_level="all", disabled_optimizers=(), free_dimensions={})
         key = key_of_question(case, ["precision", identity_of(plain), *filter(None, [plain.release])])
         if (entry := memo.journal.get(key)) is None:
             with self._budget.suspended():

@@ -10,7 +10,8 @@ GPU_DOUBLE holds its behaviour as JSON:
               "strict": onnx.reference computes every model, in which float16 overflows as it does on a GPU, or
               "tf32": it computes them too, and MatMul rounds its operands to ten bits. The provider is then CUDA.
   rate        the chance that it happens
-  when        "second_run", "shape_change", or "first_session" (of a process)
+  when        "second_run", "shape_change", "first_session" (of a process), "overlap" (with any other run),
+              "overlap_in_session", or "other_thread" (than the one that made the session)
   decoy       every session of a process but its first fails too, whatever the model
   spoils      after a failure, the process's next session crashes
   down_for    how many sessions fail after a loss
@@ -21,6 +22,7 @@ import json
 import os
 import random
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -52,7 +54,7 @@ def install(behaviour):
     if behaviour["does"] == "tf32":
         gpu = "CUDAExecutionProvider"
     groups = json.loads((Path(__file__).parents[1] / "data/error-messages.json").read_text())["groups"]
-    process = {"is_poisoned": False, "sessions": 0}
+    process = {"is_poisoned": False, "sessions": 0, "running": []}
 
     def count(name):
         with (state / name).open("a") as file:
@@ -78,7 +80,7 @@ def install(behaviour):
     class Session(ort.InferenceSession):
         def __init__(self, model, options=None, providers=None, **keywords):
             provider, settings = providers[0] if isinstance(providers[0], tuple) else (providers[0], {})
-            self.on_gpu, self.shapes = provider == gpu, []
+            self.on_gpu, self.shapes, self.maker = provider == gpu, [], threading.get_ident()
             if self.on_gpu:
                 refuse_while_down()
                 if process.get("is_spoiled"):
@@ -100,9 +102,20 @@ def install(behaviour):
         def get_providers(self):
             return [gpu] * self.on_gpu + ["CPUExecutionProvider"]
 
+        def runs_beside(self):
+            beside = list(process["running"])
+            process["running"].append(self)
+            time.sleep(0.0002)
+            process["running"].remove(self)
+            return beside
+
         def run(self, names, feeds, options=None):
             self.shapes.append([value.shape for value in feeds.values()])
+            beside = self.runs_beside() if behaviour.get("when", "").startswith("overlap") else []
             is_due = {
+                "overlap": bool(beside),
+                "overlap_in_session": self in beside,
+                "other_thread": threading.get_ident() != self.maker,
                 None: len(self.shapes) == 1,
                 "second_run": len(self.shapes) > 1,
                 "shape_change": self.shapes[0] != self.shapes[-1],

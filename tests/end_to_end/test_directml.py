@@ -390,3 +390,11 @@ def test_the_replays_of_a_captured_graph_are_compared():
     zeros = {"x": np.zeros((1, 2, 8, 8), np.float32)}
     assert reduce(model, inputs=[zeros, zeros], **capturing).not_compared is None
     assert reduce(model, inputs=[zeros, {"x": noise(1, 2, 8, 8)}], **capturing).faults[0].operators == ["RoiAlign"]
+
+
+@pytest.mark.slow
+def test_two_threads_need_a_lock():
+    model = bury("Y = Conv<pads=[1,1,1,1]>(X, W)", "2,4,16,16", "2,4,16,16", 0, W=noise(4, 4, 3, 3))
+    result = reduce(model, ep="dml", threads=2)
+    assert (report_in()["diagnosis"]["blame"], result.faults[0].workaround["has_lock"]) == ("concurrency", True)
+    assert run_attachment()[0] == 1

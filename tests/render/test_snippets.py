@@ -31,6 +31,7 @@ TARGETS = [
     Target("CUDAExecutionProvider", optimization_level="disable"),
     Target("QNNExecutionProvider", followers=["OpenVINOExecutionProvider"]),
     Target("OwnExecutionProvider", {"device_id": "1"}, ep_library="own.dll"),
+    Target("DmlExecutionProvider", has_lock=True),
 ]
 
 
@@ -127,6 +128,9 @@ def test_the_cpp_forms_compile_and_one_cures_the_model():
       Ort::Env env;
       if (words[2]) Create0(env, words[1]);
       std::cout << Create1(env, words[1]).GetInputCount();
+    }
+    auto Use(Ort::Session& session, const char* const* names, const Ort::Value* values) {
+      return RunInTurn(session, Ort::RunOptions(), names, values, 1, names, 1);
     }"""
     Path("main.cpp").write_text(f"{source}\n{main}")
     headers = next(CPP.rglob("onnxruntime_cxx_api.h")).parent

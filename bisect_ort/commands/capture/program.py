@@ -135,11 +135,14 @@ def _save(mark: Path, folder: Path, status: int | None) -> str:
     saved = 0
     for run in runs:
         saved += save_run(run, folder / f"test_data_set_{saved}")
+    threads = max((int(each.name.partition("-")[2]) for each in session.glob("threads-*")), default=1)
+    if threads > 1:
+        summary += f"\nThe program had up to {threads} runs at once."
     words = [
         "bisect-ort",
         str(folder / "model.onnx"),
         *(["--inputs", str(folder)] if saved else []),
-        *flags_of(settings),
+        *flags_of(settings, threads),
     ]
     command = as_typed(words)
     model = Path(settings["model"]).name if settings["model"] else "its model"

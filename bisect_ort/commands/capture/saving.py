@@ -18,7 +18,7 @@ from bisect_ort.runtime.confinement import without_addresses
 from bisect_ort.runtime.providers import CPU, provider_named
 from bisect_ort.runtime.worker import read_value
 from bisect_ort.settings.command_line import flags_for
-from bisect_ort.settings.options import options_from
+from bisect_ort.settings.options import MOST_THREADS, options_from
 
 _DATA_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 
@@ -63,7 +63,7 @@ def save_run(run: Path, folder: Path) -> bool:
     return bool(feeds)
 
 
-def flags_of(settings: dict[str, Any]) -> list[str]:
+def flags_of(settings: dict[str, Any], threads: int = 1) -> list[str]:
     """Returns the flags of bisect-ort that give a session the recorded settings."""
     providers = [each for each in settings["providers"] if each["name"] in settings["in_use"]]
     names = [each["name"] for each in providers]
@@ -80,6 +80,7 @@ def flags_of(settings: dict[str, Any]) -> list[str]:
         "ep_library": chain[0].get("library") if chain else None,
         "provider_options": without_addresses(options),
         "session_config": without_addresses(config),
+        "threads": min(threads, MOST_THREADS),
         "python": None if settings["python"] == sys.executable else settings["python"],
     }
     return flags_for(options_from(given))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bisect_ort.examine.conversion.fault import ConversionFault
 from bisect_ort.examine.expectation import Expectation
-from bisect_ort.facts.fault import Fallback, Fault
+from bisect_ort.facts.fault import Fallback, Fault, Race
 from bisect_ort.facts.fix import Change
 from bisect_ort.graph.types import frozen_inputs
 from bisect_ort.remedy.fix.by_moving import Moving
@@ -27,6 +27,8 @@ def find_fix(
     harness.budget.require()
     first = search.faults[0]
     start = first_draft(first.fault, others)
+    if isinstance(first.fault, Race):
+        return start.given_up("It fails only when runs overlap, and no change of the model keeps them apart.")
     if isinstance(first.fault, Fallback):
         return move_nodes(harness, search, start)
     if isinstance(first.fault, ConversionFault):

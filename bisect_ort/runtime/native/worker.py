@@ -33,7 +33,7 @@ class NativeLibrary(worker.OnnxRuntime):
         return {
             "version": self.ort.__version__,
             "providers": self.ort.get_available_providers(),
-            "capabilities": dict.fromkeys(("settings", "outputs", "log", "profile", "native_code"), True),
+            "capabilities": dict.fromkeys(("settings", "outputs", "log", "profile", "native_code", "threads"), True),
             "file": usual_name(self.ort.library.path),
             "directml": self.ort.directml_version(),
             **(self.register_given_library() if self.given_library else {}),

@@ -1,8 +1,9 @@
 """Records sessions inside the user's program. Everything is on disk before ORT is called, since that may crash.
 
 Each session has a folder: `session.json`, the weights that it was given in memory, the inputs of some of its runs,
-a `busy-N` file for each call that is under way, `error.txt` once one has failed, and `keep` if it is to be saved
-whatever happens. The program must behave as it would without this.
+a `busy-N` file for each call that is under way, `threads-N` if N runs of the program have overlapped with one of its
+own, `error.txt` once a call has failed, and `keep` if it is to be saved whatever happens.
+The program must behave as it would without this.
 """
 
 from __future__ import annotations
@@ -67,6 +68,29 @@ class KeptRuns:
         return dropped
 
 
+class RunsUnderWay:
+    """Notices runs that overlap, in one session or in several, and marks the folder of each such session."""
+
+    def __init__(self) -> None:
+        self.runs: set[tuple[Recording, int]] = set()
+        self.lock = threading.Lock()
+
+    def add(self, recording: Recording, number: int) -> None:
+        with self.lock:
+            self.runs.add((recording, number))
+            for each, _ in self.runs:
+                if len(self.runs) > each.most_at_once:
+                    each.most_at_once = len(self.runs)
+                    (each.folder / f"threads-{each.most_at_once}").touch()
+
+    def discard(self, recording: Recording, number: int) -> None:
+        with self.lock:
+            self.runs.discard((recording, number))
+
+
+under_way = RunsUnderWay()
+
+
 class Recording:
     """The folder of one session, and the calls that write to it."""
 
@@ -75,6 +99,7 @@ class Recording:
         self.model = session._model_path and str(Path(session._model_path).absolute())
         self.numbers = itertools.count()
         self.has_failed = False
+        self.most_at_once = 1  # runs of the whole program, while one of this session was under way
         self.runs = KeptRuns()
         self.lock = threading.Lock()
         self.is_kept = len(list(root.glob("session-*/keep"))) < int(os.environ["BISECT_ORT_KEPT_SESSIONS"])
@@ -125,6 +150,7 @@ class Recording:
         number = next(self.numbers)
         with contextlib.suppress(Exception):
             if feeds is not None:
+                under_way.add(self, number)
                 self.save_run(number, feeds)
         with contextlib.suppress(OSError):
             (self.folder / f"busy-{number}").touch()
@@ -134,6 +160,7 @@ class Recording:
         """Records that a call has returned, and its error if it is the session's first."""
         if number is None:
             return
+        under_way.discard(self, number)
         with contextlib.suppress(OSError):
             (self.folder / f"busy-{number}").unlink()
         with contextlib.suppress(OSError):
