@@ -80,6 +80,14 @@ class Proof:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One step of a fix, by which another copy of the model can be changed alike. It has names, and no values."""
+
+    steps: list[str]  # the identity of a mend, or those of rewrites that follow each other
+    names: list[str]  # the keys of the nodes, or for an overflow the values
+
+
+@dataclass(frozen=True)
 class Change:
     """One rewrite, and the nodes of the user's model that it was applied to."""
 
@@ -89,6 +97,7 @@ class Change:
     fault: int = 1  # the number of the fault that it repairs
     proof: Proof | None = None  # None for nodes from the original, which are meant to compute something else
     target: str | None = None  # the name of the target whose fault that is, if it is not the report's own
+    edits: tuple[Edit, ...] = field(default=(), compare=False, metadata={"not_stored": True})  # `Fix` has them all
 
 
 @dataclass(frozen=True)
@@ -160,6 +169,7 @@ class Fix:
     interface_changes: list[str] = field(default_factory=list)  # each completes "The fixed model ..."
     on_cpu: OnCpu | None = None  # None if it has no other provider to fall back from, or that cannot be chosen
     targets: list[CheckOnTarget] = field(default_factory=list)  # if there are several
+    edits: list[Edit] | None = None  # in their order. None if it has moved or restored nodes, or fixed shapes.
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,7 @@ def detours_for(provider: Provider) -> list[Rewrite]:
             is_last_resort=True,
             operators=(),
             build=partial(_detour, carry=carrier, returns=returns, is_chosen_twice=provider.chooses_nodes_twice),
+            variant=name if returns else f"{name}, no way back",
         )
         for name, carrier in _CARRIERS.items()
         for returns in (True, False)

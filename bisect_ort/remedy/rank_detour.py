@@ -35,6 +35,7 @@ def rank_detour_for(provider: Provider, most_axes: int) -> Rewrite:
         build=_Border(most_axes, provider.chooses_nodes_twice).around,
         chains=("...",),
         links=partial(linked_by_many_axes, variant=most_axes),
+        variant=str(most_axes),
     )
 
 

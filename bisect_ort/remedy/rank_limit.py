@@ -63,9 +63,11 @@ def _with_more_axes(piece: Workpiece, most: int) -> list[NodeProto]:
 def _detoured(harness: Harness, whole: Workpiece, detour: Rewrite, most: int) -> Edited:
     """Sequences go first, since one of half precision could not be kept on the CPU provider."""
     (unpacking,) = _variants(without_the_container.__name__)
-    unpacked = Workpiece(harness, whole.rewritten(filter(unpacking.is_for, whole.nodes.values()), [unpacking]).case)
+    first = whole.rewritten(filter(unpacking.is_for, whole.nodes.values()), [unpacking])
+    unpacked = Workpiece(harness, first.case)
     edited = unpacked.rewritten(filter(detour.is_for, _with_more_axes(unpacked, most)), [detour])
-    return replace(edited, nodes=_with_more_axes(whole, most) if edited.case.model != whole.case.model else [])
+    nodes = _with_more_axes(whole, most) if edited.case.model != whole.case.model else []
+    return replace(edited, nodes=nodes, edits=[*first.edits, *edited.edits])
 
 
 def _holds(harness: Harness, trial: Trial, rank: int, folder: Path) -> bool:

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from onnx import ModelProto, NodeProto
 
+from bisect_ort.facts.fix import Edit
 from bisect_ort.graph.case import Array, Case
 from bisect_ort.graph.flatten import flattened, place_of
 from bisect_ort.graph.opsets import has_equal_in, opset_of
@@ -37,10 +38,11 @@ class Edited:
     case: Case
     flat: Case  # with the names of the workpiece's own flattened form, so that the two can be compared
     nodes: Sequence[NodeProto] = ()  # those of the workpiece that were rewritten
+    edits: Sequence[Edit] = ()  # by which it can be made again
 
     @classmethod
-    def of(cls, case: Case) -> "Edited":
-        return cls(case, case.with_model(flattened(case.model).model))
+    def of(cls, case: Case, nodes: Sequence[NodeProto] = (), edits: Sequence[Edit] = ()) -> "Edited":
+        return cls(case, case.with_model(flattened(case.model).model), nodes, edits)
 
 
 class Workpiece:
@@ -100,7 +102,7 @@ class Workpiece:
 
     def rewritten(self, nodes: Iterable[NodeProto], rewrites: Sequence[Rewrite]) -> Edited:
         """Applies the rewrites to each of `nodes` whose guards hold, and leaves the others as they are."""
-        facts, made = self.facts.fork(), dict[str, list[NodeProto]]()
+        facts, made, nodes = self.facts.fork(), dict[str, list[NodeProto]](), list(nodes)
         for node in nodes:
             with contextlib.suppress(Refusal):
                 made[key_of(node)] = self._as_read(node, replacement_for(node, facts, rewrites, self._home_of))
@@ -116,12 +118,14 @@ class Workpiece:
 
         case = spliced(self.case)
         flat = case if self.flat.model is self.case.model else spliced(self.flat)
-        return Edited(case, flat, [self.nodes[key] for key in made])
+        edit = Edit([rewrite.identity for rewrite in rewrites], list(map(key_of, nodes)))
+        return Edited(case, flat, [self.nodes[key] for key in made], [edit])
 
-    def mended(self, nodes: Iterable[NodeProto], mend: Mend) -> Edited:
+    def mended(self, nodes: Collection[NodeProto], mend: Mend) -> Edited:
         """Applies a mend for a fault at `nodes`. Raises `Refusal` if it does not apply or changes nothing."""
         values = {name for node in nodes for name in (*node.input, *node.output)}
-        return Edited.of(self.case.with_model(mended_model(self.case, self.facts, values, mend)))
+        case = self.case.with_model(mended_model(self.case, self.facts, values, mend))
+        return Edited.of(case, edits=[Edit([mend.identity], list(map(key_of, nodes)))])
 
     def _as_read(self, node: NodeProto, made: list[NodeProto]) -> list[NodeProto]:
         """Drops what only serves an output that nothing reads, since a graph compiler may refuse such nodes."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,6 +25,12 @@ class _Described:
     description: str  # the first line of its docstring, which reports show
     helps_with: tuple[str, ...]  # only orders the attempts
     is_last_resort: bool
+    variant: str = field(default="", kw_only=True)
+
+    @property
+    def identity(self) -> str:
+        """What tells it from all others. The edits of a stored fix have this, so it must not change."""
+        return f"{self.name}({self.variant})" if self.variant else self.name
 
 
 @dataclass(frozen=True)
@@ -73,10 +79,20 @@ def rewrite(
     chains, aspects = tuple(pattern for pattern in patterns if "(" in pattern), tuple(helps_with.split())
 
     def register(function: F) -> F:
-        for number, (description, build) in enumerate(_forms(function, variants)):
+        for number, (description, build, variant) in enumerate(_forms(function, variants)):
             own = links and _forms(links, variants)[number][1]
             REWRITES.append(
-                Rewrite(function.__name__, description, aspects, is_last_resort, operators, build, chains, own)
+                Rewrite(
+                    function.__name__,
+                    description,
+                    aspects,
+                    is_last_resort,
+                    operators,
+                    build,
+                    chains,
+                    own,
+                    variant=variant,
+                )
             )
         return function
 
@@ -87,14 +103,15 @@ def mend(*, helps_with: str = "", variants: Sequence[Any] = ()) -> Callable[[F],
     """Lists a function as a mend. The arguments are those of `rewrite`."""
 
     def register(function: F) -> F:
-        for description, edit in _forms(function, variants):
-            MENDS.append(Mend(function.__name__, description, tuple(helps_with.split()), False, edit))
+        for description, edit, variant in _forms(function, variants):
+            MENDS.append(Mend(function.__name__, description, tuple(helps_with.split()), False, edit, variant=variant))
         return function
 
     return register
 
 
-def _forms(function: Callable[..., Any], variants: Sequence[Any]) -> list[tuple[str, Callable[..., Any]]]:
-    """Returns the description and the function of each variant."""
+def _forms(function: Callable[..., Any], variants: Sequence[Any]) -> list[tuple[str, Callable[..., Any], str]]:
+    """Returns the description, the function and the name of each variant."""
     summary = (inspect.getdoc(function) or "").partition("\n")[0]
-    return [(summary.format(each), partial(function, variant=each)) for each in variants] or [(summary, function)]
+    forms: list[Any] = [(summary.format(each), partial(function, variant=each), str(each)) for each in variants]
+    return forms or [(summary, function, "")]

@@ -16,7 +16,7 @@ from bisect_ort.failure.distance import largest_distance
 from bisect_ort.failure.precision import FLOAT16, precision_of
 from bisect_ort.graph.case import Case, Feeds
 from bisect_ort.graph.edits import add_initializer, constant_node
-from bisect_ort.graph.flatten import Place, flattened
+from bisect_ort.graph.flatten import flattened
 from bisect_ort.graph.value_facts import Facts
 from bisect_ort.graph.walk import (
     copy_of,
@@ -130,17 +130,17 @@ def _measure(harness: Harness, whole: Case) -> Overflow | None:
     return Overflow(named, {name: origins.places[name] for name in named}, frozenset(at_risk), error)
 
 
-def with_overflow_widened(case: Case, overflow: Overflow) -> tuple[Case, list[Place]]:
+def with_overflow_widened(case: Case, at_risk: frozenset[str]) -> tuple[Case, list[NodeProto]]:
     """Returns the case with every node that gives or reads a value at risk in float32, and those nodes."""
-    origins, places = flattened(case.model), list[Place]()
+    origins, chosen = flattened(case.model), list[NodeProto]()
 
     def is_chosen(node: NodeProto) -> bool:
-        if is_at_risk := not overflow.at_risk.isdisjoint([*node.input, *node.output]):
-            places.append(origins.place_of(node))
+        if is_at_risk := not at_risk.isdisjoint([*node.input, *node.output]):
+            chosen.append(copy_of(node))
         return is_at_risk
 
     flat = case.with_model(origins.model)
-    return case.with_model(widened(flat.model, halves_in(flat), is_chosen)[0]), places
+    return case.with_model(widened(flat.model, halves_in(flat), is_chosen)[0]), chosen
 
 
 def _with_branches_opened(harness: Harness, case: Case) -> Case:

@@ -8,12 +8,12 @@ from functools import partial
 
 from onnx import NodeProto
 
-from bisect_ort.examine.numerics.overflow import with_overflow_widened
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.repro import Diagnosed
 from bisect_ort.graph.opsets import opset_of
 from bisect_ort.graph.walk import bodies_of
 from bisect_ort.remedy.detour import DETOUR
+from bisect_ort.remedy.editing import WIDEN_OVERFLOW, widened
 from bisect_ort.remedy.fix.drafts import Draft, Failed, Proposal, Proposer, Stuck
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.places import PlaceNodes, Places
@@ -37,7 +37,7 @@ MOST_PROPOSALS, MOST_FURTHER_PROPOSALS = 6, 3
 OFF_THE_PROVIDER = (DETOUR, RANK_DETOUR, "in_float64", "cast_through_float64")
 _FIRST_WITH_MOST_OPERATORS, _RAISED_TO = 11, 13
 _FIRST_WITH_A_NEW_SHAPE, _LOWERED_TO = 23, 21
-WIDEN = "widen_overflow", "Computes the float16 values that overflow, or come close, in float32."
+WIDEN = WIDEN_OVERFLOW, "Computes the float16 values that overflow, or come close, in float32."
 
 
 class Rewriting(Proposer):
@@ -147,7 +147,8 @@ class Rewriting(Proposer):
     def _proved(self, change: Change, edited: Edited) -> Change:
         fault = self._fault
         target = fault.subject.target_name if self._start.other_target_of(fault) else None
-        return replace(self._prover.proved(change, self._whole, edited), fault=self._number, target=target)
+        proved = self._prover.proved(change, self._whole, edited)
+        return replace(proved, fault=self._number, target=target, edits=tuple(edited.edits))
 
     def _in_its_opset(self) -> Iterator[Proposal]:
         """Yields the changes that can be proved. Those that fail on the target at some size come after all others."""
@@ -180,8 +181,8 @@ class Rewriting(Proposer):
         # A fault that has come back was missed at some place by its slice, so now its pattern alone counts.
         has_come_back = any(change.fault == self._number and change.nodes for change in self._start.changes)
         if self._cause.overflow:
-            wide, widened = with_overflow_widened(whole.case, self._cause.overflow)
-            yield Change(*WIDEN, widened), Edited.of(wide), [places.known]
+            edited = widened(whole, self._cause.overflow.at_risk)
+            yield Change(*WIDEN, list(map(whole.origins.place_of, edited.nodes))), edited, [places.known]
         trial = Trial(self._fault.oracle.target, self._fault.oracle.seconds)
         for lowered in within_rank_limit(self._harness, trial, whole, counterparts.values()):
             yield *lowered, [places.known]

@@ -9,7 +9,7 @@ from bisect_ort.examine.expectation import Expectation
 from bisect_ort.facts.costs import Conversion
 from bisect_ort.facts.diagnosis import Experiment
 from bisect_ort.facts.fault import Fault
-from bisect_ort.facts.fix import Change, Fix, NoFix, Proof
+from bisect_ort.facts.fix import Change, Edit, Fix, NoFix, Proof
 from bisect_ort.facts.subject import Subject
 from bisect_ort.graph.case import Case
 from bisect_ort.remedy.verify import Verification
@@ -79,6 +79,12 @@ class Draft:
 
     def given_up(self, reason: str, tried: Sequence[Experiment] = ()) -> "Stuck":
         return Stuck(NoFix(reason, list(tried), self.merged_changes()), self)
+
+    @property
+    def edits(self) -> list[Edit] | None:
+        """What makes this model from the user's, or None if a change has not recorded that."""
+        edits = [edit for change in self.changes for edit in change.edits]
+        return edits if all(change.edits for change in self.changes) else None
 
     def merged_changes(self) -> list[Change]:
         """Returns the changes, with a rewrite that reached the places of one fault in several rounds as one."""

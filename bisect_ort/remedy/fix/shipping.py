@@ -90,6 +90,7 @@ def described_fix(
         detour=detour,
         interface_changes=interface_changes(users.case.model, draft.case.model),
         targets=targets,
+        edits=draft.edits,
     )
 
 
