@@ -17,7 +17,7 @@ from bisect_ort.result import Result
 from bisect_ort.runtime.scheduler import Scheduler
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
-from bisect_ort.settings.time_shares import TimeShares
+from bisect_ort.settings.time_shares import TIME_SPENT, TimeShares
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def run_on_several_targets(
                 own = replace(own, fix=False, fix_for_shapes=False, is_fixed_elsewhere=options.wants_fix)
             others = [other for other in each.values() if other.target_name != name] if seeks_fix else []
             if (granted := shares.grant(own, len(each) - number)) is None:
-                outcomes[name] = BisectError("The time was spent before its turn.")
+                outcomes[name] = BisectError(TIME_SPENT)
                 continue
             try:
                 there = replace(call, out=call.out / folders[name])

@@ -1,6 +1,7 @@
 """Chooses the command, and turns whatever happens into the documented exit code."""
 
 import atexit
+import contextlib
 import errno
 import functools
 import gc
@@ -8,13 +9,14 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 
 from bisect_ort.cli import commands
 from bisect_ort.cli.parsing import Command
-from bisect_ort.cli.terminal import say, tolerate_any_encoding
+from bisect_ort.cli.terminal import say, tolerate_any_encoding, wait_for_enter
 from bisect_ort.errors import BisectError
 from bisect_ort.interrupts import handle_interrupts, was_interrupted
 from bisect_ort.version import VERSION
@@ -51,11 +53,18 @@ def _explain(error: BaseException, *, can_resume: bool) -> tuple[int, str]:
     return BisectError.exit_code, f"{traceback.format_exc()}\nThis is a bug in bisect-ort {VERSION}. Please report it."
 
 
-def main() -> None:
+def main(kit: Path | None = None) -> None:
+    """Runs the command line, or with `kit` the kit in that folder."""
     tolerate_any_encoding()
     handle_interrupts()
     gc.set_threshold(50_000)  # imports make many objects and no garbage
     atexit.register(gc.freeze)  # and at exit nothing is worth collecting
+    if kit:
+        try:
+            _exiting(commands.run_kit)(folder=kit)
+        finally:
+            with contextlib.suppress(KeyboardInterrupt):
+                wait_for_enter("Press Enter to close this window.")
     try:
         _app_for(_words())(prog_name="bisect-ort")
     except OSError as error:

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bisect_ort.cli.flags import with_flags
-from bisect_ort.cli.terminal import PlainLines, progress, say, show_result
-from bisect_ort.errors import NOT_FIXED
+from bisect_ort.cli.terminal import PlainLines, progress, say, show_result, wait_for_enter
+from bisect_ort.errors import NOT_FIXED, BadInputError
 from bisect_ort.progress import Listener
 from bisect_ort.settings.options import PathLike, options_from
 from bisect_ort.version import VERSION
@@ -66,6 +66,13 @@ def _remark_on(python: PathLike | None) -> None:
 
     for remark in remarks_on_choice(python):
         say(remark, sys.stderr)
+
+
+def _require_python(what: str) -> None:
+    from bisect_ort.runtime.installation import own_program
+
+    if own_program():
+        raise BadInputError(f"{what} needs Python, and bisect-ort.exe has none to offer. Install the Python package.")
 
 
 @contextlib.contextmanager
@@ -123,6 +130,8 @@ def reduce(
       bisect-ort replay REPRO              does a repro still fail?
       bisect-ort releases REPRO            which release broke or fixed it?
       bisect-ort capture -- python app.py  save what fails in a program
+      bisect-ort kit PATH... --ep dml      a test for a customer's machine
+      bisect-ort open FILE                 what such a kit has found
       bisect-ort doctor                    can this machine run the provider?
 
     \b
@@ -177,6 +186,8 @@ def check(
     """
     from bisect_ort.commands.check import job
 
+    if scheduler:
+        _require_python("--scheduler")
     with progress(shows_phases=False) as listener:
         settings, outputs = _settings(config, no_config, listener), job.Outputs(junit, baseline, update_baseline)
         if not (common := settings.options_for(None, flags)).targets:
@@ -289,6 +300,7 @@ def releases(
 
     Exit codes: 0 the newest passes, 1 it fails.
     """
+    _require_python("`releases`")
     from bisect_ort.commands.releases import search_releases
     from bisect_ort.commands.replay import replay_options, stored_repro
 
@@ -321,6 +333,76 @@ def capture(
 
 
 @with_flags
+def kit(
+    paths: Models,
+    *,
+    flags: Flags,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The zip to write.")] = Path("bisect-ort-kit.zip"),
+    program: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="bisect-ort-windows.zip or its folder, unless bisect-ort.exe runs this."),
+    ] = None,
+    config: Config = None,
+    no_config: NoConfig = False,
+) -> int:
+    """Writes a zip that tests models on a customer's Windows machine, with nothing installed.
+
+    The customer double-clicks, and sends one small file back, for `bisect-ort open`. --max-time is for the whole test,
+    and is 20 minutes by default.
+
+    Example: bisect-ort kit models --ep dml --runtime app
+    """
+    from bisect_ort.commands.kit.packing import write_kit
+
+    with progress(shows_phases=False) as listener:
+        said = write_kit(paths, _settings(config, no_config, listener), flags, out, program, listener)
+    show_result(said)
+    return 0
+
+
+def run_kit(folder: Path) -> int:
+    """Runs the kit in a folder, as a double click on its program does. It is no command, since it has no words."""
+    from bisect_ort.commands.kit.running import KitRun
+
+    with contextlib.ExitStack() as stack:
+        run = KitRun(folder, stack)
+        say(run.introduction())
+        wait_for_enter("Press Enter to begin.")
+        with progress() as listener:
+            said = run.run(listener)
+    show_result(said)
+    return 0
+
+
+@with_flags
+def open(
+    answer: Annotated[Path, typer.Argument(metavar="FILE", help="What the customer has sent back.", readable=False)],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]", help="Your copies of the models. Default: look below here.", readable=False),
+    ] = None,
+    *,
+    flags: Flags,
+    config: Config = None,
+    no_config: NoConfig = False,
+) -> int:
+    """Shows the answer of a kit, and writes its repros. Nothing in the file is run as code.
+
+    A fix that was verified there is made again from your own copy of the model, proved, and checked by its hash.
+
+    Example: bisect-ort open send-this-back.zip models
+
+    Exit codes: 0 opened, 2 bad input, 5 a fix could not be made again.
+    """
+    from bisect_ort.commands.kit.opening import open_answer
+
+    with progress(shows_phases=False) as listener:
+        code, said = open_answer(answer, paths or (), _settings(config, no_config, listener), flags, listener)
+    show_result(said)
+    return code
+
+
+@with_flags
 def doctor(flags: Flags) -> int:
     """Shows the runtime, its providers and the GPUs, and runs a known-good model.
 
@@ -334,4 +416,6 @@ def doctor(flags: Flags) -> int:
     return 0
 
 
-SUBCOMMANDS = {command.__name__: command for command in (check, scan, survey, replay, releases, capture, doctor)}
+SUBCOMMANDS = {
+    command.__name__: command for command in (check, scan, survey, replay, releases, capture, kit, open, doctor)
+}

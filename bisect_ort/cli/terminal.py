@@ -34,6 +34,13 @@ def _is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+def wait_for_enter(prompt: str) -> None:
+    """Waits for someone who has started the program by a double click. Without a terminal, nobody is there."""
+    if sys.stdin and sys.stdin.isatty() and _is_terminal(sys.stdout):
+        with contextlib.suppress(EOFError):
+            input(f"\n{prompt} ")
+
+
 def show_result(text: str) -> None:
     """Prints a command's result. In a terminal its first line is bold, and the labels of its rows are coloured."""
     if not _is_terminal(sys.stdout):

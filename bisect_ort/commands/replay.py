@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from bisect_ort.commands.archive import opened_repro
 from bisect_ort.errors import BadInputError, RuntimeUnusableError
 from bisect_ort.failure.codes import counterparts_of
 from bisect_ort.failure.compare import Tolerance, as_failure, differences_between
@@ -20,9 +19,11 @@ from bisect_ort.graph.operators import draws_random_numbers
 from bisect_ort.graph.test_data import read_case
 from bisect_ort.graph.walk import required_inputs
 from bisect_ort.progress import Listener
+from bisect_ort.report.archives import unpacked
 from bisect_ort.report.manifest import MANIFEST_VERSION, Manifest
 from bisect_ort.report.privacy import is_path
 from bisect_ort.report.records import read_record
+from bisect_ort.report.workspace import CONTEXT_FILE
 from bisect_ort.rounding.allowances import Results
 from bisect_ort.runtime.command import parse_command
 from bisect_ort.runtime.kinds import PYTHON
@@ -37,6 +38,7 @@ from bisect_ort.trials.processes import proven_backends
 from bisect_ort.trials.rules import Rules
 from bisect_ort.trials.runner import Runner, Trial
 
+DATA_FILES = r"model\.onnx(\.data)?|test_data_set_[0-9]{1,9}/((in|out)put_[0-9]{1,9}\.pb)?"
 _RECORDED = ("provider_options", "session_config", "optimization_level", "disabled_optimizers", "free_dimensions")
 
 
@@ -66,10 +68,21 @@ class Replayed:
         return f"{how} on {self.where}.\n{self.failure.headline}: {' '.join(self.failure.message.split())}"
 
 
+def _opened(path: Path) -> contextlib.AbstractContextManager[Path]:
+    """Gives the folder that holds `repro.json`. Of a zip, only the data files are unpacked."""
+    if not path.is_dir():
+        advice = "Give one repro.zip that bisect-ort wrote."
+        return unpacked(path, "repro.json", f"{DATA_FILES}|{CONTEXT_FILE}", advice)
+    folder = next((each for each in (path, path / "repro") if (each / "repro.json").is_file()), None)
+    if folder is None:
+        raise BadInputError(f"{path} has no repro.json. Give a repro folder or repro.zip that bisect-ort wrote.")
+    return contextlib.nullcontext(folder.absolute())
+
+
 @contextlib.contextmanager
 def stored_repro(path: Path) -> Iterator[Stored]:
     """Opens a repro folder or zip for the duration of the block."""
-    with opened_repro(path) as folder:
+    with _opened(path) as folder:
         manifest = read_record(folder / "repro.json", Manifest, MANIFEST_VERSION)
         case = read_case(folder)
         if not case.runs and not required_inputs(case.model):  # an archive holds no empty folder

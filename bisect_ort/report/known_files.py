@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ from bisect_ort import known
 from bisect_ort.errors import BadInputError
 from bisect_ort.known.conditions import read_condition
 from bisect_ort.known.records import KNOWN_FAULTS_VERSION, Catalog
+from bisect_ort.report.archives import unpacked
 from bisect_ort.report.records import read_record
 from bisect_ort.runtime.providers import provider_named
 from bisect_ort.runtime.web.bundles import has_own_kernels
@@ -49,13 +51,18 @@ def catalog_file(given: Path) -> Path:
     """Returns a file of known faults, or the one in a survey's folder."""
     path = given / KNOWN_FAULTS if given.is_dir() else given
     if not path.is_file():
-        raise BadInputError(f"{path} does not exist. --known-faults takes the --out folder of `bisect-ort survey`.")
+        raise BadInputError(
+            f"{path} does not exist. --known-faults takes the --out folder of `bisect-ort survey`, or a kit's answer."
+        )
     return path
 
 
 def read_catalog(given: Path) -> Catalog:
-    """Reads and checks the known faults in a file or in a survey's folder."""
-    catalog = read_record(path := catalog_file(given), Catalog, KNOWN_FAULTS_VERSION)
+    """Reads and checks the known faults in a file, in a survey's folder, or in the answer of a kit."""
+    if zipfile.is_zipfile(path := catalog_file(given)):
+        with unpacked(path, KNOWN_FAULTS, "", "Give the file that a kit has written.") as folder:
+            return read_catalog(folder)
+    catalog = read_record(path, Catalog, KNOWN_FAULTS_VERSION)
     try:
         for form in (*catalog.fallbacks, *(form for fault in catalog.faults for form in fault.forms)):
             if not 0 < len(form.nodes) <= MOST_NODES_OF_A_FORM:

@@ -15,7 +15,8 @@ from bisect_ort.report.schema import Report
 from bisect_ort.runtime.target import Target, describe_setting
 
 # A Windows folder may hold spaces. A POSIX one with spaces is caught as one of the known folders.
-_FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*|(?<![\w/)])/(?:[^\s/'"]+/)+""")
+WINDOWS_FOLDERS = re.compile(r"""(?:[A-Za-z]:|\\)[\\/](?:[^\\/:*?"<>|()\n]+[\\/]+)*""")
+_FOLDERS = re.compile(rf"""{WINDOWS_FOLDERS.pattern}|(?<![\w/)])/(?:[^\s/'"]+/)+""")
 
 
 def scrubbed(text: str) -> str:
@@ -23,7 +24,10 @@ def scrubbed(text: str) -> str:
     with contextlib.suppress(OSError, RuntimeError):
         for folder in sorted({str(Path.cwd()), str(Path.home())} - {"/"}, key=len, reverse=True):
             text = text.replace(folder, "C:\\folder" if "\\" in folder else "/folder")
-    text = _FOLDERS.sub("", text)
+    return without_user_and_host(_FOLDERS.sub("", text))
+
+
+def without_user_and_host(text: str) -> str:
     with contextlib.suppress(OSError, KeyError, ImportError):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(getpass.getuser())}(?![A-Za-z0-9])", "user", text, flags=re.I)
     text = re.sub(r"(?i)\b(host ?name\s*[=:]\s*)[^\s;,]+", r"\1host", text)

@@ -14,7 +14,7 @@ from typing import Any
 from bisect_ort.disk import copy_over, discard, is_refusal, move, patiently
 from bisect_ort.errors import BadInputError
 
-_LARGEST_DEFLATED = 64 * 1024**2  # weights hardly compress, and trying takes long
+LARGEST_DEFLATED = 64 * 1024**2  # weights hardly compress, and trying takes long
 
 
 def _flush(path: Path) -> None:
@@ -64,7 +64,7 @@ class Writer:
                 member = zipfile.ZipInfo(f"repro/{file.relative_to(folder).as_posix()}")
                 member.file_size, member.external_attr = file.stat().st_size, 0o100644 << 16
                 member.compress_type = (
-                    zipfile.ZIP_STORED if member.file_size > _LARGEST_DEFLATED else zipfile.ZIP_DEFLATED
+                    zipfile.ZIP_STORED if member.file_size > LARGEST_DEFLATED else zipfile.ZIP_DEFLATED
                 )
                 with file.open("rb") as source, archive.open(member, "w") as destination:
                     shutil.copyfileobj(source, destination)

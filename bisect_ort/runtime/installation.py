@@ -66,6 +66,11 @@ def _clash(builds: list[Build], python: str) -> list[str]:
     ]
 
 
+def own_program() -> Path | None:
+    """Returns bisect-ort.exe if that is what runs, and None in an installed package."""
+    return Path(sys.executable) if getattr(sys, "frozen", False) else None
+
+
 def own_clash() -> list[str]:
     """Returns a warning if builds overwrite each other in the environment that bisect-ort is installed in."""
     return _clash(_own_builds(), sys.executable)

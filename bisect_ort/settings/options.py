@@ -33,20 +33,20 @@ class Options:
         kinds.TEXT, EVERYDAY, "--ep NAME",
         f"{', '.join(INSTALLABLE)} or a full provider name, or a chain such as tensorrt,cuda. "
         "Default: dml if the runtime has it, webgpu in a browser, else cpu, which a browser calls wasm.",
-        also_for=(*_RUN_ANY_MODEL, "scan"),
+        also_for=(*_RUN_ANY_MODEL, "scan", "kit"),
     )] = None
     inputs: Annotated[Sequence[InputSource], Setting(
         kinds.INPUTS, EVERYDAY, "--inputs PATH",
         ".npz, NAME=file.npy, .pb, .json, or a folder of test data or .npy files. "
         "Repeat it for several runs of one session. Default: generated.",
-        also_for=("scan",),
+        also_for=("scan", "kit", "open"),
     )] = ()
     runtime: Annotated[PathLike | None, Setting(
         kinds.PROGRAM, EVERYDAY, "--runtime PATH",
         "The ONNX Runtime that your application has (1.17 or later): a Python interpreter or environment, "
         "onnxruntime.dll or libonnxruntime.so or a folder that holds it, or onnxruntime-web's folder or a bundle. "
         "--python is another name for this.",
-        other_name="python", also_for=(*_RUN_ANY_MODEL, "scan"),
+        other_name="python", also_for=(*_RUN_ANY_MODEL, "scan", "kit"),
     )] = None
     targets: Annotated[Targets, Setting(
         kinds.TARGETS, EVERYDAY, "--target EP[@RUNTIME]",
@@ -57,11 +57,11 @@ class Options:
     out: Annotated[PathLike | None, Setting(
         kinds.PATH, EVERYDAY, "--out DIR", "Where results go. Default: MODEL-repro, or bisect-ort-COMMAND.",
         is_flag_only=True,
-        also_for=("scan", "survey"),
+        also_for=("scan", "survey", "open"),
     )] = None
     overwrite: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--overwrite", "Replace an earlier result.", is_flag_only=True,
-        also_for=("scan", "survey"),
+        also_for=("scan", "survey", "kit", "open"),
     )] = False
     resume: Annotated[bool, Setting(
         kinds.SWITCH, EVERYDAY, "--resume", "Go on with an earlier run.", is_flag_only=True,
@@ -109,36 +109,36 @@ class Options:
     provider_options: Annotated[Mapping[str, str], Setting(
         kinds.PROVIDER_OPTIONS, APPLICATION, "--provider-option KEY=VALUE",
         "An option of the provider, or with cuda:KEY of a later one in a chain. Repeatable.",
-        also_for=_RUN_ANY_MODEL,
+        also_for=(*_RUN_ANY_MODEL, "kit"),
     )] = field(default_factory=dict)
     ep_library: Annotated[PathLike | None, Setting(
         kinds.FILE, APPLICATION, "--ep-library LIBRARY", "The library of a plugin provider, which is then used.",
-        also_for=_RUN_ANY_MODEL,
+        also_for=(*_RUN_ANY_MODEL, "kit"),
     )] = None
     session_config: Annotated[Mapping[str, str], Setting(
         kinds.SESSION_CONFIG, APPLICATION, "--session-config KEY=VALUE", "A session config entry. Repeatable.",
-        also_for=(*_RUN_A_REPRO, "survey"),
+        also_for=(*_RUN_A_REPRO, "survey", "kit"),
     )] = field(default_factory=dict)
     optimization_level: Annotated[str, Setting(
         kinds.TEXT, APPLICATION, "--optimization-level LEVEL", "disable, basic, extended, layout or all (the default).",
-        choices=tuple(OPTIMIZATION_LEVELS), also_for=(*_RUN_A_REPRO, "survey"),
+        choices=tuple(OPTIMIZATION_LEVELS), also_for=(*_RUN_A_REPRO, "survey", "kit"),
     )] = "all"
     disabled_optimizers: Annotated[Sequence[str], Setting(
         kinds.NAMES, APPLICATION, "--disable-optimizer NAME", "An optimizer to turn off. Repeatable.",
-        also_for=(*_RUN_A_REPRO, "survey"),
+        also_for=(*_RUN_A_REPRO, "survey", "kit"),
     )] = ()
     free_dimensions: Annotated[Mapping[str, int], Setting(
         kinds.SIZES, APPLICATION, "--free-dim NAME=SIZE", "A free-dimension override. Repeatable.",
-        also_for=_RUN_A_REPRO,
+        also_for=(*_RUN_A_REPRO, "kit"),
     )] = field(default_factory=dict)
     custom_ops: Annotated[Sequence[PathLike], Setting(
         kinds.PATHS, APPLICATION, "--custom-ops LIBRARY", "A custom-op library. Repeatable.",
-        also_for=(*_RUN_A_REPRO, "scan"),
+        also_for=(*_RUN_A_REPRO, "scan", "kit", "open"),
     )] = ()
     threads: Annotated[int, Setting(
         kinds.WHOLE_NUMBER, APPLICATION, "--threads N",
         "Also run the inputs from N threads at once, in one session and in one for each.",
-        between=(1, MOST_THREADS), also_for=_RUN_A_REPRO,
+        between=(1, MOST_THREADS), also_for=(*_RUN_A_REPRO, "kit"),
     )] = 1
     test: Annotated[str | Sequence[str] | None, Setting(
         kinds.COMMAND, APPLICATION, "--test COMMAND",
@@ -148,18 +148,19 @@ class Options:
 
     shapes: Annotated[Mapping[str, Sequence[int]], Setting(
         kinds.SHAPES, GENERATED, "--shape NAME=1,3,224,224", "The shape of a generated input. Repeatable.",
-        also_for=("scan",),
+        also_for=("scan", "kit", "open"),
     )] = field(default_factory=dict)
     dims: Annotated[Mapping[str, int], Setting(
         kinds.SIZES, GENERATED, "--dim NAME=SIZE", "The size of a dynamic dimension in generated inputs. Repeatable.",
-        also_for=("scan",),
+        also_for=("scan", "kit", "open"),
     )] = field(default_factory=dict)
     seed: Annotated[int, Setting(
         kinds.WHOLE_NUMBER, GENERATED, "--seed N", "The seed of generated inputs and models. Default: 0.",
-        between=(0, 2**32), also_for=("survey",),
+        between=(0, 2**32), also_for=("survey", "kit"),
     )] = 0
     runs: Annotated[int, Setting(
         kinds.WHOLE_NUMBER, GENERATED, "--runs N", "Run the inputs N times in one session.", between=(1, MAX_REPEATS),
+        also_for=("kit",),
     )] = 1
 
     match: Annotated[str | None, Setting(
@@ -178,19 +179,21 @@ class Options:
     rtol: Annotated[float | None, Setting(
         kinds.NUMBER, JUDGING, "--rtol X", "Your relative tolerance. Breaking it is a failure, even by drift.",
         between=(0, 1e30), changes_verdicts=True,
+        also_for=("kit",),
     )] = None
     atol: Annotated[float | None, Setting(
         kinds.NUMBER, JUDGING, "--atol X", "Your absolute tolerance.", between=(0, 1e30), changes_verdicts=True,
+        also_for=("kit",),
     )] = None
     tries: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, JUDGING, "--tries N", "Attempts for each trial of a flaky failure. Default: measured.",
-        between=(1, MAX_REPEATS), also_for=_RUN_A_REPRO, changes_verdicts=True,
+        between=(1, MAX_REPEATS), also_for=(*_RUN_A_REPRO, "kit"), changes_verdicts=True,
     )] = None
 
     max_time: Annotated[float | str | None, Setting(
         kinds.DURATION, LIMITS, "--max-time TIME", "Stop with the best repro after this long, such as 10m.",
         between=(0.001, 1e9),
-        also_for=("survey",),
+        also_for=("survey", "kit"),
     )] = None
     max_trials: Annotated[int | None, Setting(
         kinds.WHOLE_NUMBER, LIMITS, "--max-trials N", "Stop with the best repro after this many trials.",
@@ -198,7 +201,7 @@ class Options:
     )] = None
     timeout: Annotated[float | str | None, Setting(
         kinds.DURATION, LIMITS, "--timeout SECONDS", "The time limit of one trial. Default: adapts to the original.",
-        between=(0.001, 1e9), also_for=(*_RUN_A_REPRO, "survey"), changes_verdicts=True,
+        between=(0.001, 1e9), also_for=(*_RUN_A_REPRO, "survey", "kit"), changes_verdicts=True,
     )] = None
     memory_limit: Annotated[int | str | None, Setting(
         kinds.SIZE, LIMITS, "--memory-limit SIZE",
@@ -212,7 +215,7 @@ class Options:
     )] = None
     known_faults: Annotated[Sequence[PathLike], Setting(
         kinds.PATHS, LIMITS, "--known-faults DIR",
-        "The folder of a survey of your own. Its faults join those that the tool knows. Repeatable.",
+        "A survey of your own, or a kit's answer. Its faults join those that the tool knows. Repeatable.",
         also_for=("scan",),
     )] = ()
     no_known_faults: Annotated[bool, Setting(

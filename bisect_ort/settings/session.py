@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -63,6 +64,16 @@ class KeptRuntimes:
 
     def close(self) -> None:
         self.keep_only([])
+
+
+@contextlib.contextmanager
+def kept_in_a_temporary_folder() -> Iterator[KeptRuntimes]:
+    """Gives workers for several models. None is started until a model needs one."""
+    with (
+        tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(KeptRuntimes(Path(scratch), Scheduler())) as kept,
+    ):
+        yield kept
 
 
 def _needs_of(options: Options) -> object:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bisect_ort.settings.options import Options
 
+TIME_SPENT = "The time was spent before its turn."
 LEAST_SECONDS = 0.01  # that are worth starting a run with
 
 

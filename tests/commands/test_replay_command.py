@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from bisect_ort import BadInputError
-from bisect_ort.commands import archive
 from bisect_ort.commands.replay import replay_options, stored_repro
 from bisect_ort.progress import Listener
+from bisect_ort.report import archives
 from helpers import STORED, unpacked
 
 
@@ -51,7 +51,7 @@ def test_members_that_leave_the_folder_are_refused(member):
 
 
 def test_an_archive_that_unpacks_to_an_unreasonable_size_is_refused(monkeypatch):
-    monkeypatch.setattr(archive, "ALWAYS_REASONABLE", 1024**2)
+    monkeypatch.setattr(archives, "ALWAYS_REASONABLE", 1024**2)
     with zipfile.ZipFile(shutil.copy(STORED / "relu_clip.zip", "a.zip"), "a", zipfile.ZIP_DEFLATED) as file:
         file.writestr("repro/model.onnx.data", bytes(4 * 1024**2))
     with pytest.raises(BadInputError, match="unreasonable"), stored_repro(Path("a.zip")):

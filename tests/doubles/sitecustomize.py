@@ -7,6 +7,7 @@ GPU_DOUBLE holds its behaviour as JSON:
   at_least    how many of the first one it takes
   file_size   how large the model's own file must be, which external data does not count towards
   does        a group of tests/data/error-messages.json, "wrong", "garbage": NaN unless the process is new,
+              "power_cut": it kills the program that has started it,
               "strict": onnx.reference computes every model, in which float16 overflows as it does on a GPU, or
               "tf32": it computes them too, and MatMul rounds its operands to ten bits. The provider is then CUDA.
   rate        the chance that it happens
@@ -16,6 +17,7 @@ GPU_DOUBLE holds its behaviour as JSON:
   spoils      after a failure, the process's next session crashes
   down_for    how many sessions fail after a loss
   spared_by   a provider option, as KEY=VALUE, with which it does not happen
+  dead        one with which no session can be made
 """
 
 import json
@@ -62,6 +64,9 @@ def install(behaviour):
         return len((state / name).read_text().split())
 
     def fail():
+        if behaviour["does"] == "power_cut":
+            os.kill(os.getppid(), 9)
+            time.sleep(60)
         texts = groups[behaviour["does"]]
         process["is_spoiled"] = behaviour.get("spoils")
         if "device-lost" in behaviour["does"]:
@@ -83,6 +88,8 @@ def install(behaviour):
             self.on_gpu, self.shapes, self.maker = provider == gpu, [], threading.get_ident()
             if self.on_gpu:
                 refuse_while_down()
+                if behaviour.get("dead") in [f"{key}={value}" for key, value in settings.items()]:
+                    raise RuntimeError(groups["setup-unsupported"][0]["text"])
                 if process.get("is_spoiled"):
                     count("crashes")
                     os.abort()

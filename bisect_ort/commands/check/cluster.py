@@ -15,10 +15,9 @@ from typing import Any
 from filelock import FileLock
 
 from bisect_ort.commands.check.checked import Checked, Task, check_model, skipped
+from bisect_ort.commands.travelling import input_files, model_files
 from bisect_ort.disk import cache_folder
 from bisect_ort.errors import BadInputError, BisectError, RuntimeUnusableError
-from bisect_ort.graph.load import external_files, read_model
-from bisect_ort.inputs.files import split_source
 from bisect_ort.progress import Listener
 from bisect_ort.report.known_files import catalog_file
 from bisect_ort.report.workspace import LOCK, files_in, is_own_file, target_folders
@@ -113,26 +112,18 @@ def _submit(client: Any, parcel: Parcel, workers: Mapping[str, Any]) -> Any:
         return client.submit(check_parcel, parcel, pure=False, resources=resources)
 
 
-def _model_files(model: Path, home: str) -> dict[str, Path]:
-    return {f"{home}/{name}": model.parent / name for name in (model.name, *external_files(read_model(model), model))}
-
-
 def pack(task: Task) -> Parcel:
     """Reads the model, its original, its inputs and the team's known faults into a parcel."""
-    model, paths = f"model/{task.model.name}", _model_files(task.model, "model")
+    model, paths = f"model/{task.model.name}", model_files(task.model, "model")
     original = task.options.original and f"original/{Path(task.options.original).name}"
-    paths |= _model_files(Path(task.options.original), "original") if original else {}
+    paths |= model_files(Path(task.options.original), "original") if original else {}
     inputs: list[tuple[str | None, str] | Mapping[str, Any]] = []
     for number, source in enumerate(task.options.inputs):
         if isinstance(source, Mapping):
             inputs.append(source)
             continue
-        name, path = split_source(str(source))
-        home = f"inputs/{number}" if path.is_dir() else f"inputs/{number}/{path.name}"
-        data = [*path.glob("test_data_set_*/*.pb"), *path.glob("*put_*.pb"), *path.glob("**/*.npy")]
-        paths |= (
-            {f"{home}/{each.relative_to(path).as_posix()}": each for each in data} if path.is_dir() else {home: path}
-        )
+        name, home, own = input_files(str(source), f"inputs/{number}")
+        paths |= own
         inputs.append((name, home))
     known = {f"known/{number}.json": catalog_file(Path(each)) for number, each in enumerate(task.options.known_faults)}
     paths |= known

@@ -1,9 +1,8 @@
 """One job of `scan`: it matches each model on each target, repairs it if asked to, and writes the reports."""
 
 import contextlib
-import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,10 +25,9 @@ from bisect_ort.report.rows import Rows
 from bisect_ort.report.summary import changes_in_brief
 from bisect_ort.report.writer import write_report
 from bisect_ort.runtime.providers import first_provider_in
-from bisect_ort.runtime.scheduler import Scheduler
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.pyproject import SettingsFile
-from bisect_ort.settings.session import KeptRuntimes
+from bisect_ort.settings.session import KeptRuntimes, kept_in_a_temporary_folder
 from bisect_ort.units import from_here, listed
 
 _LAYOUT = Layout(
@@ -60,7 +58,7 @@ def scan(
     with contextlib.ExitStack() as stack:
         if has_folder:
             stack.enter_context(claimed_for_models(out, _LAYOUT, common, models, junit))
-        kept = stack.enter_context(_workers())
+        kept = stack.enter_context(kept_in_a_temporary_folder())
         results = [
             each for task, own in zip(tasks, known, strict=True) for each in _scan_model(task, own, kept, listener)
         ]
@@ -70,16 +68,6 @@ def scan(
         reports.tell_ci(records, [], junit, out)
     providers = dict.fromkeys(_title_of(each) for task in tasks for each in task.options.on_each_target())
     return max(checked.exit_code for checked in records), describe.as_table(results, list(providers))
-
-
-@contextlib.contextmanager
-def _workers() -> Iterator[KeptRuntimes]:
-    """Gives the workers for the proofs of `--fix`. None is started until a model needs one."""
-    with (
-        tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(KeptRuntimes(Path(scratch), Scheduler())) as kept,
-    ):
-        yield kept
 
 
 def _title_of(options: Options) -> str:

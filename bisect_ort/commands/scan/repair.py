@@ -1,23 +1,18 @@
 """`scan --fix`: applies the rewrites that have cured known faults, and proves them on the CPU provider."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bisect_ort.commands.off_target import complaint_about, loaded_on_the_cpu, options_on_the_cpu
 from bisect_ort.commands.scan.matches import Found, matches_in
 from bisect_ort.disk import move
 from bisect_ort.examine.input_sets import Explorer
-from bisect_ort.examine.sameness import sameness_of
 from bisect_ort.facts.fix import Change
 from bisect_ort.facts.subject import Subject
-from bisect_ort.failure.classify import is_lack_of_support
-from bisect_ort.failure.compare import Difference, describe
-from bisect_ort.failure.thresholds import Threshold
 from bisect_ort.graph.case import Case
 from bisect_ort.known.cures import rewrites_of, targets_of
 from bisect_ort.known.records import Catalog, Cure
-from bisect_ort.prepare import launcher_for, load_subject, rules_for
 from bisect_ort.progress import Listener
 from bisect_ort.remedy.fix.proving import Prover
 from bisect_ort.remedy.fix.shipping import written
@@ -27,10 +22,6 @@ from bisect_ort.report.workspace import FIXED, PARTLY_FIXED, STILL_FAILS, Worksp
 from bisect_ort.settings.options import Options
 from bisect_ort.settings.session import KeptRuntimes
 from bisect_ort.trials.harness import Harness
-from bisect_ort.trials.journal import Journal
-from bisect_ort.trials.processes import proven_backends
-from bisect_ort.trials.runner import Trial
-from bisect_ort.units import one_line
 
 MOST_CHANGES = 40
 Known = Sequence[Sequence[Catalog]]  # for each target
@@ -52,17 +43,12 @@ class Repaired:
 
 def repair(model: Path, known: Known, options: Options, kept: KeptRuntimes, listener: Listener) -> Repaired:
     """Writes the model without its known faults into `options.out`, or without as many as can be repaired."""
-    on_cpu = Options(ep="cpu", inputs=options.inputs, shapes=options.shapes, dims=options.dims, no_known_faults=True)
-    on_cpu = replace(on_cpu, custom_ops=options.custom_ops, overwrite=True)
-    with Workspace(Path(options.out or ""), on_cpu, model) as workspace, kept.lent(on_cpu, listener) as runtimes:
-        runtimes.start()
-        with contextlib.closing(launcher_for(on_cpu, runtimes, workspace.scratch)) as launcher:
-            subject = load_subject(model.absolute(), launcher.folder, workspace.scratch, on_cpu, runtimes, listener)
-            if subject.input_problem:
-                raise subject.input_problem
-            backends = proven_backends(runtimes, launcher, subject.target, None, listener)
-            harness = Harness(backends, rules_for(subject.case, on_cpu, launcher.memory_limit), Journal(), listener)
-            return _Repair(harness, subject, known).write_into(workspace.out)
+    on_cpu = options_on_the_cpu(options)
+    with (
+        Workspace(Path(options.out or ""), on_cpu, model) as workspace,
+        loaded_on_the_cpu(model, on_cpu, workspace.scratch, kept, listener) as (harness, subject),
+    ):
+        return _Repair(harness, subject, known).write_into(workspace.out)
 
 
 class _Repair:
@@ -83,7 +69,7 @@ class _Repair:
         if not result.changes:
             return result
         fixed, folder = written(self._subject, case, PARTLY_FIXED if result.obstacles else FIXED)
-        if complaint := self._complaint_about(fixed, result.remarks):
+        if complaint := complaint_about(self._harness, fixed, self._original, self._sets, result.remarks):
             return Repaired(obstacles=[complaint])
         if result.obstacles:
             (folder / STILL_FAILS).write_text("".join(f"{line}\n" for line in result.obstacles), "utf-8")
@@ -120,25 +106,3 @@ class _Repair:
         has_cure = any(match.form.cures for match in found.matches)
         why = "No known rewrite applies to those nodes." if has_cure else "No rewrite is known to cure it."
         return f"The known fault {found.fault.name} is left. {refusals[0] if refusals else why}"
-
-    def _complaint_about(self, fixed: Subject, remarks: list[str]) -> str | None:
-        """Runs the written file beside the original on each set of inputs, and says what is wrong, if anything."""
-        for inputs in self._sets:
-            before, after = (each.with_runs(inputs.runs) for each in (self._original, fixed.untouched))
-            sameness = sameness_of(self._harness, before, after)
-            if isinstance(sameness, Difference):
-                return f"The changed model no longer computes the same. {describe(sameness, 'the original')}"
-            if sameness == "no answer" and inputs is self._sets[0]:
-                remarks.append("The original gives no result to compare with, so only the changed nodes were compared.")
-        after = fixed.untouched.with_runs(self._original.runs)
-        refusal = self._harness.reference.observe(after, create_only=True).failure
-        if refusal and not is_lack_of_support(refusal):
-            return f"The CPU provider cannot load the changed model: {one_line(refusal.message, 400)}"
-        if self._fails_optimized(after) and not self._fails_optimized(self._original):
-            return "The changed model fails on the optimized CPU provider, where the original passes."
-        return None
-
-    def _fails_optimized(self, case: Case) -> bool:
-        trial = Trial(self._subject.target, self._harness.rules.full_seconds, compare=True, weighing="truth")
-        seen = self._harness.trials.observe(case, trial)
-        return bool(seen.failure or Threshold(weighing="truth").worst(seen.differences))

@@ -102,7 +102,7 @@ class Examiner:
             ending = self._run(path, replace(options, out=folder, inputs=inputs_beside(path)))
             if ending[0] != "cut_short":
                 self._journal.put(key, ending)
-        return Examination(ending[0], list(_faults_in(folder)) if ending[0] == "reduced" else [], ending[1])
+        return Examination(ending[0], list(faults_in(folder)) if ending[0] == "reduced" else [], ending[1])
 
     def _run(self, path: Path, options: Options) -> tuple[str, str]:
         try:
@@ -116,7 +116,7 @@ class Examiner:
         return "unsettled", result.summary.partition("\n")[0]
 
 
-def _faults_in(run: Path) -> Iterator[Reduced]:
+def faults_in(run: Path) -> Iterator[Reduced]:
     for number, folder in enumerate(read_report(run).faults or ["."], start=1):
         if (report := read_report(run / folder)).status == "reduced":
             repro, twin = (_sample_in(run / folder / name) for name in ("repro", "twin"))

@@ -16,7 +16,7 @@ from bisect_ort.graph.patterns import Match
 from bisect_ort.graph.walk import is_constant
 from bisect_ort.known.conditions import read_condition
 from bisect_ort.known.cures import rewrites_of, targets_of
-from bisect_ort.known.learning import FEWEST_TO_GENERALIZE, Example, as_seen, learn
+from bisect_ort.known.learning import FEWEST_TO_GENERALIZE, Example, as_seen, learn, meets
 from bisect_ort.known.matching import Matcher
 from bisect_ort.known.records import ANY_OPERATOR, Cure, Form, KnownNode, Symptom
 from bisect_ort.remedy.workpiece import Edited, Workpiece, key_of
@@ -163,6 +163,18 @@ class FormMaker:
         for cure, edits in itertools.islice(((cure, edits) for cure, edits in applied if edits), MOST_CURES_TRIED):
             if not any(self._sweep.failure_of(edited.case) for _, edited in edits):
                 yield cure, max(edited.case.node_count - piece.case.node_count for piece, edited in edits)
+
+
+def form_as_seen(evidence: Evidence, healthy: Sequence[Sample]) -> Form:
+    """Returns the form of a fault for which no further model can be run.
+
+    It is kept to its examples, and set apart from its twin and from the nodes of the `healthy` models.
+    """
+    samples, proven = filter(None, [evidence.twin, *healthy]), _examples(evidence.proven)
+    passing = _examples((each, match) for each in samples for match in _sure_places(each.matcher, evidence.nodes))
+    nodes = as_seen(learn(evidence.nodes, proven, [], passing, evidence.aspects), proven, evidence.aspects)
+    passed = sum(meets(nodes, each) for each in passing)
+    return Form(nodes, len(proven), passed, [evidence.cure] if evidence.cure else [])
 
 
 def _examples(places: Iterable[Place]) -> list[Example]:

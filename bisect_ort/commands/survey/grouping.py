@@ -78,17 +78,14 @@ class Groups:
     def add(self, reduced: Reduced, source: Sample | None) -> bool:
         """Adds a fault that a run of `source` has confirmed. Returns False if it is one of those so far."""
         assert reduced.report.failure
-        repro, symptom = reduced.repro, Symptom.of(reduced.report.failure)
+        symptom = Symptom.of(reduced.report.failure)
         group = next((each for each in self.all if _is_same(each, reduced)), None)
         if is_new := group is None:
             self.all.append(group := Group(reduced, symptom))
         else:
             group.models += 1
-        if 0 < len(nodes := tuple(repro.matcher.nodes)) <= MOST_NODES_OF_A_FORM and self._maker.is_of_nodes(reduced):
-            bare = _bare(repro, nodes)
-            proven = [(repro, nodes), *(_in_the_source(source, bare, reduced) if source else ())]
-            signature, cure = signature_in(repro.case, reduced.report.failure), _cure_of(reduced)
-            self._add_form(group, Evidence(bare, symptom, proven, reduced.aspects, reduced.twin, cure, signature))
+        if (evidence := evidence_of(reduced, source)) and self._maker.is_of_nodes(reduced):
+            self._add_form(group, evidence)
         return is_new
 
     def final_forms(self, group: Group) -> list[Form]:
@@ -99,6 +96,18 @@ class Groups:
         form = self._maker.rank_limit_behind(evidence) or self._maker.form_of(evidence)
         if all(form.nodes != earlier.nodes for earlier, _ in group.forms):
             group.forms.append((form, evidence))
+
+
+def evidence_of(reduced: Reduced, source: Sample | None) -> Evidence | None:
+    """Returns what a run of `source` has shown of a fault, or None if its repro has too many nodes for a form."""
+    repro, failure = reduced.repro, reduced.report.failure
+    assert failure
+    if not 0 < len(nodes := tuple(repro.matcher.nodes)) <= MOST_NODES_OF_A_FORM:
+        return None
+    bare = _bare(repro, nodes)
+    proven = [(repro, nodes), *(_in_the_source(source, bare, reduced) if source else ())]
+    signature, cure = signature_in(repro.case, failure), _cure_of(reduced)
+    return Evidence(bare, Symptom.of(failure), proven, reduced.aspects, reduced.twin, cure, signature)
 
 
 def _is_same(group: Group, reduced: Reduced) -> bool:

@@ -65,23 +65,36 @@ def library_below(path: str) -> str | None:
     return _loadable(found, path) if found else None
 
 
+def library_for_windows(path: str) -> str:
+    """Returns the library for Windows x64 that `path` is or holds, whatever this machine is."""
+    given = Path(path).absolute()
+    below = _libraries_at_depth(given, 0) or [
+        x for depth in range(DEEPEST) for x in _libraries_at_depth(given, depth + 1)
+    ]
+    if not (found := [given] if given.is_file() and _ANY_LIBRARY.fullmatch(given.name) else below):
+        raise BadInputError(f"There is no onnxruntime.dll at {path}. Give the application's own, or its folder.")
+    return _loadable(found, path, kit_platform="Windows x64")
+
+
 def _libraries_at_depth(folder: Path, depth: int) -> list[Path]:
     candidates = folder.glob("*/" * depth + "*[Oo]nnx[Rr]untime.*") if folder.is_dir() else ()
     return sorted(each for each in candidates if _NAME.fullmatch(each.name) and each.is_file())
 
 
-def _loadable(libraries: list[Path], given: str) -> str:
-    """Returns the one library that suits this interpreter. Several names in one folder stand for the same."""
+def _loadable(libraries: list[Path], given: str, kit_platform: str | None = None) -> str:
+    """Returns the one library that suits this interpreter, or a kit. Several names in one folder stand for the same."""
     try:
         platforms = {library: platform_of(library) for library in libraries}
     except OSError as error:
         raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    own = own_platform()
+    own = kit_platform or own_platform()
     fitting = [each for each, built_for in platforms.items() if built_for and own.startswith(built_for)]
     # Android's libraries have the header of Linux's, and packages tell them apart by their folder.
     fitting = [each for each in fitting if not each.parent.parent.name.startswith("android")]
     if not fitting:
         if others := sorted(set(filter(None, platforms.values()))):
+            if kit_platform:
+                raise BadInputError(f"The library at {given} is built for {listed(others)}, and a kit is for {own}.")
             raise RuntimeUnusableError(
                 f"The library at {given} is built for {listed(others)}, and this Python is for {own}. "
                 "Give the build for that, or run bisect-ort where the application runs."

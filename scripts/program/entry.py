@@ -1,0 +1,3 @@
+from bisect_ort.frozen import main
+
+main()
