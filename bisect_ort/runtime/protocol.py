@@ -110,10 +110,10 @@ class Ending:
     how: Literal["pass", "error", "exited", "hang", "memory"]
     activity: str  # what the process was doing: setup, files, create or run for a worker, else command
     text: str = ""
-    is_wrong_result: bool = False  # the error is the worker's own: a thread's result differs from a lone run's
     exit_code: int | None = None
     seconds: float = 0
     peak_memory: int = 0
+    is_wrong_result: bool = False  # the error is the worker's own: a thread's result differs from a lone run's
     outputs: Sequence[Mapping[str, str]] = ()  # for each run, the file of each output
     log: str = ""
     run: int | None = None  # the number of the run that it was at, from 0, if the worker says
