@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from bisect_ort.known.conditions import Condition, read_condition
 from bisect_ort.known.records import KnownNode
-from bisect_ort.known.traits import ABSENT, EXACT_SIZES, Traits, Value, aspect_of
+from bisect_ort.known.traits import ABSENT, EXACT_SIZES, YES, Traits, Value, aspect_of
 
 Example = Sequence[Traits]  # of each node of a form
 NodeCondition = tuple[int, Condition]  # with the number of the node
@@ -119,7 +119,9 @@ def as_seen(nodes: Sequence[KnownNode], proven: Sequence[Example], aspects: Coll
         of_the_node = (
             name for name in traits.names() if not name.startswith(("input ", "output ", "largest", "smallest"))
         )
-        wanted = ["input 0 type", "highest rank", *modes, *(name for name in of_the_node if aspect_of(name) in aspects)]
+        odd_values = (name for name in traits.names() if aspect_of(name) == "values" and traits[name] == YES)
+        of_the_trigger = (name for name in (*of_the_node, *odd_values) if aspect_of(name) in aspects)
+        wanted = ["input 0 type", "highest rank", *modes, *of_the_trigger]
         taken = {read_condition(text).trait for text in node.when}
         added = [
             str(_one_of(trait, {each[number][trait] for each in proven} - {None}))

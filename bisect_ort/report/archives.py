@@ -33,7 +33,8 @@ def unpacked(path: Path, manifest: str, others: str, advice: str) -> Iterator[Pa
                     raise BadInputError(f"{path} holds {len(found)} {manifest} files. {advice}")
                 prefix, wanted = found[0].removesuffix(manifest), f"{re.escape(manifest)}|{others}"
                 for each, member in members.items():
-                    if each.startswith(prefix) and re.fullmatch(wanted, inner := each.removeprefix(prefix)):
+                    inner = each.removeprefix(prefix)
+                    if each.startswith(prefix) and inner and re.fullmatch(wanted, inner):
                         _extract(archive, member, Path(name), inner)
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
             raise BadInputError(f"{path} is not a whole, unencrypted zip archive: {error}.") from error

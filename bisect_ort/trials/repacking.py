@@ -40,6 +40,11 @@ def searchable_form(harness: Harness, oracle: Oracle, untouched: Case) -> tuple[
         raise UnconfirmedError(
             f"The model failed once ({how}), and not in {rate.attempts} further attempts. Raise --tries."
         )
+    if untouched.file and not untouched.file.name.isascii():
+        raise UnconfirmedError(
+            "The model fails only from its own file: saved under a plain name, it does not. Try renaming it, since "
+            "ONNX Runtime can refuse a file name with letters that the language of Windows lacks."
+        )
     raise UnconfirmedError(
         "The model fails only as it is stored: saved again, it does not. Try saving it with onnx.save."
     )

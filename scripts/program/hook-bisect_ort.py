@@ -23,4 +23,6 @@ datas, binaries = collect_delvewheel_libs_directory("onnx", datas=datas)
 hiddenimports = [
     *("bisect_ort.runtime.native.onnxruntime_library", "onnxruntime", "onnx.reference"),  # for the workers
     *modules_in("onnx", "backend/test/case/node"),  # for `survey --backend-tests`
+    "shellingham.nt",  # for --install-completion
 ]
+module_collection_mode = {"onnx.backend.test.case": "pyz+py"}  # those tests read their own source

@@ -58,6 +58,14 @@ def test_a_healthy_model_passes():
     assert reduce(healthy(), ep="dml").status == "passes"
 
 
+@pytest.mark.skipif(not IS_RIG, reason="needs a Windows whose code page has no Chinese")
+def test_a_file_name_that_the_runtime_refuses_is_named_as_the_cause():
+    onnx.save(healthy(0), "模型.onnx")
+    done = cli("模型.onnx", "--ep", "cpu", "--out", "out")
+    assert done.returncode == 4
+    assert "Try renaming it" in done.stdout + done.stderr
+
+
 def test_80070057_at_creation_is_reduced_explained_and_split():
     done = cli(CONV_TRANSPOSE, "--split", "--out", "out")
     assert done.returncode == 0

@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 
 import build_samples
-from helpers import cli, endless_loop, healthy, posix_only, reduce, run_attachment, with_cosh, with_external_data
+from helpers import (
+    SAMPLES,
+    cli,
+    endless_loop,
+    healthy,
+    posix_only,
+    reduce,
+    run_attachment,
+    with_cosh,
+    with_external_data,
+)
 from kits import ANSWER, double_click, files_of, results_in, unpacked_kit, write_zip
 
 pytestmark = pytest.mark.slow
@@ -68,14 +78,44 @@ def test_it_goes_on_after_a_crash_and_gives_up_a_model_that_always_takes_the_mac
     kit = unpacked_kit({"a": healthy(0), "b": with_cosh(0), "c": healthy(0)})
     assert double_click(kit).returncode < 0
     assert "stopped before" in results_in(kit)["b"][0]["problem"]
-    first_log = next(kit.glob("work/results/1/log.txt")).stat().st_mtime_ns
+    first_log = next(kit.glob("work/results/1-*/log.txt")).stat().st_mtime_ns
     starts = next(count for count in range(1, 5) if (done := double_click(kit)).returncode == 0)
     assert starts > 1
     assert "goes on where it stopped" in done.stdout
-    assert next(kit.glob("work/results/1/log.txt")).stat().st_mtime_ns == first_log
+    assert next(kit.glob("work/results/1-*/log.txt")).stat().st_mtime_ns == first_log
     results = results_in(kit)
     assert [results[name][0]["reports"][0]["report"]["status"] for name in "ac"] == ["passes", "passes"]
     assert "at the same point" in cli("open", kit / ANSWER).stdout
+
+
+def test_a_gpu_that_could_not_be_used_is_tried_again_at_the_next_start(gpu_double):
+    gpu_double(ops=["Cosh"], does="run-add-fail", dead="device_id=1")
+    kit = unpacked_kit({"net": healthy(0)})
+    assert "could not be run here" in double_click(kit, ["1.0", "2.0"]).stdout
+    written = (log := kit / "work/results/1-0/log.txt").stat().st_mtime_ns
+    assert "could not be run here" in double_click(kit, ["1.0", "2.0"]).stdout
+    assert log.stat().st_mtime_ns == written
+    gpu_double(ops=["Cosh"], does="run-add-fail")
+    assert "No fault was found" in double_click(kit, ["1.0", "2.0"]).stdout
+
+
+def test_a_kit_that_was_unpacked_in_part_says_so():
+    kit = unpacked_kit({"a": healthy(0), "b": healthy(0)}, "--ep", "cpu")
+    (kit / "models/a/a.onnx").unlink()
+    (kit / "models/b/b.onnx").write_bytes(b"")
+    done = double_click(kit)
+    assert (done.returncode, (kit / ANSWER).exists()) == (2, False)
+    assert "missing or incomplete: a.onnx, b.onnx" in done.stderr
+
+
+def test_a_failure_that_the_inputs_cause_is_not_remembered_as_the_providers():
+    Path("models").mkdir()
+    for suffix in ("onnx", "npz"):
+        shutil.copy(SAMPLES / f"division_crash.{suffix}", "models")
+    kit = unpacked_kit({}, "--ep", "cpu")
+    double_click(kit)
+    assert results_in(kit)["division_crash"][0]["reports"][0]["report"]["diagnosis"]["blame"] == "inputs"
+    assert json.loads(files_of(kit / ANSWER)["known-faults.json"]).get("faults", []) == []
 
 
 def test_it_stops_in_time_even_in_a_hang():
@@ -122,10 +162,17 @@ def test_a_stored_answer_opens_whole(own_copy):
     assert "earlier results" in cli("open", STORED_ANSWER / ANSWER, "--out", "out").stderr
 
 
+def test_an_answer_that_was_unpacked_and_zipped_again_is_the_same(own_copy):
+    shutil.unpack_archive(STORED_ANSWER / ANSWER, "mail/answer")
+    again = shutil.make_archive("again", "zip", "mail")
+    assert cli("open", again).returncode == 0
+    assert cli("scan", own_copy, "--ep", "dml", "--known-faults", again).returncode == 1
+
+
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda answer: answer["models"][0].update(digest="0"), "is not the file that the kit had"),
+        (lambda answer: answer["models"][0].update(digest="0"), "that the kit had differs from"),
         (lambda answer: answer["models"][0].update(file_name="../other.onnx"), "There is no"),
         (lambda answer: answer["models"][0]["results"][0].update(fixed_digest="0"), "another model"),
         (lambda answer: first_report(answer)["fix"]["edits"][0].update(steps=["os.system"]), "no rewrite"),

@@ -40,3 +40,10 @@ def test_one_example_is_not_generalized_to_other_types_and_ranks():
     alike = [all(each[0][name] == first[0][name] for name in ("input 0 type", "highest rank")) for each in others]
     assert [meets(learnt, each) for each in others] == alike
     assert not all(alike)
+
+
+def test_one_example_keeps_the_odd_value_that_its_trigger_names():
+    reshapes = examples("Reshape", range(60))
+    first = next(each for each in reshapes if each[0]["input 1 has a negative"] == "yes")
+    assert "input 1 has a negative = yes" in as_seen([KnownNode("Reshape")], [first], ["values"])[0].when
+    assert "input 1 has a negative = yes" not in as_seen([KnownNode("Reshape")], [first], ["rank"])[0].when

@@ -185,7 +185,7 @@ class _Opener:
 
 def _in_brief(report: Report) -> Line:
     assert report.failure
-    nodes = [f"It is in {wording.some_of(report.repro.nodes)}."] if report.repro else []
+    nodes = [f"It is in {wording.some_of(report.repro.nodes)}."] if report.repro and report.status == "reduced" else []
     why = _WHY_NO_REPRO.get(report.status, "The search for its nodes was not finished.")
     message = one_line(report.failure.message, 300)
     return Line(" ".join([f"{report.failure.headline}: {message}", *nodes, *summary.cause_in_brief(report), why]))

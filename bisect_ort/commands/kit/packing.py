@@ -73,7 +73,12 @@ def write_kit(
             packer.add(model, name, settings.options_for(model, flags))
             for model, name in zip(models, folders_for(models), strict=True)
         ]
-        kit = Kit(identity=uuid.uuid4().hex[:12], max_seconds=common.max_seconds or USUAL_SECONDS, models=packed)
+        kit = Kit(
+            identity=uuid.uuid4().hex[:12],
+            max_seconds=common.max_seconds or USUAL_SECONDS,
+            models=packed,
+            files={name: path.stat().st_size for name, path in packer.files.items()},
+        )
         _write(out, kit, packer.files)
     return (
         f"Wrote {from_here(out.absolute())} ({format_size(out.stat().st_size)}), with {counted(len(packed), 'model')}. "

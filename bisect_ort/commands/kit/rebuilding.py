@@ -47,9 +47,11 @@ def own_copy_of(model: AnsweredModel, paths: Sequence[Path]) -> Path:
                 return path
         changed += [str(path)] * (path.name == model.file_name)
     problem = (
-        f"{listed(changed)} is not the file that the kit had" if changed else f"There is no {model.file_name} here"
+        f"The {model.file_name} that the kit had differs from {listed(changed)}"
+        if changed
+        else f"There is no {model.file_name} here"
     )
-    raise NotRebuiltError(f"{problem}. Name your copy after the answer, and add --overwrite.")
+    raise NotRebuiltError(f"{problem}. Give the path of your copy as a second argument, and add --overwrite.")
 
 
 def rebuilt(

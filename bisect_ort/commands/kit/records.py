@@ -35,6 +35,7 @@ class Kit:
     identity: str  # random, so that two kits never share a temporary folder
     max_seconds: float
     models: list[PackedModel]
+    files: dict[str, int]  # the size of each
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Turns the faults that a kit has found into known faults, so that `scan` remembers the customer's GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -32,7 +32,7 @@ def catalog_of(results: Results, answer: Answer, kit: Path) -> Catalog:
         version=KNOWN_FAULTS_VERSION,
         provider=provider.name,
         seen_on=[f"a kit on {gpu.name}, driver {gpu.driver}" for gpu in answer.gpus],
-        faults=list(_faults(own, kit)),
+        faults=_distinct(_faults(own, kit)),
     )
 
 
@@ -41,10 +41,23 @@ def _faults(results: Results, kit: Path) -> Iterator[KnownFault]:
     outline = cache(_outline)
     reported = [(model, each.gpu, top) for model, own in results for each in own if (top := each.reported_in)]
     for model, gpu, top in reported:
-        for reduced in (each for each in faults_in(top) if each.is_the_runtimes and not each.report.threads):
+        for reduced in (each for each in faults_in(top) if _is_to_be_remembered(each)):
             passing = (_passing_file(kit / other.file, there) for other, on, there in reported if on == gpu)
             named = replace(reduced, run=model.name if gpu is None else f"{model.name}-on-gpu-{gpu}")
             yield from _as_known(named, outline(kit / model.file), [outline(path) for path in passing if path])
+
+
+def _is_to_be_remembered(reduced: Reduced) -> bool:
+    """A form cannot tell threads, nor inputs on which the reference fails too."""
+    return reduced.is_the_runtimes and not reduced.report.threads and not reduced.report.reference_failure
+
+
+def _distinct(faults: Iterable[KnownFault]) -> list[KnownFault]:
+    """Keeps the first of the faults that match the same nodes, as several models or GPUs can give."""
+    first: dict[str, KnownFault] = {}
+    for fault in faults:
+        first.setdefault(repr([form.nodes for form in fault.forms]), fault)
+    return list(first.values())
 
 
 def _outline(path: Path) -> Sample:

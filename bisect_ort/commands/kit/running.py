@@ -66,6 +66,7 @@ class KitRun:
 
     def __init__(self, folder: Path, stack: contextlib.ExitStack) -> None:
         self._folder, self._kit = folder, read_record(folder / KIT, Kit, KIT_VERSION)
+        _require_all_files(folder, self._kit)
         self._home = _writable_home(folder, self._kit)
         self._work, self._gpus = self._home / "work", list_gpus()
         self._system = f"{platform.system()} {platform.version()}"
@@ -112,28 +113,33 @@ class KitRun:
     def _test_all(self, shares: TimeShares, kept: KeptRuntimes, listener: Listener) -> None:
         models = self._kit.models
         for _ in range(ROUNDS):
-            waiting = [at for at in range(len(models)) if not self._steps.is_finished(_step_of(at))]
+            waiting = [at for at in range(len(models)) if self._is_due(at)]
             for left, at in zip(range(len(waiting), 0, -1), waiting, strict=True):
                 label = f"Testing model {at + 1} of {len(models)} ({models[at].name})"
                 self._test(at, kept, _ForACustomer(listener, label), partial(shares.grant, rounds_left=left))
                 self._write_answer()  # so that there is one even if the next model takes the machine down
 
+    def _is_due(self, at: int) -> bool:
+        of_its_gpus = (_gpu_step(at, gpu) for gpu in self._gpus_for(self._options[at]))
+        return any(map(self._steps.is_due, (*of_its_gpus, self._model_step(at))))
+
     def _test(
         self, at: int, kept: KeptRuntimes, listener: Listener, grant: Callable[[Options], Options | None]
     ) -> None:
         """Examines a model on all GPUs that work, so that one fixed model passes on them all."""
-        model, options, out = self._kit.models[at], self._options[at], self._out_of(at)
+        model, options = self._kit.models[at], self._options[at]
         for gpu in self._gpus_for(options):
             self._try_gpu(at, gpu, kept)
+        step, out = self._model_step(at), self._out_of(at)
         if not (usable := self._usable_gpus(at)):
-            self._steps.finish(_step_of(at), {})
+            self._steps.finish(step, {})
             return
         targets = {_target_name(gpu): {"device_id": gpu} for gpu in usable}
         options = (
             replace(options, out=out, targets=targets) if usable[1:] else replace(options, out=out, device_id=usable[0])
         )
         verdicts = sum(1 for journal in out.rglob(JOURNAL) for _ in intact_records(journal.read_bytes()))
-        with self._steps.attempt(_step_of(at), progress=verdicts) as may_go_on:
+        with self._steps.attempt(step, progress=verdicts) as may_go_on:
             if not may_go_on or (granted := grant(options)) is None:
                 return
             task = Task(model.name, self._folder / model.file, replace(granted, resume=out.exists()))
@@ -143,11 +149,11 @@ class KitRun:
                 records = check_model(replace(task, options=granted), listener, kept)
             if not any(map(_is_left_for_later, records)):
                 errors = {each.target or "": each.message for each in records if _has_no_report(each)}
-                self._steps.finish(_step_of(at), errors)
+                self._steps.finish(step, errors)
 
     def _try_gpu(self, at: int, gpu: int | None, kept: KeptRuntimes) -> None:
         """Runs the known-good model, since one GPU that does not work would keep the others from getting a fix."""
-        step, options = _step_of(at, gpu), replace(self._options[at], device_id=gpu)
+        step, options = _gpu_step(at, gpu), replace(self._options[at], device_id=gpu)
         with self._steps.attempt(step, 0) as may_go_on:
             if may_go_on:
                 try:
@@ -157,17 +163,21 @@ class KitRun:
                     self._steps.finish(step, {"": str(error)})
 
     def _usable_gpus(self, at: int) -> list[int | None]:
-        return [gpu for gpu in self._gpus_for(self._options[at]) if not self._steps.problem(_step_of(at, gpu))]
+        return [gpu for gpu in self._gpus_for(self._options[at]) if not self._steps.problem(_gpu_step(at, gpu))]
+
+    def _model_step(self, at: int) -> str:
+        """Names the test of a model. It is another test once another GPU works, since the fix must pass there too."""
+        return "-".join([str(at + 1), *(str(gpu) for gpu in self._usable_gpus(at))])
 
     def _out_of(self, at: int) -> Path:
-        return self._steps.folder / str(at + 1)
+        return self._steps.folder / self._model_step(at)
 
     def _examined(self, at: int) -> Iterator[Examined]:
         """Yields where the results of a model are for each GPU, and what stands in the way of a verdict."""
-        usable, step = self._usable_gpus(at), _step_of(at)
+        usable, step = self._usable_gpus(at), self._model_step(at)
         for gpu in self._gpus_for(self._options[at]):
             inner = _target_name(gpu) if usable[1:] else ""
-            problem = self._steps.problem(_step_of(at, gpu)) or self._steps.problem(step, inner)
+            problem = self._steps.problem(_gpu_step(at, gpu)) or self._steps.problem(step, inner)
             folder = self._out_of(at) / inner if gpu in usable else None
             yield Examined(gpu, folder, problem or (None if self._steps.is_finished(step) else _OUT_OF_TIME))
 
@@ -189,8 +199,18 @@ class KitRun:
         return "\n".join(["The test has ended.", *lines])
 
 
-def _step_of(at: int, *gpu: int | None) -> str:
-    return " ".join([f"model {at + 1}", *(f"can use GPU {each}" for each in gpu)])
+def _gpu_step(at: int, gpu: int | None) -> str:
+    return f"model {at + 1} can use GPU {gpu}"
+
+
+def _require_all_files(folder: Path, kit: Kit) -> None:
+    """Refuses a kit that was unpacked in part, or of which a virus scanner has taken a file."""
+    paths = {folder / name: size for name, size in kit.files.items()}
+    if lost := [path.name for path, size in paths.items() if not path.is_file() or path.stat().st_size != size]:
+        raise BadInputError(
+            f"Some files of this test are missing or incomplete: {abridged(lost)}. "
+            "Right-click the zip, choose Extract All, and start the program in the new folder."
+        )
 
 
 def _target_name(gpu: int | None) -> str:

@@ -44,6 +44,12 @@ class Steps:
         self.has_begun = bool(self._record.steps)
         if not self.has_begun:
             empty_folder(folder)
+        steps = self._record.steps.items()
+        self._to_retry = {name for name, step in steps if set(step.problems.values()) - {_BROKE_DOWN}}
+
+    def is_due(self, name: str) -> bool:
+        """Whether a step is unfinished, or has met a problem in an earlier start. That may have gone since."""
+        return name in self._to_retry or not self.is_finished(name)
 
     def is_finished(self, name: str) -> bool:
         return self._record.steps.get(name, _Step()).is_finished
@@ -60,18 +66,19 @@ class Steps:
         """
         step = self._record.steps.setdefault(name, _Step())
         step.breakdowns, step.progress = step.breakdowns if progress == step.progress else 0, progress
-        if step.breakdowns >= MOST_BREAKDOWNS and not step.is_finished:
+        if step.breakdowns >= MOST_BREAKDOWNS and self.is_due(name):
             self.finish(name, {"": _BROKE_DOWN})
         step.breakdowns += 1
         self._save()
         try:
-            yield not self.is_finished(name)
+            yield self.is_due(name)
         finally:
             step.breakdowns = 0
             self._save()
 
     def finish(self, name: str, problems: Mapping[str, str]) -> None:
         self._record.steps[name] = _Step(True, dict(problems))
+        self._to_retry.discard(name)
         self._save()
 
     def _save(self) -> None:

@@ -28,7 +28,7 @@ _SOME_LIBRARY = "library.dll"
 @contextlib.contextmanager
 def opened_answer(path: Path) -> Iterator[tuple[Answer, Path]]:
     """Gives the answer, and the temporary folder that holds its data."""
-    advice = f"Give the {ANSWER_FILE} that a kit has written on the customer's machine, and not the kit itself."
+    advice = f"Give the {ANSWER_FILE} that a kit has written on the customer's machine, just as it is."
     if path.is_dir():
         raise BadInputError(f"{path} is a folder. {advice}")
     with unpacked(path, ANSWER, _FILES, advice) as folder:
