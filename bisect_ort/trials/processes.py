@@ -47,21 +47,24 @@ class DeviceRunner(ABC):
     def _complaint(self, target: Target, problem: str) -> str: ...
 
     def run(self, case: Case, trial: Trial) -> Run:
+        return self._once_recovered(trial.target, lambda: self._run_now(case, trial, "target"))
+
+    def _once_recovered(self, target: Target, run: Callable[[], Run]) -> Run:
+        """Calls `run` in a turn on a working GPU. Another model may lose it again between a recovery and that turn."""
         while True:
             if self._lost:
                 self._await_recovery(self._lost)
-            with self._turn(trial.target):
-                if not self._was_lost_by_another(trial.target):
-                    return self._run_now(case, trial, "target")
-            self._lost = trial.target
+            with self._turn(target):
+                if not self._was_lost_by_another(target):
+                    return run()
+            self._lost = target
 
     def prove(self, target: Target) -> Observation:
         """Raises unless the known-good model runs. Its worker then serves as the reference, which saves a start."""
         run = self._run_known_good(target, "reference")
         if problem_with(run) and target.uses_gpu and self._pacer.was_lost_since(time.time() - RECOVERY_SECONDS):
             self._lost = target
-            self._await_recovery(target)
-            run = self._run_known_good(target, "reference")
+            run = self._once_recovered(target, lambda: self._run_known_good(target, "reference"))
         self.known_good_seconds = run.seen.seconds
         if run.seen.peak_memory > self._launcher.memory_limit:
             limit = format_size(self._launcher.memory_limit)

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ import helpers
 from bisect_ort.commands.check import job
 from bisect_ort.progress import Listener
 from bisect_ort.runtime import pool
+from bisect_ort.runtime.pacing import Pacer
 from bisect_ort.settings.pyproject import SettingsFile
 from bisect_ort.trials import ahead, lanes
 from bisect_ort.trials.journal import intact_records
-from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_only, save, wait_until, with_cosh
+from bisect_ort.trials.processes import DeviceRunner
+from helpers import COMMAND, SAMPLES, endless_loop, healthy, on_release, posix_only, reduce, save, wait_until, with_cosh
 
 
 def journal_of(folder):
@@ -89,6 +92,25 @@ def test_check_blames_no_model_for_the_one_before_it(gpu_double):
     gpu_double(ops=["Cosh"], does="run-mul-invalid", when="second_run", rate=0, decoy=True)
     code, table = check(*(save(healthy(number), f"{number}.onnx") for number in (1, 2)), ep="dml", jobs=1, tries=1)
     assert code == 0, table
+
+
+@pytest.mark.slow
+def test_a_gpu_that_another_loses_again_just_after_its_recovery_is_not_called_unusable(gpu_double, monkeypatch):
+    state, await_recovery = gpu_double(ops=["Cosh"], does="device-lost-run"), DeviceRunner._await_recovery
+
+    def lose():
+        time.sleep(0.05)  # the clock of Windows has coarse steps
+        (state / "down").write_text("1")
+        Pacer(Listener()).note_loss()
+
+    def recover_and_lose_once_more(runner, target):
+        await_recovery(runner, target)
+        monkeypatch.setattr(DeviceRunner, "_await_recovery", await_recovery)
+        lose()
+
+    lose()
+    monkeypatch.setattr(DeviceRunner, "_await_recovery", recover_and_lose_once_more)
+    assert reduce(healthy(0), ep="dml").status == "passes"
 
 
 @pytest.mark.slow
