@@ -361,7 +361,7 @@ def kit(
 
 
 def run_kit(folder: Path) -> int:
-    """Runs the kit in a folder, as a double click on its program does. It is no command, since it has no words."""
+    """Runs the kit in a folder, which bisect-ort.exe does when it is started there with no arguments."""
     from bisect_ort.commands.kit.running import KitRun
 
     with contextlib.ExitStack() as stack:
